@@ -1,0 +1,165 @@
+//! One GPU and its primary context.
+
+use std::ffi::{CStr, c_int};
+use std::marker::PhantomData;
+use std::{fmt, ptr};
+
+use cudarc::driver::sys::CUdevice_attribute::{self, *};
+use cudarc::driver::sys::{CUcontext, CUdevice};
+
+use super::driver::{Driver, call};
+use crate::{Result, Unavailable};
+
+/// What the driver says of a GPU.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GpuInfo {
+    /// Its number among the visible GPUs.
+    pub ordinal: usize,
+    /// Its product name.
+    pub name: String,
+    /// Major and minor compute capability.
+    pub compute_capability: (u32, u32),
+    /// The bytes of device memory.
+    pub total_memory: usize,
+    /// How many streaming multiprocessors it has.
+    pub multiprocessors: usize,
+    /// The most bytes of shared memory that one block can have.
+    pub shared_memory_per_block: usize,
+}
+
+/// The major and minor version of the newest CUDA that the installed driver supports.
+pub fn driver_version() -> Result<(u32, u32)> {
+    let version = Driver::get()?.version() as u32;
+    Ok((version / 1000, version % 1000 / 10))
+}
+
+/// Describes every visible GPU, without making a context on any.
+pub fn gpus() -> Result<Vec<GpuInfo>> {
+    let driver = Driver::get()?;
+    (0..count(driver)?).map(|ordinal| Ok(describe(driver, ordinal)?.1)).collect()
+}
+
+fn count(driver: &Driver) -> Result<usize> {
+    let mut count = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(driver, cuDeviceGetCount(&mut count))? };
+    Ok(count as usize)
+}
+
+fn describe(driver: &Driver, ordinal: usize) -> Result<(CUdevice, GpuInfo)> {
+    let (mut device, mut total_memory, mut name) = (0, 0, [0u8; 256]);
+    // SAFETY: the pointers are to locals, and the name's length leaves its last byte zero.
+    unsafe {
+        call!(driver, cuDeviceGet(&mut device, ordinal as c_int))?;
+        call!(driver, cuDeviceTotalMem_v2(&mut total_memory, device))?;
+        call!(driver, cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
+    }
+    let attribute = |which: CUdevice_attribute| {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(driver, cuDeviceGetAttribute(&mut value, which, device)) }
+            .map(|()| value as u32)
+    };
+    let info = GpuInfo {
+        ordinal,
+        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+        compute_capability: (
+            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ),
+        total_memory,
+        multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+        shared_memory_per_block: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+            as usize,
+    };
+    Ok((device, info))
+}
+
+/// Holds a GPU's primary context, which the CUDA runtime and other libraries share.
+pub(crate) struct Gpu {
+    pub(crate) driver: &'static Driver,
+    pub(crate) info: GpuInfo,
+    pub(crate) context: CUcontext,
+    device: CUdevice,
+}
+
+// SAFETY: the driver lets any thread use a context.
+unsafe impl Send for Gpu {}
+// SAFETY: as above.
+unsafe impl Sync for Gpu {}
+
+impl Gpu {
+    pub(crate) fn open(ordinal: usize) -> Result<Self> {
+        let driver = Driver::get()?;
+        let visible = count(driver)?;
+        if ordinal >= visible {
+            return Err(Unavailable::NoSuchGpu { ordinal, visible }.into());
+        }
+        let (device, info) = describe(driver, ordinal)?;
+        if info.compute_capability < (7, 5) {
+            let (major, minor) = info.compute_capability;
+            return Err(Unavailable::OldGpu { name: info.name, major, minor }.into());
+        }
+        let mut context = ptr::null_mut();
+        // SAFETY: the pointer is to a local, and `drop` releases the context.
+        unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))? };
+        Ok(Gpu { driver, info, context, device })
+    }
+
+    /// Makes the context current until the guard drops, and then restores the caller's.
+    pub(crate) fn enter(&self) -> Result<Entered<'_>> {
+        let mut current = ptr::null_mut();
+        // SAFETY: the pointer is to a local, and the context is retained.
+        unsafe {
+            call!(self.driver, cuCtxGetCurrent(&mut current))?;
+            if current != self.context {
+                call!(self.driver, cuCtxPushCurrent_v2(self.context))?;
+            }
+        }
+        Ok(Entered { pushed_on: (current != self.context).then_some(self), thread: PhantomData })
+    }
+
+    pub(crate) fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { call_on!(self, cuMemGetInfo_v2(&mut free, &mut total))? };
+        Ok(free)
+    }
+}
+
+/// Calls a driver function with a GPU's context current.
+macro_rules! call_on {
+    ($gpu:expr, $($call:tt)*) => {
+        $gpu.enter().and_then(|_entered| $crate::cuda::call!($gpu.driver, $($call)*))
+    };
+}
+pub(crate) use call_on;
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        // SAFETY: `open` retained it, and whatever lives in the context holds this `Gpu`.
+        unsafe { (self.driver.cuDevicePrimaryCtxRelease_v2)(self.device) };
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {} ({})", self.info.ordinal, self.info.name)
+    }
+}
+
+pub(crate) struct Entered<'a> {
+    pushed_on: Option<&'a Gpu>,
+    thread: PhantomData<*const ()>,
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        if let Some(gpu) = self.pushed_on {
+            let mut popped = ptr::null_mut();
+            // SAFETY: this pops what `enter` pushed on this thread.
+            unsafe { (gpu.driver.cuCtxPopCurrent_v2)(&mut popped) };
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The CPU or one GPU.
+
+use std::ffi::{CStr, c_void};
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::cuda::{CudaStream, Gpu, GpuInfo, Module};
+use crate::{Error, Result, Stream, host_memory};
+
+/// Where kernels run: one GPU, or the CPU. Clones are the same device.
+///
+/// ```
+/// use gpushuffle_memory::Device;
+///
+/// let device = Device::cuda(0).unwrap_or_else(|why| {
+///     eprintln!("using the CPU: {why}");
+///     Device::cpu()
+/// });
+/// assert!(device.free_memory()? > 0);
+/// # Ok::<(), gpushuffle_memory::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device(Option<Arc<Cuda>>);
+
+struct Cuda {
+    gpu: Arc<Gpu>,
+    modules_by_address: Mutex<FxHashMap<usize, Module>>,
+}
+
+impl Device {
+    /// The CPU, whose device memory is host memory.
+    pub const fn cpu() -> Self {
+        Device(None)
+    }
+
+    /// The visible GPU with this number, through its primary context.
+    ///
+    /// Fails with [`Error::Unavailable`], which says what is missing, on a machine without one.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        let gpu = Arc::new(Gpu::open(ordinal)?);
+        Ok(Device(Some(Arc::new(Cuda { gpu, modules_by_address: Mutex::default() }))))
+    }
+
+    /// The GPU's description, or `None` for the CPU.
+    pub fn gpu_info(&self) -> Option<&GpuInfo> {
+        self.0.as_ref().map(|cuda| &cuda.gpu.info)
+    }
+
+    /// Whether this is the CPU.
+    pub fn is_cpu(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// The bytes that could be allocated now. For the CPU, that is within the cgroup's limit.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.0.as_ref().map_or_else(|| Ok(host_memory::available()), |cuda| cuda.gpu.free_memory())
+    }
+
+    /// A new stream, which does not wait for CUDA's default stream.
+    pub fn new_stream(&self) -> Result<Stream> {
+        let Some(cuda) = &self.0 else { return Ok(Stream::host()) };
+        Ok(Stream::from_queue(Arc::new(CudaStream::new(&cuda.gpu)?)))
+    }
+
+    /// Wraps a `CUstream` or `cudaStream_t` that the caller owns. Null is the default stream.
+    ///
+    /// # Safety
+    /// The stream must live while the result is used, and until every context and buffer on it
+    /// has been dropped. Pools do not need it after that.
+    pub unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<Stream> {
+        // SAFETY: the caller's promise.
+        let stream = unsafe { CudaStream::borrow(self.gpu("a CUDA stream")?, handle.cast())? };
+        Ok(Stream::from_queue(Arc::new(stream)))
+    }
+
+    /// Compiles `ptx` for this GPU. Later calls with the same text return the same module.
+    pub fn module(&self, ptx: &'static CStr) -> Result<Module> {
+        let cuda = self.0.as_ref().ok_or(needs_gpu("PTX"))?;
+        let mut modules = cuda.modules_by_address.lock();
+        if let Some(module) = modules.get(&ptx.as_ptr().addr()) {
+            return Ok(module.clone());
+        }
+        let module = Module::load(&cuda.gpu, ptx)?;
+        modules.insert(ptx.as_ptr().addr(), module.clone());
+        Ok(module)
+    }
+
+    /// The GPU, or an error saying that `option` needs one.
+    pub(crate) fn gpu(&self, option: &'static str) -> Result<&Arc<Gpu>> {
+        self.0.as_ref().map(|cuda| &cuda.gpu).ok_or(needs_gpu(option))
+    }
+}
+
+fn needs_gpu(option: &'static str) -> Error {
+    Error::InvalidOption { option, reason: "it needs a GPU, and the device is the CPU" }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        self.gpu_info().map(|gpu| gpu.ordinal) == other.gpu_info().map(|gpu| gpu.ordinal)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Some(cuda) => write!(f, "{:?}", cuda.gpu),
+            None => f.write_str("the CPU"),
+        }
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

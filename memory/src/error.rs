@@ -1,0 +1,177 @@
+//! What can go wrong with memory, streams and spill files.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::size::HumanBytes;
+
+/// The result of this crate's fallible calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A place where bytes can live, from the fastest to the slowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Tier {
+    /// The memory that kernels work on. On the CPU back end it is part of the host's.
+    Device,
+    /// Pinned or pageable host memory.
+    Host,
+    /// The spill file.
+    Disk,
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Tier::Device => "device",
+            Tier::Host => "host",
+            Tier::Disk => "disk",
+        })
+    }
+}
+
+/// A failure of this crate. None leaves a resource or a context unusable, unless CUDA says so.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A tier has no room for a request.
+    #[error("out of {tier} memory: no room for {}{}", HumanBytes(*requested), within(*limit))]
+    OutOfMemory {
+        /// The tier that is full.
+        tier: Tier,
+        /// The bytes asked for.
+        requested: usize,
+        /// The limit that refused them, or `None` if the driver or the system did.
+        limit: Option<usize>,
+    },
+    /// A limit leaves too little room to do any work.
+    #[error(
+        "the {tier} limit of {} is too small: the least that works is {}MiB",
+        HumanBytes(*limit), least >> 20
+    )]
+    LimitTooSmall {
+        /// The tier that the limit is for.
+        tier: Tier,
+        /// The limit given.
+        limit: usize,
+        /// The smallest limit that would be accepted.
+        least: usize,
+    },
+    /// Text that is not a size.
+    #[error("{text:?} is not a size: write it like 10GB, 512MiB, 1.5g, 80%, auto or none")]
+    InvalidSize {
+        /// The text given.
+        text: String,
+    },
+    /// Options that contradict each other or the device.
+    #[error("{option} cannot be used: {reason}")]
+    InvalidOption {
+        /// The option at fault.
+        option: &'static str,
+        /// Why it is refused.
+        reason: &'static str,
+    },
+    /// A byte range that does not lie within its buffer.
+    #[error("bytes {start}..{end} are outside a buffer of {len} bytes")]
+    OutOfBounds {
+        /// The first byte of the range.
+        start: usize,
+        /// The byte after the range.
+        end: usize,
+        /// The buffer's length.
+        len: usize,
+    },
+    /// There is no GPU that can be used.
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    /// The CUDA driver refused a call.
+    #[error("{call} failed with CUDA error {code}: {message}")]
+    Cuda {
+        /// The driver function.
+        call: &'static str,
+        /// Its `CUresult`.
+        code: u32,
+        /// The driver's words for that code.
+        message: String,
+    },
+    /// A file could not be made, written or read.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was being done, such as "write spilled data in".
+        action: &'static str,
+        /// The file or its directory.
+        path: PathBuf,
+        /// The system's error.
+        cause: Arc<io::Error>,
+    },
+    /// Spilled bytes came back different.
+    #[error("spilled data fails its checksum at byte {offset} of the spill file")]
+    CorruptSpill {
+        /// Where the damaged block starts.
+        offset: u64,
+    },
+    /// The system would not start a thread.
+    #[error("cannot start a thread: {message}")]
+    Thread {
+        /// The system's words.
+        message: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {
+        Error::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
+    }
+
+    /// Refuses `limit`, with `least` rounded up to whole MiB so that the message can be pasted.
+    pub fn limit_too_small(tier: Tier, limit: usize, least: usize) -> Self {
+        let least = least.checked_next_multiple_of(1 << 20).unwrap_or(least);
+        Error::LimitTooSmall { tier, limit, least }
+    }
+
+    /// Whether the call may succeed once some memory has been freed.
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(self, Error::OutOfMemory { .. })
+    }
+}
+
+fn within(limit: Option<usize>) -> String {
+    limit.map_or_else(String::new, |limit| format!(" within the limit of {}", HumanBytes(limit)))
+}
+
+/// What a machine lacks for the GPU back end.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unavailable {
+    /// The driver's library is not installed.
+    #[error("the NVIDIA driver is missing: libcuda.so.1 is not on the library path")]
+    NoDriver,
+    /// The driver predates CUDA 12.2.
+    #[error("the NVIDIA driver is too old: version 535 (CUDA 12.2) or later is needed")]
+    OldDriver,
+    /// The driver is installed but does not start.
+    #[error("the NVIDIA driver does not start: {message}")]
+    DriverFailed {
+        /// The driver's words.
+        message: String,
+    },
+    /// The driver shows no GPU with that number.
+    #[error("there is no GPU {ordinal}: the driver shows {visible} (see CUDA_VISIBLE_DEVICES)")]
+    NoSuchGpu {
+        /// The number asked for.
+        ordinal: usize,
+        /// How many GPUs the driver shows.
+        visible: usize,
+    },
+    /// The GPU predates Turing.
+    #[error("{name} has compute capability {major}.{minor}, and 7.5 or later is needed")]
+    OldGpu {
+        /// The GPU's product name.
+        name: String,
+        /// Its major compute capability.
+        major: u32,
+        /// Its minor compute capability.
+        minor: u32,
+    },
+}

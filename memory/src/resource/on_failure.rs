@@ -1,0 +1,41 @@
+//! A last chance before an allocation fails.
+
+use super::{MemoryResource, forward_to_upstream};
+use crate::{Result, Stream};
+
+/// Calls back when the upstream is out of memory, and tries again while the callback says `true`.
+///
+/// The callback gets the bytes asked for. It runs with no lock held, so it may free memory of the
+/// same resource.
+pub struct OnFailure<R, F> {
+    upstream: R,
+    callback: F,
+}
+
+impl<R: MemoryResource, F: Fn(usize) -> bool + Send + Sync> OnFailure<R, F> {
+    /// Wraps `upstream`.
+    pub fn new(upstream: R, callback: F) -> Self {
+        OnFailure { upstream, callback }
+    }
+}
+
+// SAFETY: the memory is the upstream's.
+unsafe impl<R: MemoryResource, F: Fn(usize) -> bool + Send + Sync> MemoryResource
+    for OnFailure<R, F>
+{
+    fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize> {
+        loop {
+            match self.upstream.allocate(bytes, stream) {
+                Err(error) if error.is_out_of_memory() && (self.callback)(bytes) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
+        // SAFETY: the caller's promise.
+        unsafe { self.upstream.deallocate(address, bytes, stream) }
+    }
+
+    forward_to_upstream!();
+}

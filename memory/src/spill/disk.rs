@@ -1,0 +1,181 @@
+//! Checksummed extents of one spill file.
+//!
+//! One file serves a whole context, so that no limit on open files is ever met. Freed blocks are
+//! used again before the file grows, so its length stays within the disk limit.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::storage::{SpillStorage, free_space, nameless_file};
+use crate::context::resources::Account;
+use crate::{Error, Reservation, Result, Size, Tier};
+
+/// The unit of allocation and of checksums. A read takes in the blocks at its two ends whole.
+pub(crate) const BLOCK: usize = 8 << 10;
+
+pub(crate) struct Disk {
+    pub(crate) account: Account,
+    directory: PathBuf,
+    /// Opened by the first spill, unless the caller named the place.
+    storage: Mutex<Option<Arc<dyn SpillStorage>>>,
+    /// The length of each free run of bytes, by its offset. The last one has no end.
+    free: Mutex<BTreeMap<usize, usize>>,
+}
+
+impl Disk {
+    pub(crate) fn new(
+        directory: Option<PathBuf>,
+        storage: Option<Arc<dyn SpillStorage>>,
+        limit: Size,
+        sharers: usize,
+    ) -> Result<Arc<Self>> {
+        let named = directory.is_some();
+        let directory = directory.unwrap_or_else(std::env::temp_dir);
+        let free = match limit {
+            Size::Auto | Size::Percent(_) => free_space(&directory)
+                .map_err(|cause| Error::io("find the free space in", &directory, cause))?,
+            _ => 0,
+        };
+        let disk = Disk {
+            account: Account::new(Tier::Disk, limit.resolve(free / sharers, 0.9)),
+            directory,
+            storage: Mutex::new(storage),
+            free: Mutex::new(BTreeMap::from([(0, isize::MAX as usize)])),
+        };
+        if named {
+            disk.storage()?;
+        }
+        Ok(Arc::new(disk))
+    }
+
+    fn storage(&self) -> Result<Arc<dyn SpillStorage>> {
+        let mut storage = self.storage.lock();
+        if let Some(storage) = &*storage {
+            return Ok(storage.clone());
+        }
+        let file = nameless_file(&self.directory)
+            .map_err(|cause| Error::io("make a spill file in", &self.directory, cause))?;
+        Ok(storage.insert(Arc::new(file)).clone())
+    }
+
+    pub(super) fn allocate(self: &Arc<Self>, len: usize) -> Result<Extent> {
+        let padded = len.next_multiple_of(BLOCK);
+        let reservation = self.account.budget.reserve(padded)?;
+        let storage = self.storage()?;
+        let (mut free, mut runs, mut start) = (self.free.lock(), Vec::new(), 0);
+        while start < padded
+            && let Some((offset, available)) = free.pop_first()
+        {
+            let len = available.min(padded - start);
+            if len < available {
+                free.insert(offset + len, available - len);
+            }
+            runs.push(Run { start, offset, len });
+            start += len;
+        }
+        self.account.ledger.add(len);
+        let checksums = (0..padded / BLOCK).map(|_| AtomicU32::new(0)).collect();
+        Ok(Extent { disk: self.clone(), storage, len, runs, checksums, _reservation: reservation })
+    }
+
+    fn release(&self, mut offset: usize, mut len: usize) {
+        let mut free = self.free.lock();
+        len += free.remove(&(offset + len)).unwrap_or(0);
+        if let Some((&before, &before_len)) = free.range(..offset).next_back()
+            && before + before_len == offset
+        {
+            (offset, len) = (before, before_len + len);
+        }
+        free.insert(offset, len);
+    }
+}
+
+/// The bytes of an extent from `start` on lie at `offset` of the file.
+struct Run {
+    start: usize,
+    offset: usize,
+    len: usize,
+}
+
+/// The place of one buffer in the file.
+pub(super) struct Extent {
+    disk: Arc<Disk>,
+    storage: Arc<dyn SpillStorage>,
+    len: usize,
+    runs: Vec<Run>,
+    checksums: Vec<AtomicU32>,
+    _reservation: Reservation,
+}
+
+impl Extent {
+    /// Writes whole blocks, of which only the extent's last may be short.
+    pub(super) fn write(&self, mut start: usize, mut bytes: &[u8]) -> Result<()> {
+        debug_assert!(start.is_multiple_of(BLOCK));
+        for (checksum, block) in self.checksums[start / BLOCK..].iter().zip(bytes.chunks(BLOCK)) {
+            checksum.store(crc32fast::hash(block), Relaxed);
+        }
+        while !bytes.is_empty() {
+            let (offset, len) = self.locate(start, bytes.len());
+            let written = self.storage.write_at(offset, &bytes[..len]);
+            written.map_err(|cause| {
+                Error::io("write the spill file in", &self.disk.directory, cause)
+            })?;
+            (start, bytes) = (start + len, &bytes[len..]);
+        }
+        Ok(())
+    }
+
+    /// Reads any range, and checks every block that it touches.
+    pub(super) fn read(&self, mut start: usize, mut out: &mut [u8]) -> Result<()> {
+        while !out.is_empty() {
+            let skip = start % BLOCK;
+            let len = if skip == 0 && out.len() >= BLOCK {
+                let (_, len) = self.locate(start, out.len() - out.len() % BLOCK);
+                self.read_blocks(start, &mut out[..len])?;
+                len
+            } else {
+                let block = &mut [0; BLOCK][..BLOCK.min(self.len - (start - skip))];
+                self.read_blocks(start - skip, block)?;
+                let len = out.len().min(block.len() - skip);
+                out[..len].copy_from_slice(&block[skip..skip + len]);
+                len
+            };
+            (start, out) = (start + len, &mut out[len..]);
+        }
+        Ok(())
+    }
+
+    /// Reads whole blocks that lie in one run.
+    fn read_blocks(&self, start: usize, out: &mut [u8]) -> Result<()> {
+        let (offset, _) = self.locate(start, out.len());
+        let read = self.storage.read_at(offset, out);
+        read.map_err(|cause| Error::io("read the spill file in", &self.disk.directory, cause))?;
+        let mut blocks = out.chunks(BLOCK).zip(&self.checksums[start / BLOCK..]);
+        match blocks.position(|(block, checksum)| crc32fast::hash(block) != checksum.load(Relaxed))
+        {
+            Some(index) => Err(Error::CorruptSpill { offset: offset + (index * BLOCK) as u64 }),
+            None => Ok(()),
+        }
+    }
+
+    /// The file offset of `start`, and how many of `len` bytes follow it there.
+    fn locate(&self, start: usize, len: usize) -> (u64, usize) {
+        let run = &self.runs[self.runs.partition_point(|run| run.start + run.len <= start)];
+        let skip = start - run.start;
+        ((run.offset + skip) as u64, len.min(run.len - skip))
+    }
+}
+
+impl Drop for Extent {
+    fn drop(&mut self) {
+        for run in &self.runs {
+            self.storage.discard(run.offset as u64, run.len as u64);
+            self.disk.release(run.offset, run.len);
+        }
+        self.disk.account.ledger.remove(self.len);
+    }
+}

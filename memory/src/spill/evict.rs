@@ -1,0 +1,126 @@
+//! Making room: which buffer goes where, and the copies that move it.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::registry::Placement;
+use crate::context::Core;
+use crate::{Buffer, Error, Result, Stream, Tier};
+
+/// Spills in the background keep each tier below this share of its limit.
+const HIGH_WATER: f64 = 7.0 / 8.0;
+/// Spilled data prefers the disk above this share of the host, which readers and results need.
+const HOST_SHARE_FOR_SPILLS: f64 = 3.0 / 4.0;
+
+impl Core {
+    /// Repeats `attempt` while it runs out of memory and spilling can make some.
+    pub(crate) fn making_room<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        loop {
+            let moves = self.registry.moves.load(Acquire);
+            let (tier, error) = match attempt() {
+                Err(Error::OutOfMemory { tier, requested, limit })
+                    if limit.is_none_or(|limit| requested <= limit) =>
+                {
+                    (tier, Error::OutOfMemory { tier, requested, limit })
+                }
+                outcome => return outcome,
+            };
+            let _moving = self.registry.moving.lock();
+            let others_made_room = self.registry.moves.load(Acquire) != moves;
+            if !others_made_room && !self.evict_one(tier)? {
+                return Err(error);
+            }
+        }
+    }
+
+    /// Spills one buffer out of a tier that is nearly full, and says whether it did.
+    pub(super) fn relieve_pressure(&self) -> bool {
+        let moving = self.registry.moving.lock();
+        // Whoever runs out of room tries again, and reports the error if it is still there.
+        let spilled = self.crowded_tier().is_some_and(|tier| self.evict_one(tier).unwrap_or(false));
+        parking_lot::MutexGuard::unlock_fair(moving);
+        spilled
+    }
+
+    pub(super) fn crowded_tier(&self) -> Option<Tier> {
+        [Tier::Device, Tier::Host].into_iter().find(|&tier| !self.has_room(tier, 0, HIGH_WATER))
+    }
+
+    fn has_room(&self, tier: Tier, bytes: usize, share: f64) -> bool {
+        let limit = self.account(tier).budget.limit();
+        limit.is_none_or(|limit| {
+            self.resources.in_use(tier) + bytes <= (limit as f64 * share) as usize
+        })
+    }
+
+    /// Says whether there was a buffer to spill. The caller holds `registry.moving`.
+    fn evict_one(&self, tier: Tier) -> Result<bool> {
+        let shares_the_host = tier == Tier::Host && self.device.is_cpu();
+        let victim = self.registry.victim(tier);
+        let victim =
+            victim.or_else(|| self.registry.victim(Tier::Device).filter(|_| shares_the_host));
+        let Some((entry, old)) = victim else { return Ok(false) };
+        let new = match &*old {
+            Placement::Device(buffer) if tier == Tier::Device => self.copy_off_device(&old, buffer),
+            _ => self.copy_to_disk(&old),
+        };
+        let outcome = new.map(|new| self.registry.place(&entry, Some(new)));
+        drop(old);
+        if outcome.is_ok() || entry.tier().is_none() {
+            self.registry.moves.fetch_add(1, Release);
+            return Ok(true);
+        }
+        outcome.map(|()| true)
+    }
+
+    fn copy_off_device(&self, old: &Placement, buffer: &Buffer) -> Result<Placement> {
+        if let Some(pinned) = self.copy_to_pinned_pool(buffer)? {
+            return Ok(pinned);
+        }
+        let to_host = || Buffer::new(self.resources.host.clone(), buffer.len(), &Stream::host());
+        if self.has_room(Tier::Host, buffer.len(), HOST_SHARE_FOR_SPILLS)
+            && let Ok(room) = to_host()
+        {
+            return self.copy_to_host(buffer, room);
+        }
+        self.copy_to_disk(old)
+            .or_else(|error| self.copy_to_host(buffer, to_host().map_err(|_| error)?))
+    }
+
+    pub(super) fn copy_to_pinned_pool(&self, buffer: &Buffer) -> Result<Option<Placement>> {
+        let Some(pool) = &self.resources.pinned_pool else { return Ok(None) };
+        let Ok(mut room) = Buffer::new(pool.clone(), buffer.len(), &self.spill_stream) else {
+            return Ok(None);
+        };
+        self.spill_stream.wait_for(buffer.stream())?;
+        // SAFETY: the copy is done before either buffer can be freed.
+        unsafe { self.spill_stream.copy(room.address(), buffer.address(), buffer.len())? };
+        self.spill_stream.synchronize()?;
+        room.move_to(&self.stream)?;
+        Ok(Some(Placement::Pinned(room)))
+    }
+
+    pub(super) fn copy_to_host(&self, buffer: &Buffer, mut room: Buffer) -> Result<Placement> {
+        self.spill_stream.wait_for(buffer.stream())?;
+        self.download(&self.spill_stream, buffer, 0, &mut room)?;
+        Ok(Placement::Host(room))
+    }
+
+    pub(super) fn copy_to_disk(&self, old: &Placement) -> Result<Placement> {
+        let (Placement::Device(buffer) | Placement::Pinned(buffer) | Placement::Host(buffer)) = old
+        else {
+            unreachable!("only what is in memory is spilled");
+        };
+        let (from, len) = (buffer.address(), buffer.len());
+        let extent = self.disk.allocate(len)?;
+        if old.tier() == Tier::Device {
+            self.spill_stream.wait_for(buffer.stream())?;
+            let drain = |offset, bytes: &[u8]| extent.write(offset, bytes);
+            // SAFETY: the placement is held, and nothing writes a spillable buffer.
+            unsafe { self.staging.download(&self.workers, &self.spill_stream, from, len, &drain)? };
+        } else {
+            // SAFETY: as above, and what is placed in host memory is complete.
+            extent.write(0, unsafe { std::slice::from_raw_parts(from as *const u8, len) })?;
+        }
+        Ok(Placement::Disk(extent))
+    }
+}

@@ -1,0 +1,63 @@
+//! Where spilled bytes are kept.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+/// A flat range of bytes that many threads read and write at once, in separate places.
+///
+/// The context chooses the places, keeps them within the disk limit, and checks what it reads.
+pub trait SpillStorage: Send + Sync {
+    /// Stores all of `bytes` at `offset`.
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Fills all of `out` from `offset`.
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
+
+    /// Says that a range will not be read before it is written again.
+    fn discard(&self, offset: u64, len: u64) {
+        let _ = (offset, len);
+    }
+}
+
+impl SpillStorage for File {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(out, offset)
+    }
+
+    fn discard(&self, offset: u64, len: u64) {
+        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+        // SAFETY: the descriptor is open. If holes are not supported, the range is just reused.
+        unsafe { libc::fallocate(self.as_raw_fd(), mode, offset as _, len as _) };
+    }
+}
+
+/// A file that only its owner can open, with no name, so it goes however the process ends.
+pub(super) fn nameless_file(directory: &Path) -> io::Result<File> {
+    use std::os::unix::fs::PermissionsExt;
+    let file = tempfile::tempfile_in(directory)?;
+    // Some file systems have no modes, and the file is out of others' reach there too.
+    _ = file.set_permissions(std::fs::Permissions::from_mode(0o600));
+    Ok(file)
+}
+
+pub(super) fn free_space(directory: &Path) -> io::Result<usize> {
+    let path = CString::new(directory.as_os_str().as_bytes())?;
+    let mut stats = std::mem::MaybeUninit::<libc::statvfs>::uninit();
+    // SAFETY: the path is a C string, and a call that succeeds fills `stats`.
+    let stats = unsafe {
+        if libc::statvfs(path.as_ptr(), stats.as_mut_ptr()) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        stats.assume_init()
+    };
+    Ok((stats.f_bavail as usize).saturating_mul(stats.f_frsize as usize))
+}

@@ -1,0 +1,121 @@
+//! The threads that a context spreads host work over.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::{Error, Result};
+
+/// A fixed set of threads, of which the caller is one.
+///
+/// A waiting caller never runs other callers' tasks, as a rayon worker would. So it may hold a
+/// lock across [`Workers::for_each`], even when it is itself a worker of the application's pool.
+#[derive(Debug)]
+pub struct Workers {
+    helpers: Option<rayon::ThreadPool>,
+}
+
+type Work<'a> = &'a (dyn Fn() + Sync);
+
+impl Workers {
+    pub(crate) fn new(threads: usize) -> Result<Self> {
+        let build = || {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(threads - 1)
+                .thread_name(|index| format!("gpushuffle-{index}"))
+                .build()
+                .map_err(|error| Error::Thread { message: error.to_string() })
+        };
+        Ok(Workers { helpers: (threads > 1).then(build).transpose()? })
+    }
+
+    /// How many tasks can run at once.
+    pub fn threads(&self) -> usize {
+        1 + self.helpers.as_ref().map_or(0, rayon::ThreadPool::current_num_threads)
+    }
+
+    /// Runs `task` on every item, and returns when all are done.
+    pub fn for_each<T>(
+        &self,
+        items: impl ExactSizeIterator<Item = T> + Send,
+        task: impl Fn(T) + Sync,
+    ) {
+        let threads = items.len();
+        let items = Mutex::new(items);
+        let next = || items.lock().next();
+        self.share(threads, &|| std::iter::from_fn(next).for_each(&task));
+    }
+
+    /// Runs `task(0..tasks)` on at most `threads` threads, and stops early at an error.
+    pub(crate) fn try_for_each(
+        &self,
+        tasks: usize,
+        threads: usize,
+        task: impl Fn(usize) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        let outcome = Mutex::new(Ok(()));
+        self.share(tasks.min(threads), &|| {
+            while let Some(index) = Some(next.fetch_add(1, Relaxed)).filter(|&i| i < tasks) {
+                if let Err(error) = task(index) {
+                    next.store(tasks, Relaxed);
+                    *outcome.lock() = Err(error);
+                }
+            }
+        });
+        outcome.into_inner()
+    }
+
+    /// Runs `work` here, and on whichever helpers come free before it returns.
+    fn share(&self, threads: usize, work: Work<'_>) {
+        let (Some(helpers), 2..) = (&self.helpers, threads) else { return work() };
+        // SAFETY: helpers use the reference only under the read lock, and it is taken out under
+        // the write lock below, before this function returns or unwinds.
+        let lent = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
+        let shared = Arc::new((RwLock::new(Some(lent)), Mutex::new(None)));
+        for _ in 1..threads.min(self.threads()) {
+            let shared = shared.clone();
+            helpers.spawn(move || {
+                let (work, panic) = &*shared;
+                let Some(work) = work.try_read() else { return };
+                if let Some(Err(payload)) = work.map(|work| catch_unwind(AssertUnwindSafe(work))) {
+                    *panic.lock() = Some(payload);
+                }
+            });
+        }
+        let own_panic = catch_unwind(AssertUnwindSafe(work)).err();
+        shared.0.write().take();
+        if let Some(payload) = own_panic.or_else(|| shared.1.lock().take()) {
+            resume_unwind(payload);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_every_task_once_even_when_nested() {
+        let workers = Workers::new(3).unwrap();
+        let mut sums = [0; 50];
+        workers.for_each(sums.iter_mut(), |sum| {
+            let total = AtomicUsize::new(0);
+            workers.for_each(0..10, |i| _ = total.fetch_add(i, Relaxed));
+            *sum += total.into_inner();
+        });
+        assert_eq!(sums, [45; 50]);
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_spares_the_threads() {
+        let workers = Workers::new(3).unwrap();
+        let run = || workers.for_each(0..100, |i| assert_ne!(i, 70));
+        assert!(catch_unwind(AssertUnwindSafe(run)).is_err());
+        let count = AtomicUsize::new(0);
+        workers.for_each(0..100, |_| _ = count.fetch_add(1, Relaxed));
+        assert_eq!(count.into_inner(), 100);
+    }
+}
