@@ -1,1 +1,47 @@
-//! x
+//! Partitions Arrow tables on the GPU or the CPU, with equal results.
+//!
+//! A [`Partitioner`] scatters a [`Table`] straight into [`Packed`] bytes, ready to send or spill,
+//! and joins a partition's [`Part`]s back into one table. Rows keep their order throughout.
+//!
+//! ```
+//! use arrow_array::record_batch;
+//! use gpushuffle_memory::{Context, Device};
+//! use gpushuffle_partition::{PartitionId, Partitioner, Partitioning};
+//!
+//! let context = Context::new(Device::cuda(0).unwrap_or(Device::cpu()))?;
+//! let batch = record_batch!(("city", Utf8, ["Oslo", "Lima", "Oslo"]), ("n", Int32, [1, 2, 3]))?;
+//! let partitioner = Partitioner::new(&context, batch.schema(), &Partitioning::hash(["city"], 4))?;
+//!
+//! let packed = partitioner.pack_batch(&batch)?;
+//! let mut rows = Vec::new();
+//! for id in (0..4).map(PartitionId) {
+//!     let parts: Vec<_> = packed.iter().filter_map(|packed| packed.part(id)).collect();
+//!     rows.push(partitioner.unpack(&parts)?.to_batch()?.num_rows());
+//! }
+//! rows.sort();
+//! assert_eq!(rows, [0, 0, 1, 2]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#[cfg(not(all(target_pointer_width = "64", target_endian = "little")))]
+compile_error!("the packed form and the kernels' arguments need a 64-bit little-endian host");
+
+mod backend;
+mod cpu;
+mod cuda;
+mod error;
+mod keys;
+mod layout;
+mod pack;
+mod packed;
+mod partitioner;
+mod partitioning;
+mod slices;
+mod table;
+mod unpack;
+
+pub use error::{Error, Result};
+pub use packed::{Packed, Part};
+pub use partitioner::Partitioner;
+pub use partitioning::{Column, Ownership, PartitionId, Partitioning};
+pub use table::Table;

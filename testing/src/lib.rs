@@ -1,1 +1,9 @@
-//! x
+//! What the workspace's tests share: the devices to run on, random tables, and a naive oracle.
+
+#![forbid(unsafe_code)]
+
+mod devices;
+pub mod oracle;
+pub mod random;
+
+pub use devices::{devices, gpu, test_data};

@@ -1,0 +1,116 @@
+// Gives each row its partition, and counts each tile's elements of each bin.
+#pragma once
+
+#include "hash.cuh"
+
+constexpr u32 COUNT_THREADS = 256;
+constexpr u32 MAX_BINS = 1024;
+constexpr u32 KEYS_PER_LAUNCH = 8;
+constexpr u32 SECTIONS_PER_LAUNCH = 32;
+
+// Walks the block's group tile by tile. `add(rows, last, counts)` counts this thread's rows, of
+// which those past `last` do not exist.
+template <typename Add> DEVICE void count_group(const Pass &pass, u32 section, Add add) {
+  __shared__ u32 counts[MAX_BINS];
+  Group group = pass.group(blockIdx.x);
+  u32 last = group.first_row + group.rows - 1, tile = blockIdx.x * pass.tiles_per_group;
+  for (u32 bin = threadIdx.x; bin < pass.bins; bin += COUNT_THREADS) counts[bin] = 0;
+  for (u32 first = group.first_row; first <= last; first += pass.tile_rows, tile++) {
+    for (u32 bin = threadIdx.x; bin < pass.bins; bin += COUNT_THREADS)
+      *pass.tile_start(section, tile, bin) = counts[bin];
+    __syncthreads();
+    u32 tile_last = min(first + pass.tile_rows - 1, last);
+    for (u32 row = first; row <= tile_last; row += COUNT_THREADS * ROWS_PER_THREAD)
+      add(row + threadIdx.x, tile_last, counts);
+    __syncthreads();
+  }
+  for (u32 bin = threadIdx.x; bin < pass.bins; bin += COUNT_THREADS)
+    *pass.group_start(section, blockIdx.x, bin) = counts[bin];
+}
+
+struct Assign {
+  Pass pass;
+  // A hash for each row, which carries over to the next launch when there are many keys.
+  u64 hashes;
+  u32 resumes, finishes;
+  Modulus modulus;
+  u32 seed, key_count;
+  Key keys[KEYS_PER_LAUNCH];
+};
+
+template <typename Id> DEVICE void store_ids(u64 ids, const PerThread &rows, const PerThread &values, u32 count) {
+#pragma unroll
+  for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+    if (k < count) at<Id>(ids)[rows[k]] = values[k];
+}
+
+// A block per group.
+KERNEL(COUNT_THREADS, 4) assign(ARGUMENT Assign a) {
+  count_group(a.pass, 0, [&](u32 first, u32 last, u32 *counts) {
+    if (first > last) return;
+    u32 count = (last - first) / COUNT_THREADS + 1;
+    PerThread rows, hashes, column;
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      rows[k] = k < count ? first + k * COUNT_THREADS : first;
+      hashes[k] = a.resumes ? at<u32>(a.hashes)[rows[k]] : 0;
+    }
+    for (u32 key = 0; key < a.key_count; key++) {
+      hash_column(a.keys[key], rows, a.seed, column);
+#pragma unroll
+      for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+        hashes[k] = key == 0 && !a.resumes ? column[k] : combine(hashes[k], column[k]);
+    }
+    if (!a.finishes) return store_ids<u32>(a.hashes, rows, hashes, count);
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      hashes[k] = a.modulus.remainder(hashes[k]);
+      if (k < count) atomicAdd(&counts[a.pass.bin_of(hashes[k])], 1);
+    }
+    if (a.pass.id_width == 1) store_ids<u8>(a.pass.ids, rows, hashes, count);
+    else if (a.pass.id_width == 2) store_ids<u16>(a.pass.ids, rows, hashes, count);
+    else store_ids<u32>(a.pass.ids, rows, hashes, count);
+  });
+}
+
+struct Measure {
+  Pass pass;
+  // Without an address, each row counts as one element.
+  Bounds sections[SECTIONS_PER_LAUNCH];
+};
+
+// Counts by ids that are already there. A block per group, and along y per section.
+KERNEL(COUNT_THREADS, 4) measure(ARGUMENT Measure a) {
+  const Bounds &bounds = a.sections[blockIdx.y];
+  count_group(a.pass, bounds.section, [&](u32 first, u32 last, u32 *counts) {
+    PerThread bins, lengths;
+    a.pass.load_bins(first, COUNT_THREADS, last, bins);
+    if (bounds.address == 0) {
+#pragma unroll
+      for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+        if (first + k * COUNT_THREADS <= last) atomicAdd(&counts[bins[k]], 1);
+      return;
+    }
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      // The low halves of wide offsets give the same length.
+      u64 entry = bounds.address + u64(min(first + k * COUNT_THREADS, last)) * bounds.width;
+      lengths[k] = load<u32>(entry + bounds.width) - load<u32>(entry);
+    }
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+      if (first + k * COUNT_THREADS <= last) atomicAdd(&counts[bins[k]], lengths[k]);
+  });
+}
+
+struct Compose {
+  Bounds parent;
+  u64 offsets, out;
+  u32 offset_width, entries;
+};
+
+// Finds the rows' bounds in a section whose parent is not the rows. A thread per entry.
+KERNEL(COUNT_THREADS, 4) compose(ARGUMENT Compose a) {
+  u32 entry = blockIdx.x * COUNT_THREADS + threadIdx.x;
+  if (entry < a.entries) at<u64>(a.out)[entry] = load_offset(a.offsets, a.offset_width, a.parent[entry]);
+}

@@ -1,0 +1,140 @@
+// The `cudf` hash of flat key columns.
+#pragma once
+
+#include "layout.cuh"
+
+constexpr u32 NULL_HASH = 0xFFFFFFFF;
+
+enum KeyKind : u32 { KEY_NULL, KEY_BOOL, KEY_INTEGER, KEY_FLOAT, KEY_FIXED_BYTES, KEY_STRING };
+
+struct Key {
+  // The first row's value, bit or offset.
+  u64 values;
+  // The first row's bit, or zero if there are no nulls.
+  u64 validity;
+  u64 string_bytes;
+  KeyKind kind;
+  u32 width;
+};
+
+struct Modulus {
+  u32 divisor, reciprocal;
+
+  DEVICE u32 remainder(u32 value) const {
+    u32 rest = value - __umulhi(value, reciprocal) * divisor;
+    return min(rest, rest - divisor);
+  }
+};
+
+// MurmurHash3_x86_32, a word at a time.
+struct Murmur {
+  u32 state;
+
+  DEVICE Murmur tail(u32 word) const {
+    word *= 0xcc9e2d51;
+    return {state ^ __funnelshift_l(word, word, 15) * 0x1b873593};
+  }
+
+  DEVICE Murmur word(u32 word) const {
+    u32 mixed = tail(word).state;
+    return {__funnelshift_l(mixed, mixed, 13) * 5 + 0xe6546b64};
+  }
+
+  DEVICE u32 finish(u32 bytes) const {
+    u32 hash = state ^ bytes;
+    hash = (hash ^ hash >> 16) * 0x85ebca6b;
+    hash = (hash ^ hash >> 13) * 0xc2b2ae35;
+    return hash ^ hash >> 16;
+  }
+};
+
+DEVICE u32 hash_value(u8 value, u32 seed) { return Murmur{seed}.tail(value).finish(1); }
+DEVICE u32 hash_value(u16 value, u32 seed) { return Murmur{seed}.tail(value).finish(2); }
+DEVICE u32 hash_value(u32 value, u32 seed) { return Murmur{seed}.word(value).finish(4); }
+DEVICE u32 hash_value(u64 value, u32 seed) {
+  return Murmur{seed}.word(value).word(value >> 32).finish(8);
+}
+
+// Reads only the aligned words that hold some of the bytes, 32 bytes at a time.
+__device__ __noinline__ u32 hash_bytes(u64 address, u32 length, u32 seed) {
+  constexpr u32 BATCH = 8;
+  Murmur hash{seed};
+  if (length == 0) return hash.finish(0);
+  u32 skew = address % 4, stored_words = divide_up(skew + length, 4u);
+  const u32 *words = at<const u32>(address - skew);
+  u32 window[BATCH + 1] = {__ldg(words)};
+  for (u32 done = 0; 4 * done < length; done += BATCH) {
+#pragma unroll
+    for (u32 k = 1; k <= BATCH; k++) window[k] = done + k < stored_words ? __ldg(words + done + k) : 0;
+    u32 left = length - 4 * done, last = 0;
+#pragma unroll
+    for (u32 k = 0; k < BATCH; k++) {
+      u32 word = __funnelshift_r(window[k], window[k + 1], 8 * skew);
+      if (k < left / 4) hash = hash.word(word);
+      if (k == left / 4) last = word;
+    }
+    hash = hash.tail(last & low_bits(8 * (left % 4)));
+    window[0] = window[BATCH];
+  }
+  return hash.finish(length);
+}
+
+// Makes a float's -0 into +0, and every NaN into the positive quiet one.
+template <typename Bits> DEVICE Bits normalise(Bits bits) {
+  constexpr u32 FRACTION = sizeof(Bits) == 2 ? 10 : sizeof(Bits) == 4 ? 23 : 52;
+  constexpr Bits ALL_BUT_SIGN = Bits(~Bits(0)) >> 1;
+  constexpr Bits INFINITE = ALL_BUT_SIGN >> FRACTION << FRACTION;
+  Bits magnitude = bits & ALL_BUT_SIGN;
+  return magnitude == 0 ? 0 : magnitude > INFINITE ? INFINITE | Bits(1) << (FRACTION - 1) : bits;
+}
+
+using PerThread = u32[ROWS_PER_THREAD];
+
+template <typename Bits, bool IS_FLOAT>
+DEVICE void hash_numbers(const Key &key, const PerThread &rows, u32 seed, PerThread &out) {
+  Bits values[ROWS_PER_THREAD];
+#pragma unroll
+  for (u32 k = 0; k < ROWS_PER_THREAD; k++) values[k] = load<Bits>(key.values + u64(rows[k]) * sizeof(Bits));
+#pragma unroll
+  for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+    if constexpr (IS_FLOAT) values[k] = normalise(values[k]);
+    out[k] = hash_value(values[k], seed);
+  }
+}
+
+DEVICE void hash_column(const Key &key, const PerThread &rows, u32 seed, PerThread &out) {
+  if (key.kind == KEY_INTEGER) {
+    if (key.width == 8) hash_numbers<u64, false>(key, rows, seed, out);
+    else if (key.width == 4) hash_numbers<u32, false>(key, rows, seed, out);
+    else if (key.width == 2) hash_numbers<u16, false>(key, rows, seed, out);
+    else hash_numbers<u8, false>(key, rows, seed, out);
+  } else if (key.kind == KEY_FLOAT) {
+    if (key.width == 8) hash_numbers<u64, true>(key, rows, seed, out);
+    else if (key.width == 4) hash_numbers<u32, true>(key, rows, seed, out);
+    else hash_numbers<u16, true>(key, rows, seed, out);
+  } else if (key.kind == KEY_STRING) {
+    u64 starts[ROWS_PER_THREAD];
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      starts[k] = load_offset(key.values, key.width, rows[k]);
+      out[k] = load_offset(key.values, key.width, rows[k] + 1) - starts[k];
+    }
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) out[k] = hash_bytes(key.string_bytes + starts[k], out[k], seed);
+  } else {
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      if (key.kind == KEY_NULL) out[k] = NULL_HASH;
+      else if (key.kind == KEY_BOOL) out[k] = hash_value(u8(load_bit(key.values + rows[k])), seed);
+      else out[k] = hash_bytes(key.values + u64(rows[k]) * key.width, key.width, seed);
+    }
+  }
+  if (key.validity == 0) return;
+#pragma unroll
+  for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+    if (!load_bit(key.validity + rows[k])) out[k] = NULL_HASH;
+}
+
+DEVICE u32 combine(u32 left, u32 right) {
+  return left ^ (right + 0x9e3779b9 + (left << 6) + (left >> 2));
+}

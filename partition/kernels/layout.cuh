@@ -1,0 +1,120 @@
+// The packed form, and how a pass cuts a table into tiles. `src/cuda/abi.rs` has the same structs.
+#pragma once
+
+#include "warp.cuh"
+
+constexpr u32 ROWS_PER_THREAD = 8;
+
+// A lane's byte offset in its section.
+struct Position {
+  u64 per_element, bitmaps, fixed;
+
+  DEVICE u64 at(u64 elements, u64 bitmap_bytes) const {
+    return per_element * elements + bitmaps * bitmap_bytes + fixed;
+  }
+
+  // A part is under 2 GiB, so the products fit in 32 bits.
+  DEVICE u64 in_part(u32 count) const {
+    return fixed + (u32(per_element) * count + u32(bitmaps) * (divide_up(count, 32u) * 4));
+  }
+};
+
+// Where one section of one partition's rows goes.
+struct alignas(16) Place {
+  u64 address;
+  u32 count, first;
+};
+
+// The tiles that one block counts. They lie in one segment: rows that share the earlier digits.
+struct alignas(16) Group {
+  u32 first_row, rows, segment, unused;
+};
+
+struct Tile {
+  u32 index, group, segment, first_row, rows;
+};
+
+// One pass sorts each segment's rows into bins, by one digit of their partition id.
+struct Pass {
+  u64 ids;
+  // Zero if there is one segment, whose groups all have the same size.
+  u64 groups;
+  // A tile's first element of each bin within its group, as [section][tile][bin].
+  u64 tile_starts;
+  // A group's count of each bin, and after the scan its first element, as [section][group][bin].
+  u64 group_starts;
+  // [section][segment][bin], where the last segment may lack some bins.
+  u64 places;
+  u32 rows, tile_rows, tiles_per_group, group_count;
+  u32 bins, targets;
+  u32 id_width, digit_shift, digit_mask, digit_bits;
+
+  DEVICE u32 tile_count() const { return group_count * tiles_per_group; }
+
+  DEVICE Group group(u32 index) const {
+    if (groups != 0) return at<const Group>(groups)[index];
+    u32 group_rows = tile_rows * tiles_per_group, first = index * group_rows;
+    return {first, min(group_rows, rows - first), 0, 0};
+  }
+
+  // The last tiles of a group may have no rows.
+  DEVICE Tile tile(u32 index) const {
+    u32 group_index = index / tiles_per_group, skip = index % tiles_per_group * tile_rows;
+    Group in = group(group_index);
+    u32 rows = skip < in.rows ? min(tile_rows, in.rows - skip) : 0;
+    return {index, group_index, in.segment, in.first_row + skip, rows};
+  }
+
+  DEVICE u32 bin_of(u32 id) const { return id >> digit_shift & digit_mask; }
+
+  // The bins of the rows `first + k * step`. Rows past `last` repeat it.
+  DEVICE void load_bins(u32 first, u32 step, u32 last, u32 (&out)[ROWS_PER_THREAD]) const {
+    if (id_width == 1) load_ids<u8>(first, step, last, out);
+    else if (id_width == 2) load_ids<u16>(first, step, last, out);
+    else load_ids<u32>(first, step, last, out);
+  }
+
+  DEVICE u32 *tile_start(u32 section, u32 tile, u32 bin) const {
+    return at<u32>(tile_starts) + (u64(section) * tile_count() + tile) * bins + bin;
+  }
+
+  DEVICE u32 *group_start(u32 section, u32 group, u32 bin) const {
+    return at<u32>(group_starts) + (u64(section) * group_count + group) * bins + bin;
+  }
+
+  DEVICE Place place(u32 section, u32 segment, u32 bin) const {
+    u32 target = min(segment * bins + bin, targets - 1);
+    uint4 words = load<uint4>(places + (u64(section) * targets + target) * sizeof(Place));
+    return {words.x | u64(words.y) << 32, words.z, words.w};
+  }
+
+  // The index that the tile's first element of a bin has among its partition's.
+  DEVICE u32 start(u32 section, const Tile &tile, u32 bin) const {
+    return __ldg(group_start(section, tile.group, bin)) + __ldg(tile_start(section, tile.index, bin));
+  }
+
+private:
+  template <typename Id>
+  DEVICE void load_ids(u32 first, u32 step, u32 last, u32 (&out)[ROWS_PER_THREAD]) const {
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+      out[k] = bin_of(load<Id>(ids + u64(min(first + k * step, last)) * sizeof(Id)));
+  }
+};
+
+// Where each row starts in a child section: an array of one more entry than rows.
+struct Bounds {
+  u64 address;
+  u32 width, section;
+
+  DEVICE u64 operator[](u32 row) const { return load_offset(address, width, row); }
+};
+
+// A row's place in its tile, and its bin.
+struct Slot {
+  u32 word;
+
+  DEVICE static Slot of(u32 row, u32 bin) { return {row | bin << 16}; }
+  DEVICE u32 row() const { return word & 0xFFFF; }
+  DEVICE u32 bin() const { return word >> 16; }
+};

@@ -1,0 +1,59 @@
+// Turns each group's counts into its first elements, and totals them.
+#pragma once
+
+#include "layout.cuh"
+
+constexpr u32 SCAN_THREADS = 1024;
+
+struct Scan {
+  Pass pass;
+  // Each segment's first group, and one past the last. Zero if there is one segment.
+  u64 first_groups;
+  // [section][segment][bin], as the places are.
+  u64 totals;
+  u32 segments;
+  // A power of two. The block's other threads share out the groups.
+  u32 bins_per_block;
+};
+
+// Along x, blocks go through the bins, then the segments, then the sections.
+KERNEL(SCAN_THREADS, 1) scan(ARGUMENT Scan a) {
+  __shared__ u32 sums[2][SCAN_THREADS];
+  const Pass &pass = a.pass;
+  u32 blocks_per_segment = divide_up(pass.bins, a.bins_per_block);
+  u32 bin = blockIdx.x % blocks_per_segment * a.bins_per_block + threadIdx.x % a.bins_per_block;
+  u32 segment = blockIdx.x / blocks_per_segment % a.segments;
+  u32 section = blockIdx.x / blocks_per_segment / a.segments;
+
+  u32 first = a.first_groups ? at<u32>(a.first_groups)[segment] : 0;
+  u32 end = a.first_groups ? at<u32>(a.first_groups)[segment + 1] : pass.group_count;
+  u32 share = divide_up(end - first, SCAN_THREADS / a.bins_per_block);
+  first = min(end, first + threadIdx.x / a.bins_per_block * share);
+  u32 groups = bin < pass.bins ? min(end - first, share) : 0;
+  u32 *counts = pass.group_start(section, first, bin);
+
+  u32 own = 0;
+#pragma unroll 8
+  for (u32 group = 0; group < groups; group++) own += counts[group * pass.bins];
+  u32 through = own;
+  for (u32 distance = a.bins_per_block, side = 0; distance < SCAN_THREADS; distance *= 2, side ^= 1) {
+    sums[side][threadIdx.x] = through;
+    __syncthreads();
+    if (threadIdx.x >= distance) through += sums[side][threadIdx.x - distance];
+  }
+
+  u32 target = segment * pass.bins + bin;
+  if (threadIdx.x + a.bins_per_block >= SCAN_THREADS && bin < pass.bins && target < pass.targets)
+    at<u32>(a.totals)[u64(section) * pass.targets + target] = through;
+  constexpr u32 BATCH = 8;
+  for (u32 done = 0, start = through - own; done < groups; done += BATCH) {
+    u32 batch[BATCH];
+#pragma unroll
+    for (u32 k = 0; k < BATCH; k++) batch[k] = done + k < groups ? counts[(done + k) * pass.bins] : 0;
+#pragma unroll
+    for (u32 k = 0; k < BATCH; k++) {
+      if (done + k < groups) counts[(done + k) * pass.bins] = start;
+      start += batch[k];
+    }
+  }
+}

@@ -1,0 +1,240 @@
+// Moves the lanes of the rows' section into their parts, a tile per block.
+//
+// The tile is ranked once. Lanes then pass through shared memory, so that both the reads and the
+// writes are in order, while the next lanes load.
+#pragma once
+
+#include "rank.cuh"
+#include "stage.cuh"
+
+constexpr u32 MAX_SCATTER_THREADS = 1024;
+constexpr u32 STEPS_PER_LAUNCH = 32;
+
+enum StepKind : u16 {
+  // Values of 1, 2, 4 or 8 bytes.
+  STEP_VALUES,
+  // Other values, which are read from global memory in units of their alignment.
+  STEP_WIDE_VALUES,
+  STEP_BITS,
+  // A child section's bounds: finds where each row's elements go.
+  STEP_BOUNDS,
+  // The same, for bounds that are an offsets lane of the rows, which is written too.
+  STEP_OFFSETS,
+};
+
+struct Step {
+  // The first row's value, bit or bound.
+  u64 source;
+  Position position;
+  u32 width;
+  // The child section of bounds, or the unit of wide values.
+  u32 detail;
+  u32 stage_offset;
+  StepKind kind;
+  u16 unused;
+};
+
+struct Scatter {
+  Pass pass;
+  // For the kernel that moves child sections: each slot's row and bin, or zero if they are there.
+  u64 slots_out;
+  // Each slot's first element in its part, as [section - 1][row].
+  u64 starts_out;
+  // Byte offsets in shared memory. Two stages come first.
+  u32 stage_bytes, order_offset, bins_offset;
+  u32 stage_count, stages_per_block;
+  // A stage is the steps that are loaded together.
+  u8 first_steps[STEPS_PER_LAUNCH + 4];
+  Step steps[STEPS_PER_LAUNCH];
+};
+
+// A tile's rows of one bin.
+struct alignas(16) Bin {
+  u64 section_address;
+  u32 count;
+  u32 slot_to_index;
+};
+
+struct TileScatter {
+  const Scatter &a;
+  Tile tile;
+  u8 *shared;
+  Slot *order;
+  Bin *bins;
+  u32 *warp_totals;
+
+  DEVICE u8 *staged(u32 stage, const Step &step) const {
+    return shared + stage % 2 * a.stage_bytes + step.stage_offset;
+  }
+
+  DEVICE u64 source(const Step &step) const { return step.source + u64(tile.first_row) * step.width; }
+
+  DEVICE void load_stage(u32 stage) const {
+    for (u32 index = a.first_steps[stage]; index < a.first_steps[stage + 1]; index++) {
+      const Step &step = a.steps[index];
+      if (step.kind == STEP_BITS) {
+        u64 bit = step.source + tile.first_row;
+        start_staging(staged(stage, step), bit / 8, divide_up(u32(bit % 8) + tile.rows, 8u));
+      } else if (step.kind != STEP_WIDE_VALUES) {
+        start_staging(staged(stage, step), source(step), (tile.rows + (step.kind != STEP_VALUES)) * step.width);
+      }
+    }
+  }
+
+  // The address of the step's lane in the part, and the slot's index in that.
+  DEVICE u64 lane_of(const Step &step, Slot slot, u32 item, u32 &index) const {
+    Bin bin = bins[slot.bin()];
+    index = item + bin.slot_to_index;
+    return bin.section_address + step.position.in_part(bin.count);
+  }
+
+  template <typename T> DEVICE void write_values(const Step &step, const u8 *stage, const Slot (&slots)[ROWS_PER_THREAD]) const {
+    const T *values = reinterpret_cast<const T *>(stage + source(step) % 16);
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      u32 item = first_item() + k * WARP, index;
+      u64 lane = lane_of(step, slots[k], item, index);
+      T value = values[slots[k].row()];
+      if (item < tile.rows) at<T>(lane)[index] = value;
+    }
+  }
+
+  template <typename Unit> DEVICE void write_wide_values(const Step &step) const {
+    u32 units_per_row = step.width / sizeof(Unit);
+    const Unit *values = at<const Unit>(source(step));
+#pragma unroll 4
+    for (u32 unit = threadIdx.x; unit < tile.rows * units_per_row; unit += blockDim.x) {
+      u32 item = unit / units_per_row, within = unit % units_per_row, index;
+      u64 lane = lane_of(step, order[item], item, index);
+      at<Unit>(lane)[index * units_per_row + within] = __ldg(values + order[item].row() * units_per_row + within);
+    }
+  }
+
+  // The first lane of each stretch that shares a word clears the zeros of the whole stretch.
+  DEVICE void write_bits(const Step &step, const u8 *stage, const Slot (&slots)[ROWS_PER_THREAD]) const {
+    const u32 *words = reinterpret_cast<const u32 *>(stage);
+    u32 skew = (step.source + tile.first_row) % 128;
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      u32 item = first_item() + k * WARP, bit = skew + slots[k].row(), index;
+      u32 zeros = __ballot_sync(FULL_WARP, item < tile.rows && !(words[bit / 32] >> bit % 32 & 1));
+      if (zeros == 0) continue;
+      u64 lane = lane_of(step, slots[k], item, index);
+      u32 bin_below = __shfl_up_sync(FULL_WARP, slots[k].bin(), 1);
+      bool leads = lane_index() == 0 || index % 32 == 0 || bin_below != slots[k].bin();
+      u32 later_leaders = __ballot_sync(FULL_WARP, leads) >> lane_index() & ~1u;
+      u32 clear = zeros >> lane_index() & ((later_leaders & -later_leaders) - 1);
+      if (leads && clear != 0) atomicAnd(at<u32>(lane) + index / 32, ~(clear << index % 32));
+    }
+  }
+
+  DEVICE void write_bounds(const Step &step, const u8 *stage, const Slot (&slots)[ROWS_PER_THREAD]) const {
+    // For each bin: its first element in the part, and the tile's elements in earlier bins.
+    u32 *bin_starts = warp_totals + WARP, *before_bin = bin_starts + a.pass.bins;
+    u32 section = step.detail, bin = threadIdx.x, start = 0;
+    if (bin < a.pass.bins) start = a.pass.place(section, tile.segment, bin).first + a.pass.start(section, tile, bin);
+
+    // The low halves of wide bounds give the same length.
+    const u32 *bounds = reinterpret_cast<const u32 *>(stage + source(step) % 16);
+    u32 stride = step.width / 4, lengths[ROWS_PER_THREAD], before[ROWS_PER_THREAD], warp_total = 0;
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      const u32 *entry = bounds + slots[k].row() * stride;
+      lengths[k] = first_item() + k * WARP < tile.rows ? entry[stride] - entry[0] : 0;
+      u32 through = warp_inclusive_sum(lengths[k]);
+      before[k] = warp_total + through - lengths[k];
+      warp_total += __shfl_sync(FULL_WARP, through, WARP - 1);
+    }
+    u32 earlier = sum_of_earlier_warps(warp_total, warp_totals);
+    if (bin < a.pass.bins) bin_starts[bin] = start;
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      u32 item = first_item() + k * WARP;
+      before[k] += earlier;
+      if (item < tile.rows && (item == 0 || order[item - 1].bin() != slots[k].bin()))
+        before_bin[slots[k].bin()] = before[k];
+    }
+    __syncthreads();
+
+    u32 *starts = at<u32>(a.starts_out) + u64(section - 1) * a.pass.rows + tile.first_row;
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      u32 item = first_item() + k * WARP, index;
+      if (item >= tile.rows) break;
+      u32 first = bin_starts[slots[k].bin()] + before[k] - before_bin[slots[k].bin()];
+      starts[item] = first;
+      u64 lane = lane_of(step, slots[k], item, index);
+      if (step.kind == STEP_OFFSETS) at<u32>(lane)[index + 1] = first + lengths[k];
+    }
+  }
+
+  DEVICE void write_step(const Step &step, const u8 *stage, const Slot (&slots)[ROWS_PER_THREAD]) const {
+    if (step.kind == STEP_VALUES) {
+      if (step.width == 8) write_values<u64>(step, stage, slots);
+      else if (step.width == 4) write_values<u32>(step, stage, slots);
+      else if (step.width == 2) write_values<u16>(step, stage, slots);
+      else write_values<u8>(step, stage, slots);
+    } else if (step.kind == STEP_BITS) {
+      write_bits(step, stage, slots);
+    } else if (step.kind == STEP_WIDE_VALUES) {
+      if (step.detail == 16) write_wide_values<uint4>(step);
+      else if (step.detail >= 4) write_wide_values<u32>(step);
+      else write_wide_values<u8>(step);
+    } else {
+      write_bounds(step, stage, slots);
+    }
+  }
+
+  DEVICE void rank(const u32 (&row_bins)[ROWS_PER_THREAD]) const {
+    u32 bin = threadIdx.x, start = 0;
+    Place place{};
+    if (bin < a.pass.bins) {
+      place = a.pass.place(0, tile.segment, bin);
+      start = a.pass.start(0, tile, bin);
+    }
+    u32 first_slot = rank_tile(a.pass, tile.rows, row_bins, reinterpret_cast<u16 *>(order), warp_totals, order);
+    if (bin < a.pass.bins) bins[bin] = {place.address, place.count, place.first + start - first_slot};
+    __syncthreads();
+  }
+
+  DEVICE void run() const {
+    u32 row_bins[ROWS_PER_THREAD];
+    a.pass.load_bins(tile.first_row + first_item(), WARP, tile.first_row + tile.rows - 1, row_bins);
+    u32 first = blockIdx.y * a.stages_per_block, end = min(first + a.stages_per_block, a.stage_count);
+    for (u32 stage = first; stage < first + 2; stage++) {
+      if (stage < end) load_stage(stage);
+      commit_staging();
+    }
+    rank(row_bins);
+
+    Slot slots[ROWS_PER_THREAD];
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      u32 item = first_item() + k * WARP;
+      slots[k] = order[item];
+      if (a.slots_out != 0 && blockIdx.y == 0 && item < tile.rows) at<Slot>(a.slots_out)[tile.first_row + item] = slots[k];
+    }
+    for (u32 stage = first; stage < end; stage++) {
+      await_staging();
+      for (u32 index = a.first_steps[stage]; index < a.first_steps[stage + 1]; index++)
+        write_step(a.steps[index], staged(stage, a.steps[index]), slots);
+      if (stage + 2 < end) {
+        __syncthreads();
+        load_stage(stage + 2);
+      }
+      commit_staging();
+    }
+  }
+};
+
+// A block per tile, with a thread for each 8 rows and at least one for each bin. Those along y
+// share its stages.
+KERNEL(MAX_SCATTER_THREADS, 1) scatter(ARGUMENT Scatter a) {
+  extern __shared__ __align__(16) u8 shared[];
+  // The last tiles were counted last, so their keys and ids may still be in the cache.
+  Tile tile = a.pass.tile(gridDim.x - 1 - blockIdx.x);
+  if (tile.rows == 0) return;
+  Bin *bins = reinterpret_cast<Bin *>(shared + a.bins_offset);
+  Slot *order = reinterpret_cast<Slot *>(shared + a.order_offset);
+  TileScatter{a, tile, shared, order, bins, reinterpret_cast<u32 *>(bins + a.pass.bins)}.run();
+}

@@ -1,0 +1,77 @@
+//! Writing ranges of a bitmap whose other bits belong to other threads.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// Writes `count` bits from bit address `to` on. `bits(index, n)` gives the `n` from `index` on.
+///
+/// # Safety
+/// The 32-bit words around the range must be writable, and touched by other threads only this way.
+#[inline(always)]
+pub(super) unsafe fn write_bits(to: usize, count: usize, bits: impl Fn(usize, usize) -> u32) {
+    let mut done = 0;
+    while done < count {
+        let shift = (to + done) % 32;
+        let take = (32 - shift).min(count - done);
+        // SAFETY: the caller's promise.
+        let word = unsafe { AtomicU32::from_ptr(((to + done) / 32 * 4) as *mut u32) };
+        let (mask, value) = (u32::MAX >> (32 - take) << shift, bits(done, take) << shift);
+        if take == 32 {
+            word.store(value, Relaxed);
+        } else {
+            // Only this thread changes the bits under the mask, so it knows which to flip.
+            let changes = (word.load(Relaxed) ^ value) & mask;
+            if changes != 0 {
+                word.fetch_xor(changes, Relaxed);
+            }
+        }
+        done += take;
+    }
+}
+
+/// Copies `count` bits between two bit addresses.
+///
+/// # Safety
+/// As for [`write_bits`], and the bytes that hold the source must be readable.
+pub(super) unsafe fn copy_bits(to: usize, from: usize, count: usize) {
+    let end = (from + count).div_ceil(8);
+    let read = |index: usize, _| {
+        let (start, mut bytes) = ((from + index) / 8, [0; 8]);
+        // SAFETY: only bytes of the source are read.
+        unsafe {
+            match end - start {
+                8.. => bytes = (start as *const [u8; 8]).read(),
+                left => bytes.as_mut_ptr().copy_from_nonoverlapping(start as *const u8, left),
+            }
+        }
+        (u64::from_le_bytes(bytes) >> ((from + index) % 8)) as u32
+    };
+    // SAFETY: the caller's promise.
+    unsafe { write_bits(to, count, read) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_any_range_and_leaves_its_neighbours() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let get = |words: &[u32], index: usize| words[index / 32] >> (index % 32) & 1;
+        for _ in 0..2000 {
+            let source: [u32; 6] = std::array::from_fn(|_| rng.u32(..));
+            let before: [u32; 6] = std::array::from_fn(|_| rng.u32(..));
+            let (to, from, count) = (rng.usize(..64), rng.usize(..64), rng.usize(..=128));
+            let mut after = before;
+            let (target, origin) = (after.as_mut_ptr() as usize * 8, source.as_ptr() as usize * 8);
+            // SAFETY: both ranges end within the 192 bits of their arrays.
+            unsafe { copy_bits(target + to, origin + from, count) };
+            for index in 0..192 {
+                let expected = match (to..to + count).contains(&index) {
+                    true => get(&source, index - to + from),
+                    false => get(&before, index),
+                };
+                assert_eq!(get(&after, index), expected);
+            }
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The kernels' arguments. The headers in `kernels/` have the same structs, and say what they mean.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::keys::Modulus;
+use crate::layout::Position;
+
+pub(super) const WARP: usize = 32;
+pub(super) const ROWS_PER_THREAD: usize = 8;
+pub(super) const COUNT_THREADS: usize = 256;
+pub(super) const SCAN_THREADS: usize = 1024;
+pub(super) const PREPARE_THREADS: usize = 256;
+pub(super) const RUN_THREADS: usize = 256;
+pub(super) const UNPACK_THREADS: usize = 128;
+pub(super) const KEYS_PER_LAUNCH: usize = 8;
+pub(super) const SECTIONS_PER_LAUNCH: usize = 32;
+pub(super) const STEPS_PER_LAUNCH: usize = 32;
+pub(super) const RUN_LANES_PER_LAUNCH: usize = 32;
+pub(super) const LONG_RUN_BYTES: usize = 4096;
+pub(super) const CHUNK_LIST_HEADER_BYTES: usize = 16;
+pub(super) const CHUNK_RECORD_BYTES: usize = 24;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Group {
+    pub first_row: u32,
+    pub rows: u32,
+    pub segment: u32,
+    pub unused: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Pass {
+    pub ids: usize,
+    pub groups: usize,
+    pub tile_starts: usize,
+    pub group_starts: usize,
+    pub places: usize,
+    pub rows: u32,
+    pub tile_rows: u32,
+    pub tiles_per_group: u32,
+    pub group_count: u32,
+    pub bins: u32,
+    pub targets: u32,
+    pub id_width: u32,
+    pub digit_shift: u32,
+    pub digit_mask: u32,
+    pub digit_bits: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Bounds {
+    pub address: usize,
+    pub width: u32,
+    pub section: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(u32)]
+pub(super) enum KeyKind {
+    #[default]
+    Null,
+    Bool,
+    Integer,
+    Float,
+    FixedBytes,
+    String,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Key {
+    pub values: usize,
+    pub validity: usize,
+    pub string_bytes: usize,
+    pub kind: KeyKind,
+    pub width: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Assign {
+    pub pass: Pass,
+    pub hashes: usize,
+    pub resumes: u32,
+    pub finishes: u32,
+    pub modulus: Modulus,
+    pub seed: u32,
+    pub key_count: u32,
+    pub keys: [Key; KEYS_PER_LAUNCH],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Measure {
+    pub pass: Pass,
+    pub sections: [Bounds; SECTIONS_PER_LAUNCH],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Compose {
+    pub parent: Bounds,
+    pub offsets: usize,
+    pub out: usize,
+    pub offset_width: u32,
+    pub entries: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Scan {
+    pub pass: Pass,
+    pub first_groups: usize,
+    pub totals: usize,
+    pub segments: u32,
+    pub bins_per_block: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Prepare {
+    pub places: usize,
+    pub outlines: usize,
+    pub targets: u32,
+    pub parts: u32,
+    pub sections: u32,
+    pub header_bytes: u32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(u16)]
+pub(super) enum StepKind {
+    #[default]
+    Values,
+    WideValues,
+    Bits,
+    Bounds,
+    Offsets,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Step {
+    pub source: usize,
+    pub position: Position,
+    pub width: u32,
+    pub detail: u32,
+    pub stage_offset: u32,
+    pub kind: StepKind,
+    pub unused: u16,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Scatter {
+    pub pass: Pass,
+    pub slots_out: usize,
+    pub starts_out: usize,
+    pub stage_bytes: u32,
+    pub order_offset: u32,
+    pub bins_offset: u32,
+    pub stage_count: u32,
+    pub stages_per_block: u32,
+    pub first_steps: [u8; STEPS_PER_LAUNCH + 4],
+    pub steps: [Step; STEPS_PER_LAUNCH],
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct RunLane {
+    pub origin: usize,
+    pub position: Position,
+    pub bounds: Bounds,
+    pub width: u32,
+    pub child: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct MoveRuns {
+    pub pass: Pass,
+    pub slots: usize,
+    pub starts: usize,
+    pub long_runs: usize,
+    pub lanes: [RunLane; RUN_LANES_PER_LAUNCH],
+}
+
+/// An argument's array, with defaults after the items.
+pub(super) fn padded<T: Copy + Default, const N: usize>(items: &[T]) -> [T; N] {
+    let mut array = [T::default(); N];
+    array[..items.len()].copy_from_slice(items);
+    array
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::unpack::Job;
+
+    #[test]
+    fn arguments_have_the_sizes_that_the_ptx_declares() {
+        for ptx in [super::super::kernels::TURING, super::super::kernels::AMPERE] {
+            let ptx = ptx.to_str().unwrap();
+            for (kernel, bytes) in [
+                ("assign", size_of::<Assign>()),
+                ("measure", size_of::<Measure>()),
+                ("compose", size_of::<Compose>()),
+                ("scan", size_of::<Scan>()),
+                ("prepare", size_of::<Prepare>()),
+                ("scatter", size_of::<Scatter>()),
+                ("move_runs", size_of::<MoveRuns>()),
+                ("move_long_runs", size_of::<usize>()),
+                ("unpack", size_of::<Job>()),
+            ] {
+                assert!(ptx.contains(&format!(" {kernel}_param_0[{bytes}]")), "{kernel}");
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Loads the embedded kernels.
+
+use std::ffi::CStr;
+
+use gpushuffle_memory::Device;
+use gpushuffle_memory::cuda::Kernel;
+
+use crate::Result;
+
+pub(super) static TURING: &CStr = terminated(concat!(include_str!("../../kernels/sm_75.ptx"), "\0"));
+pub(super) static AMPERE: &CStr = terminated(concat!(include_str!("../../kernels/sm_80.ptx"), "\0"));
+
+const fn terminated(text: &'static str) -> &'static CStr {
+    // SAFETY: the callers append a zero byte, and PTX has no other.
+    unsafe { CStr::from_bytes_with_nul_unchecked(text.as_bytes()) }
+}
+
+pub(super) struct Kernels {
+    pub assign: Kernel,
+    pub measure: Kernel,
+    pub compose: Kernel,
+    pub scan: Kernel,
+    pub prepare: Kernel,
+    pub scatter: Kernel,
+    pub move_runs: Kernel,
+    pub move_long_runs: Kernel,
+    pub unpack: Kernel,
+}
+
+impl Kernels {
+    pub(super) fn load(device: &Device, is_turing: bool) -> Result<Self> {
+        let module = device.module(if is_turing { TURING } else { AMPERE })?;
+        Ok(Kernels {
+            assign: module.kernel(c"assign")?,
+            measure: module.kernel(c"measure")?,
+            compose: module.kernel(c"compose")?,
+            scan: module.kernel(c"scan")?,
+            prepare: module.kernel(c"prepare")?,
+            scatter: module.kernel(c"scatter")?,
+            move_runs: module.kernel(c"move_runs")?,
+            move_long_runs: module.kernel(c"move_long_runs")?,
+            unpack: module.kernel(c"unpack")?,
+        })
+    }
+}

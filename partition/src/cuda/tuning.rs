@@ -1,0 +1,121 @@
+//! How many passes a partition count takes, and the size of their tiles.
+
+use gpushuffle_memory::cuda::GpuInfo;
+
+use super::abi::{ROWS_PER_THREAD, WARP};
+
+/// Makes any GPU run as the oldest supported one does, so that tests cover that too.
+const AS_TURING: &str = "GPUSHUFFLE_TEST_AS_TURING";
+const TURING_SHARED_BYTES: usize = 64 << 10;
+
+const MIN_THREADS: usize = 256;
+const MAX_THREADS: usize = 1024;
+/// Tiles grow until a bin gets this many of their rows, since short runs write slowly.
+const WANTED_RUN: usize = 64;
+/// A staged lane is followed by this much, for its misalignment and one more offset.
+pub(super) const STAGE_PADDING: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Hardware {
+    pub is_turing: bool,
+    pub multiprocessors: usize,
+    shared_bytes: usize,
+}
+
+/// The bits of the partition id that one pass sorts by. The highest go first.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Digit {
+    pub shift: u32,
+    /// The values that the digit takes.
+    pub bins: usize,
+    /// The values that this and the earlier digits take together.
+    pub targets: usize,
+    /// The threads of a scatter block.
+    pub threads: usize,
+}
+
+impl Hardware {
+    pub(super) fn of(gpu: &GpuInfo) -> Self {
+        let as_turing = std::env::var_os(AS_TURING).is_some_and(|value| value == "1");
+        Hardware {
+            is_turing: as_turing || gpu.compute_capability.0 < 8,
+            multiprocessors: gpu.multiprocessors,
+            shared_bytes: if as_turing { TURING_SHARED_BYTES } else { gpu.shared_memory_per_block },
+        }
+    }
+
+    pub(super) fn digits(&self, partitions: usize) -> Vec<Digit> {
+        let mut max_threads = MAX_THREADS;
+        while max_threads > MIN_THREADS
+            && SharedMemory::new(max_threads, max_threads, max_stage_bytes(max_threads)).total
+                > self.shared_bytes
+        {
+            max_threads /= 2;
+        }
+        let mut shift = partitions.next_power_of_two().ilog2();
+        let passes = shift.div_ceil(max_threads.ilog2()).max(1);
+        let digit = |passes_left: u32| {
+            let bits = shift / passes_left;
+            shift -= bits;
+            let targets = partitions.div_ceil(1 << shift);
+            let bins = targets.min(1 << bits);
+            let wanted = tune("RUN", WANTED_RUN) * bins.next_power_of_two() / ROWS_PER_THREAD;
+            Digit { shift, bins, targets, threads: wanted.clamp(tune("MINT", MIN_THREADS), max_threads) }
+        };
+        (1..=passes).rev().map(digit).collect()
+    }
+}
+
+pub(super) fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+impl Digit {
+    pub(super) fn tile_rows(&self) -> usize {
+        self.threads * ROWS_PER_THREAD
+    }
+}
+
+/// Room for eight bytes and one bit of each row, in up to four lanes.
+pub(super) fn max_stage_bytes(threads: usize) -> usize {
+    let rows = threads * ROWS_PER_THREAD;
+    8 * rows + rows / 8 + 4 * STAGE_PADDING
+}
+
+/// The byte offsets in a scatter block's shared memory.
+pub(super) struct SharedMemory {
+    pub order: usize,
+    pub bins: usize,
+    pub total: usize,
+}
+
+impl SharedMemory {
+    pub(super) fn new(threads: usize, bins: usize, stage_bytes: usize) -> Self {
+        let (slots, counters) = (4 * threads * ROWS_PER_THREAD, 2 * threads / WARP * bins);
+        let order = 2 * stage_bytes;
+        let bins_at = order + slots.max(counters).next_multiple_of(16);
+        SharedMemory { order, bins: bins_at, total: bins_at + (16 + 8) * bins + 4 * WARP }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn digits_cover_every_id_and_fit_every_gpu() {
+        for kib in [64, 99, 163, 227] {
+            let gpu = Hardware { is_turing: false, multiprocessors: 1, shared_bytes: kib << 10 };
+            for partitions in [1, 2, 7, 256, 257, 513, 1024, 1025, 12_289, 100_003, 1 << 20] {
+                let mut segments = 1;
+                for Digit { bins, targets, threads, .. } in gpu.digits(partitions) {
+                    assert_eq!(targets.div_ceil(bins), segments);
+                    assert!(bins <= threads);
+                    assert!(SharedMemory::new(threads, bins, max_stage_bytes(threads)).total <= kib << 10);
+                    segments = targets;
+                }
+                assert_eq!(segments, partitions);
+            }
+        }
+    }
+}

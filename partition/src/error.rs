@@ -1,0 +1,103 @@
+//! What can go wrong with tables and their partitioning.
+
+use arrow_schema::DataType;
+
+use crate::{Column, Partitioning};
+
+/// The result of this crate's fallible calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure of this crate. None changes a table or packed data, or spoils a partitioner.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Memory, a stream or the spill file failed.
+    #[error(transparent)]
+    Memory(#[from] gpushuffle_memory::Error),
+    /// The schema has no such column.
+    #[error("there is no column {column}: the columns are {}", quoted(columns))]
+    UnknownColumn {
+        /// The column asked for.
+        column: Column,
+        /// The names in the schema.
+        columns: Vec<String>,
+    },
+    /// The schema has several columns of a key's name.
+    #[error("more than one column is named {name:?}, so it cannot name a key")]
+    AmbiguousColumn {
+        /// The name.
+        name: String,
+    },
+    /// A hash needs a column.
+    #[error("no key column is given")]
+    NoKeys,
+    /// The partition count is out of range.
+    #[error("there must be 1 to {} partitions, not {count}", Partitioning::MAX_PARTITIONS)]
+    PartitionCount {
+        /// The count given.
+        count: usize,
+    },
+    /// Partitions need an owner.
+    #[error("there must be at least one owner")]
+    NoOwners,
+    /// A column's type cannot be moved.
+    #[error("column {column:?} has the type {data_type}, which is not supported")]
+    UnsupportedType {
+        /// The column's name.
+        column: String,
+        /// Its type.
+        data_type: DataType,
+    },
+    /// A key column's type has no hash.
+    #[error("column {column:?} has the type {data_type}, which cannot be a key")]
+    UnsupportedKey {
+        /// The column's name.
+        column: String,
+        /// Its type.
+        data_type: DataType,
+    },
+    /// A batch, table or part was made with another schema.
+    #[error("the data does not match the schema: {difference}")]
+    SchemaMismatch {
+        /// The first difference.
+        difference: String,
+    },
+    /// A table is on another device.
+    #[error("the table is on {table}, and the work is on {expected}")]
+    WrongDevice {
+        /// Where the table is.
+        table: String,
+        /// Where it is needed.
+        expected: String,
+    },
+    /// One row is larger than a part can be.
+    #[error("row {row} takes {bytes} bytes, and a row must take less than 2 GiB")]
+    RowTooLarge {
+        /// Its index in the table.
+        row: usize,
+        /// Its size.
+        bytes: usize,
+    },
+    /// A table would hold more than its 32-bit offsets can address.
+    #[error(
+        "column {column:?} would hold {count} bytes or items, more than its type allows: \
+         take the partition in pieces"
+    )]
+    OffsetOverflow {
+        /// The column's name.
+        column: String,
+        /// The bytes or list items in all.
+        count: usize,
+    },
+}
+
+impl Error {
+    /// Whether the call may succeed once some memory has been freed.
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(self, Error::Memory(error) if error.is_out_of_memory())
+    }
+}
+
+fn quoted(names: &[String]) -> String {
+    names.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ")
+}

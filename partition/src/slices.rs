@@ -1,0 +1,51 @@
+//! Cuts a table into slices that can be packed in bounded memory.
+
+use std::ops::Range;
+
+use crate::backend::{Backend, Plan};
+use crate::layout::ROWS;
+use crate::{Error, Result};
+
+/// Offsets within a part are 32 bits, and must suit Arrow's signed ones.
+const MAX_PART_BYTES: usize = i32::MAX as usize;
+/// Small enough that a slice, its packed form and one spill in flight leave most of the room free.
+const SLICES_PER_DEVICE: usize = 8;
+
+/// Ranges that cover `0..rows` in order. `counts` gives the elements of each section in a range.
+pub(crate) fn slices(
+    plan: &Plan,
+    backend: &dyn Backend,
+    rows: usize,
+    counts: impl Fn(Range<usize>) -> Result<Vec<usize>>,
+) -> Result<Vec<Range<usize>>> {
+    let room = plan.context.device_capacity().map_or(usize::MAX, |bytes| bytes / SLICES_PER_DEVICE);
+    let fixed_scratch = backend.scratch_bytes(plan, &vec![0; plan.layout.sections.len()]);
+    let geometry = &plan.layout.packed;
+
+    let mut slices = Vec::new();
+    let mut waiting = Vec::from_iter((rows > 0).then_some(0..rows));
+    while let Some(range) = waiting.pop() {
+        let counts = counts(range.clone())?;
+        let bytes = geometry.bytes(counts.iter().copied());
+        let largest = counts.iter().copied().fold(bytes, usize::max);
+        let overhead = geometry.overhead_per_part() * counts[ROWS].min(plan.partitions());
+        let scratch = backend.scratch_bytes(plan, &counts) - fixed_scratch;
+        let excess = f64::max(
+            (2 * bytes + overhead + scratch) as f64 / room as f64,
+            scratch as f64 / backend.scratch_allowance() as f64,
+        )
+        .max(largest as f64 / MAX_PART_BYTES as f64);
+
+        if range.len() == 1 && largest > MAX_PART_BYTES {
+            return Err(Error::RowTooLarge { row: range.start, bytes: largest });
+        } else if range.len() == 1 || excess <= 1.0 {
+            slices.push(range);
+        } else {
+            // The margin keeps rows of uneven size from splitting most slices again.
+            let pieces = ((excess * 1.03).ceil() as usize).min(range.len());
+            let step = range.len().div_ceil(pieces);
+            waiting.extend(range.clone().step_by(step).rev().map(|at| at..range.end.min(at + step)));
+        }
+    }
+    Ok(slices)
+}

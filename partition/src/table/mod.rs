@@ -1,0 +1,160 @@
+//! Arrow tables in a device's memory.
+
+mod export;
+mod import;
+mod view;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use gpushuffle_memory::{Buffer, Context};
+
+pub(crate) use self::import::HostBatch;
+use self::import::HostTable;
+pub(crate) use self::view::View;
+use crate::Result;
+use crate::layout::{Layout, ROWS};
+
+/// Uploaded lanes start at multiples of this.
+const LANE_ALIGNMENT: usize = 64;
+
+/// An Arrow table in the memory of a context's device. It never changes, and clones share it.
+///
+/// ```
+/// use arrow_array::record_batch;
+/// use gpushuffle_memory::{Context, Device};
+/// use gpushuffle_partition::Table;
+///
+/// let context = Context::new(Device::cuda(0).unwrap_or(Device::cpu()))?;
+/// let batch = record_batch!(("name", Utf8, [Some("a"), None]))?;
+/// let table = Table::from_batch(&context, &batch)?;
+/// assert_eq!(table.num_rows(), 2);
+/// assert_eq!(table.to_batch()?, batch);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) context: Context,
+    pub(crate) layout: Arc<Layout>,
+    storage: Storage,
+}
+
+#[derive(Clone)]
+enum Storage {
+    /// In the layout's unpacked geometry, with these element counts.
+    Unpacked(Arc<Buffer>, Box<[usize]>),
+    Uploaded(Arc<Buffer>, View),
+    /// A batch's own memory, which the CPU works on in place.
+    Borrowed(Arc<HostTable>),
+}
+
+impl Table {
+    /// Copies a batch to the device. On the CPU the table shares the batch's memory instead.
+    pub fn from_batch(context: &Context, batch: &RecordBatch) -> Result<Self> {
+        let layout = Arc::new(Layout::new(batch.schema())?);
+        let host = HostBatch::new(&layout, batch)?.borrow(context, 0..batch.num_rows())?;
+        Table::from_host(context, &layout, host)
+    }
+
+    pub(crate) fn from_host(
+        context: &Context,
+        layout: &Arc<Layout>,
+        host: HostTable,
+    ) -> Result<Self> {
+        let storage = match context.device().is_cpu() {
+            true => Storage::Borrowed(Arc::new(host)),
+            false => upload(context, layout, &host)?,
+        };
+        Ok(Table { context: context.clone(), layout: layout.clone(), storage })
+    }
+
+    /// A table that work on the context's stream writes to `buffer`.
+    pub(crate) fn unpacked(
+        context: &Context,
+        layout: &Arc<Layout>,
+        buffer: Arc<Buffer>,
+        counts: &[usize],
+    ) -> Self {
+        let storage = Storage::Unpacked(buffer, counts.into());
+        Table { context: context.clone(), layout: layout.clone(), storage }
+    }
+
+    /// Copies the table to the host, where it counts against the host limit while it lives.
+    /// On the CPU the batch shares the table's memory instead.
+    pub fn to_batch(&self) -> Result<RecordBatch> {
+        let Table { context, layout, .. } = self;
+        let mut view = self.view().into_owned();
+        let owner: Arc<dyn arrow_buffer::alloc::Allocation> = match &self.storage {
+            Storage::Borrowed(host) => host.clone(),
+            Storage::Unpacked(buffer, _) | Storage::Uploaded(buffer, _) => {
+                if buffer.as_slice().is_some() {
+                    buffer.clone()
+                } else {
+                    let copy = context.download(buffer, 0..buffer.len())?;
+                    let distance = copy.address().wrapping_sub(buffer.address());
+                    (0..layout.lanes.len()).for_each(|lane| view.relocate(layout, lane, distance));
+                    Arc::new(copy)
+                }
+            }
+        };
+        // SAFETY: the view is this table's, and now points into the owner, on the host.
+        unsafe { export::export(context, layout, &view, owner) }
+    }
+
+    /// The names and types of the columns.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.layout.schema
+    }
+
+    /// How many rows there are.
+    pub fn num_rows(&self) -> usize {
+        match &self.storage {
+            Storage::Unpacked(_, counts) => counts[ROWS],
+            _ => self.view().rows(),
+        }
+    }
+
+    /// The bytes of the values, offsets and bitmaps, without padding.
+    pub fn num_bytes(&self) -> usize {
+        let view = self.view();
+        let lanes = 0..self.layout.lanes.len();
+        lanes.filter_map(|lane| view.bytes(&self.layout, lane)).map(|bytes| bytes.len()).sum()
+    }
+
+    pub(crate) fn view(&self) -> Cow<'_, View> {
+        match &self.storage {
+            Storage::Unpacked(buffer, counts) => Cow::Owned(View::of_table(&self.layout, buffer.address(), counts)),
+            Storage::Uploaded(_, view) => Cow::Borrowed(view),
+            Storage::Borrowed(host) => Cow::Borrowed(&host.view),
+        }
+    }
+}
+
+fn upload(context: &Context, layout: &Layout, host: &HostTable) -> Result<Storage> {
+    let (mut pieces, mut lanes, mut len) = (Vec::new(), Vec::new(), 0);
+    for lane in 0..layout.lanes.len() {
+        let Some(bytes) = host.view.bytes(layout, lane) else { continue };
+        if !bytes.is_empty() {
+            // SAFETY: the bytes belong to the arrays or buffers that `host` holds.
+            pieces.push((len, unsafe { std::slice::from_raw_parts(bytes.start as _, bytes.len()) }));
+        }
+        lanes.push((lane, len.wrapping_sub(bytes.start)));
+        len = (len + bytes.len()).next_multiple_of(LANE_ALIGNMENT);
+    }
+    let buffer = context.upload(len, &pieces)?;
+    let mut view = host.view.clone();
+    for (lane, distance) in lanes {
+        view.relocate(layout, lane, distance.wrapping_add(buffer.address()));
+    }
+    Ok(Storage::Uploaded(Arc::new(buffer), view))
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (rows, columns) = (self.num_rows(), self.layout.columns.len());
+        write!(f, "Table({rows} rows of {columns} columns on {})", self.context.device())
+    }
+}

@@ -1,0 +1,282 @@
+//! Plans the copies that join parts into tables, so that one launch makes many tables.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable, cast_slice};
+use gpushuffle_memory::{Buffer, SpillableBuffer};
+use rustc_hash::FxHashMap;
+
+use crate::backend::{Backend, Plan};
+use crate::layout::{LaneKind, Layout, Position, ROWS};
+use crate::{Error, Packed, Part, Result, Table};
+
+/// The arrays that describe the copies, in device memory. `unpack.cuh` has the same structs.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Job {
+    pub(crate) sections: *const JobSection,
+    pub(crate) lanes: *const JobLane,
+    /// Every section of every part, part by part.
+    pub(crate) pieces: *const Piece,
+    pub(crate) tasks: *const Task,
+    pub(crate) section_count: usize,
+    pub(crate) task_count: usize,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct JobSection {
+    pub(crate) first_lane: u32,
+    pub(crate) lane_count: u32,
+    /// What the unpacked geometry rounds the element count up to.
+    pub(crate) granule: u32,
+    pub(crate) elements_per_task: u32,
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct JobLane {
+    pub(crate) in_part: Position,
+    pub(crate) in_table: Position,
+    /// Zero for bits.
+    pub(crate) width: u32,
+    /// The section that offsets point into. Zero for other lanes.
+    pub(crate) child: u32,
+}
+
+/// One section of one part, and where it goes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Piece {
+    pub(crate) part_section: usize,
+    pub(crate) table_section: usize,
+    pub(crate) table_count: usize,
+    /// The index in the table of the piece's first element.
+    pub(crate) first: usize,
+    pub(crate) count: u32,
+    /// The section, and [`Piece::LEADS`].
+    tag: u32,
+}
+
+impl Piece {
+    const LEADS: u32 = 1 << 31;
+
+    pub(crate) fn section(&self) -> usize {
+        (self.tag & !Self::LEADS) as usize
+    }
+
+    /// Whether the piece writes the table's leading offsets.
+    pub(crate) fn leads(&self) -> bool {
+        self.tag & Self::LEADS != 0
+    }
+}
+
+/// Every lane of a piece's elements from `first` on, as many as its section puts in a task.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Task {
+    pub(crate) piece: u32,
+    pub(crate) first: u32,
+}
+
+/// The arrays of a [`Job`] that depend on the layout alone.
+pub(crate) struct Unpacker {
+    sections: Vec<JobSection>,
+    lanes: Vec<JobLane>,
+}
+
+impl Unpacker {
+    pub(crate) fn new(layout: &Layout, task_bytes: usize) -> Self {
+        let (mut sections, mut lanes) = (Vec::new(), Vec::new());
+        for (section, outline) in layout.sections.iter().zip(&layout.unpacked.outlines) {
+            let element_bits = 8 * outline.end.per_element + outline.end.bitmaps;
+            sections.push(JobSection {
+                first_lane: lanes.len() as u32,
+                lane_count: section.lanes.len() as u32,
+                granule: outline.granule as u32,
+                elements_per_task: (8 * task_bytes / element_bits.max(1))
+                    .max(MIN_LANE_BYTES * section.lanes.len() / outline.end.per_element.max(1))
+                    .next_power_of_two() as u32,
+            });
+            lanes.extend(section.lanes.iter().map(|&lane| {
+                let (width, child) = match layout.lanes[lane].kind {
+                    LaneKind::Values { width } => (width, ROWS),
+                    LaneKind::Offsets { width, child } => (width, child),
+                    LaneKind::Bits => (0, ROWS),
+                };
+                JobLane {
+                    in_part: layout.packed.positions[lane],
+                    in_table: layout.unpacked.positions[lane],
+                    width: width as u32,
+                    child: child as u32,
+                }
+            }));
+        }
+        Unpacker { sections, lanes }
+    }
+
+    /// Makes one table of each group of parts.
+    pub(crate) fn unpack(
+        &self,
+        plan: &Plan,
+        backend: &dyn Backend,
+        groups: &[&[Part<'_>]],
+    ) -> Result<Vec<Table>> {
+        let context = &plan.context;
+        let parts: usize = groups.iter().map(|group| group.len()).sum();
+        let piece_count = parts * self.sections.len();
+        let _host = context.reserve_host(piece_count * (size_of::<Piece>() + size_of::<Task>()))?;
+        let mut copies = Copies {
+            pieces: Vec::with_capacity(piece_count),
+            tasks: Vec::with_capacity(piece_count),
+            ..Copies::default()
+        };
+        let mut empty = None;
+        let mut counts = vec![0; self.sections.len()];
+        let mut tables = Vec::with_capacity(groups.len());
+        for group in groups {
+            let buffer = match group {
+                [] => empty_table(plan, &mut empty)?,
+                _ => Arc::new(self.plan_table(plan, group, &mut counts, &mut copies)?),
+            };
+            tables.push(Table::unpacked(context, &plan.layout, buffer, &counts));
+            counts.fill(0);
+        }
+        if !copies.tasks.is_empty() {
+            self.run(plan, backend, copies)?;
+        }
+        Ok(tables)
+    }
+
+    /// Allocates a table, and adds the copies that fill it. Leaves its element counts in `counts`.
+    fn plan_table<'a>(
+        &self,
+        plan: &Plan,
+        parts: &[Part<'a>],
+        counts: &mut [usize],
+        copies: &mut Copies<'a>,
+    ) -> Result<Buffer> {
+        let layout = &*plan.layout;
+        let first_piece = copies.pieces.len();
+        for (index, part) in parts.iter().enumerate() {
+            let mut offset = copies.add_source(layout, part)? + layout.packed.header_bytes;
+            for (section, &count) in part.counts().iter().enumerate() {
+                let JobSection { lane_count, elements_per_task, .. } = self.sections[section];
+                // The first piece writes the leading offset, even if it has no elements.
+                let leads = index == 0 && layout.packed.outlines[section].offset_lanes > 0;
+                let end = if lane_count == 0 { 0 } else { count.max(u32::from(leads)) };
+                let piece = copies.pieces.len() as u32;
+                let firsts = (0..end).step_by(elements_per_task as usize);
+                copies.tasks.extend(firsts.map(|first| Task { piece, first }));
+                copies.pieces.push(Piece {
+                    part_section: offset,
+                    table_section: 0,
+                    table_count: 0,
+                    first: counts[section],
+                    count,
+                    tag: section as u32 | if leads { Piece::LEADS } else { 0 },
+                });
+                counts[section] += count as usize;
+                offset += layout.packed.section_bytes(section, count as usize);
+            }
+        }
+        check_offsets_fit(layout, counts)?;
+
+        let buffer = plan.context.allocate(layout.unpacked.bytes(counts.iter().copied()))?;
+        let mut address = buffer.address();
+        for (section, &count) in counts.iter().enumerate() {
+            for piece in copies.pieces[first_piece + section..].iter_mut().step_by(counts.len()) {
+                (piece.table_section, piece.table_count) = (address, count);
+            }
+            address += layout.unpacked.section_bytes(section, count);
+        }
+        Ok(buffer)
+    }
+
+    fn run(&self, plan: &Plan, backend: &dyn Backend, mut copies: Copies<'_>) -> Result<()> {
+        let sizes = [
+            size_of_val(&self.sections[..]),
+            size_of_val(&self.lanes[..]),
+            size_of_val(&copies.pieces[..]),
+            size_of_val(&copies.tasks[..]),
+        ];
+        let starts = [0, 1, 2, 3].map(|index| sizes[..index].iter().sum::<usize>());
+        // Allocated first, because what has been fetched cannot be spilled to make room.
+        let mut arrays = plan.context.allocate(sizes.iter().sum())?;
+        let fetched = plan.context.fetch(&copies.ranges)?;
+        for (pieces, &range) in copies.pieces.chunks_mut(self.sections.len()).zip(&copies.range_of) {
+            pieces.iter_mut().for_each(|piece| piece.part_section += fetched.addresses()[range]);
+        }
+        let contents = [
+            (starts[0], cast_slice(&self.sections)),
+            (starts[1], cast_slice(&self.lanes)),
+            (starts[2], cast_slice(&copies.pieces)),
+            (starts[3], cast_slice(&copies.tasks)),
+        ];
+        plan.context.upload_into(&mut arrays, &contents)?;
+        let job = Job {
+            sections: (arrays.address() + starts[0]) as _,
+            lanes: (arrays.address() + starts[1]) as _,
+            pieces: (arrays.address() + starts[2]) as _,
+            tasks: (arrays.address() + starts[3]) as _,
+            section_count: self.sections.len(),
+            task_count: copies.tasks.len(),
+        };
+        // SAFETY: the parts are of this layout and fetched, the tables are new, and all of it is
+        // freed in the stream's order.
+        unsafe { backend.unpack(plan, &job) }
+    }
+}
+
+/// A task of a very wide table still moves this much of each lane on average.
+const MIN_LANE_BYTES: usize = 1024;
+
+#[derive(Default)]
+struct Copies<'a> {
+    pieces: Vec<Piece>,
+    tasks: Vec<Task>,
+    /// What to fetch. Parts that follow each other share a range, and so one copy or disk read.
+    ranges: Vec<(&'a SpillableBuffer, Range<usize>)>,
+    /// The range of each part.
+    range_of: Vec<usize>,
+    last_range: FxHashMap<*const Packed, usize>,
+}
+
+impl<'a> Copies<'a> {
+    /// Returns the part's offset in its range.
+    fn add_source(&mut self, layout: &Layout, part: &Part<'a>) -> Result<usize> {
+        let bytes = part.byte_range();
+        let last = self.last_range.entry(part.packed).or_insert(usize::MAX);
+        if self.ranges.get(*last).is_none_or(|(_, range)| range.end != bytes.start) {
+            layout.check_same(&part.packed.layout)?;
+            *last = self.ranges.len();
+            self.ranges.push((&part.packed.data, bytes.start..bytes.start));
+        }
+        let range = &mut self.ranges[*last].1;
+        range.end = bytes.end;
+        self.range_of.push(*last);
+        Ok(bytes.start - range.start)
+    }
+}
+
+/// The zero offsets that all the empty tables of one call share.
+fn empty_table(plan: &Plan, shared: &mut Option<Arc<Buffer>>) -> Result<Arc<Buffer>> {
+    if let Some(buffer) = shared {
+        return Ok(buffer.clone());
+    }
+    let bytes = plan.layout.unpacked.bytes(plan.layout.sections.iter().map(|_| 0));
+    let mut buffer = plan.context.allocate(bytes)?;
+    buffer.fill(0)?;
+    Ok(shared.insert(Arc::new(buffer)).clone())
+}
+
+fn check_offsets_fit(layout: &Layout, counts: &[usize]) -> Result<()> {
+    let overflows = |&section: &usize| {
+        counts[section] > i32::MAX as usize && layout.offsets(layout.parent_of(section)).0 == 4
+    };
+    layout.child_sections().find(overflows).map_or(Ok(()), |section| {
+        let column = layout.schema.field(layout.sections[section].column).name().clone();
+        Err(Error::OffsetOverflow { column, count: counts[section] })
+    })
+}
