@@ -30,12 +30,13 @@ DEVICE void warp_copy_bytes(u64 to, u64 from, u32 bytes) {
   for (u32 first = lane; first < words; first += BATCH * WARP) {
     uint4 batch[BATCH];
 #pragma unroll
-    for (u32 k = 0; k < BATCH; k++) batch[k] = load_unaligned(from + head + 16 * min(first + k * WARP, words - 1));
+    for (u32 k = 0; k < BATCH; k++)
+      batch[k] = load_unaligned(from + head + 16 * min(first + k * WARP, words - 1));
 #pragma unroll
     for (u32 k = 0; k < BATCH; k++)
-      if (first + k * WARP < words) at<uint4>(to + head)[first + k * WARP] = batch[k];
+      if (first + k * WARP < words) store_at(to + head, first + k * WARP, batch[k]);
   }
-  if (has_edge) at<u8>(to)[edge] = edge_byte;
+  if (has_edge) store(to + edge, edge_byte);
 }
 
 // Copies bits between bit addresses. Of the threads that share the copy, this one takes the words
@@ -47,21 +48,30 @@ DEVICE void copy_bits(u64 to, u64 from, u32 count, u32 first, u32 step) {
     u64 bit = from + (32 * word + begin - skew);
     u32 low = load<u32>(bit / 32 * 4);
     u32 high = bit % 32 + end - begin > 32 ? load<u32>(bit / 32 * 4 + 4) : 0;
-    u32 mask = low_bits(end - begin) << begin, bits = __funnelshift_r(low, high, bit) << begin & mask;
-    u32 *out = at<u32>(to / 32 * 4) + word;
+    u32 mask = low_bits(end - begin) << begin,
+        bits = __funnelshift_r(low, high, bit) << begin & mask;
+    u64 out = (to / 32 + word) * 4;
     if (mask == ~0u) {
-      *out = bits;
+      store(out, bits);
     } else {
-      atomicAnd(out, bits | ~mask);
-      atomicOr(out, bits);
+      clear_bits(out, mask & ~bits);
+      set_bits(out, bits);
     }
   }
 }
 
 // Copies offsets and adds `shift` to each. Reads the low 4 bytes of entries `from_width` apart.
 template <typename Out>
-DEVICE void copy_offsets(u64 to, u64 from, u32 from_width, u32 count, Out shift, u32 first, u32 step) {
-#pragma unroll 8
-  for (u32 index = first; index < count; index += step)
-    at<Out>(to)[index] = load<u32>(from + u64(index) * from_width) + shift;
+DEVICE void copy_offsets(u64 to, u64 from, u32 from_width, u32 count, Out shift, u32 first,
+                         u32 step) {
+  constexpr u32 BATCH = 8;
+  for (; first < count; first += BATCH * step) {
+    u32 batch[BATCH];
+#pragma unroll
+    for (u32 k = 0; k < BATCH; k++)
+      batch[k] = load<u32>(from + u64(min(first + k * step, count - 1)) * from_width);
+#pragma unroll
+    for (u32 k = 0; k < BATCH; k++)
+      if (first + k * step < count) store_at<Out>(to, first + k * step, batch[k] + shift);
+  }
 }

@@ -38,7 +38,8 @@ struct Assign {
   Key keys[KEYS_PER_LAUNCH];
 };
 
-template <typename Id> DEVICE void store_ids(u64 ids, const PerThread &rows, const PerThread &values, u32 count) {
+template <typename Id>
+DEVICE void store_ids(u64 ids, const PerThread &rows, const PerThread &values, u32 count) {
 #pragma unroll
   for (u32 k = 0; k < ROWS_PER_THREAD; k++)
     if (k < count) at<Id>(ids)[rows[k]] = values[k];
@@ -112,5 +113,6 @@ struct Compose {
 // Finds the rows' bounds in a section whose parent is not the rows. A thread per entry.
 KERNEL(COUNT_THREADS, 4) compose(ARGUMENT Compose a) {
   u32 entry = blockIdx.x * COUNT_THREADS + threadIdx.x;
-  if (entry < a.entries) at<u64>(a.out)[entry] = load_offset(a.offsets, a.offset_width, a.parent[entry]);
+  if (entry < a.entries)
+    at<u64>(a.out)[entry] = load_offset(a.offsets, a.offset_width, a.parent[entry]);
 }

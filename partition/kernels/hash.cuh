@@ -65,7 +65,8 @@ __device__ __noinline__ u32 hash_bytes(u64 address, u32 length, u32 seed) {
   u32 window[BATCH + 1] = {__ldg(words)};
   for (u32 done = 0; 4 * done < length; done += BATCH) {
 #pragma unroll
-    for (u32 k = 1; k <= BATCH; k++) window[k] = done + k < stored_words ? __ldg(words + done + k) : 0;
+    for (u32 k = 1; k <= BATCH; k++)
+      window[k] = done + k < stored_words ? __ldg(words + done + k) : 0;
     u32 left = length - 4 * done, last = 0;
 #pragma unroll
     for (u32 k = 0; k < BATCH; k++) {
@@ -94,7 +95,8 @@ template <typename Bits, bool IS_FLOAT>
 DEVICE void hash_numbers(const Key &key, const PerThread &rows, u32 seed, PerThread &out) {
   Bits values[ROWS_PER_THREAD];
 #pragma unroll
-  for (u32 k = 0; k < ROWS_PER_THREAD; k++) values[k] = load<Bits>(key.values + u64(rows[k]) * sizeof(Bits));
+  for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+    values[k] = load<Bits>(key.values + u64(rows[k]) * sizeof(Bits));
 #pragma unroll
   for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
     if constexpr (IS_FLOAT) values[k] = normalise(values[k]);
@@ -120,7 +122,8 @@ DEVICE void hash_column(const Key &key, const PerThread &rows, u32 seed, PerThre
       out[k] = load_offset(key.values, key.width, rows[k] + 1) - starts[k];
     }
 #pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++) out[k] = hash_bytes(key.string_bytes + starts[k], out[k], seed);
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+      out[k] = hash_bytes(key.string_bytes + starts[k], out[k], seed);
   } else {
 #pragma unroll
     for (u32 k = 0; k < ROWS_PER_THREAD; k++) {

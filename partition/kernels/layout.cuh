@@ -52,7 +52,10 @@ struct Pass {
   DEVICE u32 tile_count() const { return group_count * tiles_per_group; }
 
   DEVICE Group group(u32 index) const {
-    if (groups != 0) return at<const Group>(groups)[index];
+    if (groups != 0) {
+      uint4 words = load<uint4>(groups + index * sizeof(Group));
+      return {words.x, words.y, words.z, 0};
+    }
     u32 group_rows = tile_rows * tiles_per_group, first = index * group_rows;
     return {first, min(group_rows, rows - first), 0, 0};
   }
@@ -90,7 +93,8 @@ struct Pass {
 
   // The index that the tile's first element of a bin has among its partition's.
   DEVICE u32 start(u32 section, const Tile &tile, u32 bin) const {
-    return __ldg(group_start(section, tile.group, bin)) + __ldg(tile_start(section, tile.index, bin));
+    return __ldg(group_start(section, tile.group, bin)) +
+           __ldg(tile_start(section, tile.index, bin));
   }
 
 private:

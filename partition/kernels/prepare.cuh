@@ -34,11 +34,13 @@ KERNEL(PREPARE_THREADS, 4) prepare(ARGUMENT Prepare a) {
 
   u32 *bitmaps = at<u32>(place.address + outline.bitmaps.in_part(place.count));
   u32 words = u32(outline.bitmap_lanes) * divide_up(place.count, 32u);
-  for (u32 word = blockIdx.y * WARP + lane; word < words; word += gridDim.y * WARP) bitmaps[word] = ~0u;
+  for (u32 word = blockIdx.y * WARP + lane; word < words; word += gridDim.y * WARP)
+    bitmaps[word] = ~0u;
   if (blockIdx.y > 0) return;
 
   u32 *offsets = at<u32>(place.address + outline.offsets.in_part(place.count));
-  for (u32 index = lane; index < outline.offset_lanes; index += WARP) offsets[index * (place.count + 1)] = 0;
+  for (u32 index = lane; index < outline.offset_lanes; index += WARP)
+    offsets[index * (place.count + 1)] = 0;
   u64 end = place.address + outline.end.in_part(place.count);
   if (lane < -end % 16) at<u8>(end)[lane] = 0;
 

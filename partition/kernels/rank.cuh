@@ -7,7 +7,8 @@
 DEVICE u32 first_item() { return warp_index() * WARP * ROWS_PER_THREAD + lane_index(); }
 
 // For each row, the lanes whose row has the same bin.
-DEVICE void find_peers(const u32 (&bins)[ROWS_PER_THREAD], u32 bits, u32 (&peers)[ROWS_PER_THREAD]) {
+DEVICE void find_peers(const u32 (&bins)[ROWS_PER_THREAD], u32 bits,
+                       u32 (&peers)[ROWS_PER_THREAD]) {
   for (u32 bit = 1; bit < 1u << bits; bit *= 2) {
 #pragma unroll
     for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
@@ -29,7 +30,8 @@ DEVICE u32 rank_tile(const Pass &pass, u32 rows, const u32 (&bins)[ROWS_PER_THRE
   // Rows past the end come last in their warp, so they would disturb only the counts.
   u32 peers[ROWS_PER_THREAD], slots[ROWS_PER_THREAD];
 #pragma unroll
-  for (u32 k = 0; k < ROWS_PER_THREAD; k++) peers[k] = __ballot_sync(FULL_WARP, first_item() + k * WARP < rows);
+  for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+    peers[k] = __ballot_sync(FULL_WARP, first_item() + k * WARP < rows);
   find_peers(bins, pass.digit_bits, peers);
 #pragma unroll
   for (u32 k = 0; k < ROWS_PER_THREAD; k++) {

@@ -57,7 +57,8 @@ DEVICE void overlay(uint4 &word, uint4 bytes, u32 first) {
     u32 keep = low_bits(max(8 * (int(first) - skip), 0));
     into = (into & keep) | (from & ~keep);
   };
-  blend(word.x, bytes.x, 0), blend(word.y, bytes.y, 4), blend(word.z, bytes.z, 8), blend(word.w, bytes.w, 12);
+  blend(word.x, bytes.x, 0), blend(word.y, bytes.y, 4), blend(word.z, bytes.z, 8),
+      blend(word.w, bytes.w, 12);
 }
 
 // Stores the bytes of an aligned word from `first` to before `end`.
@@ -65,15 +66,15 @@ DEVICE void store_part_of(u64 address, uint4 word, u32 first, u32 end) {
   u32 quarters[4] = {word.x, word.y, word.z, word.w}, head = 0, tail = 0;
 #pragma unroll
   for (u32 k = 0; k < 4; k++) {
-    if (first <= 4 * k && 4 * k + 4 <= end) at<u32>(address)[k] = quarters[k];
+    if (first <= 4 * k && 4 * k + 4 <= end) store_at(address, k, quarters[k]);
     if (k == first / 4) head = quarters[k];
     if (k == end / 4) tail = quarters[k];
   }
   u32 head_end = min(end, divide_up(first, 4u) * 4), tail_begin = max(head_end, end / 4 * 4);
 #pragma unroll
   for (u32 k = 0; k < 3; k++) {
-    if (first + k < head_end) at<u8>(address)[first + k] = head >> 8 * ((first + k) % 4);
-    if (tail_begin + k < end) at<u8>(address)[tail_begin + k] = tail >> 8 * k;
+    if (first + k < head_end) store_at<u8>(address, first + k, head >> 8 * ((first + k) % 4));
+    if (tail_begin + k < end) store_at<u8>(address, tail_begin + k, tail >> 8 * k);
   }
 }
 
@@ -104,37 +105,44 @@ DEVICE void move_short_runs(u64 to, u64 from, u32 bytes) {
     uint4 word{};
     while (true) {
       u32 next = min(span.end - position, 16u);
-      if (next > filled) overlay(word, load_unaligned(span.source_of_zero + position, filled, next), filled);
+      if (next > filled)
+        overlay(word, load_unaligned(span.source_of_zero + position, filled, next), filled);
       filled = next;
       if (filled == 16 || ++run == WARP) break;
       span = spans[run];
       if (span.begin >= position + 16) break;
     }
-    if (filled - first == 16) *at<uint4>(target) = word;
+    if (filled - first == 16) store(target, word);
     else store_part_of(target, word, first, filled);
   }
 }
 
 DEVICE void move_values(const ChunkList &list, u64 to, u64 from, u32 bytes) {
   if (!__any_sync(FULL_WARP, bytes > TINY_RUN_BYTES)) {
+    u8 run[TINY_RUN_BYTES];
+#pragma unroll
+    for (u32 k = 0; k < TINY_RUN_BYTES; k++) run[k] = k < bytes ? load<u8>(from + k) : 0;
 #pragma unroll
     for (u32 k = 0; k < TINY_RUN_BYTES; k++)
-      if (k < bytes) at<u8>(to)[k] = load<u8>(from + k);
+      if (k < bytes) store(to + k, run[k]);
     return;
   }
   bool is_long = bytes > LONG_RUN_BYTES;
   if (is_long) {
     Chunk *chunk = list.chunks() + atomicAdd(list.count(), divide_up(bytes, CHUNK_BYTES));
-    for (u32 done = 0; done < bytes; done += CHUNK_BYTES) *chunk++ = {to + done, from + done, min(bytes - done, CHUNK_BYTES)};
+    for (u32 done = 0; done < bytes; done += CHUNK_BYTES)
+      *chunk++ = {to + done, from + done, min(bytes - done, CHUNK_BYTES)};
   }
   move_short_runs(to, from, is_long ? 0 : bytes);
 }
 
 // Calls `copy(to, from, count, shift, first, step)` alone for a short run, and with the whole warp
 // for a long one.
-template <typename Copy> DEVICE void move_elements(u64 to, u64 from, u32 count, u32 shift, u32 short_count, Copy copy) {
+template <typename Copy>
+DEVICE void move_elements(u64 to, u64 from, u32 count, u32 shift, u32 short_count, Copy copy) {
   if (count <= short_count) copy(to, from, count, shift, 0, 1);
-  for (u32 owners = __ballot_sync(FULL_WARP, count > short_count); owners != 0; owners &= owners - 1) {
+  for (u32 owners = __ballot_sync(FULL_WARP, count > short_count); owners != 0;
+       owners &= owners - 1) {
     auto of_owner = [&](auto value) { return __shfl_sync(FULL_WARP, value, __ffs(owners) - 1); };
     copy(of_owner(to), of_owner(from), of_owner(count), of_owner(shift), lane_index(), WARP);
   }
@@ -149,7 +157,9 @@ KERNEL(RUN_THREADS, 6) move_runs(ARGUMENT MoveRuns a) {
   if (item - lane_index() >= tile.rows) return;
 
   u32 position = tile.first_row + min(item, tile.rows - 1);
-  auto start_in = [&](u32 section) { return load<u32>(a.starts + 4 * (u64(section - 1) * a.pass.rows + position)); };
+  auto start_in = [&](u32 section) {
+    return load<u32>(a.starts + 4 * (u64(section - 1) * a.pass.rows + position));
+  };
   Slot slot{load<u32>(a.slots + 4 * u64(position))};
   u32 start = start_in(section), row = tile.first_row + slot.row();
   Place place = a.pass.place(section, tile.segment, slot.bin());
@@ -157,14 +167,17 @@ KERNEL(RUN_THREADS, 6) move_runs(ARGUMENT MoveRuns a) {
   u32 count = item < tile.rows ? lane.bounds[row + 1] - first : 0, width = lane.width;
 
   if (width == 0) {
-    auto copy = [](u64 to, u64 from, u32 count, u32, u32 first, u32 step) { copy_bits(to, from, count, first, step); };
+    auto copy = [](u64 to, u64 from, u32 count, u32, u32 first, u32 step) {
+      copy_bits(to, from, count, first, step);
+    };
     move_elements(8 * address + start, lane.origin + first, count, 0, 256, copy);
   } else if (lane.child != 0) {
     u64 from = lane.origin + first * width;
     auto copy = [=](u64 to, u64 from, u32 count, u32 shift, u32 first, u32 step) {
       copy_offsets<u32>(to, from, width, count, shift, first, step);
     };
-    move_elements(address + 4 * (start + 1), from + width, count, start_in(lane.child) - load<u32>(from), 8, copy);
+    move_elements(address + 4 * (start + 1), from + width, count,
+                  start_in(lane.child) - load<u32>(from), 8, copy);
   } else {
     move_values(a.long_runs, address + start * width, lane.origin + first * width, count * width);
   }
@@ -173,7 +186,8 @@ KERNEL(RUN_THREADS, 6) move_runs(ARGUMENT MoveRuns a) {
 // Any number of blocks.
 KERNEL(RUN_THREADS, 4) move_long_runs(ARGUMENT ChunkList list) {
   constexpr u32 WARPS = RUN_THREADS / WARP;
-  for (u32 index = blockIdx.x * WARPS + warp_index(); index < *list.count(); index += gridDim.x * WARPS) {
+  for (u32 index = blockIdx.x * WARPS + warp_index(); index < *list.count();
+       index += gridDim.x * WARPS) {
     Chunk chunk = list.chunks()[index];
     warp_copy_bytes(chunk.to, chunk.from, chunk.bytes);
   }

@@ -36,7 +36,8 @@ KERNEL(SCAN_THREADS, 1) scan(ARGUMENT Scan a) {
 #pragma unroll 8
   for (u32 group = 0; group < groups; group++) own += counts[group * pass.bins];
   u32 through = own;
-  for (u32 distance = a.bins_per_block, side = 0; distance < SCAN_THREADS; distance *= 2, side ^= 1) {
+  for (u32 distance = a.bins_per_block, side = 0; distance < SCAN_THREADS;
+       distance *= 2, side ^= 1) {
     sums[side][threadIdx.x] = through;
     __syncthreads();
     if (threadIdx.x >= distance) through += sums[side][threadIdx.x - distance];
@@ -49,7 +50,8 @@ KERNEL(SCAN_THREADS, 1) scan(ARGUMENT Scan a) {
   for (u32 done = 0, start = through - own; done < groups; done += BATCH) {
     u32 batch[BATCH];
 #pragma unroll
-    for (u32 k = 0; k < BATCH; k++) batch[k] = done + k < groups ? counts[(done + k) * pass.bins] : 0;
+    for (u32 k = 0; k < BATCH; k++)
+      batch[k] = done + k < groups ? counts[(done + k) * pass.bins] : 0;
 #pragma unroll
     for (u32 k = 0; k < BATCH; k++) {
       if (done + k < groups) counts[(done + k) * pass.bins] = start;

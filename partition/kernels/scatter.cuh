@@ -67,7 +67,9 @@ struct TileScatter {
     return shared + stage % 2 * a.stage_bytes + step.stage_offset;
   }
 
-  DEVICE u64 source(const Step &step) const { return step.source + u64(tile.first_row) * step.width; }
+  DEVICE u64 source(const Step &step) const {
+    return step.source + u64(tile.first_row) * step.width;
+  }
 
   DEVICE void load_stage(u32 stage) const {
     for (u32 index = a.first_steps[stage]; index < a.first_steps[stage + 1]; index++) {
@@ -76,7 +78,8 @@ struct TileScatter {
         u64 bit = step.source + tile.first_row;
         start_staging(staged(stage, step), bit / 8, divide_up(u32(bit % 8) + tile.rows, 8u));
       } else if (step.kind != STEP_WIDE_VALUES) {
-        start_staging(staged(stage, step), source(step), (tile.rows + (step.kind != STEP_VALUES)) * step.width);
+        start_staging(staged(stage, step), source(step),
+                      (tile.rows + (step.kind != STEP_VALUES)) * step.width);
       }
     }
   }
@@ -88,14 +91,16 @@ struct TileScatter {
     return bin.section_address + step.position.in_part(bin.count);
   }
 
-  template <typename T> DEVICE void write_values(const Step &step, const u8 *stage, const Slot (&slots)[ROWS_PER_THREAD]) const {
+  template <typename T>
+  DEVICE void write_values(const Step &step, const u8 *stage,
+                           const Slot (&slots)[ROWS_PER_THREAD]) const {
     const T *values = reinterpret_cast<const T *>(stage + source(step) % 16);
 #pragma unroll
     for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
       u32 item = first_item() + k * WARP, index;
       u64 lane = lane_of(step, slots[k], item, index);
       T value = values[slots[k].row()];
-      if (item < tile.rows) at<T>(lane)[index] = value;
+      if (item < tile.rows) store_at(lane, index, value);
     }
   }
 
@@ -106,12 +111,14 @@ struct TileScatter {
     for (u32 unit = threadIdx.x; unit < tile.rows * units_per_row; unit += blockDim.x) {
       u32 item = unit / units_per_row, within = unit % units_per_row, index;
       u64 lane = lane_of(step, order[item], item, index);
-      at<Unit>(lane)[index * units_per_row + within] = __ldg(values + order[item].row() * units_per_row + within);
+      store_at(lane, index * units_per_row + within,
+               __ldg(values + order[item].row() * units_per_row + within));
     }
   }
 
   // The first lane of each stretch that shares a word clears the zeros of the whole stretch.
-  DEVICE void write_bits(const Step &step, const u8 *stage, const Slot (&slots)[ROWS_PER_THREAD]) const {
+  DEVICE void write_bits(const Step &step, const u8 *stage,
+                         const Slot (&slots)[ROWS_PER_THREAD]) const {
     const u32 *words = reinterpret_cast<const u32 *>(stage);
     u32 skew = (step.source + tile.first_row) % 128;
 #pragma unroll
@@ -124,15 +131,17 @@ struct TileScatter {
       bool leads = lane_index() == 0 || index % 32 == 0 || bin_below != slots[k].bin();
       u32 later_leaders = __ballot_sync(FULL_WARP, leads) >> lane_index() & ~1u;
       u32 clear = zeros >> lane_index() & ((later_leaders & -later_leaders) - 1);
-      if (leads && clear != 0) atomicAnd(at<u32>(lane) + index / 32, ~(clear << index % 32));
+      if (leads && clear != 0) clear_bits(lane + index / 32 * 4, clear << index % 32);
     }
   }
 
-  DEVICE void write_bounds(const Step &step, const u8 *stage, const Slot (&slots)[ROWS_PER_THREAD]) const {
+  DEVICE void write_bounds(const Step &step, const u8 *stage,
+                           const Slot (&slots)[ROWS_PER_THREAD]) const {
     // For each bin: its first element in the part, and the tile's elements in earlier bins.
     u32 *bin_starts = warp_totals + WARP, *before_bin = bin_starts + a.pass.bins;
     u32 section = step.detail, bin = threadIdx.x, start = 0;
-    if (bin < a.pass.bins) start = a.pass.place(section, tile.segment, bin).first + a.pass.start(section, tile, bin);
+    if (bin < a.pass.bins)
+      start = a.pass.place(section, tile.segment, bin).first + a.pass.start(section, tile, bin);
 
     // The low halves of wide bounds give the same length.
     const u32 *bounds = reinterpret_cast<const u32 *>(stage + source(step) % 16);
@@ -156,19 +165,20 @@ struct TileScatter {
     }
     __syncthreads();
 
-    u32 *starts = at<u32>(a.starts_out) + u64(section - 1) * a.pass.rows + tile.first_row;
+    u64 starts = a.starts_out + 4 * (u64(section - 1) * a.pass.rows + tile.first_row);
 #pragma unroll
     for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
       u32 item = first_item() + k * WARP, index;
       if (item >= tile.rows) break;
       u32 first = bin_starts[slots[k].bin()] + before[k] - before_bin[slots[k].bin()];
-      starts[item] = first;
+      store_at(starts, item, first);
       u64 lane = lane_of(step, slots[k], item, index);
-      if (step.kind == STEP_OFFSETS) at<u32>(lane)[index + 1] = first + lengths[k];
+      if (step.kind == STEP_OFFSETS) store_at(lane, index + 1, first + lengths[k]);
     }
   }
 
-  DEVICE void write_step(const Step &step, const u8 *stage, const Slot (&slots)[ROWS_PER_THREAD]) const {
+  DEVICE void write_step(const Step &step, const u8 *stage,
+                         const Slot (&slots)[ROWS_PER_THREAD]) const {
     if (step.kind == STEP_VALUES) {
       if (step.width == 8) write_values<u64>(step, stage, slots);
       else if (step.width == 4) write_values<u32>(step, stage, slots);
@@ -192,15 +202,18 @@ struct TileScatter {
       place = a.pass.place(0, tile.segment, bin);
       start = a.pass.start(0, tile, bin);
     }
-    u32 first_slot = rank_tile(a.pass, tile.rows, row_bins, reinterpret_cast<u16 *>(order), warp_totals, order);
-    if (bin < a.pass.bins) bins[bin] = {place.address, place.count, place.first + start - first_slot};
+    u32 first_slot =
+        rank_tile(a.pass, tile.rows, row_bins, reinterpret_cast<u16 *>(order), warp_totals, order);
+    if (bin < a.pass.bins)
+      bins[bin] = {place.address, place.count, place.first + start - first_slot};
     __syncthreads();
   }
 
   DEVICE void run() const {
     u32 row_bins[ROWS_PER_THREAD];
     a.pass.load_bins(tile.first_row + first_item(), WARP, tile.first_row + tile.rows - 1, row_bins);
-    u32 first = blockIdx.y * a.stages_per_block, end = min(first + a.stages_per_block, a.stage_count);
+    u32 first = blockIdx.y * a.stages_per_block,
+        end = min(first + a.stages_per_block, a.stage_count);
     for (u32 stage = first; stage < first + 2; stage++) {
       if (stage < end) load_stage(stage);
       commit_staging();
@@ -212,7 +225,8 @@ struct TileScatter {
     for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
       u32 item = first_item() + k * WARP;
       slots[k] = order[item];
-      if (a.slots_out != 0 && blockIdx.y == 0 && item < tile.rows) at<Slot>(a.slots_out)[tile.first_row + item] = slots[k];
+      if (a.slots_out != 0 && blockIdx.y == 0 && item < tile.rows)
+        store_at(a.slots_out, tile.first_row + item, slots[k].word);
     }
     for (u32 stage = first; stage < end; stage++) {
       await_staging();

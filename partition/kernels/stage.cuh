@@ -10,7 +10,8 @@ DEVICE void start_staging(u8 *to, u64 from, u32 bytes) {
   for (u32 word = threadIdx.x; word < words; word += blockDim.x) {
 #if __CUDA_ARCH__ >= 800
     u32 shared = __cvta_generic_to_shared(to + 16 * word);
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from + 16 * word) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from + 16 * word)
+                 : "memory");
 #else
     reinterpret_cast<uint4 *>(to)[word] = load<uint4>(from + 16 * word);
 #endif

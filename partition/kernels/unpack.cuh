@@ -19,7 +19,7 @@ struct JobLane {
 
 struct Piece {
   u64 part_section, table_section, table_count, first;
-  u32 count, tag;
+  u32 part_count, skip, count, tag;
 
   DEVICE u32 section() const { return tag & 0x7FFFFFFF; }
   DEVICE bool leads() const { return tag >> 31; }
@@ -33,17 +33,22 @@ struct Job {
   u64 sections, lanes, pieces, tasks, section_count, task_count;
 };
 
-// The warp copies `count` of the piece's elements from `skip` on.
-DEVICE void copy_span(const JobLane &lane, const Piece &piece, const Piece *part, u32 granule, u32 skip, u32 count) {
-  u64 from = piece.part_section + lane.in_part.in_part(piece.count), first = piece.first + skip;
+// The warp copies `count` of the piece's elements after the first `done`.
+DEVICE void copy_span(const JobLane &lane, const Piece &piece, const Piece *part, u32 granule,
+                      u32 done, u32 count) {
+  u64 from = piece.part_section + lane.in_part.in_part(piece.part_count),
+      first = piece.first + done;
+  u32 skip = piece.skip + done;
   u64 elements = (piece.table_count + granule - 1) & ~u64(granule - 1);
-  u64 to = piece.table_section + lane.in_table.at(elements, divide_up(piece.table_count, 128ull) * 16);
+  u64 to =
+      piece.table_section + lane.in_table.at(elements, divide_up(piece.table_count, 128ull) * 16);
   if (lane.width == 0) return copy_bits(8 * to + first, 8 * from + skip, count, lane_index(), WARP);
-  if (lane.child == 0) return warp_copy_bytes(to + first * lane.width, from + skip * lane.width, count * lane.width);
+  if (lane.child == 0)
+    return warp_copy_bytes(to + first * lane.width, from + skip * lane.width, count * lane.width);
 
   // An element's span writes its end. The table's leading zero falls to its first part.
-  u32 lead = !(piece.leads() && skip == 0);
-  u64 shift = part[lane.child].first;
+  u32 lead = !(piece.leads() && done == 0);
+  u64 shift = part[lane.child].first - part[lane.child].skip;
   to += (first + lead) * lane.width, from += 4 * (skip + lead), count += 1 - lead;
   if (lane.width == 4) copy_offsets<u32>(to, from, 4, count, shift, lane_index(), WARP);
   else copy_offsets<u64>(to, from, 4, count, shift, lane_index(), WARP);
@@ -62,7 +67,8 @@ KERNEL(UNPACK_THREADS, 8) unpack(ARGUMENT Job job) {
     u32 span = lane.width == 0 ? SPAN_BYTES : max(SPAN_BYTES / lane.width, 1u);
     u32 spans = max(divide_up(count, span), 1u);
     for (; turn < spans; turn += WARPS)
-      copy_span(lane, piece, own - piece.section(), section.granule, task.first + turn * span, min(span, count - turn * span));
+      copy_span(lane, piece, own - piece.section(), section.granule, task.first + turn * span,
+                min(span, count - turn * span));
     turn -= spans;
   }
 }

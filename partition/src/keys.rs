@@ -19,10 +19,19 @@ pub(crate) enum KeyKind {
     Empty,
     Bool(LaneId),
     /// The stored bytes.
-    Fixed { lane: LaneId, width: usize },
+    Fixed {
+        lane: LaneId,
+        width: usize,
+    },
     /// The stored bytes, with one form each for zero and NaN.
-    Float { lane: LaneId, width: usize },
-    Bytes { offsets: LaneId, bytes: LaneId },
+    Float {
+        lane: LaneId,
+        width: usize,
+    },
+    Bytes {
+        offsets: LaneId,
+        bytes: LaneId,
+    },
 }
 
 impl Key {

@@ -34,6 +34,7 @@ mod keys;
 mod layout;
 mod pack;
 mod packed;
+mod part;
 mod partitioner;
 mod partitioning;
 mod slices;
@@ -41,7 +42,8 @@ mod table;
 mod unpack;
 
 pub use error::{Error, Result};
-pub use packed::{Packed, Part};
+pub use packed::Packed;
+pub use part::Part;
 pub use partitioner::Partitioner;
 pub use partitioning::{Column, Ownership, PartitionId, Partitioning};
 pub use table::Table;

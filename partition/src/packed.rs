@@ -1,13 +1,14 @@
 //! Partitioned rows as bytes, and the index that finds each partition in them.
 
 use std::fmt;
-use std::ops::{Range, RangeBounds};
+use std::ops::Bound::Unbounded;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use gpushuffle_memory::{Reservation, SpillableBuffer};
 
-use crate::PartitionId;
-use crate::layout::{Layout, ROWS};
+use crate::layout::Layout;
+use crate::{Part, PartitionId};
 
 /// One owner's share of some rows: a [`Part`] for each of its partitions that got any, in order.
 ///
@@ -57,9 +58,9 @@ impl Packed {
     ) -> impl ExactSizeIterator<Item = Part<'_>> + Clone {
         let ids = &self.index.partitions;
         let (start, end) = (partitions.start_bound().cloned(), partitions.end_bound().cloned());
-        let first = ids.partition_point(|id| !(start, std::ops::Bound::Unbounded).contains(id));
-        let last = ids.partition_point(|id| (std::ops::Bound::Unbounded, end).contains(id));
-        (first..last).map(|index| Part { packed: self, index })
+        let first = ids.partition_point(|id| !(start, Unbounded).contains(id));
+        let last = ids.partition_point(|id| (Unbounded, end).contains(id));
+        (first..last).map(|index| Part::whole(self, index))
     }
 }
 
@@ -67,34 +68,5 @@ impl fmt::Debug for Packed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = self.index.partitions.len();
         write!(f, "Packed({parts} parts for owner {} in {:?})", self.owner, self.data)
-    }
-}
-
-/// The rows that one partition has in one [`Packed`]. There is at least one.
-#[derive(Clone, Copy, Debug)]
-pub struct Part<'a> {
-    pub(crate) packed: &'a Packed,
-    index: usize,
-}
-
-impl<'a> Part<'a> {
-    /// The partition that the rows belong to.
-    pub fn partition(&self) -> PartitionId {
-        self.packed.index.partitions[self.index]
-    }
-
-    /// How many rows there are.
-    pub fn num_rows(&self) -> usize {
-        self.counts()[ROWS] as usize
-    }
-
-    /// Where the part lies in [`Packed::data`]. Both ends are multiples of 16.
-    pub fn byte_range(&self) -> Range<usize> {
-        self.packed.index.offsets[self.index]..self.packed.index.offsets[self.index + 1]
-    }
-
-    pub(crate) fn counts(&self) -> &'a [u32] {
-        let sections = self.packed.layout.sections.len();
-        &self.packed.index.counts[self.index * sections..][..sections]
     }
 }

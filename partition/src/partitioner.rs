@@ -13,6 +13,7 @@ use crate::cuda::Cuda;
 use crate::keys::Key;
 use crate::layout::Layout;
 use crate::pack::{HOST_BYTES_PER_CELL, pack_slice};
+use crate::part::{TableSize, leading_parts};
 use crate::slices::slices;
 use crate::table::HostBatch;
 use crate::unpack::Unpacker;
@@ -54,7 +55,8 @@ impl Partitioner {
     fn check_limits(&self) -> Result<()> {
         let plan = &self.plan;
         let device = self.backend.scratch_bytes(plan, &vec![0; plan.layout.sections.len()]);
-        for (tier, fixed) in [(Tier::Device, device), (Tier::Host, plan.cells() * HOST_BYTES_PER_CELL)]
+        for (tier, fixed) in
+            [(Tier::Device, device), (Tier::Host, plan.cells() * HOST_BYTES_PER_CELL)]
         {
             if let Some(limit) = plan.context.limit(tier).filter(|&limit| limit < 2 * fixed) {
                 Err(gpushuffle_memory::Error::limit_too_small(tier, limit, 2 * fixed))?;
@@ -135,6 +137,19 @@ impl Partitioner {
     /// As [`Partitioner::unpack`] for each group of parts, but in one launch.
     pub fn unpack_many(&self, groups: &[&[Part<'_>]]) -> Result<Vec<Table>> {
         self.unpacker.unpack(&self.plan, &*self.backend, groups)
+    }
+
+    /// The device memory that the table unpacked from these parts takes.
+    pub fn unpacked_bytes(&self, parts: &[Part<'_>]) -> Result<usize> {
+        let mut size = TableSize::new(&self.plan.layout);
+        parts.iter().try_for_each(|part| size.add(part))?;
+        Ok(size.bytes())
+    }
+
+    /// The leading rows of `parts` that unpack into one table of at most `max_bytes`, which no
+    /// 32-bit offset overflows. They are never fewer than one.
+    pub fn leading_parts<'a>(&self, parts: &[Part<'a>], max_bytes: usize) -> Result<Vec<Part<'a>>> {
+        leading_parts(&self.plan.layout, parts, max_bytes)
     }
 }
 

@@ -44,7 +44,8 @@ pub(crate) fn slices(
             // The margin keeps rows of uneven size from splitting most slices again.
             let pieces = ((excess * 1.03).ceil() as usize).min(range.len());
             let step = range.len().div_ceil(pieces);
-            waiting.extend(range.clone().step_by(step).rev().map(|at| at..range.end.min(at + step)));
+            waiting
+                .extend(range.clone().step_by(step).rev().map(|at| at..range.end.min(at + step)));
         }
     }
     Ok(slices)

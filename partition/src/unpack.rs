@@ -45,7 +45,7 @@ pub(crate) struct JobLane {
     pub(crate) child: u32,
 }
 
-/// One section of one part, and where it goes.
+/// Some elements of one section of one part, and where they go.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Piece {
@@ -54,6 +54,9 @@ pub(crate) struct Piece {
     pub(crate) table_count: usize,
     /// The index in the table of the piece's first element.
     pub(crate) first: usize,
+    pub(crate) part_count: u32,
+    /// The part's elements before the piece.
+    pub(crate) skip: u32,
     pub(crate) count: u32,
     /// The section, and [`Piece::LEADS`].
     tag: u32,
@@ -161,7 +164,10 @@ impl Unpacker {
         let first_piece = copies.pieces.len();
         for (index, part) in parts.iter().enumerate() {
             let mut offset = copies.add_source(layout, part)? + layout.packed.header_bytes;
-            for (section, &count) in part.counts().iter().enumerate() {
+            part.find_ranges(&mut copies.part_ranges)?;
+            for (section, &part_count) in part.counts().iter().enumerate() {
+                let Range { start: skip, end } = copies.part_ranges[section];
+                let count = end - skip;
                 let JobSection { lane_count, elements_per_task, .. } = self.sections[section];
                 // The first piece writes the leading offset, even if it has no elements.
                 let leads = index == 0 && layout.packed.outlines[section].offset_lanes > 0;
@@ -174,11 +180,13 @@ impl Unpacker {
                     table_section: 0,
                     table_count: 0,
                     first: counts[section],
+                    part_count,
+                    skip,
                     count,
                     tag: section as u32 | if leads { Piece::LEADS } else { 0 },
                 });
                 counts[section] += count as usize;
-                offset += layout.packed.section_bytes(section, count as usize);
+                offset += layout.packed.section_bytes(section, part_count as usize);
             }
         }
         check_offsets_fit(layout, counts)?;
@@ -205,7 +213,8 @@ impl Unpacker {
         // Allocated first, because what has been fetched cannot be spilled to make room.
         let mut arrays = plan.context.allocate(sizes.iter().sum())?;
         let fetched = plan.context.fetch(&copies.ranges)?;
-        for (pieces, &range) in copies.pieces.chunks_mut(self.sections.len()).zip(&copies.range_of) {
+        for (pieces, &range) in copies.pieces.chunks_mut(self.sections.len()).zip(&copies.range_of)
+        {
             pieces.iter_mut().for_each(|piece| piece.part_section += fetched.addresses()[range]);
         }
         let contents = [
@@ -241,6 +250,8 @@ struct Copies<'a> {
     /// The range of each part.
     range_of: Vec<usize>,
     last_range: FxHashMap<*const Packed, usize>,
+    /// The elements of the part at hand, kept here to be allocated once.
+    part_ranges: Vec<Range<u32>>,
 }
 
 impl<'a> Copies<'a> {
@@ -272,10 +283,7 @@ fn empty_table(plan: &Plan, shared: &mut Option<Arc<Buffer>>) -> Result<Arc<Buff
 }
 
 fn check_offsets_fit(layout: &Layout, counts: &[usize]) -> Result<()> {
-    let overflows = |&section: &usize| {
-        counts[section] > i32::MAX as usize && layout.offsets(layout.parent_of(section)).0 == 4
-    };
-    layout.child_sections().find(overflows).map_or(Ok(()), |section| {
+    layout.overflowing_section(counts).map_or(Ok(()), |section| {
         let column = layout.schema.field(layout.sections[section].column).name().clone();
         Err(Error::OffsetOverflow { column, count: counts[section] })
     })

@@ -1,1 +1,38 @@
-//! x
+//! An out-of-core shuffle for Arrow tables, on the GPU or the CPU, under hard memory limits.
+//!
+//! Insert batches into a [`Shuffler`], and take out one table for each partition. A partition
+//! holds its rows in the order they were inserted, whatever the device, the limits or the timing.
+//!
+//! ```
+//! use arrow_array::{RecordBatch, record_batch};
+//! use gpushuffle::{Context, Device, Partitioning, Shuffler};
+//!
+//! let context = Context::new(Device::cuda(0).unwrap_or(Device::cpu()))?;
+//! let batch = record_batch!(("city", Utf8, ["Oslo", "Lima", "Oslo"]), ("n", Int32, [1, 2, 3]))?;
+//! let shuffler = Shuffler::new(&context, batch.schema(), &Partitioning::hash(["city"], 4))?;
+//! shuffler.insert(&batch)?;
+//! shuffler.insert(&batch)?;
+//! shuffler.finish_inserting()?;
+//!
+//! let mut rows = Vec::new();
+//! while let Some((_id, partition)) = shuffler.extract_any::<RecordBatch>()? {
+//!     rows.push(partition.num_rows());
+//! }
+//! rows.sort();
+//! assert_eq!(rows, [0, 0, 2, 4]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod extract;
+mod forms;
+mod shuffler;
+mod store;
+
+pub use error::{Error, Result};
+pub use forms::TableForm;
+pub use gpushuffle_memory::{self as memory, Context, Device};
+pub use gpushuffle_partition::{self as partition, PartitionId, Partitioning, Table};
+pub use shuffler::{PartitionSize, Shuffler};

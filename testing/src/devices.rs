@@ -1,5 +1,6 @@
 //! Finds what a test needs, or says that the test was skipped.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::LazyLock;
@@ -36,6 +37,10 @@ pub fn test_data(path: &str) -> Option<PathBuf> {
 }
 
 fn report_skip(why: &str) {
+    thread_local!(static IS_REPORTED: Cell<bool> = const { Cell::new(false) });
+    if IS_REPORTED.replace(true) {
+        return;
+    }
     let thread = std::thread::current();
     let line = format!("skipped {} {why}\n", thread.name().unwrap_or("a test"));
     // The harness would hide what `eprintln!` writes.

@@ -28,7 +28,9 @@ pub fn partitions(
         rows[id].push(row as u64);
     }
     let empty = all.slice(0, 0);
-    rows.into_iter().map(|rows| if rows.is_empty() { empty.clone() } else { select(&all, rows) }).collect()
+    rows.into_iter()
+        .map(|rows| if rows.is_empty() { empty.clone() } else { select(&all, rows) })
+        .collect()
 }
 
 /// The given rows of a batch.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow_array::{
-    ArrayRef, BinaryViewArray, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray, make_array,
+    ArrayRef, BinaryViewArray, Int64Array, RecordBatch, RecordBatchOptions, StringViewArray,
+    make_array,
 };
 use arrow_buffer::{Buffer, MutableBuffer, NullBuffer};
 use arrow_data::ArrayData;
@@ -34,7 +35,9 @@ pub fn data_type(rng: &mut Rng, depth: usize) -> DataType {
         ..6 => rng.choice(types).expect("there are types"),
         6 => List(Arc::new(field(rng, "item", depth - 1))),
         7 => LargeList(Arc::new(field(rng, "element", depth - 1))),
-        8 => Struct((0..rng.usize(1..4)).map(|n| field(rng, &format!("f{n}"), depth - 1)).collect()),
+        8 => {
+            Struct((0..rng.usize(1..4)).map(|n| field(rng, &format!("f{n}"), depth - 1)).collect())
+        }
         _ => {
             let pair = vec![Field::new("key", Utf8, false), field(rng, "value", depth - 1)];
             Map(Arc::new(Field::new("entries", Struct(pair.into()), false)), false)
@@ -145,7 +148,13 @@ fn bytes(rng: &mut Rng, len: usize, mask: u8) -> Buffer {
 }
 
 /// Offsets for `len` runs of up to `longest`, a rare one of up to `outlier`, and where they end.
-fn offsets(rng: &mut Rng, data_type: &DataType, len: usize, longest: usize, outlier: usize) -> (Buffer, usize) {
+fn offsets(
+    rng: &mut Rng,
+    data_type: &DataType,
+    len: usize,
+    longest: usize,
+    outlier: usize,
+) -> (Buffer, usize) {
     let mut offsets = vec![rng.usize(..5)];
     for _ in 0..len {
         let longest = if longest > 3 && rng.usize(..500) == 0 { outlier } else { longest };

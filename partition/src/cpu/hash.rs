@@ -98,7 +98,8 @@ unsafe fn hash_column(
             KeyKind::Float { lane, width: 4 } => each!(lane, 4, |value| normalise(value, 23)),
             KeyKind::Float { lane, .. } => each!(lane, 8, |value| normalise(value, 52)),
             KeyKind::Bytes { offsets, bytes } => {
-                let (offsets, bytes) = (Offsets::of(&plan.layout, table, offsets), table.origin(bytes));
+                let (offsets, bytes) =
+                    (Offsets::of(&plan.layout, table, offsets), table.origin(bytes));
                 for (hash, row) in out.iter_mut().zip(rows.clone()) {
                     *hash = murmur3(elements(bytes, offsets.get(row)..offsets.get(row + 1)), seed);
                 }
@@ -135,7 +136,8 @@ fn combine(left: u32, right: u32) -> u32 {
 /// MurmurHash3_x86_32.
 #[inline(always)]
 fn murmur3(bytes: &[u8], seed: u32) -> u32 {
-    let scramble = |word: u32| word.wrapping_mul(0xcc9e_2d51).rotate_left(15).wrapping_mul(0x1b87_3593);
+    let scramble =
+        |word: u32| word.wrapping_mul(0xcc9e_2d51).rotate_left(15).wrapping_mul(0x1b87_3593);
     let (words, tail) = bytes.as_chunks();
     let mut hash = seed;
     for &word in words {

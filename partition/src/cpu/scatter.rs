@@ -31,7 +31,8 @@ pub(super) unsafe fn prepare_parts(plan: &Plan, places: &[Place]) {
 unsafe fn prepare_part(plan: &Plan, places: &[Place], partition: usize) {
     let geometry = &plan.layout.packed;
     // SAFETY: every range is one that the geometry gives this part.
-    let fill = |at: usize, value: u8, bytes: usize| unsafe { (at as *mut u8).write_bytes(value, bytes) };
+    let fill =
+        |at: usize, value: u8, bytes: usize| unsafe { (at as *mut u8).write_bytes(value, bytes) };
     // SAFETY: as above.
     let set = |at: usize, value: u32| unsafe { (at as *mut u32).write(value) };
 
@@ -45,7 +46,11 @@ unsafe fn prepare_part(plan: &Plan, places: &[Place], partition: usize) {
         for lane in 0..outline.offset_lanes {
             set(address + outline.offsets.at(extent) + lane * 4 * (count + 1), 0);
         }
-        fill(address + outline.bitmaps.at(extent), 0xFF, outline.bitmap_lanes * extent.bitmap_bytes);
+        fill(
+            address + outline.bitmaps.at(extent),
+            0xFF,
+            outline.bitmap_lanes * extent.bitmap_bytes,
+        );
         let end = outline.end.at(extent);
         fill(address + end, 0, geometry.section_bytes(section, count) - end);
     }
@@ -115,7 +120,9 @@ impl Scatter<'_> {
                         let to = address * 8 + run.elements(ROWS).start;
                         write_bits(to, run.rows.len(), |index, count| {
                             let bits = run.rows[index..][..count].iter();
-                            bits.rfold(0, |word, &row| word << 1 | u32::from(bit(origin + row as usize)))
+                            bits.rfold(0, |word, &row| {
+                                word << 1 | u32::from(bit(origin + row as usize))
+                            })
                         });
                     }
                 }
@@ -136,13 +143,16 @@ impl Scatter<'_> {
 
     unsafe fn gather<const WIDTH: usize>(&self, lane: LaneId) {
         // SAFETY: the tile's rows are within the lane.
-        let values = unsafe { elements::<[u8; WIDTH]>(self.table.origin(lane), self.tile.rows.clone()) };
+        let values =
+            unsafe { elements::<[u8; WIDTH]>(self.table.origin(lane), self.tile.rows.clone()) };
         warm(values.as_flattened());
         for (run, address) in self.targets(lane) {
             for (index, &row) in run.elements(ROWS).zip(run.rows) {
                 // SAFETY: the order holds rows of the tile, and the run owns these elements.
                 unsafe {
-                    (address as *mut [u8; WIDTH]).add(index).write(*values.get_unchecked(row as usize));
+                    (address as *mut [u8; WIDTH])
+                        .add(index)
+                        .write(*values.get_unchecked(row as usize));
                 }
             }
         }
@@ -161,7 +171,8 @@ impl Scatter<'_> {
             unsafe {
                 match layout.lanes[lane].kind {
                     LaneKind::Values { width } => ranges.for_each(|range| {
-                        let (from, to) = (origin.wrapping_add(range.start * width), address + next * width);
+                        let (from, to) =
+                            (origin.wrapping_add(range.start * width), address + next * width);
                         let room = (tile_end - range.start).min(run_end - next) * width;
                         if range.len() * width <= SHORT_COPY && room >= SHORT_COPY {
                             copy_bytes(from, to, SHORT_COPY);
@@ -171,7 +182,11 @@ impl Scatter<'_> {
                         next += range.len();
                     }),
                     LaneKind::Bits => ranges.for_each(|range| {
-                        copy_bits(address * 8 + next, origin.wrapping_add(range.start), range.len());
+                        copy_bits(
+                            address * 8 + next,
+                            origin.wrapping_add(range.start),
+                            range.len(),
+                        );
                         next += range.len();
                     }),
                     LaneKind::Offsets { child, .. } => {

@@ -103,7 +103,8 @@ impl SortedTiles {
     pub(super) unsafe fn new(plan: &Plan, table: &View) -> Result<Self> {
         let (context, tiling) = (&plan.context, Tiling::new(plan, table.rows()));
         let threads = context.workers().threads().min(tiling.tiles());
-        let _thread_memory = context.reserve_host(threads * tiling.tile_rows * THREAD_BYTES_PER_ROW)?;
+        let _thread_memory =
+            context.reserve_host(threads * tiling.tile_rows * THREAD_BYTES_PER_ROW)?;
         let mut scratch = context.allocate(tiling.scratch_bytes())?;
         let first_row = table.ranges[ROWS].start;
 
@@ -144,11 +145,13 @@ impl SortedTiles {
         let (runs, order) = bytes.split_at(self.tiling.run_bytes());
         let runs = cast_slice::<_, u32>(runs).chunks(tile_words);
         let first_row = self.first_row;
-        cast_slice(order).chunks(tile_rows).zip(runs).enumerate().map(move |(tile, (order, runs))| {
-            let first = first_row + tile * tile_rows;
-            let runs = &runs[1..][..runs[0] as usize * run_words];
-            SortedTile { rows: first..first + order.len(), order, runs, run_words }
-        })
+        cast_slice(order).chunks(tile_rows).zip(runs).enumerate().map(
+            move |(tile, (order, runs))| {
+                let first = first_row + tile * tile_rows;
+                let runs = &runs[1..][..runs[0] as usize * run_words];
+                SortedTile { rows: first..first + order.len(), order, runs, run_words }
+            },
+        )
     }
 }
 

@@ -40,19 +40,22 @@ pub(super) unsafe fn run(plan: &Plan, job: &Job) {
     });
 }
 
-/// Copies `count` of the piece's elements from `skip` on.
+/// Copies `count` of the piece's elements after the first `done`.
 unsafe fn copy_lane(
     plan: &Plan,
     lane: &JobLane,
     part: &[Piece],
     piece: &Piece,
-    skip: usize,
+    done: usize,
     count: usize,
 ) {
     let (layout, section) = (&plan.layout, piece.section());
-    let from = piece.part_section + lane.in_part.at(layout.packed.extent(section, piece.count as usize));
-    let to = piece.table_section + lane.in_table.at(layout.unpacked.extent(section, piece.table_count));
-    let (width, first) = (lane.width as usize, piece.first + skip);
+    let from = piece.part_section
+        + lane.in_part.at(layout.packed.extent(section, piece.part_count as usize));
+    let to =
+        piece.table_section + lane.in_table.at(layout.unpacked.extent(section, piece.table_count));
+    let (width, first) = (lane.width as usize, piece.first + done);
+    let skip = piece.skip as usize + done;
     // SAFETY: the elements are the task's own, in both the part and the table.
     unsafe {
         if width == 0 {
@@ -63,15 +66,20 @@ unsafe fn copy_lane(
             return copy_nonoverlapping(from, to, count * width);
         }
         // An element's task writes its end. The table's leading zero falls to its first part.
-        let lead = usize::from(!(piece.leads() && skip == 0));
+        let lead = usize::from(!(piece.leads() && done == 0));
         let offsets = elements::<u32>(from, skip + lead..skip + count + 1).iter().enumerate();
-        let base = part[lane.child as usize].first;
+        let child = &part[lane.child as usize];
+        let shift = child.first.wrapping_sub(child.skip as usize);
         if width == 4 {
             let to = (to as *mut u32).add(first + lead);
-            offsets.for_each(|(index, &offset)| to.add(index).write(offset + base as u32));
+            offsets.for_each(|(index, &offset)| {
+                to.add(index).write(offset.wrapping_add(shift as u32))
+            });
         } else {
             let to = (to as *mut usize).add(first + lead);
-            offsets.for_each(|(index, &offset)| to.add(index).write(offset as usize + base));
+            offsets.for_each(|(index, &offset)| {
+                to.add(index).write(shift.wrapping_add(offset as usize))
+            });
         }
     }
 }

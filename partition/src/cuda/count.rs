@@ -25,7 +25,12 @@ impl Pass<'_> {
             for sections in bounds[usize::from(is_first)..].chunks(abi::SECTIONS_PER_LAUNCH) {
                 let grid = grid(self.argument.group_count as usize, COUNT_THREADS);
                 let measure = abi::Measure { pass: self.argument, sections: padded(sections) };
-                launch(self.plan, &self.cuda.kernels.measure, grid.rows(sections.len() as u32), &measure)?;
+                launch(
+                    self.plan,
+                    &self.cuda.kernels.measure,
+                    grid.rows(sections.len() as u32),
+                    &measure,
+                )?;
             }
             self.scan()?;
         }
@@ -70,9 +75,12 @@ impl Pass<'_> {
             }
             KeyKind::Fixed { lane, width } => (abi::KeyKind::FixedBytes, start(lane), width, 0),
             KeyKind::Float { lane, width } => (abi::KeyKind::Float, start(lane), width, 0),
-            KeyKind::Bytes { offsets, bytes } => {
-                (abi::KeyKind::String, start(offsets), self.offset_width(offsets), table.origin(bytes))
-            }
+            KeyKind::Bytes { offsets, bytes } => (
+                abi::KeyKind::String,
+                start(offsets),
+                self.offset_width(offsets),
+                table.origin(bytes),
+            ),
         };
         let validity = key.validity.map_or(0, start);
         abi::Key { values, validity, string_bytes, kind, width: width as u32 }

@@ -7,8 +7,10 @@ use gpushuffle_memory::cuda::Kernel;
 
 use crate::Result;
 
-pub(super) static TURING: &CStr = terminated(concat!(include_str!("../../kernels/sm_75.ptx"), "\0"));
-pub(super) static AMPERE: &CStr = terminated(concat!(include_str!("../../kernels/sm_80.ptx"), "\0"));
+pub(super) static TURING: &CStr =
+    terminated(concat!(include_str!("../../kernels/sm_75.ptx"), "\0"));
+pub(super) static AMPERE: &CStr =
+    terminated(concat!(include_str!("../../kernels/sm_80.ptx"), "\0"));
 
 const fn terminated(text: &'static str) -> &'static CStr {
     // SAFETY: the callers append a zero byte, and PTX has no other.

@@ -62,7 +62,8 @@ impl Backend for Cuda {
     unsafe fn pack(&self, plan: &Plan, table: &View, place: Placer<'_>) -> Result<()> {
         let ids = plan.context.allocate(table.rows() * id_width(plan))?;
         let segments = vec![table.rows() as u32];
-        let mut source = Sorted { table: table.clone(), ids: ids.address(), segments, _memory: ids };
+        let mut source =
+            Sorted { table: table.clone(), ids: ids.address(), segments, _memory: ids };
         for (index, digit) in self.digits.iter().enumerate() {
             let pass = Pass::new(self, plan, digit, &source)?;
             // SAFETY: the caller vouches for the table and its places, and the rest is our own.
@@ -81,7 +82,9 @@ impl Backend for Cuda {
 
     unsafe fn unpack(&self, plan: &Plan, job: &Job) -> Result<()> {
         // SAFETY: the caller vouches for the job, and each block takes one task.
-        unsafe { launch(plan, &self.kernels.unpack, grid(job.task_count, abi::UNPACK_THREADS), job) }
+        unsafe {
+            launch(plan, &self.kernels.unpack, grid(job.task_count, abi::UNPACK_THREADS), job)
+        }
     }
 
     fn task_bytes(&self) -> usize {

@@ -38,20 +38,29 @@ pub(super) fn id_width(plan: &Plan) -> usize {
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn new(cuda: &'a Cuda, plan: &'a Plan, digit: &'a Digit, source: &'a Sorted) -> Result<Self> {
+    pub(super) fn new(
+        cuda: &'a Cuda,
+        plan: &'a Plan,
+        digit: &'a Digit,
+        source: &'a Sorted,
+    ) -> Result<Self> {
         let (rows, sections) = (source.table.rows(), plan.layout.sections.len());
-        let wanted_groups = cuda.hardware.multiprocessors * super::tuning::tune("GROUPS", GROUPS_PER_MULTIPROCESSOR);
+        let wanted_groups = cuda.hardware.multiprocessors
+            * super::tuning::tune("GROUPS", GROUPS_PER_MULTIPROCESSOR);
         let tiles_per_group = rows.div_ceil(digit.tile_rows()).div_ceil(wanted_groups);
         let group_rows = tiles_per_group * digit.tile_rows();
         let (group_count, groups) = match source.segments.len() {
             1 => (rows.div_ceil(group_rows), None),
-            _ => upload_groups(plan, &source.segments, group_rows as u32).map(|(n, g)| (n, Some(g)))?,
+            _ => upload_groups(plan, &source.segments, group_rows as u32)
+                .map(|(n, g)| (n, Some(g)))?,
         };
 
         let totals = (4 * sections * digit.targets).next_multiple_of(16);
         let group_starts = (4 * sections * group_count * digit.bins).next_multiple_of(16);
         let tile_starts = group_starts * tiles_per_group;
-        let scratch = plan.context.allocate(totals + group_starts + tile_starts + composed_bytes(plan, rows))?;
+        let scratch = plan
+            .context
+            .allocate(totals + group_starts + tile_starts + composed_bytes(plan, rows))?;
         let digit_bits = digit.bins.next_power_of_two().ilog2();
         let argument = abi::Pass {
             ids: source.ids,
@@ -70,18 +79,33 @@ impl<'a> Pass<'a> {
             digit_mask: (1 << digit_bits) - 1,
             digit_bits,
         };
-        let first_groups = groups.as_ref().map_or(0, |g| g.address() + group_count * size_of::<Group>());
+        let first_groups =
+            groups.as_ref().map_or(0, |g| g.address() + group_count * size_of::<Group>());
         let composed = argument.tile_starts + tile_starts;
-        Ok(Pass { cuda, plan, digit, source, argument, first_groups, scratch, composed, _groups: groups })
+        Ok(Pass {
+            cuda,
+            plan,
+            digit,
+            source,
+            argument,
+            first_groups,
+            scratch,
+            composed,
+            _groups: groups,
+        })
     }
 
     /// About what a pass allocates for a table with these element counts.
     pub(super) fn scratch_bytes(plan: &Plan, digit: &Digit, counts: &[usize]) -> usize {
         let rows = counts[ROWS];
         let tiles = rows.div_ceil(digit.tile_rows()) + digit.targets.div_ceil(digit.bins);
-        let tables = counts.len() * (8 * tiles * digit.bins + (4 + size_of::<Place>()) * digit.targets);
+        let tables =
+            counts.len() * (8 * tiles * digit.bins + (4 + size_of::<Place>()) * digit.targets);
         let hashes = if plan.keys.len() > abi::KEYS_PER_LAUNCH { 4 * rows } else { 0 };
-        tables + hashes + composed_bytes(plan, rows) + super::scatter::run_scratch_bytes(plan, counts)
+        tables
+            + hashes
+            + composed_bytes(plan, rows)
+            + super::scatter::run_scratch_bytes(plan, counts)
     }
 
     pub(super) fn tile_count(&self) -> usize {
@@ -103,7 +127,10 @@ impl<'a> Pass<'a> {
                 next_composed += 8 * (table.rows() + 1);
                 (next_composed - 8 * (table.rows() + 1), 8)
             } else {
-                (table.start(layout, lane).expect("offsets are never absent"), self.offset_width(lane))
+                (
+                    table.start(layout, lane).expect("offsets are never absent"),
+                    self.offset_width(lane),
+                )
             };
             Bounds { address, width: width as u32, section: section as u32 }
         };
@@ -130,5 +157,8 @@ fn upload_groups(plan: &Plan, segments: &[u32], group_rows: u32) -> Result<(usiz
         start += rows;
     }
     let (head, tail): (&[u8], &[u8]) = (cast_slice(&groups), cast_slice(&first_groups));
-    Ok((groups.len(), plan.context.upload(head.len() + tail.len(), &[(0, head), (head.len(), tail)])?))
+    Ok((
+        groups.len(),
+        plan.context.upload(head.len() + tail.len(), &[(0, head), (head.len(), tail)])?,
+    ))
 }

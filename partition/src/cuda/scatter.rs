@@ -2,7 +2,9 @@
 
 use bytemuck::cast_slice;
 
-use super::abi::{self, Bounds, RUN_THREADS, RunLane, STEPS_PER_LAUNCH, Step, StepKind, WARP, padded};
+use super::abi::{
+    self, Bounds, RUN_THREADS, RunLane, STEPS_PER_LAUNCH, Step, StepKind, WARP, padded,
+};
 use super::pass::{Pass, id_width};
 use super::tuning::{STAGE_PADDING, SharedMemory, max_stage_bytes};
 use super::{grid, launch};
@@ -18,7 +20,10 @@ const MAX_PREPARE_WARPS: usize = 1 << 15;
 pub(super) enum Destination<'a> {
     Parts(&'a [Place]),
     /// One part that all the places share, and the address for the rows' ids.
-    Temporary { places: &'a [Place], ids: usize },
+    Temporary {
+        places: &'a [Place],
+        ids: usize,
+    },
 }
 
 /// Scratch that tells the mover of child sections where each row's elements go.
@@ -48,11 +53,13 @@ impl Pass<'_> {
     pub(super) unsafe fn scatter(mut self, destination: &Destination<'_>) -> Result<()> {
         let (context, counts) = (&self.plan.context, self.source.table.counts());
         let (Destination::Parts(places) | Destination::Temporary { places, .. }) = destination;
-        let (head, tail): (&[u8], &[u8]) = (cast_slice(places), cast_slice(&self.plan.layout.packed.outlines));
+        let (head, tail): (&[u8], &[u8]) =
+            (cast_slice(places), cast_slice(&self.plan.layout.packed.outlines));
         let uploaded = context.upload(head.len() + tail.len(), &[(0, head), (head.len(), tail)])?;
         self.argument.places = uploaded.address();
 
-        let run_memory = (counts.len() > 1).then(|| context.allocate(run_scratch_bytes(self.plan, &counts)));
+        let run_memory =
+            (counts.len() > 1).then(|| context.allocate(run_scratch_bytes(self.plan, &counts)));
         let run_memory = run_memory.transpose()?;
         let runs = run_memory.as_ref().map(|memory| {
             let slots = memory.address() + long_run_list_bytes(self.plan, &counts);
@@ -62,7 +69,9 @@ impl Pass<'_> {
         // SAFETY: the caller vouches for the places, and the scratch is sized for these grids.
         unsafe {
             self.prepare(destination, uploaded.address() + head.len())?;
-            for (index, steps) in self.steps(destination, &bounds).chunks(STEPS_PER_LAUNCH).enumerate() {
+            for (index, steps) in
+                self.steps(destination, &bounds).chunks(STEPS_PER_LAUNCH).enumerate()
+            {
                 self.scatter_rows(steps, runs, index == 0)?;
             }
             runs.map_or(Ok(()), |runs| self.move_runs(runs, &bounds))
@@ -71,10 +80,13 @@ impl Pass<'_> {
 
     unsafe fn prepare(&self, destination: &Destination<'_>, outlines: usize) -> Result<()> {
         let (geometry, counts) = (&self.plan.layout.packed, self.source.table.counts());
-        let parts = if matches!(destination, Destination::Parts(_)) { self.digit.targets } else { 1 };
+        let parts =
+            if matches!(destination, Destination::Parts(_)) { self.digit.targets } else { 1 };
         let warps = parts * counts.len();
-        let bitmaps = geometry.outlines.iter().zip(&counts).map(|(o, count)| o.bitmap_lanes * count / 8);
-        let sharers = (bitmaps.max().unwrap_or(0) / BITMAP_BYTES_PER_WARP).min(MAX_PREPARE_WARPS / warps);
+        let bitmaps =
+            geometry.outlines.iter().zip(&counts).map(|(o, count)| o.bitmap_lanes * count / 8);
+        let sharers =
+            (bitmaps.max().unwrap_or(0) / BITMAP_BYTES_PER_WARP).min(MAX_PREPARE_WARPS / warps);
         let prepare = abi::Prepare {
             places: self.argument.places,
             outlines,
@@ -85,12 +97,20 @@ impl Pass<'_> {
         };
         let grid = grid((warps * WARP).div_ceil(abi::PREPARE_THREADS), abi::PREPARE_THREADS);
         // SAFETY: the caller's promise.
-        unsafe { launch(self.plan, &self.cuda.kernels.prepare, grid.rows(sharers.max(1) as u32), &prepare) }
+        unsafe {
+            launch(
+                self.plan,
+                &self.cuda.kernels.prepare,
+                grid.rows(sharers.max(1) as u32),
+                &prepare,
+            )
+        }
     }
 
     fn steps(&self, destination: &Destination<'_>, bounds: &[Bounds]) -> Vec<Step> {
         let layout = &*self.plan.layout;
-        let mut steps = Vec::from_iter(layout.sections[ROWS].lanes.iter().filter_map(|&lane| self.step(lane)));
+        let mut steps =
+            Vec::from_iter(layout.sections[ROWS].lanes.iter().filter_map(|&lane| self.step(lane)));
         let nested = layout.child_sections().filter(|&section| layout.is_nested(section));
         steps.extend(nested.map(|section| Step {
             kind: StepKind::Bounds,
@@ -121,10 +141,22 @@ impl Pass<'_> {
             },
         };
         let position = layout.packed.positions[lane];
-        Some(Step { source, position, kind, width: width as u32, detail: detail as u32, ..Step::default() })
+        Some(Step {
+            source,
+            position,
+            kind,
+            width: width as u32,
+            detail: detail as u32,
+            ..Step::default()
+        })
     }
 
-    unsafe fn scatter_rows(&self, steps: &[Step], runs: Option<RunScratch>, is_first: bool) -> Result<()> {
+    unsafe fn scatter_rows(
+        &self,
+        steps: &[Step],
+        runs: Option<RunScratch>,
+        is_first: bool,
+    ) -> Result<()> {
         let (threads, tile_rows) = (self.digit.threads, self.digit.tile_rows());
         let mut steps = steps.to_vec();
         let (mut first_steps, mut used, mut stage_bytes) = (vec![0], 0, 0);
@@ -188,7 +220,13 @@ impl Pass<'_> {
         unsafe {
             self.plan.context.stream().fill(long_runs, 0, abi::CHUNK_LIST_HEADER_BYTES)?;
             for lanes in lanes.chunks(abi::RUN_LANES_PER_LAUNCH) {
-                let argument = abi::MoveRuns { pass: self.argument, slots, starts, long_runs, lanes: padded(lanes) };
+                let argument = abi::MoveRuns {
+                    pass: self.argument,
+                    slots,
+                    starts,
+                    long_runs,
+                    lanes: padded(lanes),
+                };
                 let grid = grid(blocks, RUN_THREADS).rows(lanes.len() as u32);
                 launch(self.plan, &kernels.move_runs, grid, &argument)?;
             }

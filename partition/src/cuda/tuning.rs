@@ -60,7 +60,12 @@ impl Hardware {
             let targets = partitions.div_ceil(1 << shift);
             let bins = targets.min(1 << bits);
             let wanted = tune("RUN", WANTED_RUN) * bins.next_power_of_two() / ROWS_PER_THREAD;
-            Digit { shift, bins, targets, threads: wanted.clamp(tune("MINT", MIN_THREADS), max_threads) }
+            Digit {
+                shift,
+                bins,
+                targets,
+                threads: wanted.clamp(tune("MINT", MIN_THREADS), max_threads),
+            }
         };
         (1..=passes).rev().map(digit).collect()
     }
@@ -111,7 +116,10 @@ mod tests {
                 for Digit { bins, targets, threads, .. } in gpu.digits(partitions) {
                     assert_eq!(targets.div_ceil(bins), segments);
                     assert!(bins <= threads);
-                    assert!(SharedMemory::new(threads, bins, max_stage_bytes(threads)).total <= kib << 10);
+                    assert!(
+                        SharedMemory::new(threads, bins, max_stage_bytes(threads)).total
+                            <= kib << 10
+                    );
                     segments = targets;
                 }
                 assert_eq!(segments, partitions);

@@ -39,10 +39,15 @@ pub(crate) struct Lane {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LaneKind {
-    Values { width: usize },
+    Values {
+        width: usize,
+    },
     Bits,
     /// One more entry than elements. `width` is a table's: in a part every entry takes 4 bytes.
-    Offsets { width: usize, child: SectionId },
+    Offsets {
+        width: usize,
+        child: SectionId,
+    },
 }
 
 #[derive(Debug)]
@@ -68,10 +73,19 @@ pub(crate) enum Shape {
     Empty,
     Bits(LaneId),
     Values(LaneId),
-    Bytes { offsets: LaneId, bytes: LaneId },
+    Bytes {
+        offsets: LaneId,
+        bytes: LaneId,
+    },
     /// Views point anywhere, so on the device they are offsets and bytes too.
-    Views { offsets: LaneId, bytes: LaneId },
-    List { offsets: LaneId, item: Box<Node> },
+    Views {
+        offsets: LaneId,
+        bytes: LaneId,
+    },
+    List {
+        offsets: LaneId,
+        item: Box<Node>,
+    },
     Struct(Vec<Node>),
 }
 
@@ -119,6 +133,13 @@ impl Layout {
     /// Whether a child section's parent is a child section too.
     pub(crate) fn is_nested(&self, section: SectionId) -> bool {
         self.lanes[self.parent_of(section)].section != ROWS
+    }
+
+    /// The first section with more elements than its 32-bit offsets can address.
+    pub(crate) fn overflowing_section(&self, counts: &[usize]) -> Option<SectionId> {
+        self.child_sections().find(|&section| {
+            counts[section] > i32::MAX as usize && self.offsets(self.parent_of(section)).0 == 4
+        })
     }
 
     /// Checks that data of `other` has the same lanes, and means the same by them.

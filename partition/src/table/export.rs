@@ -118,7 +118,8 @@ impl Exporter<'_> {
             }
         })?;
         starts.push(bytes.len());
-        let data = starts.windows(2).map(|pair| bytes.slice_with_length(pair[0], pair[1] - pair[0]));
+        let data =
+            starts.windows(2).map(|pair| bytes.slice_with_length(pair[0], pair[1] - pair[0]));
         Ok([views].into_iter().chain(data).collect())
     }
 

@@ -78,7 +78,10 @@ impl<'a> HostBatch<'a> {
             match node.shape {
                 Shape::Empty | Shape::Struct(_) => {}
                 Shape::Bits(lane) => view.origins[lane] = Some(address(0) * 8 + data.offset()),
-                Shape::Values(lane) => view.origins[lane] = Some(address(0) + data.offset() * view.stride(layout, lane)),
+                Shape::Values(lane) => {
+                    view.origins[lane] =
+                        Some(address(0) + data.offset() * view.stride(layout, lane))
+                }
                 Shape::Bytes { offsets, .. } | Shape::List { offsets, .. } => {
                     let (width, child) = layout.offsets(offsets);
                     view.origins[offsets] = Some(address(0) + data.offset() * width);

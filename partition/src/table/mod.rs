@@ -126,7 +126,9 @@ impl Table {
 
     pub(crate) fn view(&self) -> Cow<'_, View> {
         match &self.storage {
-            Storage::Unpacked(buffer, counts) => Cow::Owned(View::of_table(&self.layout, buffer.address(), counts)),
+            Storage::Unpacked(buffer, counts) => {
+                Cow::Owned(View::of_table(&self.layout, buffer.address(), counts))
+            }
             Storage::Uploaded(_, view) => Cow::Borrowed(view),
             Storage::Borrowed(host) => Cow::Borrowed(&host.view),
         }
@@ -134,12 +136,13 @@ impl Table {
 }
 
 fn upload(context: &Context, layout: &Layout, host: &HostTable) -> Result<Storage> {
-    let (mut pieces, mut lanes, mut len) = (Vec::new(), Vec::new(), 0);
+    let (mut pieces, mut lanes, mut len) = (Vec::new(), Vec::new(), 0usize);
     for lane in 0..layout.lanes.len() {
         let Some(bytes) = host.view.bytes(layout, lane) else { continue };
         if !bytes.is_empty() {
             // SAFETY: the bytes belong to the arrays or buffers that `host` holds.
-            pieces.push((len, unsafe { std::slice::from_raw_parts(bytes.start as _, bytes.len()) }));
+            pieces
+                .push((len, unsafe { std::slice::from_raw_parts(bytes.start as _, bytes.len()) }));
         }
         lanes.push((lane, len.wrapping_sub(bytes.start)));
         len = (len + bytes.len()).next_multiple_of(LANE_ALIGNMENT);

@@ -21,7 +21,10 @@ pub(crate) struct View {
 impl View {
     /// The part that starts at `address`.
     pub(crate) fn of_part(layout: &Layout, address: usize, counts: &[usize]) -> Self {
-        View { has_narrow_offsets: true, ..Self::contiguous(layout, &layout.packed, address, counts) }
+        View {
+            has_narrow_offsets: true,
+            ..Self::contiguous(layout, &layout.packed, address, counts)
+        }
     }
 
     /// The unpacked table that starts at `address`.

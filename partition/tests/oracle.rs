@@ -1,0 +1,178 @@
+//! Both back ends against the naive oracle, and against each other byte for byte.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BinaryArray, Int32Array, RecordBatch};
+use arrow_schema::{Field, Schema};
+use gpushuffle_memory::{Context, Device, Tier};
+use gpushuffle_partition::{Ownership, Packed, PartitionId, Partitioner, Partitioning, Table};
+use gpushuffle_testing::random::{self, Rng};
+use gpushuffle_testing::{devices, oracle};
+
+struct Case {
+    name: String,
+    batches: Vec<RecordBatch>,
+    keys: Vec<usize>,
+    seed: u32,
+    partitions: usize,
+    owners: (usize, Ownership),
+}
+
+impl Case {
+    fn new(name: impl ToString, batches: Vec<RecordBatch>, keys: usize, partitions: usize) -> Self {
+        let (name, keys) =
+            (format!("{}, {partitions} partitions", name.to_string()), (0..keys).collect());
+        Case { name, batches, keys, seed: 0, partitions, owners: (1, Ownership::RoundRobin) }
+    }
+
+    fn check(&self) {
+        let schema = self.batches[0].schema();
+        let expected =
+            oracle::partitions(&schema, &self.batches, &self.keys, self.seed, self.partitions);
+        let bytes =
+            Vec::from_iter(devices().into_iter().map(|device| self.check_on(device, &expected)));
+        assert!(bytes.iter().all(|other| *other == bytes[0]), "{}: packed bytes differ", self.name);
+    }
+
+    /// Returns the packed bytes.
+    fn check_on(&self, device: Device, expected: &[RecordBatch]) -> Vec<Vec<u8>> {
+        let name = format!("{} on {device}", self.name);
+        let context = Context::builder(device).threads(3).build().unwrap();
+        let rule = Partitioning::hash(self.keys.clone(), self.partitions)
+            .seed(self.seed)
+            .owners(self.owners.0, self.owners.1);
+        let partitioner = Partitioner::new(&context, self.batches[0].schema(), &rule).unwrap();
+        let pack = |(index, batch): (usize, &RecordBatch)| {
+            if index % 2 == 0 {
+                return partitioner.pack_batch(batch).unwrap();
+            }
+            let table = Table::from_batch(&context, batch).unwrap();
+            oracle::assert_same(&table.to_batch().unwrap(), batch, &name);
+            partitioner.pack(&table).unwrap()
+        };
+        let packed: Vec<Packed> = self.batches.iter().enumerate().flat_map(pack).collect();
+
+        let mut groups = vec![Vec::new(); self.partitions];
+        for packed in &packed {
+            for part in packed.parts(..) {
+                assert_eq!(rule.owner_of(part.partition()), packed.owner(), "{name}");
+                groups[part.partition().index()].push(part);
+            }
+        }
+        let tables =
+            partitioner.unpack_many(&Vec::from_iter(groups.iter().map(Vec::as_slice))).unwrap();
+        for (id, (table, expected)) in tables.iter().zip(expected).enumerate() {
+            assert_eq!(table.num_rows(), expected.num_rows(), "{name}, partition {id}");
+            // Comparing is slow, so a million partitions are sampled.
+            if id % self.partitions.div_ceil(1500) == 0 && (id < 8 || table.num_rows() > 0) {
+                oracle::assert_same(
+                    &table.to_batch().unwrap(),
+                    expected,
+                    &format!("{name}, partition {id}"),
+                );
+            }
+        }
+
+        let read = |packed: &Packed| {
+            let mut bytes = vec![0; packed.data().len()];
+            packed.data().read(0, &mut bytes).unwrap();
+            bytes
+        };
+        let bytes = packed.iter().map(read).collect();
+        drop((tables, groups));
+        drop(packed);
+        assert_eq!(context.usage(Tier::Device).counters.current_bytes, 0, "{name}");
+        bytes
+    }
+}
+
+#[test]
+fn random_tables_match() {
+    for seed in 0..120 {
+        let rng = &mut Rng::with_seed(seed);
+        let (keys, payload) = (rng.usize(1..4), rng.usize(..6));
+        let schema = random::schema(rng, keys, payload);
+        let most_rows = *rng.choice(&[3, 70, 70, 700, 700, 6000]).unwrap();
+        let batch = |rng: &mut Rng| {
+            let rows = rng.usize(..=most_rows);
+            random::batch(rng, &schema, rows)
+        };
+        let batches = (0..rng.usize(1..4)).map(|_| batch(rng)).collect();
+        let partitions = *rng.choice(&[1, 2, 3, 8, 13, 64, 200, 257, 1024, 1025, 4096]).unwrap();
+        let ownership = if rng.bool() { Ownership::RoundRobin } else { Ownership::Contiguous };
+        let case = Case::new(format!("seed {seed}"), batches, keys, partitions);
+        Case { seed: rng.u32(..), owners: (rng.usize(1..5), ownership), ..case }.check();
+    }
+}
+
+#[test]
+fn every_key_type_hashes_alike() {
+    let rng = &mut Rng::with_seed(1);
+    for data_type in random::key_types() {
+        let schema = Arc::new(Schema::new(vec![Field::new("key", data_type.clone(), true)]));
+        let batches = (0..3).map(|_| random::batch(rng, &schema, 150)).collect();
+        Case { seed: 42, ..Case::new(data_type, batches, 1, 37) }.check();
+    }
+}
+
+#[test]
+fn many_keys_and_columns_match() {
+    let rng = &mut Rng::with_seed(2);
+    let schema = random::schema(rng, 19, 90);
+    Case::new("109 columns", vec![random::batch(rng, &schema, 2500)], 19, 5).check();
+}
+
+#[test]
+fn many_tiles_match_at_every_number_of_passes() {
+    let rng = &mut Rng::with_seed(3);
+    let types = ["Int64", "Utf8", "Boolean", "Int16", "List(LargeUtf8)", "Decimal128(20, 2)"];
+    let fields = types.map(|name| Field::new(name, name.parse().unwrap(), name != "Int64"));
+    let batch = random::batch(rng, &Arc::new(Schema::new(fields.to_vec())), 40_000);
+    for partitions in [1, 7, 64, 512, 1000, 1025, 12_289, 100_003, 1 << 20] {
+        Case::new("40,000 rows", vec![batch.clone()], 1, partitions).check();
+    }
+}
+
+#[test]
+fn one_key_and_long_values_match() {
+    let rng = &mut Rng::with_seed(4);
+    let mut value = |row: usize| {
+        let mut bytes = vec![0; if row % 1000 == 7 { 300_001 + row } else { row % 50 }];
+        rng.fill(&mut bytes);
+        bytes
+    };
+    let values = BinaryArray::from_iter_values((0..20_000).map(&mut value));
+    let keys: ArrayRef = Arc::new(Int32Array::from(vec![5; 20_000]));
+    let batch = RecordBatch::try_from_iter([("key", keys), ("value", Arc::new(values))]).unwrap();
+    for partitions in [4, 5000] {
+        Case::new("one key", vec![batch.clone(), batch.slice(3, 900)], 1, partitions).check();
+        Case { keys: vec![1], ..Case::new("long keys", vec![batch.clone()], 1, partitions) }
+            .check();
+    }
+}
+
+#[test]
+fn an_unpacked_table_can_be_packed_again() {
+    let rng = &mut Rng::with_seed(5);
+    let schema = random::schema(rng, 1, 12);
+    let batch = random::batch(rng, &schema, 3000);
+    let expected = oracle::partitions(&schema, std::slice::from_ref(&batch), &[0], 0, 3);
+    for device in devices() {
+        // Another stream, and a limit that makes the second partitioner take slices.
+        let first = Context::new(device.clone()).unwrap();
+        let second = Context::builder(device).device_limit(4 << 20).build().unwrap();
+        let whole = Partitioner::new(&first, schema.clone(), &Partitioning::hash([0], 1)).unwrap();
+        let packed = whole.pack_batch(&batch).unwrap();
+        let table = whole.unpack(&Vec::from_iter(packed[0].parts(..))).unwrap();
+
+        let thirds =
+            Partitioner::new(&second, schema.clone(), &Partitioning::hash([0], 3)).unwrap();
+        let packed = thirds.pack(&table).unwrap();
+        assert!(packed.len() > 1);
+        for (id, expected) in (0..).map(PartitionId).zip(&expected) {
+            let parts = Vec::from_iter(packed.iter().filter_map(|packed| packed.part(id)));
+            let found = thirds.unpack(&parts).unwrap().to_batch().unwrap();
+            oracle::assert_same(&found, expected, "packed again");
+        }
+    }
+}
