@@ -34,7 +34,8 @@ pub enum Column {
 }
 
 impl Column {
-    pub(crate) fn index_in(&self, schema: &Schema) -> Result<usize> {
+    /// The column's position in a schema.
+    pub fn index_in(&self, schema: &Schema) -> Result<usize> {
         let fields = schema.fields();
         let mut matches = (0..fields.len()).filter(|&index| match self {
             Column::Name(name) => fields[index].name() == name,
@@ -96,7 +97,7 @@ pub enum Ownership {
 /// ```
 /// use gpushuffle_partition::{Ownership, PartitionId, Partitioning};
 ///
-/// let rule = Partitioning::hash(["user", "day"], 8).seed(7).owners(2, Ownership::Contiguous);
+/// let rule = Partitioning::hash(["user", "day"], 8).with_seed(7).with_owners(2, Ownership::Contiguous);
 /// assert_eq!(rule.owner_of(PartitionId(5)), 1);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,14 +125,24 @@ impl Partitioning {
     }
 
     /// Sets the hash's seed. The default is 0.
-    pub fn seed(self, seed: u32) -> Self {
+    pub fn with_seed(self, seed: u32) -> Self {
         Partitioning { seed, ..self }
     }
 
     /// Packs each owner's partitions apart, so that they can be sent and freed alone. The default
     /// is one owner.
-    pub fn owners(self, owners: usize, ownership: Ownership) -> Self {
+    pub fn with_owners(self, owners: usize, ownership: Ownership) -> Self {
         Partitioning { owners, ownership, ..self }
+    }
+
+    /// The columns that are hashed.
+    pub fn keys(&self) -> &[Column] {
+        &self.keys
+    }
+
+    /// The hash's seed.
+    pub fn seed(&self) -> u32 {
+        self.seed
     }
 
     /// How many partitions there are.
@@ -179,7 +190,7 @@ mod tests {
     fn every_partition_has_exactly_one_owner() {
         for ownership in [Ownership::RoundRobin, Ownership::Contiguous] {
             for (partitions, owners) in [(1, 1), (1, 4), (3, 7), (7, 3), (64, 8), (100, 7)] {
-                let rule = Partitioning::hash([0], partitions).owners(owners, ownership);
+                let rule = Partitioning::hash([0], partitions).with_owners(owners, ownership);
                 let mut seen = Vec::new();
                 for owner in 0..=owners {
                     assert!(rule.owned_by(owner).all(|id| rule.owner_of(id) == owner));

@@ -39,8 +39,8 @@ impl Case {
         let name = format!("{} on {device}", self.name);
         let context = Context::builder(device).threads(3).build().unwrap();
         let rule = Partitioning::hash(self.keys.clone(), self.partitions)
-            .seed(self.seed)
-            .owners(self.owners.0, self.owners.1);
+            .with_seed(self.seed)
+            .with_owners(self.owners.0, self.owners.1);
         let partitioner = Partitioner::new(&context, self.batches[0].schema(), &rule).unwrap();
         let pack = |(index, batch): (usize, &RecordBatch)| {
             if index % 2 == 0 {

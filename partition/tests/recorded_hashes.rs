@@ -17,7 +17,7 @@ fn partitions(context: &Context, keys: &[ArrayRef], seed: u32, count: usize) -> 
     let rows: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..keys[0].len() as u32));
     let columns = keys.iter().cloned().chain([rows]).map(|column| ("", column));
     let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let rule = Partitioning::hash(0..keys.len(), count).seed(seed);
+    let rule = Partitioning::hash(0..keys.len(), count).with_seed(seed);
     let partitioner = Partitioner::new(context, batch.schema(), &rule).unwrap();
     let mut ids = vec![u32::MAX; batch.num_rows()];
     for part in partitioner.pack_batch(&batch).unwrap().iter().flat_map(|packed| packed.parts(..)) {

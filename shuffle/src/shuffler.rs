@@ -50,7 +50,7 @@ pub struct PartitionSize {
 impl Shuffler {
     /// Checks the schema, the partitioning and the context's limits.
     pub fn new(context: &Context, schema: SchemaRef, partitioning: &Partitioning) -> Result<Self> {
-        let partitioning = partitioning.clone().owners(1, Ownership::default());
+        let partitioning = partitioning.clone().with_owners(1, Ownership::default());
         let partitioner = Partitioner::new(context, schema, &partitioning)?;
         let memory =
             context.reserve_host(partitioning.partitions() * Store::BYTES_PER_PARTITION)?;
@@ -152,10 +152,11 @@ impl Shuffler {
     /// So a partition may be larger than the device. `None` once it has no rows left.
     ///
     /// ```
-    /// # use arrow_array::{RecordBatch, record_batch};
+    /// # use std::sync::Arc;
+    /// # use arrow_array::{Int64Array, RecordBatch};
     /// # use gpushuffle::{Context, Device, PartitionId, Partitioning, Shuffler};
     /// # let context = Context::new(Device::cpu())?;
-    /// let batch = record_batch!(("n", Int64, [7; 1000]))?;
+    /// let batch = RecordBatch::try_from_iter([("n", Arc::new(Int64Array::from(vec![7; 1000])) as _)])?;
     /// let shuffler = Shuffler::new(&context, batch.schema(), &Partitioning::hash(["n"], 1))?;
     /// shuffler.insert(&batch)?;
     /// shuffler.finish_inserting()?;

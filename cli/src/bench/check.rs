@@ -1,0 +1,119 @@
+//! Checks partitions by a digest of their rows in order, with a hash that is not the product's.
+
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use rayon::prelude::*;
+
+const MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
+const ROWS_PER_TASK: usize = 1 << 20;
+
+/// What is kept of an input batch: each row's key hash and digest.
+pub struct Fingerprints(Vec<(u32, u64)>);
+
+/// A digest of a sequence of rows, which changes if their order does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digest {
+    rows: u32,
+    value: u64,
+}
+
+impl Digest {
+    pub fn of(batch: &RecordBatch) -> Self {
+        let digest = |slice| row_digests(&slice).into_iter().fold(Digest::default(), Digest::push);
+        slices(batch).map(digest).reduce(Digest::default, Digest::join)
+    }
+
+    fn push(self, row: u64) -> Self {
+        Digest { rows: self.rows + 1, value: self.value.wrapping_mul(MULTIPLIER).wrapping_add(row) }
+    }
+
+    fn join(self, later: Digest) -> Self {
+        let shifted = self.value.wrapping_mul(MULTIPLIER.wrapping_pow(later.rows));
+        Digest { rows: self.rows + later.rows, value: shifted.wrapping_add(later.value) }
+    }
+}
+
+impl Fingerprints {
+    pub fn of(batch: &RecordBatch) -> Self {
+        let of_slice = |slice: RecordBatch| {
+            let mut hashes = Vec::with_capacity(slice.num_rows());
+            for_each_value(slice.column(0), |_, mut key| {
+                hashes.push(murmur3::murmur3_32(&mut key, 0).expect("reading a slice"));
+            });
+            hashes.into_iter().zip(row_digests(&slice))
+        };
+        Fingerprints(slices(batch).flat_map_iter(of_slice).collect())
+    }
+}
+
+/// The digest that each partition of these batches must have.
+pub fn expected(batches: &[Fingerprints], partitions: usize) -> Vec<Digest> {
+    let empty = || vec![Digest::default(); partitions];
+    let of_rows = |rows: &[(u32, u64)]| {
+        let mut digests = empty();
+        for &(hash, row) in rows {
+            let digest = &mut digests[(hash % partitions as u32) as usize];
+            *digest = digest.push(row);
+        }
+        digests
+    };
+    let join = |earlier: Vec<Digest>, later| {
+        earlier.into_iter().zip(later).map(|(a, b)| a.join(b)).collect()
+    };
+    batches
+        .par_iter()
+        .flat_map(|batch| batch.0.par_chunks(ROWS_PER_TASK))
+        .map(of_rows)
+        .reduce(empty, join)
+}
+
+fn slices(batch: &RecordBatch) -> impl IndexedParallelIterator<Item = RecordBatch> {
+    let rows = batch.num_rows();
+    (0..rows)
+        .into_par_iter()
+        .step_by(ROWS_PER_TASK)
+        .map(move |first| batch.slice(first, ROWS_PER_TASK.min(rows - first)))
+}
+
+fn row_digests(batch: &RecordBatch) -> Vec<u64> {
+    let mut digests = vec![0; batch.num_rows()];
+    for column in batch.columns() {
+        for_each_value(column, |row, bytes| {
+            digests[row] = xxhash_rust::xxh64::xxh64(bytes, digests[row])
+        });
+    }
+    digests
+}
+
+/// Calls `visit` with each row's bytes, of which a null has none.
+fn for_each_value(column: &ArrayRef, mut visit: impl FnMut(usize, &[u8])) {
+    let data = column.to_data();
+    let (width, values) =
+        (data.data_type().primitive_width(), data.buffers().last().expect("a flat column"));
+    let offsets = if width.is_none() { data.buffer::<i32>(0) } else { &[] };
+    for row in 0..data.len() {
+        visit(
+            row,
+            match width {
+                _ if data.is_null(row) => &[],
+                Some(width) => &values[(data.offset() + row) * width..][..width],
+                None => &values[offsets[row] as usize..offsets[row + 1] as usize],
+            },
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bench::workloads::Workload;
+
+    #[test]
+    fn the_digest_sees_a_lost_or_a_moved_row() {
+        let batch = Workload::Text.batch(0, 1 << 16);
+        let whole = expected(&[Fingerprints::of(&batch)], 1)[0];
+        let (head, tail) = (Digest::of(&batch.slice(0, 1)), Digest::of(&batch.slice(1, 127)));
+        assert_eq!(head.join(tail), whole);
+        assert_ne!(tail.join(head), whole);
+        assert_ne!(tail, whole);
+    }
+}

@@ -1,0 +1,55 @@
+//! Timing a case, and printing its line.
+
+use std::time::Instant;
+
+use gpushuffle::Context;
+use gpushuffle::memory::Tier;
+use serde_json::{Value, json};
+
+use crate::device::Chosen;
+use crate::{Result, say};
+
+pub const GIB: usize = 1 << 30;
+
+pub struct Bench {
+    pub chosen: Chosen,
+    pub shrink: usize,
+}
+
+impl Bench {
+    /// Prints the median of `runs` runs after a warm-up, and the context's peak during them.
+    pub fn time(
+        &self,
+        context: &Context,
+        mut line: Value,
+        bytes: usize,
+        runs: usize,
+        mut run: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let scope = context.scope(Tier::Device);
+        let mut seconds = Vec::new();
+        for _ in 0..=runs {
+            context.stream().synchronize()?;
+            let start = Instant::now();
+            run()?;
+            context.stream().synchronize()?;
+            seconds.push(start.elapsed().as_secs_f64());
+        }
+        seconds[1..].sort_by(f64::total_cmp);
+        let median = seconds[1 + runs / 2];
+        let round = |value: f64| json!((value * 1e3).round() / 1e3);
+        line["ms"] = round(median * 1e3);
+        line["gbps"] = round(bytes as f64 / median / 1e9);
+        line["peak_x"] = round(scope.counters().peak_bytes as f64 / bytes as f64);
+        self.print(line)
+    }
+
+    /// Marks the line with what makes it unlike a full run on a GPU.
+    pub fn print(&self, mut line: Value) -> Result<()> {
+        line["device"] = json!(self.chosen.back_end());
+        if self.shrink > 1 {
+            line["shrink"] = json!(self.shrink);
+        }
+        say(line)
+    }
+}

@@ -1,0 +1,83 @@
+//! `gpushuffle bench`: timings through the public API, as lines of JSON.
+
+mod alloc;
+mod check;
+mod copies;
+mod measure;
+mod tables;
+mod workloads;
+
+use clap::{Args, Subcommand, ValueEnum};
+
+use self::workloads::Workload;
+use crate::Result;
+use crate::device::Choice;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Time copies, partitioning, shuffles, spilling and allocation on one device
+    Suite(Suite),
+}
+
+#[derive(Args)]
+pub struct Suite {
+    /// Run only these [default: all]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    op: Vec<Op>,
+    /// Use only these tables [default: all]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    workload: Vec<Workload>,
+    /// The partition counts
+    #[arg(long, value_name = "N[,N]", value_delimiter = ',', default_value = "8,64,512,4096")]
+    parts: Vec<usize>,
+    /// What to measure
+    #[arg(long, value_enum, default_value = "auto")]
+    device: Choice,
+    /// Divide every size by this, for a small machine
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    shrink: u16,
+    /// Do not check the results, as under a profiler
+    #[arg(long)]
+    no_check: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Op {
+    /// Plain copies on the device, and to and from pinned memory
+    Copy,
+    /// One batch to packed partitions
+    PartitionAndPack,
+    /// Eight batches in, and every partition out
+    Shuffle,
+    /// The shuffle of kv into 64 partitions with 2 GiB of device memory
+    Spill,
+    /// Freeing and allocating
+    Alloc,
+}
+
+pub fn run(Command::Suite(suite): &Command) -> Result<()> {
+    let chosen = suite.device.open()?;
+    let reason =
+        chosen.reason.as_ref().map_or(String::new(), |reason| format!(", because {reason}"));
+    eprintln!("measuring {}{reason}", chosen.device);
+    let bench = measure::Bench { chosen, shrink: suite.shrink.into() };
+    if suite.runs(Op::Copy) {
+        copies::run(&bench)?;
+    }
+    for &workload in Workload::value_variants() {
+        if suite.workload.is_empty() || suite.workload.contains(&workload) {
+            tables::run(&bench, suite, workload)?;
+        }
+    }
+    if suite.runs(Op::Alloc) {
+        alloc::run(&bench)?;
+    }
+    Ok(())
+}
+
+impl Suite {
+    fn runs(&self, op: Op) -> bool {
+        self.op.is_empty() || self.op.contains(&op)
+    }
+}

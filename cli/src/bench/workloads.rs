@@ -1,0 +1,85 @@
+//! The benchmarks' tables. Values are random, and the key is column 0.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, StringArray, make_array};
+use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
+use arrow_data::ArrayData;
+use arrow_schema::DataType::{self, Float64, Int8, Int16, Int32, Int64};
+use clap::ValueEnum;
+use fastrand::Rng;
+use rayon::prelude::*;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Workload {
+    /// 2^26 rows of two int64
+    Kv,
+    /// 2^25 rows of ten int32
+    Int32x10,
+    /// 2^24 rows of ten numbers of mixed widths, three of them 10% null
+    Wide,
+    /// 2^23 rows of a 32-byte string, an int64 and a string of 0 to 128 bytes
+    Text,
+}
+
+#[derive(Clone)]
+enum Column {
+    Numbers { data_type: DataType, has_nulls: bool },
+    Strings { shortest: usize, longest: usize },
+}
+
+impl Workload {
+    pub fn name(self) -> String {
+        self.to_possible_value().expect("none is skipped").get_name().to_owned()
+    }
+
+    pub fn batch(self, seed: usize, shrink: usize) -> RecordBatch {
+        let numbers = |data_type| Column::Numbers { data_type, has_nulls: false };
+        let strings = |shortest, longest| Column::Strings { shortest, longest };
+        let (rows, columns): (usize, Vec<Column>) = match self {
+            Workload::Kv => (1 << 26, vec![numbers(Int64); 2]),
+            Workload::Int32x10 => (1 << 25, vec![numbers(Int32); 10]),
+            Workload::Wide => {
+                let types =
+                    [Int64, Int64, Int64, Int64, Float64, Float64, Int32, Int32, Int16, Int8];
+                let column = |(index, data_type)| Column::Numbers {
+                    data_type,
+                    has_nulls: [1, 4, 6].contains(&index),
+                };
+                (1 << 24, types.into_iter().enumerate().map(column).collect())
+            }
+            Workload::Text => (1 << 23, vec![strings(32, 32), numbers(Int64), strings(0, 128)]),
+        };
+        let column = |(index, column): (usize, Column)| {
+            let is_nullable = matches!(column, Column::Numbers { has_nulls: true, .. });
+            let rng = &mut Rng::with_seed((seed * 100 + index) as u64).fork();
+            (format!("c{index}"), column.generate(rng, rows / shrink), is_nullable)
+        };
+        let columns: Vec<_> = columns.into_par_iter().enumerate().map(column).collect();
+        RecordBatch::try_from_iter_with_nullable(columns).expect("the lengths match")
+    }
+}
+
+impl Column {
+    fn generate(self, rng: &mut Rng, rows: usize) -> ArrayRef {
+        match self {
+            Column::Numbers { data_type, has_nulls } => {
+                let bytes = rows * data_type.primitive_width().expect("a number");
+                let values = Buffer::from_iter((0..bytes.div_ceil(8)).map(|_| rng.u64(..)));
+                let nulls =
+                    has_nulls.then(|| NullBuffer::from_iter((0..rows).map(|_| rng.u32(..10) > 0)));
+                let data = ArrayData::builder(data_type).len(rows).add_buffer(values).nulls(nulls);
+                make_array(data.build().expect("the buffer is long enough"))
+            }
+            Column::Strings { shortest, longest } => {
+                let offsets = OffsetBuffer::<i32>::from_lengths(
+                    (0..rows).map(|_| rng.usize(shortest..=longest)),
+                );
+                let mut text = vec![0; offsets[rows] as usize];
+                rng.fill(&mut text);
+                text.iter_mut().for_each(|byte| *byte = b'a' + *byte % 26);
+                Arc::new(StringArray::new(offsets, text.into(), None))
+            }
+        }
+    }
+}

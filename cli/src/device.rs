@@ -1,0 +1,45 @@
+//! The `--device` flag.
+
+use clap::ValueEnum;
+use gpushuffle::Device;
+
+use crate::Result;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Choice {
+    /// The first GPU if there is one, and else the CPU
+    Auto,
+    /// The CPU
+    Cpu,
+    /// The first GPU
+    Cuda,
+}
+
+pub struct Chosen {
+    pub device: Device,
+    /// Why `auto` chose it.
+    pub reason: Option<String>,
+}
+
+impl Choice {
+    pub fn open(self) -> Result<Chosen> {
+        let (device, reason) = match self {
+            Choice::Cpu => (Device::cpu(), None),
+            Choice::Cuda => {
+                (Device::cuda(0).map_err(|error| format!("cannot use a GPU: {error}"))?, None)
+            }
+            Choice::Auto => match Device::cuda(0) {
+                Ok(gpu) => (gpu, Some("a GPU is available".to_owned())),
+                Err(error) => (Device::cpu(), Some(error.to_string())),
+            },
+        };
+        Ok(Chosen { device, reason })
+    }
+}
+
+impl Chosen {
+    /// The flag's word for the device.
+    pub fn back_end(&self) -> &'static str {
+        if self.device.is_cpu() { "cpu" } else { "cuda" }
+    }
+}

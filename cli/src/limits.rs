@@ -1,0 +1,119 @@
+//! The flags for memory, and the context that they make.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use gpushuffle::Context;
+use gpushuffle::memory::{self, Size, Tier};
+
+use crate::Result;
+use crate::device::Chosen;
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Memory (sizes are like 10GB, 512MiB, 1.5g, 80%, auto or none)")]
+pub struct Limits {
+    /// The most device memory to hold; auto is 80% of what is free, or of a sized pool
+    #[arg(long, value_name = "SIZE", default_value = "auto", env = "GPUSHUFFLE_DEVICE_LIMIT")]
+    device_limit: Size,
+    /// The most host memory to hold, readers and writers included; auto is half of what is available
+    #[arg(long, value_name = "SIZE", default_value = "auto", env = "GPUSHUFFLE_HOST_LIMIT")]
+    host_limit: Size,
+    /// The most bytes to spill to disk at once
+    #[arg(long, value_name = "SIZE", default_value = "none", env = "GPUSHUFFLE_DISK_LIMIT")]
+    disk_limit: Size,
+    /// Where to spill [default: the system's temporary directory]
+    #[arg(long, value_name = "DIR", env = "GPUSHUFFLE_SPILL_DIR")]
+    spill_dir: Option<PathBuf>,
+    /// Where a GPU's memory comes from
+    #[arg(long, value_enum, default_value = "pool", env = "GPUSHUFFLE_ALLOCATOR")]
+    allocator: Allocator,
+    /// Take a device pool of this size at once; auto is 90% of what is free, and none grows on demand
+    #[arg(long, value_name = "SIZE", default_value = "none", env = "GPUSHUFFLE_POOL_SIZE")]
+    pool_size: Size,
+    /// Pin this much host memory for a GPU to spill to; auto is half of the host limit
+    #[arg(long, value_name = "SIZE", default_value = "none", env = "GPUSHUFFLE_PINNED_POOL_SIZE")]
+    pinned_pool_size: Size,
+    /// Log every allocation and free to CSV files in this directory
+    #[arg(long, value_name = "DIR", env = "GPUSHUFFLE_ALLOC_LOG")]
+    alloc_log: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Allocator {
+    /// A pool
+    Pool,
+    /// The driver, for every allocation
+    Cuda,
+    /// The driver's stream-ordered pool
+    Async,
+    /// A pool of managed memory
+    Managed,
+}
+
+impl Limits {
+    pub fn context(&self, chosen: &Chosen) -> Result<Context> {
+        // The same command should work on a machine where `auto` finds no GPU.
+        let fell_back = chosen.device.is_cpu() && chosen.reason.is_some();
+        let allocator = match self.allocator {
+            _ if fell_back => memory::Allocator::Pool,
+            Allocator::Pool => memory::Allocator::Pool,
+            Allocator::Cuda => memory::Allocator::Cuda,
+            Allocator::Async => memory::Allocator::Async,
+            Allocator::Managed => memory::Allocator::Managed,
+        };
+        let mut options = Context::builder(chosen.device.clone())
+            .allocator(allocator)
+            .device_limit(self.device_limit)
+            .host_limit(self.host_limit)
+            .disk_limit(self.disk_limit)
+            .pool_size(self.pool_size)
+            .pinned_pool_size(self.pinned_pool_size);
+        if let Some(directory) = &self.spill_dir {
+            options = options.spill_dir(directory);
+        }
+        if let Some(directory) = &self.alloc_log {
+            std::fs::create_dir_all(directory)
+                .map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
+            for tier in [Tier::Device, Tier::Host] {
+                options = options.allocation_log(tier, directory.join(format!("rank0.{tier}.csv")));
+            }
+        }
+        Ok(options.build()?)
+    }
+
+    /// Each layer knows only its own needs. So if `error` refuses a limit, this raises the limit
+    /// until `check` accepts it, and names that.
+    pub fn explain(
+        &self,
+        error: Box<dyn std::error::Error + Send + Sync>,
+        check: impl Fn(&Limits) -> Result<()>,
+    ) -> Box<dyn std::error::Error + Send + Sync> {
+        let Some((tier, limit, mut least)) = refused_limit(&*error) else { return error };
+        let mut raised = Limits { alloc_log: None, ..self.clone() };
+        let mut refused = Some((tier, limit, least));
+        while let Some((refused_tier, _, wanted)) = refused {
+            let size = if refused_tier == Tier::Device {
+                &mut raised.device_limit
+            } else {
+                &mut raised.host_limit
+            };
+            if std::mem::replace(size, Size::Bytes(wanted)) == Size::Bytes(wanted) {
+                break;
+            }
+            least = if refused_tier == tier { wanted } else { least };
+            refused = check(&raised).err().and_then(|error| refused_limit(&*error));
+        }
+        memory::Error::limit_too_small(tier, limit, least).into()
+    }
+}
+
+fn refused_limit(error: &(dyn std::error::Error + 'static)) -> Option<(Tier, usize, usize)> {
+    let error = match error.downcast_ref() {
+        Some(gpushuffle_files::Error::Shuffle(gpushuffle::Error::Memory(error))) => error,
+        _ => error.downcast_ref()?,
+    };
+    match *error {
+        memory::Error::LimitTooSmall { tier, limit, least } => Some((tier, limit, least)),
+        _ => None,
+    }
+}

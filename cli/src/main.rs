@@ -1,0 +1,73 @@
+//! The `gpushuffle` command.
+
+mod bench;
+mod device;
+mod info;
+mod limits;
+mod shuffle;
+mod summary;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Mutex;
+
+use clap::{Parser, Subcommand};
+
+type Result<T, E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
+
+/// An out-of-core shuffle for Arrow tables, on the GPU or the CPU.
+#[derive(Parser)]
+#[command(name = "gpushuffle", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Hash-partition Parquet files into one file per partition
+    Shuffle(Box<shuffle::Options>),
+    /// Show the driver, the GPUs and NCCL
+    Info,
+    /// Measure speed and memory
+    #[command(subcommand)]
+    Bench(bench::Command),
+}
+
+/// The first panic. The Parquet decoder's are caught and become errors, so none is printed at once.
+static PANIC: Mutex<String> = Mutex::new(String::new());
+
+fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|panic| {
+            if let Ok(mut first) = PANIC.lock()
+                && first.is_empty()
+            {
+                *first = panic.to_string();
+            }
+        }));
+    }
+    let run = || match command {
+        Command::Shuffle(options) => shuffle::run(&options),
+        Command::Info => info::run(),
+        Command::Bench(command) => bench::run(&command),
+    };
+    let message = match std::panic::catch_unwind(run) {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => {
+            format!("a fault in gpushuffle: {}", PANIC.lock().map_or(String::new(), |p| p.clone()))
+        }
+    };
+    _ = writeln!(std::io::stderr(), "error: {}", message.replace('\n', " "));
+    ExitCode::FAILURE
+}
+
+/// Prints a line. A reader that has gone away, as `head` does, is no failure.
+fn say(line: impl std::fmt::Display) -> Result<()> {
+    match writeln!(std::io::stdout(), "{line}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,98 @@
+//! `gpushuffle shuffle`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::{Args, ValueEnum};
+use gpushuffle::Partitioning;
+use gpushuffle_files::{FileShuffle, Phase, Progress};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::device::Choice;
+use crate::limits::Limits;
+use crate::summary::Summary;
+use crate::{Result, say};
+
+#[derive(Args)]
+pub struct Options {
+    /// Parquet files or directories of them
+    #[arg(required = true)]
+    input: Vec<PathBuf>,
+    /// The key columns
+    #[arg(long, required = true, value_name = "COL[,COL]", value_delimiter = ',')]
+    on: Vec<String>,
+    /// How many partitions to make, from 1 to 1048576
+    #[arg(long, value_name = "N")]
+    partitions: usize,
+    /// The directory for part.N.parquet and _manifest.json
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// The hash's seed
+    #[arg(long, value_name = "S", default_value_t = 0)]
+    seed: u32,
+    /// What partitions the rows
+    #[arg(long, value_enum, default_value = "auto")]
+    device: Choice,
+    /// How to compress the output
+    #[arg(long, value_enum, default_value = "snappy")]
+    compression: Compression,
+    /// Replace an earlier shuffle's files, once the new ones are complete
+    #[arg(long)]
+    overwrite: bool,
+    /// Write the time of each phase and the memory counters to this file
+    #[arg(long, value_name = "FILE")]
+    stats_json: Option<PathBuf>,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Compression {
+    Snappy,
+    Zstd,
+    Lz4,
+    None,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let start = Instant::now();
+    let chosen = options.device.open()?;
+    let stats = options.stats_json.as_deref().map(crate::summary::StatsFile::check).transpose()?;
+    let compression = match options.compression {
+        Compression::Snappy => gpushuffle_files::Compression::Snappy,
+        Compression::Zstd => gpushuffle_files::Compression::Zstd,
+        Compression::Lz4 => gpushuffle_files::Compression::Lz4,
+        Compression::None => gpushuffle_files::Compression::None,
+    };
+    let partitioning =
+        Partitioning::hash(options.on.clone(), options.partitions).with_seed(options.seed);
+    let job = FileShuffle::new(&options.input, &options.out, partitioning)
+        .compression(compression)
+        .overwrite(options.overwrite)
+        .on_progress(progress_bar()?);
+
+    let outcome =
+        options.limits.context(&chosen).and_then(|context| Ok((job.run(&context)?, context)));
+    let (report, context) = outcome.map_err(|error| {
+        options.limits.explain(error, |limits| Ok(job.check(&limits.context(&chosen)?)?))
+    })?;
+    drop(job);
+    context.flush_logs()?;
+    let summary =
+        Summary { chosen: &chosen, context: &context, report: &report, time: start.elapsed() };
+    stats.map_or(Ok(()), |file| file.write(&summary))?;
+    say(summary)
+}
+
+/// Draws on standard error if that is a terminal, and clears itself when dropped.
+fn progress_bar() -> Result<impl Fn(Progress) + use<>> {
+    let style = ProgressStyle::with_template("{msg:7} {wide_bar} {human_pos} of {human_len} rows")?;
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    Ok(move |progress: Progress| {
+        if progress.rows == 0 {
+            bar.set_length(progress.total_rows);
+            bar.set_message(if progress.phase == Phase::Read { "reading" } else { "writing" });
+        }
+        bar.set_position(progress.rows);
+    })
+}

@@ -1,0 +1,120 @@
+//! What a finished shuffle reports, to people and as JSON.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use gpushuffle::Context;
+use gpushuffle::memory::{HumanBytes, Tier};
+use gpushuffle_files::Report;
+use indicatif::HumanCount;
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::device::Chosen;
+
+pub struct Summary<'a> {
+    pub chosen: &'a Chosen,
+    pub context: &'a Context,
+    pub report: &'a Report,
+    pub time: Duration,
+}
+
+impl fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Summary { chosen, context, report, time } = self;
+        write!(f, "back end:  {}", chosen.back_end())?;
+        if let Some(gpu) = chosen.device.gpu_info() {
+            write!(f, " ({})", gpu.name)?;
+        }
+        if let Some(reason) = &chosen.reason {
+            write!(f, ", because {reason}")?;
+        }
+        let (rows, files) = (report.manifest.rows(), &report.manifest.files);
+        writeln!(
+            f,
+            "\nrows:      {} into {} partitions",
+            HumanCount(rows),
+            HumanCount(files.len() as u64)
+        )?;
+        let [all, read, write] =
+            [*time, report.read_time, report.write_time].map(|t| t.as_secs_f64());
+        writeln!(f, "time:      {all:.2} s (reading {read:.2} s, writing {write:.2} s)")?;
+
+        // The CPU's device memory is part of the host's.
+        let is_used = |&tier: &Tier| match tier {
+            Tier::Device => !chosen.device.is_cpu(),
+            tier => context.usage(tier).peak_held_bytes > 0,
+        };
+        let peak = |tier| format!("{} {tier}", HumanBytes(context.usage(tier).peak_held_bytes));
+        let peaks = Vec::from_iter(
+            [Tier::Device, Tier::Host, Tier::Disk].into_iter().filter(is_used).map(peak),
+        );
+        writeln!(f, "memory:    peak {}", peaks.join(", "))?;
+
+        let largest =
+            files.iter().rev().max_by_key(|file| file.rows).expect("there is a partition");
+        let skew =
+            if rows == 0 { 1.0 } else { largest.rows as f64 * files.len() as f64 / rows as f64 };
+        write!(
+            f,
+            "largest:   {} with {} rows, {skew:.2} times the mean",
+            largest.name,
+            HumanCount(largest.rows)
+        )
+    }
+}
+
+impl Summary<'_> {
+    fn json(&self) -> Value {
+        let tier = |tier| {
+            let usage = self.context.usage(tier);
+            let counters = usage.counters;
+            json!({
+                "limit": usage.limit,
+                "peak_held_bytes": usage.peak_held_bytes,
+                "spilled_bytes": usage.spilled_bytes,
+                "current_bytes": counters.current_bytes,
+                "peak_bytes": counters.peak_bytes,
+                "total_bytes": counters.total_bytes,
+                "current_count": counters.current_count,
+                "peak_count": counters.peak_count,
+                "total_count": counters.total_count,
+            })
+        };
+        json!({"ranks": [{
+            "rank": 0,
+            "back_end": self.chosen.back_end(),
+            "rows": self.report.manifest.rows(),
+            "seconds": {
+                "prepare": self.report.prepare_time.as_secs_f64(),
+                "read": self.report.read_time.as_secs_f64(),
+                "write": self.report.write_time.as_secs_f64(),
+                "total": self.time.as_secs_f64(),
+            },
+            "tiers": {"device": tier(Tier::Device), "host": tier(Tier::Host), "disk": tier(Tier::Disk)},
+        }]})
+    }
+}
+
+pub struct StatsFile<'a>(&'a Path);
+
+impl<'a> StatsFile<'a> {
+    /// Refuses a path that could not be written, before the work and not after it.
+    pub fn check(path: &'a Path) -> Result<Self> {
+        let directory = std::path::absolute(path)?.parent().map(Path::to_owned);
+        if path.is_dir() || !directory.is_some_and(|directory| directory.is_dir()) {
+            return Err(format!(
+                "cannot write {}: it is not a file in a directory that exists",
+                path.display()
+            )
+            .into());
+        }
+        Ok(StatsFile(path))
+    }
+
+    pub fn write(&self, summary: &Summary<'_>) -> Result<()> {
+        std::fs::write(self.0, format!("{:#}\n", summary.json()))
+            .map_err(|error| format!("cannot write {}: {error}", self.0.display()).into())
+    }
+}

@@ -1,0 +1,119 @@
+//! What can go wrong between the input files and the output directory.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// The result of this crate's fallible calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure of a file shuffle. It leaves no manifest, and an earlier result as it was.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The shuffle itself failed, or refused its options.
+    #[error(transparent)]
+    Shuffle(#[from] gpushuffle::Error),
+    /// The system refused something.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was being done.
+        action: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// The system's error.
+        cause: io::Error,
+    },
+    /// There is nothing to read.
+    #[error("there are no input files{}", directory.as_ref().map_or(String::new(), |path| format!(" in {}", path.display())))]
+    NoInput {
+        /// The directory that has none, unless no path was given at all.
+        directory: Option<PathBuf>,
+    },
+    /// An input is of another format.
+    #[error("{} is not a Parquet file", path.display())]
+    UnknownFormat {
+        /// The file.
+        path: PathBuf,
+    },
+    /// An input is cut short or damaged.
+    #[error("cannot read {}: {reason}", path.display())]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// Two inputs do not belong to one table.
+    #[error("{} and {} differ in column {column:?}: {difference}", first.display(), other.display())]
+    SchemasDiffer {
+        /// One file.
+        first: PathBuf,
+        /// The other.
+        other: PathBuf,
+        /// The column's name.
+        column: String,
+        /// What each file has.
+        difference: String,
+    },
+    /// An output file could not be encoded or stored.
+    #[error("cannot write {}: {reason}", path.display())]
+    Unwritable {
+        /// The file.
+        path: PathBuf,
+        /// The writer's words.
+        reason: String,
+    },
+    /// The output directory has entries, and overwriting was not asked for.
+    #[error("the output directory {} is not empty: choose another, or overwrite an earlier shuffle", path.display())]
+    OutputNotEmpty {
+        /// The directory.
+        path: PathBuf,
+    },
+    /// The output directory holds an input.
+    #[error("the output directory {} holds the input {}", path.display(), input.display())]
+    OutputHoldsInput {
+        /// The directory.
+        path: PathBuf,
+        /// The input.
+        input: PathBuf,
+    },
+    /// Another shuffle is writing to the output directory.
+    #[error("another shuffle is writing to {}", path.display())]
+    OutputInUse {
+        /// The directory.
+        path: PathBuf,
+    },
+    /// A file is in the way that no manifest lists.
+    #[error("{} is not from an earlier shuffle, so it will not be overwritten", path.display())]
+    ForeignFile {
+        /// The file.
+        path: PathBuf,
+    },
+    /// A manifest cannot be used.
+    #[error("{} is not a manifest that this version reads: {reason}", path.display())]
+    BadManifest {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+}
+
+impl Error {
+    /// For `map_err`.
+    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Error::Io { action, path: path.to_owned(), cause }
+    }
+}
+
+impl From<gpushuffle::memory::Error> for Error {
+    fn from(error: gpushuffle::memory::Error) -> Self {
+        Error::Shuffle(error.into())
+    }
+}
+
+impl From<gpushuffle::partition::Error> for Error {
+    fn from(error: gpushuffle::partition::Error) -> Self {
+        Error::Shuffle(error.into())
+    }
+}

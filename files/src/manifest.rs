@@ -1,0 +1,96 @@
+//! `_manifest.json`, which marks an output directory as complete and says what it holds.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+/// What a shuffle wrote, and by which rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// The version of the directory's format.
+    pub format_version: u32,
+    /// How rows were given their partitions: `cudf`.
+    pub scheme: String,
+    /// The hash's seed.
+    pub seed: u32,
+    /// The names of the key columns, in the order they are hashed.
+    pub keys: Vec<String>,
+    /// One file for each partition, in order.
+    pub files: Vec<PartFile>,
+}
+
+/// One partition's file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PartFile {
+    /// Its name in the directory.
+    pub name: String,
+    /// The rows that it holds.
+    pub rows: u64,
+    /// Its size.
+    pub bytes: u64,
+    /// `xxh64:` and the XXH64 of its bytes with seed 0, as 16 hexadecimal digits.
+    pub checksum: String,
+}
+
+impl Manifest {
+    /// The manifest's name in an output directory.
+    pub const FILE_NAME: &str = "_manifest.json";
+
+    /// Reads the manifest of an output directory.
+    pub fn read(directory: impl AsRef<Path>) -> Result<Self> {
+        Self::read_file(&directory.as_ref().join(Self::FILE_NAME))
+    }
+
+    pub(crate) fn read_file(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format_version: u32,
+        }
+        let refuse = |reason: String| Error::BadManifest { path: path.to_owned(), reason };
+        let text = fs::read(path).map_err(Error::io("read", path))?;
+        let Versioned { format_version } =
+            serde_json::from_slice(&text).map_err(|e| refuse(e.to_string()))?;
+        if format_version != FORMAT_VERSION {
+            return Err(refuse(format!(
+                "its format version is {format_version}, not {FORMAT_VERSION}"
+            )));
+        }
+        let manifest: Manifest =
+            serde_json::from_slice(&text).map_err(|e| refuse(e.to_string()))?;
+        // Overwriting removes these files, so a name must not lead anywhere else.
+        match manifest.files.iter().enumerate().find(|(index, file)| file.name != part_name(*index))
+        {
+            Some((index, file)) => {
+                Err(refuse(format!("partition {index} is named {:?}", file.name)))
+            }
+            None => Ok(manifest),
+        }
+    }
+
+    pub(crate) fn write_file(&self, path: &Path) -> Result<File> {
+        let write = || {
+            let mut out = BufWriter::new(File::create(path)?);
+            serde_json::to_writer_pretty(&mut out, self)?;
+            out.write_all(b"\n")?;
+            out.into_inner().map_err(|error| error.into_error())
+        };
+        write().map_err(Error::io("write", path))
+    }
+
+    /// The rows in all the files.
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+}
+
+pub(crate) fn part_name(partition: usize) -> String {
+    format!("part.{partition}.parquet")
+}

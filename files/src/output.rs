@@ -1,0 +1,144 @@
+//! The output directory. Files are written to a hidden one inside it, and moved once all are whole.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::manifest::part_name;
+use crate::{Error, Manifest, Result};
+
+const STAGING: &str = ".gpushuffle-incomplete";
+/// The earlier manifest's name in the staging directory, while its files are being replaced.
+const REPLACED: &str = "replaced.json";
+
+pub(crate) struct Output {
+    directory: PathBuf,
+    staging: PathBuf,
+    /// The directories that were made for it, innermost first.
+    created: Vec<PathBuf>,
+    replaces_earlier: bool,
+    _lock: File,
+}
+
+impl Output {
+    pub(crate) fn open(
+        directory: &Path,
+        inputs: &[PathBuf],
+        partitions: usize,
+        overwrite: bool,
+    ) -> Result<Self> {
+        refuse_inputs_within(directory, inputs)?;
+        let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
+        let created = directory.ancestors().take_while(is_missing).map(Path::to_owned).collect();
+        fs::create_dir_all(directory).map_err(Error::io("make the output directory", directory))?;
+        let lock = File::open(directory).map_err(Error::io("open", directory))?;
+        // A file system without locks is used without.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Error::OutputInUse { path: directory.to_owned() });
+        }
+        let (directory, staging) = (directory.to_owned(), directory.join(STAGING));
+        let mut output =
+            Output { directory, staging, created, replaces_earlier: false, _lock: lock };
+        output.recover()?;
+        output.replaces_earlier = output.check_room(partitions, overwrite)?;
+        fs::create_dir(&output.staging).map_err(Error::io("write to", &output.directory))?;
+        Ok(output)
+    }
+
+    /// Where a file is written.
+    pub(crate) fn staged(&self, name: &str) -> PathBuf {
+        self.staging.join(name)
+    }
+
+    /// Whether files must reach the disk before the commit, because it deletes what they replace.
+    pub(crate) fn must_sync(&self) -> bool {
+        self.replaces_earlier
+    }
+
+    pub(crate) fn commit(self, manifest: &Manifest) -> Result<()> {
+        let (draft, staged) = (self.staged("draft.json"), self.staged(Manifest::FILE_NAME));
+        let file = manifest.write_file(&draft)?;
+        if self.must_sync() {
+            file.sync_all().map_err(Error::io("write", &draft))?;
+        }
+        fs::rename(&draft, &staged).map_err(Error::io("write", &staged))?;
+        self.publish(manifest)
+    }
+
+    /// Deals with what a killed shuffle left: finishes it if its files were whole, or drops it.
+    fn recover(&self) -> Result<()> {
+        let staged = self.staged(Manifest::FILE_NAME);
+        if staged.exists() {
+            return self.publish(&Manifest::read_file(&staged)?);
+        }
+        unless_missing(fs::remove_dir_all(&self.staging))
+            .map_err(Error::io("remove", &self.staging))
+    }
+
+    /// Says whether there is an earlier result to replace.
+    fn check_room(&self, partitions: usize, overwrite: bool) -> Result<bool> {
+        let directory = &self.directory;
+        if fs::read_dir(directory).map_err(Error::io("list", directory))?.next().is_none() {
+            return Ok(false);
+        }
+        if !overwrite {
+            return Err(Error::OutputNotEmpty { path: directory.clone() });
+        }
+        let has_manifest = directory.join(Manifest::FILE_NAME).symlink_metadata().is_ok();
+        let earlier = if has_manifest { Manifest::read(directory)?.files.len() } else { 0 };
+        let mut new_paths = (earlier..partitions).map(|index| directory.join(part_name(index)));
+        match new_paths.find(|path| path.symlink_metadata().is_ok()) {
+            Some(path) => Err(Error::ForeignFile { path }),
+            None => Ok(has_manifest),
+        }
+    }
+
+    /// Moves a whole staged result into place. If it is cut short, it can be run again.
+    fn publish(&self, manifest: &Manifest) -> Result<()> {
+        let rename = |from: &Path, to: &Path| {
+            unless_missing(fs::rename(from, to)).map_err(Error::io("move", from))
+        };
+        let (current, replaced) = (self.directory.join(Manifest::FILE_NAME), self.staged(REPLACED));
+        rename(&current, &replaced)?;
+        if replaced.exists() {
+            for file in Manifest::read_file(&replaced)?.files.iter().skip(manifest.files.len()) {
+                let path = self.directory.join(&file.name);
+                unless_missing(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
+            }
+        }
+        for file in &manifest.files {
+            rename(&self.staged(&file.name), &self.directory.join(&file.name))?;
+        }
+        rename(&self.staged(Manifest::FILE_NAME), &current)?;
+        fs::remove_dir_all(&self.staging).map_err(Error::io("remove", &self.staging))
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        // A staged manifest means that the move has begun, and the next run has to finish it.
+        if !self.staged(Manifest::FILE_NAME).exists() {
+            _ = fs::remove_dir_all(&self.staging);
+        }
+        // This removes only empty ones.
+        _ = self.created.iter().try_for_each(fs::remove_dir);
+    }
+}
+
+fn refuse_inputs_within(directory: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let Ok(real_directory) = directory.canonicalize() else { return Ok(()) };
+    let is_within =
+        |path: &Path| path.canonicalize().is_ok_and(|real| real.starts_with(&real_directory));
+    // A link in the directory would be replaced, and so would the target of a link into it.
+    let is_held = |input: &&PathBuf| {
+        is_within(input)
+            || std::path::absolute(input).is_ok_and(|path| path.parent().is_some_and(is_within))
+    };
+    inputs.iter().find(is_held).map_or(Ok(()), |input| {
+        Err(Error::OutputHoldsInput { path: directory.to_owned(), input: input.clone() })
+    })
+}
+
+fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
