@@ -1,0 +1,123 @@
+//! Each mistake gets one line that names its cause, and leaves nothing behind.
+
+use std::fs;
+use std::sync::Arc;
+
+use arrow_array::types::Int8Type;
+use arrow_array::{ArrayRef, DictionaryArray, Int32Array, IntervalYearMonthArray, RecordBatch};
+use gpushuffle_testing::random::{self, Rng};
+
+use crate::support::{FLIGHTS, Scratch};
+
+fn batch(columns: Vec<(&str, ArrayRef)>) -> RecordBatch {
+    RecordBatch::try_from_iter(columns).unwrap()
+}
+
+#[test]
+fn keys_and_counts_are_checked() {
+    let scratch = Scratch::new();
+    let fails = |flags: &str, cause| {
+        scratch.fails(&format!("shuffle flights.parquet --out a/b {flags}"), cause)
+    };
+    fails("--on dest,tail --partitions 4", r#"no column "tail": the columns are "year", "month","#);
+    fails("--on dest --partitions 0", "1 to 1048576 partitions, not 0");
+    fails("--on dest --partitions 1048577", "not 1048577");
+}
+
+#[test]
+fn files_that_cannot_be_read_are_named() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("cut.parquet"), &FLIGHTS[..FLIGHTS.len() / 2]).unwrap();
+    fs::write(scratch.path("rows.csv"), "a,b\n1,2\n3,4\n5,6\n").unwrap();
+    fs::write(scratch.path("empty"), "").unwrap();
+    fs::create_dir(scratch.path("nothing")).unwrap();
+    for (input, cause) in [
+        ("gone.parquet", "cannot read gone.parquet: No such file"),
+        ("cut.parquet", "cut.parquet: it is cut short"),
+        ("rows.csv", "rows.csv is not a Parquet file"),
+        ("empty", "empty is not a Parquet file"),
+        ("/dev/null", "/dev/null is not a Parquet file"),
+        ("nothing", "no input files in nothing"),
+    ] {
+        scratch.fails(
+            &format!("shuffle flights.parquet {input} --on dest --partitions 4 --out out"),
+            cause,
+        );
+    }
+}
+
+#[test]
+fn damage_anywhere_in_a_file_is_never_a_panic() {
+    let (scratch, rng) = (Scratch::new(), &mut Rng::with_seed(1));
+    let schema = scratch.read("flights.parquet").schema().project(&[3, 9, 11]).unwrap();
+    scratch.write("good.parquet", &random::batch(rng, &schema.into(), 60), 30);
+    let good = fs::read(scratch.path("good.parquet")).unwrap();
+    let mut refusals = 0;
+    for round in 0..150 {
+        let mut bytes = good.clone();
+        let at = rng.usize(4..bytes.len() - 8);
+        rng.fill(&mut bytes[at..at + 4]);
+        fs::write(scratch.path("bad.parquet"), bytes).unwrap();
+        let words = format!(
+            "shuffle bad.parquet --on carrier --partitions 2 --device cpu --out out{round}"
+        );
+        let output = scratch.command(&words).output().unwrap();
+        if !output.status.success() {
+            let message = String::from_utf8_lossy(&output.stderr);
+            assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
+            assert!(
+                !message.contains("panicked") && !scratch.path(format!("out{round}")).exists(),
+                "{message}"
+            );
+            refusals += 1;
+        }
+    }
+    assert!(refusals > 20);
+}
+
+#[test]
+fn unsupported_types_are_named() {
+    let scratch = Scratch::new();
+    let number: ArrayRef = Arc::new(Int32Array::from(vec![1]));
+    let span = Arc::new(IntervalYearMonthArray::from(vec![1]));
+    scratch.write("span.parquet", &batch(vec![("n", number.clone()), ("span", span)]), 1);
+    scratch.fails(
+        "shuffle span.parquet --on span --partitions 2 --out out",
+        r#""span" has the type Interval"#,
+    );
+    let label = Arc::new(DictionaryArray::<Int8Type>::from_iter(["a"]));
+    scratch.write("label.parquet", &batch(vec![("n", number), ("label", label)]), 1);
+    scratch.fails(
+        "shuffle label.parquet --on n --partitions 2 --out out",
+        r#""label" has the type Dictionary"#,
+    );
+}
+
+#[test]
+fn files_of_different_tables_are_named() {
+    let scratch = Scratch::new();
+    scratch.write("a.parquet", &random::pairs(&mut Rng::with_seed(1), 0, 5), 5);
+    let narrow: ArrayRef = Arc::new(Int32Array::from(vec![1]));
+    scratch.write("b.parquet", &batch(vec![("key", narrow.clone()), ("value", narrow)]), 1);
+    let cause =
+        r#"a.parquet and b.parquet differ in column "key": it is Int64 in the first and Int32"#;
+    scratch.fails("shuffle a.parquet b.parquet --on key --partitions 2 --out out", cause);
+}
+
+#[test]
+fn without_a_gpu_cuda_fails_and_auto_says_why() {
+    let scratch = Scratch::new();
+    let run = |device: &str| {
+        let words =
+            format!("shuffle flights.parquet --on dest --partitions 1 --out out --device {device}");
+        scratch.command(&words).env("CUDA_VISIBLE_DEVICES", "").output().unwrap()
+    };
+    let refused = run("cuda");
+    let message = String::from_utf8(refused.stderr).unwrap();
+    let reason = message.strip_prefix("error: cannot use a GPU: ").unwrap();
+    assert!(
+        !refused.status.success() && reason.contains("driver") && !scratch.path("out").exists()
+    );
+    let summary = String::from_utf8(run("auto").stdout).unwrap();
+    assert!(summary.starts_with(&format!("back end:  cpu, because {reason}")), "{summary}");
+}

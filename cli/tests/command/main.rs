@@ -1,0 +1,8 @@
+//! The `gpushuffle` command, run as a user runs it.
+
+mod bad_input;
+mod limits;
+mod output_directory;
+mod results;
+mod support;
+mod tools;

@@ -1,0 +1,141 @@
+//! A scratch directory to run the command in, and Parquet files to feed it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use arrow_array::{RecordBatch, RecordBatchReader};
+use gpushuffle_files::Manifest;
+use gpushuffle_testing::{devices, oracle};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::properties::WriterProperties;
+use tempfile::TempDir;
+
+pub const FLIGHTS: &[u8] = include_bytes!("../../../examples/flights.parquet");
+
+/// The `--device` words that this machine can run.
+pub fn back_ends() -> Vec<&'static str> {
+    devices().iter().map(|device| if device.is_cpu() { "cpu" } else { "cuda" }).collect()
+}
+
+pub struct Scratch(TempDir);
+
+impl Scratch {
+    /// Holds `flights.parquet`.
+    pub fn new() -> Self {
+        let scratch = Scratch(tempfile::tempdir().unwrap());
+        fs::write(scratch.path("flights.parquet"), FLIGHTS).unwrap();
+        scratch
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The command with these words as its arguments.
+    pub fn command(&self, words: &str) -> Command {
+        // Both a build and a bundle have the command one directory above the tests.
+        let tests = std::env::current_exe().unwrap();
+        let mut command = Command::new(tests.parent().unwrap().with_file_name("gpushuffle"));
+        command.args(words.split_whitespace()).current_dir(&self.0).env_remove("RUST_BACKTRACE");
+        command
+    }
+
+    /// Returns what the command printed.
+    #[track_caller]
+    pub fn succeeds(&self, words: &str) -> String {
+        let output = self.command(words).output().unwrap();
+        assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Checks that the command prints one line, which has `cause`, and changes no file.
+    #[track_caller]
+    pub fn fails(&self, words: &str, cause: &str) -> String {
+        let before = self.contents("");
+        let output = self.command(words).output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(1), "{words}: {message}");
+        assert!(message.starts_with("error: ") && message.lines().count() == 1, "{message}");
+        assert!(message.contains(cause), "{words}: {message}");
+        assert!(
+            self.contents("") == before,
+            "{words} left {:?}",
+            self.contents("").iter().map(|f| &f.0)
+        );
+        message
+    }
+
+    /// Every path under a directory, in order, with the bytes of the files.
+    pub fn contents(&self, directory: impl AsRef<Path>) -> Vec<(PathBuf, Vec<u8>)> {
+        let mut contents = Vec::new();
+        for entry in fs::read_dir(self.path(&directory)).unwrap() {
+            let name = directory.as_ref().join(entry.unwrap().file_name());
+            if !self.path(&name).is_symlink() && self.path(&name).is_dir() {
+                contents.extend(self.contents(&name));
+            }
+            contents.push((name.clone(), fs::read(self.path(name)).unwrap_or_default()));
+        }
+        contents.sort();
+        contents
+    }
+
+    pub fn names(&self, directory: &str) -> Vec<String> {
+        let name =
+            |(path, _): (PathBuf, _)| path.strip_prefix(directory).unwrap().display().to_string();
+        self.contents(directory).into_iter().map(name).collect()
+    }
+
+    pub fn write(&self, name: &str, batch: &RecordBatch, row_group_rows: usize) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        let properties =
+            WriterProperties::builder().set_max_row_group_row_count(Some(row_group_rows));
+        let file = File::create(self.path(name)).unwrap();
+        let mut writer =
+            ArrowWriter::try_new(file, batch.schema(), Some(properties.build())).unwrap();
+        writer.write(batch).unwrap();
+        writer.close().unwrap();
+    }
+
+    pub fn read(&self, name: impl AsRef<Path>) -> RecordBatch {
+        let file = File::open(self.path(name)).unwrap();
+        let builder =
+            ParquetRecordBatchReaderBuilder::try_new(file).unwrap().with_batch_size(1 << 16);
+        let metadata = builder.schema().metadata().clone();
+        let reader = builder.build().unwrap();
+        let schema = reader.schema().as_ref().clone().with_metadata(metadata).into();
+        arrow_select::concat::concat_batches(&schema, &Vec::from_iter(reader.map(Result::unwrap)))
+            .unwrap()
+    }
+
+    /// Checks a result's manifest against its files, and its files against the oracle.
+    #[track_caller]
+    pub fn assert_shuffled(
+        &self,
+        out: &str,
+        input: &[RecordBatch],
+        keys: &[&str],
+        seed: u32,
+        count: usize,
+    ) {
+        let (schema, manifest) = (input[0].schema(), Manifest::read(self.path(out)).unwrap());
+        assert_eq!((manifest.format_version, &*manifest.scheme, manifest.seed), (1, "cudf", seed));
+        assert_eq!(
+            (&manifest.keys, manifest.files.len()),
+            (&keys.iter().map(|k| k.to_string()).collect(), count)
+        );
+        let keys = Vec::from_iter(keys.iter().map(|key| schema.index_of(key).unwrap()));
+        let expected = oracle::partitions(&schema, input, &keys, seed, count);
+        for (index, (file, expected)) in manifest.files.iter().zip(expected).enumerate() {
+            let path = format!("{out}/part.{index}.parquet");
+            oracle::assert_same(&self.read(&path), &expected, &path);
+            let bytes = fs::read(self.path(out).join(&file.name)).unwrap();
+            assert_eq!((file.rows, file.bytes), (expected.num_rows() as u64, bytes.len() as u64));
+            assert_eq!(
+                file.checksum,
+                format!("xxh64:{:016x}", xxhash_rust::xxh64::xxh64(&bytes, 0))
+            );
+        }
+    }
+}

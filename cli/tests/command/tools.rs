@@ -1,0 +1,42 @@
+//! `info` and `bench`.
+
+use gpushuffle_testing::gpu;
+use serde_json::Value;
+
+use crate::support::{Scratch, back_ends};
+
+#[test]
+fn info_names_the_driver_the_gpus_and_nccl() {
+    let info = Scratch::new().succeeds("info");
+    assert!(info.contains("\ndriver:  ") && info.contains("\nNCCL:    "), "{info}");
+    let name = gpu().map_or("GPUs:    none".to_owned(), |gpu| gpu.gpu_info().unwrap().name.clone());
+    assert!(info.contains(&name), "{info}");
+}
+
+#[test]
+fn the_suite_prints_a_line_for_each_case_picked() {
+    for device in back_ends() {
+        let cases = |flags: &str| {
+            let lines = Scratch::new()
+                .succeeds(&format!("bench suite --shrink 1024 --device {device} {flags}"));
+            Vec::from_iter(lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()))
+        };
+        let picked = cases("--op partition_and_pack,shuffle --workload wide,text --parts 3");
+        let label = |case: &Value| {
+            format!("{} {} {}", case["op"], case["workload"], case["parts"]).replace('"', "")
+        };
+        let labels = [
+            "partition_and_pack wide 3",
+            "shuffle wide 3",
+            "partition_and_pack text 3",
+            "shuffle text 3",
+        ];
+        assert_eq!(Vec::from_iter(picked.iter().map(label)), labels);
+        assert!(picked.iter().all(|case| case["ms"].as_f64() > Some(0.0) && case["peak_x"].as_f64() >= Some(1.0)));
+
+        let others = cases("--op copy,spill,alloc");
+        let spill = others.iter().find(|case| case["host"] == "pageable").unwrap();
+        assert!(spill["peak_x"].as_f64().unwrap() <= 0.25 && spill["limit_gib"] == 2);
+        assert!(others[0]["op"] == "copy_device" && others[others.len() - 1]["resource"] == "pool");
+    }
+}
