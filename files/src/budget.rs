@@ -70,7 +70,7 @@ pub(crate) fn share_out(
     // A reader that cannot hold its whole task would only wait for the one before it.
     let task_bytes = heaviest.bytes.clamp(least_batch.min(MAX_TASK_BYTES), MAX_TASK_BYTES);
     let threads = (share(READ_SHARE) / (least_reader + task_bytes / 2)).clamp(1, cores);
-    let most = 2 * (task_bytes + least_batch.max(MAX_BATCH_BYTES));
+    let most = task_bytes + 3 * least_batch.max(task_bytes.min(MAX_BATCH_BYTES));
     let per_reader = (share(READ_SHARE) / threads).saturating_sub(heaviest.decoder_bytes).min(most);
     let batch_bytes = (per_reader / 4).min(MAX_BATCH_BYTES);
     let bytes = threads * (per_reader + heaviest.decoder_bytes);
@@ -84,7 +84,8 @@ pub(crate) fn share_out(
 
     let wanted_writer = least_writer + columns * WANTED_WRITER_BYTES_PER_COLUMN;
     let threads = (share(WRITE_SHARE) / wanted_writer).clamp(1, cores.min(partitions));
-    let per_writer = (share(WRITE_SHARE) / threads).min(MAX_WRITER_BYTES.max(wanted_writer));
+    let most = (inputs.bytes / threads).min(MAX_WRITER_BYTES).max(wanted_writer);
+    let per_writer = (share(WRITE_SHARE) / threads).min(most);
     let device_share =
         context.device_capacity().map_or(usize::MAX, |bytes| bytes / (4 * threads.max(4)));
     // A row group passes its bound by up to one piece before it is ended.

@@ -13,6 +13,8 @@ pub(crate) struct Inputs {
     pub(crate) files: Vec<PathBuf>,
     pub(crate) schema: SchemaRef,
     pub(crate) rows: u64,
+    /// An estimate of all the rows, as Arrow.
+    pub(crate) bytes: usize,
     /// The most that any row group asks of a reader.
     pub(crate) heaviest: Weight,
 }
@@ -28,7 +30,8 @@ impl Inputs {
             }
         }
         let first = files.first().ok_or(Error::NoInput { directory: None })?;
-        let (mut schema, mut rows, mut heaviest) = (None, 0, Weight::default());
+        let (mut schema, mut rows, mut bytes, mut heaviest) =
+            (None, 0u64, 0usize, Weight::default());
         for path in &files {
             let file = ParquetFile::open(path)?;
             schema = Some(match schema {
@@ -43,11 +46,13 @@ impl Inputs {
                 })?,
             });
             for group in 0..file.row_groups() {
-                rows += file.rows(group) as u64;
-                heaviest = heaviest.max(file.weight(group));
+                let weight = file.weight(group);
+                rows = rows.saturating_add(file.rows(group) as u64);
+                bytes = bytes.saturating_add(weight.bytes);
+                heaviest = heaviest.max(weight);
             }
         }
-        Ok(Inputs { schema: schema.expect("there is a file"), files, rows, heaviest })
+        Ok(Inputs { schema: schema.expect("there is a file"), files, rows, bytes, heaviest })
     }
 }
 

@@ -11,9 +11,14 @@ pub(crate) type ChunkId = u32;
 /// What a table costs beyond its rows: its handles, and the padding of its allocation.
 const TABLE_OVERHEAD_BYTES: usize = 1024;
 
+/// A group is a second copy of its rows, so it is a small share of them.
+const GROUPS_PER_SHUFFLE: usize = 16;
+const MIN_GROUP_BYTES: usize = 1 << 20;
+
 pub(crate) struct Store {
     chunks: BTreeMap<ChunkId, Chunk>,
     next_chunk: ChunkId,
+    bytes_added: usize,
     partitions: Vec<Partition>,
     /// No earlier partition is left.
     first_left: usize,
@@ -73,6 +78,7 @@ impl Store {
         Store {
             chunks: BTreeMap::new(),
             next_chunk: 0,
+            bytes_added: 0,
             partitions: vec![Partition::default(); partitions],
             first_left: 0,
             unpacked: BTreeMap::new(),
@@ -84,6 +90,7 @@ impl Store {
         for part in packed.parts(..) {
             self.partitions[part.partition().index()].bytes_left += part.byte_range().len();
         }
+        self.bytes_added += packed.data().len();
         let parts_left = packed.parts(..).len();
         self.chunks.insert(self.next_chunk, Chunk { packed: Arc::new(packed), parts_left });
         self.next_chunk += 1;
@@ -115,7 +122,8 @@ impl Store {
         if self.is_grouping || !self.unpacked.is_empty() || self.first_stored() != Some(first) {
             return Vec::new();
         }
-        let mut bytes = 0;
+        let (mut bytes, max_bytes) =
+            (0, max_bytes.min((self.bytes_added / GROUPS_PER_SHUFFLE).max(MIN_GROUP_BYTES)));
         let group = self.partitions[first.index()..].iter().take_while(|partition| {
             bytes += partition.bytes_left + TABLE_OVERHEAD_BYTES;
             partition.status == Status::Stored

@@ -1,8 +1,7 @@
 //! What the workspace's tests share: the devices to run on, random tables, and a naive oracle.
 
-#![forbid(unsafe_code)]
-
 mod devices;
+pub mod faults;
 pub mod oracle;
 pub mod random;
 

@@ -1,5 +1,6 @@
 //! A coalescing, stream-ordered pool.
 
+mod blocks;
 mod free_list;
 mod shelves;
 #[cfg(test)]
@@ -7,7 +8,6 @@ mod tests;
 
 use parking_lot::Mutex;
 
-use self::free_list::Block;
 use self::shelves::Shelves;
 use super::{MemoryKind, MemoryResource, padded};
 use crate::{ALIGNMENT, Error, Result, Stream};
@@ -155,16 +155,15 @@ impl<R: MemoryResource> Pool<R> {
         }
         let start = self.upstream.allocate(len, stream)?;
         state.held += len;
-        state.shelves.slabs.insert(start, len);
-        state.shelves.put(Block { len, start }, stream);
+        state.shelves.add_slab(start, len, stream);
         Ok(())
     }
 
     fn release(&self, state: &mut State) -> Result<()> {
-        for Block { len, start } in state.shelves.take_unused_slabs()? {
+        for slab in state.shelves.take_unused_slabs()? {
             // SAFETY: the slab is the upstream's, and all work on it is done.
-            unsafe { self.upstream.deallocate(start, len, &Stream::host()) };
-            state.held -= len;
+            unsafe { self.upstream.deallocate(slab.start, slab.len(), &Stream::host()) };
+            state.held -= slab.len();
         }
         Ok(())
     }
@@ -186,10 +185,9 @@ unsafe impl<R: MemoryResource> MemoryResource for Pool<R> {
     }
 
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
-        let len = padded(bytes);
         let state = &mut *self.state.lock();
-        state.used -= len;
-        state.shelves.put(Block { len, start: address }, stream);
+        state.used -= padded(bytes);
+        state.shelves.put(address, stream);
     }
 
     fn kind(&self) -> MemoryKind {

@@ -1,8 +1,11 @@
 //! A free list per stream, and the waits that make reuse across streams safe.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
-use super::free_list::{Block, FreeList, Slabs};
+use super::blocks::{BlockId, Blocks};
+use super::free_list::FreeList;
 use crate::stream::StreamId;
 use crate::{Event, Result, Stream};
 
@@ -17,7 +20,7 @@ enum Fence {
 
 #[derive(Debug)]
 struct Shelf {
-    blocks: FreeList,
+    free: FreeList,
     fence: Fence,
 }
 
@@ -34,43 +37,70 @@ impl Shelf {
 #[derive(Debug, Default)]
 pub(super) struct Shelves {
     by_stream: FxHashMap<StreamId, Shelf>,
-    pub(super) slabs: Slabs,
+    blocks: Blocks,
+    /// Each slab's first block.
+    slabs: Vec<BlockId>,
+    allocated: FxHashMap<usize, BlockId>,
+    shelves_made: u64,
 }
 
 impl Shelves {
-    /// Finds `len` bytes for `stream`, on its own shelf if possible.
+    /// Adds a slab that work now on `stream` may still be using.
+    pub(super) fn add_slab(&mut self, start: usize, len: usize, stream: &Stream) {
+        let id = self.blocks.add_slab(start, len);
+        self.slabs.push(id);
+        let (free, blocks) = self.shelf_of(stream);
+        free.insert(id, blocks);
+    }
+
+    /// The address of `len` bytes for `stream`, from its own shelf if possible.
     pub(super) fn take(&mut self, len: usize, stream: &Stream) -> Result<Option<usize>> {
-        let own = self.by_stream.get_mut(&stream.id());
-        if let Some(address) = own.and_then(|shelf| shelf.blocks.take(len)) {
-            return Ok(Some(address));
-        }
+        let found = match self.take_own(len, stream) {
+            None => self.take_from_others(len, stream)?,
+            own => own,
+        };
+        let Some(id) = found else { return Ok(None) };
+        self.allocated.insert(self.blocks[id].start, id);
+        Ok(Some(self.blocks[id].start))
+    }
+
+    fn take_own(&mut self, len: usize, stream: &Stream) -> Option<BlockId> {
+        self.by_stream.get_mut(&stream.id())?.free.take(len, &mut self.blocks)
+    }
+
+    fn take_from_others(&mut self, len: usize, stream: &Stream) -> Result<Option<BlockId>> {
         // Blocks that the host freed need no wait, so they are all taken at once.
         self.gather(stream, |id| id == StreamId::Host)?;
-        let fitting = |shelf: &&mut Shelf| shelf.blocks.has_room_for(len);
-        if let Some(shelf) = self.by_stream.get_mut(&stream.id()).filter(fitting) {
-            return Ok(shelf.blocks.take(len));
+        if let Some(id) = self.take_own(len, stream) {
+            return Ok(Some(id));
         }
-        if let Some(shelf) = self.by_stream.values_mut().find(fitting) {
+        if let Some(shelf) = self.by_stream.values_mut().find(|s| s.free.has_room_for(len)) {
             shelf.hand_over_to(stream)?;
-            return Ok(shelf.blocks.take(len));
+            return Ok(shelf.free.take(len, &mut self.blocks));
         }
         // Neighbours on different shelves may be large enough together.
         self.gather(stream, |_| true)?;
-        Ok(self.by_stream.get_mut(&stream.id()).and_then(|shelf| shelf.blocks.take(len)))
+        Ok(self.take_own(len, stream))
     }
 
-    /// Shelves a block that work now on `stream` may still be using.
-    pub(super) fn put(&mut self, block: Block, stream: &Stream) {
-        shelf_of(&mut self.by_stream, stream).blocks.insert(block, &self.slabs);
+    /// Shelves an allocation that work now on `stream` may still be using.
+    pub(super) fn put(&mut self, address: usize, stream: &Stream) {
+        let id = self.allocated.remove(&address).expect("the address is a live allocation's");
+        let (free, blocks) = self.shelf_of(stream);
+        free.insert(id, blocks);
     }
 
     /// Removes the slabs that are wholly free, once all work on them is done.
-    pub(super) fn take_unused_slabs(&mut self) -> Result<Vec<Block>> {
+    pub(super) fn take_unused_slabs(&mut self) -> Result<Vec<Range<usize>>> {
         self.gather(&Stream::host(), |_| true)?;
-        let free = &mut shelf_of(&mut self.by_stream, &Stream::host()).blocks;
+        let Some(Shelf { free, .. }) = self.by_stream.get_mut(&StreamId::Host) else {
+            return Ok(Vec::new());
+        };
+        let blocks = &mut self.blocks;
         let unused =
-            self.slabs.extract_if(|&start, &mut len| free.take_exact(Block { len, start }));
-        Ok(unused.map(|(start, len)| Block { len, start }).collect())
+            Vec::from_iter(self.slabs.extract_if(.., |&mut id| free.take_slab(id, blocks)));
+        unused.iter().for_each(|&id| blocks.remove_slab(id));
+        Ok(unused.into_iter().map(|id| self.range_of(id)).collect())
     }
 
     /// Moves every block of the chosen shelves to that of `stream`.
@@ -79,31 +109,37 @@ impl Shelves {
         for id in others.collect::<Vec<_>>() {
             self.by_stream[&id].hand_over_to(stream)?;
             if let Some(other) = self.by_stream.remove(&id) {
-                shelf_of(&mut self.by_stream, stream).blocks.absorb(other.blocks, &self.slabs);
+                let (free, blocks) = self.shelf_of(stream);
+                free.absorb(other.free, blocks);
             }
         }
         Ok(())
     }
 
-    #[cfg(test)]
-    pub(super) fn blocks_by_shelf(&self) -> Vec<Vec<Block>> {
-        self.by_stream.values().map(|shelf| shelf.blocks.blocks().collect()).collect()
+    /// The shelf of `stream`, with a fence that covers the work on it now.
+    fn shelf_of(&mut self, stream: &Stream) -> (&mut FreeList, &mut Blocks) {
+        let shelf = self.by_stream.entry(stream.id()).or_insert_with(|| {
+            self.shelves_made += 1;
+            Shelf { free: FreeList::new(self.shelves_made), fence: Fence::Stream(stream.clone()) }
+        });
+        if stream.is_borrowed() {
+            shelf.fence = Fence::Event(stream.record().unwrap_or_else(|_| {
+                _ = stream.synchronize();
+                Event::complete()
+            }));
+        } else if matches!(shelf.fence, Fence::Event(_)) {
+            shelf.fence = Fence::Stream(stream.clone());
+        }
+        (&mut shelf.free, &mut self.blocks)
     }
-}
 
-/// The shelf of `stream`, with a fence that covers the work on it now.
-fn shelf_of<'a>(shelves: &'a mut FxHashMap<StreamId, Shelf>, stream: &Stream) -> &'a mut Shelf {
-    let shelf = shelves.entry(stream.id()).or_insert_with(|| Shelf {
-        blocks: FreeList::default(),
-        fence: Fence::Stream(stream.clone()),
-    });
-    if stream.is_borrowed() {
-        shelf.fence = Fence::Event(stream.record().unwrap_or_else(|_| {
-            _ = stream.synchronize();
-            Event::complete()
-        }));
-    } else if matches!(shelf.fence, Fence::Event(_)) {
-        shelf.fence = Fence::Stream(stream.clone());
+    fn range_of(&self, id: BlockId) -> Range<usize> {
+        self.blocks[id].start..self.blocks[id].start + self.blocks[id].len
     }
-    shelf
+
+    #[cfg(test)]
+    pub(super) fn free_by_shelf(&self) -> Vec<Vec<Range<usize>>> {
+        let ranges = |shelf: &Shelf| shelf.free.ids().map(|id| self.range_of(id)).collect();
+        self.by_stream.values().map(ranges).collect()
+    }
 }

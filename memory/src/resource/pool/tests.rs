@@ -1,6 +1,7 @@
 //! The pool against a model, on streams whose work never completes until someone waits for it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -178,9 +179,9 @@ fn never_overlaps_waits_before_reuse_and_coalesces_fully() {
             );
             assert_eq!(pool.held_bytes(), upstream.0.lock().values().sum::<usize>());
             assert!(pool.held_bytes() <= MAX);
-            for shelf in pool.state.lock().shelves.blocks_by_shelf() {
-                let touch = |a: &Block, b: &Block| {
-                    a.start + a.len == b.start && !upstream.0.lock().contains_key(&b.start)
+            for shelf in pool.state.lock().shelves.free_by_shelf() {
+                let touch = |a: &Range<usize>, b: &Range<usize>| {
+                    a.end == b.start && !upstream.0.lock().contains_key(&b.start)
                 };
                 assert!(!shelf.iter().any(|a| shelf.iter().any(|b| touch(a, b))), "seed {seed}");
             }
@@ -223,4 +224,26 @@ fn a_borrowed_stream_is_not_kept_after_its_last_free() {
     unsafe { pool.deallocate(pool.allocate(10, &stream).unwrap(), 10, &stream) };
     drop(stream);
     assert_eq!(Arc::strong_count(&queue), 1);
+}
+
+#[test]
+fn takes_the_smallest_block_that_fits() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let (upstream, stream) = (Addresses::default(), Stream::host());
+    let pool = Pool::builder(upstream).initial_size(1 << 30).build().unwrap();
+    let mut live = Vec::new();
+    for _ in 0..3000 {
+        let scale = random.usize(..20);
+        let bytes = random.usize(..64 << scale);
+        let free = pool.state.lock().shelves.free_by_shelf().concat();
+        let address = pool.allocate(bytes, &stream).unwrap();
+        let best = free.iter().map(Range::len).filter(|&len| len >= padded(bytes)).min();
+        assert_eq!(free.iter().find(|block| block.start == address).map(Range::len), best);
+        live.push((address, bytes));
+        if live.len() > 200 {
+            let (address, bytes) = live.swap_remove(random.usize(..live.len()));
+            // SAFETY: the allocation is live.
+            unsafe { pool.deallocate(address, bytes, &stream) };
+        }
+    }
 }
