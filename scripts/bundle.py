@@ -40,7 +40,8 @@ def main() -> None:
         (folder / "tests").mkdir(parents=True)
         for name, executable in build_executables().items():
             subprocess.run(["strip", "-o", folder / name, executable], check=True)
-        shutil.copy(ROOT / "scripts" / "run-tests", folder)
+        for script in ("run-tests", "run-sanitizers"):
+            shutil.copy(ROOT / "scripts" / script, folder)
         subprocess.run(["tar", "-I", "xz -1 -T0", "-cf", archive, "-C", scratch, NAME], check=True)
     print(archive)
 

@@ -144,3 +144,19 @@ fn the_spill_file_is_private_and_gone_after_a_kill() {
     child.wait().unwrap();
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
 }
+
+#[test]
+fn an_allocation_waits_for_another_threads_fetch_but_not_for_its_own() {
+    let context = Context::builder(Device::cpu()).device_limit(4 * MIB).build().unwrap();
+    let (buffer, _) = random_buffer(&context, &mut fastrand::Rng::with_seed(1), 3 * MIB);
+    let fetched = context.fetch(&[(&buffer, 0..1)]).unwrap();
+    assert!(context.allocate(2 * MIB).unwrap_err().is_out_of_memory());
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| context.allocate(2 * MIB));
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        assert_eq!(buffer.tier(), Tier::Device);
+        drop(fetched);
+        other.join().unwrap().unwrap();
+    });
+    assert_eq!(buffer.tier(), Tier::Host);
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BinaryArray, Int32Array, RecordBatch};
 use arrow_schema::{Field, Schema};
-use gpushuffle_memory::{Context, Device, Tier};
+use gpushuffle_memory::{Allocator, Context, Device, Tier};
 use gpushuffle_partition::{Ownership, Packed, PartitionId, Partitioner, Partitioning, Table};
 use gpushuffle_testing::random::{self, Rng};
 use gpushuffle_testing::{devices, oracle};
@@ -16,13 +16,22 @@ struct Case {
     seed: u32,
     partitions: usize,
     owners: (usize, Ownership),
+    gpu_allocator: Allocator,
 }
 
 impl Case {
     fn new(name: impl ToString, batches: Vec<RecordBatch>, keys: usize, partitions: usize) -> Self {
         let (name, keys) =
             (format!("{}, {partitions} partitions", name.to_string()), (0..keys).collect());
-        Case { name, batches, keys, seed: 0, partitions, owners: (1, Ownership::RoundRobin) }
+        Case {
+            name,
+            batches,
+            keys,
+            seed: 0,
+            partitions,
+            owners: (1, Ownership::RoundRobin),
+            gpu_allocator: Allocator::Pool,
+        }
     }
 
     fn check(&self) {
@@ -37,7 +46,8 @@ impl Case {
     /// Returns the packed bytes.
     fn check_on(&self, device: Device, expected: &[RecordBatch]) -> Vec<Vec<u8>> {
         let name = format!("{} on {device}", self.name);
-        let context = Context::builder(device).threads(3).build().unwrap();
+        let allocator = if device.is_cpu() { Allocator::Pool } else { self.gpu_allocator };
+        let context = Context::builder(device).allocator(allocator).threads(3).build().unwrap();
         let rule = Partitioning::hash(self.keys.clone(), self.partitions)
             .with_seed(self.seed)
             .with_owners(self.owners.0, self.owners.1);
@@ -175,4 +185,27 @@ fn an_unpacked_table_can_be_packed_again() {
             oracle::assert_same(&found, expected, "packed again");
         }
     }
+}
+
+/// For `compute-sanitizer`, which sees the edges of an allocation only without a pool.
+#[test]
+fn small_inputs_reach_every_kernel() {
+    let rng = &mut Rng::with_seed(6);
+    let unpooled = |case| Case { gpu_allocator: Allocator::Cuda, ..case }.check();
+    let nested = ["List(LargeUtf8)", "LargeList(List(Boolean))"].map(|name| name.parse().unwrap());
+    let types = Vec::from_iter(random::key_types().into_iter().chain(nested));
+    let fields =
+        Vec::from_iter(types.iter().map(|data_type| Field::new("", data_type.clone(), true)));
+    let schema = Arc::new(Schema::new(fields));
+    let batches = [2300, 1].map(|rows| random::batch(rng, &schema, rows));
+    unpooled(Case::new("every type", batches.to_vec(), types.len() - 2, 5));
+
+    let keys = random::pairs(rng, 0, 9000)["key"].clone();
+    let lengths = (0..9000).map(|row| if row % 4000 == 9 { 20_000 } else { row % 37 });
+    let values: ArrayRef = Arc::new(BinaryArray::from_iter_values(lengths.map(|len| vec![7; len])));
+    let lists = random::array(rng, schema.field(types.len() - 2), 9000);
+    let batch =
+        RecordBatch::try_from_iter([("key", keys), ("value", values), ("list", lists)]).unwrap();
+    unpooled(Case::new("large tiles", vec![batch.clone()], 1, 300));
+    unpooled(Case::new("several passes", vec![batch.slice(0, 300)], 1, 70_000));
 }

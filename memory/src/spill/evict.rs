@@ -14,6 +14,7 @@ const HOST_SHARE_FOR_SPILLS: f64 = 3.0 / 4.0;
 impl Core {
     /// Repeats `attempt` while it runs out of memory and spilling can make some.
     pub(crate) fn making_room<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let mut pause = None;
         loop {
             let moves = self.registry.moves.load(Acquire);
             let (tier, error) = match attempt() {
@@ -24,11 +25,16 @@ impl Core {
                 }
                 outcome => return outcome,
             };
-            let _moving = self.registry.moving.lock();
+            let moving = self.registry.moving.lock();
             let others_made_room = self.registry.moves.load(Acquire) != moves;
-            if !others_made_room && !self.evict_one(tier)? {
+            if others_made_room || self.evict_one(tier)? {
+                continue;
+            }
+            drop(moving);
+            if pause.is_some() {
                 return Err(error);
             }
+            pause = Some(self.registry.readers.pause().ok_or(error)?);
         }
     }
 

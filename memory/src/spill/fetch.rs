@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::SpillableBuffer;
+use super::readers::Reading;
 use super::registry::Placement;
 use crate::buffer::check_bounds;
 use crate::context::Core;
@@ -14,10 +15,12 @@ use crate::{Buffer, Context, Error, Result, Tier};
 const RANGE_ALIGNMENT: usize = 16;
 
 /// Device addresses from [`Context::fetch`], valid for work enqueued on the context's stream
-/// while this lives. Until then the buffers behind them cannot be spilled.
+/// while this lives. Until then the buffers behind them cannot be spilled, and other threads that
+/// are out of room wait for it. So drop it as soon as the work is enqueued.
 pub struct Fetched {
     addresses: Vec<usize>,
     _held: Vec<Arc<Placement>>,
+    _reading: Reading,
 }
 
 impl Fetched {
@@ -45,6 +48,7 @@ impl Context {
         let (mut addresses, mut held) = (vec![0; ranges.len()], Vec::new());
         let mut waiting: Vec<usize> = (0..ranges.len()).collect();
         // Room for the scratch may come from spilling others of the ranges, so none is held yet.
+        let mut reading = self.core.registry.readers.begin();
         loop {
             let placements: Vec<_> = waiting.iter().map(|&index| ranges[index].0.pin()).collect();
             let mut spilled = Vec::new();
@@ -60,10 +64,12 @@ impl Context {
             }
             if spilled.is_empty() {
                 held.extend(placements);
-                return Ok(Fetched { addresses, _held: held });
+                return Ok(Fetched { addresses, _held: held, _reading: reading });
             }
-            drop(placements);
-            let (scratch, offsets) = self.restore(spilled.iter().map(|&index| &ranges[index]))?;
+            drop((placements, reading));
+            let (scratch, offsets);
+            (scratch, offsets, reading) =
+                self.restore(spilled.iter().map(|&index| &ranges[index]))?;
             for (index, offset) in spilled.into_iter().zip(offsets) {
                 addresses[index] = scratch.address() + offset;
             }
@@ -76,13 +82,14 @@ impl Context {
     pub(super) fn restore<'a>(
         &self,
         ranges: impl Iterator<Item = &'a (&'a SpillableBuffer, Range<usize>)> + Clone,
-    ) -> Result<(Buffer, Vec<usize>)> {
+    ) -> Result<(Buffer, Vec<usize>, Reading)> {
         let (mut offsets, mut len) = (Vec::new(), 0usize);
         for (_, range) in ranges.clone() {
             offsets.push(len.next_multiple_of(RANGE_ALIGNMENT));
             len = len.next_multiple_of(RANGE_ALIGNMENT) + range.len();
         }
         let scratch = self.allocate(len)?;
+        let reading = self.core.registry.readers.begin();
         let pieces: Vec<_> = ranges
             .zip(&offsets)
             .map(|((buffer, range), &offset)| (offset, range.clone(), buffer.pin()))
@@ -114,6 +121,6 @@ impl Context {
                 staging.upload(workers, stream, to, last_start + last_range.len() - start, &fill)?
             };
         }
-        Ok((scratch, offsets))
+        Ok((scratch, offsets, reading))
     }
 }

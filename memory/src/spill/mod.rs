@@ -4,6 +4,7 @@ mod background;
 mod disk;
 mod evict;
 mod fetch;
+mod readers;
 mod registry;
 mod storage;
 
@@ -97,7 +98,7 @@ impl SpillableBuffer {
     /// Moves the bytes back to the device, from where they may be spilled again.
     pub fn unspill(&self) -> Result<()> {
         if self.tier() != Tier::Device {
-            let (buffer, _) = self.context.restore([(self, 0..self.len())].iter())?;
+            let (buffer, ..) = self.context.restore([(self, 0..self.len())].iter())?;
             self.context.core.registry.place(&self.entry, Some(Placement::Device(buffer)));
         }
         Ok(())
@@ -106,6 +107,7 @@ impl SpillableBuffer {
     /// Copies the bytes from `offset` on into `out`, from wherever they are.
     pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         check_bounds(&(offset..offset.saturating_add(out.len())), self.len())?;
+        let _reading = self.context.core.registry.readers.begin();
         self.pin().read(offset, out)
     }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::disk::Extent;
+use super::readers::Readers;
 use crate::{Buffer, Result, Tier};
 
 /// One copy of a buffer's bytes. Whoever holds it keeps it where it is.
@@ -66,6 +67,7 @@ impl Entry {
 pub(crate) struct Registry {
     /// Held while a buffer moves, so that one who needs room can wait for the move under way.
     pub(super) moving: Mutex<()>,
+    pub(super) readers: Arc<Readers>,
     /// How many moves have finished.
     pub(super) moves: AtomicU64,
     /// The entries that spilling would make room from, oldest first in each tier.
