@@ -88,7 +88,7 @@ impl Backend for Cuda {
     }
 
     fn task_bytes(&self) -> usize {
-        tuning::tune("TASK", 32 << 10)
+        32 << 10
     }
 }
 

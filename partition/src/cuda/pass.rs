@@ -45,8 +45,7 @@ impl<'a> Pass<'a> {
         source: &'a Sorted,
     ) -> Result<Self> {
         let (rows, sections) = (source.table.rows(), plan.layout.sections.len());
-        let wanted_groups = cuda.hardware.multiprocessors
-            * super::tuning::tune("GROUPS", GROUPS_PER_MULTIPROCESSOR);
+        let wanted_groups = cuda.hardware.multiprocessors * GROUPS_PER_MULTIPROCESSOR;
         let tiles_per_group = rows.div_ceil(digit.tile_rows()).div_ceil(wanted_groups);
         let group_rows = tiles_per_group * digit.tile_rows();
         let (group_count, groups) = match source.segments.len() {

@@ -11,7 +11,7 @@ const TURING_SHARED_BYTES: usize = 64 << 10;
 const MIN_THREADS: usize = 256;
 const MAX_THREADS: usize = 1024;
 /// Tiles grow until a bin gets this many of their rows, since short runs write slowly.
-const WANTED_RUN: usize = 64;
+const WANTED_RUN: usize = 256;
 /// A staged lane is followed by this much, for its misalignment and one more offset.
 pub(super) const STAGE_PADDING: usize = 32;
 
@@ -59,20 +59,11 @@ impl Hardware {
             shift -= bits;
             let targets = partitions.div_ceil(1 << shift);
             let bins = targets.min(1 << bits);
-            let wanted = tune("RUN", WANTED_RUN) * bins.next_power_of_two() / ROWS_PER_THREAD;
-            Digit {
-                shift,
-                bins,
-                targets,
-                threads: wanted.clamp(tune("MINT", MIN_THREADS), max_threads),
-            }
+            let wanted = WANTED_RUN * bins.next_power_of_two() / ROWS_PER_THREAD;
+            Digit { shift, bins, targets, threads: wanted.clamp(MIN_THREADS, max_threads) }
         };
         (1..=passes).rev().map(digit).collect()
     }
-}
-
-pub(super) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 impl Digit {
