@@ -21,7 +21,7 @@ pub struct Limits {
     /// The most bytes to spill to disk at once
     #[arg(long, value_name = "SIZE", default_value = "none", env = "GPUSHUFFLE_DISK_LIMIT")]
     disk_limit: Size,
-    /// Where to spill [default: the system's temporary directory]
+    /// Where to spill [default: the system's temporary directory, or /var/tmp if that is in memory]
     #[arg(long, value_name = "DIR", env = "GPUSHUFFLE_SPILL_DIR")]
     spill_dir: Option<PathBuf>,
     /// Where a GPU's memory comes from
@@ -88,6 +88,10 @@ impl Limits {
         error: Box<dyn std::error::Error + Send + Sync>,
         check: impl Fn(&Limits) -> Result<()>,
     ) -> Box<dyn std::error::Error + Send + Sync> {
+        if let Some(memory::Error::OutOfMemory { tier, limit: Some(_), .. }) = memory_error(&*error)
+        {
+            return format!("{error}: raise --{tier}-limit").into();
+        }
         let Some((tier, limit, mut least)) = refused_limit(&*error) else { return error };
         let mut raised = Limits { alloc_log: None, ..self.clone() };
         let mut refused = Some((tier, limit, least));
@@ -107,12 +111,15 @@ impl Limits {
     }
 }
 
+fn memory_error<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a memory::Error> {
+    match error.downcast_ref() {
+        Some(gpushuffle_files::Error::Shuffle(gpushuffle::Error::Memory(error))) => Some(error),
+        _ => error.downcast_ref(),
+    }
+}
+
 fn refused_limit(error: &(dyn std::error::Error + 'static)) -> Option<(Tier, usize, usize)> {
-    let error = match error.downcast_ref() {
-        Some(gpushuffle_files::Error::Shuffle(gpushuffle::Error::Memory(error))) => error,
-        _ => error.downcast_ref()?,
-    };
-    match *error {
+    match *memory_error(error)? {
         memory::Error::LimitTooSmall { tier, limit, least } => Some((tier, limit, least)),
         _ => None,
     }

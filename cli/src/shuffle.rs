@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::device::Choice;
 use crate::limits::Limits;
-use crate::summary::Summary;
+use crate::summary::{StatsFile, Summary};
 use crate::{Result, say};
 
 #[derive(Args)]
@@ -57,7 +57,11 @@ enum Compression {
 pub fn run(options: &Options) -> Result<()> {
     let start = Instant::now();
     let chosen = options.device.open()?;
-    let stats = options.stats_json.as_deref().map(crate::summary::StatsFile::check).transpose()?;
+    let stats = options
+        .stats_json
+        .as_deref()
+        .map(|path| StatsFile::check(path, &options.out))
+        .transpose()?;
     let compression = match options.compression {
         Compression::Snappy => gpushuffle_files::Compression::Snappy,
         Compression::Zstd => gpushuffle_files::Compression::Zstd,

@@ -1,12 +1,14 @@
 //! What a finished shuffle reports, to people and as JSON.
 
 use std::fmt;
+use std::fs::File;
+use std::io::{BufReader, Read};
 use std::path::Path;
 use std::time::Duration;
 
 use gpushuffle::Context;
 use gpushuffle::memory::{HumanBytes, Tier};
-use gpushuffle_files::Report;
+use gpushuffle_files::{Manifest, Report};
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
@@ -50,7 +52,7 @@ impl fmt::Display for Summary<'_> {
         let peaks = Vec::from_iter(
             [Tier::Device, Tier::Host, Tier::Disk].into_iter().filter(is_used).map(peak),
         );
-        writeln!(f, "memory:    peak {}", peaks.join(", "))?;
+        writeln!(f, "memory:    peak {}, with what readers and writers reserve", peaks.join(", "))?;
 
         let largest =
             files.iter().rev().max_by_key(|file| file.rows).expect("there is a partition");
@@ -100,17 +102,26 @@ impl Summary<'_> {
 pub struct StatsFile<'a>(&'a Path);
 
 impl<'a> StatsFile<'a> {
-    /// Refuses a path that could not be written, before the work and not after it.
-    pub fn check(path: &'a Path) -> Result<Self> {
-        let directory = std::path::absolute(path)?.parent().map(Path::to_owned);
-        if path.is_dir() || !directory.is_some_and(|directory| directory.is_dir()) {
-            return Err(format!(
-                "cannot write {}: it is not a file in a directory that exists",
-                path.display()
-            )
-            .into());
-        }
-        Ok(StatsFile(path))
+    /// Refuses a path before the work and not after it. It may lie in `out`, which is made later.
+    pub fn check(path: &'a Path, out: &Path) -> Result<Self> {
+        let (absolute, out) = (std::path::absolute(path)?, std::path::absolute(out)?);
+        let is_data = |file: File| {
+            BufReader::new(file)
+                .bytes()
+                .next()
+                .is_some_and(|byte| byte.is_ok_and(|byte| byte != b'{'))
+        };
+        let reason =
+            if path.is_dir() || !absolute.parent().is_some_and(|up| up.is_dir() || up == out) {
+                "it is not a file in a directory that exists"
+            } else if absolute == out.join(Manifest::FILE_NAME)
+                || (path.is_file() && File::open(path).is_ok_and(is_data))
+            {
+                "it holds something else"
+            } else {
+                return Ok(StatsFile(path));
+            };
+        Err(format!("cannot write statistics to {}: {reason}", path.display()).into())
     }
 
     pub fn write(&self, summary: &Summary<'_>) -> Result<()> {

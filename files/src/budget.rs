@@ -9,6 +9,9 @@ const MIB: usize = 1 << 20;
 /// The readers' and the writers' shares of the host limit. They never run at the same time.
 const READ_SHARE: f64 = 1.0 / 4.0;
 const WRITE_SHARE: f64 = 3.0 / 8.0;
+/// One thread of either may take this much, if it needs to.
+const MOST_SHARE: f64 = 1.0 / 2.0;
+const LEAST_BYTES: usize = 4 * MIB;
 const MIN_BATCH_BYTES: usize = MIB / 4;
 const MAX_BATCH_BYTES: usize = 32 * MIB;
 /// A larger row group is read in ranges, by several threads.
@@ -58,22 +61,26 @@ pub(crate) fn share_out(
         least_batch.saturating_mul(4).saturating_add(columns * LEAST_WRITER_BYTES_PER_COLUMN);
 
     context.release_unused();
-    let taken = context.usage(Tier::Host).held_bytes + partitions * BYTES_PER_PARTITION;
+    let held = context.usage(Tier::Host).held_bytes;
+    // The footer of the file that is being read, and the next one's.
+    let footers = inputs.largest_footer_bytes * inputs.files.len().min(2);
+    let taken = held + footers + partitions * BYTES_PER_PARTITION;
     let limit = context.limit(Tier::Host).unwrap_or(usize::MAX / 2);
-    let least =
-        f64::max(least_reader as f64 / READ_SHARE, least_writer as f64 / WRITE_SHARE) as usize;
+    let least = ((least_reader.max(least_writer) as f64 / MOST_SHARE) as usize).max(LEAST_BYTES);
     if limit < taken.saturating_add(least) {
         return Err(Error::limit_too_small(Tier::Host, limit, taken.saturating_add(least)));
     }
     let share = |share: f64| ((limit - taken) as f64 * share) as usize;
+    let (for_reading, for_writing) =
+        (share(READ_SHARE).max(least_reader), share(WRITE_SHARE).max(least_writer));
 
     // A reader that cannot hold its whole task would only wait for the one before it.
     let task_bytes = heaviest.bytes.clamp(least_batch.min(MAX_TASK_BYTES), MAX_TASK_BYTES);
-    let threads = (share(READ_SHARE) / (least_reader + task_bytes / 2)).clamp(1, cores);
+    let threads = (for_reading / (least_reader + task_bytes / 2)).clamp(1, cores);
     let most = task_bytes + 3 * least_batch.max(task_bytes.min(MAX_BATCH_BYTES));
-    let per_reader = (share(READ_SHARE) / threads).saturating_sub(heaviest.decoder_bytes).min(most);
+    let per_reader = (for_reading / threads).saturating_sub(heaviest.decoder_bytes).min(most);
     let batch_bytes = (per_reader / 4).min(MAX_BATCH_BYTES);
-    let bytes = threads * (per_reader + heaviest.decoder_bytes);
+    let bytes = threads * (per_reader + heaviest.decoder_bytes) + footers;
     let read = ReadBudget {
         threads,
         bytes,
@@ -83,9 +90,9 @@ pub(crate) fn share_out(
     };
 
     let wanted_writer = least_writer + columns * WANTED_WRITER_BYTES_PER_COLUMN;
-    let threads = (share(WRITE_SHARE) / wanted_writer).clamp(1, cores.min(partitions));
+    let threads = (for_writing / wanted_writer).clamp(1, cores.min(partitions));
     let most = (inputs.bytes / threads).min(MAX_WRITER_BYTES).max(wanted_writer);
-    let per_writer = (share(WRITE_SHARE) / threads).min(most);
+    let per_writer = (for_writing / threads).min(most);
     let device_share =
         context.device_capacity().map_or(usize::MAX, |bytes| bytes / (4 * threads.max(4)));
     // A row group passes its bound by up to one piece before it is ended.

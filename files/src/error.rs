@@ -55,6 +55,20 @@ pub enum Error {
         /// What each file has.
         difference: String,
     },
+    /// A directory's name stands for a column, which would be lost.
+    #[error("{} is a Hive-style directory, whose column cannot be restored", path.display())]
+    HiveDirectory {
+        /// The directory.
+        path: PathBuf,
+    },
+    /// No 64-bit timestamp holds all of a column's INT96 values.
+    #[error(
+        "column {column:?} has INT96 timestamps with nanoseconds, and some outside the years 1677 to 2262"
+    )]
+    TimestampsDoNotFit {
+        /// The column's name.
+        column: String,
+    },
     /// An output file could not be encoded or stored.
     #[error("cannot write {}: {reason}", path.display())]
     Unwritable {
@@ -64,7 +78,7 @@ pub enum Error {
         reason: String,
     },
     /// The output directory has entries, and overwriting was not asked for.
-    #[error("the output directory {} is not empty: choose another, or overwrite an earlier shuffle", path.display())]
+    #[error("the output directory {} is not empty: choose another, or pass --overwrite to replace an earlier shuffle", path.display())]
     OutputNotEmpty {
         /// The directory.
         path: PathBuf,

@@ -4,19 +4,29 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use parquet::file::metadata::KeyValue;
+use parquet::schema::types::TypePtr;
 
-use crate::parquet_in::{ParquetFile, Weight};
+use crate::parquet_in::{ParquetFile, Survey};
+use crate::parquet_types::in_microseconds;
+use crate::parquet_weight::Weight;
 use crate::{Error, Result};
 
 pub(crate) struct Inputs {
     pub(crate) files: Vec<PathBuf>,
+    /// What the rows are read as.
     pub(crate) schema: SchemaRef,
+    /// Each column's Parquet type, where all the files agree on it.
+    pub(crate) declared: Vec<Option<TypePtr>>,
+    /// Of the first file's footer.
+    pub(crate) key_values: Vec<KeyValue>,
     pub(crate) rows: u64,
     /// An estimate of all the rows, as Arrow.
     pub(crate) bytes: usize,
     /// The most that any row group asks of a reader.
     pub(crate) heaviest: Weight,
+    pub(crate) largest_footer_bytes: usize,
 }
 
 impl Inputs {
@@ -29,31 +39,65 @@ impl Inputs {
                 return Err(Error::NoInput { directory: Some(path.clone()) });
             }
         }
-        let first = files.first().ok_or(Error::NoInput { directory: None })?;
-        let (mut schema, mut rows, mut bytes, mut heaviest) =
-            (None, 0u64, 0usize, Weight::default());
-        for path in &files {
-            let file = ParquetFile::open(path)?;
-            schema = Some(match schema {
-                None => file.schema().clone(),
-                Some(schema) => merge(schema, file.schema()).map_err(|(column, difference)| {
-                    Error::SchemasDiffer {
-                        first: first.clone(),
-                        other: path.clone(),
-                        column,
-                        difference,
-                    }
-                })?,
-            });
-            for group in 0..file.row_groups() {
-                let weight = file.weight(group);
-                rows = rows.saturating_add(file.rows(group) as u64);
-                bytes = bytes.saturating_add(weight.bytes);
-                heaviest = heaviest.max(weight);
-            }
+        let first = ParquetFile::open(files.first().ok_or(Error::NoInput { directory: None })?)?;
+        let mut inputs = Inputs {
+            files,
+            schema: first.schema().clone(),
+            declared: first.declared_columns().iter().cloned().map(Some).collect(),
+            key_values: first.key_values().to_vec(),
+            rows: 0,
+            bytes: 0,
+            heaviest: Weight::default(),
+            largest_footer_bytes: 0,
+        };
+        let mut columns = vec![Survey::default(); inputs.schema.fields().len()];
+        inputs.add(0, first, &mut columns)?;
+        for index in 1..inputs.files.len() {
+            inputs.add(index, ParquetFile::open(&inputs.files[index])?, &mut columns)?;
         }
-        Ok(Inputs { schema: schema.expect("there is a file"), files, rows, bytes, heaviest })
+        let fields = inputs
+            .schema
+            .fields()
+            .iter()
+            .zip(columns)
+            .map(|(field, survey)| read_as(field, survey));
+        let fields = fields.collect::<Result<Vec<_>>>()?;
+        inputs.schema =
+            Arc::new(Schema::new_with_metadata(fields, inputs.schema.metadata().clone()));
+        Ok(inputs)
     }
+
+    fn add(&mut self, index: usize, file: ParquetFile, columns: &mut [Survey]) -> Result<()> {
+        self.schema =
+            merge(self.schema.clone(), file.schema()).map_err(|(column, difference)| {
+                let [first, other] = [0, index].map(|index| self.files[index].clone());
+                Error::SchemasDiffer { first, other, column, difference }
+            })?;
+        for (common, own) in self.declared.iter_mut().zip(file.declared_columns()) {
+            common.take_if(|common| common != own);
+        }
+        for group in 0..file.row_groups() {
+            let weight = file.weight(group)?;
+            self.rows = self.rows.saturating_add(file.rows(group) as u64);
+            self.bytes = self.bytes.saturating_add(weight.bytes);
+            self.heaviest = self.heaviest.max(weight);
+        }
+        self.largest_footer_bytes = self.largest_footer_bytes.max(file.footer_bytes());
+        file.survey(columns)
+    }
+}
+
+fn read_as(field: &FieldRef, Survey { hides_its_size, int96 }: Survey) -> Result<FieldRef> {
+    let view = match field.data_type() {
+        _ if int96.range && int96.nanoseconds => {
+            return Err(Error::TimestampsDoNotFit { column: field.name().clone() });
+        }
+        _ if int96.range => return Ok(in_microseconds(field)),
+        DataType::Utf8 | DataType::LargeUtf8 if hides_its_size => DataType::Utf8View,
+        DataType::Binary | DataType::LargeBinary if hides_its_size => DataType::BinaryView,
+        _ => return Ok(field.clone()),
+    };
+    Ok(Arc::new(Field::clone(field).with_data_type(view)))
 }
 
 /// Adds a file, or a directory's visible files in sorted order. `above` guards against link loops.
@@ -61,6 +105,11 @@ fn list(path: &Path, above: &mut Vec<PathBuf>, files: &mut Vec<PathBuf>) -> Resu
     if !fs::metadata(path).map_err(Error::io("read", path))?.is_dir() {
         files.push(path.to_owned());
         return Ok(());
+    }
+    if !above.is_empty()
+        && path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='))
+    {
+        return Err(Error::HiveDirectory { path: path.to_owned() });
     }
     let real = path.canonicalize().map_err(Error::io("list", path))?;
     if above.contains(&real) {

@@ -11,9 +11,10 @@ use crate::budget::{ReadBudget, WriteBudget, share_out};
 use crate::inputs::Inputs;
 use crate::manifest::FORMAT_VERSION;
 use crate::output::Output;
+use crate::parquet_out::Format;
 use crate::read::for_each_batch;
 use crate::write::Writers;
-use crate::{Compression, Manifest, Result};
+use crate::{Compression, Error, Manifest, Result};
 
 /// A shuffle from files to a directory. See the [crate's example](crate).
 #[must_use]
@@ -112,6 +113,10 @@ impl FileShuffle {
     pub fn run(&self, context: &Context) -> Result<Report> {
         let start = Instant::now();
         let Prepared { inputs, shuffler, read, write } = self.prepare(context)?;
+        let format = Format::new(&inputs, self.compression).map_err(|error| Error::Unwritable {
+            path: self.out.clone(),
+            reason: error.to_string(),
+        })?;
         let partitions = self.partitioning.partitions();
         let output = Output::open(&self.out, &inputs.files, partitions, self.overwrite)?;
 
@@ -129,13 +134,13 @@ impl FileShuffle {
         let write_start = Instant::now();
         let (_memory, on_rows) =
             (context.reserve_host(write.bytes)?, self.counter(Phase::Write, inputs.rows));
-        let (shuffler, compression) = (&shuffler, self.compression);
+        let (shuffler, format) = (&shuffler, &format);
         let writers = Writers {
             context,
             shuffler,
             output: &output,
             budget: &write,
-            compression,
+            format,
             on_rows: &on_rows,
         };
         let key_name = |key: &gpushuffle::partition::Column| {

@@ -22,6 +22,8 @@ mod manifest;
 mod output;
 mod parquet_in;
 mod parquet_out;
+mod parquet_types;
+mod parquet_weight;
 mod read;
 mod write;
 

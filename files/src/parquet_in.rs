@@ -1,48 +1,42 @@
-//! One Parquet input: its row groups, the memory that reading them takes, and their rows.
+//! One Parquet input: its footer, and its rows.
 
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use arrow_schema::{Field, Schema, SchemaRef};
+use parquet::arrow::ARROW_SCHEMA_META_KEY;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 use parquet::basic::Type;
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::metadata::KeyValue;
+use parquet::schema::types::{SchemaDescriptor, TypePtr};
 
+use crate::parquet_types::{Int96Needs, without_intervals};
+use crate::parquet_weight::{Weight, count, hides_its_size};
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 4] = b"PAR1";
-/// Writers keep pages and dictionaries near 1 MiB, and a reader holds one of each and the input.
-const DECODER_BYTES_PER_COLUMN: usize = 3 << 20;
-/// A string's view, which is more than its offset.
-const BYTES_PER_STRING: usize = 16;
 
 pub(crate) struct ParquetFile {
     path: PathBuf,
+    /// Only for looking ahead: readers share no file position.
+    file: Arc<File>,
     metadata: ArrowReaderMetadata,
+    /// The schema in the footer.
+    declared: TypePtr,
 }
 
-/// Estimates of the memory that a row group takes.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Weight {
-    /// Pages and dictionaries, while it is being read.
-    pub(crate) decoder_bytes: usize,
-    /// All its rows, as Arrow.
-    pub(crate) bytes: usize,
-    pub(crate) row_bytes: usize,
-}
-
-impl Weight {
-    pub(crate) fn max(self, other: Weight) -> Weight {
-        Weight {
-            decoder_bytes: self.decoder_bytes.max(other.decoder_bytes),
-            bytes: self.bytes.max(other.bytes),
-            row_bytes: self.row_bytes.max(other.row_bytes),
-        }
-    }
+/// What the files show of one top-level column.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Survey {
+    pub(crate) hides_its_size: bool,
+    pub(crate) int96: Int96Needs,
 }
 
 impl ParquetFile {
@@ -64,8 +58,66 @@ impl ParquetFile {
             }
             (true, true) => {}
         }
-        let metadata = guarded(path, || ArrowReaderMetadata::load(&file, Default::default()))?;
-        Ok(ParquetFile { path: path.to_owned(), metadata })
+        let load = |options| guarded(path, || ArrowReaderMetadata::load(&file, options));
+        let metadata = load(ArrowReaderOptions::new())?;
+        let declared = metadata.parquet_schema().root_schema_ptr();
+        let plain = guarded(path, || without_intervals(&declared))?;
+        let is_from_arrow =
+            key_values(&metadata).iter().any(|pair| pair.key == ARROW_SCHEMA_META_KEY);
+        let metadata = match is_from_arrow || plain == declared {
+            true => metadata,
+            false => load(
+                ArrowReaderOptions::new()
+                    .with_parquet_schema(Arc::new(SchemaDescriptor::new(plain))),
+            )?,
+        };
+        Ok(ParquetFile { path: path.to_owned(), file: Arc::new(file), metadata, declared })
+    }
+
+    /// Makes the columns come out with the types that they have in `schema`.
+    pub(crate) fn with_types_of(mut self, schema: &Schema) -> Result<Self> {
+        let pairs = self.schema().fields().iter().zip(schema.fields());
+        let fields =
+            pairs.map(|(own, wanted)| Field::clone(own).with_data_type(wanted.data_type().clone()));
+        let wanted =
+            Schema::new_with_metadata(Vec::from_iter(fields), self.schema().metadata().clone());
+        if wanted != **self.schema() {
+            let options = ArrowReaderOptions::new().with_schema(Arc::new(wanted));
+            let footer = self.metadata.metadata().clone();
+            self.metadata = guarded(&self.path, || ArrowReaderMetadata::try_new(footer, options))?;
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn declared_columns(&self) -> &[TypePtr] {
+        self.declared.get_fields()
+    }
+
+    pub(crate) fn key_values(&self) -> &[KeyValue] {
+        key_values(&self.metadata)
+    }
+
+    /// Adds what this file shows of each column. That takes reading those of INT96.
+    pub(crate) fn survey(&self, columns: &mut [Survey]) -> Result<()> {
+        for group in self.metadata.metadata().row_groups() {
+            for (leaf, chunk) in group.columns().iter().enumerate() {
+                let Some(column) = columns.get_mut(group.schema_descr().get_column_root_idx(leaf))
+                else {
+                    continue;
+                };
+                column.hides_its_size |= hides_its_size(chunk);
+                if chunk.column_type() == Type::INT96 {
+                    guarded(&self.path, || {
+                        column.int96.add(&self.file, chunk, count(group.num_rows()))
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn footer_bytes(&self) -> usize {
+        self.metadata.metadata().memory_size()
     }
 
     pub(crate) fn schema(&self) -> &SchemaRef {
@@ -80,15 +132,8 @@ impl ParquetFile {
         count(self.metadata.metadata().row_group(group).num_rows())
     }
 
-    pub(crate) fn weight(&self, group: usize) -> Weight {
-        let columns = self.metadata.metadata().row_group(group).columns();
-        let decoder = |column: &ColumnChunkMetaData| {
-            (count(column.compressed_size()) + count(column.uncompressed_size()))
-                .min(DECODER_BYTES_PER_COLUMN)
-        };
-        let bytes = columns.iter().map(decoded_bytes).fold(0, usize::saturating_add);
-        let row_bytes = bytes.div_ceil(self.rows(group).max(1));
-        Weight { decoder_bytes: columns.iter().map(decoder).sum(), bytes, row_bytes }
+    pub(crate) fn weight(&self, group: usize) -> Result<Weight> {
+        guarded(&self.path, || Weight::of(&self.file, self.metadata.metadata().row_group(group)))
     }
 
     /// Some rows of a row group, in batches.
@@ -122,30 +167,8 @@ impl ParquetFile {
     }
 }
 
-fn decoded_bytes(column: &ColumnChunkMetaData) -> usize {
-    let values = count(column.num_values());
-    let width = match column.column_type() {
-        Type::BOOLEAN => 1,
-        Type::INT32 | Type::FLOAT => 4,
-        Type::INT64 | Type::DOUBLE | Type::INT96 => 8,
-        Type::FIXED_LEN_BYTE_ARRAY => count(column.column_descr().type_length().into()),
-        Type::BYTE_ARRAY => {
-            // A dictionary hides how long the strings are, so the extremes stand in for them.
-            let extremes = column.statistics().map(|s| [s.min_bytes_opt(), s.max_bytes_opt()]);
-            let typical =
-                extremes.into_iter().flatten().flatten().map(<[u8]>::len).sum::<usize>() / 2;
-            let guess = count(column.uncompressed_size()).max(values.saturating_mul(typical));
-            let text = column.unencoded_byte_array_data_bytes().map_or(guess, count);
-            return text.saturating_add(values.saturating_mul(BYTES_PER_STRING));
-        }
-    };
-    let is_decimal = column.column_descr().type_precision() > 0;
-    values.saturating_mul(if is_decimal { width.max(16) } else { width })
-}
-
-/// A damaged footer can hold any number.
-fn count(number: i64) -> usize {
-    number.clamp(0, 1 << 48) as usize
+fn key_values(metadata: &ArrowReaderMetadata) -> &[KeyValue] {
+    metadata.metadata().file_metadata().key_value_metadata().map_or(&[], Vec::as_slice)
 }
 
 /// Runs the decoder, which meets some damage with a panic.

@@ -9,13 +9,17 @@ use arrow_schema::SchemaRef;
 use gpushuffle::memory::Workers;
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{
+    ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
 use parquet::errors::Result;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use xxhash_rust::xxh64::Xxh64;
 
 use crate::PartFile;
+use crate::inputs::Inputs;
+use crate::parquet_types::output_schema;
 
 const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
 
@@ -45,13 +49,14 @@ pub(crate) struct ParquetWriter {
     rows: u64,
 }
 
-impl ParquetWriter {
-    pub(crate) fn create(
-        path: &Path,
-        schema: &SchemaRef,
-        compression: Compression,
-        max_group_bytes: usize,
-    ) -> Result<Self> {
+/// What all the output files have in common.
+pub(crate) struct Format {
+    schema: SchemaRef,
+    options: ArrowWriterOptions,
+}
+
+impl Format {
+    pub(crate) fn new(inputs: &Inputs, compression: Compression) -> Result<Self> {
         use parquet::basic::Compression as Codec;
         let codec = match compression {
             Compression::Snappy => Codec::SNAPPY,
@@ -59,9 +64,26 @@ impl ParquetWriter {
             Compression::Lz4 => Codec::LZ4_RAW,
             Compression::None => Codec::UNCOMPRESSED,
         };
-        let properties = WriterProperties::builder().set_compression(codec).build();
+        // The input's own Arrow schema is among these, if it had one.
+        let key_values = Some(inputs.key_values.clone()).filter(|pairs| !pairs.is_empty());
+        let properties =
+            WriterProperties::builder().set_compression(codec).set_key_value_metadata(key_values);
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true)
+            .with_parquet_schema(output_schema(&inputs.schema, &inputs.declared)?);
+        Ok(Format { schema: inputs.schema.clone(), options })
+    }
+}
+
+impl ParquetWriter {
+    pub(crate) fn create(
+        path: &Path,
+        Format { schema, options }: &Format,
+        max_group_bytes: usize,
+    ) -> Result<Self> {
         let sink = Checksummed { file: File::create_new(path)?, hash: Xxh64::new(0), bytes: 0 };
-        let writer = ArrowWriter::try_new(sink, schema.clone(), Some(properties))?;
+        let writer = ArrowWriter::try_new_with_options(sink, schema.clone(), options.clone())?;
         let (file, factory) = writer.into_serialized_writer()?;
         let schema = schema.clone();
         Ok(ParquetWriter {

@@ -8,6 +8,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 
 use arrow_array::RecordBatch;
+use arrow_schema::Schema;
 use parking_lot::Mutex;
 
 use crate::Result;
@@ -32,10 +33,11 @@ pub(crate) fn for_each_batch(
     budget: &ReadBudget,
     mut consume: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let mut tasks = inputs.files.iter().flat_map(|path| match tasks_of(path, budget) {
-        Ok(tasks) => tasks.into_iter().map(Ok).collect(),
-        Err(error) => vec![Err(error)],
-    });
+    let mut tasks =
+        inputs.files.iter().flat_map(|path| match tasks_of(path, &inputs.schema, budget) {
+            Ok(tasks) => tasks.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        });
     let queue_batches = (budget.queue_bytes / budget.batch_bytes).saturating_sub(1);
     let (give, take) = sync_channel::<(Task, Batches)>(budget.threads);
     let take = Mutex::new(take);
@@ -61,11 +63,11 @@ pub(crate) fn for_each_batch(
     })
 }
 
-fn tasks_of(path: &Path, budget: &ReadBudget) -> Result<Vec<Task>> {
-    let file = Arc::new(ParquetFile::open(path)?);
+fn tasks_of(path: &Path, schema: &Schema, budget: &ReadBudget) -> Result<Vec<Task>> {
+    let file = Arc::new(ParquetFile::open(path)?.with_types_of(schema)?);
     let mut tasks = Vec::new();
     for group in 0..file.row_groups() {
-        let (rows, weight) = (file.rows(group), file.weight(group));
+        let (rows, weight) = (file.rows(group), file.weight(group)?);
         let task_rows = even_share(rows, weight.bytes.div_ceil(budget.task_bytes));
         let batch_rows =
             even_share(task_rows, (task_rows * weight.row_bytes).div_ceil(budget.batch_bytes));

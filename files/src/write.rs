@@ -12,15 +12,15 @@ use crate::budget::{EXTRACTIONS_AT_ONCE, WriteBudget};
 use crate::job::spawn;
 use crate::manifest::part_name;
 use crate::output::Output;
-use crate::parquet_out::ParquetWriter;
-use crate::{Compression, Error, PartFile, Result};
+use crate::parquet_out::{Format, ParquetWriter};
+use crate::{Error, PartFile, Result};
 
 pub(crate) struct Writers<'a> {
     pub(crate) context: &'a Context,
     pub(crate) shuffler: &'a Shuffler,
     pub(crate) output: &'a Output,
     pub(crate) budget: &'a WriteBudget,
-    pub(crate) compression: Compression,
+    pub(crate) format: &'a Format,
     pub(crate) on_rows: &'a (dyn Fn(usize) + Sync),
 }
 
@@ -73,10 +73,9 @@ impl Writers<'_> {
             };
             Error::Unwritable { path: path.clone(), reason }
         };
-        let (schema, workers) = (self.shuffler.schema(), self.context.workers());
-        let mut file =
-            ParquetWriter::create(&path, schema, self.compression, self.budget.row_group_bytes)
-                .map_err(unwritable)?;
+        let workers = self.context.workers();
+        let mut file = ParquetWriter::create(&path, self.format, self.budget.row_group_bytes)
+            .map_err(unwritable)?;
         while !team.has_failed.load(Relaxed) {
             let turn = team.extraction_turns[member % EXTRACTIONS_AT_ONCE].lock();
             let piece = self.shuffler.extract_piece::<RecordBatch>(id, self.budget.piece_bytes)?;

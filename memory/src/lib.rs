@@ -24,6 +24,7 @@ mod context;
 pub mod cuda;
 mod device;
 mod error;
+mod gate;
 mod host_memory;
 pub mod resource;
 mod size;

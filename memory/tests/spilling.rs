@@ -160,3 +160,24 @@ fn an_allocation_waits_for_another_threads_fetch_but_not_for_its_own() {
     });
     assert_eq!(buffer.tier(), Tier::Host);
 }
+
+#[test]
+fn a_small_block_does_not_keep_a_large_slab() {
+    for device in devices() {
+        let context =
+            Context::builder(device).device_limit(64 * MIB).host_limit(64 * MIB).build().unwrap();
+        drop(context.allocate(40 * MIB).unwrap());
+        let _small = context.allocate(256).unwrap();
+        context.allocate(50 * MIB).unwrap();
+    }
+}
+
+#[test]
+fn a_smaller_buffer_is_spilled_when_the_oldest_does_not_fit() {
+    let options = Context::builder(Device::cpu()).device_limit(16 * MIB).host_limit(18 * MIB);
+    let (context, rng) =
+        (options.disk_limit(4 * MIB).build().unwrap(), &mut fastrand::Rng::with_seed(1));
+    let [large, small] = [8 * MIB, 4 * MIB].map(|len| random_buffer(&context, rng, len).0);
+    context.allocate(6 * MIB).unwrap();
+    assert!(large.tier() == Tier::Device && small.tier() > Tier::Device);
+}

@@ -51,7 +51,7 @@ fn partition(criterion: &mut Criterion) {
             bencher.iter(|| partitioner.pack_batch(&batch).unwrap());
         });
         let packed = partitioner.pack_batch(&batch).unwrap();
-        let parts = Vec::from_iter(packed.iter().flat_map(|packed| packed.parts(..)));
+        let parts = Vec::from_iter(packed.iter().flat_map(|packed| packed.parts(..).unwrap()));
         let groups = Vec::from_iter(parts.chunks(1));
         group.bench_function(format!("unpack/{partitions}"), |bencher| {
             bencher.iter(|| partitioner.unpack_many(&groups).unwrap());

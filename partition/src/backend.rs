@@ -17,6 +17,8 @@ pub(crate) struct Plan {
     pub(crate) layout: Arc<Layout>,
     pub(crate) keys: Vec<Key>,
     pub(crate) partitioning: Partitioning,
+    /// The least device memory that a part may have to be unpacked in.
+    pub(crate) capacity: Option<usize>,
 }
 
 impl Plan {

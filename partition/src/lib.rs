@@ -15,7 +15,10 @@
 //! let packed = partitioner.pack_batch(&batch)?;
 //! let mut rows = Vec::new();
 //! for id in (0..4).map(PartitionId) {
-//!     let parts: Vec<_> = packed.iter().filter_map(|packed| packed.part(id)).collect();
+//!     let mut parts = Vec::new();
+//!     for packed in &packed {
+//!         parts.extend(packed.part(id)?);
+//!     }
 //!     rows.push(partitioner.unpack(&parts)?.to_batch()?.num_rows());
 //! }
 //! rows.sort();
@@ -34,6 +37,7 @@ mod keys;
 mod layout;
 mod pack;
 mod packed;
+mod packing;
 mod part;
 mod partitioner;
 mod partitioning;
@@ -43,6 +47,7 @@ mod unpack;
 
 pub use error::{Error, Result};
 pub use packed::Packed;
+pub use packing::Packing;
 pub use part::Part;
 pub use partitioner::Partitioner;
 pub use partitioning::{Column, Ownership, PartitionId, Partitioning};

@@ -2,71 +2,130 @@
 
 use std::fmt;
 use std::ops::Bound::Unbounded;
-use std::ops::RangeBounds;
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
-use gpushuffle_memory::{Reservation, SpillableBuffer};
+use bytemuck::{cast_slice, cast_slice_mut};
+use gpushuffle_memory::{Context, Reservation, SpillableBuffer};
 
 use crate::layout::Layout;
-use crate::{Part, PartitionId};
+use crate::{Part, PartitionId, Result};
+
+/// Parts start and end at multiples of this, which lets 32 bits say where.
+const UNIT: usize = 16;
+/// A lookup reads this many records of the index.
+const RECORDS_PER_BLOCK: usize = 64;
+/// About what the handles of the two buffers take.
+const HANDLE_BYTES: usize = 512;
 
 /// One owner's share of some rows: a [`Part`] for each of its partitions that got any, in order.
 ///
-/// The bytes are one buffer, which its context spills when it needs room.
-pub struct Packed {
-    pub(crate) layout: Arc<Layout>,
-    pub(crate) owner: usize,
-    pub(crate) data: SpillableBuffer,
-    pub(crate) index: Index,
+/// Its context spills the bytes and the index when it needs room. Clones share them.
+#[derive(Clone)]
+pub struct Packed(Arc<Shared>);
+
+struct Shared {
+    layout: Arc<Layout>,
+    owner: usize,
+    data: Arc<SpillableBuffer>,
+    /// A [`Record`] for each part. There are too many in a large shuffle to keep in memory.
+    index: SpillableBuffer,
+    /// The first partition of each block of records.
+    fences: Vec<PartitionId>,
+    _memory: Reservation,
 }
 
-pub(crate) struct Index {
-    pub(crate) partitions: Vec<PartitionId>,
-    /// Where each part starts, and where the last ends.
-    pub(crate) offsets: Vec<usize>,
-    /// The elements in each section of each part, part by part.
-    pub(crate) counts: Vec<u32>,
-    pub(crate) _memory: Reservation,
-}
+/// A part's partition, its start and end, and each section's element count.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a>(pub(crate) &'a [u32]);
 
-impl Index {
-    pub(crate) fn bytes(parts: usize, sections: usize) -> usize {
-        size_of::<Packed>() + parts * (size_of::<PartitionId>() + size_of::<usize>() + 4 * sections)
+impl<'a> Record<'a> {
+    pub(crate) fn words(layout: &Layout) -> usize {
+        3 + layout.sections.len()
+    }
+
+    pub(crate) fn push(
+        index: &mut Vec<u32>,
+        id: PartitionId,
+        bytes: Range<usize>,
+        counts: impl Iterator<Item = u32>,
+    ) {
+        index.extend([id.0, (bytes.start / UNIT) as u32, (bytes.end / UNIT) as u32]);
+        index.extend(counts);
+    }
+
+    pub(crate) fn partition(self) -> PartitionId {
+        PartitionId(self.0[0])
+    }
+
+    pub(crate) fn bytes(self) -> Range<usize> {
+        self.0[1] as usize * UNIT..self.0[2] as usize * UNIT
+    }
+
+    pub(crate) fn counts(self) -> &'a [u32] {
+        &self.0[3..]
     }
 }
 
 impl Packed {
+    pub(crate) fn new(
+        context: &Context,
+        layout: &Arc<Layout>,
+        owner: usize,
+        data: Arc<SpillableBuffer>,
+        index: &[u32],
+    ) -> Result<Self> {
+        let blocks = index.chunks(RECORDS_PER_BLOCK * Record::words(layout));
+        Ok(Packed(Arc::new(Shared {
+            _memory: context
+                .reserve_host(HANDLE_BYTES + blocks.len() * size_of::<PartitionId>())?,
+            fences: blocks.map(|block| Record(block).partition()).collect(),
+            index: context.spillable_on_host(cast_slice(index))?,
+            layout: layout.clone(),
+            owner,
+            data,
+        })))
+    }
+
     /// Whose partitions these are.
     pub fn owner(&self) -> usize {
-        self.owner
+        self.0.owner
     }
 
     /// The bytes, to read, spill or unspill.
-    pub fn data(&self) -> &SpillableBuffer {
-        &self.data
+    pub fn data(&self) -> &Arc<SpillableBuffer> {
+        &self.0.data
     }
 
     /// One partition's rows, unless it got none.
-    pub fn part(&self, partition: PartitionId) -> Option<Part<'_>> {
-        self.parts(partition..=partition).next()
+    pub fn part(&self, partition: PartitionId) -> Result<Option<Part>> {
+        Ok(self.parts(partition..=partition)?.pop())
     }
 
     /// The parts of a range of partitions, in order. Their bytes follow each other.
-    pub fn parts(
-        &self,
-        partitions: impl RangeBounds<PartitionId>,
-    ) -> impl ExactSizeIterator<Item = Part<'_>> + Clone {
-        let ids = &self.index.partitions;
+    pub fn parts(&self, partitions: impl RangeBounds<PartitionId>) -> Result<Vec<Part>> {
+        let Shared { layout, index, fences, .. } = &*self.0;
         let (start, end) = (partitions.start_bound().cloned(), partitions.end_bound().cloned());
-        let first = ids.partition_point(|id| !(start, Unbounded).contains(id));
-        let last = ids.partition_point(|id| (Unbounded, end).contains(id));
-        (first..last).map(|index| Part::whole(self, index))
+        // The range may begin in the last block that starts before it.
+        let first = fences.partition_point(|id| !(start, Unbounded).contains(id)).saturating_sub(1);
+        let last = fences.partition_point(|id| (Unbounded, end).contains(id)).max(first);
+        let block_bytes = 4 * RECORDS_PER_BLOCK * Record::words(layout);
+        let bytes = first * block_bytes..index.len().min(last * block_bytes);
+        let mut records = vec![0; bytes.len() / 4];
+        index.read(bytes.start, cast_slice_mut(&mut records))?;
+        let wanted = records
+            .chunks(Record::words(layout))
+            .filter(|words| partitions.contains(&Record(words).partition()));
+        Ok(Part::all_of(self, Vec::from_iter(wanted).concat()))
+    }
+
+    pub(crate) fn layout(&self) -> &Arc<Layout> {
+        &self.0.layout
     }
 }
 
 impl fmt::Debug for Packed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = self.index.partitions.len();
-        write!(f, "Packed({parts} parts for owner {} in {:?})", self.owner, self.data)
+        write!(f, "Packed(for owner {} in {:?})", self.owner(), self.data())
     }
 }

@@ -1,69 +1,101 @@
 //! One partition's rows in packed data, and how large a table they make.
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use gpushuffle_memory::{Context, Tier};
 
 use crate::layout::{Layout, ROWS};
+use crate::packed::Record;
 use crate::{Packed, PartitionId, Result};
 
-/// The rows that one partition has in one [`Packed`], or a range of them.
-#[derive(Clone, Copy, Debug)]
-pub struct Part<'a> {
-    pub(crate) packed: &'a Packed,
-    index: usize,
-    first_row: u32,
-    end_row: u32,
+/// The rows that one partition has in one [`Packed`], or a range of them. It keeps that alive.
+#[derive(Clone, Debug)]
+pub struct Part {
+    /// With the records that were looked up along with this one.
+    source: Arc<(Packed, Vec<u32>)>,
+    record: Range<u32>,
+    rows: Range<u32>,
 }
 
-impl<'a> Part<'a> {
-    pub(crate) fn whole(packed: &'a Packed, index: usize) -> Self {
-        let part = Part { packed, index, first_row: 0, end_row: 0 };
-        Part { end_row: part.counts()[ROWS], ..part }
+impl Part {
+    pub(crate) fn all_of(packed: &Packed, records: Vec<u32>) -> Vec<Self> {
+        let (source, words) = (Arc::new((packed.clone(), records)), Record::words(packed.layout()));
+        let part = |(index, record)| {
+            let first = (index * words) as u32;
+            let rows = 0..Record(record).counts()[ROWS];
+            Part { source: source.clone(), record: first..first + words as u32, rows }
+        };
+        source.1.chunks(words).enumerate().map(part).collect()
     }
 
     /// The partition that the rows belong to.
     pub fn partition(&self) -> PartitionId {
-        self.packed.index.partitions[self.index]
+        self.record().partition()
     }
 
     /// How many rows there are.
     pub fn num_rows(&self) -> usize {
-        (self.end_row - self.first_row) as usize
+        self.rows.len()
     }
 
     /// The first `rows` rows, or all if there are fewer, and the others.
     pub fn split_at(&self, rows: usize) -> (Self, Self) {
-        let middle = self.first_row + rows.min(self.num_rows()) as u32;
-        (Part { end_row: middle, ..*self }, Part { first_row: middle, ..*self })
+        let middle = self.rows.start + rows.min(self.num_rows()) as u32;
+        let with = |rows| Part { rows, ..self.clone() };
+        (with(self.rows.start..middle), with(middle..self.rows.end))
     }
 
     /// Where the part, before any split, lies in [`Packed::data`]. Both ends are multiples of 16.
     pub fn byte_range(&self) -> Range<usize> {
-        self.packed.index.offsets[self.index]..self.packed.index.offsets[self.index + 1]
+        self.record().bytes()
+    }
+
+    /// What it is part of.
+    pub fn packed(&self) -> &Packed {
+        &self.source.0
+    }
+
+    /// The same rows on the device: in place, or else in a copy of this part alone.
+    pub(crate) fn restore(&self, context: &Context) -> Result<Self> {
+        let (packed, bytes) = (self.packed(), self.byte_range());
+        if packed.data().tier() == Tier::Device {
+            return Ok(self.clone());
+        }
+        let (mut buffer, mut index) = (context.allocate(bytes.len())?, Vec::new());
+        Record::push(&mut index, self.partition(), 0..bytes.len(), self.counts().iter().copied());
+        packed.data().copy_to(bytes, &mut buffer)?;
+        let data = Arc::new(context.spillable(buffer)?);
+        let alone = Packed::new(context, packed.layout(), packed.owner(), data, &index)?;
+        Ok(Part { rows: self.rows.clone(), ..Part::all_of(&alone, index).remove(0) })
+    }
+
+    fn record(&self) -> Record<'_> {
+        Record(&self.source.1[self.record.start as usize..self.record.end as usize])
     }
 
     /// The elements of each section, before any split.
-    pub(crate) fn counts(&self) -> &'a [u32] {
-        let sections = self.packed.layout.sections.len();
-        &self.packed.index.counts[self.index * sections..][..sections]
+    pub(crate) fn counts(&self) -> &[u32] {
+        self.record().counts()
     }
 
     /// Sets `ranges` to the elements of each section that the rows cover. After a split that
     /// takes reading offsets from the packed data.
     pub(crate) fn find_ranges(&self, ranges: &mut Vec<Range<u32>>) -> Result<()> {
-        let (layout, counts) = (&*self.packed.layout, self.counts());
+        let (layout, counts) = (self.packed().layout(), self.counts());
         ranges.clear();
         ranges.extend(counts.iter().map(|&count| 0..count));
-        if ranges[ROWS] == (self.first_row..self.end_row) {
+        if ranges[ROWS] == self.rows {
             return Ok(());
         }
-        ranges[ROWS] = self.first_row..self.end_row;
+        ranges[ROWS] = self.rows.clone();
         let counts = Vec::from_iter(counts.iter().map(|&count| count as usize));
         let view = crate::table::View::of_part(layout, self.byte_range().start, &counts);
         for section in layout.child_sections() {
             let lane = layout.parent_of(section);
             let read = |index: u32| -> Result<u32> {
                 let mut offset = [0; 4];
-                self.packed.data.read(view.origin(lane) + 4 * index as usize, &mut offset)?;
+                self.packed().data().read(view.origin(lane) + 4 * index as usize, &mut offset)?;
                 Ok(u32::from_le_bytes(offset))
             };
             let parent = ranges[layout.lanes[lane].section].clone();
@@ -86,8 +118,8 @@ impl<'a> TableSize<'a> {
         TableSize { layout, counts: vec![0; layout.sections.len()], ranges: Vec::new() }
     }
 
-    pub(crate) fn add(&mut self, part: &Part<'_>) -> Result<()> {
-        self.layout.check_same(&part.packed.layout)?;
+    pub(crate) fn add(&mut self, part: &Part) -> Result<()> {
+        self.layout.check_same(part.packed().layout())?;
         part.find_ranges(&mut self.ranges)?;
         self.counts.iter_mut().zip(&self.ranges).for_each(|(count, range)| *count += range.len());
         Ok(())
@@ -96,27 +128,38 @@ impl<'a> TableSize<'a> {
     pub(crate) fn bytes(&self) -> usize {
         self.layout.unpacked.bytes(self.counts.iter().copied())
     }
+
+    /// With the views that a copy to the host adds.
+    fn bytes_on_host(&self) -> usize {
+        self.bytes()
+            + 16 * self
+                .layout
+                .view_lanes
+                .iter()
+                .map(|&lane| self.counts[self.layout.lanes[lane].section])
+                .sum::<usize>()
+    }
 }
 
 /// Whole parts while they fit. Only the first is split, since a split part is fetched whole.
-pub(crate) fn leading_parts<'a>(
+pub(crate) fn leading_parts(
     layout: &Layout,
-    parts: &[Part<'a>],
+    parts: &[Part],
     max_bytes: usize,
-) -> Result<Vec<Part<'a>>> {
+) -> Result<Vec<Part>> {
     let mut size = TableSize::new(layout);
     for (index, part) in parts.iter().enumerate() {
         size.add(part)?;
-        if size.bytes() <= max_bytes && layout.overflowing_section(&size.counts).is_none() {
+        if size.bytes_on_host() <= max_bytes && layout.overflowing_section(&size.counts).is_none() {
             continue;
         }
-        let mut part = *part;
+        let mut part = part.clone();
         if parts[..index].iter().any(|earlier| earlier.num_rows() > 0) {
             return Ok(parts[..index].to_vec());
         }
-        while size.bytes() > max_bytes && part.num_rows() > 1 {
+        while size.bytes_on_host() > max_bytes && part.num_rows() > 1 {
             // The margin keeps rows of uneven size from taking many rounds.
-            let share = 0.97 * max_bytes as f64 / size.bytes() as f64;
+            let share = 0.97 * max_bytes as f64 / size.bytes_on_host() as f64;
             part = part.split_at(((part.num_rows() as f64 * share) as usize).max(1)).0;
             size = TableSize::new(layout);
             size.add(&part)?;

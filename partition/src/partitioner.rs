@@ -12,20 +12,17 @@ use crate::cpu::Cpu;
 use crate::cuda::Cuda;
 use crate::keys::Key;
 use crate::layout::Layout;
-use crate::pack::{HOST_BYTES_PER_CELL, pack_slice};
 use crate::part::{TableSize, leading_parts};
-use crate::slices::slices;
-use crate::table::HostBatch;
 use crate::unpack::Unpacker;
-use crate::{Error, Packed, Part, Partitioning, Result, Table};
+use crate::{Error, Packed, Packing, Part, Partitioning, Result, Table};
 
 /// Packs tables of one schema by one [`Partitioning`], and unpacks the parts. See the
 /// [crate's example](crate).
 ///
 /// All of its device work is on the context's stream, and any number of threads may use it at once.
 pub struct Partitioner {
-    plan: Plan,
-    backend: Box<dyn Backend>,
+    pub(crate) plan: Plan,
+    pub(crate) backend: Box<dyn Backend>,
     unpacker: Unpacker,
 }
 
@@ -48,21 +45,31 @@ impl Partitioner {
         let layout = Arc::new(Layout::new(schema)?);
         let keys = partitioning.keys.iter().map(|column| Key::new(&layout, column));
         let keys = keys.collect::<Result<_>>()?;
-        Ok(Plan { context: context.clone(), layout, keys, partitioning: partitioning.clone() })
+        Ok(Plan {
+            context: context.clone(),
+            layout,
+            keys,
+            partitioning: partitioning.clone(),
+            capacity: context.device_capacity(),
+        })
     }
 
     /// Tables with an entry for each partition do not shrink with the slice, so they must fit.
     fn check_limits(&self) -> Result<()> {
         let plan = &self.plan;
         let device = self.backend.scratch_bytes(plan, &vec![0; plan.layout.sections.len()]);
-        for (tier, fixed) in
-            [(Tier::Device, device), (Tier::Host, plan.cells() * HOST_BYTES_PER_CELL)]
-        {
-            if let Some(limit) = plan.context.limit(tier).filter(|&limit| limit < 2 * fixed) {
-                Err(gpushuffle_memory::Error::limit_too_small(tier, limit, 2 * fixed))?;
+        for (tier, fixed) in [(Tier::Device, device), (Tier::Host, crate::pack::host_bytes(plan))] {
+            if let Some(limit) = plan.context.limit(tier).filter(|&limit| limit < 3 * fixed) {
+                Err(gpushuffle_memory::Error::limit_too_small(tier, limit, 3 * fixed))?;
             }
         }
         Ok(())
+    }
+
+    /// Keeps parts small enough to be unpacked with this much device memory, as on another rank.
+    pub fn for_capacity(mut self, bytes: usize) -> Self {
+        self.plan.capacity = Some(self.plan.capacity.map_or(bytes, |own| own.min(bytes)));
+        self
     }
 
     /// The context that it works in.
@@ -85,29 +92,7 @@ impl Partitioner {
     /// A large table is taken in slices, so an owner may get several results. They are in row
     /// order. An owner that gets no rows gets none.
     pub fn pack(&self, table: &Table) -> Result<Vec<Packed>> {
-        let (ours, theirs) = (&self.plan.context, &table.context);
-        if theirs.device() != ours.device() {
-            let (table, expected) = (theirs.device().to_string(), ours.device().to_string());
-            return Err(Error::WrongDevice { table, expected });
-        }
-        self.plan.layout.check_same(&table.layout)?;
-        ours.stream().wait_for(theirs.stream())?;
-        let packed = self.pack_slices(table);
-        // The table is freed in its own stream's order.
-        theirs.stream().wait_for(ours.stream()).or_else(|_| ours.stream().synchronize())?;
-        packed
-    }
-
-    fn pack_slices(&self, table: &Table) -> Result<Vec<Packed>> {
-        let (plan, backend, whole) = (&self.plan, &*self.backend, table.view());
-        // SAFETY: the table is borrowed and ready on this stream, and slices lie within it.
-        let slice = |rows| unsafe { whole.slice(&plan.layout, plan.context.stream(), rows) };
-        let mut packed = Vec::new();
-        for rows in slices(plan, backend, whole.rows(), |rows| Ok(slice(rows)?.counts()))? {
-            // SAFETY: as above, and a slice has a row and fits in a part.
-            unsafe { pack_slice(plan, backend, &slice(rows)?, &mut packed)? };
-        }
-        Ok(packed)
+        self.packing(table)?.finish()
     }
 
     /// As [`Partitioner::pack`], for a batch on the host, which may be larger than the device.
@@ -115,40 +100,49 @@ impl Partitioner {
     /// Its columns must have the schema's names and types. Whether they are nullable matters only
     /// where they hold nulls.
     pub fn pack_batch(&self, batch: &RecordBatch) -> Result<Vec<Packed>> {
-        let (plan, backend) = (&self.plan, &*self.backend);
-        let batch = HostBatch::new(&plan.layout, batch)?;
-        let mut packed = Vec::new();
-        for rows in slices(plan, backend, batch.rows(), |rows| Ok(batch.counts(rows)))? {
-            let host = batch.borrow(&plan.context, rows)?;
-            let table = Table::from_host(&plan.context, &plan.layout, host)?;
-            // SAFETY: the table is on this stream, and a slice has a row and fits in a part.
-            unsafe { pack_slice(plan, backend, &table.view(), &mut packed)? };
-        }
-        Ok(packed)
+        self.packing_batch(batch)?.finish()
+    }
+
+    /// As [`Partitioner::pack`], a slice at a time, so that one can be sent while the next is packed.
+    pub fn packing<'a>(&'a self, table: &'a Table) -> Result<Packing<'a>> {
+        Packing::of_table(self, table)
+    }
+
+    /// As [`Partitioner::pack_batch`], a slice at a time.
+    pub fn packing_batch<'a>(&'a self, batch: &RecordBatch) -> Result<Packing<'a>> {
+        Packing::of_batch(self, batch)
     }
 
     /// Joins parts, in the order given, into one table in one allocation on the device.
     ///
     /// The parts must have been packed in this context. Those that are spilled stay so.
-    pub fn unpack(&self, parts: &[Part<'_>]) -> Result<Table> {
+    pub fn unpack(&self, parts: &[Part]) -> Result<Table> {
         Ok(self.unpack_many(&[parts])?.remove(0))
     }
 
     /// As [`Partitioner::unpack`] for each group of parts, but in one launch.
-    pub fn unpack_many(&self, groups: &[&[Part<'_>]]) -> Result<Vec<Table>> {
-        self.unpacker.unpack(&self.plan, &*self.backend, groups)
+    pub fn unpack_many(&self, groups: &[&[Part]]) -> Result<Vec<Table>> {
+        let unpack = || self.unpacker.unpack(&self.plan, &*self.backend, groups);
+        self.plan.context.retrying_alone(unpack, Error::is_out_of_memory)
+    }
+
+    /// The same rows on the device: in place, or else in a spillable copy of that part alone.
+    ///
+    /// A split part is fetched whole, so do this before unpacking a spilled one range by range.
+    pub fn restore(&self, part: &Part) -> Result<Part> {
+        part.restore(&self.plan.context)
     }
 
     /// The device memory that the table unpacked from these parts takes.
-    pub fn unpacked_bytes(&self, parts: &[Part<'_>]) -> Result<usize> {
+    pub fn unpacked_bytes(&self, parts: &[Part]) -> Result<usize> {
         let mut size = TableSize::new(&self.plan.layout);
         parts.iter().try_for_each(|part| size.add(part))?;
         Ok(size.bytes())
     }
 
     /// The leading rows of `parts` that unpack into one table of at most `max_bytes`, which no
-    /// 32-bit offset overflows. They are never fewer than one.
-    pub fn leading_parts<'a>(&self, parts: &[Part<'a>], max_bytes: usize) -> Result<Vec<Part<'a>>> {
+    /// 32-bit offset overflows. They are never fewer than one. String views count as on the host.
+    pub fn leading_parts(&self, parts: &[Part], max_bytes: usize) -> Result<Vec<Part>> {
         leading_parts(&self.plan.layout, parts, max_bytes)
     }
 }

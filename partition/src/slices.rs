@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use gpushuffle_memory::Tier;
+
 use crate::backend::{Backend, Plan};
 use crate::layout::ROWS;
 use crate::{Error, Result};
@@ -18,7 +20,8 @@ pub(crate) fn slices(
     rows: usize,
     counts: impl Fn(Range<usize>) -> Result<Vec<usize>>,
 ) -> Result<Vec<Range<usize>>> {
-    let room = plan.context.device_capacity().map_or(usize::MAX, |bytes| bytes / SLICES_PER_DEVICE);
+    let share = |bytes: Option<usize>| bytes.map_or(usize::MAX, |bytes| bytes / SLICES_PER_DEVICE);
+    let (room, host_room) = (share(plan.capacity), share(plan.context.limit(Tier::Host)));
     let fixed_scratch = backend.scratch_bytes(plan, &vec![0; plan.layout.sections.len()]);
     let geometry = &plan.layout.packed;
 
@@ -30,10 +33,15 @@ pub(crate) fn slices(
         let largest = counts.iter().copied().fold(bytes, usize::max);
         let overhead = geometry.overhead_per_part() * counts[ROWS].min(plan.partitions());
         let scratch = backend.scratch_bytes(plan, &counts) - fixed_scratch;
+        // Views are flattened in host memory on their way in.
+        let flattened = plan.layout.view_lanes.iter().map(|&lane| {
+            8 * counts[plan.layout.lanes[lane].section] + counts[plan.layout.offsets(lane).1]
+        });
         let excess = f64::max(
             (2 * bytes + overhead + scratch) as f64 / room as f64,
             scratch as f64 / backend.scratch_allowance() as f64,
         )
+        .max(flattened.sum::<usize>() as f64 / host_room as f64)
         .max(largest as f64 / MAX_PART_BYTES as f64);
 
         if range.len() == 1 && largest > MAX_PART_BYTES {

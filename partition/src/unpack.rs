@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::backend::{Backend, Plan};
 use crate::layout::{LaneKind, Layout, Position, ROWS};
-use crate::{Error, Packed, Part, Result, Table};
+use crate::{Error, Part, Result, Table};
 
 /// The arrays that describe the copies, in device memory. `unpack.cuh` has the same structs.
 #[derive(Clone, Copy, Debug)]
@@ -124,7 +124,7 @@ impl Unpacker {
         &self,
         plan: &Plan,
         backend: &dyn Backend,
-        groups: &[&[Part<'_>]],
+        groups: &[&[Part]],
     ) -> Result<Vec<Table>> {
         let context = &plan.context;
         let parts: usize = groups.iter().map(|group| group.len()).sum();
@@ -146,8 +146,23 @@ impl Unpacker {
             tables.push(Table::unpacked(context, &plan.layout, buffer, &counts));
             counts.fill(0);
         }
-        if !copies.tasks.is_empty() {
-            self.run(plan, backend, copies)?;
+        // Spilled parts pass through the device a few at a time.
+        let most = context.device_capacity().map_or(usize::MAX, |bytes| bytes / FETCHES_PER_DEVICE);
+        let (mut parts, mut pieces, mut tasks) =
+            (&copies.parts[..], &mut copies.pieces[..], &mut copies.tasks[..]);
+        let mut pieces_done = 0;
+        while !parts.is_empty() {
+            let sources = Sources::leading(parts, most);
+            parts = &parts[sources.of_part.len()..];
+            let count = sources.of_part.len() * self.sections.len();
+            let end = tasks.partition_point(|task| (task.piece as usize) < pieces_done + count);
+            let own_tasks = tasks.split_off_mut(..end).expect("it is within them");
+            own_tasks.iter_mut().for_each(|task| task.piece -= pieces_done as u32);
+            let own_pieces = pieces.split_off_mut(..count).expect("each part has its pieces");
+            if !own_tasks.is_empty() {
+                self.run(plan, backend, &sources, own_pieces, own_tasks)?;
+            }
+            pieces_done += count;
         }
         Ok(tables)
     }
@@ -156,14 +171,16 @@ impl Unpacker {
     fn plan_table<'a>(
         &self,
         plan: &Plan,
-        parts: &[Part<'a>],
+        parts: &'a [Part],
         counts: &mut [usize],
         copies: &mut Copies<'a>,
     ) -> Result<Buffer> {
         let layout = &*plan.layout;
         let first_piece = copies.pieces.len();
         for (index, part) in parts.iter().enumerate() {
-            let mut offset = copies.add_source(layout, part)? + layout.packed.header_bytes;
+            layout.check_same(part.packed().layout())?;
+            copies.parts.push(part);
+            let mut offset = layout.packed.header_bytes;
             part.find_ranges(&mut copies.part_ranges)?;
             for (section, &part_count) in part.counts().iter().enumerate() {
                 let Range { start: skip, end } = copies.part_ranges[section];
@@ -202,26 +219,35 @@ impl Unpacker {
         Ok(buffer)
     }
 
-    fn run(&self, plan: &Plan, backend: &dyn Backend, mut copies: Copies<'_>) -> Result<()> {
+    fn run(
+        &self,
+        plan: &Plan,
+        backend: &dyn Backend,
+        sources: &Sources<'_>,
+        pieces: &mut [Piece],
+        tasks: &[Task],
+    ) -> Result<()> {
         let sizes = [
             size_of_val(&self.sections[..]),
             size_of_val(&self.lanes[..]),
-            size_of_val(&copies.pieces[..]),
-            size_of_val(&copies.tasks[..]),
+            size_of_val(pieces),
+            size_of_val(tasks),
         ];
         let starts = [0, 1, 2, 3].map(|index| sizes[..index].iter().sum::<usize>());
         // Allocated first, because what has been fetched cannot be spilled to make room.
         let mut arrays = plan.context.allocate(sizes.iter().sum())?;
-        let fetched = plan.context.fetch(&copies.ranges)?;
-        for (pieces, &range) in copies.pieces.chunks_mut(self.sections.len()).zip(&copies.range_of)
+        let fetched = plan.context.fetch(&sources.ranges)?;
+        for (pieces, &(range, skip)) in pieces.chunks_mut(self.sections.len()).zip(&sources.of_part)
         {
-            pieces.iter_mut().for_each(|piece| piece.part_section += fetched.addresses()[range]);
+            pieces
+                .iter_mut()
+                .for_each(|piece| piece.part_section += fetched.addresses()[range] + skip);
         }
         let contents = [
             (starts[0], cast_slice(&self.sections)),
             (starts[1], cast_slice(&self.lanes)),
-            (starts[2], cast_slice(&copies.pieces)),
-            (starts[3], cast_slice(&copies.tasks)),
+            (starts[2], cast_slice(pieces)),
+            (starts[3], cast_slice(tasks)),
         ];
         plan.context.upload_into(&mut arrays, &contents)?;
         let job = Job {
@@ -230,7 +256,7 @@ impl Unpacker {
             pieces: (arrays.address() + starts[2]) as _,
             tasks: (arrays.address() + starts[3]) as _,
             section_count: self.sections.len(),
-            task_count: copies.tasks.len(),
+            task_count: tasks.len(),
         };
         // SAFETY: the parts are of this layout and fetched, the tables are new, and all of it is
         // freed in the stream's order.
@@ -241,33 +267,45 @@ impl Unpacker {
 /// A task of a very wide table still moves this much of each lane on average.
 const MIN_LANE_BYTES: usize = 1024;
 
+const FETCHES_PER_DEVICE: usize = 12;
+
 #[derive(Default)]
 struct Copies<'a> {
+    parts: Vec<&'a Part>,
     pieces: Vec<Piece>,
     tasks: Vec<Task>,
-    /// What to fetch. Parts that follow each other share a range, and so one copy or disk read.
-    ranges: Vec<(&'a SpillableBuffer, Range<usize>)>,
-    /// The range of each part.
-    range_of: Vec<usize>,
-    last_range: FxHashMap<*const Packed, usize>,
     /// The elements of the part at hand, kept here to be allocated once.
     part_ranges: Vec<Range<u32>>,
 }
 
-impl<'a> Copies<'a> {
-    /// Returns the part's offset in its range.
-    fn add_source(&mut self, layout: &Layout, part: &Part<'a>) -> Result<usize> {
-        let bytes = part.byte_range();
-        let last = self.last_range.entry(part.packed).or_insert(usize::MAX);
-        if self.ranges.get(*last).is_none_or(|(_, range)| range.end != bytes.start) {
-            layout.check_same(&part.packed.layout)?;
-            *last = self.ranges.len();
-            self.ranges.push((&part.packed.data, bytes.start..bytes.start));
+/// What to fetch for one launch.
+struct Sources<'a> {
+    /// Parts that follow each other share a range, and so one copy or disk read.
+    ranges: Vec<(&'a SpillableBuffer, Range<usize>)>,
+    /// Each part's range, and its offset in that.
+    of_part: Vec<(usize, usize)>,
+}
+
+impl<'a> Sources<'a> {
+    /// For as many of `parts` as fit in `max_bytes`, and at least one.
+    fn leading(parts: &[&'a Part], max_bytes: usize) -> Self {
+        let (mut ranges, mut of_part) = (Vec::<(_, Range<usize>)>::new(), Vec::new());
+        let (mut last_range, mut total) = (FxHashMap::default(), 0);
+        for part in parts {
+            let (data, bytes) = (&**part.packed().data(), part.byte_range());
+            total += bytes.len();
+            if total > max_bytes && !of_part.is_empty() {
+                break;
+            }
+            let last = last_range.entry(std::ptr::from_ref(data)).or_insert(usize::MAX);
+            if ranges.get(*last).is_none_or(|(_, range)| range.end != bytes.start) {
+                *last = ranges.len();
+                ranges.push((data, bytes.start..bytes.start));
+            }
+            ranges[*last].1.end = bytes.end;
+            of_part.push((*last, bytes.start - ranges[*last].1.start));
         }
-        let range = &mut self.ranges[*last].1;
-        range.end = bytes.end;
-        self.range_of.push(*last);
-        Ok(bytes.start - range.start)
+        Sources { ranges, of_part }
     }
 }
 

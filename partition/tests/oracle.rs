@@ -64,7 +64,7 @@ impl Case {
 
         let mut groups = vec![Vec::new(); self.partitions];
         for packed in &packed {
-            for part in packed.parts(..) {
+            for part in packed.parts(..).unwrap() {
                 assert_eq!(rule.owner_of(part.partition()), packed.owner(), "{name}");
                 groups[part.partition().index()].push(part);
             }
@@ -173,14 +173,14 @@ fn an_unpacked_table_can_be_packed_again() {
         let second = Context::builder(device).device_limit(4 << 20).build().unwrap();
         let whole = Partitioner::new(&first, schema.clone(), &Partitioning::hash([0], 1)).unwrap();
         let packed = whole.pack_batch(&batch).unwrap();
-        let table = whole.unpack(&Vec::from_iter(packed[0].parts(..))).unwrap();
+        let table = whole.unpack(&Vec::from_iter(packed[0].parts(..).unwrap())).unwrap();
 
         let thirds =
             Partitioner::new(&second, schema.clone(), &Partitioning::hash([0], 3)).unwrap();
         let packed = thirds.pack(&table).unwrap();
         assert!(packed.len() > 1);
         for (id, expected) in (0..).map(PartitionId).zip(&expected) {
-            let parts = Vec::from_iter(packed.iter().filter_map(|packed| packed.part(id)));
+            let parts = Vec::from_iter(packed.iter().filter_map(|packed| packed.part(id).unwrap()));
             let found = thirds.unpack(&parts).unwrap().to_batch().unwrap();
             oracle::assert_same(&found, expected, "packed again");
         }

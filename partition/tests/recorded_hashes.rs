@@ -20,8 +20,10 @@ fn partitions(context: &Context, keys: &[ArrayRef], seed: u32, count: usize) -> 
     let rule = Partitioning::hash(0..keys.len(), count).with_seed(seed);
     let partitioner = Partitioner::new(context, batch.schema(), &rule).unwrap();
     let mut ids = vec![u32::MAX; batch.num_rows()];
-    for part in partitioner.pack_batch(&batch).unwrap().iter().flat_map(|packed| packed.parts(..)) {
-        let found = partitioner.unpack(&[part]).unwrap().to_batch().unwrap();
+    for part in
+        partitioner.pack_batch(&batch).unwrap().iter().flat_map(|packed| packed.parts(..).unwrap())
+    {
+        let found = partitioner.unpack(std::slice::from_ref(&part)).unwrap().to_batch().unwrap();
         for &row in found.column(keys.len()).as_primitive::<UInt32Type>().values() {
             ids[row as usize] = part.partition().0;
         }

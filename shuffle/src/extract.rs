@@ -1,76 +1,146 @@
-//! Unpacks stored chunks into tables. This runs outside the shuffler's lock.
+//! Takes a partition out of the store. The work happens outside the lock, and rows are used up only
+//! once the caller has them.
 
-use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::cell::OnceCell;
 
-use gpushuffle_partition::{Packed, Part, PartitionId, Partitioner, Result};
+use gpushuffle_partition::{Part, PartitionId};
 
-use crate::store::{ChunkId, Cursor, Progress, Unpacked};
+use crate::state::Locked;
+use crate::store::{ChunkId, Progress, Status, Unpacked};
+use crate::{Error, Result, Shuffler, TableForm};
 
-pub(crate) type Chunks = [(ChunkId, Arc<Packed>)];
+/// How many chunks are looked at for each time that the lock is taken.
+const CHUNKS_AT_ONCE: usize = 64;
 
-/// A partition's parts from the cursor on. Every chunk must have one.
-pub(crate) fn parts_from(chunks: &Chunks, id: PartitionId, next: Cursor) -> Vec<Part<'_>> {
-    let mut parts = Vec::from_iter(chunks.iter().filter_map(|(_, packed)| packed.part(id)));
-    if let Some(first) = parts.first_mut() {
-        *first = first.split_at(next.row as usize).1;
-    }
-    parts
-}
+impl Shuffler {
+    /// All that is left of a stored partition, or what fits in `max_bytes`.
+    pub(crate) fn take<T: TableForm>(
+        &self,
+        mut store: Locked<'_>,
+        id: PartitionId,
+        max_bytes: Option<usize>,
+    ) -> Result<T> {
+        let mut ready = store.take_unpacked(id);
+        // Views on the host can take six times what a part's offsets do.
+        let fits_whole = max_bytes.is_none_or(|max| store.partition(id).bytes_left < max / 6);
+        let followers = match ready.is_none() && fits_whole {
+            true => store.followers(id, self.group_bytes),
+            false => Vec::new(),
+        };
+        [id].iter().chain(&followers).for_each(|&id| store.set_status(id, Status::Busy));
+        store.is_grouping |= !followers.is_empty();
+        drop(store);
+        let progress = OnceCell::new();
+        let _release = self.state.on_exit(|state| match (state.store(), progress.get()) {
+            (Ok(store), Some(progress)) => store.advance(id, progress),
+            (Ok(store), None) => store.set_status(id, Status::Stored),
+            (Err(_), _) => {}
+        });
 
-/// The next rows of one partition: all of them, or those that fit in `max_bytes`.
-pub(crate) fn unpack_one(
-    partitioner: &Partitioner,
-    chunks: &Chunks,
-    id: PartitionId,
-    next: Cursor,
-    max_bytes: Option<usize>,
-) -> Result<Unpacked> {
-    let offered = parts_from(chunks, id, next);
-    let taken = match max_bytes {
-        Some(max_bytes) => partitioner.leading_parts(&offered, max_bytes)?,
-        None => offered.clone(),
-    };
-    let mut progress = Progress { next, ..Progress::default() };
-    for ((taken, offered), (chunk, _)) in taken.iter().zip(&offered).zip(chunks) {
-        if taken.num_rows() < offered.num_rows() {
-            progress.next =
-                Cursor { chunk: *chunk, row: progress.next.row + taken.num_rows() as u32 };
-        } else {
-            progress.finish(*chunk, taken);
+        if !followers.is_empty() {
+            ready = self.unpack_with(id, &followers);
+        }
+        ready = ready.filter(|_| fits_whole);
+        let mut attempt = || {
+            let unpacked = ready.take().map_or_else(|| self.unpack_alone(id, max_bytes), Ok)?;
+            let rows = T::from_table(unpacked.table)?;
+            progress.get_or_init(|| unpacked.progress);
+            Ok(rows)
+        };
+        let context = self.partitioner.context();
+        match context.retrying_alone(&mut attempt, Error::is_out_of_memory) {
+            Err(error) if error.is_out_of_memory() && self.state.store()?.drop_unpacked() => {
+                context.retrying_alone(attempt, Error::is_out_of_memory)
+            }
+            outcome => outcome,
         }
     }
-    Ok(Unpacked { table: partitioner.unpack(&taken)?, progress })
-}
 
-/// Untouched partitions, whole, in one launch.
-pub(crate) fn unpack_group(
-    partitioner: &Partitioner,
-    chunks: &Chunks,
-    ids: RangeInclusive<PartitionId>,
-) -> Result<Vec<Unpacked>> {
-    let (first, count) = (ids.start().index(), ids.end().index() - ids.start().index() + 1);
-    let mut groups = Vec::from_iter((0..count).map(|_| (Vec::new(), Progress::default())));
-    for (chunk, packed) in chunks {
-        for part in packed.parts(ids.clone()) {
-            let (parts, progress) = &mut groups[part.partition().index() - first];
-            parts.push(part);
-            progress.finish(*chunk, &part);
+    /// The parts that are left of a partition, with their chunks, until they pass `max_bytes`.
+    pub(crate) fn parts_left(
+        &self,
+        id: PartitionId,
+        max_bytes: usize,
+    ) -> Result<(Vec<ChunkId>, Vec<Part>)> {
+        let store = self.state.store()?;
+        let (partition, mut rest) = (*store.partition(id), store.rest_of(id));
+        drop(store);
+        let (mut found, mut bytes, mut next) = ((Vec::new(), Vec::new()), 0, partition.next_chunk);
+        loop {
+            let chunks = self.state.store()?.chunks(next, CHUNKS_AT_ONCE);
+            if chunks.is_empty() {
+                return Ok(found);
+            }
+            for (chunk, packed) in chunks {
+                if bytes > max_bytes || bytes == partition.bytes_left {
+                    return Ok(found);
+                }
+                if let Some(part) =
+                    rest.take().map_or_else(|| packed.part(id), |rest| Ok(Some(rest)))?
+                {
+                    bytes += part.byte_range().len();
+                    found.extend([(chunk, part)]);
+                }
+                next = chunk.next();
+            }
         }
     }
-    let tables =
-        partitioner.unpack_many(&Vec::from_iter(groups.iter().map(|(parts, _)| &parts[..])))?;
-    Ok(tables
-        .into_iter()
-        .zip(groups)
-        .map(|(table, (_, progress))| Unpacked { table, progress })
-        .collect())
+
+    fn unpack_alone(&self, id: PartitionId, max_bytes: Option<usize>) -> Result<Unpacked> {
+        let (chunks, offered) = self.parts_left(id, max_bytes.unwrap_or(usize::MAX))?;
+        let mut taken = match max_bytes {
+            Some(max_bytes) => self.partitioner.leading_parts(&offered, max_bytes)?,
+            None => offered.clone(),
+        };
+        let mut progress = Progress::default();
+        for ((taken, offered), chunk) in taken.iter_mut().zip(&offered).zip(chunks) {
+            if taken.num_rows() == offered.num_rows() {
+                progress.finish(chunk, taken);
+            } else {
+                let rest;
+                (*taken, rest) = self.partitioner.restore(offered)?.split_at(taken.num_rows());
+                progress.rest = Some((chunk, rest));
+            }
+        }
+        Ok(Unpacked { table: self.partitioner.unpack(&taken)?, progress })
+    }
+
+    /// Unpacks a partition, and leaves its followers unpacked in the store. An error is dropped,
+    /// since it may be a follower's, or for want of room for them all.
+    fn unpack_with(&self, id: PartitionId, followers: &[PartitionId]) -> Option<Unpacked> {
+        let _release = self.state.on_exit(|state| {
+            if let Ok(store) = state.store() {
+                followers.iter().for_each(|&id| store.set_status(id, Status::Stored));
+                store.is_grouping = false;
+            }
+        });
+        let (last, step) = (followers[followers.len() - 1], followers[0].index() - id.index());
+        let mut groups =
+            Vec::from_iter((0..=followers.len()).map(|_| (Vec::new(), Progress::default())));
+        let chunks = self.state.store().ok()?.chunks(ChunkId::default(), usize::MAX);
+        for (chunk, packed) in chunks {
+            for part in packed.parts(id..=last).ok()? {
+                let (parts, progress) = &mut groups[(part.partition().index() - id.index()) / step];
+                progress.finish(chunk, &part);
+                parts.push(part);
+            }
+        }
+        let tables =
+            self.partitioner.unpack_many(&Vec::from_iter(groups.iter().map(|group| &group.0[..])));
+        let mut unpacked = tables
+            .ok()?
+            .into_iter()
+            .zip(groups)
+            .map(|(table, (_, progress))| Unpacked { table, progress });
+        let (first, mut store) = (unpacked.next(), self.state.store().ok()?);
+        followers.iter().zip(unpacked).for_each(|(&id, table)| store.keep_unpacked(id, table));
+        first
+    }
 }
 
 impl Progress {
-    fn finish(&mut self, chunk: ChunkId, part: &Part<'_>) {
+    fn finish(&mut self, chunk: ChunkId, part: &Part) {
         self.finished_chunks.push(chunk);
         self.finished_bytes += part.byte_range().len();
-        self.next = Cursor { chunk: chunk + 1, row: 0 };
     }
 }

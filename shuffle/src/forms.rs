@@ -1,7 +1,7 @@
 //! The forms in which rows go into a shuffle and come out of it.
 
 use arrow_array::RecordBatch;
-use gpushuffle_partition::{Packed, Partitioner, Result, Table};
+use gpushuffle_partition::{Packing, Partitioner, Result, Table};
 
 /// A [`RecordBatch`] on the host, or a [`Table`] on the device.
 pub trait TableForm: Sealed {}
@@ -12,14 +12,14 @@ impl TableForm for Table {}
 /// Out of callers' reach, so that it can change.
 pub trait Sealed: Sized {
     #[doc(hidden)]
-    fn pack(&self, partitioner: &Partitioner) -> Result<Vec<Packed>>;
+    fn packing<'a>(&'a self, partitioner: &'a Partitioner) -> Result<Packing<'a>>;
     #[doc(hidden)]
     fn from_table(table: Table) -> Result<Self>;
 }
 
 impl Sealed for RecordBatch {
-    fn pack(&self, partitioner: &Partitioner) -> Result<Vec<Packed>> {
-        partitioner.pack_batch(self)
+    fn packing<'a>(&'a self, partitioner: &'a Partitioner) -> Result<Packing<'a>> {
+        partitioner.packing_batch(self)
     }
 
     fn from_table(table: Table) -> Result<Self> {
@@ -28,8 +28,8 @@ impl Sealed for RecordBatch {
 }
 
 impl Sealed for Table {
-    fn pack(&self, partitioner: &Partitioner) -> Result<Vec<Packed>> {
-        partitioner.pack(self)
+    fn packing<'a>(&'a self, partitioner: &'a Partitioner) -> Result<Packing<'a>> {
+        partitioner.packing(self)
     }
 
     fn from_table(table: Table) -> Result<Self> {

@@ -29,6 +29,7 @@ mod error;
 mod extract;
 mod forms;
 mod shuffler;
+mod state;
 mod store;
 
 pub use error::{Error, Result};

@@ -1,27 +1,40 @@
 //! The packed data of a shuffle, and how far each partition has been extracted.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use gpushuffle_partition::{Packed, PartitionId, Table};
-
-/// A chunk's place in the order of rows.
-pub(crate) type ChunkId = u32;
+use gpushuffle_partition::{Packed, Part, PartitionId, Result, Table};
 
 /// What a table costs beyond its rows: its handles, and the padding of its allocation.
 const TABLE_OVERHEAD_BYTES: usize = 1024;
-
 /// A group is a second copy of its rows, so it is a small share of them.
 const GROUPS_PER_SHUFFLE: usize = 16;
 const MIN_GROUP_BYTES: usize = 1 << 20;
 
+/// A chunk's place in the order of rows.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ChunkId {
+    source: u32,
+    sequence: u32,
+}
+
+impl ChunkId {
+    pub(crate) fn next(self) -> Self {
+        ChunkId { sequence: self.sequence + 1, ..self }
+    }
+}
+
 pub(crate) struct Store {
     chunks: BTreeMap<ChunkId, Chunk>,
-    next_chunk: ChunkId,
+    chunks_added: u32,
     bytes_added: usize,
+    /// The partitions that are stored here are `first`, `first + step` and so on.
+    first: u32,
+    step: u32,
     partitions: Vec<Partition>,
-    /// No earlier partition is left.
-    first_left: usize,
+    /// How many partitions at the start have been extracted.
+    leading_extracted: usize,
+    /// The rows that are left of parts that were split between pieces.
+    rests: BTreeMap<PartitionId, Part>,
     /// Whole partitions that were unpacked along with another. Their chunks are still here, so
     /// these can be dropped for room.
     unpacked: BTreeMap<PartitionId, Unpacked>,
@@ -30,7 +43,7 @@ pub(crate) struct Store {
 }
 
 struct Chunk {
-    packed: Arc<Packed>,
+    packed: Packed,
     parts_left: usize,
 }
 
@@ -38,15 +51,10 @@ struct Chunk {
 pub(crate) struct Partition {
     /// The packed size of the parts that are not wholly extracted.
     pub(crate) bytes_left: usize,
-    pub(crate) next: Cursor,
+    /// No earlier chunk has rows of it left.
+    pub(crate) next_chunk: ChunkId,
     pub(crate) status: Status,
-}
-
-/// The first row that has not been extracted.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Cursor {
-    pub(crate) chunk: ChunkId,
-    pub(crate) row: u32,
+    is_touched: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -68,52 +76,90 @@ pub(crate) struct Unpacked {
 pub(crate) struct Progress {
     pub(crate) finished_chunks: Vec<ChunkId>,
     pub(crate) finished_bytes: usize,
-    pub(crate) next: Cursor,
+    /// The part that was split, and its chunk.
+    pub(crate) rest: Option<(ChunkId, Part)>,
 }
 
 impl Store {
     pub(crate) const BYTES_PER_PARTITION: usize = size_of::<Partition>();
 
-    pub(crate) fn new(partitions: usize) -> Self {
+    /// `ids` must be evenly spaced.
+    pub(crate) fn new(mut ids: impl ExactSizeIterator<Item = PartitionId>) -> Self {
+        let partitions = vec![Partition::default(); ids.len()];
+        let first = ids.next().map_or(0, |id| id.0);
         Store {
             chunks: BTreeMap::new(),
-            next_chunk: 0,
+            chunks_added: 0,
             bytes_added: 0,
-            partitions: vec![Partition::default(); partitions],
-            first_left: 0,
+            first,
+            step: ids.next().map_or(1, |id| id.0 - first),
+            partitions,
+            leading_extracted: 0,
+            rests: BTreeMap::new(),
             unpacked: BTreeMap::new(),
             is_grouping: false,
         }
     }
 
-    pub(crate) fn add(&mut self, packed: Packed) {
-        for part in packed.parts(..) {
-            self.partitions[part.partition().index()].bytes_left += part.byte_range().len();
+    fn slot(&self, id: PartitionId) -> usize {
+        ((id.0 - self.first) / self.step) as usize
+    }
+
+    fn id(&self, slot: usize) -> PartitionId {
+        PartitionId(self.first + slot as u32 * self.step)
+    }
+
+    /// Adds all of a rank's next chunks, or none.
+    pub(crate) fn add(&mut self, source: u32, chunks: Vec<Packed>) -> Result<()> {
+        let (before, bytes_before) = (self.chunks_added, self.bytes_added);
+        let mut bytes_by_slot = Vec::new();
+        for packed in chunks {
+            let parts = packed.parts(..).inspect_err(|_| {
+                self.chunks.retain(|id, _| id.sequence < before);
+                self.bytes_added = bytes_before;
+            })?;
+            let sizes =
+                parts.iter().map(|part| (self.slot(part.partition()), part.byte_range().len()));
+            bytes_by_slot.extend(sizes);
+            // A batch of many slices must not make this list much longer than the partitions.
+            if bytes_by_slot.len() > 2 * self.partitions.len() {
+                bytes_by_slot.sort();
+                bytes_by_slot.dedup_by(|later, kept| {
+                    (later.0 == kept.0).then(|| kept.1 += later.1).is_some()
+                });
+            }
+            self.bytes_added += packed.data().len();
+            let id = ChunkId { source, sequence: self.chunks_added };
+            self.chunks.insert(id, Chunk { packed, parts_left: parts.len() });
+            self.chunks_added += 1;
         }
-        self.bytes_added += packed.data().len();
-        let parts_left = packed.parts(..).len();
-        self.chunks.insert(self.next_chunk, Chunk { packed: Arc::new(packed), parts_left });
-        self.next_chunk += 1;
+        bytes_by_slot
+            .into_iter()
+            .for_each(|(slot, bytes)| self.partitions[slot].bytes_left += bytes);
+        Ok(())
     }
 
     pub(crate) fn partition(&self, id: PartitionId) -> &Partition {
-        &self.partitions[id.index()]
+        &self.partitions[self.slot(id)]
+    }
+
+    pub(crate) fn rest_of(&self, id: PartitionId) -> Option<Part> {
+        self.rests.get(&id).cloned()
     }
 
     pub(crate) fn set_status(&mut self, id: PartitionId, status: Status) {
-        self.partitions[id.index()].status = status;
+        let slot = self.slot(id);
+        self.partitions[slot].status = status;
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.first_left == self.partitions.len()
+        self.leading_extracted == self.partitions.len()
     }
 
     /// The first partition that is left and that no thread is unpacking.
     pub(crate) fn first_stored(&self) -> Option<PartitionId> {
-        let is_stored = |&index: &usize| self.partitions[index].status == Status::Stored;
-        (self.first_left..self.partitions.len())
-            .find(is_stored)
-            .map(|index| PartitionId(index as u32))
+        let is_stored = |&slot: &usize| self.partitions[slot].status == Status::Stored;
+        (self.leading_extracted..self.partitions.len()).find(is_stored).map(|slot| self.id(slot))
     }
 
     /// The partitions after `first` that are worth unpacking with it: untouched ones, up to
@@ -122,50 +168,46 @@ impl Store {
         if self.is_grouping || !self.unpacked.is_empty() || self.first_stored() != Some(first) {
             return Vec::new();
         }
-        let (mut bytes, max_bytes) =
-            (0, max_bytes.min((self.bytes_added / GROUPS_PER_SHUFFLE).max(MIN_GROUP_BYTES)));
-        let group = self.partitions[first.index()..].iter().take_while(|partition| {
+        let max_bytes = max_bytes.min((self.bytes_added / GROUPS_PER_SHUFFLE).max(MIN_GROUP_BYTES));
+        let mut bytes = 0;
+        let group = (self.slot(first)..self.partitions.len()).take_while(|&slot| {
+            let partition = &self.partitions[slot];
             bytes += partition.bytes_left + TABLE_OVERHEAD_BYTES;
-            partition.status == Status::Stored
-                && partition.next == Cursor::default()
-                && bytes <= max_bytes
+            partition.status == Status::Stored && !partition.is_touched && bytes <= max_bytes
         });
-        (first.0..).zip(group).skip(1).map(|(id, _)| PartitionId(id)).collect()
+        group.skip(1).map(|slot| self.id(slot)).collect()
     }
 
-    /// The chunks from a partition's next row on, until its parts in them pass `max_bytes`.
-    pub(crate) fn chunks_of(
-        &self,
-        id: PartitionId,
-        max_bytes: usize,
-    ) -> Vec<(ChunkId, Arc<Packed>)> {
-        let Partition { bytes_left, next, .. } = *self.partition(id);
-        let (mut chunks, mut bytes) = (Vec::new(), 0);
-        for (&chunk, Chunk { packed, .. }) in self.chunks.range(next.chunk..) {
-            if bytes > max_bytes || bytes == bytes_left {
-                break;
-            }
-            if let Some(part) = packed.part(id) {
-                bytes += part.byte_range().len();
-                chunks.push((chunk, packed.clone()));
-            }
-        }
-        chunks
-    }
-
-    pub(crate) fn all_chunks(&self) -> Vec<(ChunkId, Arc<Packed>)> {
-        self.chunks.iter().map(|(&id, chunk)| (id, chunk.packed.clone())).collect()
+    /// Up to `count` chunks from `first` on.
+    pub(crate) fn chunks(&self, first: ChunkId, count: usize) -> Vec<(ChunkId, Packed)> {
+        self.chunks
+            .range(first..)
+            .take(count)
+            .map(|(&id, chunk)| (id, chunk.packed.clone()))
+            .collect()
     }
 
     /// Records rows as handed out, and frees the chunks that are used up.
     pub(crate) fn advance(&mut self, id: PartitionId, progress: &Progress) {
-        let partition = &mut self.partitions[id.index()];
+        let slot = self.slot(id);
+        let partition = &mut self.partitions[slot];
         partition.bytes_left -= progress.finished_bytes;
-        partition.next = progress.next;
+        partition.is_touched = true;
         partition.status =
             if partition.bytes_left == 0 { Status::Extracted } else { Status::Stored };
-        while self.partitions.get(self.first_left).is_some_and(|p| p.status == Status::Extracted) {
-            self.first_left += 1;
+        self.rests.remove(&id);
+        if let Some((chunk, rest)) = &progress.rest {
+            partition.next_chunk = *chunk;
+            self.rests.insert(id, rest.clone());
+        } else if let Some(last) = progress.finished_chunks.last() {
+            partition.next_chunk = last.next();
+        }
+        while self
+            .partitions
+            .get(self.leading_extracted)
+            .is_some_and(|p| p.status == Status::Extracted)
+        {
+            self.leading_extracted += 1;
         }
         for id in &progress.finished_chunks {
             let chunk = self.chunks.get_mut(id).expect("a chunk stays until its last part goes");

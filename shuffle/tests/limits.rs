@@ -258,3 +258,67 @@ fn kept_tables_use_up_the_device_and_dropping_them_frees_it() {
         assert_held_and_freed(&context);
     }
 }
+
+#[test]
+fn the_least_host_limit_that_is_named_works_for_any_amount_of_data() {
+    let batch = random::pairs(&mut Rng::with_seed(6), 0, 30_000);
+    for partitions in [20_000, 100_003] {
+        let limited = |bytes| Context::builder(Device::cpu()).host_limit(bytes).build().unwrap();
+        let refused =
+            Shuffler::new(&limited(MIB), batch.schema(), &Partitioning::hash([0], partitions));
+        let Err(Error::Memory(memory::Error::LimitTooSmall { least, .. })) = refused else {
+            panic!()
+        };
+        let context = limited(least);
+        let shuffler = new_shuffler(&context, &batch, partitions);
+        // The indexes alone are more than the limit.
+        let inserts = least / (10 * batch.num_rows()) + 1;
+        (0..inserts).for_each(|_| shuffler.insert(&batch).unwrap());
+        shuffler.finish_inserting().unwrap();
+        let ids = oracle::partition_ids(&batch, &[0], 0, partitions);
+        for id in shuffler.partitions().take(200) {
+            let rows = ids.iter().filter(|&&other| other == id.index()).count();
+            assert_eq!(shuffler.extract::<RecordBatch>(id).unwrap().num_rows(), inserts * rows);
+        }
+    }
+}
+
+#[test]
+fn calls_that_fit_one_at_a_time_succeed_from_many_threads() {
+    let batch = random::pairs(&mut Rng::with_seed(7), 0, 50_000);
+    for device in devices() {
+        let context = Context::builder(device).device_limit(4 * MIB).build().unwrap();
+        let shuffler = new_shuffler(&context, &batch, 32);
+        std::thread::scope(|scope| {
+            (0..32).for_each(|_| _ = scope.spawn(|| shuffler.insert(&batch).unwrap()))
+        });
+        shuffler.finish_inserting().unwrap();
+        let rows = std::sync::atomic::AtomicUsize::new(0);
+        let extract = || {
+            while let Some((_, table)) = shuffler.extract_any::<Table>().unwrap() {
+                rows.fetch_add(table.num_rows(), std::sync::atomic::Ordering::Relaxed);
+            }
+        };
+        std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(extract)));
+        assert_eq!(rows.into_inner(), 32 * 50_000);
+    }
+}
+
+#[test]
+fn a_spilled_partition_may_be_most_of_the_device_and_is_read_once() {
+    let batch = random::pairs(&mut Rng::with_seed(8), 0, 640_000);
+    for (device, max_bytes) in
+        devices().into_iter().flat_map(|d| [(d.clone(), usize::MAX), (d, 50_000)])
+    {
+        let context = Context::builder(device).device_limit(16 * MIB).build().unwrap();
+        let shuffler = new_shuffler(&context, &batch, 1);
+        shuffler.insert(&batch).unwrap();
+        shuffler.finish_inserting().unwrap();
+        drop(context.allocate(16 * MIB).unwrap());
+        let scope = context.scope(Tier::Device);
+        assert_pieces(&shuffler, std::slice::from_ref(&batch), max_bytes, |error| {
+            panic!("{error}")
+        });
+        assert!(scope.counters().total_bytes < 4 * 16 * 640_000, "{:?}", scope.counters());
+    }
+}

@@ -32,7 +32,7 @@ pub fn data_type(rng: &mut Rng, depth: usize) -> DataType {
     match rng.usize(..if depth == 0 { 6 } else { 10 }) {
         0 => Utf8,
         1 => Boolean,
-        ..6 => rng.choice(types).expect("there are types"),
+        2..6 => rng.choice(types).expect("there are types"),
         6 => List(Arc::new(field(rng, "item", depth - 1))),
         7 => LargeList(Arc::new(field(rng, "element", depth - 1))),
         8 => {

@@ -90,8 +90,12 @@ impl<'a> Input<'a> {
         if let Some(fingerprints) = &self.fingerprints {
             let packed = partitioner.pack(table)?;
             let digest = |id: usize| {
-                let parts = packed.iter().filter_map(|packed| packed.part(PartitionId(id as u32)));
-                Ok(Digest::of(&partitioner.unpack(&Vec::from_iter(parts))?.to_batch()?))
+                let parts = packed
+                    .iter()
+                    .filter_map(|packed| packed.part(PartitionId(id as u32)).transpose());
+                Ok(Digest::of(
+                    &partitioner.unpack(&parts.collect::<Result<Vec<_>, _>>()?)?.to_batch()?,
+                ))
             };
             compare(
                 &labels,

@@ -31,7 +31,9 @@ fn files_that_cannot_be_read_are_named() {
     fs::write(scratch.path("rows.csv"), "a,b\n1,2\n3,4\n5,6\n").unwrap();
     fs::write(scratch.path("empty"), "").unwrap();
     fs::create_dir(scratch.path("nothing")).unwrap();
+    fs::create_dir_all(scratch.path("hive/year=2013")).unwrap();
     for (input, cause) in [
+        ("hive", "hive/year=2013 is a Hive-style directory"),
         ("gone.parquet", "cannot read gone.parquet: No such file"),
         ("cut.parquet", "cut.parquet: it is cut short"),
         ("rows.csv", "rows.csv is not a Parquet file"),

@@ -63,10 +63,11 @@ fn a_full_or_missing_disk_is_named() {
     let (scratch, _, shuffle) = with_input();
     for device in back_ends() {
         let flags = "--host-limit 8MiB --device-limit 2MiB --disk-limit 1MiB";
-        scratch.fails(&format!("{shuffle} --device {device} {flags}"), "out of disk memory");
+        scratch.fails(&format!("{shuffle} --device {device} {flags}"), "raise --disk-limit");
     }
     scratch.fails("shuffle in.parquet --on key --partitions 3 --out out --spill-dir gone", "gone");
     scratch.fails(&format!("{shuffle} --stats-json gone/stats"), "gone/stats");
+    scratch.fails(&format!("{shuffle} --stats-json in.parquet"), "it holds something else");
 }
 
 #[test]

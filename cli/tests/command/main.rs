@@ -3,6 +3,7 @@
 mod bad_input;
 mod limits;
 mod output_directory;
+mod parquet_types;
 mod results;
 mod support;
 mod tools;

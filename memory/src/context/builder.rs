@@ -123,7 +123,8 @@ impl ContextBuilder {
         ContextBuilder { device_sharers: on_device.max(1), host_sharers: on_host.max(1), ..self }
     }
 
-    /// The directory of the spill file. The default is the system's temporary directory.
+    /// The directory of the spill file. The default is the system's temporary directory, or
+    /// `/var/tmp` if that one is in memory.
     pub fn spill_dir(self, directory: impl Into<PathBuf>) -> Self {
         ContextBuilder { spill_dir: Some(directory.into()), ..self }
     }

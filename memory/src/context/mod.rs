@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub use self::builder::{Allocator, ContextBuilder};
 use self::resources::{Account, Resource, Resources};
 use self::staging::{Staging, for_each_overlap};
+use crate::gate::Gate;
 use crate::resource::{Counters, MemoryResource, Scope};
 use crate::spill::{BackgroundSpiller, Disk, Registry};
 use crate::{Buffer, Device, Error, Reservation, Result, Stream, Tier, Workers};
@@ -48,6 +49,8 @@ pub(crate) struct Core {
     pub(crate) resources: Resources,
     pub(crate) disk: Arc<Disk>,
     pub(crate) registry: Registry,
+    /// The threads that are in [`Context::retrying_alone`].
+    workers_with_scratch: Arc<Gate>,
 }
 
 /// The state of one tier of a [`Context`].
@@ -98,6 +101,7 @@ impl Context {
                 options.host_sharers,
             )?,
             registry: Registry::default(),
+            workers_with_scratch: Arc::default(),
             device,
             stream,
             staging,
@@ -151,6 +155,25 @@ impl Context {
                 reserve()
             })
         })
+    }
+
+    /// Runs work that holds memory only while it lasts. If `is_out_of_memory` says so of its error,
+    /// runs it once more, after other threads' such work has ended and before any more begins.
+    pub fn retrying_alone<T, E>(
+        &self,
+        mut work: impl FnMut() -> Result<T, E>,
+        is_out_of_memory: impl FnOnce(&E) -> bool,
+    ) -> Result<T, E> {
+        let gate = &self.core.workers_with_scratch;
+        let stay = gate.enter();
+        let outcome = work();
+        drop(stay);
+        if outcome.as_ref().is_err_and(is_out_of_memory)
+            && let Some(_alone) = gate.enter_alone()
+        {
+            return work();
+        }
+        outcome
     }
 
     /// The most bytes that the device could ever hold: on the CPU, the tighter of two limits.

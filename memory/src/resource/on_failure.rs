@@ -5,8 +5,8 @@ use crate::{Result, Stream};
 
 /// Calls back when the upstream is out of memory, and tries again while the callback says `true`.
 ///
-/// The callback gets the bytes asked for. It runs with no lock held, so it may free memory of the
-/// same resource.
+/// The callback gets the bytes asked for. It may free memory of this resource and of those beneath
+/// it. It must not call a pool or a context that is on top of this resource, which may hold a lock.
 pub struct OnFailure<R, F> {
     upstream: R,
     callback: F,

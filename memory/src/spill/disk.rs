@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::storage::{SpillStorage, free_space, nameless_file};
+use super::storage::{SpillStorage, default_directory, free_space, nameless_file};
 use crate::context::resources::Account;
 use crate::{Error, Reservation, Result, Size, Tier};
 
@@ -34,7 +34,7 @@ impl Disk {
         sharers: usize,
     ) -> Result<Arc<Self>> {
         let named = directory.is_some();
-        let directory = directory.unwrap_or_else(std::env::temp_dir);
+        let directory = directory.unwrap_or_else(default_directory);
         let free = match limit {
             Size::Auto | Size::Percent(_) => free_space(&directory)
                 .map_err(|cause| Error::io("find the free space in", &directory, cause))?,

@@ -1,8 +1,9 @@
 //! Making room: which buffer goes where, and the copies that move it.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::registry::Placement;
+use super::registry::{Entry, Placement};
 use crate::context::Core;
 use crate::{Buffer, Error, Result, Stream, Tier};
 
@@ -14,7 +15,7 @@ const HOST_SHARE_FOR_SPILLS: f64 = 3.0 / 4.0;
 impl Core {
     /// Repeats `attempt` while it runs out of memory and spilling can make some.
     pub(crate) fn making_room<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
-        let mut pause = None;
+        let mut _alone;
         loop {
             let moves = self.registry.moves.load(Acquire);
             let (tier, error) = match attempt() {
@@ -27,14 +28,18 @@ impl Core {
             };
             let moving = self.registry.moving.lock();
             let others_made_room = self.registry.moves.load(Acquire) != moves;
-            if others_made_room || self.evict_one(tier)? {
-                continue;
-            }
+            let error = match others_made_room
+                .then_some(Ok(true))
+                .unwrap_or_else(|| self.evict_one(tier))
+            {
+                Ok(true) => continue,
+                Ok(false) => error,
+                Err(below) if below.is_out_of_memory() => below,
+                Err(other) => return Err(other),
+            };
             drop(moving);
-            if pause.is_some() {
-                return Err(error);
-            }
-            pause = Some(self.registry.readers.pause().ok_or(error)?);
+            // The second time round, this thread is inside already.
+            _alone = Some(self.registry.readers.enter_alone().ok_or(error)?);
         }
     }
 
@@ -61,21 +66,35 @@ impl Core {
     /// Says whether there was a buffer to spill. The caller holds `registry.moving`.
     fn evict_one(&self, tier: Tier) -> Result<bool> {
         let shares_the_host = tier == Tier::Host && self.device.is_cpu();
-        let victim = self.registry.victim(tier);
-        let victim =
-            victim.or_else(|| self.registry.victim(Tier::Device).filter(|_| shares_the_host));
-        let Some((entry, old)) = victim else { return Ok(false) };
+        let (mut len, mut outcome) = (usize::MAX, Ok(false));
+        // The tiers below may have room for a smaller buffer.
+        loop {
+            let victim = self.registry.victim(tier, len).or_else(|| {
+                shares_the_host.then(|| self.registry.victim(Tier::Device, len)).flatten()
+            });
+            let Some((entry, old)) = victim else { return outcome };
+            outcome = self.evict(tier, &entry, old).map(|()| true);
+            if !outcome.as_ref().is_err_and(Error::is_out_of_memory) {
+                return outcome;
+            }
+            len = entry.len;
+        }
+    }
+
+    fn evict(&self, tier: Tier, entry: &Arc<Entry>, old: Arc<Placement>) -> Result<()> {
         let new = match &*old {
             Placement::Device(buffer) if tier == Tier::Device => self.copy_off_device(&old, buffer),
             _ => self.copy_to_disk(&old),
         };
-        let outcome = new.map(|new| self.registry.place(&entry, Some(new)));
+        // Held until the old place is free, which makes an owner who drops it now wait for that.
+        let new = new.map(Arc::new).inspect(|new| self.registry.place(entry, Some(new.clone())));
         drop(old);
+        let outcome = new.map(drop);
         if outcome.is_ok() || entry.tier().is_none() {
             self.registry.moves.fetch_add(1, Release);
-            return Ok(true);
+            return Ok(());
         }
-        outcome.map(|()| true)
+        outcome
     }
 
     fn copy_off_device(&self, old: &Placement, buffer: &Buffer) -> Result<Placement> {

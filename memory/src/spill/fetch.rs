@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::SpillableBuffer;
-use super::readers::Reading;
 use super::registry::Placement;
 use crate::buffer::check_bounds;
 use crate::context::Core;
 use crate::context::staging::for_each_overlap;
+use crate::gate::Stay;
 use crate::{Buffer, Context, Error, Result, Tier};
 
 /// What kernels and NCCL need of an address to move 16 bytes at a time.
@@ -20,7 +20,7 @@ const RANGE_ALIGNMENT: usize = 16;
 pub struct Fetched {
     addresses: Vec<usize>,
     _held: Vec<Arc<Placement>>,
-    _reading: Reading,
+    _reading: Stay,
 }
 
 impl Fetched {
@@ -48,7 +48,7 @@ impl Context {
         let (mut addresses, mut held) = (vec![0; ranges.len()], Vec::new());
         let mut waiting: Vec<usize> = (0..ranges.len()).collect();
         // Room for the scratch may come from spilling others of the ranges, so none is held yet.
-        let mut reading = self.core.registry.readers.begin();
+        let mut reading = self.core.registry.readers.enter();
         loop {
             let placements: Vec<_> = waiting.iter().map(|&index| ranges[index].0.pin()).collect();
             let mut spilled = Vec::new();
@@ -82,16 +82,27 @@ impl Context {
     pub(super) fn restore<'a>(
         &self,
         ranges: impl Iterator<Item = &'a (&'a SpillableBuffer, Range<usize>)> + Clone,
-    ) -> Result<(Buffer, Vec<usize>, Reading)> {
+    ) -> Result<(Buffer, Vec<usize>, Stay)> {
         let (mut offsets, mut len) = (Vec::new(), 0usize);
         for (_, range) in ranges.clone() {
             offsets.push(len.next_multiple_of(RANGE_ALIGNMENT));
             len = len.next_multiple_of(RANGE_ALIGNMENT) + range.len();
         }
-        let scratch = self.allocate(len)?;
-        let reading = self.core.registry.readers.begin();
+        let mut scratch = self.allocate(len)?;
+        let reading = self.restore_into(&mut scratch, ranges, &offsets)?;
+        Ok((scratch, offsets, reading))
+    }
+
+    /// Copies the ranges to these offsets, which are in order and within `scratch`.
+    pub(super) fn restore_into<'a>(
+        &self,
+        scratch: &mut Buffer,
+        ranges: impl Iterator<Item = &'a (&'a SpillableBuffer, Range<usize>)>,
+        offsets: &[usize],
+    ) -> Result<Stay> {
+        let reading = self.core.registry.readers.enter();
         let pieces: Vec<_> = ranges
-            .zip(&offsets)
+            .zip(offsets)
             .map(|((buffer, range), &offset)| (offset, range.clone(), buffer.pin()))
             .collect();
 
@@ -116,11 +127,11 @@ impl Context {
                     |(_, range, placement), skip, out| placement.read(range.start + skip, out),
                 )
             };
-            // SAFETY: the run lies within the scratch buffer, which is new and on this stream.
+            // SAFETY: the run lies within the scratch buffer, which is ours and on this stream.
             unsafe {
                 staging.upload(workers, stream, to, last_start + last_range.len() - start, &fill)?
             };
         }
-        Ok((scratch, offsets, reading))
+        Ok(reading)
     }
 }

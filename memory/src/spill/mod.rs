@@ -4,11 +4,11 @@ mod background;
 mod disk;
 mod evict;
 mod fetch;
-mod readers;
 mod registry;
 mod storage;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
@@ -46,11 +46,22 @@ impl Context {
     /// Lets the context spill a buffer from [`Context::allocate`].
     pub fn spillable(&self, buffer: Buffer) -> Result<SpillableBuffer> {
         self.check_on_stream(&buffer)?;
-        let entry = self.core.registry.add(buffer.len(), Placement::Device(buffer));
+        Ok(self.register(buffer.len(), Placement::Device(buffer)))
+    }
+
+    /// A copy of `bytes` that starts out in host memory.
+    pub fn spillable_on_host(&self, bytes: &[u8]) -> Result<SpillableBuffer> {
+        let mut buffer = self.allocate_host(bytes.len())?;
+        buffer.write(0, bytes)?;
+        Ok(self.register(bytes.len(), Placement::Host(buffer)))
+    }
+
+    fn register(&self, len: usize, placement: Placement) -> SpillableBuffer {
+        let entry = self.core.registry.add(len, placement);
         if self.core.crowded_tier().is_some() {
             self.background.wake(&self.core);
         }
-        Ok(SpillableBuffer { context: self.clone(), entry })
+        SpillableBuffer { context: self.clone(), entry }
     }
 }
 
@@ -85,7 +96,7 @@ impl SpillableBuffer {
                 old => Some(core.copy_to_disk(old)?),
             };
             if new.is_some() {
-                core.registry.place(&self.entry, new);
+                core.registry.place(&self.entry, new.map(Arc::new));
                 core.registry.moves.fetch_add(1, Release);
                 return Ok(());
             }
@@ -99,15 +110,26 @@ impl SpillableBuffer {
     pub fn unspill(&self) -> Result<()> {
         if self.tier() != Tier::Device {
             let (buffer, ..) = self.context.restore([(self, 0..self.len())].iter())?;
-            self.context.core.registry.place(&self.entry, Some(Placement::Device(buffer)));
+            self.context
+                .core
+                .registry
+                .place(&self.entry, Some(Arc::new(Placement::Device(buffer))));
         }
         Ok(())
+    }
+
+    /// Enqueues copying a range to the start of a buffer from [`Context::allocate`].
+    pub fn copy_to(&self, range: Range<usize>, target: &mut Buffer) -> Result<()> {
+        check_bounds(&range, self.len())?;
+        check_bounds(&(0..range.len()), target.len())?;
+        self.context.check_on_stream(target)?;
+        self.context.restore_into(target, [(self, range)].iter(), &[0]).map(drop)
     }
 
     /// Copies the bytes from `offset` on into `out`, from wherever they are.
     pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         check_bounds(&(offset..offset.saturating_add(out.len())), self.len())?;
-        let _reading = self.context.core.registry.readers.begin();
+        let _reading = self.context.core.registry.readers.enter();
         self.pin().read(offset, out)
     }
 

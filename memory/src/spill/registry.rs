@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::disk::Extent;
-use super::readers::Readers;
+use crate::gate::Gate;
 use crate::{Buffer, Result, Tier};
 
 /// One copy of a buffer's bytes. Whoever holds it keeps it where it is.
@@ -67,7 +67,8 @@ impl Entry {
 pub(crate) struct Registry {
     /// Held while a buffer moves, so that one who needs room can wait for the move under way.
     pub(super) moving: Mutex<()>,
-    pub(super) readers: Arc<Readers>,
+    /// What is being read cannot be spilled, and one partition's parts are in every buffer.
+    pub(super) readers: Arc<Gate>,
     /// How many moves have finished.
     pub(super) moves: AtomicU64,
     /// The entries that spilling would make room from, oldest first in each tier.
@@ -89,7 +90,7 @@ impl Registry {
     }
 
     /// Moves an entry, or with `None` forgets it. An entry that was forgotten stays so.
-    pub(super) fn place(&self, entry: &Arc<Entry>, new: Option<Placement>) {
+    pub(super) fn place(&self, entry: &Arc<Entry>, new: Option<Arc<Placement>>) {
         let mut candidates = self.candidates.lock();
         let mut placement = entry.placement.lock();
         let Some(old) = placement.take() else { return };
@@ -99,18 +100,19 @@ impl Registry {
             if new.tier() > old.tier() {
                 self.spilled_into[new.tier() as usize].fetch_add(entry.len, Relaxed);
             }
-            *placement = Some(Arc::new(new));
+            *placement = Some(new);
         }
         // Freeing the old place may block, so the locks go first.
         drop((candidates, placement));
     }
 
-    /// The oldest entry in `tier` that nobody is reading.
-    pub(super) fn victim(&self, tier: Tier) -> Option<(Arc<Entry>, Arc<Placement>)> {
+    /// The oldest entry in `tier` that is shorter than `len` and that nobody is reading.
+    pub(super) fn victim(&self, tier: Tier, len: usize) -> Option<(Arc<Entry>, Arc<Placement>)> {
         self.candidates.lock().range((tier, 0)..=(tier, u64::MAX)).find_map(|(_, entry)| {
             let placement = entry.placement.lock();
-            let unread =
-                placement.as_ref().filter(|placement| Arc::strong_count(placement) == 1)?;
+            let unread = placement
+                .as_ref()
+                .filter(|placement| entry.len < len && Arc::strong_count(placement) == 1)?;
             Some((entry.clone(), unread.clone()))
         })
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// A flat range of bytes that many threads read and write at once, in separate places.
 ///
@@ -60,4 +60,20 @@ pub(super) fn free_space(directory: &Path) -> io::Result<usize> {
         stats.assume_init()
     };
     Ok((stats.f_bavail as usize).saturating_mul(stats.f_frsize as usize))
+}
+
+/// The temporary directory, unless that is in memory, where spilling would free nothing.
+pub(super) fn default_directory() -> PathBuf {
+    let is_on_disk = |directory: &&PathBuf| {
+        let Ok(path) = CString::new(directory.as_os_str().as_bytes()) else { return false };
+        let mut stats = std::mem::MaybeUninit::<libc::statfs>::uninit();
+        // SAFETY: the path is a C string, and a call that succeeds fills `stats`.
+        unsafe {
+            libc::access(path.as_ptr(), libc::W_OK) == 0
+                && libc::statfs(path.as_ptr(), stats.as_mut_ptr()) == 0
+                && stats.assume_init().f_type as libc::c_long != libc::TMPFS_MAGIC
+        }
+    };
+    let choices = [std::env::temp_dir(), "/var/tmp".into()];
+    choices.iter().find(is_on_disk).unwrap_or(&choices[0]).clone()
 }

@@ -32,7 +32,7 @@ pub(super) struct Pass<'a> {
 pub(super) fn id_width(plan: &Plan) -> usize {
     match plan.partitions() {
         ..=0x100 => 1,
-        ..=0x1_0000 => 2,
+        0x101..=0x1_0000 => 2,
         _ => 4,
     }
 }

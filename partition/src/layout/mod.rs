@@ -25,6 +25,8 @@ pub(crate) struct Layout {
     pub(crate) columns: Vec<Node>,
     pub(crate) lanes: Vec<Lane>,
     pub(crate) sections: Vec<Section>,
+    /// The offsets lanes that stand for string views.
+    pub(crate) view_lanes: Vec<LaneId>,
     /// Where lanes lie in a packed part.
     pub(crate) packed: Geometry,
     /// Where lanes lie in an unpacked table.
@@ -92,7 +94,8 @@ pub(crate) enum Shape {
 impl Layout {
     pub(crate) fn new(schema: SchemaRef) -> Result<Self> {
         let rows = Section { parent: None, lanes: Vec::new(), column: 0 };
-        let mut builder = Builder { lanes: Vec::new(), sections: vec![rows], column: 0 };
+        let mut builder =
+            Builder { lanes: Vec::new(), view_lanes: Vec::new(), sections: vec![rows], column: 0 };
         let mut columns = Vec::new();
         for (index, field) in schema.fields().iter().enumerate() {
             builder.column = index;
@@ -101,13 +104,14 @@ impl Layout {
                 data_type: field.data_type().clone(),
             })?);
         }
-        let Builder { lanes, sections, .. } = builder;
+        let Builder { lanes, view_lanes, sections, .. } = builder;
         Ok(Layout {
             packed: Geometry::packed(&lanes, &sections),
             unpacked: Geometry::unpacked(&lanes, &sections),
             schema,
             columns,
             lanes,
+            view_lanes,
             sections,
         })
     }
@@ -187,6 +191,7 @@ fn mismatch(difference: String) -> Result<()> {
 }
 
 struct Builder {
+    view_lanes: Vec<LaneId>,
     lanes: Vec<Lane>,
     sections: Vec<Section>,
     column: usize,
@@ -210,7 +215,10 @@ impl Builder {
                 let (offsets, child) = self.child_section(offset_width, section);
                 let bytes = self.lane(LaneKind::Values { width: 1 }, child);
                 match data_type {
-                    Utf8View | BinaryView => Shape::Views { offsets, bytes },
+                    Utf8View | BinaryView => {
+                        self.view_lanes.push(offsets);
+                        Shape::Views { offsets, bytes }
+                    }
                     _ => Shape::Bytes { offsets, bytes },
                 }
             }

@@ -37,15 +37,26 @@ pub struct Pool<R: MemoryResource> {
     upstream: R,
     max_size: Option<usize>,
     largest_spare_slab: usize,
+    has_initial_slab: bool,
     state: Mutex<State>,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    shelves: Shelves,
+    /// By [`Pool::magnitude`].
+    shelves: Vec<Shelves>,
     held: usize,
     used: usize,
     peak_used: usize,
+}
+
+impl State {
+    fn shelves(&mut self, magnitude: usize) -> &mut Shelves {
+        if magnitude >= self.shelves.len() {
+            self.shelves.resize_with(magnitude + 1, Shelves::default);
+        }
+        &mut self.shelves[magnitude]
+    }
 }
 
 /// The options of a [`Pool`].
@@ -77,13 +88,14 @@ impl<R: MemoryResource> PoolBuilder<R> {
 
     /// Makes the pool, and takes its initial size.
     pub fn build(self) -> Result<Pool<R>> {
-        let PoolBuilder { pool, initial_size } = self;
+        let PoolBuilder { mut pool, initial_size } = self;
         if pool.max_size.is_some_and(|max| initial_size > max) {
             let reason = "it is larger than the pool's maximum size";
             return Err(Error::InvalidOption { option: "the pool's initial size", reason });
         }
         if initial_size > 0 {
-            pool.add_slab(&mut pool.state.lock(), initial_size, &Stream::host())?;
+            pool.has_initial_slab = true;
+            pool.add_slab(&mut pool.state.lock(), 0, initial_size, &Stream::host())?;
         }
         Ok(pool)
     }
@@ -96,6 +108,7 @@ impl<R: MemoryResource> Pool<R> {
             upstream,
             max_size: None,
             largest_spare_slab: LARGEST_SPARE_SLAB,
+            has_initial_slab: false,
             state: Mutex::default(),
         }
     }
@@ -120,6 +133,15 @@ impl<R: MemoryResource> Pool<R> {
         self.state.lock().peak_used
     }
 
+    /// A slab made for a large request serves only requests of its magnitude. Otherwise one small
+    /// block could keep a large part of a limit from being released.
+    fn magnitude(&self, len: usize) -> usize {
+        if self.has_initial_slab || len <= self.largest_spare_slab {
+            return 0;
+        }
+        1 + (len / self.largest_spare_slab.max(1)).ilog(4) as usize
+    }
+
     /// Adds a slab of at least `len` bytes. Slabs grow with the pool, so that few are needed.
     fn grow(&self, state: &mut State, len: usize, stream: &Stream) -> Result<()> {
         let spare = state.held.max(4 * SLAB_STEP).min(self.largest_spare_slab);
@@ -127,10 +149,10 @@ impl<R: MemoryResource> Pool<R> {
         let roomy = (spare - spare % step).max(len).next_multiple_of(step);
         let tight = len.next_multiple_of(if len >= SLAB_STEP { SLAB_STEP } else { ALIGNMENT });
         let add_first_that_fits = |sizes: &[usize], state: &mut State| {
-            let mut outcome = self.add_slab(state, sizes[0], stream);
+            let mut outcome = self.add_slab(state, self.magnitude(len), sizes[0], stream);
             for pair in sizes.windows(2).filter(|pair| pair[0] != pair[1]) {
                 if outcome.as_ref().is_err_and(Error::is_out_of_memory) {
-                    outcome = self.add_slab(state, pair[1], stream);
+                    outcome = self.add_slab(state, self.magnitude(len), pair[1], stream);
                 }
             }
             outcome
@@ -145,7 +167,13 @@ impl<R: MemoryResource> Pool<R> {
         }
     }
 
-    fn add_slab(&self, state: &mut State, len: usize, stream: &Stream) -> Result<()> {
+    fn add_slab(
+        &self,
+        state: &mut State,
+        magnitude: usize,
+        len: usize,
+        stream: &Stream,
+    ) -> Result<()> {
         if self.max_size.is_some_and(|max| len > max - state.held) {
             return Err(Error::OutOfMemory {
                 tier: self.kind().tier(),
@@ -155,15 +183,17 @@ impl<R: MemoryResource> Pool<R> {
         }
         let start = self.upstream.allocate(len, stream)?;
         state.held += len;
-        state.shelves.add_slab(start, len, stream);
+        state.shelves(magnitude).add_slab(start, len, stream);
         Ok(())
     }
 
     fn release(&self, state: &mut State) -> Result<()> {
-        for slab in state.shelves.take_unused_slabs()? {
-            // SAFETY: the slab is the upstream's, and all work on it is done.
-            unsafe { self.upstream.deallocate(slab.start, slab.len(), &Stream::host()) };
-            state.held -= slab.len();
+        for shelves in &mut state.shelves {
+            for slab in shelves.take_unused_slabs()? {
+                // SAFETY: the slab is the upstream's, and all work on it is done.
+                unsafe { self.upstream.deallocate(slab.start, slab.len(), &Stream::host()) };
+                state.held -= slab.len();
+            }
         }
         Ok(())
     }
@@ -175,7 +205,7 @@ unsafe impl<R: MemoryResource> MemoryResource for Pool<R> {
         let len = padded(bytes);
         let state = &mut *self.state.lock();
         loop {
-            if let Some(address) = state.shelves.take(len, stream)? {
+            if let Some(address) = state.shelves(self.magnitude(len)).take(len, stream)? {
                 state.used += len;
                 state.peak_used = state.peak_used.max(state.used);
                 return Ok(address);
@@ -187,7 +217,7 @@ unsafe impl<R: MemoryResource> MemoryResource for Pool<R> {
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
         let state = &mut *self.state.lock();
         state.used -= padded(bytes);
-        state.shelves.put(address, stream);
+        state.shelves(self.magnitude(padded(bytes))).put(address, stream);
     }
 
     fn kind(&self) -> MemoryKind {

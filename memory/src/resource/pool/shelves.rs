@@ -9,6 +9,9 @@ use super::free_list::FreeList;
 use crate::stream::StreamId;
 use crate::{Event, Result, Stream};
 
+/// A shelf keeps its stream alive, and some callers make a stream for every task.
+const MAX_SHELVES: usize = 32;
+
 /// What another stream must wait for before it uses a shelf's blocks.
 #[derive(Debug)]
 enum Fence {
@@ -70,7 +73,8 @@ impl Shelves {
 
     fn take_from_others(&mut self, len: usize, stream: &Stream) -> Result<Option<BlockId>> {
         // Blocks that the host freed need no wait, so they are all taken at once.
-        self.gather(stream, |id| id == StreamId::Host)?;
+        let is_crowded = self.by_stream.len() > MAX_SHELVES;
+        self.gather(stream, |id| is_crowded || id == StreamId::Host)?;
         if let Some(id) = self.take_own(len, stream) {
             return Ok(Some(id));
         }

@@ -179,7 +179,7 @@ fn never_overlaps_waits_before_reuse_and_coalesces_fully() {
             );
             assert_eq!(pool.held_bytes(), upstream.0.lock().values().sum::<usize>());
             assert!(pool.held_bytes() <= MAX);
-            for shelf in pool.state.lock().shelves.free_by_shelf() {
+            for shelf in pool.state.lock().shelves.iter().flat_map(Shelves::free_by_shelf) {
                 let touch = |a: &Range<usize>, b: &Range<usize>| {
                     a.end == b.start && !upstream.0.lock().contains_key(&b.start)
                 };
@@ -235,7 +235,7 @@ fn takes_the_smallest_block_that_fits() {
     for _ in 0..3000 {
         let scale = random.usize(..20);
         let bytes = random.usize(..64 << scale);
-        let free = pool.state.lock().shelves.free_by_shelf().concat();
+        let free = pool.state.lock().shelves[0].free_by_shelf().concat();
         let address = pool.allocate(bytes, &stream).unwrap();
         let best = free.iter().map(Range::len).filter(|&len| len >= padded(bytes)).min();
         assert_eq!(free.iter().find(|block| block.start == address).map(Range::len), best);

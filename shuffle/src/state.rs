@@ -1,0 +1,93 @@
+//! What a shuffler's threads share, and how they wait for each other.
+
+use std::time::{Duration, Instant};
+
+use gpushuffle_memory::Reservation;
+use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
+
+use crate::store::Store;
+use crate::{Error, Result};
+
+pub(crate) type Locked<'a> = MappedMutexGuard<'a, Store>;
+
+pub(crate) struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+pub(crate) struct State {
+    /// Or what ended the shuffle.
+    store: Result<(Store, Reservation)>,
+    pub(crate) is_inserting: bool,
+    pub(crate) inserts_under_way: usize,
+}
+
+impl State {
+    pub(crate) fn store(&mut self) -> Result<&mut Store> {
+        self.store.as_mut().map(|(store, _)| store).map_err(|error| error.clone())
+    }
+
+    pub(crate) fn has_all_inserts(&self) -> bool {
+        !self.is_inserting && self.inserts_under_way == 0
+    }
+}
+
+impl Shared {
+    pub(crate) fn new(store: Store, memory: Reservation) -> Self {
+        let state = State { store: Ok((store, memory)), is_inserting: true, inserts_under_way: 0 };
+        Shared { state: Mutex::new(state), changed: Condvar::new() }
+    }
+
+    /// Changes the state, and wakes those who wait.
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let outcome = change(&mut self.state.lock());
+        self.changed.notify_all();
+        outcome
+    }
+
+    /// Does so when the result is dropped, however the caller ends.
+    pub(crate) fn on_exit<F: FnMut(&mut State)>(&self, change: F) -> OnExit<'_, F> {
+        OnExit(self, change)
+    }
+
+    /// Frees the store, and makes every waiting and later call fail. The first error stays.
+    pub(crate) fn end(&self, error: Error) {
+        drop(self.change(|state| {
+            state.store.is_ok().then(|| std::mem::replace(&mut state.store, Err(error)))
+        }));
+    }
+
+    pub(crate) fn store(&self) -> Result<Locked<'_>> {
+        self.store_when(|_| true)
+    }
+
+    pub(crate) fn store_when(&self, is_ready: impl Fn(&Store) -> bool) -> Result<Locked<'_>> {
+        let mut state = self.state.lock();
+        while !is_ready(state.store()?) {
+            self.changed.wait(&mut state);
+        }
+        Ok(MutexGuard::map(state, |state| state.store().expect("it was there just now")))
+    }
+
+    pub(crate) fn wait_for_inserts(&self, timeout: Duration) -> Result<()> {
+        let (mut state, deadline) = (self.state.lock(), Instant::now().checked_add(timeout));
+        while state.store().is_ok() && !state.has_all_inserts() {
+            match deadline {
+                Some(deadline) if Instant::now() >= deadline => {
+                    return Err(Error::Timeout { waited: timeout });
+                }
+                Some(deadline) => _ = self.changed.wait_until(&mut state, deadline),
+                None => self.changed.wait(&mut state),
+            }
+        }
+        state.store().map(drop)
+    }
+}
+
+pub(crate) struct OnExit<'a, F: FnMut(&mut State)>(&'a Shared, F);
+
+impl<F: FnMut(&mut State)> Drop for OnExit<'_, F> {
+    fn drop(&mut self) {
+        self.0.change(&mut self.1);
+    }
+}
