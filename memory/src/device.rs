@@ -76,6 +76,12 @@ impl Device {
         Ok(Stream::from_queue(Arc::new(stream)))
     }
 
+    /// Runs `work` with this GPU's primary context current, as libraries on the CUDA runtime need.
+    pub fn while_current<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let _entered = self.0.as_ref().map(|cuda| cuda.gpu.enter()).transpose()?;
+        Ok(work())
+    }
+
     /// Compiles `ptx` for this GPU. Later calls with the same text return the same module.
     pub fn module(&self, ptx: &'static CStr) -> Result<Module> {
         let cuda = self.0.as_ref().ok_or(needs_gpu("PTX"))?;

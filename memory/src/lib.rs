@@ -22,6 +22,8 @@ mod budget;
 mod buffer;
 mod context;
 pub mod cuda;
+#[cfg(feature = "simulation")]
+mod deferred;
 mod device;
 mod error;
 mod gate;
@@ -38,7 +40,7 @@ pub use context::{Allocator, Context, ContextBuilder, Usage};
 pub use device::Device;
 pub use error::{Error, Result, Tier, Unavailable};
 pub use size::{HumanBytes, Size};
-pub use spill::{Fetched, SpillStorage, SpillableBuffer};
+pub use spill::{Fetched, Resident, SpillStorage, SpillWriter, SpillableBuffer};
 pub use stream::{Event, Stream};
 pub use workers::Workers;
 

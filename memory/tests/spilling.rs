@@ -169,6 +169,8 @@ fn a_small_block_does_not_keep_a_large_slab() {
         drop(context.allocate(40 * MIB).unwrap());
         let _small = context.allocate(256).unwrap();
         context.allocate(50 * MIB).unwrap();
+        let _in_that_slab = context.allocate(33 * MIB).unwrap();
+        context.allocate(15 * MIB).unwrap();
     }
 }
 

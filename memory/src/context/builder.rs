@@ -42,6 +42,7 @@ pub struct ContextBuilder {
     pub(super) device_resource: Option<Arc<dyn MemoryResource>>,
     pub(super) host_resource: Option<Arc<dyn MemoryResource>>,
     pub(super) pinned_resource: Option<Arc<dyn MemoryResource>>,
+    pub(super) spills_ahead: bool,
     pub(super) logs: Vec<(Tier, PathBuf)>,
 }
 
@@ -64,6 +65,7 @@ impl ContextBuilder {
             device_resource: None,
             host_resource: None,
             pinned_resource: None,
+            spills_ahead: true,
             logs: Vec::new(),
         }
     }
@@ -127,6 +129,12 @@ impl ContextBuilder {
     /// `/var/tmp` if that one is in memory.
     pub fn spill_dir(self, directory: impl Into<PathBuf>) -> Self {
         ContextBuilder { spill_dir: Some(directory.into()), ..self }
+    }
+
+    /// Whether a thread spills before room runs out, which overlaps copies with other work. The
+    /// default is that it does. Without it, what is spilled when does not depend on timing.
+    pub fn spill_ahead(self, spills_ahead: bool) -> Self {
+        ContextBuilder { spills_ahead, ..self }
     }
 
     /// Spills to this storage in place of a file.

@@ -44,6 +44,7 @@ pub(crate) struct Core {
     pub(crate) stream: Stream,
     /// Spills run here, beside the kernels on `stream`.
     pub(crate) spill_stream: Stream,
+    pub(crate) spills_ahead: bool,
     pub(crate) workers: Workers,
     pub(crate) staging: Staging,
     pub(crate) resources: Resources,
@@ -92,6 +93,7 @@ impl Context {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (resources, staging) = Resources::new(&options)?;
         let core = Core {
+            spills_ahead: options.spills_ahead,
             spill_stream: device.new_stream()?,
             workers: Workers::new(options.threads.unwrap_or(cores.div_ceil(options.host_sharers)))?,
             disk: Disk::new(
@@ -308,3 +310,12 @@ impl fmt::Debug for Context {
         f.debug_struct("Context").field("device", self.device()).finish_non_exhaustive()
     }
 }
+
+/// Clones are equal.
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.core, &other.core)
+    }
+}
+
+impl Eq for Context {}

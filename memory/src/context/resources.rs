@@ -68,6 +68,9 @@ impl Resources {
             Some(pinned) if !options.device.is_cpu() => {
                 Some(ring(pinned).or_else(|_| ring(&host))?)
             }
+            _ if options.stream.as_ref().is_some_and(|stream| *stream != Stream::host()) => {
+                Some(ring(&host)?)
+            }
             _ => None,
         };
         let pinned_pool =

@@ -30,6 +30,30 @@ impl Fetched {
     }
 }
 
+/// Keeps a whole buffer on the device for a long time, as for a transfer. Nobody waits for it.
+pub struct Resident {
+    address: usize,
+    _held: Arc<Placement>,
+}
+
+impl Resident {
+    /// The buffer's address, for work that is ordered after the context's stream.
+    pub fn address(&self) -> usize {
+        self.address
+    }
+}
+
+impl SpillableBuffer {
+    /// Keeps the buffer from being spilled, unless it has been already.
+    pub fn keep_resident(&self) -> Option<Resident> {
+        // A spill under way would otherwise count as room made.
+        let _moving = self.context.core.registry.moving.lock();
+        let held = self.pin();
+        let Placement::Device(buffer) = &*held else { return None };
+        Some(Resident { address: buffer.address(), _held: held })
+    }
+}
+
 impl Context {
     /// Makes ranges of this context's spillable buffers readable on the device.
     ///

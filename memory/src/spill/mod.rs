@@ -4,6 +4,7 @@ mod background;
 mod disk;
 mod evict;
 mod fetch;
+mod filling;
 mod registry;
 mod storage;
 
@@ -14,7 +15,8 @@ use std::sync::atomic::Ordering::Release;
 
 pub(crate) use background::BackgroundSpiller;
 pub(crate) use disk::{BLOCK, Disk};
-pub use fetch::Fetched;
+pub use fetch::{Fetched, Resident};
+pub use filling::SpillWriter;
 pub(crate) use registry::Registry;
 use registry::{Entry, Placement};
 pub use storage::SpillStorage;
@@ -58,7 +60,7 @@ impl Context {
 
     fn register(&self, len: usize, placement: Placement) -> SpillableBuffer {
         let entry = self.core.registry.add(len, placement);
-        if self.core.crowded_tier().is_some() {
+        if self.core.spills_ahead && self.core.crowded_tier().is_some() {
             self.background.wake(&self.core);
         }
         SpillableBuffer { context: self.clone(), entry }
@@ -74,6 +76,11 @@ impl SpillableBuffer {
     /// Whether the length is zero.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The context that spills it.
+    pub fn context(&self) -> &Context {
+        &self.context
     }
 
     /// Where the bytes are now.

@@ -133,8 +133,8 @@ impl<R: MemoryResource> Pool<R> {
         self.state.lock().peak_used
     }
 
-    /// A slab made for a large request serves only requests of its magnitude. Otherwise one small
-    /// block could keep a large part of a limit from being released.
+    /// A slab made for a large request serves smaller magnitudes only as a last resort. Otherwise
+    /// one small block could keep a large part of a limit from being released.
     fn magnitude(&self, len: usize) -> usize {
         if self.has_initial_slab || len <= self.largest_spare_slab {
             return 0;
@@ -204,20 +204,27 @@ unsafe impl<R: MemoryResource> MemoryResource for Pool<R> {
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize> {
         let len = padded(bytes);
         let state = &mut *self.state.lock();
-        loop {
-            if let Some(address) = state.shelves(self.magnitude(len)).take(len, stream)? {
-                state.used += len;
-                state.peak_used = state.peak_used.max(state.used);
-                return Ok(address);
+        let magnitude = self.magnitude(len);
+        let address = loop {
+            if let Some(address) = state.shelves(magnitude).take(len, stream)? {
+                break address;
             }
-            self.grow(state, len, stream)?;
-        }
+            if let Err(error) = self.grow(state, len, stream) {
+                let mut larger = state.shelves[magnitude + 1..].iter_mut();
+                break larger
+                    .find_map(|shelves| shelves.take(len, stream).transpose())
+                    .ok_or(error)??;
+            }
+        };
+        state.used += len;
+        state.peak_used = state.peak_used.max(state.used);
+        Ok(address)
     }
 
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
         let state = &mut *self.state.lock();
         state.used -= padded(bytes);
-        state.shelves(self.magnitude(padded(bytes))).put(address, stream);
+        state.shelves.iter_mut().any(|shelves| shelves.put(address, stream));
     }
 
     fn kind(&self) -> MemoryKind {

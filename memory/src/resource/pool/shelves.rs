@@ -87,11 +87,12 @@ impl Shelves {
         Ok(self.take_own(len, stream))
     }
 
-    /// Shelves an allocation that work now on `stream` may still be using.
-    pub(super) fn put(&mut self, address: usize, stream: &Stream) {
-        let id = self.allocated.remove(&address).expect("the address is a live allocation's");
+    /// Shelves an allocation that work now on `stream` may still be using, if it is from here.
+    pub(super) fn put(&mut self, address: usize, stream: &Stream) -> bool {
+        let Some(id) = self.allocated.remove(&address) else { return false };
         let (free, blocks) = self.shelf_of(stream);
         free.insert(id, blocks);
+        true
     }
 
     /// Removes the slabs that are wholly free, once all work on them is done.

@@ -1,0 +1,223 @@
+//! One rank's handle on a job.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use gpushuffle_memory::Context;
+use parking_lot::Mutex;
+
+use crate::driver::{Board, Driver, Links, Mailboxes};
+use crate::exchange::Status;
+use crate::protocol::message::{Channel, Key, Terms};
+use crate::protocol::{Input, Machine, Settings};
+use crate::transport::Transport;
+use crate::transport::in_process::InProcess;
+use crate::{Error, Exchange, JoinOptions, Rank, Result, TransportKind, staging};
+
+/// One rank of a job. See the [crate's example](crate), and [`JoinOptions`] for processes.
+///
+/// Clones are the same rank, and any threads may use them. The rank leaves the job when the last
+/// clone and the last exchange are dropped.
+#[derive(Clone)]
+pub struct Communicator(Arc<Shared>);
+
+struct Shared {
+    context: Context,
+    facts: Facts,
+    inputs: Sender<Input>,
+    board: Arc<Mutex<Board>>,
+    /// How many exchanges each channel has had.
+    generations: Mutex<BTreeMap<Channel, u64>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Facts {
+    pub(crate) rank: Rank,
+    pub(crate) size: usize,
+    pub(crate) timeout: Duration,
+    pub(crate) transport: TransportKind,
+    pub(crate) least_capacity: Option<usize>,
+}
+
+/// What has moved between this rank and one other.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// The other rank.
+    pub peer: Rank,
+    /// The bytes sent to it, without control messages.
+    pub bytes_sent: u64,
+    /// The bytes received from it.
+    pub bytes_received: u64,
+    /// The time in rounds that sent to it.
+    pub time_sending: Duration,
+    /// The time in rounds that received from it.
+    pub time_receiving: Duration,
+}
+
+impl Traffic {
+    /// The bytes sent for each second of sending.
+    pub fn send_bandwidth(&self) -> f64 {
+        self.bytes_sent as f64 / self.time_sending.as_secs_f64().max(f64::MIN_POSITIVE)
+    }
+
+    /// The bytes received for each second of receiving.
+    pub fn receive_bandwidth(&self) -> f64 {
+        self.bytes_received as f64 / self.time_receiving.as_secs_f64().max(f64::MIN_POSITIVE)
+    }
+}
+
+impl Communicator {
+    /// A job whose ranks are threads of this process, one for each context. They must be all on the
+    /// CPU or all on GPUs.
+    pub fn in_process(contexts: &[Context]) -> Result<Vec<Self>> {
+        if contexts.windows(2).any(|pair| pair[0].device().is_cpu() != pair[1].device().is_cpu()) {
+            return Err(Error::invalid(
+                "ranks in one process must be all on the CPU or all on GPUs",
+            ));
+        }
+        let (size, timeout) = (contexts.len(), JoinOptions::DEFAULT_TIMEOUT);
+        let least_capacity = contexts.iter().filter_map(Context::device_capacity).min();
+        let (senders, receivers): (Vec<_>, Vec<_>) = contexts.iter().map(|_| channel()).unzip();
+        let transports = InProcess::connect(contexts.iter().map(Context::device))?;
+        let start = |((rank, context), (transport, inputs)): ((Rank, &Context), _)| {
+            let facts =
+                Facts { rank, size, timeout, transport: TransportKind::InProcess, least_capacity };
+            let links = Box::new(Mailboxes { own: rank, inputs: senders.clone() });
+            let settings = staging::settings(context, rank, size, timeout)?;
+            Self::start(
+                context,
+                facts,
+                settings,
+                (links, Box::new(transport)),
+                (senders[rank.index()].clone(), inputs),
+            )
+        };
+        Rank::all(size)
+            .zip(contexts)
+            .zip(transports.into_iter().zip(receivers))
+            .map(start)
+            .collect()
+    }
+
+    pub(crate) fn start(
+        context: &Context,
+        facts: Facts,
+        settings: Settings,
+        connections: (Box<dyn Links>, Box<dyn Transport>),
+        channel: (Sender<Input>, Receiver<Input>),
+    ) -> Result<Self> {
+        let (zero, inputs) = (Duration::ZERO, channel.0.clone());
+        let idle = |peer| Traffic {
+            peer,
+            bytes_sent: 0,
+            bytes_received: 0,
+            time_sending: zero,
+            time_receiving: zero,
+        };
+        let board = Arc::new(Mutex::new(Board {
+            traffic: Rank::all(facts.size).map(idle).collect(),
+            ..Board::default()
+        }));
+        let threads =
+            Driver::start(context, Machine::new(settings), connections, channel, board.clone())?
+                .into();
+        let (context, generations) = (context.clone(), Mutex::default());
+        Ok(Communicator(Arc::new(Shared { context, facts, inputs, board, generations, threads })))
+    }
+
+    /// This rank's number.
+    pub fn rank(&self) -> Rank {
+        self.0.facts.rank
+    }
+
+    /// How many ranks there are.
+    pub fn size(&self) -> usize {
+        self.0.facts.size
+    }
+
+    /// The context that this rank sends from and receives into.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// What moves the bytes.
+    pub fn transport(&self) -> TransportKind {
+        self.0.facts.transport
+    }
+
+    /// How long a frozen rank can go unnoticed.
+    pub fn timeout(&self) -> Duration {
+        self.0.facts.timeout
+    }
+
+    /// The least [`Context::device_capacity`] of any rank.
+    pub fn least_capacity(&self) -> Option<usize> {
+        self.0.facts.least_capacity
+    }
+
+    /// What has moved between this rank and each other.
+    pub fn traffic(&self) -> Vec<Traffic> {
+        self.0
+            .board
+            .lock()
+            .traffic
+            .iter()
+            .filter(|traffic| traffic.peer != self.rank())
+            .copied()
+            .collect()
+    }
+
+    /// Fails if a rank has been lost or has left, after which no new exchange can work.
+    pub fn check(&self) -> Result<()> {
+        self.0.board.lock().end.clone().map_or(Ok(()), Err)
+    }
+
+    /// Opens an exchange, without waiting for the other ranks to.
+    ///
+    /// Exchanges of different ids may be opened in any order. An id can be used again at any time:
+    /// each rank's first exchange of that id meets the others' first, and so on. `terms` are names
+    /// and values that must be the same on every rank, or else the exchange fails on all.
+    pub fn exchange(&self, id: u64, terms: impl IntoIterator<Item = (String, String)>) -> Exchange {
+        self.open(Channel::Id(id), terms.into_iter().collect())
+    }
+
+    pub(crate) fn open(&self, channel: Channel, terms: Terms) -> Exchange {
+        let (mut generations, status) = (self.0.generations.lock(), Arc::<Status>::default());
+        let opened = generations.entry(channel).or_default();
+        let key = Key { channel, generation: std::mem::replace(opened, *opened + 1) };
+        self.0.board.lock().exchanges.insert(key, status.clone());
+        if self.0.inputs.send(Input::Open(key, terms)).is_err() {
+            status.resolve(self.check().map(|()| Vec::new()));
+        }
+        Exchange::new(self.clone(), key, status)
+    }
+
+    pub(crate) fn input(&self, input: Input) {
+        _ = self.0.inputs.send(input);
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        _ = self.inputs.send(Input::Close);
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Communicator(rank {} of {}, over {})",
+            self.rank(),
+            self.size(),
+            self.transport()
+        )
+    }
+}

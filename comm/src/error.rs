@@ -1,0 +1,107 @@
+//! What can go wrong between ranks.
+
+use std::time::Duration;
+
+use crate::Rank;
+
+/// The result of this crate's fallible calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure of an exchange, or of a whole communicator where the variant says so.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Memory, a stream or the spill file failed on this rank.
+    #[error(transparent)]
+    Memory(#[from] gpushuffle_memory::Error),
+    /// Another rank could make no room.
+    #[error("rank {rank} ran {message}")]
+    PeerOutOfMemory {
+        /// That rank.
+        rank: Rank,
+        /// Its own error.
+        message: String,
+    },
+    /// Another rank gave the exchange up.
+    #[error("rank {rank} failed: {message}")]
+    PeerFailed {
+        /// That rank.
+        rank: Rank,
+        /// Why.
+        message: String,
+    },
+    /// A rank died, froze, broke the protocol or left. The communicator cannot be used again.
+    #[error("rank {rank} is gone: {message}")]
+    PeerLost {
+        /// That rank.
+        rank: Rank,
+        /// How that showed.
+        message: String,
+    },
+    /// The exchange was cancelled.
+    #[error("rank {rank} cancelled it")]
+    Cancelled {
+        /// The rank that did it.
+        rank: Rank,
+    },
+    /// Ranks opened the same exchange, or joined the same job, on different terms.
+    #[error("the ranks disagree: {difference}")]
+    Mismatch {
+        /// The first difference.
+        difference: String,
+    },
+    /// The transport failed on this rank. The communicator cannot be used again.
+    #[error("the transport failed: {message}")]
+    Transport {
+        /// Its words.
+        message: String,
+    },
+    /// The job could not be started or joined.
+    #[error("cannot join the job: {message}")]
+    Join {
+        /// Why.
+        message: String,
+    },
+    /// Ranks did not join in time.
+    #[error("these ranks did not join within {waited:?}: {}", Vec::from_iter(ranks.iter().map(Rank::to_string)).join(", "))]
+    MissingRanks {
+        /// Their numbers.
+        ranks: Vec<Rank>,
+        /// The timeout.
+        waited: Duration,
+    },
+    /// A wait ended before the exchange was complete. The exchange goes on.
+    #[error("the exchange is not complete after {waited:?}")]
+    Timeout {
+        /// The timeout given.
+        waited: Duration,
+    },
+    /// A call's arguments are refused. Nothing has changed.
+    #[error("{message}")]
+    InvalidArgument {
+        /// What is wrong.
+        message: String,
+    },
+}
+
+impl Error {
+    /// Whether this or another rank ran out of memory.
+    pub fn is_out_of_memory(&self) -> bool {
+        match self {
+            Error::Memory(error) => error.is_out_of_memory(),
+            other => matches!(other, Error::PeerOutOfMemory { .. }),
+        }
+    }
+
+    pub(crate) fn join(message: impl ToString) -> Self {
+        Error::Join { message: message.to_string() }
+    }
+
+    pub(crate) fn transport(message: impl ToString) -> Self {
+        Error::Transport { message: message.to_string() }
+    }
+
+    pub(crate) fn invalid(message: impl ToString) -> Self {
+        Error::InvalidArgument { message: message.to_string() }
+    }
+}

@@ -1,0 +1,135 @@
+//! What a launcher says of this process, in its environment.
+
+use std::path::PathBuf;
+
+use crate::{Error, Rank, Result};
+
+/// This process's place in a job that `gpushuffle launch`, `torchrun`, `mpirun` or `srun` started.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// Its rank.
+    pub rank: Rank,
+    /// How many ranks there are.
+    pub size: usize,
+    /// Its number among the ranks of its host.
+    pub local_rank: usize,
+    /// How many ranks its host has.
+    pub local_size: usize,
+    /// The file to meet through, if `GPUSHUFFLE_RENDEZVOUS` names one.
+    pub rendezvous: Option<PathBuf>,
+    /// Tells this job's file from that of another which is still waiting. It is no secret.
+    pub(super) job: String,
+}
+
+/// The variables for rank, size, local rank and local size, and those that name the job. A launcher
+/// may run inside a later one.
+const LAUNCHERS: [([&str; 4], &[&str]); 5] = [
+    (["GPUSHUFFLE_RANK", "GPUSHUFFLE_SIZE", "GPUSHUFFLE_LOCAL_RANK", "GPUSHUFFLE_LOCAL_SIZE"], &[]),
+    (
+        ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"],
+        &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"],
+    ),
+    (
+        [
+            "OMPI_COMM_WORLD_RANK",
+            "OMPI_COMM_WORLD_SIZE",
+            "OMPI_COMM_WORLD_LOCAL_RANK",
+            "OMPI_COMM_WORLD_LOCAL_SIZE",
+        ],
+        &["PMIX_NAMESPACE"],
+    ),
+    (["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"], &[]),
+    // A batch script has a task count but no step, and is no rank.
+    (
+        ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"],
+        &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+    ),
+];
+
+impl Launch {
+    /// For ranks that were started some other way, all on one host.
+    pub fn new(rank: Rank, size: usize) -> Self {
+        Launch {
+            rank,
+            size,
+            local_rank: rank.index(),
+            local_size: size,
+            rendezvous: None,
+            job: String::new(),
+        }
+    }
+
+    /// `None` if no launcher started this process.
+    pub fn from_env() -> Result<Option<Self>> {
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    fn from_variables(get: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
+        let is_set =
+            |(names, _): &&([&str; 4], _)| names[..3].iter().all(|name| get(name).is_some());
+        let Some((names, job)) = LAUNCHERS.iter().find(is_set) else { return Ok(None) };
+        let number = |name: &str| {
+            let text = get(name).unwrap_or_default();
+            let node = || get("SLURM_NODEID")?.parse().ok();
+            let parsed = text.parse::<u32>().ok().or_else(|| tasks_on_node(&text, node()?));
+            parsed
+                .map(|number| number as usize)
+                .ok_or_else(|| Error::join(format!("{name} is {text:?}, which is no number")))
+        };
+        let (rank, size, local_rank) = (number(names[0])?, number(names[1])?, number(names[2])?);
+        let local_size = if get(names[3]).is_some() { number(names[3])? } else { local_rank + 1 };
+        if rank >= size || local_rank >= local_size {
+            return Err(Error::join(format!(
+                "{} and {} do not fit the sizes of the job",
+                names[0], names[2]
+            )));
+        }
+        let job = Vec::from_iter(job.iter().filter_map(|name| get(name))).join(" ");
+        let rendezvous = get("GPUSHUFFLE_RENDEZVOUS").map(PathBuf::from);
+        Ok(Some(Launch { rank: Rank(rank as u32), size, local_rank, local_size, rendezvous, job }))
+    }
+}
+
+/// Reads Slurm's `2(x3),1`, which is three nodes of two tasks and then a node of one.
+fn tasks_on_node(list: &str, mut node: u32) -> Option<u32> {
+    for entry in list.split(',') {
+        let (tasks, nodes) = entry
+            .strip_suffix(')')
+            .and_then(|entry| entry.split_once("(x"))
+            .unwrap_or((entry, "1"));
+        match node.checked_sub(nodes.parse().ok()?) {
+            Some(later) => node = later,
+            None => return tasks.parse().ok(),
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn launch(variables: &str) -> Result<Option<[usize; 4]>> {
+        let get = |name: &str| {
+            variables
+                .split(' ')
+                .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+                .map(str::to_owned)
+        };
+        Ok(Launch::from_variables(get)?
+            .map(|l| [l.rank.index(), l.size, l.local_rank, l.local_size]))
+    }
+
+    #[test]
+    fn each_launcher_gives_rank_size_and_local_rank() {
+        let slurm = "SLURM_PROCID=6 SLURM_STEP_NUM_TASKS=7 SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=2(x3),1";
+        assert_eq!(launch(&format!("{slurm} SLURM_NODEID=3")).unwrap(), Some([6, 7, 0, 1]));
+        assert_eq!(launch(&format!("{slurm} SLURM_NODEID=2")).unwrap(), Some([6, 7, 0, 2]));
+        let torch = "RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4";
+        assert_eq!(launch(&format!("{slurm} {torch}")).unwrap(), Some([5, 8, 1, 4]));
+        assert_eq!(launch("SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_LOCALID=0").unwrap(), None);
+        assert!(launch("RANK=8 WORLD_SIZE=8 LOCAL_RANK=0").is_err());
+        assert!(launch("RANK=one WORLD_SIZE=8 LOCAL_RANK=0").is_err());
+    }
+}

@@ -1,0 +1,66 @@
+//! The other ranks' side of joining.
+
+use std::io;
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use gpushuffle_memory::Context;
+
+use super::mesh::{Mesh, lacks_nccl};
+use super::wire::{ANSWER_TIME, MAX_BYTES, Request, Verdict};
+use super::{JoinOptions, RootAddress, YEAR};
+use crate::net::door::{Door, Token, knock};
+use crate::net::{frames, interfaces};
+use crate::protocol::message::VERSION;
+use crate::{Communicator, Error, Result};
+
+/// A rank that the root has heard.
+pub(super) struct Heard {
+    root: TcpStream,
+    door: Door,
+    token: Token,
+    verdict_by: Instant,
+    join_timeout: Duration,
+}
+
+/// Fails if nobody at the address answers to its token by the deadline.
+pub(super) fn call(
+    options: &JoinOptions,
+    context: &Context,
+    address: &RootAddress,
+    deadline: Instant,
+) -> io::Result<Heard> {
+    let chosen = options.interface.as_deref().map(interfaces::address_of).transpose();
+    let chosen = chosen.map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+    let lacks_nccl = lacks_nccl(context);
+    let root = knock(address.socket, &address.token, deadline)?;
+    let door = Door::open(chosen.unwrap_or(root.local_addr()?.ip()), address.token)?;
+    let JoinOptions { rank, size, join_timeout, .. } = *options;
+    let request = Request {
+        rank,
+        size,
+        door: door.address()?,
+        capacity: context.device_capacity(),
+        lacks_nccl,
+    };
+    frames::write(&root, &VERSION, deadline)?;
+    frames::write(&root, &request, deadline)?;
+    let time_left: Duration = frames::read(&root, MAX_BYTES, deadline)?;
+    let verdict_by = Instant::now() + time_left.min(YEAR) + 4 * ANSWER_TIME;
+    Ok(Heard { root, door, token: address.token, verdict_by, join_timeout })
+}
+
+impl Heard {
+    pub(super) fn finish(self, context: &Context) -> Result<Communicator> {
+        let Heard { root, door, token, verdict_by, join_timeout } = self;
+        let verdict = frames::read::<Verdict>(&root, MAX_BYTES, verdict_by);
+        let welcome =
+            verdict.map_err(|error| Error::join(format!("rank 0 has gone: {error}")))??;
+        if !(1..welcome.doors.len()).contains(&welcome.rank.index()) {
+            return Err(Error::join("rank 0 gave a rank that is not in the job"));
+        }
+        let control =
+            [Some(root)].into_iter().chain((1..welcome.doors.len()).map(|_| None)).collect();
+        Mesh { door, token, control, welcome, join_timeout }.connect(context)
+    }
+}

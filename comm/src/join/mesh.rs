@@ -1,0 +1,114 @@
+//! Connects every rank with every other. Each calls those below it, and then hears those above.
+
+use std::net::TcpStream;
+use std::sync::mpsc::channel;
+use std::time::{Duration, Instant};
+
+use gpushuffle_memory::Context;
+use gpushuffle_nccl_sys::Nccl;
+
+use super::wire::{ANSWER_TIME, Introduction, MAX_BYTES, Welcome};
+use crate::communicator::Facts;
+use crate::net::door::{Door, Token, knock};
+use crate::net::frames;
+use crate::net::links::TcpLinks;
+use crate::transport::Transport;
+use crate::transport::nccl::NcclTransport;
+use crate::transport::tcp::Tcp;
+use crate::{Communicator, Error, Rank, Result, TransportKind, staging};
+
+type Sockets = Vec<Option<TcpStream>>;
+
+pub(super) struct Mesh {
+    pub(super) door: Door,
+    pub(super) token: Token,
+    /// The connections that ranks joined by are there already.
+    pub(super) control: Sockets,
+    pub(super) welcome: Welcome,
+    pub(super) join_timeout: Duration,
+}
+
+/// Why this rank cannot use NCCL, if it cannot.
+pub(super) fn lacks_nccl(context: &Context) -> Option<String> {
+    if context.device().is_cpu() {
+        Some("it is on the CPU".into())
+    } else {
+        Nccl::get().err().map(str::to_owned)
+    }
+}
+
+impl Mesh {
+    pub(super) fn connect(mut self, context: &Context) -> Result<Communicator> {
+        let Welcome { rank, transport: kind, timeout, least_capacity, .. } = self.welcome;
+        let (size, deadline) = (self.control.len(), Instant::now() + self.join_timeout);
+        let [control, data] = self.open_sockets(deadline)?;
+        drop(self.door);
+
+        let settings = staging::settings(context, rank, size, timeout)?;
+        let channel = channel();
+        let links = Box::new(TcpLinks::start(control, channel.0.clone())?);
+        let transport: Box<dyn Transport> = match kind {
+            TransportKind::Nccl => Box::new(NcclTransport::connect(
+                context,
+                &self.welcome.nccl_id,
+                rank,
+                size,
+                deadline,
+            )?),
+            _ => Box::new(Tcp::new(context, rank, data)?),
+        };
+        let facts = Facts { rank, size, timeout, transport: kind, least_capacity };
+        Communicator::start(context, facts, settings, (links, transport), channel)
+    }
+
+    /// Those for control messages, and those for the TCP transport if it is used.
+    fn open_sockets(&mut self, deadline: Instant) -> Result<[Sockets; 2]> {
+        let Welcome { rank, ref doors, transport, .. } = self.welcome;
+        let mut sockets = [std::mem::take(&mut self.control), doors.iter().map(|_| None).collect()];
+        let kinds = if transport == TransportKind::Tcp { 2 } else { 1 };
+        for (peer, kind) in
+            (0..rank.index()).flat_map(|peer| (0..kinds).map(move |kind| (peer, kind)))
+        {
+            if sockets[kind][peer].is_none() {
+                let call = || {
+                    let socket = knock(doors[peer], &self.token, deadline)?;
+                    frames::write(
+                        &socket,
+                        &Introduction { rank, carries_data: kind == 1 },
+                        deadline,
+                    )
+                    .map(|()| socket)
+                };
+                let unreachable = |error| {
+                    Error::join(format!("rank {peer} at {} does not answer: {error}", doors[peer]))
+                };
+                sockets[kind][peer] = Some(call().map_err(unreachable)?);
+            }
+        }
+        loop {
+            let is_missing = |peer: &Rank| {
+                *peer > rank && sockets[..kinds].iter().any(|kind| kind[peer.index()].is_none())
+            };
+            let missing = Vec::from_iter(Rank::all(doors.len()).filter(is_missing));
+            if missing.is_empty() {
+                break;
+            }
+            let late = Error::MissingRanks { ranks: missing, waited: self.join_timeout };
+            let socket = self.door.admit(deadline).map_err(Error::join)?.ok_or(late)?;
+            if let Ok(Introduction { rank: peer, carries_data }) =
+                frames::read(&socket, MAX_BYTES, Instant::now() + ANSWER_TIME)
+                && let Some(place @ None) =
+                    sockets[usize::from(carries_data)].get_mut(peer.index()).filter(|_| peer > rank)
+            {
+                *place = Some(socket);
+            }
+        }
+        for socket in sockets.iter().flatten().flatten() {
+            socket
+                .set_read_timeout(None)
+                .and(socket.set_write_timeout(None))
+                .map_err(Error::join)?;
+        }
+        Ok(sockets)
+    }
+}

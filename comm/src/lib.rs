@@ -1,0 +1,43 @@
+//! Moves bytes between the ranks of a job, over NCCL or TCP or between threads.
+//!
+//! A [`Communicator`] runs any number of [`Exchange`]s at once. In each, every rank sends buffers
+//! to any others, and receivers take only what they have room for. A rank that fails, dies or
+//! freezes is an error on all the others.
+//!
+//! ```
+//! use gpushuffle_comm::Communicator;
+//! use gpushuffle_memory::{Context, Device};
+//!
+//! let contexts = [Context::new(Device::cpu())?, Context::new(Device::cpu())?];
+//! std::thread::scope(|scope| {
+//!     for rank in Communicator::in_process(&contexts)? {
+//!         scope.spawn(move || {
+//!             let all = rank.all_gather(&[rank.rank().0 as u8]).unwrap();
+//!             assert_eq!(all, [[0], [1]]);
+//!         });
+//!     }
+//!     Ok::<(), gpushuffle_comm::Error>(())
+//! })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod collectives;
+mod communicator;
+mod driver;
+mod error;
+mod exchange;
+mod join;
+mod net;
+mod protocol;
+mod rank;
+#[cfg(test)]
+mod simulator;
+mod staging;
+mod transport;
+
+pub use communicator::{Communicator, Traffic};
+pub use error::{Error, Result};
+pub use exchange::{Exchange, Parcel};
+pub use join::{JoinOptions, Launch, Root, RootAddress};
+pub use rank::Rank;
+pub use transport::{NcclInfo, TransportKind, nccl_info};

@@ -1,0 +1,181 @@
+//! Grouped NCCL sends and receives, in non-blocking mode so that a lost peer can be aborted.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gpushuffle_memory::{Context, Device, Event, Stream};
+use gpushuffle_nccl_sys::{Comm, Config, IN_PROGRESS, Nccl, SUCCESS, Status, UINT8, UniqueId};
+
+use super::{Direction, Fault, Operation, Transport};
+use crate::{Error, Rank, Result};
+
+/// The NCCL that was found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NcclInfo {
+    /// Major, minor and patch.
+    pub version: (u32, u32, u32),
+    /// The name that it was loaded by.
+    pub path: PathBuf,
+}
+
+/// Loads NCCL. The error says where it was looked for.
+pub fn nccl_info() -> Result<NcclInfo> {
+    let nccl = Nccl::get().map_err(Error::transport)?;
+    let code = nccl.version() as u32;
+    Ok(NcclInfo { version: (code / 10_000, code / 100 % 100, code % 100), path: nccl.path.clone() })
+}
+
+/// Starts NCCL's own rendezvous, and returns what the ranks meet by.
+pub(crate) fn new_id() -> Result<Vec<u8>> {
+    let (nccl, mut id) = (Nccl::get().map_err(Error::transport)?, UniqueId([0; _]));
+    // SAFETY: the pointer is to a local.
+    check(nccl, unsafe { (nccl.ncclGetUniqueId)(&mut id) })?;
+    Ok(id.0.to_vec())
+}
+
+pub(crate) struct NcclTransport {
+    nccl: &'static Nccl,
+    comm: Comm,
+    device: Device,
+    stream: Stream,
+    /// None while NCCL has yet to put the group on the stream.
+    group_end: Option<Event>,
+    /// Memory of the first transfers, which must outlive an abort of them.
+    warm_up: Option<Arc<gpushuffle_memory::Buffer>>,
+}
+
+// SAFETY: any thread may use a communicator, one at a time.
+unsafe impl Send for NcclTransport {}
+
+impl NcclTransport {
+    /// Returns once this rank has moved bytes to and from every other, since that makes connections.
+    pub(crate) fn connect(
+        context: &Context,
+        id: &[u8],
+        rank: Rank,
+        size: usize,
+        deadline: Instant,
+    ) -> Result<Self> {
+        const PIECE: usize = 16;
+        let (nccl, device) = (Nccl::get().map_err(Error::transport)?, context.device().clone());
+        let id =
+            UniqueId(id.try_into().map_err(|_| Error::join("the NCCL id has the wrong size"))?);
+        let memory = Arc::new(context.upload(PIECE * (size + 1), &[])?);
+        context.stream().synchronize()?;
+        let (stream, comm) = (device.new_stream()?, std::ptr::null_mut());
+        let mut own = NcclTransport {
+            nccl,
+            comm,
+            device,
+            stream,
+            group_end: None,
+            warm_up: Some(memory.clone()),
+        };
+        // SAFETY: the pointers are to locals, and NCCL copies the configuration.
+        let status = own.device.while_current(|| unsafe {
+            (nccl.ncclCommInitRankConfig)(
+                &mut own.comm,
+                size as _,
+                id,
+                rank.0 as _,
+                &mut Config::non_blocking(),
+            )
+        })?;
+        check(nccl, status)?;
+        own.wait(deadline)?;
+
+        let both_ways = |peer: Rank| {
+            [(Direction::Send, size), (Direction::Receive, peer.index())].map(
+                |(direction, piece)| Operation {
+                    direction,
+                    peer,
+                    address: memory.address() + PIECE * piece,
+                    len: PIECE,
+                },
+            )
+        };
+        let group = Rank::all(size).filter(|&peer| peer != rank).flat_map(both_ways).collect();
+        // SAFETY: the transport holds the memory.
+        unsafe { own.post(group) }.map_err(|(_, error)| error)?;
+        own.wait(deadline)?;
+        own.warm_up = None;
+        Ok(own)
+    }
+
+    fn wait(&mut self, deadline: Instant) -> Result<()> {
+        while !self.is_complete()? {
+            if Instant::now() > deadline {
+                return Err(Error::join("NCCL did not connect in time"));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    fn is_complete(&mut self) -> Result<bool> {
+        let mut state = SUCCESS;
+        // SAFETY: the communicator is live, and the pointer is to a local.
+        check(self.nccl, unsafe { (self.nccl.ncclCommGetAsyncError)(self.comm, &mut state) })?;
+        check(self.nccl, state)?;
+        if self.group_end.is_none() && state == SUCCESS {
+            self.group_end = Some(self.stream.record()?);
+        }
+        Ok(self.group_end.as_ref().map_or(Ok(false), Event::is_complete)?)
+    }
+}
+
+impl Transport for NcclTransport {
+    unsafe fn post(&mut self, group: Vec<Operation>) -> Result<(), Fault> {
+        let NcclTransport { nccl, comm, .. } = *self;
+        let stream = self.stream.cuda_handle().expect("the device is a GPU");
+        self.group_end = None;
+        // SAFETY: the communicator and the stream are live, and the caller vouches for the memory.
+        let post = || unsafe {
+            check(nccl, (nccl.ncclGroupStart)())?;
+            let added =
+                group.iter().try_for_each(|&Operation { direction, peer, address, len }| {
+                    check(
+                        nccl,
+                        match direction {
+                            Direction::Send => {
+                                (nccl.ncclSend)(address as _, len, UINT8, peer.0 as _, comm, stream)
+                            }
+                            Direction::Receive => {
+                                (nccl.ncclRecv)(address as _, len, UINT8, peer.0 as _, comm, stream)
+                            }
+                        },
+                    )
+                });
+            added.and(check(nccl, (nccl.ncclGroupEnd)()))
+        };
+        self.device
+            .while_current(post)
+            .map_err(Error::from)
+            .flatten()
+            .map_err(|error| (None, error))
+    }
+
+    fn poll(&mut self) -> Result<bool, Fault> {
+        self.is_complete().map_err(|error| (None, error))
+    }
+}
+
+impl Drop for NcclTransport {
+    fn drop(&mut self) {
+        if !self.comm.is_null() {
+            // SAFETY: no other thread uses the communicator.
+            _ = self.device.while_current(|| unsafe { (self.nccl.ncclCommAbort)(self.comm) });
+            // The abort has made its kernels end.
+            _ = self.stream.synchronize();
+        }
+    }
+}
+
+fn check(nccl: &Nccl, status: Status) -> Result<()> {
+    match status {
+        SUCCESS | IN_PROGRESS => Ok(()),
+        _ => Err(Error::transport(format!("NCCL: {}", nccl.describe(status)))),
+    }
+}
