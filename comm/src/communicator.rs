@@ -10,7 +10,7 @@ use std::time::Duration;
 use gpushuffle_memory::Context;
 use parking_lot::Mutex;
 
-use crate::driver::{Board, Driver, Links, Mailboxes};
+use crate::driver::{self, Board, Driver, Links, Mailboxes};
 use crate::exchange::Status;
 use crate::protocol::message::{Channel, Key, Terms};
 use crate::protocol::{Input, Machine, Settings};
@@ -193,7 +193,7 @@ impl Communicator {
         let key = Key { channel, generation: std::mem::replace(opened, *opened + 1) };
         self.0.board.lock().exchanges.insert(key, status.clone());
         if self.0.inputs.send(Input::Open(key, terms)).is_err() {
-            status.resolve(self.check().map(|()| Vec::new()));
+            status.resolve(self.check().and(Err(driver::has_ended())));
         }
         Exchange::new(self.clone(), key, status)
     }

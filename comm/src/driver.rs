@@ -75,10 +75,11 @@ impl Driver {
         let stager = spawn("gpushuffle-stage", move || stage(&context, &queued, &report))?;
         let driver =
             Driver { transport: Some(transport), machine, links, jobs, board, posted: None };
-        Ok([spawn("gpushuffle-comm", move || driver.run(&inputs))?, stager])
+        Ok([spawn("gpushuffle-comm", move || driver.run(inputs))?, stager])
     }
 
-    fn run(mut self, inputs: &Receiver<Input>) {
+    /// `inputs` drops before `self`, so an exchange is either refused or failed by the driver's drop.
+    fn run(mut self, inputs: Receiver<Input>) {
         let (start, interval) = (Instant::now(), self.machine.tick_interval());
         let (mut next_tick, mut is_closed) = (start, false);
         while !is_closed {
@@ -124,9 +125,10 @@ impl Driver {
         match output {
             Output::Message(to, message) => self.links.send(to, message),
             Output::Job(job) => _ = self.jobs.send(job),
-            // SAFETY: the machine keeps the memory until it hears of the end, or has aborted.
             Output::Post(group) => {
-                match self.transport.as_mut().map(|t| unsafe { t.post(group.clone()) }) {
+                // SAFETY: the machine keeps the memory until it hears of the end, or has aborted.
+                let outcome = self.transport.as_mut().map(|t| unsafe { t.post(group.clone()) });
+                match outcome {
                     Some(Err((peer, error))) => {
                         self.machine.handle(Input::TransportFailed(peer, error))
                     }
@@ -163,12 +165,15 @@ impl Drop for Driver {
     /// After a panic, nobody may be left waiting.
     fn drop(&mut self) {
         let board = &mut *self.board.lock();
-        let error =
-            board.end.get_or_insert(Error::transport("the communicator's thread has ended"));
+        let error = board.end.get_or_insert_with(has_ended);
         std::mem::take(&mut board.exchanges)
             .into_values()
             .for_each(|status| status.resolve(Err(error.clone())));
     }
+}
+
+pub(crate) fn has_ended() -> Error {
+    Error::transport("the communicator's thread has ended")
 }
 
 struct OnDrop<F: FnOnce()>(Option<F>);

@@ -41,6 +41,8 @@ pub struct Config {
     cluster_size_and_block_counts: [c_int; 3],
     network: *const c_char,
     split_share: c_int,
+    /// Padding in 2.18, but within the size, so later versions read it.
+    traffic_class: c_int,
 }
 
 impl Config {
@@ -55,6 +57,7 @@ impl Config {
             cluster_size_and_block_counts: [UNSET; 3],
             network: std::ptr::null(),
             split_share: UNSET,
+            traffic_class: UNSET,
         }
     }
 }

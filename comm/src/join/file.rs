@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use gpushuffle_memory::Context;
 
+use super::member::CallError;
 use super::wire::ANSWER_TIME;
 use super::{JoinOptions, RootAddress, member};
 use crate::{Communicator, Error, Result};
@@ -29,9 +30,7 @@ impl Published {
     pub(super) fn new(path: &Path, address: &RootAddress, job: &str) -> Result<Self> {
         let contents = [header(job), address.to_bytes()].concat();
         let write = || {
-            if read(path)
-                .is_ok_and(|(old, _)| !old.is_empty() && !old.starts_with(HEADER.as_bytes()))
-            {
+            if !may_replace(path)? {
                 return Err(io::Error::other("it holds something else"));
             }
             let path = std::path::absolute(path)?;
@@ -62,15 +61,13 @@ pub(super) fn join(
 ) -> Result<Communicator> {
     let deadline = Instant::now() + options.join_timeout;
     loop {
-        let attempt = address_in(path, job).and_then(|address| {
-            member::call(options, context, &address, Instant::now() + ANSWER_TIME)
-        });
+        let attempt = address_in(path, job)
+            .map_err(CallError::Unanswered)
+            .and_then(|address| member::call(options, context, &address, ANSWER_TIME));
         match attempt {
             Ok(heard) => return heard.finish(context),
-            Err(error) if error.kind() == ErrorKind::InvalidInput => {
-                return Err(error.downcast().unwrap_or_else(Error::join));
-            }
-            Err(error) if Instant::now() >= deadline => {
+            Err(CallError::Own(error)) => return Err(error),
+            Err(CallError::Unanswered(error)) if Instant::now() >= deadline => {
                 let (path, waited) = (path.display(), options.join_timeout);
                 return Err(Error::join(format!(
                     "rank 0 did not answer through {path} within {waited:?}: {error}"
@@ -78,6 +75,15 @@ pub(super) fn join(
             }
             Err(_) => std::thread::sleep(RETRY_INTERVAL),
         }
+    }
+}
+
+/// Only an empty file or an earlier job's may go: no device, pipe or link, and none that is unreadable.
+fn may_replace(path: &Path) -> io::Result<bool> {
+    let is_ours = |(old, _): (Vec<u8>, _)| old.is_empty() || old.starts_with(HEADER.as_bytes());
+    match fs::symlink_metadata(path).and_then(|old| Ok(old.is_file() && is_ours(read(path)?))) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
+        outcome => outcome,
     }
 }
 

@@ -23,18 +23,35 @@ pub(super) struct Heard {
     join_timeout: Duration,
 }
 
-/// Fails if nobody at the address answers to its token by the deadline.
+pub(super) enum CallError {
+    /// Nobody at the address answered to its token in time.
+    Unanswered(io::Error),
+    /// Calling again would not help.
+    Own(Error),
+}
+
+impl From<io::Error> for CallError {
+    fn from(error: io::Error) -> Self {
+        CallError::Unanswered(error)
+    }
+}
+
 pub(super) fn call(
     options: &JoinOptions,
     context: &Context,
     address: &RootAddress,
-    deadline: Instant,
-) -> io::Result<Heard> {
+    patience: Duration,
+) -> Result<Heard, CallError> {
     let chosen = options.interface.as_deref().map(interfaces::address_of).transpose();
-    let chosen = chosen.map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+    let chosen = chosen.map_err(CallError::Own)?;
+    // Loading NCCL can take seconds, which are not the root's to answer for.
     let lacks_nccl = lacks_nccl(context);
+    let deadline = Instant::now() + patience;
     let root = knock(address.socket, &address.token, deadline)?;
-    let door = Door::open(chosen.unwrap_or(root.local_addr()?.ip()), address.token)?;
+    let interface = chosen.unwrap_or(root.local_addr()?.ip());
+    let door = Door::open(interface, address.token).map_err(|error| {
+        CallError::Own(Error::join(format!("cannot listen on {interface}: {error}")))
+    })?;
     let JoinOptions { rank, size, join_timeout, .. } = *options;
     let request = Request {
         rank,

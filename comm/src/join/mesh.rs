@@ -19,6 +19,9 @@ use crate::{Communicator, Error, Rank, Result, TransportKind, staging};
 
 type Sockets = Vec<Option<TcpStream>>;
 
+/// How often a rank that waits for callers looks whether another has died.
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+
 pub(super) struct Mesh {
     pub(super) door: Door,
     pub(super) token: Token,
@@ -45,18 +48,22 @@ impl Mesh {
         drop(self.door);
 
         let settings = staging::settings(context, rank, size, timeout)?;
-        let channel = channel();
-        let links = Box::new(TcpLinks::start(control, channel.0.clone())?);
+        let may_wait = || match Instant::now() < deadline {
+            true => check_alive(&control, "NCCL"),
+            false => Err(Error::join("NCCL did not connect in time")),
+        };
         let transport: Box<dyn Transport> = match kind {
             TransportKind::Nccl => Box::new(NcclTransport::connect(
                 context,
                 &self.welcome.nccl_id,
                 rank,
                 size,
-                deadline,
+                &may_wait,
             )?),
             _ => Box::new(Tcp::new(context, rank, data)?),
         };
+        let channel = channel();
+        let links = Box::new(TcpLinks::start(control, channel.0.clone())?);
         let facts = Facts { rank, size, timeout, transport: kind, least_capacity };
         Communicator::start(context, facts, settings, (links, transport), channel)
     }
@@ -93,8 +100,14 @@ impl Mesh {
             if missing.is_empty() {
                 break;
             }
-            let late = Error::MissingRanks { ranks: missing, waited: self.join_timeout };
-            let socket = self.door.admit(deadline).map_err(Error::join)?.ok_or(late)?;
+            let soon = deadline.min(Instant::now() + WATCH_INTERVAL);
+            let Some(socket) = self.door.admit(soon).map_err(Error::join)? else {
+                if soon == deadline {
+                    return Err(Error::MissingRanks { ranks: missing, waited: self.join_timeout });
+                }
+                check_alive(&sockets[0], &format!("rank {}", missing[0]))?;
+                continue;
+            };
             if let Ok(Introduction { rank: peer, carries_data }) =
                 frames::read(&socket, MAX_BYTES, Instant::now() + ANSWER_TIME)
                 && let Some(place @ None) =
@@ -110,5 +123,16 @@ impl Mesh {
                 .map_err(Error::join)?;
         }
         Ok(sockets)
+    }
+}
+
+/// A rank that has joined and left again says so first, and so does not fail this.
+fn check_alive(control: &Sockets, awaited: &str) -> Result<()> {
+    match control.iter().position(|socket| socket.as_ref().is_some_and(frames::has_ended)) {
+        Some(index) => Err(Error::PeerLost {
+            rank: Rank(index as u32),
+            message: format!("its connection closed while this rank waited for {awaited}"),
+        }),
+        None => Ok(()),
     }
 }

@@ -9,12 +9,13 @@ mod root;
 pub(crate) mod wire;
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpushuffle_memory::Context;
 
 pub use self::address::RootAddress;
 pub use self::launch::Launch;
+use self::member::CallError;
 pub use self::root::Root;
 use crate::net::interfaces;
 use crate::{Communicator, Error, Rank, Result, TransportKind};
@@ -110,11 +111,13 @@ impl JoinOptions {
 
     /// Joins a job, and waits until all its ranks have.
     pub fn join(&self, context: &Context, root: &RootAddress) -> Result<Communicator> {
-        let call = member::call(self, context, root, Instant::now() + self.join_timeout);
-        call.map_err(|error| {
-            Error::join(format!("the root at {} does not answer: {error}", root.socket))
-        })?
-        .finish(context)
+        match member::call(self, context, root, self.join_timeout) {
+            Ok(heard) => heard.finish(context),
+            Err(CallError::Own(error)) => Err(error),
+            Err(CallError::Unanswered(error)) => {
+                Err(Error::join(format!("the root at {} does not answer: {error}", root.socket)))
+            }
+        }
     }
 
     /// Joins as the rank that a launcher made this process. Rank 0 puts its address in `file`, which

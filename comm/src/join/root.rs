@@ -81,6 +81,12 @@ impl Root {
             if let Ok(request) = hear() {
                 callers.push((socket, request));
             }
+            if callers.len() + 1 == self.size {
+                forget_those_who_left(&mut callers);
+            }
+        }
+        if callers.len() + 1 < self.size {
+            forget_those_who_left(&mut callers);
         }
         Ok(callers)
     }
@@ -167,6 +173,11 @@ impl Root {
             false => Err(Refusal::Missing(free.into_iter().collect(), self.options.join_timeout)),
         }
     }
+}
+
+/// A rank that gave up waiting for an answer may call again, and must not count twice.
+fn forget_those_who_left(callers: &mut Vec<Caller>) {
+    callers.retain(|(socket, _)| !frames::has_ended(socket));
 }
 
 impl fmt::Debug for Root {

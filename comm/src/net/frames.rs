@@ -1,7 +1,8 @@
 //! A frame is a little-endian u32 length, and then a value in postcard's encoding.
 
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -46,15 +47,36 @@ pub(crate) fn read<T: DeserializeOwned>(
 ) -> io::Result<T> {
     let mut header = [0; HEADER_BYTES];
     socket.set_read_timeout(Some(time_left(deadline)))?;
-    socket.read_exact(&mut header)?;
+    socket.read_exact(&mut header).map_err(in_plain_words)?;
     let mut body = vec![0; length(header, limit)?];
-    socket.read_exact(&mut body)?;
+    socket.read_exact(&mut body).map_err(in_plain_words)?;
     decode(&body)
+}
+
+/// Whether the other end has closed and left nothing to read. This never blocks.
+pub(crate) fn has_ended(socket: &TcpStream) -> bool {
+    let (mut byte, flags) = (0u8, libc::MSG_PEEK | libc::MSG_DONTWAIT);
+    // SAFETY: the descriptor is open, and the pointer is to the one byte asked for.
+    match unsafe { libc::recv(socket.as_raw_fd(), (&raw mut byte).cast(), 1, flags) } {
+        -1 => !matches!(
+            io::Error::last_os_error().kind(),
+            ErrorKind::WouldBlock | ErrorKind::Interrupted
+        ),
+        len => len == 0,
+    }
 }
 
 /// Never zero, which sockets refuse as a timeout.
 pub(crate) fn time_left(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
+}
+
+fn in_plain_words(error: io::Error) -> io::Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => io::Error::other("its connection has closed"),
+        ErrorKind::WouldBlock => ErrorKind::TimedOut.into(),
+        _ => error,
+    }
 }
 
 fn length(header: [u8; HEADER_BYTES], limit: usize) -> io::Result<usize> {

@@ -12,12 +12,14 @@ use crate::{Error, Rank, Result};
 pub(crate) struct InProcess {
     rank: Rank,
     /// The sends that wait for their receives, as `[from][to]`.
-    mail: Arc<Vec<Vec<Mutex<VecDeque<Arc<Send>>>>>>,
+    mail: Arc<Vec<Vec<Mailbox>>>,
     stream: Stream,
     sends: Vec<Arc<Send>>,
     unmatched: Vec<Operation>,
     last_copy: Event,
 }
+
+type Mailbox = Mutex<VecDeque<Arc<Send>>>;
 
 struct Send {
     operation: Operation,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpushuffle_memory::{Context, Device, Event, Stream};
 use gpushuffle_nccl_sys::{Comm, Config, IN_PROGRESS, Nccl, SUCCESS, Status, UINT8, UniqueId};
@@ -51,12 +51,13 @@ unsafe impl Send for NcclTransport {}
 
 impl NcclTransport {
     /// Returns once this rank has moved bytes to and from every other, since that makes connections.
+    /// It gives up when `may_wait` fails.
     pub(crate) fn connect(
         context: &Context,
         id: &[u8],
         rank: Rank,
         size: usize,
-        deadline: Instant,
+        may_wait: &dyn Fn() -> Result<()>,
     ) -> Result<Self> {
         const PIECE: usize = 16;
         let (nccl, device) = (Nccl::get().map_err(Error::transport)?, context.device().clone());
@@ -84,7 +85,7 @@ impl NcclTransport {
             )
         })?;
         check(nccl, status)?;
-        own.wait(deadline)?;
+        own.wait(may_wait)?;
 
         let both_ways = |peer: Rank| {
             [(Direction::Send, size), (Direction::Receive, peer.index())].map(
@@ -99,16 +100,14 @@ impl NcclTransport {
         let group = Rank::all(size).filter(|&peer| peer != rank).flat_map(both_ways).collect();
         // SAFETY: the transport holds the memory.
         unsafe { own.post(group) }.map_err(|(_, error)| error)?;
-        own.wait(deadline)?;
+        own.wait(may_wait)?;
         own.warm_up = None;
         Ok(own)
     }
 
-    fn wait(&mut self, deadline: Instant) -> Result<()> {
+    fn wait(&mut self, may_wait: &dyn Fn() -> Result<()>) -> Result<()> {
         while !self.is_complete()? {
-            if Instant::now() > deadline {
-                return Err(Error::join("NCCL did not connect in time"));
-            }
+            may_wait()?;
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(())
