@@ -40,7 +40,7 @@ def main() -> None:
         (folder / "tests").mkdir(parents=True)
         for name, executable in build_executables().items():
             subprocess.run(["strip", "-o", folder / name, executable], check=True)
-        for script in ("run-tests", "run-sanitizers"):
+        for script in ("run-tests", "run-sanitizers", "bare_nccl.py"):
             shutil.copy(ROOT / "scripts" / script, folder)
         subprocess.run(["tar", "-I", "xz -1 -T0", "-cf", archive, "-C", scratch, NAME], check=True)
     print(archive)

@@ -7,11 +7,11 @@ use crate::Result;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Choice {
-    /// The first GPU if there is one, and else the CPU
+    /// GPUs if there are any, and else the CPU
     Auto,
     /// The CPU
     Cpu,
-    /// The first GPU
+    /// GPUs
     Cuda,
 }
 
@@ -22,13 +22,13 @@ pub struct Chosen {
 }
 
 impl Choice {
-    pub fn open(self) -> Result<Chosen> {
+    pub fn open(self, gpu: usize) -> Result<Chosen> {
         let (device, reason) = match self {
             Choice::Cpu => (Device::cpu(), None),
             Choice::Cuda => {
-                (Device::cuda(0).map_err(|error| format!("cannot use a GPU: {error}"))?, None)
+                (Device::cuda(gpu).map_err(|error| format!("cannot use a GPU: {error}"))?, None)
             }
-            Choice::Auto => match Device::cuda(0) {
+            Choice::Auto => match Device::cuda(gpu) {
                 Ok(gpu) => (gpu, Some("a GPU is available".to_owned())),
                 Err(error) => (Device::cpu(), Some(error.to_string())),
             },

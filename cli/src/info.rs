@@ -1,8 +1,7 @@
 //! `gpushuffle info`.
 
-use std::ffi::c_int;
-
 use gpushuffle::Device;
+use gpushuffle::comm::{self, NcclInfo, nccl_info};
 use gpushuffle::memory::{HumanBytes, cuda};
 
 use crate::{Result, say};
@@ -26,20 +25,13 @@ pub fn run() -> Result<()> {
         let memory = HumanBytes(total_memory);
         say(format_args!("GPU {ordinal}:   {name}, compute capability {major}.{minor}, {memory}"))?;
     }
-    match nccl_version() {
-        Some(code) => {
-            say(format_args!("NCCL:    {}.{}.{}", code / 10_000, code / 100 % 100, code % 100))
+    match nccl_info() {
+        Ok(NcclInfo { version: (major, minor, patch), path, .. }) => {
+            say(format_args!("NCCL:    {major}.{minor}.{patch}, from {}", path.display()))
         }
-        None => say("NCCL:    none, because libnccl.so.2 is not on the library path"),
+        Err(comm::Error::Transport { message }) => {
+            say(format_args!("NCCL:    none, because {message}"))
+        }
+        Err(error) => Err(error.into()),
     }
-}
-
-fn nccl_version() -> Option<c_int> {
-    let mut code = 0;
-    // SAFETY: NCCL is safe to load, and declares the function so.
-    let status = unsafe {
-        let library = libloading::Library::new("libnccl.so.2").ok()?;
-        library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(b"ncclGetVersion").ok()?(&mut code)
-    };
-    (status == 0).then_some(code)
 }

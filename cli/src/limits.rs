@@ -7,10 +7,12 @@ use gpushuffle::Context;
 use gpushuffle::memory::{self, Size, Tier};
 
 use crate::Result;
-use crate::device::Chosen;
+use crate::ranks::Seat;
 
 #[derive(Args, Clone)]
-#[command(next_help_heading = "Memory (sizes are like 10GB, 512MiB, 1.5g, 80%, auto or none)")]
+#[command(
+    next_help_heading = "Memory of each rank (sizes are like 10GB, 512MiB, 1.5g, 80%, auto or none)"
+)]
 pub struct Limits {
     /// The most device memory to hold; auto is 80% of what is free, or of a sized pool
     #[arg(long, value_name = "SIZE", default_value = "auto", env = "GPUSHUFFLE_DEVICE_LIMIT")]
@@ -51,7 +53,8 @@ enum Allocator {
 }
 
 impl Limits {
-    pub fn context(&self, chosen: &Chosen) -> Result<Context> {
+    pub fn context(&self, seat: &Seat) -> Result<Context> {
+        let chosen = &seat.chosen;
         // The same command should work on a machine where `auto` finds no GPU.
         let fell_back = chosen.device.is_cpu() && chosen.reason.is_some();
         let allocator = match self.allocator {
@@ -62,6 +65,7 @@ impl Limits {
             Allocator::Managed => memory::Allocator::Managed,
         };
         let mut options = Context::builder(chosen.device.clone())
+            .shared_by(seat.on_device, seat.on_host)
             .allocator(allocator)
             .device_limit(self.device_limit)
             .host_limit(self.host_limit)
@@ -75,7 +79,10 @@ impl Limits {
             std::fs::create_dir_all(directory)
                 .map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
             for tier in [Tier::Device, Tier::Host] {
-                options = options.allocation_log(tier, directory.join(format!("rank0.{tier}.csv")));
+                options = options.allocation_log(
+                    tier,
+                    directory.join(format!("rank{}.{tier}.csv", seat.rank())),
+                );
             }
         }
         Ok(options.build()?)

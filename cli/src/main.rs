@@ -3,7 +3,9 @@
 mod bench;
 mod device;
 mod info;
+mod launcher;
 mod limits;
+mod ranks;
 mod shuffle;
 mod summary;
 
@@ -27,6 +29,8 @@ struct Arguments {
 enum Command {
     /// Hash-partition Parquet files into one file per partition
     Shuffle(Box<shuffle::Options>),
+    /// Start a program once for each rank, on this host
+    Launch(launcher::Options),
     /// Show the driver, the GPUs and NCCL
     Info,
     /// Measure speed and memory
@@ -50,11 +54,13 @@ fn main() -> ExitCode {
     }
     let run = || match command {
         Command::Shuffle(options) => shuffle::run(&options),
+        Command::Launch(options) => launcher::run(&options),
         Command::Info => info::run(),
         Command::Bench(command) => bench::run(&command),
     };
     let message = match std::panic::catch_unwind(run) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(error)) if launcher::leave_word(&*error) => return ExitCode::FAILURE,
         Ok(Err(error)) => error.to_string(),
         Err(_) => {
             format!("a fault in gpushuffle: {}", PANIC.lock().map_or(String::new(), |p| p.clone()))

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{Args, ValueEnum};
-use gpushuffle::Partitioning;
+use gpushuffle::{Communicator, Context, Partitioning, Rank};
 use gpushuffle_files::{FileShuffle, Phase, Progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::device::Choice;
 use crate::limits::Limits;
+use crate::ranks::Ranks;
 use crate::summary::{StatsFile, Summary};
 use crate::{Result, say};
 
@@ -30,9 +30,6 @@ pub struct Options {
     /// The hash's seed
     #[arg(long, value_name = "S", default_value_t = 0)]
     seed: u32,
-    /// What partitions the rows
-    #[arg(long, value_enum, default_value = "auto")]
-    device: Choice,
     /// How to compress the output
     #[arg(long, value_enum, default_value = "snappy")]
     compression: Compression,
@@ -42,6 +39,8 @@ pub struct Options {
     /// Write the time of each phase and the memory counters to this file
     #[arg(long, value_name = "FILE")]
     stats_json: Option<PathBuf>,
+    #[command(flatten)]
+    ranks: Ranks,
     #[command(flatten)]
     limits: Limits,
 }
@@ -56,7 +55,7 @@ enum Compression {
 
 pub fn run(options: &Options) -> Result<()> {
     let start = Instant::now();
-    let chosen = options.device.open()?;
+    let Some(seat) = options.ranks.seat_or_launch()? else { return Ok(()) };
     let stats = options
         .stats_json
         .as_deref()
@@ -73,25 +72,38 @@ pub fn run(options: &Options) -> Result<()> {
     let job = FileShuffle::new(&options.input, &options.out, partitioning)
         .compression(compression)
         .overwrite(options.overwrite)
-        .on_progress(progress_bar()?);
+        .on_progress(progress_bar(seat.rank() == Rank::ROOT)?);
 
-    let outcome =
-        options.limits.context(&chosen).and_then(|context| Ok((job.run(&context)?, context)));
-    let (report, context) = outcome.map_err(|error| {
-        options.limits.explain(error, |limits| Ok(job.check(&limits.context(&chosen)?)?))
+    let shuffle = || {
+        let ranks = options.ranks.join(&seat, &options.limits.context(&seat)?, &options.out)?;
+        Ok((job.run_across(&ranks)?, ranks))
+    };
+    let (report, ranks) = shuffle().map_err(|error| {
+        options.limits.explain(error, |limits| {
+            let context = limits.context(&seat)?;
+            // A second rank makes this one hold back what it would for any number.
+            let others =
+                (seat.size() > 1).then(|| Context::new(context.device().clone())).transpose()?;
+            let contexts = Vec::from_iter([context].into_iter().chain(others));
+            let _ranks = Communicator::in_process(&contexts)?;
+            Ok(job.check(&contexts[0])?)
+        })
     })?;
     drop(job);
-    context.flush_logs()?;
-    let summary =
-        Summary { chosen: &chosen, context: &context, report: &report, time: start.elapsed() };
+    ranks.context().flush_logs()?;
+    let summary = Summary::gather(&seat.chosen, &ranks, &report, start.elapsed())?;
+    if ranks.rank() != Rank::ROOT {
+        return Ok(());
+    }
     stats.map_or(Ok(()), |file| file.write(&summary))?;
     say(summary)
 }
 
 /// Draws on standard error if that is a terminal, and clears itself when dropped.
-fn progress_bar() -> Result<impl Fn(Progress) + use<>> {
+fn progress_bar(is_shown: bool) -> Result<impl Fn(Progress) + use<>> {
     let style = ProgressStyle::with_template("{msg:7} {wide_bar} {human_pos} of {human_len} rows")?;
-    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar = if is_shown { ProgressBar::no_length() } else { ProgressBar::hidden() };
+    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
     Ok(move |progress: Progress| {
         if progress.rows == 0 {
             bar.set_length(progress.total_rows);

@@ -6,7 +6,7 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 use std::time::Duration;
 
-use gpushuffle::Context;
+use gpushuffle::Communicator;
 use gpushuffle::memory::{HumanBytes, Tier};
 use gpushuffle_files::{Manifest, Report};
 use indicatif::HumanCount;
@@ -16,18 +16,23 @@ use crate::Result;
 use crate::device::Chosen;
 
 pub struct Summary<'a> {
-    pub chosen: &'a Chosen,
-    pub context: &'a Context,
-    pub report: &'a Report,
-    pub time: Duration,
+    chosen: &'a Chosen,
+    ranks: &'a Communicator,
+    report: &'a Report,
+    time: Duration,
+    /// Each rank's statistics.
+    statistics: Vec<Value>,
 }
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Summary { chosen, context, report, time } = self;
+        let Summary { chosen, ranks, report, time, statistics } = self;
         write!(f, "back end:  {}", chosen.back_end())?;
         if let Some(gpu) = chosen.device.gpu_info() {
             write!(f, " ({})", gpu.name)?;
+        }
+        if ranks.size() > 1 {
+            write!(f, ", {} ranks over {}", ranks.size(), ranks.transport())?;
         }
         if let Some(reason) = &chosen.reason {
             write!(f, ", because {reason}")?;
@@ -43,16 +48,27 @@ impl fmt::Display for Summary<'_> {
             [*time, report.read_time, report.write_time].map(|t| t.as_secs_f64());
         writeln!(f, "time:      {all:.2} s (reading {read:.2} s, writing {write:.2} s)")?;
 
+        let most = |tier: Tier| {
+            let peaks = statistics
+                .iter()
+                .filter_map(|rank| rank["tiers"][tier.to_string()]["peak_held_bytes"].as_u64());
+            peaks.max().unwrap_or(0) as usize
+        };
+        let each = if ranks.size() > 1 { " a rank" } else { "" };
         // The CPU's device memory is part of the host's.
         let is_used = |&tier: &Tier| match tier {
             Tier::Device => !chosen.device.is_cpu(),
-            tier => context.usage(tier).peak_held_bytes > 0,
+            tier => most(tier) > 0,
         };
-        let peak = |tier| format!("{} {tier}", HumanBytes(context.usage(tier).peak_held_bytes));
+        let peak = |tier| format!("{} {tier}", HumanBytes(most(tier)));
         let peaks = Vec::from_iter(
             [Tier::Device, Tier::Host, Tier::Disk].into_iter().filter(is_used).map(peak),
         );
-        writeln!(f, "memory:    peak {}, with what readers and writers reserve", peaks.join(", "))?;
+        writeln!(
+            f,
+            "memory:    peak {}{each}, with what readers and writers reserve",
+            peaks.join(", ")
+        )?;
 
         let largest =
             files.iter().rev().max_by_key(|file| file.rows).expect("there is a partition");
@@ -67,10 +83,33 @@ impl fmt::Display for Summary<'_> {
     }
 }
 
-impl Summary<'_> {
-    fn json(&self) -> Value {
+impl<'a> Summary<'a> {
+    /// Every rank must call this.
+    pub fn gather(
+        chosen: &'a Chosen,
+        ranks: &'a Communicator,
+        report: &'a Report,
+        time: Duration,
+    ) -> Result<Self> {
+        let own = Summary { chosen, ranks, report, time, statistics: Vec::new() };
+        let all = ranks.all_gather(own.own_statistics().to_string().as_bytes())?;
+        let statistics =
+            all.iter().map(|text| serde_json::from_slice(text)).collect::<Result<_, _>>()?;
+        Ok(Summary { statistics, ..own })
+    }
+
+    fn own_statistics(&self) -> Value {
+        let peer = |traffic: gpushuffle::comm::Traffic| {
+            json!({
+                "rank": traffic.peer.0,
+                "bytes_sent": traffic.bytes_sent,
+                "bytes_received": traffic.bytes_received,
+                "send_gbps": traffic.send_bandwidth() / 1e9,
+                "receive_gbps": traffic.receive_bandwidth() / 1e9,
+            })
+        };
         let tier = |tier| {
-            let usage = self.context.usage(tier);
+            let usage = self.ranks.context().usage(tier);
             let counters = usage.counters;
             json!({
                 "limit": usage.limit,
@@ -84,10 +123,10 @@ impl Summary<'_> {
                 "total_count": counters.total_count,
             })
         };
-        json!({"ranks": [{
-            "rank": 0,
+        json!({
+            "rank": self.ranks.rank().0,
             "back_end": self.chosen.back_end(),
-            "rows": self.report.manifest.rows(),
+            "rows_read": self.report.rows_read,
             "seconds": {
                 "prepare": self.report.prepare_time.as_secs_f64(),
                 "read": self.report.read_time.as_secs_f64(),
@@ -95,7 +134,8 @@ impl Summary<'_> {
                 "total": self.time.as_secs_f64(),
             },
             "tiers": {"device": tier(Tier::Device), "host": tier(Tier::Host), "disk": tier(Tier::Disk)},
-        }]})
+            "peers": Vec::from_iter(self.ranks.traffic().into_iter().map(peer)),
+        })
     }
 }
 
@@ -125,7 +165,7 @@ impl<'a> StatsFile<'a> {
     }
 
     pub fn write(&self, summary: &Summary<'_>) -> Result<()> {
-        std::fs::write(self.0, format!("{:#}\n", summary.json()))
+        std::fs::write(self.0, format!("{:#}\n", json!({"ranks": summary.statistics})))
             .map_err(|error| format!("cannot write {}: {error}", self.0.display()).into())
     }
 }

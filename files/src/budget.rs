@@ -1,7 +1,7 @@
 //! Shares the host limit out between the readers, the writers and the shuffle.
 
-use gpushuffle::Context;
 use gpushuffle::memory::{Error, Result, Tier};
+use gpushuffle::{Context, Partitioning};
 
 use crate::inputs::Inputs;
 
@@ -53,6 +53,8 @@ pub(crate) fn share_out(
     partitions: usize,
 ) -> Result<(ReadBudget, WriteBudget)> {
     let (cores, heaviest) = (context.workers().threads(), inputs.heaviest);
+    // The shuffler refuses other counts, and its error is the one to show.
+    let partitions = partitions.clamp(1, Partitioning::MAX_PARTITIONS);
     let columns = inputs.schema.flattened_fields().len();
     let least_batch = heaviest.row_bytes.max(MIN_BATCH_BYTES);
     // One batch is being decoded, one is queued, and one is being inserted.

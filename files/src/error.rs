@@ -131,3 +131,9 @@ impl From<gpushuffle::partition::Error> for Error {
         Error::Shuffle(error.into())
     }
 }
+
+impl From<gpushuffle::comm::Error> for Error {
+    fn from(error: gpushuffle::comm::Error) -> Self {
+        Error::Shuffle(error.into())
+    }
+}

@@ -22,6 +22,8 @@ pub(crate) struct Inputs {
     /// Of the first file's footer.
     pub(crate) key_values: Vec<KeyValue>,
     pub(crate) rows: u64,
+    /// The rows of each file.
+    pub(crate) file_rows: Vec<u64>,
     /// An estimate of all the rows, as Arrow.
     pub(crate) bytes: usize,
     /// The most that any row group asks of a reader.
@@ -46,6 +48,7 @@ impl Inputs {
             declared: first.declared_columns().iter().cloned().map(Some).collect(),
             key_values: first.key_values().to_vec(),
             rows: 0,
+            file_rows: Vec::new(),
             bytes: 0,
             heaviest: Weight::default(),
             largest_footer_bytes: 0,
@@ -67,6 +70,12 @@ impl Inputs {
         Ok(inputs)
     }
 
+    /// A rank takes the row groups whose middle row is in its share of all the rows.
+    pub(crate) fn share_of(&self, rank: usize, ranks: usize) -> std::ops::Range<u64> {
+        let start = |rank: usize| (u128::from(self.rows) * rank as u128 / ranks as u128) as u64;
+        start(rank)..start(rank + 1)
+    }
+
     fn add(&mut self, index: usize, file: ParquetFile, columns: &mut [Survey]) -> Result<()> {
         self.schema =
             merge(self.schema.clone(), file.schema()).map_err(|(column, difference)| {
@@ -76,12 +85,14 @@ impl Inputs {
         for (common, own) in self.declared.iter_mut().zip(file.declared_columns()) {
             common.take_if(|common| common != own);
         }
+        let rows_before = self.rows;
         for group in 0..file.row_groups() {
             let weight = file.weight(group)?;
             self.rows = self.rows.saturating_add(file.rows(group) as u64);
             self.bytes = self.bytes.saturating_add(weight.bytes);
             self.heaviest = self.heaviest.max(weight);
         }
+        self.file_rows.push(self.rows - rows_before);
         self.largest_footer_bytes = self.largest_footer_bytes.max(file.footer_bytes());
         file.survey(columns)
     }

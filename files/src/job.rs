@@ -5,16 +5,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use gpushuffle::{Context, Partitioning, Shuffler, memory};
+use gpushuffle::partition::Column;
+use gpushuffle::{Communicator, Context, Partitioning, Rank, Shuffler, memory};
 
 use crate::budget::{ReadBudget, WriteBudget, share_out};
 use crate::inputs::Inputs;
 use crate::manifest::FORMAT_VERSION;
-use crate::output::Output;
+use crate::output::{Output, staging_of};
 use crate::parquet_out::Format;
 use crate::read::for_each_batch;
 use crate::write::Writers;
-use crate::{Compression, Error, Manifest, Result};
+use crate::{Compression, Error, Manifest, PartFile, Result};
+
+const SHUFFLE_ID: u64 = u64::MAX;
 
 /// A shuffle from files to a directory. See the [crate's example](crate).
 #[must_use]
@@ -45,7 +48,7 @@ pub struct Progress {
     pub phase: Phase,
     /// The rows that it has dealt with.
     pub rows: u64,
-    /// The rows of the input.
+    /// This rank's even share of the input's rows.
     pub total_rows: u64,
 }
 
@@ -55,6 +58,8 @@ pub struct Progress {
 pub struct Report {
     /// The manifest that is in the output directory.
     pub manifest: Manifest,
+    /// The rows that this rank read.
+    pub rows_read: u64,
     /// Checking the inputs and the output directory, and loading the kernels.
     pub prepare_time: Duration,
     /// [`Phase::Read`].
@@ -68,6 +73,7 @@ struct Prepared {
     shuffler: Shuffler,
     read: ReadBudget,
     write: WriteBudget,
+    format: Format,
 }
 
 impl FileShuffle {
@@ -106,63 +112,135 @@ impl FileShuffle {
 
     /// Checks the inputs, the partitioning and the context's limits, and writes nothing.
     pub fn check(&self, context: &Context) -> Result<()> {
-        self.prepare(context).map(drop)
+        self.prepare(&Communicator::in_process(std::slice::from_ref(context))?[0]).map(drop)
     }
 
     /// Shuffles, on as many threads as the context has and its host limit allows.
     pub fn run(&self, context: &Context) -> Result<Report> {
+        self.run_across(&Communicator::in_process(std::slice::from_ref(context))?[0])
+    }
+
+    /// Shuffles as one of a communicator's ranks, which must all call this alike, and see the same
+    /// inputs and output directory. They take consecutive row groups, so the rows come out the same
+    /// for any number of ranks. It uses the shuffle id `u64::MAX` and the one below.
+    pub fn run_across(&self, ranks: &Communicator) -> Result<Report> {
         let start = Instant::now();
-        let Prepared { inputs, shuffler, read, write } = self.prepare(context)?;
-        let format = Format::new(&inputs, self.compression).map_err(|error| Error::Unwritable {
-            path: self.out.clone(),
-            reason: error.to_string(),
-        })?;
-        let partitions = self.partitioning.partitions();
-        let output = Output::open(&self.out, &inputs.files, partitions, self.overwrite)?;
+        let (Prepared { inputs, shuffler, read, write, format }, output) = self.agree(ranks)?;
+        let must_sync = ranks
+            .broadcast(Rank::ROOT, &[output.as_ref().is_some_and(Output::must_sync).into()])?
+            == [1];
+        let context = ranks.context();
 
         let read_start = Instant::now();
-        let (memory, on_rows) =
-            (context.reserve_host(read.bytes)?, self.counter(Phase::Read, inputs.rows));
-        for_each_batch(&inputs, &read, |batch| {
+        let share = inputs.share_of(ranks.rank().index(), ranks.size());
+        let on_rows = self.counter(Phase::Read, share.end - share.start);
+        let (memory, mut rows_read) = (context.reserve_host(read.bytes)?, 0);
+        for_each_batch(&inputs, &share, &read, |batch| {
             shuffler.insert(&batch)?;
             on_rows(batch.num_rows());
+            rows_read += batch.num_rows() as u64;
             Ok(())
         })?;
         shuffler.finish_inserting()?;
         drop(memory);
+        shuffler.wait(Duration::MAX)?;
 
         let write_start = Instant::now();
-        let (_memory, on_rows) =
-            (context.reserve_host(write.bytes)?, self.counter(Phase::Write, inputs.rows));
-        let (shuffler, format) = (&shuffler, &format);
+        let (_memory, count) = (
+            context.reserve_host(write.bytes)?,
+            self.counter(Phase::Write, share.end - share.start),
+        );
+        let on_rows = |rows| {
+            count(rows);
+            Ok(ranks.check()?)
+        };
+        let (shuffler, format, directory) = (&shuffler, &format, &staging_of(&self.out));
         let writers = Writers {
             context,
             shuffler,
-            output: &output,
+            directory,
+            must_sync,
             budget: &write,
             format,
             on_rows: &on_rows,
         };
-        let key_name = |key: &gpushuffle::partition::Column| {
-            Ok(inputs.schema.field(key.index_in(&inputs.schema)?).name().clone())
+        let manifest = self.manifest(ranks, &inputs, writers.write_all()?)?;
+        output.map_or(Ok(()), |output| output.commit(&manifest))?;
+        ranks.barrier()?;
+        let (prepare_time, read_time) = (read_start - start, write_start - read_start);
+        Ok(Report {
+            manifest,
+            rows_read,
+            prepare_time,
+            read_time,
+            write_time: write_start.elapsed(),
+        })
+    }
+
+    fn prepare(&self, ranks: &Communicator) -> Result<Prepared> {
+        let inputs = Inputs::find(&self.inputs)?;
+        let format = Format::new(&inputs, self.compression).map_err(|error| Error::Unwritable {
+            path: self.out.clone(),
+            reason: error.to_string(),
+        })?;
+        // Before the shuffler, whose own share of the limit is in the estimate.
+        let budgets = share_out(ranks.context(), &inputs, self.partitioning.partitions());
+        let shuffler =
+            Shuffler::across(ranks, SHUFFLE_ID, inputs.schema.clone(), &self.partitioning)?;
+        let (read, write) = budgets?;
+        Ok(Prepared { inputs, shuffler, read, write, format })
+    }
+
+    /// Waits until every rank is prepared for the same inputs, and the root has opened the output.
+    fn agree(&self, ranks: &Communicator) -> Result<(Prepared, Option<Output>)> {
+        let opened = self.prepare(ranks).and_then(|prepared| {
+            let open = || {
+                Output::open(
+                    &self.out,
+                    &prepared.inputs.files,
+                    self.partitioning.partitions(),
+                    self.overwrite,
+                )
+            };
+            let output = (ranks.rank() == Rank::ROOT).then(open).transpose()?;
+            Ok((prepared, output))
+        });
+        let (prepared, output) =
+            opened.inspect_err(|error| ranks.exchange(SHUFFLE_ID - 1, []).fail(error))?;
+        let Inputs { files, rows, file_rows, .. } = &prepared.inputs;
+        let digest = xxhash_rust::xxh64::xxh64(format!("{file_rows:?}").as_bytes(), 0);
+        let input = format!("{rows} rows in {} files (digest {digest:016x})", files.len());
+        let agreement = ranks.exchange(SHUFFLE_ID - 1, [("the input".to_owned(), input)]);
+        agreement.finish();
+        agreement.wait(Duration::MAX)?;
+        Ok((prepared, output))
+    }
+
+    fn manifest(
+        &self,
+        ranks: &Communicator,
+        inputs: &Inputs,
+        own: Vec<(u32, PartFile)>,
+    ) -> Result<Manifest> {
+        let path = self.out.join(Manifest::FILE_NAME);
+        let unwritable = |error: serde_json::Error| Error::Unwritable {
+            path: path.clone(),
+            reason: error.to_string(),
         };
-        let manifest = Manifest {
+        let mut files = Vec::<(u32, PartFile)>::new();
+        for list in ranks.all_gather(&serde_json::to_vec(&own).map_err(unwritable)?)? {
+            files.append(&mut serde_json::from_slice(&list).map_err(unwritable)?);
+        }
+        files.sort_by_key(|(id, _)| *id);
+        let key_name =
+            |key: &Column| Ok(inputs.schema.field(key.index_in(&inputs.schema)?).name().clone());
+        Ok(Manifest {
             format_version: FORMAT_VERSION,
             scheme: "cudf".to_owned(),
             seed: self.partitioning.seed(),
             keys: self.partitioning.keys().iter().map(key_name).collect::<Result<_>>()?,
-            files: writers.write_all()?,
-        };
-        output.commit(&manifest)?;
-        let (prepare_time, read_time) = (read_start - start, write_start - read_start);
-        Ok(Report { manifest, prepare_time, read_time, write_time: write_start.elapsed() })
-    }
-
-    fn prepare(&self, context: &Context) -> Result<Prepared> {
-        let inputs = Inputs::find(&self.inputs)?;
-        let shuffler = Shuffler::new(context, inputs.schema.clone(), &self.partitioning)?;
-        let (read, write) = share_out(context, &inputs, self.partitioning.partitions())?;
-        Ok(Prepared { inputs, shuffler, read, write })
+            files: files.into_iter().map(|(_, file)| file).collect(),
+        })
     }
 
     /// Reports the start of a phase, and returns what adds rows to it.
@@ -170,7 +248,7 @@ impl FileShuffle {
         let done = AtomicU64::new(0);
         let add = move |rows: usize| {
             let rows = done.fetch_add(rows as u64, Relaxed) + rows as u64;
-            (self.on_progress)(Progress { phase, rows, total_rows });
+            (self.on_progress)(Progress { phase, rows: rows.min(total_rows), total_rows });
         };
         add(0);
         add

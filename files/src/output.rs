@@ -36,7 +36,7 @@ impl Output {
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(Error::OutputInUse { path: directory.to_owned() });
         }
-        let (directory, staging) = (directory.to_owned(), directory.join(STAGING));
+        let (directory, staging) = (directory.to_owned(), staging_of(directory));
         let mut output =
             Output { directory, staging, created, replaces_earlier: false, _lock: lock };
         output.recover()?;
@@ -45,18 +45,20 @@ impl Output {
         Ok(output)
     }
 
-    /// Where a file is written.
-    pub(crate) fn staged(&self, name: &str) -> PathBuf {
-        self.staging.join(name)
-    }
-
     /// Whether files must reach the disk before the commit, because it deletes what they replace.
     pub(crate) fn must_sync(&self) -> bool {
         self.replaces_earlier
     }
 
+    fn staged(&self, name: &str) -> PathBuf {
+        self.staging.join(name)
+    }
+
     pub(crate) fn commit(self, manifest: &Manifest) -> Result<()> {
         let (draft, staged) = (self.staged("draft.json"), self.staged(Manifest::FILE_NAME));
+        for path in manifest.files.iter().map(|file| self.staged(&file.name)) {
+            fs::metadata(&path).map_err(Error::io("find another rank's file", &path))?;
+        }
         let file = manifest.write_file(&draft)?;
         if self.must_sync() {
             file.sync_all().map_err(Error::io("write", &draft))?;
@@ -123,6 +125,11 @@ impl Drop for Output {
         // This removes only empty ones.
         _ = self.created.iter().try_for_each(fs::remove_dir);
     }
+}
+
+/// Where every rank writes its files.
+pub(crate) fn staging_of(directory: &Path) -> PathBuf {
+    directory.join(STAGING)
 }
 
 fn refuse_inputs_within(directory: &Path, inputs: &[PathBuf]) -> Result<()> {

@@ -27,17 +27,23 @@ struct Task {
 
 type Batches = SyncSender<Result<RecordBatch>>;
 
-/// Calls `consume` on this thread with every batch, and stops at the first error in input order.
+/// Calls `consume` on this thread with every batch of a share, until the first error.
 pub(crate) fn for_each_batch(
     inputs: &Inputs,
+    share: &Range<u64>,
     budget: &ReadBudget,
     mut consume: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let mut tasks =
-        inputs.files.iter().flat_map(|path| match tasks_of(path, &inputs.schema, budget) {
-            Ok(tasks) => tasks.into_iter().map(Ok).collect(),
+    let mut rows_before = 0;
+    let mut tasks = inputs.files.iter().zip(&inputs.file_rows).flat_map(|(path, &rows)| {
+        let first = rows_before;
+        rows_before += rows;
+        let has_some = first < share.end && share.start < rows_before;
+        match has_some.then(|| tasks_of(path, &inputs.schema, budget, first, share)).transpose() {
+            Ok(tasks) => tasks.into_iter().flatten().map(Ok).collect(),
             Err(error) => vec![Err(error)],
-        });
+        }
+    });
     let queue_batches = (budget.queue_bytes / budget.batch_bytes).saturating_sub(1);
     let (give, take) = sync_channel::<(Task, Batches)>(budget.threads);
     let take = Mutex::new(take);
@@ -63,11 +69,23 @@ pub(crate) fn for_each_batch(
     })
 }
 
-fn tasks_of(path: &Path, schema: &Schema, budget: &ReadBudget) -> Result<Vec<Task>> {
+fn tasks_of(
+    path: &Path,
+    schema: &Schema,
+    budget: &ReadBudget,
+    mut rows_before: u64,
+    share: &Range<u64>,
+) -> Result<Vec<Task>> {
     let file = Arc::new(ParquetFile::open(path)?.with_types_of(schema)?);
     let mut tasks = Vec::new();
     for group in 0..file.row_groups() {
-        let (rows, weight) = (file.rows(group), file.weight(group)?);
+        let rows = file.rows(group);
+        let middle = rows_before + rows as u64 / 2;
+        rows_before += rows as u64;
+        if !share.contains(&middle) {
+            continue;
+        }
+        let weight = file.weight(group)?;
         let task_rows = even_share(rows, weight.bytes.div_ceil(budget.task_bytes));
         let batch_rows =
             even_share(task_rows, (task_rows * weight.row_bytes).div_ceil(budget.batch_bytes));

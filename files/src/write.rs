@@ -1,5 +1,6 @@
 //! Extracts the partitions and writes them, one open file to a thread.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
@@ -11,17 +12,17 @@ use parquet::errors::ParquetError;
 use crate::budget::{EXTRACTIONS_AT_ONCE, WriteBudget};
 use crate::job::spawn;
 use crate::manifest::part_name;
-use crate::output::Output;
 use crate::parquet_out::{Format, ParquetWriter};
 use crate::{Error, PartFile, Result};
 
 pub(crate) struct Writers<'a> {
     pub(crate) context: &'a Context,
     pub(crate) shuffler: &'a Shuffler,
-    pub(crate) output: &'a Output,
+    pub(crate) directory: &'a Path,
+    pub(crate) must_sync: bool,
     pub(crate) budget: &'a WriteBudget,
     pub(crate) format: &'a Format,
-    pub(crate) on_rows: &'a (dyn Fn(usize) + Sync),
+    pub(crate) on_rows: &'a (dyn Fn(usize) -> Result<()> + Sync),
 }
 
 /// What the threads share.
@@ -33,19 +34,18 @@ struct Team {
 }
 
 impl Writers<'_> {
-    /// Returns the files in partition order.
-    pub(crate) fn write_all(&self) -> Result<Vec<PartFile>> {
+    pub(crate) fn write_all(&self) -> Result<Vec<(u32, PartFile)>> {
         let (team, ids) = (Team::default(), Mutex::new(self.shuffler.partitions()));
         let work = |member: usize| {
             team.working.fetch_add(1, Relaxed);
             let next = || ids.lock().next().filter(|_| !team.has_failed.load(Relaxed));
-            let write = |id| Ok((id, self.write_partition(&team, member, id)?));
+            let write = |id: PartitionId| Ok((id.0, self.write_partition(&team, member, id)?));
             let files: Result<Vec<_>> = std::iter::from_fn(next).map(write).collect();
             team.has_failed.fetch_or(files.is_err(), Relaxed);
             team.working.fetch_sub(1, Relaxed);
             files
         };
-        let mut files = thread::scope(|scope| -> Result<_> {
+        thread::scope(|scope| {
             // A thread that cannot be started leaves its share to the others.
             let others = (1..self.budget.threads)
                 .map_while(|member| spawn(scope, "gpushuffle-write", move || work(member)).ok());
@@ -57,15 +57,13 @@ impl Writers<'_> {
                 );
             }
             Ok(files)
-        })?;
-        files.sort_by_key(|(id, _)| *id);
-        Ok(files.into_iter().map(|(_, file)| file).collect())
+        })
     }
 
     /// Leaves the file short once another thread has failed, since nothing is kept then.
     fn write_partition(&self, team: &Team, member: usize, id: PartitionId) -> Result<PartFile> {
         let name = part_name(id.index());
-        let path = self.output.staged(&name);
+        let path = self.directory.join(&name);
         let unwritable = |error| {
             let reason = match error {
                 ParquetError::External(cause) => cause.to_string(),
@@ -83,8 +81,8 @@ impl Writers<'_> {
             let Some(piece) = piece else { break };
             let has_idle_cores = team.working.load(Relaxed) < workers.threads();
             file.write(&piece, has_idle_cores.then_some(workers)).map_err(unwritable)?;
-            (self.on_rows)(piece.num_rows());
+            (self.on_rows)(piece.num_rows())?;
         }
-        file.finish(name, self.output.must_sync()).map_err(unwritable)
+        file.finish(name, self.must_sync).map_err(unwritable)
     }
 }

@@ -70,6 +70,12 @@ pub enum Error {
         /// Where it is needed.
         expected: String,
     },
+    /// Bytes from elsewhere are not packed data of this schema and partitioning.
+    #[error("the packed data is not valid: {reason}")]
+    InvalidPacked {
+        /// What is wrong with it.
+        reason: &'static str,
+    },
     /// One row is larger than a part can be.
     #[error("row {row} takes {bytes} bytes, and a row must take less than 2 GiB")]
     RowTooLarge {

@@ -32,6 +32,7 @@ compile_error!("the packed form and the kernels' arguments need a 64-bit little-
 mod backend;
 mod cpu;
 mod cuda;
+mod decode;
 mod error;
 mod keys;
 mod layout;

@@ -119,6 +119,13 @@ impl Packed {
         Ok(Part::all_of(self, Vec::from_iter(wanted).concat()))
     }
 
+    /// The index, which [`Partitioner::assemble`](crate::Partitioner::assemble) takes with the data.
+    pub fn index_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.0.index.len()];
+        self.0.index.read(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
     pub(crate) fn layout(&self) -> &Arc<Layout> {
         &self.0.layout
     }

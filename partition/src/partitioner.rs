@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use gpushuffle_memory::{Context, Tier};
+use gpushuffle_memory::{Context, SpillableBuffer, Tier};
 
 use crate::backend::{Backend, Plan};
 use crate::cpu::Cpu;
@@ -14,7 +14,7 @@ use crate::keys::Key;
 use crate::layout::Layout;
 use crate::part::{TableSize, leading_parts};
 use crate::unpack::Unpacker;
-use crate::{Error, Packed, Packing, Part, Partitioning, Result, Table};
+use crate::{Error, Packed, Packing, Part, Partitioning, Result, Table, decode};
 
 /// Packs tables of one schema by one [`Partitioning`], and unpacks the parts. See the
 /// [crate's example](crate).
@@ -111,6 +111,21 @@ impl Partitioner {
     /// As [`Partitioner::pack_batch`], a slice at a time.
     pub fn packing_batch<'a>(&'a self, batch: &RecordBatch) -> Result<Packing<'a>> {
         Packing::of_batch(self, batch)
+    }
+
+    /// Checks the bytes of a [`Packed::data`] in full, and copies them to the device. They must be
+    /// from the same version of this crate, schema and partitioning.
+    pub fn decode(&self, bytes: &[u8]) -> Result<Packed> {
+        decode::decode(&self.plan, bytes)
+    }
+
+    /// As [`Partitioner::decode`] for data that is in this context already, without reading it.
+    ///
+    /// # Safety
+    /// Unless nothing is unpacked from the result, `index` and `data` must hold what
+    /// [`Packed::index_bytes`] and [`Packed::data`] held for the same schema.
+    pub unsafe fn assemble(&self, index: &[u8], data: Arc<SpillableBuffer>) -> Result<Packed> {
+        decode::assemble(&self.plan, &Vec::from_iter(decode::words(index)), data)
     }
 
     /// Joins parts, in the order given, into one table in one allocation on the device.

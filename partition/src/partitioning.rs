@@ -97,7 +97,8 @@ pub enum Ownership {
 /// ```
 /// use gpushuffle_partition::{Ownership, PartitionId, Partitioning};
 ///
-/// let rule = Partitioning::hash(["user", "day"], 8).with_seed(7).with_owners(2, Ownership::Contiguous);
+/// let rule = Partitioning::hash(["user", "day"], 8).with_seed(7).with_owners(2);
+/// let rule = rule.with_ownership(Ownership::Contiguous);
 /// assert_eq!(rule.owner_of(PartitionId(5)), 1);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,6 +108,7 @@ pub struct Partitioning {
     pub(crate) partitions: usize,
     pub(crate) owners: usize,
     ownership: Ownership,
+    needs_keys: bool,
 }
 
 impl Partitioning {
@@ -121,7 +123,13 @@ impl Partitioning {
             partitions,
             owners: 1,
             ownership: Ownership::default(),
+            needs_keys: true,
         }
+    }
+
+    /// Keeps all rows in one partition, to pack a table as it is.
+    pub fn single() -> Self {
+        Partitioning { needs_keys: false, ..Self::hash([0; 0], 1) }
     }
 
     /// Sets the hash's seed. The default is 0.
@@ -130,9 +138,19 @@ impl Partitioning {
     }
 
     /// Packs each owner's partitions apart, so that they can be sent and freed alone. The default
-    /// is one owner.
-    pub fn with_owners(self, owners: usize, ownership: Ownership) -> Self {
-        Partitioning { owners, ownership, ..self }
+    /// is one owner. A shuffler sets this to its number of ranks.
+    pub fn with_owners(self, owners: usize) -> Self {
+        Partitioning { owners, ..self }
+    }
+
+    /// Sets how partitions are shared out among owners or ranks. The default is round-robin.
+    pub fn with_ownership(self, ownership: Ownership) -> Self {
+        Partitioning { ownership, ..self }
+    }
+
+    /// How partitions are shared out.
+    pub fn ownership(&self) -> Ownership {
+        self.ownership
     }
 
     /// The columns that are hashed.
@@ -175,7 +193,7 @@ impl Partitioning {
             _ if !(1..=Self::MAX_PARTITIONS).contains(&self.partitions) => {
                 Err(Error::PartitionCount { count: self.partitions })
             }
-            _ if self.keys.is_empty() => Err(Error::NoKeys),
+            _ if self.needs_keys && self.keys.is_empty() => Err(Error::NoKeys),
             _ if self.owners == 0 => Err(Error::NoOwners),
             _ => Ok(()),
         }
@@ -190,7 +208,9 @@ mod tests {
     fn every_partition_has_exactly_one_owner() {
         for ownership in [Ownership::RoundRobin, Ownership::Contiguous] {
             for (partitions, owners) in [(1, 1), (1, 4), (3, 7), (7, 3), (64, 8), (100, 7)] {
-                let rule = Partitioning::hash([0], partitions).with_owners(owners, ownership);
+                let rule = Partitioning::hash([0], partitions)
+                    .with_owners(owners)
+                    .with_ownership(ownership);
                 let mut seen = Vec::new();
                 for owner in 0..=owners {
                     assert!(rule.owned_by(owner).all(|id| rule.owner_of(id) == owner));

@@ -9,7 +9,7 @@ use crate::layout::ROWS;
 use crate::{Error, Result};
 
 /// Offsets within a part are 32 bits, and must suit Arrow's signed ones.
-const MAX_PART_BYTES: usize = i32::MAX as usize;
+pub(crate) const MAX_PART_BYTES: usize = i32::MAX as usize;
 /// Small enough that a slice, its packed form and one spill in flight leave most of the room free.
 const SLICES_PER_DEVICE: usize = 8;
 

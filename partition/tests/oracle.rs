@@ -50,7 +50,8 @@ impl Case {
         let context = Context::builder(device).allocator(allocator).threads(3).build().unwrap();
         let rule = Partitioning::hash(self.keys.clone(), self.partitions)
             .with_seed(self.seed)
-            .with_owners(self.owners.0, self.owners.1);
+            .with_owners(self.owners.0)
+            .with_ownership(self.owners.1);
         let partitioner = Partitioner::new(&context, self.batches[0].schema(), &rule).unwrap();
         let pack = |(index, batch): (usize, &RecordBatch)| {
             if index % 2 == 0 {

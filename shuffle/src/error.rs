@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{PartitionId, memory, partition};
+use crate::{PartitionId, Rank, comm, memory, partition};
 
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure of a call. The shuffler is as it was before the call, and no row is lost.
+/// A failure of a call. The shuffler is as it was before the call and no row is lost, unless the
+/// shuffle has ended: by a cancel or a shutdown, or across ranks by a failure of any rank.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -17,6 +18,23 @@ pub enum Error {
     /// The schema, the partitioning or some data is refused. Never a memory error.
     #[error(transparent)]
     Partition(partition::Error),
+    /// Another rank failed, was lost or disagrees. Never this rank's own memory error.
+    #[error(transparent)]
+    Comm(comm::Error),
+    /// The shuffle was cancelled.
+    #[error("rank {rank} cancelled the shuffle")]
+    Cancelled {
+        /// The rank that did it.
+        rank: Rank,
+    },
+    /// A partition is another rank's.
+    #[error("partition {partition} belongs to rank {owner}")]
+    NotOwned {
+        /// Its number.
+        partition: PartitionId,
+        /// The rank that can extract it.
+        owner: Rank,
+    },
     /// An insert came after [`Shuffler::finish_inserting`](crate::Shuffler::finish_inserting).
     #[error("cannot insert: inserting has been finished")]
     InsertAfterFinish,
@@ -49,9 +67,13 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the call may succeed once some memory has been freed.
+    /// Whether this or another rank ran out of memory.
     pub fn is_out_of_memory(&self) -> bool {
-        matches!(self, Error::Memory(error) if error.is_out_of_memory())
+        match self {
+            Error::Memory(error) => error.is_out_of_memory(),
+            Error::Comm(error) => error.is_out_of_memory(),
+            _ => false,
+        }
     }
 }
 
@@ -60,6 +82,17 @@ impl From<partition::Error> for Error {
         match error {
             partition::Error::Memory(error) => Error::Memory(error),
             error => Error::Partition(error),
+        }
+    }
+}
+
+impl From<comm::Error> for Error {
+    fn from(error: comm::Error) -> Self {
+        match error {
+            comm::Error::Memory(error) => Error::Memory(error),
+            comm::Error::Cancelled { rank } => Error::Cancelled { rank },
+            comm::Error::Timeout { waited } => Error::Timeout { waited },
+            error => Error::Comm(error),
         }
     }
 }

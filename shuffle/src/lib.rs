@@ -1,7 +1,7 @@
 //! An out-of-core shuffle for Arrow tables, on the GPU or the CPU, under hard memory limits.
 //!
 //! Insert batches into a [`Shuffler`], and take out one table for each partition. A partition
-//! holds its rows in the order they were inserted, whatever the device, the limits or the timing.
+//! holds its rows by source rank and then as they were inserted, whatever the device, the limits or the timing.
 //!
 //! ```
 //! use arrow_array::{RecordBatch, record_batch};
@@ -23,17 +23,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod error;
 mod extract;
 mod forms;
+mod peers;
 mod shuffler;
 mod state;
 mod store;
 
 pub use error::{Error, Result};
 pub use forms::TableForm;
+pub use gpushuffle_comm::{self as comm, Communicator, Rank};
 pub use gpushuffle_memory::{self as memory, Context, Device};
 pub use gpushuffle_partition::{self as partition, PartitionId, Partitioning, Table};
 pub use shuffler::{PartitionSize, Shuffler};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gpushuffle_comm::Rank;
 use gpushuffle_partition::{Packed, Part, PartitionId, Result, Table};
 
 /// What a table costs beyond its rows: its handles, and the padding of its allocation.
@@ -110,7 +111,7 @@ impl Store {
     }
 
     /// Adds all of a rank's next chunks, or none.
-    pub(crate) fn add(&mut self, source: u32, chunks: Vec<Packed>) -> Result<()> {
+    pub(crate) fn add(&mut self, Rank(source): Rank, chunks: Vec<Packed>) -> Result<()> {
         let (before, bytes_before) = (self.chunks_added, self.bytes_added);
         let mut bytes_by_slot = Vec::new();
         for packed in chunks {

@@ -46,3 +46,19 @@ fn report_skip(why: &str) {
     // The harness would hide what `eprintln!` writes.
     _ = std::io::stderr().write_all(line.as_bytes());
 }
+
+/// Whether a command succeeds here. If not, the test is skipped, or fails if
+/// `GPUSHUFFLE_REQUIRE_TOOLS=1`.
+pub fn has_tool(program: &str, arguments: &[&str]) -> bool {
+    let output = std::process::Command::new(program).args(arguments).output();
+    let works = output.is_ok_and(|output| output.status.success());
+    if !works {
+        let why = format!("because `{program} {}` fails", arguments.join(" "));
+        assert!(
+            std::env::var_os("GPUSHUFFLE_REQUIRE_TOOLS").is_none_or(|value| value != "1"),
+            "{why}"
+        );
+        report_skip(&why);
+    }
+    works
+}

@@ -5,4 +5,4 @@ pub mod faults;
 pub mod oracle;
 pub mod random;
 
-pub use devices::{devices, gpu, test_data};
+pub use devices::{devices, gpu, has_tool, test_data};

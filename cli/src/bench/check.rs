@@ -22,11 +22,20 @@ impl Digest {
         slices(batch).map(digest).reduce(Digest::default, Digest::join)
     }
 
+    pub fn to_bytes(self) -> [u8; 16] {
+        (u128::from(self.rows) << 64 | u128::from(self.value)).to_le_bytes()
+    }
+
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        let both = u128::from_le_bytes(bytes);
+        Digest { rows: (both >> 64) as u32, value: both as u64 }
+    }
+
     fn push(self, row: u64) -> Self {
         Digest { rows: self.rows + 1, value: self.value.wrapping_mul(MULTIPLIER).wrapping_add(row) }
     }
 
-    fn join(self, later: Digest) -> Self {
+    pub fn join(self, later: Digest) -> Self {
         let shifted = self.value.wrapping_mul(MULTIPLIER.wrapping_pow(later.rows));
         Digest { rows: self.rows + later.rows, value: shifted.wrapping_add(later.value) }
     }

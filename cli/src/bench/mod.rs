@@ -4,6 +4,7 @@ mod alloc;
 mod check;
 mod copies;
 mod measure;
+mod ranks;
 mod tables;
 mod workloads;
 
@@ -17,6 +18,8 @@ use crate::device::Choice;
 pub enum Command {
     /// Time copies, partitioning, shuffles, spilling and allocation on one device
     Suite(Suite),
+    /// Time a shuffle across ranks
+    Ranks(Box<ranks::Options>),
 }
 
 #[derive(Args)]
@@ -56,8 +59,15 @@ enum Op {
     Alloc,
 }
 
-pub fn run(Command::Suite(suite): &Command) -> Result<()> {
-    let chosen = suite.device.open()?;
+pub fn run(command: &Command) -> Result<()> {
+    match command {
+        Command::Suite(suite) => run_suite(suite),
+        Command::Ranks(options) => ranks::run(options),
+    }
+}
+
+fn run_suite(suite: &Suite) -> Result<()> {
+    let chosen = suite.device.open(0)?;
     let reason =
         chosen.reason.as_ref().map_or(String::new(), |reason| format!(", because {reason}"));
     eprintln!("measuring {}{reason}", chosen.device);

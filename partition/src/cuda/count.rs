@@ -42,10 +42,11 @@ impl Pass<'_> {
     unsafe fn assign(&self) -> Result<()> {
         let plan = self.plan;
         let keys: Vec<_> = plan.keys.iter().map(|key| self.key(key)).collect();
-        let launches = keys.len().div_ceil(KEYS_PER_LAUNCH);
+        let launches = keys.len().div_ceil(KEYS_PER_LAUNCH).max(1);
         let hashes = (launches > 1).then(|| plan.context.allocate(4 * self.source.table.rows()));
         let hashes = hashes.transpose()?;
-        for (index, keys) in keys.chunks(KEYS_PER_LAUNCH).enumerate() {
+        for index in 0..launches {
+            let keys = keys.chunks(KEYS_PER_LAUNCH).nth(index).unwrap_or_default();
             let assign = abi::Assign {
                 pass: self.argument,
                 hashes: hashes.as_ref().map_or(0, |hashes| hashes.address()),

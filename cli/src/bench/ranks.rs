@@ -1,0 +1,147 @@
+//! `gpushuffle bench ranks`: each rank shuffles batches of its own, and the slowest is timed.
+
+use std::path::Path;
+use std::time::Instant;
+
+use arrow_array::RecordBatch;
+use clap::Args;
+use gpushuffle::memory::Size;
+use gpushuffle::{Communicator, Context, Partitioning, Rank, Shuffler, Table};
+use serde_json::json;
+
+use super::check::{Digest, Fingerprints, expected};
+use super::workloads::Workload;
+use crate::ranks::Ranks;
+use crate::{Result, say};
+
+const RUNS: usize = 3;
+
+#[derive(Args)]
+pub struct Options {
+    /// The table
+    #[arg(long, value_enum, default_value = "kv")]
+    workload: Workload,
+    /// The partition count
+    #[arg(long, value_name = "N", default_value_t = 64)]
+    parts: usize,
+    /// How many batches each rank inserts
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    batches: u16,
+    /// Divide the size of a batch by this
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    shrink: u16,
+    /// Each rank's device memory beside its input
+    #[arg(long, value_name = "SIZE", default_value = "auto")]
+    device_limit: Size,
+    /// Make the ranks threads of this process, all on the first GPU or the CPU
+    #[arg(long)]
+    in_process: bool,
+    #[command(flatten)]
+    ranks: Ranks,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let context = |device, on_device, on_host| {
+        Context::builder(device)
+            .shared_by(on_device, on_host)
+            .device_limit(options.device_limit)
+            .build()
+    };
+    if !options.in_process {
+        let Some(seat) = options.ranks.seat_or_launch()? else { return Ok(()) };
+        let context = context(seat.chosen.device.clone(), seat.on_device, seat.on_host)?;
+        return run_rank(options, &options.ranks.join(&seat, &context, Path::new("bench"))?);
+    }
+    let (device, size) =
+        (options.ranks.device.open(0)?.device, options.ranks.ranks.map_or(2, usize::from));
+    let contexts =
+        (0..size).map(|_| context(device.clone(), size, size)).collect::<Result<Vec<_>, _>>()?;
+    let ranks = Communicator::in_process(&contexts)?;
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(
+            ranks.into_iter().map(|rank| scope.spawn(move || run_rank(options, &rank))),
+        );
+        threads.into_iter().try_for_each(|thread| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    })
+}
+
+fn run_rank(options: &Options, ranks: &Communicator) -> Result<()> {
+    let context = ranks.context();
+    let input =
+        Context::builder(context.device().clone()).stream(context.stream().clone()).build()?;
+    let (mut tables, mut fingerprints) = (Vec::new(), Vec::new());
+    for index in 0..usize::from(options.batches) {
+        let batch = options.workload.batch(
+            ranks.rank().index() * usize::from(options.batches) + index,
+            options.shrink.into(),
+        );
+        tables.push(Table::from_batch(&input, &batch)?);
+        fingerprints.push(Fingerprints::of(&batch));
+    }
+    let insert_all = || -> Result<Shuffler> {
+        let shuffler = Shuffler::across(
+            ranks,
+            0,
+            tables[0].schema().clone(),
+            &Partitioning::hash([0], options.parts),
+        )?;
+        tables.iter().try_for_each(|table| shuffler.insert(table))?;
+        shuffler.finish_inserting()?;
+        Ok(shuffler)
+    };
+    check(ranks, &insert_all()?, expected(&fingerprints, options.parts))?;
+    let remote_bytes = ranks.traffic().iter().map(|traffic| traffic.bytes_sent).sum::<u64>() as f64;
+
+    let seconds = median_seconds(ranks, || {
+        let shuffler = insert_all()?;
+        while shuffler.extract_any::<Table>()?.is_some() {}
+        Ok(context.stream().synchronize()?)
+    })?;
+    let bytes = (tables.iter().map(Table::num_bytes).sum::<usize>() * ranks.size()) as f64;
+    let round = |value: f64| (value * 1e3).round() / 1e3;
+    let line = json!({
+        "op": "shuffle_across_ranks",
+        "workload": options.workload.name(),
+        "parts": options.parts,
+        "ranks": ranks.size(),
+        "transport": ranks.transport().to_string(),
+        "ms": round(seconds * 1e3),
+        "gbps": round(bytes / seconds / 1e9),
+        "remote_gbps_per_rank": round(remote_bytes / seconds / 1e9),
+        "spilled_bytes": context.usage(gpushuffle::memory::Tier::Host).spilled_bytes / (RUNS + 1),
+    });
+    if ranks.rank() == Rank::ROOT { say(line) } else { Ok(()) }
+}
+
+/// Compares this rank's partitions with the digests of all ranks' input.
+fn check(ranks: &Communicator, shuffler: &Shuffler, own_input: Vec<Digest>) -> Result<()> {
+    let inputs =
+        ranks.all_gather(&Vec::from_iter(own_input.into_iter().flat_map(Digest::to_bytes)))?;
+    let piece_bytes = ranks.context().device_capacity().map_or(usize::MAX, |bytes| bytes / 8);
+    for id in shuffler.partitions() {
+        let mut found = Digest::default();
+        while let Some(piece) = shuffler.extract_piece::<RecordBatch>(id, piece_bytes)? {
+            found = found.join(Digest::of(&piece));
+        }
+        let shares = inputs.iter().map(|input| Digest::from_bytes(input.as_chunks().0[id.index()]));
+        if found != shares.fold(Digest::default(), Digest::join) {
+            return Err(format!("partition {id} has wrong rows").into());
+        }
+    }
+    Ok(())
+}
+
+fn median_seconds(ranks: &Communicator, run: impl Fn() -> Result<()>) -> Result<f64> {
+    let mut seconds = Vec::new();
+    for _ in 0..RUNS {
+        ranks.barrier()?;
+        let start = Instant::now();
+        run()?;
+        ranks.barrier()?;
+        seconds.push(start.elapsed().as_secs_f64());
+    }
+    seconds.sort_by(f64::total_cmp);
+    Ok(seconds[RUNS / 2])
+}

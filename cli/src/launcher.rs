@@ -1,0 +1,189 @@
+//! Starts the ranks of one host as child processes, and ends them all if one fails.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use gpushuffle::memory::cuda;
+use gpushuffle::{Rank, comm};
+
+use crate::Result;
+
+/// Names the file that a rank of this command leaves its error in, so that the job prints only one.
+const ERROR_FILE: &str = "GPUSHUFFLE_ERROR_FILE";
+/// Marks an error that is only the echo of another rank's.
+const ECHO: &str = "echo: ";
+/// After a failure, the other ranks get this long to notice it and clean up.
+const GRACE: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(Args)]
+pub struct Options {
+    /// How many ranks to start [default: one for each GPU, or one]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    ranks: Option<u16>,
+    /// The program and its arguments
+    #[arg(required = true, last = true)]
+    program: Vec<OsString>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let gpus = cuda::gpus().map_or(0, |gpus| gpus.len());
+    let size = options.ranks.map_or(gpus.max(1), usize::from);
+    let settings = || {
+        Vec::from_iter((0..size as u32).map(|rank| nccl_settings(Rank(rank), size > gpus, true)))
+    };
+    launch(size, &options.program[0], &options.program[1..], settings)
+}
+
+/// NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
+pub fn nccl_settings(
+    rank: Rank,
+    shares_gpu: bool,
+    is_one_host: bool,
+) -> Vec<(&'static str, String)> {
+    let mut settings = Vec::new();
+    if is_one_host {
+        settings.push(("NCCL_SOCKET_IFNAME", "lo".into()));
+    }
+    if shares_gpu {
+        settings.push(("NCCL_HOSTID", format!("gpushuffle-rank-{rank}")));
+        let sockets_only =
+            [("NCCL_NET", "Socket"), ("NCCL_IB_DISABLE", "1"), ("NCCL_RAS_ENABLE", "0")];
+        settings.extend(sockets_only.map(|(name, value)| (name, value.into())));
+    }
+    settings
+}
+
+/// `settings` gives variables for each rank, which the caller's own take precedence over.
+pub fn launch(
+    size: usize,
+    program: &OsStr,
+    arguments: &[OsString],
+    settings: impl FnOnce() -> Vec<Vec<(&'static str, String)>>,
+) -> Result<()> {
+    extern "C" fn note_interrupt(_: libc::c_int) {
+        IS_INTERRUPTED.store(true, Relaxed);
+    }
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        // SAFETY: the handler only stores a flag. A signal that is ignored, as by nohup, stays so.
+        unsafe {
+            if libc::signal(signal, note_interrupt as *const () as libc::sighandler_t)
+                == libc::SIG_IGN
+                && signal == libc::SIGHUP
+            {
+                libc::signal(signal, libc::SIG_IGN);
+            }
+        }
+    }
+    let (directory, settings) = (tempfile::tempdir()?, settings());
+    let mut children = Children(Vec::new());
+    for rank in 0..size {
+        let mut command = Command::new(program);
+        let unset = settings
+            .get(rank)
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| std::env::var_os(name).is_none());
+        command.args(arguments).envs(unset.cloned());
+        place(&mut command, rank, size, directory.path());
+        children.0.push(
+            command
+                .spawn()
+                .map_err(|error| format!("cannot start {}: {error}", program.display()))?,
+        );
+    }
+    let failures = children.wait()?;
+    drop(children);
+    let describe = |&(rank, status): &(usize, ExitStatus)| {
+        std::fs::read_to_string(directory.path().join(rank.to_string())).unwrap_or_else(|_| {
+            match status.signal() {
+                Some(signal) => format!("rank {rank} was killed by signal {signal}"),
+                None => format!("rank {rank} ended with {status}"),
+            }
+        })
+    };
+    match failures.iter().map(describe).min_by_key(|message| message.starts_with(ECHO)) {
+        _ if IS_INTERRUPTED.load(Relaxed) => Err("interrupted".into()),
+        Some(message) => Err(message.trim_start_matches(ECHO).into()),
+        None => Ok(()),
+    }
+}
+
+fn place(command: &mut Command, rank: usize, size: usize, directory: &Path) {
+    let numbers = [("RANK", rank), ("LOCAL_RANK", rank), ("SIZE", size), ("LOCAL_SIZE", size)];
+    command.envs(numbers.map(|(name, number)| (format!("GPUSHUFFLE_{name}"), number.to_string())));
+    command.env("GPUSHUFFLE_RENDEZVOUS", directory.join("rendezvous"));
+    command.env(ERROR_FILE, directory.join(rank.to_string()));
+    if rank > 0 {
+        command.stdin(Stdio::null());
+    }
+    let launcher = std::process::id();
+    let die_with_launcher = move || {
+        // SAFETY: both are system calls that touch no memory.
+        let parent = unsafe {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            libc::getppid()
+        };
+        if parent as u32 == launcher { Ok(()) } else { Err(std::io::ErrorKind::Interrupted.into()) }
+    };
+    // SAFETY: the closure neither allocates nor locks.
+    unsafe { command.pre_exec(die_with_launcher) };
+}
+
+/// Kills those that are left when dropped.
+struct Children(Vec<Child>);
+
+impl Children {
+    /// The ranks that failed by themselves, in the order they were seen to.
+    fn wait(&mut self) -> Result<Vec<(usize, ExitStatus)>> {
+        let (mut running, mut failures, mut deadline) =
+            (Vec::from_iter(0..self.0.len()), Vec::new(), None);
+        while !running.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            std::thread::sleep(POLL_INTERVAL);
+            for rank in std::mem::take(&mut running) {
+                match self.0[rank].try_wait()? {
+                    None => running.push(rank),
+                    Some(status) => failures.extend((!status.success()).then_some((rank, status))),
+                }
+            }
+            let is_interrupted = IS_INTERRUPTED.load(Relaxed);
+            if deadline.is_none() && (is_interrupted || !failures.is_empty()) {
+                deadline = Some(Instant::now() + GRACE);
+                for &rank in running.iter().filter(|_| is_interrupted) {
+                    // SAFETY: the child has not been waited for, so the id is still its own.
+                    unsafe { libc::kill(self.0[rank].id() as _, libc::SIGTERM) };
+                }
+            }
+        }
+        Ok(failures)
+    }
+}
+
+impl Drop for Children {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(|child| _ = child.kill());
+        self.0.iter_mut().for_each(|child| _ = child.wait());
+    }
+}
+
+/// Leaves this rank's error for the launcher to print, and says whether there is one to.
+pub fn leave_word(error: &(dyn std::error::Error + 'static)) -> bool {
+    use comm::Error::{Join, PeerFailed, PeerLost, PeerOutOfMemory};
+    let from_ranks = match error.downcast_ref() {
+        Some(gpushuffle_files::Error::Shuffle(gpushuffle::Error::Comm(error))) => Some(error),
+        _ => error.downcast_ref(),
+    };
+    let is_echo = matches!(
+        from_ranks,
+        Some(Join { .. } | PeerFailed { .. } | PeerLost { .. } | PeerOutOfMemory { .. })
+    );
+    let message = format!("{}{error}", if is_echo { ECHO } else { "" });
+    std::env::var_os(ERROR_FILE).is_some_and(|path| std::fs::write(path, message).is_ok())
+}

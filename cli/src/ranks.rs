@@ -1,0 +1,177 @@
+//! The flags for ranks: whether this process starts them or is one, and how it meets the others.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use gpushuffle::comm::{JoinOptions, Launch, TransportKind};
+use gpushuffle::memory::cuda;
+use gpushuffle::{Communicator, Context, Rank};
+
+use crate::Result;
+use crate::device::{Choice, Chosen};
+use crate::launcher::{launch, nccl_settings};
+
+#[derive(Args)]
+#[command(next_help_heading = "Devices and ranks")]
+pub struct Ranks {
+    /// What partitions the rows
+    #[arg(long, value_enum, default_value = "auto")]
+    pub device: Choice,
+    /// How many ranks to start on this host [default: one for each GPU, or one on the CPU]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub ranks: Option<u16>,
+    /// The GPUs that this host's ranks take in turn [default: all that are visible]
+    #[arg(long, value_name = "N[,N]", value_delimiter = ',')]
+    devices: Vec<usize>,
+    /// The file that ranks under mpirun, srun or torchrun meet through [default: beside --out]
+    #[arg(long, value_name = "FILE")]
+    rendezvous: Option<PathBuf>,
+    /// The network interface, by name or address: one for all ranks, or one for each
+    #[arg(long, value_name = "NAME[,NAME]", value_delimiter = ',')]
+    interface: Vec<String>,
+    /// What moves rows between ranks
+    #[arg(long, value_enum, default_value = "auto")]
+    transport: Transport,
+    /// How long to wait for a rank that has not joined or has frozen
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Transport {
+    /// NCCL if every rank has that and a GPU, and else TCP
+    Auto,
+    /// NCCL
+    Nccl,
+    /// TCP
+    Tcp,
+}
+
+/// This process's device, and its place in the job if there is one.
+pub struct Seat {
+    pub chosen: Chosen,
+    launch: Option<Launch>,
+    /// How many ranks share its device and its host.
+    pub on_device: usize,
+    pub on_host: usize,
+}
+
+impl Seat {
+    pub fn rank(&self) -> Rank {
+        self.launch.as_ref().map_or(Rank::ROOT, |launch| launch.rank)
+    }
+
+    pub fn size(&self) -> usize {
+        self.launch.as_ref().map_or(1, |launch| launch.size)
+    }
+}
+
+impl Ranks {
+    /// `None` once ranks that were started as copies of this command have succeeded.
+    ///
+    /// Call this before any thread starts, since it sets NCCL's variables.
+    pub fn seat_or_launch(&self) -> Result<Option<Seat>> {
+        let launched = Launch::from_env()?;
+        if let Some(launch) = &launched {
+            if self.ranks.is_some_and(|ranks| usize::from(ranks) != launch.size) {
+                return Err(format!(
+                    "--ranks does not match the launcher, which started {}",
+                    launch.size
+                )
+                .into());
+            }
+            self.set_nccl_variables(launch)?;
+        }
+        let gpus = self.gpus()?;
+        let size = self.ranks.map_or(gpus.len().max(1), usize::from);
+        if launched.is_none() && size > 1 {
+            let arguments = Vec::from_iter(std::env::args_os().skip(1));
+            return launch(size, std::env::current_exe()?.as_os_str(), &arguments, Vec::new)
+                .map(|()| None);
+        }
+        let (local_rank, on_host) =
+            launched.as_ref().map_or((0, 1), |launch| (launch.local_rank, launch.local_size));
+        let gpu_of =
+            |local_rank: usize| gpus.get(local_rank % gpus.len().max(1)).copied().unwrap_or(0);
+        let choice = if self.devices.is_empty() { self.device } else { Choice::Cuda };
+        let chosen = choice.open(gpu_of(local_rank))?;
+        let on_device = (0..on_host).filter(|&other| gpu_of(other) == gpu_of(local_rank)).count();
+        if let Some(launch) = launched.as_ref().filter(|_| on_device > 1 && !chosen.device.is_cpu())
+        {
+            set_unless_set(nccl_settings(launch.rank, true, launch.local_size == launch.size));
+        }
+        Ok(Some(Seat { chosen, launch: launched, on_device, on_host }))
+    }
+
+    fn gpus(&self) -> Result<Vec<usize>> {
+        match (self.device, &self.devices[..]) {
+            (Choice::Cpu, []) => Ok(Vec::new()),
+            (Choice::Cpu, _) => {
+                Err("--devices names GPUs, so it cannot go with --device cpu".into())
+            }
+            (_, []) => Ok((0..cuda::gpus().map_or(0, |gpus| gpus.len())).collect()),
+            (_, devices) => Ok(devices.to_vec()),
+        }
+    }
+
+    fn interface(&self, launch: &Launch) -> Result<Option<&String>> {
+        match self.interface.len() {
+            0 | 1 => Ok(self.interface.first()),
+            count if count == launch.size => Ok(self.interface.get(launch.rank.index())),
+            count if count == launch.local_size => Ok(self.interface.get(launch.local_rank)),
+            count => {
+                Err(format!("--interface has {count} entries for {} ranks", launch.size).into())
+            }
+        }
+    }
+
+    fn set_nccl_variables(&self, launch: &Launch) -> Result<()> {
+        match self.interface(launch)?.filter(|name| name.parse::<std::net::IpAddr>().is_err()) {
+            Some(name) => set_unless_set(vec![("NCCL_SOCKET_IFNAME", format!("={name}"))]),
+            None => {
+                set_unless_set(nccl_settings(launch.rank, false, launch.local_size == launch.size))
+            }
+        }
+        Ok(())
+    }
+
+    /// Ranks meet beside `out`, unless they were told where.
+    pub fn join(&self, seat: &Seat, context: &Context, out: &Path) -> Result<Communicator> {
+        let Some(launch) = seat.launch.as_ref().filter(|launch| launch.size > 1) else {
+            return Ok(Communicator::in_process(std::slice::from_ref(context))?.remove(0));
+        };
+        let timeout = Duration::from_secs(self.timeout.into());
+        let mut options = JoinOptions::new().timeout(timeout).join_timeout(timeout);
+        options = match self.transport {
+            Transport::Auto => options,
+            Transport::Nccl => options.transport(TransportKind::Nccl),
+            Transport::Tcp => options.transport(TransportKind::Tcp),
+        };
+        if let Some(interface) = self.interface(launch)? {
+            options = options.interface(interface);
+        }
+        let file = match self.rendezvous.as_ref().or(launch.rendezvous.as_ref()) {
+            Some(file) => file.clone(),
+            None => beside(out)?,
+        };
+        Ok(options.join_launched(context, launch, file)?)
+    }
+}
+
+fn beside(out: &Path) -> Result<PathBuf> {
+    let out = out.canonicalize().or_else(|_| std::path::absolute(out))?;
+    let parent =
+        out.parent().ok_or("there is no place beside the output to meet at: pass --rendezvous")?;
+    std::fs::create_dir_all(parent)
+        .map_err(|error| format!("cannot make {}: {error}", parent.display()))?;
+    Ok(parent.join(format!(".{}.rendezvous", out.file_name().unwrap_or_default().display())))
+}
+
+fn set_unless_set(variables: Vec<(&str, String)>) {
+    for (name, value) in variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none())
+    {
+        // SAFETY: none of our threads has started. The driver's, if it has any yet, are idle.
+        unsafe { std::env::set_var(name, value) };
+    }
+}
