@@ -115,7 +115,8 @@ impl Machine {
         let error = Error::PeerLost { rank, message };
         self.end(error.clone());
         self.liveness.last_heard[rank.index()] = None;
-        self.fail_unless_done(Some(rank), &self.end_error().unwrap_or(error));
+        // Whatever ended the communicator before has spared these exchanges, so it is not to blame.
+        self.fail_unless_done(Some(rank), &error);
     }
 
     /// Every rank passes the end on, so that all name the rank that caused it.

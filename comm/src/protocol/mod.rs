@@ -10,6 +10,8 @@ pub(crate) mod message;
 pub(crate) mod receiving;
 mod rounds;
 mod sending;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

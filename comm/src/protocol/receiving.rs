@@ -13,8 +13,8 @@ use super::{Machine, Violation, require};
 use crate::staging::{Admission, Job, ReceiveOutcome, Room};
 use crate::{Error, Rank};
 
-/// No allocation could hold more.
-const MAX_PARCEL_BYTES: usize = 1 << 48;
+/// Room on a disk without a limit is never refused, and its checksums must fit in memory.
+const MAX_PARCEL_BYTES: usize = 1 << 40;
 /// A sender offers again as soon as a transfer has left it, which may be before it has arrived.
 const MAX_OFFERS_SEEN: usize = MAX_OFFERS + MAX_TRANSFERS_UNDER_WAY;
 /// How long a full rank waits for others to take its own parcels. They may be waiting for it.
@@ -69,7 +69,7 @@ impl Receiving {
 
     #[cfg(test)]
     pub(super) fn is_idle(&self) -> bool {
-        self.parcels.is_empty() && self.admitted_bytes == 0
+        self.parcels.is_empty() && self.admitted == 0 && self.admitted_bytes == 0
     }
 
     /// Where the next transfer of a parcel goes, unless it has not been granted.

@@ -127,6 +127,7 @@ impl Machine {
             from == Rank::ROOT && self.rounds.own.len() < MAX_ROUNDS_UNDER_WAY,
             "a round out of turn",
         )?;
+        require(!transfers.is_empty(), "an empty round")?;
         let mut operations = Vec::new();
         for transfer in &transfers {
             let (direction, peer, address) = match transfer.from == self.rank {

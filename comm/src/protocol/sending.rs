@@ -61,7 +61,7 @@ impl Sending {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.parcels.is_empty()
+        self.parcels.is_empty() && self.resident_bytes == 0
     }
 
     /// Where the next transfer of a parcel is, unless it is not the one that was reported ready.

@@ -1,0 +1,60 @@
+//! Orders of events that are too rare to leave to the simulator's default seeds.
+
+use super::message::Channel;
+use super::*;
+
+const KEY: Key = Key { channel: Channel::Id(0), generation: 0 };
+
+/// Rank 1 of 3, with an exchange that all have opened.
+fn machine() -> Machine {
+    let mut machine = Machine::new(Settings {
+        rank: Rank(1),
+        size: 3,
+        timeout: Duration::from_secs(5),
+        quota: 0,
+        send_slots: Vec::new(),
+        receive_slots: Vec::new(),
+    });
+    machine.handle(Input::Open(KEY, Terms::new()));
+    let Some(Output::Message(_, open)) = machine.poll() else { panic!("it has not opened") };
+    for peer in [Rank(0), Rank(2)] {
+        machine.handle(Input::Message(peer, open.clone()));
+    }
+    machine
+}
+
+fn blamed_rank(machine: &mut Machine) -> Option<Rank> {
+    std::iter::from_fn(|| machine.poll()).find_map(|output| match output {
+        Output::Resolved(_, Err(Error::PeerLost { rank, .. })) => Some(rank),
+        _ => None,
+    })
+}
+
+#[test]
+fn a_rank_that_left_after_completing_is_not_blamed_for_one_that_died() {
+    let mut machine = machine();
+    machine.handle(Input::Finish(KEY));
+    for peer in [Rank(0), Rank(2)] {
+        machine.handle(Input::Message(peer, Message::Finish { key: KEY }));
+    }
+    machine.handle(Input::Message(Rank(0), Message::Done { key: KEY }));
+    machine.handle(Input::Disconnected(Rank(0), "it has left".into()));
+    assert_eq!(blamed_rank(&mut machine), None);
+    machine.handle(Input::Disconnected(Rank(2), "it has died".into()));
+    assert_eq!(blamed_rank(&mut machine), Some(Rank(2)));
+}
+
+#[test]
+fn an_empty_round_is_refused() {
+    let mut machine = machine();
+    machine.handle(Input::Message(Rank::ROOT, Message::Round(Vec::new())));
+    assert_eq!(blamed_rank(&mut machine), Some(Rank::ROOT));
+}
+
+#[test]
+fn an_offer_of_more_than_a_tebibyte_is_refused() {
+    let mut machine = machine();
+    let offer = Message::Offer { key: KEY, parcel: 0, len: (1 << 40) + 1, label: Vec::new() };
+    machine.handle(Input::Message(Rank(2), offer));
+    assert_eq!(blamed_rank(&mut machine), Some(Rank(2)));
+}
