@@ -1,0 +1,201 @@
+//! A rank's caller, which takes its steps as a user of [`Exchange`](crate::Exchange) would.
+
+use std::sync::{Arc, LazyLock};
+
+use gpushuffle_memory::{Buffer, Context};
+
+use super::agenda::{Event, Part};
+use super::checkers::Cause;
+use super::hardware::Hardware;
+use super::scenario::{KIB, MAX_PARCEL_BYTES, PATTERNS, ParcelPlan, Scenario, Step};
+use super::world::World;
+use crate::protocol::message::Key;
+use crate::protocol::{Input, Letter};
+use crate::{Error, Parcel, Rank, Result};
+
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut noise = vec![0; PATTERNS + MAX_PARCEL_BYTES];
+    fastrand::Rng::with_seed(0).fill(&mut noise);
+    noise
+});
+
+pub(super) struct Caller {
+    next_step: usize,
+    is_waiting: bool,
+    /// By the exchange's index in the scenario.
+    pub(super) exchanges: Vec<Progress>,
+    pub(super) hogged: Option<Buffer>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Progress {
+    is_open: bool,
+    is_abandoned: bool,
+    pub(super) unsent: usize,
+    pub(super) outcome: Option<Result<()>>,
+}
+
+impl Caller {
+    pub(super) fn new(scenario: &Scenario, rank: Rank, hardware: &Hardware) -> Self {
+        let len = scenario.ranks[rank.index()].hogged_bytes;
+        let hogged = (len > 0).then(|| as_caller(hardware, |context| context.allocate(len)));
+        Caller {
+            next_step: 0,
+            is_waiting: false,
+            exchanges: vec![Progress::default(); scenario.exchanges.len()],
+            hogged: hogged.transpose().unwrap(),
+        }
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.exchanges.iter().all(|exchange| exchange.outcome.is_some())
+    }
+}
+
+impl Progress {
+    fn is_under_way(&self) -> bool {
+        self.is_open && self.outcome.is_none()
+    }
+}
+
+impl ParcelPlan {
+    pub(super) fn bytes(&self) -> &'static [u8] {
+        &NOISE[self.pattern..][..self.len]
+    }
+
+    pub(super) fn label(&self) -> &'static [u8] {
+        &NOISE[self.pattern + 1..][..self.label_len]
+    }
+
+    fn letter(&self, context: &Context) -> gpushuffle_memory::Result<Letter> {
+        let on_device = || context.spillable(context.upload(self.len, &[(0, self.bytes())])?);
+        let data = (self.len > 0 || self.pattern.is_multiple_of(2))
+            .then(|| on_device().or_else(|_| context.spillable_on_host(self.bytes())))
+            .transpose()?;
+        let memory = context.reserve_host(size_of::<Letter>() + self.label_len)?;
+        Ok(Letter { label: self.label().to_vec(), data: data.map(Arc::new), memory })
+    }
+}
+
+impl World<'_> {
+    pub(super) fn call(&mut self, rank: Rank) {
+        let (scenario, caller) = (self.scenario, &mut self.nodes[rank.index()].caller);
+        let Some(&step) = scenario.ranks[rank.index()].steps.get(caller.next_step) else {
+            if scenario.leaves_when_done {
+                self.leave(rank);
+            }
+            return;
+        };
+        let mut next_call = self.agenda.soon(rank, Part::Caller);
+        caller.is_waiting =
+            matches!(step, Step::WaitForAll) && caller.exchanges.iter().any(Progress::is_under_way);
+        if caller.is_waiting {
+            return;
+        }
+        caller.next_step += 1;
+        match step {
+            Step::Open(index) => {
+                caller.exchanges[index].is_open = true;
+                let exchange = &scenario.exchanges[index];
+                self.handle(rank, Input::Open(exchange.key, exchange.terms(rank)));
+            }
+            Step::Send(index, parcel) => self.send_parcel(index, parcel),
+            Step::Finish(index) => self.handle(rank, Input::Finish(scenario.exchanges[index].key)),
+            Step::WaitForAll => {}
+            Step::Sleep(time) => next_call += time,
+            Step::Squeeze => self.squeeze(rank),
+        }
+        self.agenda.at(next_call, rank, Event::Call);
+    }
+
+    fn send_parcel(&mut self, index: usize, parcel: ParcelPlan) {
+        let node = self.node(parcel.from);
+        let progress = &mut node.caller.exchanges[index];
+        if progress.is_abandoned || progress.outcome.is_some() {
+            return;
+        }
+        match as_caller(&node.hardware, |context| parcel.letter(context)) {
+            Ok(letter) => {
+                progress.unsent += 1;
+                let key = self.scenario.exchanges[index].key;
+                self.handle(parcel.from, Input::Send(key, parcel.to, letter));
+            }
+            Err(error) => self.abandon(parcel.from, index, error.into()),
+        }
+    }
+
+    fn squeeze(&mut self, rank: Rank) {
+        const PADDING: usize = 32 * KIB;
+        let (node, plan) = (&self.nodes[rank.index()], &self.scenario.ranks[rank.index()]);
+        let kept = plan.hogged_bytes + node.slot_bytes + 2 * node.quota + PADDING;
+        let len = plan.budget.device.saturating_sub(kept);
+        if len > 0 {
+            self.check_squeeze(rank, node.hardware.context.allocate(len).map(drop));
+        }
+    }
+
+    pub(super) fn abandon(&mut self, rank: Rank, index: usize, error: Error) {
+        let progress = &mut self.node(rank).caller.exchanges[index];
+        if progress.is_under_way() && !std::mem::replace(&mut progress.is_abandoned, true) {
+            match error {
+                Error::Cancelled { .. } => self.causes.push((rank, Cause::Cancelled(index))),
+                Error::PeerFailed { .. } => self.causes.push((rank, Cause::Dropped(index))),
+                _ => {}
+            }
+            self.handle(rank, Input::Abandon(self.scenario.exchanges[index].key, error));
+        }
+    }
+
+    pub(super) fn drop_exchange(&mut self, rank: Rank, index: usize) {
+        self.abandon(rank, index, Error::PeerFailed { rank, message: "it dropped it".into() });
+    }
+
+    pub(super) fn leave(&mut self, rank: Rank) {
+        let caller = &self.node(rank).caller;
+        if !caller.is_done() || caller.exchanges.iter().any(|exchange| exchange.is_abandoned) {
+            self.causes.push((rank, Cause::Lost(self.agenda.now)));
+        }
+        (0..self.scenario.exchanges.len()).for_each(|index| self.drop_exchange(rank, index));
+        self.handle(rank, Input::Close);
+        self.poll(rank);
+        self.hang_up(rank, true);
+        self.stop(rank);
+    }
+
+    pub(super) fn count_sent(&mut self, rank: Rank, key: Key) {
+        let unsent = &mut self.progress(rank, key).1.unsent;
+        *unsent = unsent.checked_sub(1).expect("more parcels were sent than queued");
+    }
+
+    pub(super) fn resolve(&mut self, rank: Rank, key: Key, outcome: Result<Vec<Parcel>>) {
+        let (index, progress) = self.progress(rank, key);
+        assert!(progress.is_under_way(), "{key:?} was resolved out of turn");
+        progress.outcome = Some(outcome.as_ref().map(drop).map_err(Error::clone));
+        self.check_outcome(rank, index, &outcome);
+        if let Ok(parcels) = outcome {
+            self.agenda.after(Part::Caller, rank, Event::Release(parcels));
+        }
+        // Dropping an exchange abandons it even when it is over.
+        self.agenda.after(
+            Part::Caller,
+            rank,
+            Event::Input(Input::Abandon(key, Error::invalid("it was over already"))),
+        );
+        if std::mem::take(&mut self.node(rank).caller.is_waiting) {
+            self.agenda.after(Part::Caller, rank, Event::Call);
+        }
+    }
+
+    fn progress(&mut self, rank: Rank, key: Key) -> (usize, &mut Progress) {
+        let index = self.scenario.exchanges.iter().position(|exchange| exchange.key == key);
+        let index = index.expect("an exchange that nobody has opened");
+        (index, &mut self.node(rank).caller.exchanges[index])
+    }
+}
+
+fn as_caller<T>(hardware: &Hardware, work: impl FnOnce(&Context) -> T) -> T {
+    hardware.device.0.lock().serves_caller = true;
+    let outcome = work(&hardware.context);
+    hardware.device.0.lock().serves_caller = false;
+    outcome
+}

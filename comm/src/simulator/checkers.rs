@@ -1,0 +1,167 @@
+//! What must hold in every run. The transport checks the memory that it is given itself.
+
+use std::time::Duration;
+
+use gpushuffle_memory::Tier;
+
+use super::hardware::Hardware;
+use super::node::Node;
+use super::scenario::{MIB, TIMEOUT};
+use super::transport::Health;
+use super::world::World;
+use crate::{Error, Parcel, Rank, Result};
+
+/// What has happened to a rank, for which an error may name it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Cause {
+    Cancelled(usize),
+    Dropped(usize),
+    /// At this time it died, froze, or left while others might need it.
+    Lost(Duration),
+    Transport,
+    Allocations,
+    Disk,
+}
+
+impl World<'_> {
+    pub(super) fn check_limits(&self, rank: Rank) {
+        let Hardware { device, host, disk, .. } = &self.nodes[rank.index()].hardware;
+        let (device, budget) = (device.0.lock(), self.scenario.ranks[rank.index()].budget);
+        assert!(!device.was_freed_while_posted, "rank {rank} freed memory that is posted");
+        assert!(device.live_bytes <= budget.device, "rank {rank} is over its device limit");
+        let in_memory = device.live_bytes + host.0.lock().live_bytes;
+        assert!(in_memory <= budget.host, "rank {rank} is over its host limit");
+        assert!(disk.0.lock().bytes.len() <= budget.disk, "rank {rank} is over its disk limit");
+    }
+
+    pub(super) fn check_squeeze(&self, rank: Rank, outcome: gpushuffle_memory::Result<()>) {
+        let budget = self.scenario.ranks[rank.index()].budget;
+        if budget.host >= budget.device + MIB && self.must_succeed() {
+            outcome.unwrap_or_else(|error| panic!("rank {rank} is over its quotas: {error}"));
+        }
+    }
+
+    pub(super) fn check_losses_are_noticed(&self, rank: Rank) {
+        let has_noticed = self.nodes[rank.index()].port.health == Health::Aborted;
+        // A rank that is stopped itself notices that much later.
+        let was_stopped = self.scenario.faults.iter().any(|(_, victim, _)| *victim == rank);
+        let is_overdue =
+            |cause| matches!(cause, Cause::Lost(time) if self.agenda.now > time + TIMEOUT);
+        assert!(
+            has_noticed || was_stopped || !self.causes.iter().any(|(_, cause)| is_overdue(*cause)),
+            "rank {rank} has not noticed {:?} within the timeout",
+            self.causes
+        );
+    }
+
+    pub(super) fn check_abort(&self, rank: Rank, error: &Error) {
+        let has_left =
+            |suspect: Rank| suspect == rank || self.nodes[suspect.index()].machine.is_none();
+        let is_excused = match error {
+            _ if self.garbler.is_some() => true,
+            _ if error.to_string().contains("broke the protocol") => false,
+            Error::PeerLost { rank: suspect, .. } if has_left(*suspect) => true,
+            _ => self.explains_loss(rank, error),
+        };
+        assert!(is_excused, "rank {rank} aborted with {error:?} after {:?}", self.causes);
+    }
+
+    pub(super) fn check_outcome(&self, rank: Rank, index: usize, outcome: &Result<Vec<Parcel>>) {
+        match outcome {
+            _ if self.garbler.is_some() => {}
+            Ok(parcels) => self.check_delivery(rank, index, parcels),
+            Err(error) => assert!(
+                self.explains(rank, index, error),
+                "exchange {index} failed on rank {rank} with {error:?} after {:?}",
+                self.causes
+            ),
+        }
+    }
+
+    fn check_delivery(&self, rank: Rank, index: usize, parcels: &[Parcel]) {
+        let exchange = &self.scenario.exchanges[index];
+        let (node, expected) = (&self.nodes[rank.index()], &exchange.parcels[rank.index()]);
+        assert_eq!(exchange.dissenter, None, "an exchange succeeded on different terms");
+        assert_eq!(node.caller.exchanges[index].unsent, 0, "it succeeded with parcels unsent");
+        assert_eq!(parcels.len(), expected.len(), "rank {rank} has a wrong number of parcels");
+        let disk_failures = std::mem::take(&mut node.hardware.disk.0.lock().failures_left);
+        for (parcel, plan) in parcels.iter().zip(expected) {
+            let mut bytes = vec![0; parcel.data.as_ref().map_or(0, |data| data.len())];
+            parcel.data.iter().for_each(|data| data.read(0, &mut bytes).unwrap());
+            let is_exact = (parcel.source, &parcel.label[..]) == (plan.from, plan.label());
+            assert!(is_exact && bytes == plan.bytes(), "{plan:?} has not arrived in its place");
+        }
+        node.hardware.disk.0.lock().failures_left = disk_failures;
+    }
+
+    /// With enough room and no fault, nothing explains an error.
+    fn explains(&self, own: Rank, index: usize, error: &Error) -> bool {
+        let has = |rank, cause| self.causes.contains(&(rank, cause));
+        let lacks_room = |rank| !self.scenario.has_room(rank) || has(rank, Cause::Allocations);
+        match *error {
+            Error::Memory(_) if error.is_out_of_memory() => lacks_room(own),
+            Error::Memory(gpushuffle_memory::Error::Io { .. }) => has(own, Cause::Disk),
+            Error::PeerOutOfMemory { rank, .. } => lacks_room(rank),
+            Error::PeerFailed { rank, .. } => {
+                has(rank, Cause::Dropped(index)) || has(rank, Cause::Disk)
+            }
+            Error::Cancelled { rank } => has(rank, Cause::Cancelled(index)),
+            Error::Mismatch { ref difference } => {
+                self.scenario.exchanges[index].dissenter.is_some()
+                    && difference.starts_with("partitions is")
+            }
+            _ => self.explains_loss(own, error),
+        }
+    }
+
+    fn explains_loss(&self, own: Rank, error: &Error) -> bool {
+        let is_lost = |suspect| {
+            self.causes.iter().any(|&(rank, cause)| {
+                rank == suspect && matches!(cause, Cause::Lost(_) | Cause::Transport)
+            })
+        };
+        match *error {
+            Error::Transport { .. } => is_lost(own),
+            // A rank that was frozen names one that has given it up.
+            Error::PeerLost { rank, .. } => is_lost(rank) || is_lost(own),
+            _ => false,
+        }
+    }
+
+    fn must_succeed(&self) -> bool {
+        self.garbler.is_none()
+            && self.scenario.faults.is_empty()
+            && self.scenario.exchanges.iter().all(|exchange| exchange.dissenter.is_none())
+            && Rank::all(self.nodes.len()).all(|rank| self.scenario.has_room(rank))
+    }
+
+    /// One rank's lack of room must fail the exchange on all.
+    pub(super) fn check_agreement(&self) {
+        for index in 0..self.scenario.exchanges.len() {
+            let outcomes = self.nodes.iter().flat_map(|node| &node.caller.exchanges[index].outcome);
+            let lacked_room = |outcome: &Result<()>| {
+                outcome.as_ref().is_err_and(|error| error.is_out_of_memory())
+            };
+            assert!(
+                !(outcomes.clone().any(Result::is_ok) && outcomes.clone().any(lacked_room)),
+                "exchange {index} has ended in {:?}",
+                Vec::from_iter(outcomes)
+            );
+        }
+    }
+}
+
+/// A rank that can go on has all its slots, and holds nothing else.
+pub(super) fn check_only_slots_are_held(node: &Node) {
+    if node.port.health != Health::Aborted {
+        let hogged = node.caller.hogged.as_ref().map_or(0, |buffer| buffer.len());
+        assert_eq!(node.hardware.device.0.lock().live_bytes, node.slot_bytes + hogged);
+        assert_eq!(node.hardware.host.0.lock().live_bytes, node.hardware.idle_host_bytes);
+    }
+}
+
+pub(super) fn check_nothing_is_held(hardware: &Hardware) {
+    let held = [Tier::Device, Tier::Host, Tier::Disk].map(|tier| hardware.context.usage(tier));
+    assert_eq!(held.map(|usage| usage.held_bytes), [0, hardware.idle_host_bytes, 0]);
+    assert!(!hardware.device.0.lock().was_freed_while_posted);
+}

@@ -1,0 +1,125 @@
+//! A seeded simulator, which runs the shipped protocol and staging code on real contexts.
+//!
+//! One seed picks the ranks, budgets, parcels, delays and faults, and always gives the same run.
+//! `GPUSHUFFLE_SIMULATOR_SEEDS=A..B` picks the seeds, and `GPUSHUFFLE_FUZZ_SECONDS` how long the
+//! fuzzer runs. Add `--nocapture` to see the figures.
+
+mod agenda;
+mod caller;
+mod checkers;
+mod faults;
+mod fuzz;
+mod garbler;
+mod hardware;
+mod heap;
+mod links;
+mod node;
+mod random;
+mod scenario;
+mod transport;
+mod world;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use fastrand::Rng;
+use gpushuffle_memory::HumanBytes;
+
+use self::hardware::Shelf;
+use self::heap::Account;
+use self::links::Count;
+use self::node::Node;
+use self::scenario::{KIB, Scenario};
+use self::world::World;
+use crate::{Error, Result};
+
+const DEFAULT_SEEDS: Range<u64> = 0..1000;
+
+/// Says how to repeat a run that fails.
+struct NameOnPanic(String);
+
+impl Drop for NameOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("this happened with {}", self.0);
+        }
+    }
+}
+
+/// Runs a seed, and returns how each exchange ended on each rank, and each rank's messages.
+fn simulate(seed: u64, shelf: &mut Shelf) -> (Vec<&'static str>, Vec<Count>) {
+    let _name = NameOnPanic(format!("GPUSHUFFLE_SIMULATOR_SEEDS={seed}..{}", seed + 1));
+    let mut rng = Rng::with_seed(seed);
+    let scenario = Scenario::random(&mut rng);
+    let mut world = World::new(&scenario, rng, shelf, &[]);
+    world.run();
+    let exchanges = world.nodes.iter().flat_map(|node| &node.caller.exchanges);
+    let endings = exchanges.flat_map(|exchange| &exchange.outcome).map(ending).collect();
+    let counts = world.nodes.iter().map(|node| node.sent).collect();
+    world.end(shelf);
+    (endings, counts)
+}
+
+fn ending(outcome: &Result<()>) -> &'static str {
+    match outcome {
+        Ok(()) => "complete",
+        Err(error) if error.is_out_of_memory() => "out of memory",
+        Err(Error::Memory(_)) => "disk failed",
+        Err(Error::Cancelled { .. }) => "cancelled",
+        Err(Error::Mismatch { .. }) => "mismatch",
+        Err(Error::PeerLost { .. }) => "peer lost",
+        Err(Error::Transport { .. }) => "transport failed",
+        Err(_) => "peer failed",
+    }
+}
+
+#[test]
+fn every_seed_delivers_exactly_or_fails_for_the_right_cause() {
+    let parse = |text: String| {
+        let (start, end) = text.split_once("..")?;
+        Some(start.parse().ok()?..end.parse().ok()?)
+    };
+    let seeds = std::env::var("GPUSHUFFLE_SIMULATOR_SEEDS")
+        .map_or(DEFAULT_SEEDS, |text| parse(text).expect("seeds are written A..B"));
+    let (mut shelf, mut endings) = (Shelf::default(), BTreeMap::<_, usize>::new());
+    for seed in seeds.clone() {
+        for ending in simulate(seed, &mut shelf).0 {
+            *endings.entry(ending).or_default() += 1;
+        }
+    }
+    println!("seeds {seeds:?}: {endings:?}");
+    assert!(seeds != DEFAULT_SEEDS || endings.len() == 8, "some ending never happens");
+}
+
+#[test]
+fn a_seed_gives_the_same_run_whatever_ran_before() {
+    let mut used = Shelf::default();
+    for seed in 0..30 {
+        assert_eq!(simulate(seed, &mut used), simulate(seed, &mut Shelf::default()));
+    }
+}
+
+#[test]
+fn control_traffic_and_memory_stay_small_at_256_ranks() {
+    const SIZE: usize = 256;
+    let (scenario, mut shelf) = (Scenario::all_to_all(SIZE, 256), Shelf::default());
+    let heaps = Vec::from_iter((0..SIZE).map(|_| Account::default())).leak();
+    let mut world = World::new(&scenario, Rng::with_seed(0), &mut shelf, heaps);
+    world.run();
+    for (name, nodes) in [("the root", &world.nodes[..1]), ("any other", &world.nodes[1..])] {
+        let most = |figure: fn(&Node) -> usize| nodes.iter().map(figure).max().unwrap();
+        let (sent, received) = (most(|n| n.sent.messages), most(|n| n.received.messages));
+        let heap = most(|node| node.heap.unwrap().peak_bytes());
+        println!(
+            "{name}: sent {sent} messages ({}), received {received} ({}), peak heap {}, slots {}",
+            HumanBytes(most(|node| node.sent.bytes)),
+            HumanBytes(most(|node| node.received.bytes)),
+            HumanBytes(heap),
+            HumanBytes(most(|node| node.slot_bytes)),
+        );
+        let (messages_per_peer, heap_per_peer) =
+            if nodes.len() == 1 { (SIZE, 128 * KIB) } else { (6, 4 * KIB) };
+        assert!(sent.max(received) <= messages_per_peer * SIZE && heap <= heap_per_peer * SIZE);
+    }
+    world.end(&mut shelf);
+}
