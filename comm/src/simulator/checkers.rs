@@ -151,6 +151,15 @@ impl World<'_> {
     }
 }
 
+pub(super) fn check_posted_memory_is_within_quotas(node: &Node) {
+    let device = node.hardware.device.0.lock();
+    let bytes = |is_callers| -> usize {
+        device.posted().filter(|posted| posted.is_callers == is_callers).map(|it| it.len).sum()
+    };
+    assert!(bytes(true) <= node.quota, "sends keep more than their quota on the device");
+    assert!(bytes(false) <= node.quota + node.slot_bytes, "receives keep more than their quota");
+}
+
 /// A rank that can go on has all its slots, and holds nothing else.
 pub(super) fn check_only_slots_are_held(node: &Node) {
     if node.port.health != Health::Aborted {

@@ -73,12 +73,16 @@ pub(super) struct MemoryState {
 }
 
 pub(super) struct Allocation {
-    len: usize,
+    pub(super) len: usize,
     pub(super) is_callers: bool,
     pub(super) posts: usize,
 }
 
 impl MemoryState {
+    pub(super) fn posted(&self) -> impl Iterator<Item = &Allocation> {
+        self.allocations.values().filter(|allocation| allocation.posts > 0)
+    }
+
     pub(super) fn containing(&mut self, address: usize, len: usize) -> Option<&mut Allocation> {
         let (start, allocation) = self.allocations.range_mut(..=address).next_back()?;
         (address.checked_add(len)? <= start + allocation.len).then_some(allocation)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::agenda::{Event, Part};
 use super::caller::Caller;
+use super::checkers::check_posted_memory_is_within_quotas;
 use super::hardware::Hardware;
 use super::heap::{Account, charging};
 use super::links::{Count, Link};
@@ -102,6 +103,7 @@ impl World<'_> {
             }
             Output::Post(group) => {
                 node.port.post(group, &node.hardware, self.scenario.checks_readiness);
+                check_posted_memory_is_within_quotas(node);
                 self.agenda.after(Part::Transport, rank, Event::Move);
             }
             Output::Abort(error) => {

@@ -11,6 +11,9 @@ use super::scenario::{
 use crate::Rank;
 use crate::protocol::message::{Channel, Key};
 
+/// What a rank holds from the start, under the least limits.
+const RING_AND_SLOTS_BYTES: usize = 192 * KIB;
+
 impl Scenario {
     pub(super) fn random(rng: &mut Rng) -> Self {
         let size = pick(rng, [1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 8]);
@@ -27,6 +30,9 @@ impl Scenario {
         for _ in 0..pick(rng, [1, 1, 2]) {
             scenario.add_concurrent_exchanges(rng);
         }
+        if rng.u8(..10) == 0 {
+            scenario.leave_room_only_for_sends(rng);
+        }
         for _ in 0..pick(rng, [0, 0, 0, 1, 1, 1, 2]) {
             let time = Duration::from_micros(rng.u64(..slowest * 4) * rng.u64(1..8));
             let fault = Fault::random(rng, scenario.exchanges.len());
@@ -37,6 +43,19 @@ impl Scenario {
             scenario.faults.push((time, victim, fault));
         }
         scenario
+    }
+
+    /// Ranks can then receive only once they have sent, so they may all wait for each other.
+    fn leave_room_only_for_sends(&mut self, rng: &mut Rng) {
+        for plan in &mut self.ranks {
+            let bytes = |step: &Step| match step {
+                Step::Send(_, parcel) => parcel.len + parcel.label_len + KIB / 2,
+                _ => 0,
+            };
+            let room = plan.steps.iter().map(bytes).sum::<usize>() + rng.usize(..32 * KIB);
+            plan.budget = Budget { device: MIB, host: MIB, disk: 0 };
+            plan.hogged_bytes = (MIB - RING_AND_SLOTS_BYTES).saturating_sub(room);
+        }
     }
 
     fn make_busiest_rank_spill(&mut self) -> Rank {
