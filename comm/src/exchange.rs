@@ -48,6 +48,7 @@ pub struct Exchange {
     communicator: Communicator,
     key: Key,
     status: Arc<Status>,
+    is_detached: bool,
 }
 
 #[derive(Default)]
@@ -100,7 +101,7 @@ impl State {
 
 impl Exchange {
     pub(crate) fn new(communicator: Communicator, key: Key, status: Arc<Status>) -> Self {
-        Exchange { communicator, key, status }
+        Exchange { communicator, key, status, is_detached: false }
     }
 
     /// The communicator that it runs on.
@@ -176,6 +177,13 @@ impl Exchange {
         state.check().map(|()| state.sent > sent)
     }
 
+    /// Finishes, and lets the parcels go on their way without this handle, for as long as the
+    /// communicator lives. What this rank receives is thrown away.
+    pub fn detach(mut self) {
+        self.finish();
+        self.is_detached = true;
+    }
+
     /// Fails the exchange on every rank where it is not complete, with [`Error::Cancelled`].
     pub fn cancel(&self) {
         self.abandon(Error::Cancelled { rank: self.communicator.rank() });
@@ -202,7 +210,9 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.fail("it dropped its side of the exchange");
+        if !self.is_detached {
+            self.fail("it dropped its side of the exchange");
+        }
         drop(self.take_parcels());
     }
 }

@@ -300,6 +300,13 @@ impl Shuffler {
 
 impl Drop for Shuffler {
     fn drop(&mut self) {
+        // A rank that owns no partition has nothing to wait for, though its rows may not have left.
+        let has_done_its_share = self.state.change(|state| {
+            state.has_all_inserts() && state.store().is_ok_and(|store| store.is_finished())
+        });
+        if let Some(peers) = self.peers.take_if(|_| has_done_its_share) {
+            peers.exchange.detach();
+        }
         self.end(Error::ShutDown, |exchange| exchange.fail("it dropped its shuffler"));
     }
 }

@@ -323,3 +323,12 @@ fn every_rank_learns_what_the_ranks_disagree_on() {
         }
     });
 }
+
+#[test]
+fn a_rank_without_partitions_may_drop_its_shuffler_once_it_has_finished() {
+    let (input, rule) = (pairs(12, &[0, 50_000]), Partitioning::hash([0], 1));
+    let contexts = [(); 2].map(|()| Context::new(gpushuffle::Device::cpu()).unwrap());
+    let ranks = Communicator::in_process(&contexts).unwrap();
+    drop(fed(&ranks[1], 0, &rule, &input).unwrap());
+    assert_shuffled(&fed(&ranks[0], 0, &rule, &input).unwrap(), &rule, &input);
+}
