@@ -28,10 +28,8 @@ impl Core {
             };
             let moving = self.registry.moving.lock();
             let others_made_room = self.registry.moves.load(Acquire) != moves;
-            let error = match others_made_room
-                .then_some(Ok(true))
-                .unwrap_or_else(|| self.evict_one(tier))
-            {
+            let has_room = if others_made_room { Ok(true) } else { self.evict_one(tier) };
+            let error = match has_room {
                 Ok(true) => continue,
                 Ok(false) => error,
                 Err(below) if below.is_out_of_memory() => below,
