@@ -25,6 +25,8 @@ pub(crate) type Id = (Rank, ParcelId);
 #[derive(Default)]
 pub(super) struct Receiving {
     parcels: BTreeMap<Id, Incoming>,
+    /// Each sender's last offer. A parcel that reused an id could get the room of an earlier one.
+    last_offers: BTreeMap<Rank, ParcelId>,
     /// Offers that have no room yet, in turn.
     waiting: VecDeque<Id>,
     free_slots: Vec<Buffer>,
@@ -103,7 +105,8 @@ impl Machine {
         // The sender will hear that the exchange has failed, and withdraw it.
         let Some(exchange) = self.exchanges.open(key) else { return Ok(()) };
         let (peer, id) = (&mut exchange.peers[from.index()], (from, id));
-        let is_new = !peer.has_finished && !self.receiving.parcels.contains_key(&id);
+        let last_offer = self.receiving.last_offers.insert(from, id.1);
+        let is_new = !peer.has_finished && last_offer.is_none_or(|last| last < id.1);
         require(
             is_new && peer.offers_in < MAX_OFFERS_SEEN && len <= MAX_PARCEL_BYTES,
             "an offer out of turn",

@@ -58,3 +58,14 @@ fn an_offer_of_more_than_a_tebibyte_is_refused() {
     machine.handle(Input::Message(Rank(2), offer));
     assert_eq!(blamed_rank(&mut machine), Some(Rank(2)));
 }
+
+#[test]
+fn a_parcel_id_cannot_be_used_again_while_room_is_being_found_for_it() {
+    let (mut machine, next) = (machine(), Key { generation: 1, ..KEY });
+    let offer = |key, len| Message::Offer { key, parcel: 0, len, label: Vec::new() };
+    machine.handle(Input::Open(next, Terms::new()));
+    machine.handle(Input::Message(Rank(2), offer(KEY, 1)));
+    machine.handle(Input::Abandon(KEY, Error::Cancelled { rank: Rank(1) }));
+    machine.handle(Input::Message(Rank(2), offer(next, 1 << 20)));
+    assert_eq!(blamed_rank(&mut machine), Some(Rank(2)));
+}
