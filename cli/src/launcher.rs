@@ -100,6 +100,10 @@ pub fn launch(
         );
     }
     let failures = children.wait()?;
+    let has_succeeded = children
+        .0
+        .iter_mut()
+        .all(|child| matches!(child.try_wait(), Ok(Some(status)) if status.success()));
     drop(children);
     let describe = |&(rank, status): &(usize, ExitStatus)| {
         std::fs::read_to_string(directory.path().join(rank.to_string())).unwrap_or_else(|_| {
@@ -110,7 +114,7 @@ pub fn launch(
         })
     };
     match failures.iter().map(describe).min_by_key(|message| message.starts_with(ECHO)) {
-        _ if IS_INTERRUPTED.load(Relaxed) => Err("interrupted".into()),
+        _ if IS_INTERRUPTED.load(Relaxed) && !has_succeeded => Err("interrupted".into()),
         Some(message) => Err(message.trim_start_matches(ECHO).into()),
         None => Ok(()),
     }

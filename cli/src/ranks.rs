@@ -1,5 +1,6 @@
 //! The flags for ranks: whether this process starts them or is one, and how it meets the others.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -72,7 +73,9 @@ impl Ranks {
     ///
     /// Call this before any thread starts, since it sets NCCL's variables.
     pub fn seat_or_launch(&self) -> Result<Option<Seat>> {
-        let launched = Launch::from_env()?;
+        // An interactive shell under `srun` is a job of one, and may still start ranks.
+        let launched =
+            Launch::from_env()?.filter(|launch| launch.size > 1 || launch.rendezvous.is_some());
         if let Some(launch) = &launched {
             if self.ranks.is_some_and(|ranks| usize::from(ranks) != launch.size) {
                 return Err(format!(
@@ -96,9 +99,14 @@ impl Ranks {
             |local_rank: usize| gpus.get(local_rank % gpus.len().max(1)).copied().unwrap_or(0);
         let choice = if self.devices.is_empty() { self.device } else { Choice::Cuda };
         let chosen = choice.open(gpu_of(local_rank))?;
-        let on_device = (0..on_host).filter(|&other| gpu_of(other) == gpu_of(local_rank)).count();
-        if let Some(launch) = launched.as_ref().filter(|_| on_device > 1 && !chosen.device.is_cpu())
-        {
+        // A launcher may show each rank only a GPU of its own. Ours shows all ranks the same.
+        let is_outside = launched.as_ref().is_some_and(|launch| launch.rendezvous.is_none());
+        let has_own_gpu =
+            is_outside && gpus.len() == 1 && self.devices.is_empty() && gpus_of_host() >= on_host;
+        let sharers = if has_own_gpu { local_rank..local_rank + 1 } else { 0..on_host };
+        let any_share = sharers.len() > BTreeSet::from_iter(&gpus).len();
+        let on_device = sharers.filter(|&other| gpu_of(other) == gpu_of(local_rank)).count();
+        if let Some(launch) = launched.as_ref().filter(|_| any_share && !chosen.device.is_cpu()) {
             set_unless_set(nccl_settings(launch.rank, true, launch.local_size == launch.size));
         }
         Ok(Some(Seat { chosen, launch: launched, on_device, on_host }))
@@ -127,7 +135,7 @@ impl Ranks {
     }
 
     fn set_nccl_variables(&self, launch: &Launch) -> Result<()> {
-        match self.interface(launch)?.filter(|name| name.parse::<std::net::IpAddr>().is_err()) {
+        match self.interface(launch)?.map(|name| name_of_interface(name)) {
             Some(name) => set_unless_set(vec![("NCCL_SOCKET_IFNAME", format!("={name}"))]),
             None => {
                 set_unless_set(nccl_settings(launch.rank, false, launch.local_size == launch.size))
@@ -157,6 +165,20 @@ impl Ranks {
         };
         Ok(options.join_launched(context, launch, file)?)
     }
+}
+
+/// How many GPUs the host has, if this process was shown only some.
+fn gpus_of_host() -> usize {
+    let is_narrowed = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some();
+    std::fs::read_dir("/proc/driver/nvidia/gpus")
+        .map_or(1, |gpus| if is_narrowed { gpus.count() } else { 1 })
+}
+
+/// NCCL takes only names.
+fn name_of_interface(name_or_address: &str) -> String {
+    let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+    let found = interfaces.find(|interface| name_or_address.parse() == Ok(interface.ip()));
+    found.map_or(name_or_address.to_owned(), |interface| interface.name)
 }
 
 fn beside(out: &Path) -> Result<PathBuf> {

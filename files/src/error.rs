@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure of a file shuffle. It leaves no manifest, and an earlier result as it was.
+/// A failure of a file shuffle. On the root it leaves no manifest, and an earlier result as it was.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -6,18 +6,18 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use gpushuffle::partition::Column;
-use gpushuffle::{Communicator, Context, Partitioning, Rank, Shuffler, memory};
+use gpushuffle::{Communicator, Context, Partitioning, Rank, Shuffler, comm, memory};
+use parquet::errors::ParquetError;
 
 use crate::budget::{ReadBudget, WriteBudget, share_out};
 use crate::inputs::Inputs;
 use crate::manifest::FORMAT_VERSION;
+use crate::meetings::{Meeting, Meetings, SHUFFLE_ID};
 use crate::output::{Output, staging_of};
 use crate::parquet_out::Format;
 use crate::read::for_each_batch;
 use crate::write::Writers;
 use crate::{Compression, Error, Manifest, PartFile, Result};
-
-const SHUFFLE_ID: u64 = u64::MAX;
 
 /// A shuffle from files to a directory. See the [crate's example](crate).
 #[must_use]
@@ -122,20 +122,40 @@ impl FileShuffle {
 
     /// Shuffles as one of a communicator's ranks, which must all call this alike, and see the same
     /// inputs and output directory. They take consecutive row groups, so the rows come out the same
-    /// for any number of ranks. It uses the shuffle id `u64::MAX` and the one below.
+    /// for any number of ranks. It uses the four highest shuffle ids.
     pub fn run_across(&self, ranks: &Communicator) -> Result<Report> {
-        let start = Instant::now();
-        let (Prepared { inputs, shuffler, read, write, format }, output) = self.agree(ranks)?;
-        let must_sync = ranks
-            .broadcast(Rank::ROOT, &[output.as_ref().is_some_and(Output::must_sync).into()])?
-            == [1];
-        let context = ranks.context();
+        // These outlive the word to the other ranks, which would otherwise see only their going.
+        let (meetings, mut prepared, mut output) = (Meetings::open(ranks), None, None);
+        self.run_as(ranks, &meetings, &mut prepared, &mut output)
+            .map_err(|error| meetings.fail(error))
+    }
+
+    fn run_as(
+        &self,
+        ranks: &Communicator,
+        meetings: &Meetings,
+        prepared: &mut Option<Prepared>,
+        output: &mut Option<Output>,
+    ) -> Result<Report> {
+        let (start, context) = (Instant::now(), ranks.context());
+        let Prepared { inputs, shuffler, read, write, format } =
+            &*prepared.insert(self.prepare(ranks)?);
+        if ranks.rank() == Rank::ROOT {
+            *output = Some(Output::open(
+                &self.out,
+                &inputs.files,
+                self.partitioning.partitions(),
+                self.overwrite,
+            )?);
+        }
+        let must_sync =
+            agree(&meetings.prepared, inputs, output.as_ref().is_some_and(Output::must_sync))?;
 
         let read_start = Instant::now();
         let share = inputs.share_of(ranks.rank().index(), ranks.size());
         let on_rows = self.counter(Phase::Read, share.end - share.start);
         let (memory, mut rows_read) = (context.reserve_host(read.bytes)?, 0);
-        for_each_batch(&inputs, &share, &read, |batch| {
+        for_each_batch(inputs, &share, read, |batch| {
             shuffler.insert(&batch)?;
             on_rows(batch.num_rows());
             rows_read += batch.num_rows() as u64;
@@ -152,21 +172,25 @@ impl FileShuffle {
         );
         let on_rows = |rows| {
             count(rows);
-            Ok(ranks.check()?)
+            meetings.written.check()
         };
-        let (shuffler, format, directory) = (&shuffler, &format, &staging_of(&self.out));
+        let directory = &staging_of(&self.out);
         let writers = Writers {
             context,
             shuffler,
             directory,
             must_sync,
-            budget: &write,
+            budget: write,
             format,
             on_rows: &on_rows,
         };
-        let manifest = self.manifest(ranks, &inputs, writers.write_all()?)?;
-        output.map_or(Ok(()), |output| output.commit(&manifest))?;
-        ranks.barrier()?;
+        let manifest = self.manifest(&meetings.written, inputs, writers.write_all()?)?;
+        output.as_ref().map_or(Ok(()), |output| output.commit(&manifest))?;
+        // The commit is the point of success, whatever happens to other ranks after it.
+        let told = meetings.committed.attend(&[]);
+        if output.is_none() {
+            told?;
+        }
         let (prepare_time, read_time) = (read_start - start, write_start - read_start);
         Ok(Report {
             manifest,
@@ -178,11 +202,17 @@ impl FileShuffle {
     }
 
     fn prepare(&self, ranks: &Communicator) -> Result<Prepared> {
-        let inputs = Inputs::find(&self.inputs)?;
-        let format = Format::new(&inputs, self.compression).map_err(|error| Error::Unwritable {
-            path: self.out.clone(),
-            reason: error.to_string(),
-        })?;
+        let survey = || {
+            let inputs = Inputs::find(&self.inputs)?;
+            let unwritable = |error: ParquetError| Error::Unwritable {
+                path: self.out.clone(),
+                reason: error.to_string(),
+            };
+            Ok((Format::new(&inputs, self.compression).map_err(unwritable)?, inputs))
+        };
+        // Every rank must use the id as often as the others.
+        let (format, inputs) =
+            survey().inspect_err(|error: &Error| ranks.exchange(SHUFFLE_ID, []).fail(error))?;
         // Before the shuffler, whose own share of the limit is in the estimate.
         let budgets = share_out(ranks.context(), &inputs, self.partitioning.partitions());
         let shuffler =
@@ -191,34 +221,9 @@ impl FileShuffle {
         Ok(Prepared { inputs, shuffler, read, write, format })
     }
 
-    /// Waits until every rank is prepared for the same inputs, and the root has opened the output.
-    fn agree(&self, ranks: &Communicator) -> Result<(Prepared, Option<Output>)> {
-        let opened = self.prepare(ranks).and_then(|prepared| {
-            let open = || {
-                Output::open(
-                    &self.out,
-                    &prepared.inputs.files,
-                    self.partitioning.partitions(),
-                    self.overwrite,
-                )
-            };
-            let output = (ranks.rank() == Rank::ROOT).then(open).transpose()?;
-            Ok((prepared, output))
-        });
-        let (prepared, output) =
-            opened.inspect_err(|error| ranks.exchange(SHUFFLE_ID - 1, []).fail(error))?;
-        let Inputs { files, rows, file_rows, .. } = &prepared.inputs;
-        let digest = xxhash_rust::xxh64::xxh64(format!("{file_rows:?}").as_bytes(), 0);
-        let input = format!("{rows} rows in {} files (digest {digest:016x})", files.len());
-        let agreement = ranks.exchange(SHUFFLE_ID - 1, [("the input".to_owned(), input)]);
-        agreement.finish();
-        agreement.wait(Duration::MAX)?;
-        Ok((prepared, output))
-    }
-
     fn manifest(
         &self,
-        ranks: &Communicator,
+        meeting: &Meeting,
         inputs: &Inputs,
         own: Vec<(u32, PartFile)>,
     ) -> Result<Manifest> {
@@ -228,10 +233,16 @@ impl FileShuffle {
             reason: error.to_string(),
         };
         let mut files = Vec::<(u32, PartFile)>::new();
-        for list in ranks.all_gather(&serde_json::to_vec(&own).map_err(unwritable)?)? {
+        for list in meeting.attend(&serde_json::to_vec(&own).map_err(unwritable)?)? {
             files.append(&mut serde_json::from_slice(&list).map_err(unwritable)?);
         }
         files.sort_by_key(|(id, _)| *id);
+        if files.iter().map(|(_, file)| file.rows).sum::<u64>() != inputs.rows {
+            return Err(Error::Unwritable {
+                path,
+                reason: "the inputs changed while they were read".into(),
+            });
+        }
         let key_name =
             |key: &Column| Ok(inputs.schema.field(key.index_in(&inputs.schema)?).name().clone());
         Ok(Manifest {
@@ -253,6 +264,21 @@ impl FileShuffle {
         add(0);
         add
     }
+}
+
+/// Waits until every rank is prepared for the same inputs. Returns the root's `must_sync`.
+fn agree(meeting: &Meeting, inputs: &Inputs, must_sync: bool) -> Result<bool> {
+    let digest = xxhash_rust::xxh64::xxh64(
+        format!("{:?}", (&inputs.files, &inputs.file_rows)).as_bytes(),
+        0,
+    );
+    let all = meeting.attend(&[&digest.to_le_bytes()[..], &[must_sync.into()]].concat())?;
+    if let Some(rank) = all.iter().position(|theirs| theirs.get(..8) != all[0].get(..8)) {
+        let difference =
+            format!("the input files, their order or their rows differ on ranks 0 and {rank}");
+        return Err(comm::Error::Mismatch { difference }.into());
+    }
+    Ok(all[0].ends_with(&[1]))
 }
 
 pub(crate) fn spawn<'scope, T: Send + 'scope>(

@@ -19,6 +19,7 @@ mod error;
 mod inputs;
 mod job;
 mod manifest;
+mod meetings;
 mod output;
 mod parquet_in;
 mod parquet_out;

@@ -54,7 +54,7 @@ impl Output {
         self.staging.join(name)
     }
 
-    pub(crate) fn commit(self, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn commit(&self, manifest: &Manifest) -> Result<()> {
         let (draft, staged) = (self.staged("draft.json"), self.staged(Manifest::FILE_NAME));
         for path in manifest.files.iter().map(|file| self.staged(&file.name)) {
             fs::metadata(&path).map_err(Error::io("find another rank's file", &path))?;

@@ -51,16 +51,20 @@ impl Peers {
     }
 
     fn pack_and_send(&self, mut packing: Packing<'_>, state: &Shared) -> Result<()> {
+        while let Some(slice) = self.once_there_is_room(|| Ok(packing.next_slice()?))? {
+            slice.into_iter().try_for_each(|packed| self.deliver(packed, state))?;
+        }
+        Ok(())
+    }
+
+    /// Repeats a step that runs out of memory for as long as queued rows keep leaving.
+    fn once_there_is_room<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
             self.exchange.check()?;
             let sent = self.exchange.parcels_sent();
-            match packing.next_slice() {
-                Ok(Some(slice)) => {
-                    slice.into_iter().try_for_each(|packed| self.deliver(packed, state))?
-                }
-                Ok(None) => return Ok(()),
+            match step() {
                 Err(error) if error.is_out_of_memory() && self.exchange.wait_for_sends(sent)? => {}
-                Err(error) => return Err(error.into()),
+                outcome => return outcome,
             }
         }
     }
@@ -75,9 +79,13 @@ impl Peers {
         for rank in ranks.map(Rank) {
             match rank == self.rank() {
                 true => state.store()?.add(rank, vec![packed.clone()])?,
-                false => {
-                    self.exchange.send(rank, packed.index_bytes()?, Some(packed.data().clone()))?
-                }
+                false => self.once_there_is_room(|| {
+                    Ok(self.exchange.send(
+                        rank,
+                        packed.index_bytes()?,
+                        Some(packed.data().clone()),
+                    )?)
+                })?,
             }
         }
         Ok(())
