@@ -127,6 +127,7 @@ impl Communicator {
         let threads =
             Driver::start(context, Machine::new(settings), connections, channel, board.clone())?
                 .into();
+        log::info!("rank {} of {} has joined, over {}", facts.rank, facts.size, facts.transport);
         let (context, generations) = (context.clone(), Mutex::default());
         Ok(Communicator(Arc::new(Shared { context, facts, inputs, board, generations, threads })))
     }

@@ -136,6 +136,7 @@ impl Driver {
                 }
             }
             Output::Abort(error) => {
+                log::info!("the communicator has ended: {error}");
                 self.board.lock().end = Some(error);
                 (self.transport, self.posted) = (None, None);
             }
@@ -148,6 +149,9 @@ impl Driver {
                 }
             }
             Output::Resolved(key, outcome) => {
+                if let Err(error) = &outcome {
+                    log::warn!("an exchange has failed: {error}");
+                }
                 let status = self.board.lock().exchanges.remove(&key);
                 let resolve = move || {
                     status

@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use crate::Result;
 use crate::cuda::{CudaEvent, CudaStream};
+use crate::{Error, Result};
 
 /// Tells streams apart for as long as the process lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -94,6 +94,19 @@ impl Stream {
         }
     }
 
+    /// As [`Stream::wait`], for a `CUevent` or `cudaEvent_t` that the caller owns. The stream must
+    /// be a GPU's.
+    ///
+    /// # Safety
+    /// The event must live until this returns.
+    pub unsafe fn wait_for_cuda_event(&self, event: *mut std::ffi::c_void) -> Result<()> {
+        let reason = "it needs a GPU's stream";
+        let stream =
+            self.as_cuda().ok_or(Error::InvalidOption { option: "a CUDA event", reason })?;
+        // SAFETY: the caller's promise.
+        unsafe { stream.wait_for_handle(event.cast()) }
+    }
+
     /// Makes later work wait for all that `other` holds now.
     pub fn wait_for(&self, other: &Stream) -> Result<()> {
         if self == other { Ok(()) } else { self.wait(&other.record()?) }
@@ -160,6 +173,11 @@ impl Event {
 
     pub(crate) fn as_cuda(&self) -> Option<&CudaEvent> {
         self.0.as_ref()?.as_cuda()
+    }
+
+    /// The `CUevent`, which lives as long as this does. An event of the host has none.
+    pub fn cuda_handle(&self) -> Option<*mut std::ffi::c_void> {
+        self.as_cuda().map(|event| event.handle().cast())
     }
 
     /// Whether the work before the event is done. Never blocks.

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -15,20 +16,27 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub struct Workers {
     helpers: Option<rayon::ThreadPool>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 type Work<'a> = &'a (dyn Fn() + Sync);
 
 impl Workers {
     pub(crate) fn new(threads: usize) -> Result<Self> {
-        let build = || {
-            rayon::ThreadPoolBuilder::new()
-                .num_threads(threads - 1)
-                .thread_name(|index| format!("gpushuffle-{index}"))
-                .build()
-                .map_err(|error| Error::Thread { message: error.to_string() })
-        };
-        Ok(Workers { helpers: (threads > 1).then(build).transpose()? })
+        let mut workers = Workers { helpers: None, threads: Vec::new() };
+        if threads > 1 {
+            let spawn = |helper: rayon::ThreadBuilder| {
+                let builder = thread::Builder::new().name(format!("gpushuffle-{}", helper.index()));
+                workers.threads.push(builder.spawn(|| helper.run())?);
+                Ok(())
+            };
+            let pool =
+                rayon::ThreadPoolBuilder::new().num_threads(threads - 1).spawn_handler(spawn);
+            let pool =
+                pool.build().map_err(|error| Error::Thread { message: error.to_string() })?;
+            workers.helpers = Some(pool);
+        }
+        Ok(workers)
     }
 
     /// How many tasks can run at once.
@@ -90,6 +98,14 @@ impl Workers {
         if let Some(payload) = own_panic.or_else(|| shared.1.lock().take()) {
             resume_unwind(payload);
         }
+    }
+}
+
+/// Rayon would let its threads outlive the context, and leak checkers report those.
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.helpers = None;
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
     }
 }
 

@@ -15,7 +15,7 @@ use self::staging::{Staging, for_each_overlap};
 use crate::gate::Gate;
 use crate::resource::{Counters, MemoryResource, Scope};
 use crate::spill::{BackgroundSpiller, Disk, Registry};
-use crate::{Buffer, Device, Error, Reservation, Result, Stream, Tier, Workers};
+use crate::{Buffer, Device, Error, HumanBytes, Reservation, Result, Stream, Tier, Workers};
 
 /// A device with a stream, memory under hard limits, and threads. Clones share all of it.
 ///
@@ -109,7 +109,16 @@ impl Context {
             staging,
             resources,
         };
-        Ok(Context { core: Arc::new(core), background: Arc::default() })
+        let context = Context { core: Arc::new(core), background: Arc::default() };
+        let limit = |tier| context.limit(tier).map_or("none".into(), |l| HumanBytes(l).to_string());
+        log::info!(
+            "made a context on {}, with the limits {} (device), {} (host) and {} (disk)",
+            context.device(),
+            limit(Tier::Device),
+            limit(Tier::Host),
+            limit(Tier::Disk)
+        );
+        Ok(context)
     }
 
     /// The device that the context works on.

@@ -73,8 +73,10 @@ impl Resources {
             }
             _ => None,
         };
-        let pinned_pool =
-            pinned.zip(limits.pinned_pool).and_then(|(pinned, size)| sized_pool(pinned, size).ok());
+        let pinned_pool = pinned.zip(limits.pinned_pool).and_then(|(pinned, size)| {
+            let warn = |error: &Error| log::warn!("spills will go to pageable memory: {error}");
+            sized_pool(pinned, size).inspect_err(warn).ok()
+        });
 
         let mut logs = Vec::new();
         let mut observed = |mut resource: Resource, tier, ledger: &Ledger| -> Result<Resource> {

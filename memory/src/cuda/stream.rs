@@ -65,6 +65,13 @@ impl CudaStream {
     pub(crate) fn ordinal(&self) -> usize {
         self.gpu.info.ordinal
     }
+
+    /// # Safety
+    /// The event must live until this returns.
+    pub(crate) unsafe fn wait_for_handle(&self, event: CUevent) -> Result<()> {
+        // SAFETY: both handles are live, and the event may be destroyed while the wait is pending.
+        unsafe { call_on!(self.gpu, cuStreamWaitEvent(self.handle, event, 0)) }
+    }
 }
 
 impl Queue for CudaStream {
@@ -85,8 +92,8 @@ impl Queue for CudaStream {
 
     fn wait(&self, event: &Event) -> Result<()> {
         let Some(event) = event.as_cuda() else { return event.synchronize() };
-        // SAFETY: both handles are live, and the event may be destroyed while the wait is pending.
-        unsafe { call_on!(self.gpu, cuStreamWaitEvent(self.handle, event.handle, 0)) }
+        // SAFETY: the event is borrowed.
+        unsafe { self.wait_for_handle(event.handle) }
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -136,6 +143,10 @@ impl CudaEvent {
         // SAFETY: the pointer is to a local.
         unsafe { call_on!(gpu, cuEventCreate(&mut handle, flags))? };
         Ok(CudaEvent { gpu: gpu.clone(), handle })
+    }
+
+    pub(crate) fn handle(&self) -> CUevent {
+        self.handle
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::registry::{Entry, Placement};
 use crate::context::Core;
-use crate::{Buffer, Error, Result, Stream, Tier};
+use crate::{Buffer, Error, HumanBytes, Result, Stream, Tier};
 
 /// Spills in the background keep each tier below this share of its limit.
 const HIGH_WATER: f64 = 7.0 / 8.0;
@@ -84,6 +84,10 @@ impl Core {
             Placement::Device(buffer) if tier == Tier::Device => self.copy_off_device(&old, buffer),
             _ => self.copy_to_disk(&old),
         };
+        if let Ok(new) = &new {
+            let len = HumanBytes(entry.len);
+            log::debug!("spilled {len} from the {} to the {}", old.tier(), new.tier());
+        }
         // Held until the old place is free, which makes an owner who drops it now wait for that.
         let new = new.map(Arc::new).inspect(|new| self.registry.place(entry, Some(new.clone())));
         drop(old);
