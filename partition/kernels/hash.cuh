@@ -1,4 +1,4 @@
-// The `cudf` hash of flat key columns.
+// MurmurHash3, and the `cudf` hash of flat key columns.
 #pragma once
 
 #include "layout.cuh"
@@ -55,7 +55,14 @@ DEVICE u32 hash_value(u64 value, u32 seed) {
   return Murmur{seed}.word(value).word(value >> 32).finish(8);
 }
 
+// Spark mixes each of the last bytes in as a sign-extended word of its own.
+DEVICE Murmur spark_tail(Murmur hash, u32 word, u32 bytes) {
+  for (u32 k = 0; k < bytes; k++) hash = hash.word(static_cast<signed char>(word >> 8 * k));
+  return hash;
+}
+
 // Reads only the aligned words that hold some of the bytes, 32 bytes at a time.
+template <bool IS_SPARK = false>
 __device__ __noinline__ u32 hash_bytes(u64 address, u32 length, u32 seed) {
   constexpr u32 BATCH = 8;
   Murmur hash{seed};
@@ -74,7 +81,8 @@ __device__ __noinline__ u32 hash_bytes(u64 address, u32 length, u32 seed) {
       if (k < left / 4) hash = hash.word(word);
       if (k == left / 4) last = word;
     }
-    hash = hash.tail(last & low_bits(8 * (left % 4)));
+    if constexpr (IS_SPARK) hash = spark_tail(hash, last, left < 4 * BATCH ? left % 4 : 0);
+    else hash = hash.tail(last & low_bits(8 * (left % 4)));
     window[0] = window[BATCH];
   }
   return hash.finish(length);

@@ -1,7 +1,10 @@
 // Every kernel, as one module. `compile.py` turns this into the PTX that the crate embeds.
 
 #include "count.cuh"
+#include "identify.cuh"
 #include "prepare.cuh"
+#include "remap.cuh"
+#include "row_hash.cuh"
 #include "runs.cuh"
 #include "scan.cuh"
 #include "scatter.cuh"

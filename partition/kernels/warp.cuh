@@ -62,6 +62,12 @@ DEVICE u64 load_offset(u64 origin, u32 width, u64 index) {
   return width == 4 ? load<u32>(origin + 4 * index) : load<u64>(origin + 8 * index);
 }
 
+// Entry `index` of an array of 1, 2, 4 or 8-byte integers.
+DEVICE u64 load_unsigned(u64 origin, u32 width, u64 index) {
+  if (width == 1) return load<u8>(origin + index);
+  return width == 2 ? load<u16>(origin + 2 * index) : load_offset(origin, width, index);
+}
+
 DEVICE u32 lane_index() { return threadIdx.x % WARP; }
 DEVICE u32 warp_index() { return threadIdx.x / WARP; }
 DEVICE u32 lanes_below() { return (1u << lane_index()) - 1; }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use gpushuffle_memory::Context;
 
-use crate::keys::Key;
+use crate::assignment::Assignment;
+use crate::dictionary::Dictionaries;
 use crate::layout::Layout;
 use crate::table::View;
 use crate::unpack::Job;
@@ -15,7 +16,9 @@ use crate::{Partitioning, Result};
 pub(crate) struct Plan {
     pub(crate) context: Context,
     pub(crate) layout: Arc<Layout>,
-    pub(crate) keys: Vec<Key>,
+    /// The positions of the partitioning's columns.
+    pub(crate) keys: Vec<usize>,
+    pub(crate) dictionaries: Arc<Dictionaries>,
     pub(crate) partitioning: Partitioning,
     /// The least device memory that a part may have to be unpacked in.
     pub(crate) capacity: Option<usize>,
@@ -58,8 +61,15 @@ pub(crate) trait Backend: Send + Sync {
     ///
     /// # Safety
     /// `table` must have a row and the plan's layout, fit in one part, and be ready and stay
-    /// allocated in the order of the plan's stream. So must the memory of the places.
-    unsafe fn pack(&self, plan: &Plan, table: &View, place: Placer<'_>) -> Result<()>;
+    /// allocated in the order of the plan's stream. So must the memory of the places, and what the
+    /// assignment points to, which must be of the same rows.
+    unsafe fn pack(
+        &self,
+        plan: &Plan,
+        table: &View,
+        assignment: &Assignment,
+        place: Placer<'_>,
+    ) -> Result<()>;
 
     /// Copies parts into tables.
     ///
@@ -67,6 +77,12 @@ pub(crate) trait Backend: Send + Sync {
     /// The job's parts must be valid, its tables ours to write, and all of it must stay allocated
     /// in the order of the plan's stream.
     unsafe fn unpack(&self, plan: &Plan, job: &Job) -> Result<()>;
+
+    /// Runs the `count` [`RemapTask`](crate::dictionary::RemapTask)s at `tasks`.
+    ///
+    /// # Safety
+    /// As for [`Backend::unpack`].
+    unsafe fn remap(&self, plan: &Plan, tasks: usize, count: usize) -> Result<()>;
 
     /// About how many bytes one task of an unpack job should move.
     fn task_bytes(&self) -> usize;

@@ -8,13 +8,21 @@ use crate::backend::Plan;
 use crate::layout::{LaneId, Layout, Node, ROWS, Shape};
 use crate::packed::Record;
 use crate::slices::MAX_PART_BYTES;
-use crate::table::View;
-use crate::{Error, Packed, PartitionId, Result};
+use crate::table::{View, unsigned};
+use crate::{Error, Packed, PartitionId, Result, Translation};
+
+const FOREIGN: &str = "its dictionaries were merged into another partitioner's";
 
 /// Checks the index against the length of the data, and trusts the data itself.
-pub(crate) fn assemble(plan: &Plan, index: &[u32], data: Arc<SpillableBuffer>) -> Result<Packed> {
+pub(crate) fn assemble(
+    plan: &Plan,
+    index: &[u32],
+    data: Arc<SpillableBuffer>,
+    translation: &Translation,
+) -> Result<Packed> {
     let (layout, rule) = (&plan.layout, &plan.partitioning);
     require(data.context() == &plan.context, "it is of another context")?;
+    require(Arc::ptr_eq(&translation.target, &plan.dictionaries), FOREIGN)?;
     require(
         !index.is_empty() && index.len().is_multiple_of(Record::words(layout)),
         "its index is cut short",
@@ -34,11 +42,12 @@ pub(crate) fn assemble(plan: &Plan, index: &[u32], data: Arc<SpillableBuffer>) -
         )?;
     }
     require(end == data.len(), "its length is not that of its parts")?;
-    Packed::new(&plan.context, layout, owner, data, index)
+    Packed::new(layout, translation.clone(), owner, data, index)
 }
 
 /// Rebuilds the index from the parts' headers, and checks all that Arrow asks of the values.
-pub(crate) fn decode(plan: &Plan, bytes: &[u8]) -> Result<Packed> {
+pub(crate) fn decode(plan: &Plan, bytes: &[u8], translation: &Translation) -> Result<Packed> {
+    require(Arc::ptr_eq(&translation.target, &plan.dictionaries), FOREIGN)?;
     let (layout, mut index, mut start) = (&*plan.layout, Vec::new(), 0);
     while start < bytes.len() {
         let header = bytes[start..]
@@ -50,12 +59,13 @@ pub(crate) fn decode(plan: &Plan, bytes: &[u8]) -> Result<Packed> {
             layout,
             bytes.get(start..end).ok_or(invalid("a part is cut short"))?,
             &header[1..],
+            translation,
         )?;
         Record::push(&mut index, PartitionId(header[0]), start..end, header[1..].iter().copied());
         start = end;
     }
     let data = plan.context.spillable(plan.context.upload(bytes.len(), &[(0, bytes)])?)?;
-    assemble(plan, &index, Arc::new(data))
+    assemble(plan, &index, Arc::new(data), translation)
 }
 
 fn part_bytes(layout: &Layout, counts: &[u32]) -> Result<usize> {
@@ -71,7 +81,12 @@ fn part_bytes(layout: &Layout, counts: &[u32]) -> Result<usize> {
     require(bytes <= MAX_PART_BYTES, "a part is over 2 GiB").map(|()| bytes)
 }
 
-fn check_part(layout: &Layout, part: &[u8], counts: &[u32]) -> Result<()> {
+fn check_part(
+    layout: &Layout,
+    part: &[u8],
+    counts: &[u32],
+    translation: &Translation,
+) -> Result<()> {
     let view =
         View::of_part(layout, 0, &Vec::from_iter(counts.iter().map(|&count| count as usize)));
     let lane = |lane: LaneId| &part[view.bytes(layout, lane).expect("a part has every lane")];
@@ -83,6 +98,12 @@ fn check_part(layout: &Layout, part: &[u8], counts: &[u32]) -> Result<()> {
             "offsets are out of order or range",
         )?;
     }
+    let lengths = |offsets: LaneId| {
+        words(lane(offsets)).skip(1).zip(words(lane(offsets))).map(|(end, at)| (end - at) as usize)
+    };
+    let is_valid = |node: &Node, index: usize| {
+        node.validity.is_none_or(|bits| lane(bits)[index / 8] >> (index % 8) & 1 == 1)
+    };
     let mut nodes = Vec::<&Node>::from_iter(&layout.columns);
     while let Some(node) = nodes.pop() {
         match &node.shape {
@@ -96,10 +117,33 @@ fn check_part(layout: &Layout, part: &[u8], counts: &[u32]) -> Result<()> {
                     "a string is not UTF-8",
                 )?;
             }
-            Shape::List { item, .. } => nodes.push(item),
-            Shape::Struct(fields) => nodes.extend(fields),
+            Shape::FixedList { offsets, size, .. } => {
+                require(lengths(*offsets).all(|len| len == *size), "a list has the wrong size")?
+            }
+            Shape::SparseUnion { type_ids, .. } => {
+                let are_known = lane(*type_ids).iter().all(|&id| node.field_of(id).is_some());
+                require(are_known, "a union's type id is not known")?
+            }
+            Shape::DenseUnion { type_ids, offsets, .. } => {
+                let chosen = || lane(*type_ids).iter().map(|&id| node.field_of(id));
+                let has_its_items = |(field, &offsets)| {
+                    lengths(offsets).eq(chosen().map(|chosen| usize::from(chosen == Some(field))))
+                };
+                let fits = chosen().all(|field| field.is_some())
+                    && offsets.iter().enumerate().all(has_its_items);
+                require(fits, "a union's type ids and items differ")?
+            }
+            Shape::Dictionary { indices, slot } => {
+                let entries =
+                    translation.entries(*slot).min(layout.dictionaries[*slot].max_index + 1);
+                let mut all =
+                    lane(*indices).chunks(layout.width(*indices)).map(unsigned).enumerate();
+                let are_within = all.all(|(at, index)| index < entries || !is_valid(node, at));
+                require(are_within, "an index is not in its dictionary")?
+            }
             _ => {}
         }
+        nodes.extend(node.children());
     }
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 use arrow_schema::DataType;
 
-use crate::{Column, Partitioning};
+use crate::layout::MAX_DEPTH;
+use crate::{Column, HashFunction, Partitioning};
 
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,21 +41,78 @@ pub enum Error {
     /// Partitions need an owner.
     #[error("there must be at least one owner")]
     NoOwners,
-    /// A column's type cannot be moved.
-    #[error("column {column:?} has the type {data_type}, which is not supported")]
+    /// An option of one scheme was set on another.
+    #[error("this partitioning scheme does not take {option}")]
+    MisplacedOption {
+        /// Which it is.
+        option: &'static str,
+    },
+    /// A column's type is not one that Arrow allows.
+    #[error("column {column:?} has the type {data_type}, which is not valid in Arrow")]
     UnsupportedType {
         /// The column's name.
         column: String,
         /// Its type.
         data_type: DataType,
     },
+    /// A column's type has too many levels.
+    #[error("column {column:?} is nested more than {MAX_DEPTH} deep")]
+    NestedTooDeeply {
+        /// The column's name.
+        column: String,
+    },
     /// A key column's type has no hash.
-    #[error("column {column:?} has the type {data_type}, which cannot be a key")]
+    #[error(
+        "column {column:?} has the type {data_type}, which cannot be a key of the {function} hash"
+    )]
     UnsupportedKey {
         /// The column's name.
         column: String,
         /// Its type.
         data_type: DataType,
+        /// The hash.
+        function: HashFunction,
+    },
+    /// The column of partition ids is not of integers.
+    #[error("column {column:?} has the type {data_type}, and partition ids must be plain integers")]
+    UnsupportedIds {
+        /// The column's name.
+        column: String,
+        /// Its type.
+        data_type: DataType,
+    },
+    /// A row names no partition.
+    #[error(
+        "column {column:?} holds {}, and the partitions are numbered from 0 to {}",
+        value.map_or("a null".to_owned(), |value| value.to_string()),
+        count - 1
+    )]
+    InvalidPartitionId {
+        /// The column's name.
+        column: String,
+        /// The first such id, unless it is null.
+        value: Option<i128>,
+        /// How many partitions there are.
+        count: usize,
+    },
+    /// Split offsets are missing, unwanted or wrong.
+    #[error("the split offsets are not valid: {reason}")]
+    InvalidOffsets {
+        /// What is wrong with them.
+        reason: String,
+    },
+    /// A column's dictionaries have more entries together than its indices can reach.
+    #[error(
+        "the dictionaries of column {column:?} merge into {entries} entries, and its indices \
+         reach only {most}: give it a wider index type"
+    )]
+    DictionaryOverflow {
+        /// The column's name.
+        column: String,
+        /// The entries that there would be.
+        entries: usize,
+        /// The most that there can be.
+        most: usize,
     },
     /// A batch, table or part was made with another schema.
     #[error("the data does not match the schema: {difference}")]
@@ -84,7 +142,7 @@ pub enum Error {
         /// Its size.
         bytes: usize,
     },
-    /// A table would hold more than its 32-bit offsets can address.
+    /// A table would hold more than its offsets or run ends can address.
     #[error(
         "column {column:?} would hold {count} bytes or items, more than its type allows: \
          take the partition in pieces"

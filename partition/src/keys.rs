@@ -1,103 +1,184 @@
-//! How each key column's bytes are found and hashed.
+//! Key columns as a list of steps, which both back ends follow to hash a row.
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
+use bytemuck::{NoUninit, Zeroable};
+use gpushuffle_memory::Context;
 
-use crate::layout::{LaneId, LaneKind, Layout, Shape};
-use crate::{Column, Error, Result};
+use crate::layout::{Layout, Node, Shape};
+use crate::table::{HostBatch, View};
+use crate::{Error, HashFunction, Result, Table};
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Key {
-    pub(crate) validity: Option<LaneId>,
-    pub(crate) kind: KeyKind,
-}
+/// How many lists and dictionaries a key's values may lie within: the size of a GPU thread's stack.
+pub(crate) const MAX_KEY_DEPTH: usize = 32;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum KeyKind {
-    /// Every row is null.
-    Null,
-    /// Every row is the empty string, or null.
-    Empty,
-    Bool(LaneId),
-    /// The stored bytes.
-    Fixed {
-        lane: LaneId,
-        width: usize,
-    },
-    /// The stored bytes, with one form each for zero and NaN.
-    Float {
-        lane: LaneId,
-        width: usize,
-    },
-    Bytes {
-        offsets: LaneId,
-        bytes: LaneId,
-    },
-}
-
-impl Key {
-    pub(crate) fn new(layout: &Layout, column: &Column) -> Result<Self> {
-        let index = column.index_in(&layout.schema)?;
-        let node = &layout.columns[index];
-        let kind = match (&node.shape, &node.data_type) {
-            (Shape::List { .. } | Shape::Struct(_), _) | (_, DataType::Interval(_)) => {
-                let column = layout.schema.field(index).name().clone();
-                return Err(Error::UnsupportedKey { column, data_type: node.data_type.clone() });
-            }
-            (Shape::Empty, DataType::Null) => KeyKind::Null,
-            (Shape::Empty, _) => KeyKind::Empty,
-            (&Shape::Bits(lane), _) => KeyKind::Bool(lane),
-            (&Shape::Values(lane), data_type) => {
-                let LaneKind::Values { width } = layout.lanes[lane].kind else { unreachable!() };
-                match data_type.is_floating() {
-                    true => KeyKind::Float { lane, width },
-                    false => KeyKind::Fixed { lane, width },
-                }
-            }
-            (&(Shape::Bytes { offsets, bytes } | Shape::Views { offsets, bytes }), _) => {
-                KeyKind::Bytes { offsets, bytes }
-            }
-        };
-        Ok(Key { validity: node.validity, kind })
-    }
-}
-
-/// Takes remainders with a multiplication, which unlike a division vectorises.
-#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+/// One array of a key. Its children's steps follow it. `row_hash.cuh` has the same struct.
+#[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
-pub(crate) struct Modulus {
-    divisor: u32,
-    reciprocal: u32,
+pub(crate) struct KeyStep {
+    /// The origin of its values, bits, offsets or indices.
+    pub(crate) values: usize,
+    /// The origin of its validity, or zero if it has no nulls.
+    pub(crate) validity: usize,
+    /// The origin of a string's bytes, or what an integer is multiplied by.
+    pub(crate) detail: usize,
+    /// The step after its children's.
+    pub(crate) end: usize,
+    pub(crate) kind: KeyKind,
+    /// Of a value, an offset or an index.
+    pub(crate) width: u32,
 }
 
-impl Modulus {
-    pub(crate) fn new(divisor: u32) -> Self {
-        let reciprocal = u32::try_from((1 << 32) / u64::from(divisor)).unwrap_or(u32::MAX);
-        Modulus { divisor, reciprocal }
-    }
-
-    #[inline(always)]
-    pub(crate) fn remainder(self, value: u32) -> u32 {
-        // The quotient is right or one too small.
-        let quotient = ((u64::from(value) * u64::from(self.reciprocal)) >> 32) as u32;
-        let remainder = value - quotient * self.divisor;
-        remainder.min(remainder.wrapping_sub(self.divisor))
-    }
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, Zeroable)]
+#[repr(u32)]
+pub(crate) enum KeyKind {
+    /// Every element is null.
+    #[default]
+    Null,
+    Bool,
+    /// The stored bytes.
+    Fixed,
+    /// The stored bytes, with one form each for zero and NaN.
+    Float,
+    String,
+    /// Sign-extended to 4 bytes.
+    AsInt32,
+    /// Sign-extended or cut to 8 bytes, and multiplied.
+    AsInt64,
+    /// The shortest big-endian form of the low 16 bytes.
+    WideDecimal,
+    Struct,
+    List,
+    Dictionary,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The steps for one table, and the dictionaries that they point into.
+pub(crate) struct Keys {
+    pub(crate) steps: Vec<KeyStep>,
+    pub(crate) function: HashFunction,
+    pub(crate) seed: u32,
+    tables: Vec<Table>,
+}
 
-    #[test]
-    fn remainders_equal_the_division() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        let random: Vec<u32> = (0..200).map(|_| rng.u32(1..=1 << 20)).collect();
-        for divisor in [1, 2, 3, 7, 100_003, (1 << 20) - 1, 1 << 20].into_iter().chain(random) {
-            let top = u32::MAX / divisor * divisor;
-            let edges = [0, 1, divisor - 1, divisor, top - 1, top, u32::MAX];
-            for value in edges.into_iter().chain((0..200).map(|_| rng.u32(..))) {
-                assert_eq!(Modulus::new(divisor).remainder(value), value % divisor);
+/// Gives the values of one of a table's dictionaries on the device.
+pub(crate) type DictionaryTables<'a> = &'a dyn Fn(usize) -> Result<Table>;
+
+impl Keys {
+    pub(crate) fn new(function: HashFunction, seed: u32) -> Self {
+        Keys { steps: Vec::new(), function, seed, tables: Vec::new() }
+    }
+
+    /// Whether the keys can be hashed a column at a time.
+    pub(crate) fn are_flat(&self) -> bool {
+        use KeyKind::*;
+        let is_leaf = |step: &KeyStep| !matches!(step.kind, Struct | List | Dictionary);
+        self.function == HashFunction::Cudf && self.steps.iter().all(is_leaf)
+    }
+
+    /// Adds an array that [`check_key`] has passed.
+    pub(crate) fn push(
+        &mut self,
+        context: &Context,
+        (layout, table): (&Layout, &View),
+        node: &Node,
+        dictionaries: DictionaryTables<'_>,
+    ) -> Result<()> {
+        let (node, at) = (node.decoded(), self.steps.len());
+        let (kind, mut detail) = kind_of(node, self.function).expect("the key has been checked");
+        let lane = match node.shape {
+            Shape::Bytes { offsets, bytes } | Shape::Views { offsets, bytes } => {
+                detail = table.origin(bytes);
+                Some(offsets)
             }
+            Shape::Bits(lane)
+            | Shape::Values(lane)
+            | Shape::List { offsets: lane, .. }
+            | Shape::FixedList { offsets: lane, .. }
+            | Shape::ListView { offsets: lane, .. }
+            | Shape::Dictionary { indices: lane, .. } => Some(lane),
+            _ => None,
+        };
+        self.steps.push(KeyStep {
+            values: lane.map_or(0, |lane| table.origin(lane)),
+            validity: node.validity.and_then(|lane| table.origins[lane]).unwrap_or(0),
+            width: lane.map_or(0, |lane| table.stride(layout, lane) as u32),
+            end: 0,
+            detail,
+            kind,
+        });
+        for child in node.children() {
+            self.push(context, (layout, table), child, dictionaries)?;
         }
+        if let Shape::Dictionary { slot, .. } = node.shape {
+            let values = dictionaries(slot)?;
+            let within = |slot: usize| {
+                let layout = &values.layout.dictionaries[slot].values;
+                let batch = HostBatch::of_values(layout, &values.dictionaries[slot]);
+                Table::from_checked(context, layout, &batch)
+            };
+            self.push(
+                context,
+                (&values.layout, &values.view()),
+                &values.layout.columns[0],
+                &within,
+            )?;
+            self.tables.push(values);
+        }
+        self.steps[at].end = self.steps.len();
+        Ok(())
     }
+}
+
+pub(crate) fn check_key(layout: &Layout, column: usize, function: HashFunction) -> Result<()> {
+    fn has_hash(layout: &Layout, node: &Node, function: HashFunction, depth: usize) -> bool {
+        let node = node.decoded();
+        let Some((kind, _)) = kind_of(node, function) else { return false };
+        let depth = depth + usize::from(matches!(kind, KeyKind::List | KeyKind::Dictionary));
+        let (layout, children) = match node.shape {
+            Shape::Dictionary { slot, .. } => {
+                let values = &*layout.dictionaries[slot].values;
+                (values, &values.columns[..])
+            }
+            _ => (layout, node.children()),
+        };
+        depth <= MAX_KEY_DEPTH
+            && children.iter().all(|child| has_hash(layout, child, function, depth))
+    }
+    if has_hash(layout, &layout.columns[column], function, 0) {
+        return Ok(());
+    }
+    let field = layout.schema.field(column);
+    let (column, data_type) = (field.name().clone(), field.data_type().clone());
+    Err(Error::UnsupportedKey { column, data_type, function })
+}
+
+/// With the factor of an integer. `None` if the function has no hash for the type.
+fn kind_of(node: &Node, function: HashFunction) -> Option<(KeyKind, usize)> {
+    use DataType::*;
+    let kind = match (&node.shape, &node.data_type, function) {
+        (_, Union(..) | Interval(_), _) => return None,
+        (_, Null, _) => KeyKind::Null,
+        (Shape::Bits(_), ..) => KeyKind::Bool,
+        (Shape::Bytes { .. } | Shape::Views { .. }, ..) => KeyKind::String,
+        (Shape::Struct(_), ..) => KeyKind::Struct,
+        (Shape::List { .. } | Shape::FixedList { .. } | Shape::ListView { .. }, ..) => {
+            KeyKind::List
+        }
+        (Shape::Dictionary { .. }, ..) => KeyKind::Dictionary,
+        (_, Float32 | Float64, _) | (_, Float16, HashFunction::Cudf) => KeyKind::Float,
+        (_, _, HashFunction::Cudf) => KeyKind::Fixed,
+        (_, data_type, HashFunction::Spark) => match *data_type {
+            Int8 | Int16 => KeyKind::AsInt32,
+            Int32 | Date32 | Int64 | Timestamp(TimeUnit::Microsecond, _) | FixedSizeBinary(_) => {
+                KeyKind::Fixed
+            }
+            Timestamp(TimeUnit::Second, _) => return Some((KeyKind::AsInt64, 1_000_000)),
+            Timestamp(TimeUnit::Millisecond, _) => return Some((KeyKind::AsInt64, 1000)),
+            Decimal32(..) | Decimal64(..) | Decimal128(..=18, _) | Decimal256(..=18, _) => {
+                KeyKind::AsInt64
+            }
+            Decimal128(..) | Decimal256(..=38, _) => KeyKind::WideDecimal,
+            _ => return None,
+        },
+    };
+    Some((kind, 1))
 }

@@ -29,13 +29,17 @@
 #[cfg(not(all(target_pointer_width = "64", target_endian = "little")))]
 compile_error!("the packed form and the kernels' arguments need a 64-bit little-endian host");
 
+mod assignment;
 mod backend;
+mod backlog;
 mod cpu;
 mod cuda;
 mod decode;
+mod dictionary;
 mod error;
 mod keys;
 mod layout;
+mod modulus;
 mod pack;
 mod packed;
 mod packing;
@@ -46,10 +50,12 @@ mod slices;
 mod table;
 mod unpack;
 
+pub use backlog::Backlog;
+pub use dictionary::Translation;
 pub use error::{Error, Result};
 pub use packed::Packed;
 pub use packing::Packing;
 pub use part::Part;
 pub use partitioner::Partitioner;
-pub use partitioning::{Column, Ownership, PartitionId, Partitioning};
+pub use partitioning::{Column, HashFunction, Ownership, PartitionId, Partitioning, Scheme};
 pub use table::Table;

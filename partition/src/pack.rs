@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use gpushuffle_memory::Buffer;
 
+use crate::assignment::Assignment;
 use crate::backend::{Backend, Place, Plan};
+use crate::dictionary::Translation;
 use crate::packed::Record;
 use crate::table::View;
 use crate::{Packed, Result};
@@ -17,11 +19,12 @@ pub(crate) fn host_bytes(plan: &Plan) -> usize {
 /// A [`Packed`] for each owner that gets rows.
 ///
 /// # Safety
-/// As for the table of [`Backend::pack`].
+/// As for the table and the assignment of [`Backend::pack`].
 pub(crate) unsafe fn pack_slice(
     plan: &Plan,
     backend: &dyn Backend,
     table: &View,
+    assignment: &Assignment,
 ) -> Result<Vec<Packed>> {
     let context = &plan.context;
     let _tables = context.reserve_host(host_bytes(plan))?;
@@ -34,9 +37,11 @@ pub(crate) unsafe fn pack_slice(
         Ok(places)
     };
     // SAFETY: the caller vouches for the table, and `shares` holds the memory of the places.
-    unsafe { backend.pack(plan, table, &mut place)? };
+    unsafe { backend.pack(plan, table, assignment, &mut place)? };
     let seal = |(owner, (buffer, index)): (_, (_, Vec<_>))| {
-        Packed::new(context, &plan.layout, owner, Arc::new(context.spillable(buffer)?), &index)
+        let (data, own) =
+            (Arc::new(context.spillable(buffer)?), Translation::identity(&plan.dictionaries));
+        Packed::new(&plan.layout, own, owner, data, &index)
     };
     shares.into_iter().map(seal).collect()
 }

@@ -6,10 +6,10 @@ use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use gpushuffle_memory::{Context, Reservation, SpillableBuffer};
+use gpushuffle_memory::{Reservation, SpillableBuffer};
 
 use crate::layout::Layout;
-use crate::{Part, PartitionId, Result};
+use crate::{Part, PartitionId, Result, Translation};
 
 /// Parts start and end at multiples of this, which lets 32 bits say where.
 const UNIT: usize = 16;
@@ -26,6 +26,7 @@ pub struct Packed(Arc<Shared>);
 
 struct Shared {
     layout: Arc<Layout>,
+    translation: Translation,
     owner: usize,
     data: Arc<SpillableBuffer>,
     /// A [`Record`] for each part. There are too many in a large shuffle to keep in memory.
@@ -69,12 +70,13 @@ impl<'a> Record<'a> {
 
 impl Packed {
     pub(crate) fn new(
-        context: &Context,
         layout: &Arc<Layout>,
+        translation: Translation,
         owner: usize,
         data: Arc<SpillableBuffer>,
         index: &[u32],
     ) -> Result<Self> {
+        let context = data.context();
         let blocks = index.chunks(RECORDS_PER_BLOCK * Record::words(layout));
         Ok(Packed(Arc::new(Shared {
             _memory: context
@@ -82,6 +84,7 @@ impl Packed {
             fences: blocks.map(|block| Record(block).partition()).collect(),
             index: context.spillable_on_host(cast_slice(index))?,
             layout: layout.clone(),
+            translation,
             owner,
             data,
         })))
@@ -124,6 +127,10 @@ impl Packed {
         let mut bytes = vec![0; self.0.index.len()];
         self.0.index.read(0, &mut bytes)?;
         Ok(bytes)
+    }
+
+    pub(crate) fn translation(&self) -> &Translation {
+        &self.0.translation
     }
 
     pub(crate) fn layout(&self) -> &Arc<Layout> {

@@ -66,7 +66,8 @@ impl Part {
         Record::push(&mut index, self.partition(), 0..bytes.len(), self.counts().iter().copied());
         packed.data().copy_to(bytes, &mut buffer)?;
         let data = Arc::new(context.spillable(buffer)?);
-        let alone = Packed::new(context, packed.layout(), packed.owner(), data, &index)?;
+        let translation = packed.translation().clone();
+        let alone = Packed::new(packed.layout(), translation, packed.owner(), data, &index)?;
         Ok(Part { rows: self.rows.clone(), ..Part::all_of(&alone, index).remove(0) })
     }
 
@@ -129,15 +130,15 @@ impl<'a> TableSize<'a> {
         self.layout.unpacked.bytes(self.counts.iter().copied())
     }
 
-    /// With the views that a copy to the host adds.
-    fn bytes_on_host(&self) -> usize {
-        self.bytes()
-            + 16 * self
-                .layout
-                .view_lanes
-                .iter()
-                .map(|&lane| self.counts[self.layout.lanes[lane].section])
-                .sum::<usize>()
+    /// The share of the rows that would fit in `max_bytes` on the host and in the table's types.
+    fn share_that_fits(&self, max_bytes: usize) -> f64 {
+        let layout = self.layout;
+        let views = layout.view_lanes.iter().map(|&lane| self.counts[layout.lanes[lane].section]);
+        let bytes = self.bytes() + 16 * views.sum::<usize>();
+        let limits = layout.sections.iter().map(|section| section.max_count);
+        let sizes = limits.zip(self.counts.iter().copied()).chain([(max_bytes, bytes)]);
+        let over = sizes.filter(|(most, size)| size > most);
+        over.map(|(most, size)| most as f64 / size as f64).fold(1.0, f64::min)
     }
 }
 
@@ -150,16 +151,16 @@ pub(crate) fn leading_parts(
     let mut size = TableSize::new(layout);
     for (index, part) in parts.iter().enumerate() {
         size.add(part)?;
-        if size.bytes_on_host() <= max_bytes && layout.overflowing_section(&size.counts).is_none() {
+        if size.share_that_fits(max_bytes) == 1.0 {
             continue;
         }
         let mut part = part.clone();
         if parts[..index].iter().any(|earlier| earlier.num_rows() > 0) {
             return Ok(parts[..index].to_vec());
         }
-        while size.bytes_on_host() > max_bytes && part.num_rows() > 1 {
+        while size.share_that_fits(max_bytes) < 1.0 && part.num_rows() > 1 {
             // The margin keeps rows of uneven size from taking many rounds.
-            let share = 0.97 * max_bytes as f64 / size.bytes_on_host() as f64;
+            let share = 0.97 * size.share_that_fits(max_bytes);
             part = part.split_at(((part.num_rows() as f64 * share) as usize).max(1)).0;
             size = TableSize::new(layout);
             size.add(&part)?;

@@ -2,28 +2,38 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use gpushuffle_memory::{Context, SpillableBuffer, Tier};
 
+use crate::assignment::IdColumn;
 use crate::backend::{Backend, Plan};
 use crate::cpu::Cpu;
 use crate::cuda::Cuda;
-use crate::keys::Key;
+use crate::dictionary::{Dictionaries, wire};
+use crate::keys::check_key;
 use crate::layout::Layout;
 use crate::part::{TableSize, leading_parts};
 use crate::unpack::Unpacker;
-use crate::{Error, Packed, Packing, Part, Partitioning, Result, Table, decode};
+use crate::{
+    Error, Packed, Packing, Part, Partitioning, Result, Scheme, Table, Translation, decode,
+};
 
 /// Packs tables of one schema by one [`Partitioning`], and unpacks the parts. See the
 /// [crate's example](crate).
 ///
 /// All of its device work is on the context's stream, and any number of threads may use it at once.
+///
+/// It keeps one dictionary for each dictionary column: the first that it sees, and then the entries
+/// that are new in each later one. Every table that it unpacks has that dictionary as it is then.
 pub struct Partitioner {
     pub(crate) plan: Plan,
     pub(crate) backend: Box<dyn Backend>,
     unpacker: Unpacker,
+    /// The rows that a round robin has dealt out.
+    pub(crate) rows_dealt: AtomicU64,
 }
 
 impl Partitioner {
@@ -35,7 +45,7 @@ impl Partitioner {
             false => Box::new(Cuda::new(&plan)?),
         };
         let unpacker = Unpacker::new(&plan.layout, backend.task_bytes());
-        let partitioner = Partitioner { plan, backend, unpacker };
+        let partitioner = Partitioner { plan, backend, unpacker, rows_dealt: AtomicU64::new(0) };
         partitioner.check_limits()?;
         Ok(partitioner)
     }
@@ -43,10 +53,18 @@ impl Partitioner {
     fn plan(context: &Context, schema: SchemaRef, partitioning: &Partitioning) -> Result<Plan> {
         partitioning.check()?;
         let layout = Arc::new(Layout::new(schema)?);
-        let keys = partitioning.keys.iter().map(|column| Key::new(&layout, column));
-        let keys = keys.collect::<Result<_>>()?;
+        let check = |column: &crate::Column| {
+            let index = column.index_in(&layout.schema)?;
+            match partitioning.scheme() {
+                Scheme::Hash(function) => check_key(&layout, index, function)?,
+                _ => _ = IdColumn::lane(&layout, index)?,
+            }
+            Ok(index)
+        };
+        let keys = partitioning.keys.iter().map(check).collect::<Result<_>>()?;
         Ok(Plan {
             context: context.clone(),
+            dictionaries: Arc::new(Dictionaries::new(context, &layout)),
             layout,
             keys,
             partitioning: partitioning.clone(),
@@ -114,18 +132,66 @@ impl Partitioner {
     }
 
     /// Checks the bytes of a [`Packed::data`] in full, and copies them to the device. They must be
-    /// from the same version of this crate, schema and partitioning.
+    /// from the same version of this crate, schema and partitioning, and if the schema has
+    /// dictionaries, from this very partitioner.
     pub fn decode(&self, bytes: &[u8]) -> Result<Packed> {
-        decode::decode(&self.plan, bytes)
+        self.decode_with(bytes, &Translation::identity(&self.plan.dictionaries))
     }
 
-    /// As [`Partitioner::decode`] for data that is in this context already, without reading it.
+    /// As [`Partitioner::decode`], for bytes from a partitioner whose dictionaries have been merged.
+    pub fn decode_with(&self, bytes: &[u8], translation: &Translation) -> Result<Packed> {
+        decode::decode(&self.plan, bytes, translation)
+    }
+
+    /// As [`Partitioner::decode_with`] for data that is in this context already, without reading it.
     ///
     /// # Safety
     /// Unless nothing is unpacked from the result, `index` and `data` must hold what
-    /// [`Packed::index_bytes`] and [`Packed::data`] held for the same schema.
-    pub unsafe fn assemble(&self, index: &[u8], data: Arc<SpillableBuffer>) -> Result<Packed> {
-        decode::assemble(&self.plan, &Vec::from_iter(decode::words(index)), data)
+    /// [`Packed::index_bytes`] and [`Packed::data`] held for the same schema, and `translation`
+    /// must be of that partitioner's dictionaries. Without one it must be this partitioner, or the
+    /// schema have none.
+    pub unsafe fn assemble(
+        &self,
+        index: &[u8],
+        data: Arc<SpillableBuffer>,
+        translation: Option<&Translation>,
+    ) -> Result<Packed> {
+        let own = Translation::identity(&self.plan.dictionaries);
+        let index = Vec::from_iter(decode::words(index));
+        decode::assemble(&self.plan, &index, data, translation.unwrap_or(&own))
+    }
+
+    /// The dictionaries of all that has been packed so far, which packed bytes do not hold. It is
+    /// empty if the schema has none.
+    pub fn dictionary_bytes(&self) -> Result<Vec<u8>> {
+        wire::encode(&self.plan)
+    }
+
+    /// Checks another partitioner's [`Partitioner::dictionary_bytes`] in full, and adds their new
+    /// entries to this one's dictionaries.
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use arrow_array::{DictionaryArray, RecordBatch, types::Int8Type};
+    /// # use gpushuffle_memory::{Context, Device};
+    /// # use gpushuffle_partition::{Partitioner, Partitioning};
+    /// # let context = Context::new(Device::cpu())?;
+    /// let cities = DictionaryArray::<Int8Type>::from_iter(["Oslo", "Lima", "Oslo"]);
+    /// let batch = RecordBatch::try_from_iter([("city", Arc::new(cities) as _)])?;
+    /// let new = || Partitioner::new(&context, batch.schema(), &Partitioning::single());
+    /// let (sender, receiver) = (new()?, new()?);
+    ///
+    /// let packed = sender.pack_batch(&batch)?.remove(0);
+    /// let mut bytes = vec![0; packed.data().len()];
+    /// packed.data().read(0, &mut bytes)?;
+    ///
+    /// let translation = receiver.merge_dictionaries(&sender.dictionary_bytes()?)?;
+    /// let parts = receiver.decode_with(&bytes, &translation)?.parts(..)?;
+    /// assert_eq!(receiver.unpack(&parts)?.to_batch()?, batch);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn merge_dictionaries(&self, bytes: &[u8]) -> Result<Translation> {
+        wire::merge(&self.plan, bytes)
     }
 
     /// Joins parts, in the order given, into one table in one allocation on the device.
@@ -156,7 +222,7 @@ impl Partitioner {
     }
 
     /// The leading rows of `parts` that unpack into one table of at most `max_bytes`, which no
-    /// 32-bit offset overflows. They are never fewer than one. String views count as on the host.
+    /// offset or run end overflows. They are never fewer than one. String views count as on the host.
     pub fn leading_parts(&self, parts: &[Part], max_bytes: usize) -> Result<Vec<Part>> {
         leading_parts(&self.plan.layout, parts, max_bytes)
     }

@@ -92,6 +92,40 @@ pub enum Ownership {
     Contiguous,
 }
 
+/// A hash that another system partitions by. Neither ever changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HashFunction {
+    /// That of cuDF's `hash_partition`, whose seed is 0 by default.
+    #[default]
+    Cudf,
+    /// That of Spark's `HashPartitioning`, whose seed is 42 by default.
+    Spark,
+}
+
+impl fmt::Display for HashFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            HashFunction::Cudf => "cudf",
+            HashFunction::Spark => "spark",
+        })
+    }
+}
+
+/// The kind of a [`Partitioning`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scheme {
+    /// See [`Partitioning::hash`].
+    Hash(HashFunction),
+    /// See [`Partitioning::round_robin`].
+    RoundRobin,
+    /// See [`Partitioning::by_column`].
+    ByColumn,
+    /// See [`Partitioning::by_offsets`].
+    ByOffsets,
+}
+
 /// The rule that gives each row a partition. It is checked when a partitioner is made from it.
 ///
 /// ```
@@ -104,37 +138,65 @@ pub enum Ownership {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partitioning {
     pub(crate) keys: Vec<Column>,
-    pub(crate) seed: u32,
     pub(crate) partitions: usize,
     pub(crate) owners: usize,
+    scheme: Scheme,
+    function: Option<HashFunction>,
+    seed: Option<u32>,
+    start: Option<u64>,
     ownership: Ownership,
-    needs_keys: bool,
 }
 
 impl Partitioning {
     /// The most partitions there can be.
     pub const MAX_PARTITIONS: usize = 1 << 20;
 
-    /// Sends each row where cuDF's `hash_partition` would.
+    fn new(scheme: Scheme, keys: Vec<Column>, partitions: usize) -> Self {
+        let (function, seed, start, ownership) = Default::default();
+        Partitioning { keys, partitions, owners: 1, scheme, function, seed, start, ownership }
+    }
+
+    /// Sends rows with equal keys to the same partition: by default, the one that cuDF would.
     pub fn hash(keys: impl IntoIterator<Item = impl Into<Column>>, partitions: usize) -> Self {
-        Partitioning {
-            keys: keys.into_iter().map(Into::into).collect(),
-            seed: 0,
-            partitions,
-            owners: 1,
-            ownership: Ownership::default(),
-            needs_keys: true,
-        }
+        let keys = keys.into_iter().map(Into::into).collect();
+        Self::new(Scheme::Hash(HashFunction::default()), keys, partitions)
+    }
+
+    /// Sends row `i` of all that are packed or inserted to partition `i % partitions`.
+    pub fn round_robin(partitions: usize) -> Self {
+        Self::new(Scheme::RoundRobin, Vec::new(), partitions)
+    }
+
+    /// Sends each row to the partition that an integer column names. A null, or a number that is
+    /// no partition's, is an error.
+    pub fn by_column(column: impl Into<Column>, partitions: usize) -> Self {
+        Self::new(Scheme::ByColumn, vec![column.into()], partitions)
+    }
+
+    /// For tables that are in order of partition already. Each comes with the rows to
+    /// [split it at](crate::Packing::split_at).
+    pub fn by_offsets(partitions: usize) -> Self {
+        Self::new(Scheme::ByOffsets, Vec::new(), partitions)
     }
 
     /// Keeps all rows in one partition, to pack a table as it is.
     pub fn single() -> Self {
-        Partitioning { needs_keys: false, ..Self::hash([0; 0], 1) }
+        Self::round_robin(1)
     }
 
-    /// Sets the hash's seed. The default is 0.
+    /// Chooses the hash.
+    pub fn with_hash(self, function: HashFunction) -> Self {
+        Partitioning { function: Some(function), ..self }
+    }
+
+    /// Sets the hash's seed, in place of its default.
     pub fn with_seed(self, seed: u32) -> Self {
-        Partitioning { seed, ..self }
+        Partitioning { seed: Some(seed), ..self }
+    }
+
+    /// Counts the rows of a round robin from `index`. Ranks need not agree on it.
+    pub fn starting_at(self, index: u64) -> Self {
+        Partitioning { start: Some(index), ..self }
     }
 
     /// Packs each owner's partitions apart, so that they can be sent and freed alone. The default
@@ -153,14 +215,27 @@ impl Partitioning {
         self.ownership
     }
 
-    /// The columns that are hashed.
+    /// The kind of rule.
+    pub fn scheme(&self) -> Scheme {
+        match self.scheme {
+            Scheme::Hash(default) => Scheme::Hash(self.function.unwrap_or(default)),
+            scheme => scheme,
+        }
+    }
+
+    /// The columns that are hashed, or the one that holds the partition ids.
     pub fn keys(&self) -> &[Column] {
         &self.keys
     }
 
     /// The hash's seed.
     pub fn seed(&self) -> u32 {
-        self.seed
+        self.seed.unwrap_or(if self.function == Some(HashFunction::Spark) { 42 } else { 0 })
+    }
+
+    /// The index that a round robin gives its first row.
+    pub fn start(&self) -> u64 {
+        self.start.unwrap_or(0)
     }
 
     /// How many partitions there are.
@@ -189,11 +264,18 @@ impl Partitioning {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
+        let is_hash = matches!(self.scheme, Scheme::Hash(_));
+        let misplaced = |option| Err(Error::MisplacedOption { option });
         match self {
             _ if !(1..=Self::MAX_PARTITIONS).contains(&self.partitions) => {
                 Err(Error::PartitionCount { count: self.partitions })
             }
-            _ if self.needs_keys && self.keys.is_empty() => Err(Error::NoKeys),
+            _ if is_hash && self.keys.is_empty() => Err(Error::NoKeys),
+            _ if !is_hash && self.function.is_some() => misplaced("a hash function"),
+            _ if !is_hash && self.seed.is_some() => misplaced("a seed"),
+            _ if self.scheme != Scheme::RoundRobin && self.start.is_some() => {
+                misplaced("a starting index")
+            }
             _ if self.owners == 0 => Err(Error::NoOwners),
             _ => Ok(()),
         }

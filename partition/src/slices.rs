@@ -10,6 +10,8 @@ use crate::{Error, Result};
 
 /// Offsets within a part are 32 bits, and must suit Arrow's signed ones.
 pub(crate) const MAX_PART_BYTES: usize = i32::MAX as usize;
+/// Run ends and list views can stand for any number of elements. Sizes from this one do not overflow.
+const MAX_COUNT: usize = 1 << 40;
 /// Small enough that a slice, its packed form and one spill in flight leave most of the room free.
 const SLICES_PER_DEVICE: usize = 8;
 
@@ -23,25 +25,25 @@ pub(crate) fn slices(
     let share = |bytes: Option<usize>| bytes.map_or(usize::MAX, |bytes| bytes / SLICES_PER_DEVICE);
     let (room, host_room) = (share(plan.capacity), share(plan.context.limit(Tier::Host)));
     let fixed_scratch = backend.scratch_bytes(plan, &vec![0; plan.layout.sections.len()]);
-    let geometry = &plan.layout.packed;
+    let (layout, geometry) = (&*plan.layout, &plan.layout.packed);
 
     let mut slices = Vec::new();
     let mut waiting = Vec::from_iter((rows > 0).then_some(0..rows));
     while let Some(range) = waiting.pop() {
-        let counts = counts(range.clone())?;
+        let mut counts = counts(range.clone())?;
+        counts.iter_mut().for_each(|count| *count = MAX_COUNT.min(*count));
         let bytes = geometry.bytes(counts.iter().copied());
         let largest = counts.iter().copied().fold(bytes, usize::max);
         let overhead = geometry.overhead_per_part() * counts[ROWS].min(plan.partitions());
+        let bytes_of = |lane: usize| layout.lane_bytes(lane, counts[layout.lanes[lane].section]);
+        let remapped: usize = layout.dictionaries.iter().map(|own| bytes_of(own.indices)).sum();
         let scratch = backend.scratch_bytes(plan, &counts) - fixed_scratch;
-        // Views are flattened in host memory on their way in.
-        let flattened = plan.layout.view_lanes.iter().map(|&lane| {
-            8 * counts[plan.layout.lanes[lane].section] + counts[plan.layout.offsets(lane).1]
-        });
+        let converted: usize = layout.converted_lanes.iter().copied().map(bytes_of).sum();
         let excess = f64::max(
-            (2 * bytes + overhead + scratch) as f64 / room as f64,
+            (2 * bytes + overhead + scratch + remapped) as f64 / room as f64,
             scratch as f64 / backend.scratch_allowance() as f64,
         )
-        .max(flattened.sum::<usize>() as f64 / host_room as f64)
+        .max(converted as f64 / host_room as f64)
         .max(largest as f64 / MAX_PART_BYTES as f64);
 
         if range.len() == 1 && largest > MAX_PART_BYTES {

@@ -8,8 +8,9 @@ use gpushuffle_memory::{Buffer, SpillableBuffer};
 use rustc_hash::FxHashMap;
 
 use crate::backend::{Backend, Plan};
+use crate::dictionary::{Indices, Remaps, remap_on_device};
 use crate::layout::{LaneKind, Layout, Position, ROWS};
-use crate::{Error, Part, Result, Table};
+use crate::{Part, Result, Table};
 
 /// The arrays that describe the copies, in device memory. `unpack.cuh` has the same structs.
 #[derive(Clone, Copy, Debug)]
@@ -135,6 +136,8 @@ impl Unpacker {
             tasks: Vec::with_capacity(piece_count),
             ..Copies::default()
         };
+        let remaps = remaps_of(plan, groups)?;
+        let dictionaries = Arc::<[_]>::from(plan.dictionaries.values()?);
         let mut empty = None;
         let mut counts = vec![0; self.sections.len()];
         let mut tables = Vec::with_capacity(groups.len());
@@ -143,7 +146,13 @@ impl Unpacker {
                 [] => empty_table(plan, &mut empty)?,
                 _ => Arc::new(self.plan_table(plan, group, &mut counts, &mut copies)?),
             };
-            tables.push(Table::unpacked(context, &plan.layout, buffer, &counts));
+            tables.push(Table::unpacked(
+                context,
+                &plan.layout,
+                buffer,
+                &counts,
+                dictionaries.clone(),
+            ));
             counts.fill(0);
         }
         // Spilled parts pass through the device a few at a time.
@@ -164,6 +173,10 @@ impl Unpacker {
             }
             pieces_done += count;
         }
+        // SAFETY: the indices are within the new tables, and the copies come before this.
+        unsafe {
+            remap_on_device(plan, backend, &indices_to_remap(plan, &copies.pieces, &remaps))?
+        };
         Ok(tables)
     }
 
@@ -206,7 +219,7 @@ impl Unpacker {
                 offset += layout.packed.section_bytes(section, part_count as usize);
             }
         }
-        check_offsets_fit(layout, counts)?;
+        layout.check_counts(counts)?;
 
         let buffer = plan.context.allocate(layout.unpacked.bytes(counts.iter().copied()))?;
         let mut address = buffer.address();
@@ -309,6 +322,35 @@ impl<'a> Sources<'a> {
     }
 }
 
+/// What brings each part's indices to the plan's dictionaries. Nothing if there are none.
+fn remaps_of(plan: &Plan, groups: &[&[Part]]) -> Result<Vec<Remaps>> {
+    if plan.layout.dictionaries.is_empty() {
+        return Ok(Vec::new());
+    }
+    let of_part = |part: &Part| {
+        plan.layout.check_same(part.packed().layout())?;
+        part.packed().translation().remaps_to(&plan.dictionaries)
+    };
+    groups.iter().copied().flatten().map(of_part).collect()
+}
+
+fn indices_to_remap(plan: &Plan, pieces: &[Piece], remaps: &[Remaps]) -> Vec<Indices> {
+    let (layout, mut all) = (&*plan.layout, Vec::new());
+    for (pieces, remaps) in pieces.chunks(layout.sections.len()).zip(remaps) {
+        for (slot, dictionary) in layout.dictionaries.iter().enumerate() {
+            let Some(remap) = remaps.shared(slot).cloned() else { continue };
+            let (lane, width) = (dictionary.indices, layout.width(dictionary.indices));
+            let piece = &pieces[layout.lanes[lane].section];
+            let extent = layout.unpacked.extent(piece.section(), piece.table_count);
+            let at = piece.table_section
+                + layout.unpacked.positions[lane].at(extent)
+                + piece.first * width;
+            all.push(Indices { remap, from: at, to: at, count: piece.count as usize, width });
+        }
+    }
+    all
+}
+
 /// The zero offsets that all the empty tables of one call share.
 fn empty_table(plan: &Plan, shared: &mut Option<Arc<Buffer>>) -> Result<Arc<Buffer>> {
     if let Some(buffer) = shared {
@@ -318,11 +360,4 @@ fn empty_table(plan: &Plan, shared: &mut Option<Arc<Buffer>>) -> Result<Arc<Buff
     let mut buffer = plan.context.allocate(bytes)?;
     buffer.fill(0)?;
     Ok(shared.insert(Arc::new(buffer)).clone())
-}
-
-fn check_offsets_fit(layout: &Layout, counts: &[usize]) -> Result<()> {
-    layout.overflowing_section(counts).map_or(Ok(()), |section| {
-        let column = layout.schema.field(layout.sections[section].column).name().clone();
-        Err(Error::OffsetOverflow { column, count: counts[section] })
-    })
 }

@@ -72,7 +72,8 @@ fn damaged_bytes_are_refused_or_make_valid_tables() {
             if round % 10 == 0 {
                 damage(rng, &mut index);
                 // SAFETY: nothing is unpacked from it.
-                let assembled = unsafe { partitioner.assemble(&index, packed.data().clone()) };
+                let assembled =
+                    unsafe { partitioner.assemble(&index, packed.data().clone(), None) };
                 let parts = assembled.map_or(Vec::new(), |packed| packed.parts(..).unwrap());
                 assert!(
                     parts.iter().all(|part| part.byte_range().end <= bytes.len()),

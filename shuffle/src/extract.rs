@@ -6,7 +6,7 @@ use std::cell::OnceCell;
 use gpushuffle_partition::{Part, PartitionId};
 
 use crate::state::Locked;
-use crate::store::{ChunkId, Progress, Status, Unpacked};
+use crate::store::{ChunkId, Progress, Status, Store, Unpacked};
 use crate::{Error, Result, Shuffler, TableForm};
 
 /// How many chunks are looked at for each time that the lock is taken.
@@ -16,7 +16,7 @@ impl Shuffler {
     /// All that is left of a stored partition, or what fits in `max_bytes`.
     pub(crate) fn take<T: TableForm>(
         &self,
-        mut store: Locked<'_>,
+        mut store: Locked<'_, Store>,
         id: PartitionId,
         max_bytes: Option<usize>,
     ) -> Result<T> {
@@ -31,7 +31,7 @@ impl Shuffler {
         store.is_grouping |= !followers.is_empty();
         drop(store);
         let progress = OnceCell::new();
-        let _release = self.state.on_exit(|state| match (state.store(), progress.get()) {
+        let _release = self.life.state.on_exit(|state| match (state.store(), progress.get()) {
             (Ok(store), Some(progress)) => store.advance(id, progress),
             (Ok(store), None) => store.set_status(id, Status::Stored),
             (Err(_), _) => {}
@@ -49,7 +49,7 @@ impl Shuffler {
         };
         let context = self.partitioner.context();
         match context.retrying_alone(&mut attempt, Error::is_out_of_memory) {
-            Err(error) if error.is_out_of_memory() && self.state.store()?.drop_unpacked() => {
+            Err(error) if error.is_out_of_memory() && self.life.state.store()?.drop_unpacked() => {
                 context.retrying_alone(attempt, Error::is_out_of_memory)
             }
             outcome => outcome,
@@ -62,12 +62,12 @@ impl Shuffler {
         id: PartitionId,
         max_bytes: usize,
     ) -> Result<(Vec<ChunkId>, Vec<Part>)> {
-        let store = self.state.store()?;
+        let store = self.life.state.store()?;
         let (partition, mut rest) = (*store.partition(id), store.rest_of(id));
         drop(store);
         let (mut found, mut bytes, mut next) = ((Vec::new(), Vec::new()), 0, partition.next_chunk);
         loop {
-            let chunks = self.state.store()?.chunks(next, CHUNKS_AT_ONCE);
+            let chunks = self.life.state.store()?.chunks(next, CHUNKS_AT_ONCE);
             if chunks.is_empty() {
                 return Ok(found);
             }
@@ -89,7 +89,7 @@ impl Shuffler {
     fn unpack_alone(&self, id: PartitionId, max_bytes: Option<usize>) -> Result<Unpacked> {
         let (chunks, offered) = self.parts_left(id, max_bytes.unwrap_or(usize::MAX))?;
         let mut taken = match max_bytes {
-            Some(max_bytes) => self.partitioner.leading_parts(&offered, max_bytes)?,
+            Some(max_bytes) => self.unpacker().leading_parts(&offered, max_bytes)?,
             None => offered.clone(),
         };
         let mut progress = Progress::default();
@@ -98,17 +98,17 @@ impl Shuffler {
                 progress.finish(chunk, taken);
             } else {
                 let rest;
-                (*taken, rest) = self.partitioner.restore(offered)?.split_at(taken.num_rows());
+                (*taken, rest) = self.unpacker().restore(offered)?.split_at(taken.num_rows());
                 progress.rest = Some((chunk, rest));
             }
         }
-        Ok(Unpacked { table: self.partitioner.unpack(&taken)?, progress })
+        Ok(Unpacked { table: self.unpacker().unpack(&taken)?, progress })
     }
 
     /// Unpacks a partition, and leaves its followers unpacked in the store. An error is dropped,
     /// since it may be a follower's, or for want of room for them all.
     fn unpack_with(&self, id: PartitionId, followers: &[PartitionId]) -> Option<Unpacked> {
-        let _release = self.state.on_exit(|state| {
+        let _release = self.life.state.on_exit(|state| {
             if let Ok(store) = state.store() {
                 followers.iter().for_each(|&id| store.set_status(id, Status::Stored));
                 store.is_grouping = false;
@@ -117,7 +117,7 @@ impl Shuffler {
         let (last, step) = (followers[followers.len() - 1], followers[0].index() - id.index());
         let mut groups =
             Vec::from_iter((0..=followers.len()).map(|_| (Vec::new(), Progress::default())));
-        let chunks = self.state.store().ok()?.chunks(ChunkId::default(), usize::MAX);
+        let chunks = self.life.state.store().ok()?.chunks(ChunkId::default(), usize::MAX);
         for (chunk, packed) in chunks {
             for part in packed.parts(id..=last).ok()? {
                 let (parts, progress) = &mut groups[(part.partition().index() - id.index()) / step];
@@ -126,13 +126,13 @@ impl Shuffler {
             }
         }
         let tables =
-            self.partitioner.unpack_many(&Vec::from_iter(groups.iter().map(|group| &group.0[..])));
+            self.unpacker().unpack_many(&Vec::from_iter(groups.iter().map(|group| &group.0[..])));
         let mut unpacked = tables
             .ok()?
             .into_iter()
             .zip(groups)
             .map(|(table, (_, progress))| Unpacked { table, progress });
-        let (first, mut store) = (unpacked.next(), self.state.store().ok()?);
+        let (first, mut store) = (unpacked.next(), self.life.state.store().ok()?);
         followers.iter().zip(unpacked).for_each(|(&id, table)| store.keep_unpacked(id, table));
         first
     }

@@ -25,14 +25,18 @@
 
 #![deny(unsafe_code)]
 
+mod bytes;
 mod error;
 mod extract;
 mod forms;
+mod life_cycle;
 mod peers;
+mod route;
 mod shuffler;
 mod state;
 mod store;
 
+pub use bytes::{ByteShuffler, Message};
 pub use error::{Error, Result};
 pub use forms::TableForm;
 pub use gpushuffle_comm::{self as comm, Communicator, Rank};

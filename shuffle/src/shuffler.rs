@@ -6,10 +6,13 @@ use std::time::Duration;
 use arrow_schema::SchemaRef;
 use gpushuffle_comm::{Communicator, Rank};
 use gpushuffle_memory::Context;
-use gpushuffle_partition::{Part, PartitionId, Partitioner, Partitioning};
+use gpushuffle_partition::{Backlog, Part, PartitionId, Partitioner, Partitioning};
+use parking_lot::Mutex;
 
-use crate::peers::Peers;
-use crate::state::{Locked, Shared, State};
+use crate::life_cycle::{LifeCycle, check_owner};
+use crate::peers::{Peers, terms_for_tables};
+use crate::route::JobDictionaries;
+use crate::state::Locked;
 use crate::store::{Status, Store};
 use crate::{Error, Result, TableForm};
 
@@ -26,9 +29,12 @@ const GROUPS_PER_DEVICE: usize = 16;
 pub struct Shuffler {
     pub(crate) partitioner: Partitioner,
     pub(crate) group_bytes: usize,
-    pub(crate) state: Shared,
-    /// None on one rank.
-    peers: Option<Peers>,
+    pub(crate) life: LifeCycle<Store>,
+    pub(crate) backlog: Mutex<Backlog>,
+    /// Whether every rank gets every row.
+    pub(crate) gathers: bool,
+    /// None on one rank, or if the schema has none.
+    pub(crate) dictionaries: Option<JobDictionaries>,
 }
 
 /// What is left of a partition.
@@ -44,7 +50,8 @@ pub struct PartitionSize {
 impl Shuffler {
     /// A shuffle on one device. Checks the schema, the partitioning and the context's limits.
     pub fn new(context: &Context, schema: SchemaRef, partitioning: &Partitioning) -> Result<Self> {
-        Self::of_owner(Partitioner::new(context, schema, &partitioning.clone().with_owners(1))?, 0)
+        let rule = partitioning.clone().with_owners(1);
+        Self::begin(None, false, || Ok(Partitioner::new(context, schema.clone(), &rule)?))
     }
 
     /// One rank's side of a shuffle across all the ranks of a communicator, in its context.
@@ -94,33 +101,40 @@ impl Shuffler {
         schema: SchemaRef,
         rule: Option<&Partitioning>,
     ) -> Result<Self> {
-        let peers = (communicator.size() > 1).then(|| Peers::open(communicator, id, &schema, rule));
-        let (rule, owner) = match rule {
-            Some(rule) => {
-                (rule.clone().with_owners(communicator.size()), communicator.rank().index())
-            }
-            None => (Partitioning::single(), 0),
-        };
+        let peers = Peers::open(communicator, id, terms_for_tables(&schema, rule));
+        let own = rule
+            .map_or(Partitioning::single(), |rule| rule.clone().with_owners(communicator.size()));
         let capacity = communicator.least_capacity().unwrap_or(usize::MAX);
-        let make = || {
-            Self::of_owner(
-                Partitioner::new(communicator.context(), schema, &rule)?.for_capacity(capacity),
-                owner,
-            )
-        };
-        // The others would wait for ever for a rank that never opens its side.
-        let mut shuffler =
-            make().inspect_err(|error| peers.iter().for_each(|peers| peers.tell_of(error)))?;
-        shuffler.peers = peers;
-        Ok(shuffler)
+        Self::begin(peers, rule.is_none(), || {
+            Ok(Partitioner::new(communicator.context(), schema.clone(), &own)?
+                .for_capacity(capacity))
+        })
     }
 
-    fn of_owner(partitioner: Partitioner, owner: usize) -> Result<Self> {
-        let (context, ids) = (partitioner.context(), partitioner.partitioning().owned_by(owner));
-        let memory = context.reserve_host(ids.len() * Store::BYTES_PER_PARTITION)?;
-        let share = context.device_capacity().map_or(usize::MAX, |bytes| bytes / GROUPS_PER_DEVICE);
-        let state = Shared::new(Store::new(ids), memory);
-        Ok(Shuffler { partitioner, group_bytes: share.min(MAX_GROUP_BYTES), state, peers: None })
+    fn begin(
+        peers: Option<Peers>,
+        gathers: bool,
+        new_partitioner: impl Fn() -> Result<Partitioner>,
+    ) -> Result<Self> {
+        let rank = peers.as_ref().map(Peers::rank);
+        let (life, (partitioner, dictionaries)) = LifeCycle::begin(peers, || {
+            let partitioner = new_partitioner()?;
+            let ids = partitioner
+                .partitioning()
+                .owned_by(rank.filter(|_| !gathers).map_or(0, Rank::index));
+            let memory =
+                partitioner.context().reserve_host(ids.len() * Store::BYTES_PER_PARTITION)?;
+            let mut dictionaries = None;
+            if rank.is_some() && !partitioner.dictionary_bytes()?.is_empty() {
+                let (unpacker, translations) = (new_partitioner()?, Mutex::default());
+                dictionaries = Some(JobDictionaries { unpacker, translations });
+            }
+            Ok((Store::new(ids), memory, (partitioner, dictionaries)))
+        })?;
+        let capacity = partitioner.context().device_capacity();
+        let group_bytes = MAX_GROUP_BYTES.min(capacity.unwrap_or(usize::MAX) / GROUPS_PER_DEVICE);
+        let backlog = Mutex::new(Backlog::new(&partitioner));
+        Ok(Shuffler { partitioner, group_bytes, life, backlog, gathers, dictionaries })
     }
 
     /// The schema of what goes in and comes out.
@@ -130,46 +144,45 @@ impl Shuffler {
 
     /// The partitions that can be extracted here, in order.
     pub fn partitions(&self) -> impl ExactSizeIterator<Item = PartitionId> + use<> {
-        self.partitioner.partitioning().owned_by(self.owner())
+        self.partitioner.partitioning().owned_by(self.owner().index())
     }
 
-    /// Partitions and packs the rows at once, so the caller may drop them on return.
+    /// Packs the rows at once, or copies a few to be packed with the next. Either way the caller may
+    /// drop them on return.
     ///
     /// They may be more than the device can hold. Inserts that overlap in time have no set order.
     /// Across ranks, a rank that can make no room for them fails the shuffle on every rank.
     pub fn insert(&self, rows: &impl TableForm) -> Result<()> {
-        self.state.change(|state| {
-            state.store()?;
-            state.inserts_under_way += usize::from(state.is_inserting);
-            state.is_inserting.then_some(()).ok_or(Error::InsertAfterFinish)
-        })?;
-        let _end = self.state.on_exit(|state| {
-            state.inserts_under_way -= 1;
-            self.tell_if_finished(state);
-        });
-        let packing = rows.packing(&self.partitioner)?;
-        if let Some(peers) = &self.peers {
-            return peers.distribute(packing, &self.state);
-        }
-        let packed = packing.finish()?;
-        Ok(self.state.store()?.add(Rank::ROOT, packed)?)
+        self.life.inserting(|| self.admit(rows.packing(&self.partitioner)?))
     }
 
-    /// Says that no more inserts will begin. Saying it again does nothing.
+    /// As [`Shuffler::insert`], for [`Partitioning::by_offsets`]. `offsets` has the row at which
+    /// each partition but the first begins.
+    ///
+    /// ```
+    /// # use arrow_array::{RecordBatch, record_batch};
+    /// # use gpushuffle::{Context, Device, PartitionId, Partitioning, Shuffler};
+    /// # let context = Context::new(Device::cpu())?;
+    /// let batch = record_batch!(("n", Int32, [1, 2, 3, 4, 5]))?;
+    /// let shuffler = Shuffler::new(&context, batch.schema(), &Partitioning::by_offsets(3))?;
+    /// shuffler.insert_split(&batch, &[1, 4])?;
+    /// shuffler.finish_inserting()?;
+    /// assert_eq!(shuffler.extract::<RecordBatch>(PartitionId(1))?, batch.slice(1, 3));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn insert_split(&self, rows: &impl TableForm, offsets: &[usize]) -> Result<()> {
+        self.life.inserting(|| self.admit(rows.packing(&self.partitioner)?.split_at(offsets)?))
+    }
+
+    /// Says that no more inserts will begin, waits for those under way, and packs the last rows.
+    /// Saying it again does nothing.
     pub fn finish_inserting(&self) -> Result<()> {
-        self.state.change(|state| {
-            state.is_inserting = false;
-            self.tell_if_finished(state);
-            state.store().map(drop)
-        })
+        self.life.finish_inserting(|| self.send_the_rest())
     }
 
     /// Waits until the partitions are complete: every rank has finished inserting, and has all its rows.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        match &self.peers {
-            Some(peers) => peers.collect(&self.partitioner, &self.state, timeout),
-            None => self.state.wait_for_inserts(timeout),
-        }
+        self.life.wait(timeout, |peers, arrived| self.receive(peers, arrived))
     }
 
     /// The size of what is left of a partition, without unpacking it.
@@ -181,7 +194,7 @@ impl Shuffler {
         drop(store);
         let (_, parts) = self.parts_left(id, usize::MAX)?;
         let rows = parts.iter().map(Part::num_rows).sum();
-        Ok(PartitionSize { rows, bytes: self.partitioner.unpacked_bytes(&parts)? })
+        Ok(PartitionSize { rows, bytes: self.unpacker().unpacked_bytes(&parts)? })
     }
 
     /// Takes out what is left of a partition, to the host or the device.
@@ -239,75 +252,53 @@ impl Shuffler {
 
     /// Whether every partition has been extracted.
     pub fn is_finished(&self) -> bool {
-        self.state.store().is_ok_and(|store| store.is_finished())
+        self.life.state.store().is_ok_and(|store| store.is_finished())
     }
 
     /// Frees the rows that are left, as a drop does, and makes every waiting and later call fail.
     /// Tables that have been extracted stay valid.
     pub fn shut_down(&self) {
-        self.end(Error::ShutDown, |exchange| exchange.fail("it shut its shuffler down"));
+        self.life.shut_down();
+        self.drop_backlog();
     }
 
     /// As [`Shuffler::shut_down`], but every rank that is not complete gets [`Error::Cancelled`].
     pub fn cancel(&self) {
-        let rank = self.peers.as_ref().map_or(Rank::ROOT, Peers::rank);
-        self.end(Error::Cancelled { rank }, gpushuffle_comm::Exchange::cancel);
+        self.life.cancel();
+        self.drop_backlog();
     }
 
-    fn end(&self, error: Error, tell: impl FnOnce(&gpushuffle_comm::Exchange)) {
-        self.state.end(error);
-        if let Some(peers) = &self.peers {
-            tell(&peers.exchange);
-            peers.drop_arrived();
-        }
-    }
-
-    fn tell_if_finished(&self, state: &mut State) {
-        if let Some(peers) =
-            self.peers.as_ref().filter(|_| state.has_all_inserts() && state.store().is_ok())
-        {
-            peers.exchange.finish();
-        }
+    /// Does not wait for an insert that is packing it.
+    fn drop_backlog(&self) {
+        self.backlog.try_lock().iter_mut().for_each(|backlog| backlog.clear());
     }
 
     /// This rank's number among the partitioning's owners.
-    fn owner(&self) -> usize {
-        self.peers.as_ref().filter(|peers| !peers.gathers).map_or(0, |peers| peers.rank().index())
+    pub(crate) fn owner(&self) -> Rank {
+        if self.gathers { Rank::ROOT } else { self.life.rank() }
+    }
+
+    pub(crate) fn unpacker(&self) -> &Partitioner {
+        self.dictionaries.as_ref().map_or(&self.partitioner, |all| &all.unpacker)
     }
 
     /// The store, once the partitions are complete and `is_ready` holds.
-    fn when(&self, is_ready: impl Fn(&Store) -> bool) -> Result<Locked<'_>> {
-        if self.state.change(|state| state.store().is_ok() && state.is_inserting) {
-            return Err(Error::StillInserting);
-        }
+    fn when(&self, is_ready: impl Fn(&Store) -> bool) -> Result<Locked<'_, Store>> {
+        self.life.check_finished()?;
         self.wait(Duration::MAX)?;
-        self.state.store_when(is_ready)
+        self.life.state.store_when(is_ready)
     }
 
     /// The store, once no other thread is unpacking the partition.
-    fn when_idle(&self, partition: PartitionId) -> Result<Locked<'_>> {
-        let count = self.partitioner.partitioning().partitions();
-        if partition.index() >= count {
-            return Err(Error::NoSuchPartition { partition, count });
-        }
-        let owner = self.partitioner.partitioning().owner_of(partition);
-        if owner != self.owner() {
-            return Err(Error::NotOwned { partition, owner: Rank(owner as u32) });
-        }
+    fn when_idle(&self, partition: PartitionId) -> Result<Locked<'_, Store>> {
+        check_owner(self.partitioner.partitioning(), partition, self.owner())?;
         self.when(|store| store.partition(partition).status != Status::Busy)
     }
 }
 
 impl Drop for Shuffler {
     fn drop(&mut self) {
-        // A rank that owns no partition has nothing to wait for, though its rows may not have left.
-        let has_done_its_share = self.state.change(|state| {
-            state.has_all_inserts() && state.store().is_ok_and(|store| store.is_finished())
-        });
-        if let Some(peers) = self.peers.take_if(|_| has_done_its_share) {
-            peers.exchange.detach();
-        }
-        self.end(Error::ShutDown, |exchange| exchange.fail("it dropped its shuffler"));
+        self.life.close(Store::is_finished);
     }
 }
 

@@ -5,48 +5,50 @@ use std::time::{Duration, Instant};
 use gpushuffle_memory::Reservation;
 use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::store::Store;
 use crate::{Error, Result};
 
-pub(crate) type Locked<'a> = MappedMutexGuard<'a, Store>;
+pub(crate) type Locked<'a, Store> = MappedMutexGuard<'a, Store>;
 
-pub(crate) struct Shared {
-    state: Mutex<State>,
+pub(crate) struct Shared<Store> {
+    state: Mutex<State<Store>>,
     changed: Condvar,
 }
 
-pub(crate) struct State {
+pub(crate) struct State<Store> {
     /// Or what ended the shuffle.
     store: Result<(Store, Reservation)>,
     pub(crate) is_inserting: bool,
     pub(crate) inserts_under_way: usize,
+    /// Inserting has been finished, and the last rows are in the store or on their way.
+    pub(crate) has_all_inserts: bool,
 }
 
-impl State {
+impl<Store> State<Store> {
     pub(crate) fn store(&mut self) -> Result<&mut Store> {
         self.store.as_mut().map(|(store, _)| store).map_err(|error| error.clone())
     }
-
-    pub(crate) fn has_all_inserts(&self) -> bool {
-        !self.is_inserting && self.inserts_under_way == 0
-    }
 }
 
-impl Shared {
+impl<Store> Shared<Store> {
     pub(crate) fn new(store: Store, memory: Reservation) -> Self {
-        let state = State { store: Ok((store, memory)), is_inserting: true, inserts_under_way: 0 };
+        let state = State {
+            store: Ok((store, memory)),
+            is_inserting: true,
+            inserts_under_way: 0,
+            has_all_inserts: false,
+        };
         Shared { state: Mutex::new(state), changed: Condvar::new() }
     }
 
     /// Changes the state, and wakes those who wait.
-    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut State<Store>) -> T) -> T {
         let outcome = change(&mut self.state.lock());
         self.changed.notify_all();
         outcome
     }
 
     /// Does so when the result is dropped, however the caller ends.
-    pub(crate) fn on_exit<F: FnMut(&mut State)>(&self, change: F) -> OnExit<'_, F> {
+    pub(crate) fn on_exit<F: FnMut(&mut State<Store>)>(&self, change: F) -> OnExit<'_, Store, F> {
         OnExit(self, change)
     }
 
@@ -57,11 +59,14 @@ impl Shared {
         }));
     }
 
-    pub(crate) fn store(&self) -> Result<Locked<'_>> {
+    pub(crate) fn store(&self) -> Result<Locked<'_, Store>> {
         self.store_when(|_| true)
     }
 
-    pub(crate) fn store_when(&self, is_ready: impl Fn(&Store) -> bool) -> Result<Locked<'_>> {
+    pub(crate) fn store_when(
+        &self,
+        is_ready: impl Fn(&Store) -> bool,
+    ) -> Result<Locked<'_, Store>> {
         let mut state = self.state.lock();
         while !is_ready(state.store()?) {
             self.changed.wait(&mut state);
@@ -69,9 +74,13 @@ impl Shared {
         Ok(MutexGuard::map(state, |state| state.store().expect("it was there just now")))
     }
 
-    pub(crate) fn wait_for_inserts(&self, timeout: Duration) -> Result<()> {
+    pub(crate) fn wait_until(
+        &self,
+        timeout: Duration,
+        is_ready: impl Fn(&State<Store>) -> bool,
+    ) -> Result<()> {
         let (mut state, deadline) = (self.state.lock(), Instant::now().checked_add(timeout));
-        while state.store().is_ok() && !state.has_all_inserts() {
+        while state.store().is_ok() && !is_ready(&state) {
             match deadline {
                 Some(deadline) if Instant::now() >= deadline => {
                     return Err(Error::Timeout { waited: timeout });
@@ -84,9 +93,9 @@ impl Shared {
     }
 }
 
-pub(crate) struct OnExit<'a, F: FnMut(&mut State)>(&'a Shared, F);
+pub(crate) struct OnExit<'a, Store, F: FnMut(&mut State<Store>)>(&'a Shared<Store>, F);
 
-impl<F: FnMut(&mut State)> Drop for OnExit<'_, F> {
+impl<Store, F: FnMut(&mut State<Store>)> Drop for OnExit<'_, Store, F> {
     fn drop(&mut self) {
         self.0.change(&mut self.1);
     }

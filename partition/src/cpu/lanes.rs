@@ -34,8 +34,12 @@ pub(super) struct Offsets {
 }
 
 impl Offsets {
+    pub(super) fn new(origin: usize, width: usize) -> Self {
+        Offsets { origin, is_wide: width == 8 }
+    }
+
     pub(super) fn of(layout: &Layout, table: &View, lane: LaneId) -> Self {
-        Offsets { origin: table.origin(lane), is_wide: table.stride(layout, lane) == 8 }
+        Self::new(table.origin(lane), table.stride(layout, lane))
     }
 
     /// # Safety

@@ -5,9 +5,10 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use gpushuffle_memory::{Buffer, Reservation};
 
-use super::hash;
+use super::assign::assign;
 use super::lanes::row_bounds;
 use crate::Result;
+use crate::assignment::Assignment;
 use crate::backend::Plan;
 use crate::layout::{ROWS, SectionId};
 use crate::table::View;
@@ -99,8 +100,8 @@ impl SortedTile<'_> {
 
 impl SortedTiles {
     /// # Safety
-    /// The table's lanes must be live.
-    pub(super) unsafe fn new(plan: &Plan, table: &View) -> Result<Self> {
+    /// The table's lanes must be live, and the assignment theirs.
+    pub(super) unsafe fn new(plan: &Plan, table: &View, assignment: &Assignment) -> Result<Self> {
         let (context, tiling) = (&plan.context, Tiling::new(plan, table.rows()));
         let threads = context.workers().threads().min(tiling.tiles());
         let _thread_memory =
@@ -113,8 +114,12 @@ impl SortedTiles {
         let runs = cast_slice_mut(runs).chunks_mut(tiling.tile_words);
         let tiles = cast_slice_mut(order).chunks_mut(tiling.tile_rows).zip(runs).enumerate();
         context.workers().for_each(tiles, |(tile, (order, runs))| {
+            let (first, mut ids) = (first_row + tile * tiling.tile_rows, vec![0; order.len()]);
             // SAFETY: the tile is within the table, which the caller vouches for.
-            unsafe { sort_tile(plan, table, first_row + tile * tiling.tile_rows, order, runs) };
+            unsafe {
+                assign(plan, assignment, first_row, first - first_row, &mut ids);
+                sort_tile(plan, table, first, &ids, order, runs);
+            }
         });
         Ok(SortedTiles { tiling, first_row, scratch, _thread_memory })
     }
@@ -157,16 +162,19 @@ impl SortedTiles {
 
 /// # Safety
 /// The table's lanes must be live, and the tile within its range.
-unsafe fn sort_tile(plan: &Plan, table: &View, first: usize, order: &mut [u16], words: &mut [u32]) {
+unsafe fn sort_tile(
+    plan: &Plan,
+    table: &View,
+    first: usize,
+    ids: &[u32],
+    order: &mut [u16],
+    words: &mut [u32],
+) {
     let layout = &plan.layout;
-    let mut ids = vec![0; order.len()];
-    // SAFETY: the caller's promise.
-    unsafe { hash::assign(plan, table, first, &mut ids) };
-
     let run_words = 1 + 2 * layout.sections.len();
     let (run_count, runs) = words.split_first_mut().expect("a tile has a run count");
     *run_count = 0;
-    sort_rows(&ids, plan.partitions(), order, |partition, rows| {
+    sort_rows(ids, plan.partitions(), order, |partition, rows| {
         runs[*run_count as usize * run_words..][..2].copy_from_slice(&[partition, rows]);
         *run_count += 1;
     });

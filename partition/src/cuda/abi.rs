@@ -2,16 +2,18 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::keys::Modulus;
 use crate::layout::Position;
+use crate::modulus::Modulus;
 
 pub(super) const WARP: usize = 32;
 pub(super) const ROWS_PER_THREAD: usize = 8;
+pub(super) const IDS_PER_THREAD: usize = 4;
 pub(super) const COUNT_THREADS: usize = 256;
 pub(super) const SCAN_THREADS: usize = 1024;
 pub(super) const PREPARE_THREADS: usize = 256;
 pub(super) const RUN_THREADS: usize = 256;
 pub(super) const UNPACK_THREADS: usize = 128;
+pub(super) const REMAP_THREADS: usize = 256;
 pub(super) const KEYS_PER_LAUNCH: usize = 8;
 pub(super) const SECTIONS_PER_LAUNCH: usize = 32;
 pub(super) const STEPS_PER_LAUNCH: usize = 32;
@@ -90,6 +92,46 @@ pub(super) struct Assign {
     pub seed: u32,
     pub key_count: u32,
     pub keys: [Key; KEYS_PER_LAUNCH],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Ids {
+    pub address: usize,
+    pub rows: u32,
+    pub width: u32,
+    pub modulus: Modulus,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct HashRows {
+    pub ids: Ids,
+    pub steps: usize,
+    pub first_row: usize,
+    pub step_count: u32,
+    pub seed: u32,
+    pub is_spark: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(super) enum Rule {
+    RoundRobin,
+    Column,
+    Runs,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Identify {
+    pub ids: Ids,
+    pub source: usize,
+    pub validity: usize,
+    pub first_invalid: usize,
+    pub rule: Rule,
+    pub width: u32,
+    pub number: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -206,6 +248,9 @@ mod tests {
             let ptx = ptx.to_str().unwrap();
             for (kernel, bytes) in [
                 ("assign", size_of::<Assign>()),
+                ("hash_rows", size_of::<HashRows>()),
+                ("identify", size_of::<Identify>()),
+                ("remap", size_of::<usize>()),
                 ("measure", size_of::<Measure>()),
                 ("compose", size_of::<Compose>()),
                 ("scan", size_of::<Scan>()),

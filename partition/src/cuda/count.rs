@@ -1,28 +1,27 @@
-//! The first half of a pass: partition ids, counts for each tile, and their totals.
+//! The first half of a pass: counts for each tile, and their totals.
 
-use super::abi::{self, Bounds, COUNT_THREADS, KEYS_PER_LAUNCH, SCAN_THREADS, padded};
+use super::abi::{self, Bounds, COUNT_THREADS, SCAN_THREADS, padded};
 use super::pass::Pass;
 use super::{grid, launch};
 use crate::Result;
-use crate::keys::{Key, KeyKind, Modulus};
+use crate::assignment::Assignment;
 
 /// Their counts fill a 32-byte sector.
 const MIN_BINS_PER_SCAN_BLOCK: usize = 8;
 
 impl Pass<'_> {
-    /// Waits for each section's elements by target. The first pass also hashes the keys.
+    /// Waits for each section's elements by target. The first pass also assigns the partitions.
     ///
     /// # Safety
-    /// The source must be live in the order of the plan's stream.
-    pub(super) unsafe fn count(&self, is_first: bool) -> Result<Vec<u32>> {
+    /// The source and the assignment must be live in the order of the plan's stream.
+    pub(super) unsafe fn count(&self, assignment: Option<&Assignment>) -> Result<Vec<u32>> {
         let bounds = self.bounds();
         // SAFETY: the caller vouches for the source, and the scratch is sized for these grids.
         unsafe {
-            if is_first {
-                self.assign()?;
-            }
+            let are_rows_counted = assignment.map_or(Ok(false), |rule| self.assign(rule))?;
             self.compose(&bounds)?;
-            for sections in bounds[usize::from(is_first)..].chunks(abi::SECTIONS_PER_LAUNCH) {
+            for sections in bounds[usize::from(are_rows_counted)..].chunks(abi::SECTIONS_PER_LAUNCH)
+            {
                 let grid = grid(self.argument.group_count as usize, COUNT_THREADS);
                 let measure = abi::Measure { pass: self.argument, sections: padded(sections) };
                 launch(
@@ -37,54 +36,6 @@ impl Pass<'_> {
         let mut totals = vec![0; bounds.len() * self.digit.targets];
         self.scratch.read(0, bytemuck::cast_slice_mut(&mut totals))?;
         Ok(totals)
-    }
-
-    unsafe fn assign(&self) -> Result<()> {
-        let plan = self.plan;
-        let keys: Vec<_> = plan.keys.iter().map(|key| self.key(key)).collect();
-        let launches = keys.len().div_ceil(KEYS_PER_LAUNCH).max(1);
-        let hashes = (launches > 1).then(|| plan.context.allocate(4 * self.source.table.rows()));
-        let hashes = hashes.transpose()?;
-        for index in 0..launches {
-            let keys = keys.chunks(KEYS_PER_LAUNCH).nth(index).unwrap_or_default();
-            let assign = abi::Assign {
-                pass: self.argument,
-                hashes: hashes.as_ref().map_or(0, |hashes| hashes.address()),
-                resumes: u32::from(index > 0),
-                finishes: u32::from(index + 1 == launches),
-                modulus: Modulus::new(plan.partitions() as u32),
-                seed: plan.partitioning.seed,
-                key_count: keys.len() as u32,
-                keys: padded(keys),
-            };
-            let grid = grid(self.argument.group_count as usize, COUNT_THREADS);
-            // SAFETY: the caller's promise.
-            unsafe { launch(plan, &self.cuda.kernels.assign, grid, &assign)? };
-        }
-        Ok(())
-    }
-
-    fn key(&self, key: &Key) -> abi::Key {
-        let table = &self.source.table;
-        let start = |lane| table.start(&self.plan.layout, lane).unwrap_or(0);
-        let (kind, values, width, string_bytes) = match key.kind {
-            KeyKind::Null => (abi::KeyKind::Null, 0, 0, 0),
-            KeyKind::Empty => (abi::KeyKind::FixedBytes, 0, 0, 0),
-            KeyKind::Bool(lane) => (abi::KeyKind::Bool, start(lane), 0, 0),
-            KeyKind::Fixed { lane, width: width @ (1 | 2 | 4 | 8) } if start(lane) % width == 0 => {
-                (abi::KeyKind::Integer, start(lane), width, 0)
-            }
-            KeyKind::Fixed { lane, width } => (abi::KeyKind::FixedBytes, start(lane), width, 0),
-            KeyKind::Float { lane, width } => (abi::KeyKind::Float, start(lane), width, 0),
-            KeyKind::Bytes { offsets, bytes } => (
-                abi::KeyKind::String,
-                start(offsets),
-                self.offset_width(offsets),
-                table.origin(bytes),
-            ),
-        };
-        let validity = key.validity.map_or(0, start);
-        abi::Key { values, validity, string_bytes, kind, width: width as u32 }
     }
 
     /// Fills in the bounds of nested sections, each from its parent's.

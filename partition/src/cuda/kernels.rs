@@ -19,6 +19,9 @@ const fn terminated(text: &'static str) -> &'static CStr {
 
 pub(super) struct Kernels {
     pub assign: Kernel,
+    pub hash_rows: Kernel,
+    pub identify: Kernel,
+    pub remap: Kernel,
     pub measure: Kernel,
     pub compose: Kernel,
     pub scan: Kernel,
@@ -34,6 +37,9 @@ impl Kernels {
         let module = device.module(if is_turing { TURING } else { AMPERE })?;
         Ok(Kernels {
             assign: module.kernel(c"assign")?,
+            hash_rows: module.kernel(c"hash_rows")?,
+            identify: module.kernel(c"identify")?,
+            remap: module.kernel(c"remap")?,
             measure: module.kernel(c"measure")?,
             compose: module.kernel(c"compose")?,
             scan: module.kernel(c"scan")?,

@@ -4,6 +4,7 @@
 //! that carries the ids along, and the next sorts each segment of that part by the next digit.
 
 mod abi;
+mod assign;
 mod count;
 mod kernels;
 mod pass;
@@ -18,6 +19,7 @@ use self::pass::{Pass, id_width};
 use self::scatter::Destination;
 use self::tuning::{Digit, Hardware};
 use crate::Result;
+use crate::assignment::Assignment;
 use crate::backend::{Backend, Place, Placer, Plan};
 use crate::layout::ROWS;
 use crate::table::View;
@@ -59,7 +61,13 @@ impl Backend for Cuda {
         224 << 20
     }
 
-    unsafe fn pack(&self, plan: &Plan, table: &View, place: Placer<'_>) -> Result<()> {
+    unsafe fn pack(
+        &self,
+        plan: &Plan,
+        table: &View,
+        assignment: &Assignment,
+        place: Placer<'_>,
+    ) -> Result<()> {
         let ids = plan.context.allocate(table.rows() * id_width(plan))?;
         let segments = vec![table.rows() as u32];
         let mut source =
@@ -68,7 +76,7 @@ impl Backend for Cuda {
             let pass = Pass::new(self, plan, digit, &source)?;
             // SAFETY: the caller vouches for the table and its places, and the rest is our own.
             source = unsafe {
-                let totals = pass.count(index == 0)?;
+                let totals = pass.count((index == 0).then_some(assignment))?;
                 if index + 1 == self.digits.len() {
                     return pass.scatter(&Destination::Parts(&place(&totals)?));
                 }
@@ -85,6 +93,11 @@ impl Backend for Cuda {
         unsafe {
             launch(plan, &self.kernels.unpack, grid(job.task_count, abi::UNPACK_THREADS), job)
         }
+    }
+
+    unsafe fn remap(&self, plan: &Plan, tasks: usize, count: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the tasks, and each block takes one.
+        unsafe { launch(plan, &self.kernels.remap, grid(count, abi::REMAP_THREADS), &tasks) }
     }
 
     fn task_bytes(&self) -> usize {

@@ -5,12 +5,16 @@
 //! unbroken range of every section, however deeply it is nested.
 
 mod geometry;
+mod nodes;
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_schema::SchemaRef;
 
 pub(crate) use self::geometry::{Geometry, Position};
+use self::nodes::Drafter;
+pub(crate) use self::nodes::{MAX_DEPTH, Node, Shape};
 use crate::{Error, Result};
 
 pub(crate) type LaneId = usize;
@@ -27,6 +31,10 @@ pub(crate) struct Layout {
     pub(crate) sections: Vec<Section>,
     /// The offsets lanes that stand for string views.
     pub(crate) view_lanes: Vec<LaneId>,
+    /// The lanes that Arrow has in another form or not at all, so that the host has to make them.
+    pub(crate) converted_lanes: Vec<LaneId>,
+    /// Those of the columns at any depth, in order, without the ones in other dictionaries.
+    pub(crate) dictionaries: Vec<DictionaryLayout>,
     /// Where lanes lie in a packed part.
     pub(crate) packed: Geometry,
     /// Where lanes lie in an unpacked table.
@@ -57,54 +65,31 @@ pub(crate) struct Section {
     /// The offsets lane that points into this section. The rows have none.
     pub(crate) parent: Option<LaneId>,
     pub(crate) lanes: Vec<LaneId>,
-    /// The top-level column that this is part of, for errors.
+    /// The most elements that a table's offsets and run ends can address.
+    pub(crate) max_count: usize,
+    /// The top-level column that sets that limit, for errors.
     pub(crate) column: usize,
 }
 
-/// The lanes of one Arrow array.
+/// A dictionary's indices are a lane. Its values stay on the host, as a table of their own.
 #[derive(Debug)]
-pub(crate) struct Node {
-    pub(crate) data_type: DataType,
-    pub(crate) validity: Option<LaneId>,
-    pub(crate) shape: Shape,
-}
-
-#[derive(Debug)]
-pub(crate) enum Shape {
-    /// No data beyond the length and the validity.
-    Empty,
-    Bits(LaneId),
-    Values(LaneId),
-    Bytes {
-        offsets: LaneId,
-        bytes: LaneId,
-    },
-    /// Views point anywhere, so on the device they are offsets and bytes too.
-    Views {
-        offsets: LaneId,
-        bytes: LaneId,
-    },
-    List {
-        offsets: LaneId,
-        item: Box<Node>,
-    },
-    Struct(Vec<Node>),
+pub(crate) struct DictionaryLayout {
+    pub(crate) indices: LaneId,
+    pub(crate) max_index: usize,
+    /// One column, with the name of the top-level column that the dictionary is in.
+    pub(crate) values: Arc<Layout>,
 }
 
 impl Layout {
     pub(crate) fn new(schema: SchemaRef) -> Result<Self> {
-        let rows = Section { parent: None, lanes: Vec::new(), column: 0 };
-        let mut builder =
-            Builder { lanes: Vec::new(), view_lanes: Vec::new(), sections: vec![rows], column: 0 };
-        let mut columns = Vec::new();
-        for (index, field) in schema.fields().iter().enumerate() {
-            builder.column = index;
-            columns.push(builder.node(field, ROWS).ok_or_else(|| Error::UnsupportedType {
-                column: field.name().clone(),
-                data_type: field.data_type().clone(),
-            })?);
-        }
-        let Builder { lanes, view_lanes, sections, .. } = builder;
+        Self::at_depth(schema, 0)
+    }
+
+    fn at_depth(schema: SchemaRef, depth: usize) -> Result<Self> {
+        let mut drafter = Drafter::new(&schema);
+        let columns = (0..schema.fields().len()).map(|index| drafter.column(index, depth));
+        let columns = columns.collect::<Result<_>>()?;
+        let Drafter { lanes, view_lanes, converted_lanes, dictionaries, sections, .. } = drafter;
         Ok(Layout {
             packed: Geometry::packed(&lanes, &sections),
             unpacked: Geometry::unpacked(&lanes, &sections),
@@ -112,8 +97,27 @@ impl Layout {
             columns,
             lanes,
             view_lanes,
+            converted_lanes,
+            dictionaries,
             sections,
         })
+    }
+
+    /// The bytes of a value or an offset in a table. Zero for bits.
+    pub(crate) fn width(&self, lane: LaneId) -> usize {
+        match self.lanes[lane].kind {
+            LaneKind::Values { width } | LaneKind::Offsets { width, .. } => width,
+            LaneKind::Bits => 0,
+        }
+    }
+
+    /// The bytes that a lane of `count` elements takes in a table.
+    pub(crate) fn lane_bytes(&self, lane: LaneId, count: usize) -> usize {
+        match self.lanes[lane].kind {
+            LaneKind::Values { width } => count.saturating_mul(width),
+            LaneKind::Offsets { width, .. } => count.saturating_add(1).saturating_mul(width),
+            LaneKind::Bits => count.div_ceil(8),
+        }
     }
 
     /// The width and the child section of an offsets lane.
@@ -139,11 +143,16 @@ impl Layout {
         self.lanes[self.parent_of(section)].section != ROWS
     }
 
-    /// The first section with more elements than its 32-bit offsets can address.
-    pub(crate) fn overflowing_section(&self, counts: &[usize]) -> Option<SectionId> {
-        self.child_sections().find(|&section| {
-            counts[section] > i32::MAX as usize && self.offsets(self.parent_of(section)).0 == 4
-        })
+    /// Checks that one Arrow table can address this many elements of each section.
+    pub(crate) fn check_counts(&self, counts: &[usize]) -> Result<()> {
+        match self.sections.iter().zip(counts).find(|(section, count)| **count > section.max_count)
+        {
+            Some((section, &count)) => {
+                let column = self.schema.field(section.column).name().clone();
+                Err(Error::OffsetOverflow { column, count })
+            }
+            None => Ok(()),
+        }
     }
 
     /// Checks that data of `other` has the same lanes, and means the same by them.
@@ -188,67 +197,4 @@ impl Layout {
 
 fn mismatch(difference: String) -> Result<()> {
     Err(Error::SchemaMismatch { difference })
-}
-
-struct Builder {
-    view_lanes: Vec<LaneId>,
-    lanes: Vec<Lane>,
-    sections: Vec<Section>,
-    column: usize,
-}
-
-impl Builder {
-    /// `None` if the type is not supported.
-    fn node(&mut self, field: &Field, section: SectionId) -> Option<Node> {
-        use DataType::*;
-        let data_type = field.data_type().clone();
-        let has_validity = field.is_nullable() && data_type != Null;
-        let validity = has_validity.then(|| self.lane(LaneKind::Bits, section));
-        let offset_width = match data_type {
-            LargeUtf8 | LargeBinary | LargeList(_) | Utf8View | BinaryView => 8,
-            _ => 4,
-        };
-        let shape = match &data_type {
-            Null | FixedSizeBinary(0) => Shape::Empty,
-            Boolean => Shape::Bits(self.lane(LaneKind::Bits, section)),
-            Utf8 | Binary | LargeUtf8 | LargeBinary | Utf8View | BinaryView => {
-                let (offsets, child) = self.child_section(offset_width, section);
-                let bytes = self.lane(LaneKind::Values { width: 1 }, child);
-                match data_type {
-                    Utf8View | BinaryView => {
-                        self.view_lanes.push(offsets);
-                        Shape::Views { offsets, bytes }
-                    }
-                    _ => Shape::Bytes { offsets, bytes },
-                }
-            }
-            List(item) | LargeList(item) | Map(item, _) => {
-                let (offsets, child) = self.child_section(offset_width, section);
-                Shape::List { offsets, item: Box::new(self.node(item, child)?) }
-            }
-            Struct(fields) => Shape::Struct(
-                fields.iter().map(|field| self.node(field, section)).collect::<Option<_>>()?,
-            ),
-            FixedSizeBinary(width) => self.values(usize::try_from(*width).ok()?, section),
-            other => self.values(other.primitive_width()?, section),
-        };
-        Some(Node { data_type, validity, shape })
-    }
-
-    fn values(&mut self, width: usize, section: SectionId) -> Shape {
-        Shape::Values(self.lane(LaneKind::Values { width }, section))
-    }
-
-    fn child_section(&mut self, width: usize, section: SectionId) -> (LaneId, SectionId) {
-        let child = self.sections.len();
-        let offsets = self.lane(LaneKind::Offsets { width, child }, section);
-        self.sections.push(Section { parent: Some(offsets), lanes: vec![], column: self.column });
-        (offsets, child)
-    }
-
-    fn lane(&mut self, kind: LaneKind, section: SectionId) -> LaneId {
-        self.sections[section].lanes.push(self.lanes.len());
-        self.lanes.push(Lane { kind, section });
-        self.lanes.len() - 1
-    }
 }

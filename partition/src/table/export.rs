@@ -4,78 +4,173 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use arrow_buffer::alloc::Allocation;
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow_data::{ArrayData, ByteView};
+use arrow_data::{ArrayData, ArrayDataBuilder, ByteView};
+use arrow_schema::DataType;
 use gpushuffle_memory::Context;
 
-use super::import::INLINE_BYTES;
+use super::arrays::{INLINE_BYTES, Source, unsigned};
+use super::builder::Builder;
 use super::view::View;
 use crate::Result;
-use crate::layout::{LaneId, Layout, Node, ROWS, Shape};
+use crate::dictionary::Remaps;
+use crate::layout::{LaneId, Layout, Node, Shape};
 
 /// A view's offset into its buffer is a signed 32-bit number.
 const VIEW_BUFFER_BYTES: usize = i32::MAX as usize;
 
-/// # Safety
-/// `view` must be a valid table of `layout` in host memory, which `owner` keeps and never changes.
-pub(super) unsafe fn export(
-    context: &Context,
-    layout: &Layout,
-    view: &View,
-    owner: Arc<dyn Allocation>,
-) -> Result<RecordBatch> {
-    let exporter = Exporter { context, layout, view, owner };
-    let columns = layout.columns.iter().map(|node| exporter.array(node, view.rows()));
-    let columns = columns.map(|data| data.map(make_array)).collect::<Result<_>>()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(view.ranges[ROWS].len()));
-    let batch = RecordBatch::try_new_with_options(layout.schema.clone(), columns, &options);
-    Ok(batch.expect("the columns are made from the schema"))
-}
-
-struct Exporter<'a> {
+pub(super) struct Exporter<'a> {
     context: &'a Context,
     layout: &'a Layout,
     view: &'a View,
+    dictionaries: &'a [ArrayRef],
     owner: Arc<dyn Allocation>,
 }
 
-impl Exporter<'_> {
-    fn array(&self, node: &Node, len: usize) -> Result<ArrayData> {
+impl<'a> Exporter<'a> {
+    /// # Safety
+    /// `view` and `dictionaries` must be a valid table of `layout` in host memory, which `owner`
+    /// keeps and never changes.
+    pub(super) unsafe fn new(
+        context: &'a Context,
+        layout: &'a Layout,
+        view: &'a View,
+        dictionaries: &'a [ArrayRef],
+        owner: Arc<dyn Allocation>,
+    ) -> Self {
+        Exporter { context, layout, view, dictionaries, owner }
+    }
+
+    pub(super) fn batch(&self) -> Result<RecordBatch> {
+        let column = |node: &Node| {
+            let array = make_array(self.array(node)?);
+            // Readers and writers know a dictionary that they have seen by its address.
+            Ok(match node.shape {
+                Shape::Dictionary { slot, .. } => {
+                    array.as_any_dictionary().with_values(self.dictionaries[slot].clone())
+                }
+                _ => array,
+            })
+        };
+        let columns = self.layout.columns.iter().map(column).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(self.view.rows()));
+        let batch =
+            RecordBatch::try_new_with_options(self.layout.schema.clone(), columns, &options);
+        Ok(batch.expect("the columns are made from the schema"))
+    }
+
+    fn array(&self, node: &Node) -> Result<ArrayData> {
+        let len = self.view.ranges[node.section].len();
         let nulls = node.validity.and_then(|lane| self.bits(lane, len)).map(NullBuffer::new);
+        let children = node.children().iter().map(|child| self.array(child));
+        let mut children = children.collect::<Result<Vec<_>>>()?;
+        if let Shape::RunEnds(values) = &node.shape {
+            children = self.runs(node, values, &children[0])?;
+        }
         let builder = ArrayData::builder(node.data_type.clone())
             .len(len)
-            .nulls(nulls.filter(|nulls| nulls.null_count() > 0));
+            .nulls(nulls.filter(|nulls| nulls.null_count() > 0))
+            .child_data(children);
         let builder = match &node.shape {
-            Shape::Empty if node.data_type.is_null() => builder,
-            Shape::Empty => builder.add_buffer(Buffer::default()),
+            Shape::Empty if !node.data_type.is_null() => builder.add_buffer(Buffer::default()),
+            Shape::Empty | Shape::Struct(_) | Shape::FixedList { .. } | Shape::RunEnds(_) => {
+                builder
+            }
             Shape::Bits(lane) => {
                 let bits = self.bits(*lane, len).expect("only validity can be absent");
                 builder.offset(bits.offset()).add_buffer(bits.into_inner())
             }
-            Shape::Values(lane) => builder.add_buffer(self.lane(*lane)),
+            Shape::Values(lane) | Shape::SparseUnion { type_ids: lane, .. } => {
+                builder.add_buffer(self.lane(*lane))
+            }
             Shape::Bytes { offsets, bytes } => {
                 builder.add_buffer(self.offsets(*offsets)?).add_buffer(self.lane(*bytes))
             }
             Shape::Views { offsets, bytes } => {
                 builder.buffers(self.views(&self.lane(*offsets), &self.lane(*bytes))?)
             }
-            Shape::List { offsets, item } => {
-                let items = self.view.ranges[self.layout.offsets(*offsets).1].len();
-                builder.add_buffer(self.offsets(*offsets)?).add_child_data(self.array(item, items)?)
+            Shape::List { offsets, .. } => builder.add_buffer(self.offsets(*offsets)?),
+            Shape::ListView { offsets, .. } => builder.buffers(self.list_views(*offsets, len)?),
+            Shape::DenseUnion { type_ids, offsets, .. } => {
+                let type_ids = self.lane(*type_ids);
+                let offsets = self.union_offsets(node, &type_ids, offsets.len())?;
+                builder.add_buffer(type_ids).add_buffer(offsets)
             }
-            Shape::Struct(fields) => builder.child_data(
-                fields.iter().map(|field| self.array(field, len)).collect::<Result<_>>()?,
-            ),
+
+            Shape::Dictionary { indices, slot } => builder
+                .add_buffer(self.lane(*indices))
+                .add_child_data(self.dictionaries[*slot].to_data()),
         };
+        Ok(self.finish(builder))
+    }
+
+    fn finish(&self, builder: ArrayDataBuilder) -> ArrayData {
         // SAFETY: the lanes came from valid arrays of this type, and were only moved since.
-        Ok(unsafe { builder.build_unchecked() })
+        unsafe { builder.build_unchecked() }
+    }
+
+    /// The offsets and the sizes.
+    fn list_views(&self, lane: LaneId, len: usize) -> Result<Vec<Buffer>> {
+        let (width, offsets) = (self.layout.width(lane), self.offsets(lane)?);
+        let sizes = self.new_buffer(len * width, |out| {
+            let entries = offsets.chunks(width).map(unsigned);
+            let sizes = entries.clone().skip(1).zip(entries).map(|(end, start)| end - start);
+            write_numbers(out, width, sizes)
+        })?;
+        Ok(vec![offsets.slice_with_length(0, len * width), sizes])
+    }
+
+    fn union_offsets(&self, node: &Node, type_ids: &[u8], fields: usize) -> Result<Buffer> {
+        let mut next = vec![0; fields];
+        let offset = |&type_id: &u8| {
+            let next = &mut next[node.field_of(type_id).expect("the union is valid")];
+            std::mem::replace(next, *next + 1)
+        };
+        self.new_buffer(4 * type_ids.len(), |out| {
+            write_numbers(out, 4, type_ids.iter().map(offset))
+        })
+    }
+
+    /// The ends and the values of one run for each stretch of equal elements.
+    fn runs(&self, node: &Node, values: &Node, all: &ArrayData) -> Result<Vec<ArrayData>> {
+        let DataType::RunEndEncoded(ends, _) = &node.data_type else { unreachable!() };
+        let layout = self.layout;
+        let source = Source { layout, node: values, data: all };
+        let _memory = self.context.reserve_host(all.len() * size_of::<usize>())?;
+        let (mut starts, mut previous, mut current) = (Vec::new(), Vec::new(), Vec::new());
+        let mut counts = vec![0; layout.sections.len()];
+        for index in 0..all.len() {
+            current.clear();
+            source.describe(index, &Remaps::NONE, &mut current);
+            if current != previous {
+                starts.push(index);
+                source.measure(index..index + 1, 1, &mut counts);
+                std::mem::swap(&mut previous, &mut current);
+            }
+        }
+        counts[node.section] = starts.len();
+        let mut heads = Builder::new(layout);
+        heads.reserve(self.context, layout, node.lanes.clone(), &counts)?;
+        starts.iter().for_each(|&start| heads.append(source, start..start + 1, &Remaps::NONE));
+        heads.counts = counts;
+        let view = heads.view(layout);
+        let heads = Exporter { view: &view, owner: Arc::new(heads), ..*self }.array(values)?;
+
+        let width = ends.data_type().primitive_width().expect("run ends are integers");
+        let buffer = self.new_buffer(width * starts.len(), |out| {
+            write_numbers(out, width, starts.iter().skip(1).copied().chain([all.len()]))
+        })?;
+        let ends =
+            ArrayData::builder(ends.data_type().clone()).len(starts.len()).add_buffer(buffer);
+        Ok(vec![self.finish(ends), heads])
     }
 
     fn lane(&self, lane: LaneId) -> Buffer {
         let bytes = self.view.bytes(self.layout, lane).expect("only validity can be absent");
-        // SAFETY: the promise of `export`.
+        // SAFETY: the promise of `new`.
         unsafe { wrap(bytes, self.owner.clone()) }
     }
 
@@ -129,6 +224,12 @@ impl Exporter<'_> {
         fill(buffer.as_mut_slice().expect("it is host memory"));
         // SAFETY: the range is the whole of the owner, which nothing else can reach.
         Ok(unsafe { wrap(buffer.address()..buffer.address() + len, Arc::new(buffer)) })
+    }
+}
+
+fn write_numbers(out: &mut [u8], width: usize, numbers: impl Iterator<Item = usize>) {
+    for (entry, number) in out.chunks_exact_mut(width).zip(numbers) {
+        entry.copy_from_slice(&number.to_le_bytes()[..width]);
     }
 }
 

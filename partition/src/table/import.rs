@@ -1,185 +1,225 @@
-//! Finds the lanes of a record batch, in place.
+//! Finds the lanes of a record batch, in place where Arrow has them as the kernels do.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
-use arrow_data::{ArrayData, ByteView};
+use arrow_buffer::alloc::Allocation;
+use arrow_data::ArrayData;
 use gpushuffle_memory::{Buffer, Context};
 
+use super::arrays::{Source, find_dictionaries};
+use super::builder::Builder;
 use super::view::View;
 use crate::Result;
-use crate::layout::{Layout, Node, ROWS, Shape};
+use crate::dictionary::Remaps;
+use crate::layout::{LaneKind, Layout, ROWS, Shape};
 
-/// The longest value that a view holds in itself.
-pub(super) const INLINE_BYTES: usize = 12;
-
-/// A batch that has been checked against a layout.
+/// Columns that have been checked against a layout.
 pub(crate) struct HostBatch<'a> {
     layout: &'a Layout,
     columns: Vec<ArrayData>,
     rows: usize,
+    /// The values of each of the layout's dictionaries.
+    pub(crate) dictionaries: Vec<ArrayRef>,
 }
 
 /// Lanes in host memory, and what keeps them there.
 pub(crate) struct HostTable {
     pub(super) view: View,
-    _columns: Vec<ArrayData>,
-    converted: Vec<Buffer>,
+    _owners: Vec<Arc<dyn Allocation>>,
 }
 
-// Nothing changes it once it is made, and Arrow asks this of the owner of its memory.
-impl std::panic::RefUnwindSafe for HostTable {}
+impl HostTable {
+    pub(super) fn of_builder(layout: &Layout, builder: Builder) -> Self {
+        HostTable { view: builder.view(layout), _owners: vec![Arc::new(builder)] }
+    }
+
+    /// # Safety
+    /// The view must be of a valid table in host memory, which outlives the result.
+    pub(crate) unsafe fn unowned(view: View) -> Self {
+        HostTable { view, _owners: Vec::new() }
+    }
+
+    pub(crate) fn view(&self) -> &View {
+        &self.view
+    }
+}
 
 impl<'a> HostBatch<'a> {
     pub(crate) fn new(layout: &'a Layout, batch: &RecordBatch) -> Result<Self> {
         layout.check_columns(batch.schema_ref(), |index| batch.column(index).null_count() > 0)?;
-        let columns = batch.columns().iter().map(Array::to_data).collect();
-        Ok(HostBatch { layout, columns, rows: batch.num_rows() })
+        Ok(Self::of_columns(layout, batch.columns(), batch.num_rows()))
+    }
+
+    /// A dictionary's values, which have the type of its layout.
+    pub(crate) fn of_values(layout: &'a Layout, values: &ArrayRef) -> Self {
+        Self::of_columns(layout, std::slice::from_ref(values), values.len())
+    }
+
+    fn of_columns(layout: &'a Layout, columns: &[ArrayRef], rows: usize) -> Self {
+        let mut dictionaries = Vec::new();
+        if !layout.dictionaries.is_empty() {
+            columns.iter().for_each(|column| find_dictionaries(column, &mut dictionaries));
+        }
+        HostBatch {
+            layout,
+            columns: columns.iter().map(Array::to_data).collect(),
+            rows,
+            dictionaries,
+        }
     }
 
     pub(crate) fn rows(&self) -> usize {
         self.rows
     }
 
+    pub(crate) fn sources(&self) -> impl Iterator<Item = Source<'_>> {
+        let pairs = self.layout.columns.iter().zip(&self.columns);
+        pairs.map(|(node, data)| Source { layout: self.layout, node, data })
+    }
+
     /// How many elements of each section these rows cover.
     pub(crate) fn counts(&self, rows: Range<usize>) -> Vec<usize> {
+        self.counts_in(std::slice::from_ref(&rows))
+    }
+
+    pub(crate) fn counts_in(&self, ranges: &[Range<usize>]) -> Vec<usize> {
         let mut counts = vec![0; self.layout.sections.len()];
-        counts[ROWS] = rows.len();
-        self.visit(rows, &mut |node, data, range| match node.shape {
-            Shape::Bytes { offsets, .. } | Shape::List { offsets, .. } => {
-                let (width, child) = self.layout.offsets(offsets);
-                counts[child] = child_range(data, width, range).len();
-            }
-            Shape::Views { offsets, .. } => {
-                counts[self.layout.offsets(offsets).1] = values(data, range).map(<[u8]>::len).sum();
-            }
-            _ => {}
-        });
+        for range in ranges {
+            counts[ROWS] += range.len();
+            self.sources().for_each(|source| source.measure(range.clone(), 1, &mut counts));
+        }
         counts
     }
 
-    /// The lanes of these rows. Only views are copied.
+    /// Copies ranges of rows to the end of `builder`, or changes nothing.
+    pub(crate) fn append_to(
+        &self,
+        context: &Context,
+        builder: &mut Builder,
+        ranges: &[Range<usize>],
+        remaps: &Remaps,
+    ) -> Result<()> {
+        let more = self.counts_in(ranges);
+        builder.reserve(context, self.layout, 0..self.layout.lanes.len(), &more)?;
+        for source in self.sources() {
+            ranges.iter().for_each(|range| builder.append(source, range.clone(), remaps));
+        }
+        builder.counts[ROWS] += more[ROWS];
+        Ok(())
+    }
+
+    /// The lanes of these rows. Only the layout's converted lanes are copies.
     pub(crate) fn borrow(&self, context: &Context, rows: Range<usize>) -> Result<HostTable> {
         let layout = self.layout;
-        let mut view = View {
-            ranges: vec![0..0; layout.sections.len()],
-            origins: vec![None; layout.lanes.len()],
-            has_narrow_offsets: false,
+        let mut borrower = Borrower {
+            view: View {
+                ranges: vec![0..0; layout.sections.len()],
+                origins: vec![None; layout.lanes.len()],
+                has_narrow_offsets: false,
+            },
+            left: Vec::new(),
         };
-        view.ranges[ROWS] = rows.clone();
-        let mut with_views = Vec::new();
-        self.visit(rows, &mut |node, data, range| {
-            if let Some(lane) = node.validity {
-                let nulls = data.nulls().filter(|nulls| nulls.null_count() > 0);
-                view.origins[lane] = nulls.map(|nulls| bit_address(nulls.inner()));
-            }
-            let address = |buffer: usize| data.buffers()[buffer].as_ptr() as usize;
-            match node.shape {
-                Shape::Empty | Shape::Struct(_) => {}
-                Shape::Bits(lane) => view.origins[lane] = Some(address(0) * 8 + data.offset()),
-                Shape::Values(lane) => {
-                    view.origins[lane] =
-                        Some(address(0) + data.offset() * view.stride(layout, lane))
-                }
-                Shape::Bytes { offsets, .. } | Shape::List { offsets, .. } => {
-                    let (width, child) = layout.offsets(offsets);
-                    view.origins[offsets] = Some(address(0) + data.offset() * width);
-                    view.ranges[child] = child_range(data, width, range);
-                    if let Shape::Bytes { bytes, .. } = node.shape {
-                        view.origins[bytes] = Some(address(1));
-                    }
-                }
-                Shape::Views { offsets, bytes } => with_views.push((offsets, bytes, data, range)),
-            }
-        });
-        let mut table = HostTable { view, _columns: self.columns.clone(), converted: Vec::new() };
-        for (offsets, bytes, data, range) in with_views {
-            let (buffer, bytes_at) = flatten_views(context, data, range.clone())?;
-            table.view.origins[offsets] = Some(buffer.address().wrapping_sub(range.start * 8));
-            table.view.origins[bytes] = Some(buffer.address() + bytes_at);
-            table.view.ranges[layout.offsets(offsets).1] = 0..buffer.len() - bytes_at;
-            table.converted.push(buffer);
+        borrower.view.ranges[ROWS] = rows;
+        self.sources().for_each(|source| borrower.borrow(source));
+        let Borrower { mut view, left } = borrower;
+        let mut owners: Vec<Arc<dyn Allocation>> = vec![Arc::new(self.columns.clone())];
+        let (converted, fixed_lists): (Vec<_>, Vec<_>) =
+            left.into_iter().partition(|source| source.node.is_converted());
+        for source in fixed_lists {
+            owners.push(Arc::new(make_offsets(context, source, &mut view)?));
         }
-        Ok(table)
-    }
-
-    /// Calls `visitor` with every array at every depth, and the range of it that `rows` cover.
-    fn visit<'s>(&'s self, rows: Range<usize>, visitor: &mut Visitor<'s, '_>) {
-        for (node, data) in self.layout.columns.iter().zip(&self.columns) {
-            self.visit_node(node, data, rows.clone(), visitor);
+        if !converted.is_empty() {
+            owners.push(Arc::new(convert(context, layout, &converted, &mut view)?));
         }
-    }
-
-    fn visit_node<'s>(
-        &self,
-        node: &Node,
-        data: &'s ArrayData,
-        range: Range<usize>,
-        visitor: &mut Visitor<'s, '_>,
-    ) {
-        visitor(node, data, range.clone());
-        match &node.shape {
-            Shape::List { offsets, item } => {
-                let items = child_range(data, self.layout.offsets(*offsets).0, range);
-                self.visit_node(item, &data.child_data()[0], items, visitor);
-            }
-            // A struct array's slices are its children's, so its own offset is zero.
-            Shape::Struct(fields) => {
-                for (field, child) in fields.iter().zip(data.child_data()) {
-                    self.visit_node(field, child, range.clone(), visitor);
-                }
-            }
-            _ => {}
-        }
+        Ok(HostTable { view, _owners: owners })
     }
 }
 
-type Visitor<'data, 'f> = dyn FnMut(&Node, &'data ArrayData, Range<usize>) + 'f;
+struct Borrower<'a> {
+    view: View,
+    /// The arrays that lack some of their lanes.
+    left: Vec<Source<'a>>,
+}
+
+impl<'a> Borrower<'a> {
+    fn borrow(&mut self, source: Source<'a>) {
+        let Source { layout, node, data } = source;
+        if node.is_converted() {
+            return self.left.push(source);
+        }
+        let (view, range) = (&mut self.view.origins, self.view.ranges[node.section].clone());
+        if let Some(lane) = node.validity {
+            let nulls = data.nulls().filter(|nulls| nulls.null_count() > 0);
+            view[lane] = nulls.map(|nulls| bit_address(nulls.inner()));
+        }
+        let address = |buffer: usize| data.buffers()[buffer].as_ptr() as usize;
+        match node.shape {
+            Shape::Bits(lane) => view[lane] = Some(address(0) * 8 + data.offset()),
+            Shape::Values(lane)
+            | Shape::Bytes { offsets: lane, .. }
+            | Shape::List { offsets: lane, .. }
+            | Shape::SparseUnion { type_ids: lane, .. }
+            | Shape::Dictionary { indices: lane, .. } => {
+                view[lane] = Some(address(0) + data.offset() * layout.width(lane))
+            }
+            Shape::FixedList { .. } => self.left.push(source),
+            _ => {}
+        }
+        if let Shape::Bytes { offsets, bytes } = node.shape {
+            let (width, child) = layout.offsets(offsets);
+            view[bytes] = Some(address(1));
+            self.view.ranges[child] = source.span(width, range.clone());
+        }
+        source.for_each_child(range, &mut |child, items, _| {
+            self.view.ranges[child.node.section] = items;
+            self.borrow(child)
+        });
+    }
+}
 
 fn bit_address(bits: &BooleanBuffer) -> usize {
     bits.inner().as_ptr() as usize * 8 + bits.offset()
 }
 
-fn child_range(data: &ArrayData, width: usize, range: Range<usize>) -> Range<usize> {
-    let offset = |index: usize| match width {
-        4 => data.buffer::<i32>(0)[index] as usize,
-        _ => data.buffer::<i64>(0)[index] as usize,
+/// The offsets that a fixed-size list would have as a large list.
+fn make_offsets(context: &Context, source: Source<'_>, view: &mut View) -> Result<Buffer> {
+    let Shape::FixedList { offsets, size, .. } = source.node.shape else {
+        unreachable!("only fixed-size lists lack just their offsets")
     };
-    offset(range.start)..offset(range.end)
+    let range = view.ranges[source.node.section].clone();
+    let mut buffer = context.allocate_host(8 * (range.len() + 1))?;
+    let entries: &mut [usize] =
+        bytemuck::cast_slice_mut(buffer.as_mut_slice().expect("it is host memory"));
+    entries.iter_mut().zip(range.start..).for_each(|(entry, index)| *entry = index * size);
+    view.origins[offsets] = Some(buffer.address().wrapping_sub(8 * range.start));
+    Ok(buffer)
 }
 
-/// The values of a view array, with nothing for a null.
-fn values(data: &ArrayData, range: Range<usize>) -> impl Iterator<Item = &[u8]> {
-    let views = data.buffer::<u128>(0);
-    range.map(move |index| match ByteView::from(views[index]) {
-        _ if data.is_null(index) => &[],
-        ByteView { length, .. } if length as usize <= INLINE_BYTES => {
-            &bytemuck::bytes_of(&views[index])[4..][..length as usize]
-        }
-        ByteView { length, buffer_index, offset, .. } => {
-            &data.buffers()[1 + buffer_index as usize][offset as usize..][..length as usize]
-        }
-    })
-}
-
-/// 64-bit offsets followed by the bytes, and where those start.
-fn flatten_views(
+/// Copies whole arrays, and points the view at the copies.
+fn convert(
     context: &Context,
-    data: &ArrayData,
-    range: Range<usize>,
-) -> Result<(Buffer, usize)> {
-    let bytes_at = 8 * (range.len() + 1);
-    let total: usize = values(data, range.clone()).map(<[u8]>::len).sum();
-    let mut buffer = context.allocate_host(bytes_at + total)?;
-    let (offsets, bytes) = buffer.as_mut_slice().expect("it is host memory").split_at_mut(bytes_at);
-    let offsets: &mut [u64] = bytemuck::cast_slice_mut(offsets);
-    let mut end = 0;
-    offsets[0] = 0;
-    for (offset, value) in offsets[1..].iter_mut().zip(values(data, range)) {
-        bytes[end..end + value.len()].copy_from_slice(value);
-        end += value.len();
-        *offset = end as u64;
+    layout: &Layout,
+    sources: &[Source<'_>],
+    view: &mut View,
+) -> Result<Builder> {
+    let (mut builder, mut counts) = (Builder::new(layout), view.counts());
+    for source in sources {
+        source.measure(view.ranges[source.node.section].clone(), 1, &mut counts);
     }
-    Ok((buffer, bytes_at))
+    let lanes = sources.iter().flat_map(|source| source.node.lanes.clone());
+    builder.reserve(context, layout, lanes.clone(), &counts)?;
+    for source in sources {
+        builder.append(*source, view.ranges[source.node.section].clone(), &Remaps::NONE);
+    }
+    for lane in lanes {
+        let skipped = view.ranges[layout.lanes[lane].section].start * view.stride(layout, lane);
+        view.origins[lane] = Some(builder.origin(layout, lane).wrapping_sub(skipped));
+        if let LaneKind::Offsets { child, .. } = layout.lanes[lane].kind {
+            view.ranges[child] = 0..counts[child];
+        }
+    }
+    Ok(builder)
 }

@@ -1,5 +1,7 @@
 //! Arrow tables in a device's memory.
 
+mod arrays;
+mod builder;
 mod export;
 mod import;
 mod view;
@@ -8,12 +10,14 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
 use gpushuffle_memory::{Buffer, Context};
 
-pub(crate) use self::import::HostBatch;
-use self::import::HostTable;
+pub(crate) use self::arrays::unsigned;
+pub(crate) use self::builder::Builder;
+use self::export::Exporter;
+pub(crate) use self::import::{HostBatch, HostTable};
 pub(crate) use self::view::View;
 use crate::Result;
 use crate::layout::{Layout, ROWS};
@@ -40,6 +44,8 @@ pub struct Table {
     pub(crate) context: Context,
     pub(crate) layout: Arc<Layout>,
     storage: Storage,
+    /// The values of each of the layout's dictionaries, which stay on the host.
+    pub(crate) dictionaries: Arc<[ArrayRef]>,
 }
 
 #[derive(Clone)]
@@ -55,20 +61,42 @@ impl Table {
     /// Copies a batch to the device. On the CPU the table shares the batch's memory instead.
     pub fn from_batch(context: &Context, batch: &RecordBatch) -> Result<Self> {
         let layout = Arc::new(Layout::new(batch.schema())?);
-        let host = HostBatch::new(&layout, batch)?.borrow(context, 0..batch.num_rows())?;
-        Table::from_host(context, &layout, host)
+        Table::from_checked(context, &layout, &HostBatch::new(&layout, batch)?)
+    }
+
+    pub(crate) fn from_checked(
+        context: &Context,
+        layout: &Arc<Layout>,
+        batch: &HostBatch<'_>,
+    ) -> Result<Self> {
+        // List views that overlap can hold more items than a list of their width.
+        layout.check_counts(&batch.counts(0..batch.rows()))?;
+        let host = batch.borrow(context, 0..batch.rows())?;
+        Table::from_host(context, layout, host, &batch.dictionaries)
+    }
+
+    /// Rows that have been copied already, so that the table keeps no batch alive.
+    pub(crate) fn from_builder(
+        context: &Context,
+        layout: &Arc<Layout>,
+        builder: Builder,
+        dictionaries: &[ArrayRef],
+    ) -> Result<Self> {
+        Table::from_host(context, layout, HostTable::of_builder(layout, builder), dictionaries)
     }
 
     pub(crate) fn from_host(
         context: &Context,
         layout: &Arc<Layout>,
         host: HostTable,
+        dictionaries: &[ArrayRef],
     ) -> Result<Self> {
         let storage = match context.device().is_cpu() {
             true => Storage::Borrowed(Arc::new(host)),
             false => upload(context, layout, &host)?,
         };
-        Ok(Table { context: context.clone(), layout: layout.clone(), storage })
+        let (context, layout) = (context.clone(), layout.clone());
+        Ok(Table { context, layout, storage, dictionaries: dictionaries.into() })
     }
 
     /// A table that work on the context's stream writes to `buffer`.
@@ -77,15 +105,16 @@ impl Table {
         layout: &Arc<Layout>,
         buffer: Arc<Buffer>,
         counts: &[usize],
+        dictionaries: Arc<[ArrayRef]>,
     ) -> Self {
         let storage = Storage::Unpacked(buffer, counts.into());
-        Table { context: context.clone(), layout: layout.clone(), storage }
+        Table { context: context.clone(), layout: layout.clone(), storage, dictionaries }
     }
 
     /// Copies the table to the host, where it counts against the host limit while it lives.
     /// On the CPU the batch shares the table's memory instead.
     pub fn to_batch(&self) -> Result<RecordBatch> {
-        let Table { context, layout, .. } = self;
+        let Table { context, layout, dictionaries, .. } = self;
         let mut view = self.view().into_owned();
         let owner: Arc<dyn arrow_buffer::alloc::Allocation> = match &self.storage {
             Storage::Borrowed(host) => host.clone(),
@@ -101,7 +130,7 @@ impl Table {
             }
         };
         // SAFETY: the view is this table's, and now points into the owner, on the host.
-        unsafe { export::export(context, layout, &view, owner) }
+        unsafe { Exporter::new(context, layout, &view, dictionaries, owner) }.batch()
     }
 
     /// The names and types of the columns.
@@ -117,7 +146,7 @@ impl Table {
         }
     }
 
-    /// The bytes of the values, offsets and bitmaps, without padding.
+    /// The bytes of the values, offsets and bitmaps, without padding or the values of dictionaries.
     pub fn num_bytes(&self) -> usize {
         let view = self.view();
         let lanes = 0..self.layout.lanes.len();
@@ -133,6 +162,18 @@ impl Table {
             Storage::Borrowed(host) => Cow::Borrowed(&host.view),
         }
     }
+}
+
+/// The rows of a builder, as Arrow arrays that own it.
+pub(crate) fn batch_of(
+    context: &Context,
+    layout: &Layout,
+    builder: Builder,
+    dictionaries: &[ArrayRef],
+) -> Result<RecordBatch> {
+    let view = builder.view(layout);
+    // SAFETY: a builder holds copies of valid arrays, and this one can no longer be changed.
+    unsafe { Exporter::new(context, layout, &view, dictionaries, Arc::new(builder)) }.batch()
 }
 
 fn upload(context: &Context, layout: &Layout, host: &HostTable) -> Result<Storage> {

@@ -1,0 +1,148 @@
+//! Gathers small tables on the host, so that they are packed as one.
+
+use std::fmt;
+use std::sync::Arc;
+
+use gpushuffle_memory::{Stream, Tier};
+
+use crate::assignment::{IdColumn, Run};
+use crate::backend::Plan;
+use crate::cpu::first_invalid_id;
+use crate::dictionary::{Dictionaries, Remaps};
+use crate::packing::Rows;
+use crate::table::{Builder, HostBatch};
+use crate::{Error, Packing, Partitioner, Result, Scheme};
+
+/// A backlog this large makes the cost of one launch and one [`Packed`](crate::Packed) small.
+const FULL_BYTES: usize = 4 << 20;
+/// A backlog cannot be spilled, so it takes a small share of the host.
+const BACKLOGS_PER_HOST: usize = 128;
+/// Larger batches are not worth the extra copy.
+const BATCHES_PER_BACKLOG: usize = 16;
+/// A table has to be fetched from the device first.
+const TABLES_PER_BACKLOG: usize = 128;
+
+/// The rows of many small tables, in order, for one partitioner to pack together.
+///
+/// Packing has a cost for each table and each partition, however few the rows are.
+///
+/// ```
+/// # use arrow_array::record_batch;
+/// # use gpushuffle_memory::{Context, Device};
+/// # use gpushuffle_partition::{Backlog, Partitioner, Partitioning};
+/// # let context = Context::new(Device::cpu())?;
+/// let batch = record_batch!(("n", Int32, [1, 2, 3]))?;
+/// let partitioner = Partitioner::new(&context, batch.schema(), &Partitioning::hash(["n"], 4))?;
+/// let mut backlog = Backlog::new(&partitioner);
+/// for _ in 0..100 {
+///     assert!(backlog.try_add(&partitioner.packing_batch(&batch)?)?);
+/// }
+/// assert_eq!(backlog.packing(&partitioner)?.finish()?.len(), 1);
+/// backlog.clear();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Backlog {
+    /// Those of its partitioner, which its indices point into.
+    dictionaries: Arc<Dictionaries>,
+    rows: Option<Builder>,
+    runs: Vec<Run>,
+    bytes: usize,
+    full_bytes: usize,
+}
+
+impl Backlog {
+    /// An empty backlog.
+    pub fn new(partitioner: &Partitioner) -> Self {
+        let share = partitioner.context().limit(Tier::Host).map(|bytes| bytes / BACKLOGS_PER_HOST);
+        Backlog {
+            dictionaries: partitioner.plan.dictionaries.clone(),
+            rows: None,
+            runs: Vec::new(),
+            bytes: 0,
+            full_bytes: share.map_or(FULL_BYTES, |share| share.min(FULL_BYTES)),
+        }
+    }
+
+    /// Copies the rows that are left of a packing, and says so. It does not if they are too many
+    /// to be worth it, or if the backlog is full. An error changes nothing.
+    pub fn try_add(&mut self, packing: &Packing<'_>) -> Result<bool> {
+        let plan = self.plan_of(packing.partitioner)?;
+        let (Some(rows), 1) = (packing.slices.front(), packing.slices.len()) else {
+            return Ok(packing.slices.is_empty());
+        };
+        let runs = match plan.partitioning.scheme() {
+            Scheme::ByOffsets => packing.runs()?,
+            _ => &[],
+        };
+        let share = match packing.rows {
+            Rows::OnHost(_) => BATCHES_PER_BACKLOG,
+            _ => TABLES_PER_BACKLOG,
+        };
+        let bytes =
+            plan.layout.packed.bytes(packing.rows.counts(packing.partitioner, rows.clone())?);
+        let bytes = bytes + size_of_val(runs);
+        if bytes > self.full_bytes / share || self.is_full() || rows.len() < packing.rows.len() {
+            return Ok(false);
+        }
+        let (before, remaps) = (self.num_rows(), Remaps::of_seen(&packing.seen));
+        match &packing.rows {
+            Rows::OnHost(batch) => self.copy(plan, batch, &remaps)?,
+            Rows::OnDevice(table) => {
+                self.copy(plan, &HostBatch::new(&plan.layout, &table.to_batch()?)?, &remaps)?
+            }
+            Rows::Gathered(_) => return Ok(false),
+        }
+        self.runs.extend(runs.iter().map(|run| Run { end: before + run.end, ..*run }));
+        self.bytes += bytes;
+        Ok(true)
+    }
+
+    fn copy(&mut self, plan: &Plan, batch: &HostBatch<'_>, remaps: &Remaps) -> Result<()> {
+        if plan.partitioning.scheme() == Scheme::ByColumn {
+            let table = batch.borrow(&plan.context, 0..batch.rows())?;
+            let ids = IdColumn::new(plan, table.view(), plan.keys[0])?;
+            // SAFETY: the column is the table's, on the host.
+            unsafe {
+                first_invalid_id(&ids, 0..batch.rows())
+                    .map_or(Ok(()), |row| ids.refuse(plan, &Stream::host(), row))?;
+            }
+        }
+        let rows = self.rows.get_or_insert_with(|| Builder::new(&plan.layout));
+        batch.append_to(&plan.context, rows, std::slice::from_ref(&(0..batch.rows())), remaps)
+    }
+
+    /// How many rows it holds.
+    pub fn num_rows(&self) -> usize {
+        self.rows.as_ref().map_or(0, Builder::rows)
+    }
+
+    /// Whether it takes no more.
+    pub fn is_full(&self) -> bool {
+        self.bytes >= self.full_bytes
+    }
+
+    /// Its rows, which it keeps until [`Backlog::clear`].
+    pub fn packing<'a>(&'a self, partitioner: &'a Partitioner) -> Result<Packing<'a>> {
+        let layout = &self.plan_of(partitioner)?.layout;
+        let view = self.rows.as_ref().unwrap_or(&Builder::new(layout)).view(layout);
+        Packing::new(partitioner, Rows::Gathered(view), Some(self.runs.clone()))
+    }
+
+    /// Drops its rows and frees their memory.
+    pub fn clear(&mut self) {
+        (self.rows, self.runs, self.bytes) = (None, Vec::new(), 0);
+    }
+
+    fn plan_of<'a>(&self, partitioner: &'a Partitioner) -> Result<&'a Plan> {
+        let difference = || "the backlog is another partitioner's".to_owned();
+        Arc::ptr_eq(&self.dictionaries, &partitioner.plan.dictionaries)
+            .then_some(&partitioner.plan)
+            .ok_or_else(|| Error::SchemaMismatch { difference: difference() })
+    }
+}
+
+impl fmt::Debug for Backlog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Backlog({} rows)", self.num_rows())
+    }
+}

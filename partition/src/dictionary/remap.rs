@@ -1,0 +1,159 @@
+//! Turns the indices of one dictionary into those of another.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable, cast_slice};
+use gpushuffle_memory::{Buffer, Context, SpillableBuffer};
+use rustc_hash::FxHashMap;
+
+use super::Seen;
+use crate::Result;
+use crate::backend::{Backend, Plan};
+use crate::table::unsigned;
+
+const INDICES_PER_TASK: usize = 1 << 14;
+
+/// The new index for each old one.
+pub(crate) struct Remap {
+    on_host: Buffer,
+    on_device: SpillableBuffer,
+}
+
+/// A remap for each of a layout's dictionaries whose indices change.
+#[derive(Clone)]
+pub(crate) struct Remaps(Option<Arc<[Option<Arc<Remap>>]>>);
+
+/// Indices on the device, and where their remapped copies go, which may be the same place.
+pub(crate) struct Indices {
+    pub(crate) remap: Arc<Remap>,
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) count: usize,
+    pub(crate) width: usize,
+}
+
+/// `remap.cuh` has the same struct.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct RemapTask {
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) targets: usize,
+    pub(crate) target_count: usize,
+    pub(crate) count: u32,
+    pub(crate) width: u32,
+}
+
+impl Remap {
+    pub(super) fn new(context: &Context, targets: &[u32]) -> Result<Arc<Self>> {
+        let bytes = cast_slice(targets);
+        let mut on_host = context.allocate_host(bytes.len())?;
+        on_host.write(0, bytes)?;
+        let on_device = context.spillable(context.upload(bytes.len(), &[(0, bytes)])?)?;
+        Ok(Arc::new(Remap { on_host, on_device }))
+    }
+
+    fn targets(&self) -> &[u32] {
+        cast_slice(self.on_host.as_slice().expect("it is host memory"))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.targets().len()
+    }
+
+    pub(crate) fn get(&self, index: usize) -> usize {
+        target(self.targets(), index)
+    }
+
+    pub(crate) fn apply(&self, indices: &mut [u8], width: usize) {
+        remap_on_host(self.targets(), indices, width)
+    }
+}
+
+/// The index under a null may be anything.
+fn target(targets: &[u32], index: usize) -> usize {
+    targets.get(index).map_or(0, |&target| target as usize)
+}
+
+pub(crate) fn remap_on_host(targets: &[u32], indices: &mut [u8], width: usize) {
+    fn of_width<const WIDTH: usize>(targets: &[u32], indices: &mut [u8]) {
+        for index in indices.as_chunks_mut::<WIDTH>().0 {
+            let new = target(targets, unsigned(index)).to_le_bytes();
+            index.copy_from_slice(&new[..WIDTH]);
+        }
+    }
+    match width {
+        1 => of_width::<1>(targets, indices),
+        2 => of_width::<2>(targets, indices),
+        4 => of_width::<4>(targets, indices),
+        _ => of_width::<8>(targets, indices),
+    }
+}
+
+impl Remaps {
+    pub(crate) const NONE: Self = Remaps(None);
+
+    pub(crate) fn of_seen(seen: &[Arc<Seen>]) -> Self {
+        let has_any = seen.iter().any(|seen| seen.remap.is_some());
+        Remaps(has_any.then(|| seen.iter().map(|seen| seen.remap.clone()).collect()))
+    }
+
+    pub(crate) fn of(&self, slot: usize) -> Option<&Remap> {
+        self.shared(slot).map(|remap| &**remap)
+    }
+
+    pub(crate) fn shared(&self, slot: usize) -> Option<&Arc<Remap>> {
+        self.0.as_ref()?[slot].as_ref()
+    }
+
+    pub(super) fn followed_by(&self, context: &Context, next: &Self, slots: usize) -> Result<Self> {
+        let both = |slot: usize| match (self.shared(slot), next.shared(slot)) {
+            (Some(first), Some(next)) => {
+                let targets = first.targets().iter().map(|&at| next.get(at as usize) as u32);
+                Remap::new(context, &Vec::from_iter(targets)).map(Some)
+            }
+            (first, next) => Ok(first.or(next).cloned()),
+        };
+        Ok(Remaps(Some((0..slots).map(both).collect::<Result<_>>()?)))
+    }
+}
+
+/// Remaps any number of ranges in one launch.
+///
+/// # Safety
+/// The indices must be ready, their copies ours to write, and both stay allocated in the order of
+/// the plan's stream. The remaps must be of the plan's context.
+pub(crate) unsafe fn remap_on_device(
+    plan: &Plan,
+    backend: &dyn Backend,
+    all: &[Indices],
+) -> Result<()> {
+    let count: usize = all.iter().map(|indices| indices.count.div_ceil(INDICES_PER_TASK)).sum();
+    if count == 0 {
+        return Ok(());
+    }
+    let (mut ranges, mut range_of) = (Vec::new(), FxHashMap::default());
+    for Indices { remap, .. } in all {
+        range_of.entry(Arc::as_ptr(remap)).or_insert_with(|| {
+            ranges.push((&remap.on_device, 0..remap.on_device.len()));
+            ranges.len() - 1
+        });
+    }
+    // Allocated first, because what has been fetched cannot be spilled to make room.
+    let mut buffer = plan.context.allocate(count * size_of::<RemapTask>())?;
+    let fetched = plan.context.fetch(&ranges)?;
+    let mut tasks = Vec::with_capacity(count);
+    for Indices { remap, from, to, count, width } in all {
+        tasks.extend((0..*count).step_by(INDICES_PER_TASK).map(|done| RemapTask {
+            from: from + done * width,
+            to: to + done * width,
+            targets: fetched.addresses()[range_of[&Arc::as_ptr(remap)]],
+            target_count: remap.len(),
+            count: (count - done).min(INDICES_PER_TASK) as u32,
+            width: *width as u32,
+        }));
+    }
+    plan.context.upload_into(&mut buffer, &[(0, cast_slice(&tasks))])?;
+    // SAFETY: the caller vouches for the indices, and the rest is freed in the stream's order.
+    unsafe { backend.remap(plan, buffer.address(), count) }
+}

@@ -1,0 +1,68 @@
+//! Dictionaries as bytes, for another partitioner.
+//!
+//! Each is a table of one column, so it goes in the packed form: a frame with the dictionaries
+//! within its entries, and a frame with a frame for each of its slices. A frame is a 64-bit length
+//! and that many bytes.
+
+use arrow_array::{ArrayRef, RecordBatch};
+
+use super::{Remaps, Translation};
+use crate::backend::Plan;
+use crate::layout::DictionaryLayout;
+use crate::{Error, Partitioner, Partitioning, Result};
+
+pub(crate) fn encode(plan: &Plan) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    for (layout, values) in plan.layout.dictionaries.iter().zip(plan.dictionaries.values()?) {
+        let batch = RecordBatch::try_new(layout.values.schema.clone(), vec![values]);
+        let (partitioner, mut slices) = (partitioner_of(plan, layout)?, Vec::new());
+        for packed in partitioner.pack_batch(&batch.expect("the values have the type"))? {
+            let mut bytes = vec![0; packed.data().len()];
+            packed.data().read(0, &mut bytes)?;
+            push_frame(&mut slices, &bytes);
+        }
+        push_frame(&mut out, &partitioner.dictionary_bytes()?);
+        push_frame(&mut out, &slices);
+    }
+    Ok(out)
+}
+
+/// Checks the bytes in full, and merges their entries into the plan's dictionaries.
+pub(crate) fn merge(plan: &Plan, mut bytes: &[u8]) -> Result<Translation> {
+    let one = |layout: &DictionaryLayout| -> Result<ArrayRef> {
+        let (partitioner, mut parts) = (partitioner_of(plan, layout)?, Vec::new());
+        let nested = partitioner.merge_dictionaries(take_frame(&mut bytes)?)?;
+        let mut slices = take_frame(&mut bytes)?;
+        while !slices.is_empty() {
+            parts.extend(partitioner.decode_with(take_frame(&mut slices)?, &nested)?.parts(..)?);
+        }
+        Ok(partitioner.unpack(&parts)?.to_batch()?.column(0).clone())
+    };
+    let values = plan.layout.dictionaries.iter().map(one).collect::<Result<Vec<_>>>()?;
+    if !bytes.is_empty() {
+        return Err(Error::InvalidPacked { reason: "it has more dictionaries than the schema" });
+    }
+    let remaps = Remaps::of_seen(&plan.dictionaries.merge(&values)?);
+    Ok(Translation { target: plan.dictionaries.clone(), remaps })
+}
+
+fn partitioner_of(plan: &Plan, layout: &DictionaryLayout) -> Result<Partitioner> {
+    let schema = layout.values.schema.clone();
+    let partitioner = Partitioner::new(&plan.context, schema, &Partitioning::single())?;
+    Ok(partitioner.for_capacity(plan.capacity.unwrap_or(usize::MAX)))
+}
+
+fn push_frame(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.extend(bytes.len().to_le_bytes());
+    out.extend(bytes);
+}
+
+fn take_frame<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8]> {
+    let mut take = || {
+        let (len, rest) = bytes.split_first_chunk()?;
+        let (frame, rest) = rest.split_at_checked(usize::from_le_bytes(*len))?;
+        *bytes = rest;
+        Some(frame)
+    };
+    take().ok_or(Error::InvalidPacked { reason: "a dictionary is cut short" })
+}

@@ -1,0 +1,144 @@
+//! The course that every shuffle takes, whatever it moves: insert, finish, wait, extract or end.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use gpushuffle_comm::{Exchange, Parcel, Rank};
+use gpushuffle_memory::Reservation;
+use gpushuffle_partition::{PartitionId, Partitioning};
+use parking_lot::Mutex;
+
+use crate::peers::Peers;
+use crate::state::Shared;
+use crate::{Error, Result};
+
+pub(crate) struct LifeCycle<Store> {
+    pub(crate) state: Shared<Store>,
+    /// None on one rank.
+    pub(crate) peers: Option<Peers>,
+    finishing: Mutex<()>,
+}
+
+impl<Store> LifeCycle<Store> {
+    /// Tells the other ranks if this one cannot make its store, since they would wait for ever.
+    pub(crate) fn begin<T>(
+        peers: Option<Peers>,
+        make: impl FnOnce() -> Result<(Store, Reservation, T)>,
+    ) -> Result<(Self, T)> {
+        let (store, memory, rest) =
+            make().inspect_err(|error| peers.iter().for_each(|peers| peers.tell_of(error)))?;
+        Ok((
+            LifeCycle { state: Shared::new(store, memory), peers, finishing: Mutex::new(()) },
+            rest,
+        ))
+    }
+
+    pub(crate) fn rank(&self) -> Rank {
+        self.peers.as_ref().map_or(Rank::ROOT, Peers::rank)
+    }
+
+    pub(crate) fn inserting(&self, insert: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.state.change(|state| {
+            state.store()?;
+            state.inserts_under_way += usize::from(state.is_inserting);
+            state.is_inserting.then_some(()).ok_or(Error::InsertAfterFinish)
+        })?;
+        let _end = self.state.on_exit(|state| state.inserts_under_way -= 1);
+        insert()
+    }
+
+    /// Runs `last` once, after the inserts under way. If that fails, inserting is open again.
+    pub(crate) fn finish_inserting(&self, last: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _alone = self.finishing.lock();
+        if !self.state.change(|state| std::mem::take(&mut state.is_inserting)) {
+            return self.state.store().map(drop);
+        }
+        let _reopen = self.state.on_exit(|state| state.is_inserting = !state.has_all_inserts);
+        self.state.wait_until(Duration::MAX, |state| state.inserts_under_way == 0)?;
+        last()?;
+        self.state.change(|state| {
+            state.store()?;
+            state.has_all_inserts = true;
+            self.peers.iter().for_each(|peers| peers.exchange.finish());
+            Ok(())
+        })
+    }
+
+    /// Ends the shuffle on every rank if a step fails, since rows that have left cannot be taken back.
+    pub(crate) fn or_end_everywhere(&self, outcome: Result<()>) -> Result<()> {
+        if let (Err(error), Some(peers)) = (&outcome, &self.peers) {
+            peers.tell_of(error);
+            self.state.end(error.clone());
+        }
+        outcome
+    }
+
+    /// Waits until the partitions are complete. `receive` takes the parcels that are not in the
+    /// store yet, by source and then as they were sent. Those that it leaves are kept.
+    pub(crate) fn wait(
+        &self,
+        timeout: Duration,
+        receive: impl FnOnce(&Peers, &mut VecDeque<Parcel>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(peers) = &self.peers else {
+            return self.state.wait_until(timeout, |state| state.has_all_inserts);
+        };
+        match peers.exchange.wait(timeout).map_err(Error::from) {
+            Err(timeout @ Error::Timeout { .. }) => return Err(timeout),
+            outcome => outcome.unwrap_or_else(|error| self.state.end(error)),
+        }
+        self.state.store().map(drop)?;
+        receive(peers, &mut peers.arrived())?;
+        self.state.store().map(drop)
+    }
+
+    pub(crate) fn check_finished(&self) -> Result<()> {
+        let _settled = self.finishing.lock();
+        match self.state.change(|state| state.store().map(drop).map(|()| state.is_inserting))? {
+            true => Err(Error::StillInserting),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn shut_down(&self) {
+        self.end(Error::ShutDown, |exchange| exchange.fail("it shut its shuffler down"));
+    }
+
+    pub(crate) fn cancel(&self) {
+        self.end(Error::Cancelled { rank: self.rank() }, Exchange::cancel);
+    }
+
+    /// For the drop of a shuffler.
+    pub(crate) fn close(&mut self, is_emptied: impl FnOnce(&Store) -> bool) {
+        // A rank that owns no partition has nothing to wait for, though its rows may not have left.
+        let has_done_its_share = self.state.change(|state| {
+            state.has_all_inserts && state.store().is_ok_and(|store| is_emptied(store))
+        });
+        if let Some(peers) = self.peers.take_if(|_| has_done_its_share) {
+            peers.exchange.detach();
+        }
+        self.end(Error::ShutDown, |exchange| exchange.fail("it dropped its shuffler"));
+    }
+
+    fn end(&self, error: Error, tell: impl FnOnce(&Exchange)) {
+        self.state.end(error);
+        if let Some(peers) = &self.peers {
+            tell(&peers.exchange);
+            drop(std::mem::take(&mut *peers.arrived()));
+        }
+    }
+}
+
+pub(crate) fn owner_of(rule: &Partitioning, partition: PartitionId) -> Result<Rank> {
+    match rule.partitions() {
+        count if partition.index() >= count => Err(Error::NoSuchPartition { partition, count }),
+        _ => Ok(Rank(rule.owner_of(partition) as u32)),
+    }
+}
+
+pub(crate) fn check_owner(rule: &Partitioning, partition: PartitionId, own: Rank) -> Result<()> {
+    match owner_of(rule, partition)? {
+        owner if owner != own => Err(Error::NotOwned { partition, owner }),
+        _ => Ok(()),
+    }
+}
