@@ -5,14 +5,17 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BinaryArray, Int32Array, RecordBatch};
 use arrow_schema::{Field, Schema};
 use gpushuffle_memory::{Allocator, Context, Device, Tier};
-use gpushuffle_partition::{Ownership, Packed, PartitionId, Partitioner, Partitioning, Table};
-use gpushuffle_testing::random::{self, Rng};
+use gpushuffle_partition::{
+    HashFunction, Ownership, Packed, PartitionId, Partitioner, Partitioning, Table,
+};
+use gpushuffle_testing::random::{self, Kinds, Rng};
 use gpushuffle_testing::{devices, oracle};
 
 struct Case {
     name: String,
     batches: Vec<RecordBatch>,
     keys: Vec<usize>,
+    function: HashFunction,
     seed: u32,
     partitions: usize,
     owners: (usize, Ownership),
@@ -27,6 +30,7 @@ impl Case {
             name,
             batches,
             keys,
+            function: HashFunction::Cudf,
             seed: 0,
             partitions,
             owners: (1, Ownership::RoundRobin),
@@ -36,8 +40,16 @@ impl Case {
 
     fn check(&self) {
         let schema = self.batches[0].schema();
-        let expected =
-            oracle::partitions(&schema, &self.batches, &self.keys, self.seed, self.partitions);
+        let ids_of = if self.function == HashFunction::Spark {
+            oracle::spark_ids
+        } else {
+            oracle::partition_ids
+        };
+        let ids = self
+            .batches
+            .iter()
+            .flat_map(|batch| ids_of(batch, &self.keys, self.seed, self.partitions));
+        let expected = oracle::by_ids(&schema, &self.batches, ids, self.partitions);
         let bytes =
             Vec::from_iter(devices().into_iter().map(|device| self.check_on(device, &expected)));
         assert!(bytes.iter().all(|other| *other == bytes[0]), "{}: packed bytes differ", self.name);
@@ -49,6 +61,7 @@ impl Case {
         let allocator = if device.is_cpu() { Allocator::Pool } else { self.gpu_allocator };
         let context = Context::builder(device).allocator(allocator).threads(3).build().unwrap();
         let rule = Partitioning::hash(self.keys.clone(), self.partitions)
+            .with_hash(self.function)
             .with_seed(self.seed)
             .with_owners(self.owners.0)
             .with_ownership(self.owners.1);
@@ -91,7 +104,7 @@ impl Case {
         };
         let bytes = packed.iter().map(read).collect();
         drop((tables, groups));
-        drop(packed);
+        drop((packed, partitioner));
         assert_eq!(context.usage(Tier::Device).counters.current_bytes, 0, "{name}");
         bytes
     }
@@ -99,10 +112,14 @@ impl Case {
 
 #[test]
 fn random_tables_match() {
-    for seed in 0..120 {
+    for seed in 0..150 {
         let rng = &mut Rng::with_seed(seed);
         let (keys, payload) = (rng.usize(1..4), rng.usize(..6));
-        let schema = random::schema(rng, keys, payload);
+        let (function, kinds) = match seed % 3 {
+            0 => (HashFunction::Spark, Kinds::SparkKeys),
+            _ => (HashFunction::Cudf, Kinds::CudfKeys),
+        };
+        let schema = random::schema_of(rng, kinds, keys, payload);
         let most_rows = *rng.choice(&[3, 70, 70, 700, 700, 6000]).unwrap();
         let batch = |rng: &mut Rng| {
             let rows = rng.usize(..=most_rows);
@@ -112,7 +129,7 @@ fn random_tables_match() {
         let partitions = *rng.choice(&[1, 2, 3, 8, 13, 64, 200, 257, 1024, 1025, 4096]).unwrap();
         let ownership = if rng.bool() { Ownership::RoundRobin } else { Ownership::Contiguous };
         let case = Case::new(format!("seed {seed}"), batches, keys, partitions);
-        Case { seed: rng.u32(..), owners: (rng.usize(1..5), ownership), ..case }.check();
+        Case { function, seed: rng.u32(..), owners: (rng.usize(1..5), ownership), ..case }.check();
     }
 }
 
@@ -127,9 +144,29 @@ fn every_key_type_hashes_alike() {
 }
 
 #[test]
+fn nested_keys_hash_alike() {
+    for seed in 0..400 {
+        let rng = &mut Rng::with_seed(seed);
+        let (function, kinds) = match seed % 2 {
+            0 => (HashFunction::Spark, Kinds::SparkKeys),
+            _ => (HashFunction::Cudf, Kinds::CudfKeys),
+        };
+        let fields = [4, 1].map(|depth| Field::new("", random::data_type(rng, kinds, depth), true));
+        let schema = Arc::new(Schema::new(fields.to_vec()));
+        let batches = (0..2).map(|_| random::batch(rng, &schema, 20)).collect();
+        Case { function, ..Case::new(format!("seed {seed}"), batches, 2, 5) }.check();
+    }
+}
+
+#[test]
 fn many_keys_and_columns_match() {
     let rng = &mut Rng::with_seed(2);
-    let schema = random::schema(rng, 19, 90);
+    let keys =
+        random::key_types().into_iter().map(|data_type| Arc::new(Field::new("", data_type, true)));
+    let payload = random::schema(rng, 0, 90);
+    let schema = Arc::new(Schema::new(Vec::from_iter(
+        keys.take(19).chain(payload.fields().iter().cloned()),
+    )));
     Case::new("109 columns", vec![random::batch(rng, &schema, 2500)], 19, 5).check();
 }
 
@@ -200,6 +237,15 @@ fn small_inputs_reach_every_kernel() {
     let schema = Arc::new(Schema::new(fields));
     let batches = [2300, 1].map(|rows| random::batch(rng, &schema, rows));
     unpooled(Case::new("every type", batches.to_vec(), types.len() - 2, 5));
+
+    for (function, kinds) in
+        [(HashFunction::Cudf, Kinds::CudfKeys), (HashFunction::Spark, Kinds::SparkKeys)]
+    {
+        let fields = (0..40).map(|_| Field::new("", random::data_type(rng, kinds, 2), true));
+        let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+        let batches = [70, 33, 1].map(|rows| random::batch(rng, &schema, rows));
+        unpooled(Case { function, ..Case::new("nested keys", batches.to_vec(), 40, 5) });
+    }
 
     let keys = random::pairs(rng, 0, 9000)["key"].clone();
     let lengths = (0..9000).map(|row| if row % 4000 == 9 { 20_000 } else { row % 37 });

@@ -2,7 +2,10 @@
 
 mod devices;
 pub mod faults;
+mod hashes;
 pub mod oracle;
 pub mod random;
+mod random_types;
+pub mod value;
 
 pub use devices::{devices, gpu, has_tool, test_data};

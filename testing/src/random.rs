@@ -9,63 +9,10 @@ use arrow_array::{
 use arrow_buffer::{Buffer, MutableBuffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType::{self, *};
-use arrow_schema::{Field, IntervalUnit, Schema, SchemaRef, TimeUnit};
+use arrow_schema::{Field, SchemaRef, UnionMode};
 pub use fastrand::Rng;
 
-/// Every flat type that can be a key.
-pub fn key_types() -> Vec<DataType> {
-    let mut types = vec![Null, Boolean, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64];
-    types.extend([Float16, Float32, Float64, Date32, Date64, Duration(TimeUnit::Millisecond)]);
-    types.extend([Time32(TimeUnit::Second), Time64(TimeUnit::Nanosecond)]);
-    types.push(Timestamp(TimeUnit::Microsecond, Some("+02:00".into())));
-    types.extend([Decimal32(9, 2), Decimal64(18, 0), Decimal128(38, 4), Decimal256(76, 10)]);
-    types.extend([1, 3, 4, 6, 12, 16, 24, 37].map(FixedSizeBinary));
-    types.extend([Utf8, LargeUtf8, Utf8View, Binary, LargeBinary, BinaryView]);
-    types
-}
-
-/// Any type, nested up to `depth` deep.
-pub fn data_type(rng: &mut Rng, depth: usize) -> DataType {
-    let mut types = key_types();
-    let intervals = [IntervalUnit::YearMonth, IntervalUnit::DayTime, IntervalUnit::MonthDayNano];
-    types.extend(intervals.map(Interval));
-    match rng.usize(..if depth == 0 { 6 } else { 10 }) {
-        0 => Utf8,
-        1 => Boolean,
-        2..6 => rng.choice(types).expect("there are types"),
-        6 => List(Arc::new(field(rng, "item", depth - 1))),
-        7 => LargeList(Arc::new(field(rng, "element", depth - 1))),
-        8 => {
-            Struct((0..rng.usize(1..4)).map(|n| field(rng, &format!("f{n}"), depth - 1)).collect())
-        }
-        _ => {
-            let pair = vec![Field::new("key", Utf8, false), field(rng, "value", depth - 1)];
-            Map(Arc::new(Field::new("entries", Struct(pair.into()), false)), false)
-        }
-    }
-}
-
-fn field(rng: &mut Rng, name: &str, depth: usize) -> Field {
-    let data_type = data_type(rng, depth);
-    field_of(rng, name, data_type)
-}
-
-fn field_of(rng: &mut Rng, name: &str, data_type: DataType) -> Field {
-    let is_nullable = data_type == Null || rng.usize(..4) > 0;
-    Field::new(name, data_type, is_nullable)
-}
-
-/// `keys` columns that can be keys, followed by `payload` columns of any type.
-pub fn schema(rng: &mut Rng, keys: usize, payload: usize) -> SchemaRef {
-    let column = |index| {
-        let data_type = match index < keys {
-            true => rng.choice(key_types()).expect("there are types"),
-            false => data_type(rng, 2),
-        };
-        field_of(rng, &format!("c{index}"), data_type)
-    };
-    Arc::new(Schema::new((0..keys + payload).map(column).collect::<Vec<_>>()))
-}
+pub use crate::random_types::{Kinds, data_type, key_types, schema, schema_of};
 
 /// Random rows.
 pub fn batch(rng: &mut Rng, schema: &SchemaRef, rows: usize) -> RecordBatch {
@@ -90,7 +37,8 @@ pub fn array(rng: &mut Rng, field: &Field, len: usize) -> ArrayRef {
 
 fn whole_array(rng: &mut Rng, field: &Field, len: usize) -> ArrayRef {
     let null_share = *rng.choice(&[0.0, 0.0, 0.02, 0.3, 0.3, 1.0]).expect("there are shares");
-    let nulls = (field.is_nullable() && field.data_type() != &Null && null_share > 0.0)
+    let has_validity = !matches!(field.data_type(), Null | Union(..) | RunEndEncoded(..));
+    let nulls = (field.is_nullable() && has_validity && null_share > 0.0)
         .then(|| NullBuffer::from_iter((0..len).map(|_| rng.f64() >= null_share)));
     let data = ArrayData::builder(field.data_type().clone()).len(len).nulls(nulls.clone());
     let data = match field.data_type() {
@@ -118,6 +66,54 @@ fn whole_array(rng: &mut Rng, field: &Field, len: usize) -> ArrayRef {
         Struct(fields) => {
             data.child_data(fields.iter().map(|field| array(rng, field, len).to_data()).collect())
         }
+        FixedSizeList(item, size) => {
+            data.add_child_data(array(rng, item, len * *size as usize).to_data())
+        }
+        ListView(item) | LargeListView(item) => {
+            let (width, items) = (if let ListView(_) = field.data_type() { 4 } else { 8 }, len + 4);
+            let sizes = integers(width, (0..len).map(|_| rng.usize(..4)));
+            let offsets = integers(width, (0..len).map(|_| rng.usize(..=len)));
+            data.buffers(vec![offsets, sizes]).add_child_data(array(rng, item, items).to_data())
+        }
+        Dictionary(index, values) => {
+            // Slices of one vocabulary overlap, so that their merge has work to do and stays small.
+            let values = Field::new("", (**values).clone(), true);
+            let (first, entries) =
+                if rng.bool() { (0, 4) } else { (rng.usize(..8), rng.usize(1..5)) };
+            let values = array(&mut Rng::with_seed(0), &values, 12).slice(first, entries);
+            let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+            let indices = (0..len).map(|row| rng.usize(..if is_null(row) { 100 } else { entries }));
+            let indices = integers(index.primitive_width().expect("an integer"), indices);
+            data.add_buffer(indices).add_child_data(values.to_data())
+        }
+        RunEndEncoded(ends, values) => {
+            let all = Vec::from_iter((1..=len).filter(|&end| end == len || rng.usize(..3) == 0));
+            let (runs, width) =
+                (all.len(), ends.data_type().primitive_width().expect("an integer"));
+            let ends = ArrayData::builder(ends.data_type().clone())
+                .len(runs)
+                .add_buffer(integers(width, all));
+            data.child_data(vec![
+                ends.build().expect("in order"),
+                array(rng, values, runs).to_data(),
+            ])
+        }
+        Union(fields, mode) => {
+            let chosen = Vec::from_iter((0..len).map(|_| rng.usize(..fields.len())));
+            let mut data =
+                data.add_buffer(integers(1, chosen.iter().map(|&at| fields[at].0 as usize)));
+            let mut lens = vec![if *mode == UnionMode::Sparse { len } else { 0 }; fields.len()];
+            if *mode == UnionMode::Dense {
+                let offset = |&at: &usize| {
+                    lens[at] += rng.usize(1..3);
+                    lens[at] - 1
+                };
+                data = data.add_buffer(integers(4, chosen.iter().map(offset)));
+            }
+            let children =
+                fields.iter().zip(lens).map(|((_, field), len)| array(rng, field, len).to_data());
+            data.child_data(children.collect())
+        }
         FixedSizeBinary(width) => data.add_buffer(bytes(rng, len * *width as usize, u8::MAX)),
         other => data.add_buffer(numbers(rng, other, len)),
     };
@@ -134,10 +130,22 @@ fn numbers(rng: &mut Rng, data_type: &DataType, len: usize) -> Buffer {
             0 => {}
             1 => value[width - 1] = 0x80,
             2 => value.fill(0xFF),
+            3..6 => {
+                // A small number, of either sign.
+                value.fill(if rng.bool() { 0 } else { 0xFF });
+                let len = rng.usize(..width);
+                rng.fill(&mut value[..len]);
+            }
             _ => rng.fill(value),
         }
     }
     values.into()
+}
+
+fn integers(width: usize, all: impl IntoIterator<Item = usize>) -> Buffer {
+    let mut buffer = MutableBuffer::new(0);
+    all.into_iter().for_each(|value| buffer.extend_from_slice(&value.to_le_bytes()[..width]));
+    buffer.into()
 }
 
 fn bytes(rng: &mut Rng, len: usize, mask: u8) -> Buffer {

@@ -1,0 +1,68 @@
+//! What an element of any array means, whatever its layout.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, downcast_dictionary_array, downcast_run_array};
+use arrow_schema::DataType::*;
+
+/// One element, without its encoding.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    /// A null of any type.
+    Null,
+    /// A string, or the stored form of a number. A boolean is one byte.
+    Bytes(Vec<u8>),
+    /// The items of any kind of list or of a map.
+    List(Vec<Value>),
+    /// The fields of a struct.
+    Struct(Vec<Value>),
+    /// A type id and what it chooses.
+    Union(i8, Box<Value>),
+}
+
+/// Every element of an array.
+pub fn values(array: &dyn Array) -> Vec<Value> {
+    (0..array.len()).map(|row| value(array, row)).collect()
+}
+
+/// One element of an array.
+pub fn value(array: &dyn Array, row: usize) -> Value {
+    let bytes = |bytes: &[u8]| Value::Bytes(bytes.to_vec());
+    let list = |items: &dyn Array| Value::List(values(items));
+    match array.data_type() {
+        _ if array.is_null(row) => Value::Null,
+        Null => Value::Null,
+        Boolean => bytes(&[array.as_boolean().value(row).into()]),
+        Utf8 => bytes(array.as_string::<i32>().value(row).as_ref()),
+        LargeUtf8 => bytes(array.as_string::<i64>().value(row).as_ref()),
+        Utf8View => bytes(array.as_string_view().value(row).as_ref()),
+        Binary => bytes(array.as_binary::<i32>().value(row)),
+        LargeBinary => bytes(array.as_binary::<i64>().value(row)),
+        BinaryView => bytes(array.as_binary_view().value(row)),
+        FixedSizeBinary(_) => bytes(array.as_fixed_size_binary().value(row)),
+        List(_) => list(&array.as_list::<i32>().value(row)),
+        LargeList(_) => list(&array.as_list::<i64>().value(row)),
+        ListView(_) => list(&array.as_list_view::<i32>().value(row)),
+        LargeListView(_) => list(&array.as_list_view::<i64>().value(row)),
+        FixedSizeList(..) => list(&array.as_fixed_size_list().value(row)),
+        Map(..) => list(&array.as_map().value(row)),
+        Struct(_) => Value::Struct(
+            array.as_struct().columns().iter().map(|field| value(field, row)).collect(),
+        ),
+        Union(..) => {
+            let (id, union) = (array.as_union().type_id(row), array.as_union());
+            Value::Union(id, Box::new(value(union.child(id), union.value_offset(row))))
+        }
+        Dictionary(..) => downcast_dictionary_array!(
+            array => value(array.values(), array.key(row).expect("it is not null")),
+            _ => unreachable!()
+        ),
+        RunEndEncoded(..) => downcast_run_array!(
+            array => value(array.values(), array.get_physical_index(row)),
+            _ => unreachable!()
+        ),
+        other => {
+            let (width, data) = (other.primitive_width().expect("a fixed width"), array.to_data());
+            bytes(&data.buffers()[0][(data.offset() + row) * width..][..width])
+        }
+    }
+}
