@@ -1,8 +1,10 @@
 //! Packed bytes that went through a caller's own exchange, whole or damaged.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
+use arrow_schema::{DataType, Field, Schema};
 use gpushuffle_memory::{Context, Device};
 use gpushuffle_partition::{Error, Packed, Partitioner, Partitioning};
 use gpushuffle_testing::random::{self, Rng};
@@ -97,4 +99,50 @@ fn damaged_bytes_are_refused_or_make_valid_tables() {
     }
     println!("{refused} refused, {accepted} accepted");
     assert!(refused > 1000 && accepted > 1000);
+}
+
+#[test]
+fn dictionaries_travel_beside_the_bytes_whole_or_damaged() {
+    let context = Context::builder(Device::cpu()).threads(1).build().unwrap();
+    let mut refused = 0;
+    for seed in 0..60 {
+        let rng = &mut Rng::with_seed(seed);
+        let values = random::data_type(rng, random::Kinds::Any, 2);
+        let field = Field::new_dictionary("", DataType::Int16, values, true);
+        let schema = Arc::new(Schema::new(vec![field]));
+        let new = || Partitioner::new(&context, schema.clone(), &Partitioning::single()).unwrap();
+        let (sender, receiver, third) = (new(), new(), new());
+        let [sent, own, other] = [9; 3].map(|rows| random::batch(rng, &schema, rows));
+        receiver.pack_batch(&own).unwrap();
+        third.pack_batch(&other).unwrap();
+        let bytes = bytes_of(&sender.pack_batch(&sent).unwrap()[0]);
+
+        let translation = receiver.merge_dictionaries(&sender.dictionary_bytes().unwrap()).unwrap();
+        let packed = receiver.decode_with(&bytes, &translation).unwrap();
+        for partitioner in [&receiver, &third] {
+            oracle::assert_same(
+                &rows_of(partitioner, &packed).unwrap(),
+                &sent,
+                &format!("seed {seed}"),
+            );
+        }
+        assert!(matches!(
+            third.decode_with(&bytes, &translation),
+            Err(Error::InvalidPacked { .. })
+        ));
+
+        for _ in 0..30 {
+            let (receiver, mut dictionaries) = (new(), sender.dictionary_bytes().unwrap());
+            damage(rng, &mut dictionaries);
+            let packed = receiver
+                .merge_dictionaries(&dictionaries)
+                .and_then(|t| receiver.decode_with(&bytes, &t));
+            match packed.and_then(|packed| rows_of(&receiver, &packed)) {
+                Ok(batch) => batch.column(0).to_data().validate_full().unwrap(),
+                Err(Error::InvalidPacked { .. }) => refused += 1,
+                Err(error) => panic!("seed {seed}: {error}"),
+            }
+        }
+    }
+    assert!(refused > 500);
 }

@@ -256,3 +256,27 @@ fn small_inputs_reach_every_kernel() {
     unpooled(Case::new("large tiles", vec![batch.clone()], 1, 300));
     unpooled(Case::new("several passes", vec![batch.slice(0, 300)], 1, 70_000));
 }
+
+/// The same for the schemes without a hash.
+#[test]
+fn small_inputs_reach_every_kernel_of_the_other_schemes() {
+    let ids = Int32Array::from_iter_values((0..2500).map(|row| row / 1000));
+    let batch = RecordBatch::try_from_iter([("id", Arc::new(ids) as ArrayRef)]).unwrap();
+    for device in devices() {
+        let allocator = if device.is_cpu() { Allocator::Pool } else { Allocator::Cuda };
+        let context = Context::builder(device).allocator(allocator).build().unwrap();
+        for (rule, offsets, expected) in [
+            (Partitioning::round_robin(3).starting_at(1), None, [833, 834, 833]),
+            (Partitioning::by_column(0, 3), None, [1000, 1000, 500]),
+            (Partitioning::by_offsets(3), Some([7, 2499]), [7, 2492, 1]),
+        ] {
+            let partitioner = Partitioner::new(&context, batch.schema(), &rule).unwrap();
+            let mut packing = partitioner.packing_batch(&batch).unwrap();
+            if let Some(offsets) = offsets {
+                packing = packing.split_at(&offsets).unwrap();
+            }
+            let parts = packing.finish().unwrap()[0].parts(..).unwrap();
+            assert!(parts.iter().map(|part| part.num_rows()).eq(expected));
+        }
+    }
+}

@@ -96,8 +96,9 @@ fn row_digests(batch: &RecordBatch) -> Vec<u64> {
 /// Calls `visit` with each row's bytes, of which a null has none.
 fn for_each_value(column: &ArrayRef, mut visit: impl FnMut(usize, &[u8])) {
     let data = column.to_data();
-    let (width, values) =
-        (data.data_type().primitive_width(), data.buffers().last().expect("a flat column"));
+    let (width, items) = (data.data_type().primitive_width(), data.child_data().first());
+    let values = items.unwrap_or(&data).buffers().last().expect("a column with values");
+    let scale = items.map_or(1, |items| items.data_type().primitive_width().expect("numbers"));
     let offsets = if width.is_none() { data.buffer::<i32>(0) } else { &[] };
     for row in 0..data.len() {
         visit(
@@ -105,7 +106,7 @@ fn for_each_value(column: &ArrayRef, mut visit: impl FnMut(usize, &[u8])) {
             match width {
                 _ if data.is_null(row) => &[],
                 Some(width) => &values[(data.offset() + row) * width..][..width],
-                None => &values[offsets[row] as usize..offsets[row + 1] as usize],
+                None => &values[scale * offsets[row] as usize..scale * offsets[row + 1] as usize],
             },
         );
     }

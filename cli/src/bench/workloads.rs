@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, StringArray, make_array};
+use arrow_array::{ArrayRef, ListArray, RecordBatch, StringArray, make_array};
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType::{self, Float64, Int8, Int16, Int32, Int64};
+use arrow_schema::Field;
 use clap::ValueEnum;
 use fastrand::Rng;
 use rayon::prelude::*;
@@ -20,12 +21,15 @@ pub enum Workload {
     Wide,
     /// 2^23 rows of a 32-byte string, an int64 and a string of 0 to 128 bytes
     Text,
+    /// 2^22 rows of an int64 and a list of 64 int32
+    Lists,
 }
 
 #[derive(Clone)]
 enum Column {
     Numbers { data_type: DataType, has_nulls: bool },
     Strings { shortest: usize, longest: usize },
+    Lists { items: usize },
 }
 
 impl Workload {
@@ -49,6 +53,7 @@ impl Workload {
                 (1 << 24, types.into_iter().enumerate().map(column).collect())
             }
             Workload::Text => (1 << 23, vec![strings(32, 32), numbers(Int64), strings(0, 128)]),
+            Workload::Lists => (1 << 22, vec![numbers(Int64), Column::Lists { items: 64 }]),
         };
         let column = |(index, column): (usize, Column)| {
             let is_nullable = matches!(column, Column::Numbers { has_nulls: true, .. });
@@ -70,6 +75,13 @@ impl Column {
                     has_nulls.then(|| NullBuffer::from_iter((0..rows).map(|_| rng.u32(..10) > 0)));
                 let data = ArrayData::builder(data_type).len(rows).add_buffer(values).nulls(nulls);
                 make_array(data.build().expect("the buffer is long enough"))
+            }
+            Column::Lists { items } => {
+                let numbers = Column::Numbers { data_type: Int32, has_nulls: false };
+                let offsets = OffsetBuffer::from_repeated_length(items, rows);
+                // Nullable, as other programs make it, so a bit for each item is packed too.
+                let item = Arc::new(Field::new_list_field(Int32, true));
+                Arc::new(ListArray::new(item, offsets, numbers.generate(rng, rows * items), None))
             }
             Column::Strings { shortest, longest } => {
                 let offsets = OffsetBuffer::<i32>::from_lengths(

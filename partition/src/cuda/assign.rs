@@ -67,7 +67,7 @@ impl Pass<'_> {
     fn column(&self, step: &KeyStep) -> abi::Key {
         let (first, width) = (self.source.table.ranges[ROWS].start, step.width);
         let values = step.values.wrapping_add(first * width as usize);
-        let is_word = matches!(width, 1 | 2 | 4 | 8) && values % width as usize == 0;
+        let is_word = matches!(width, 1 | 2 | 4 | 8) && values.is_multiple_of(width as usize);
         let kind = match step.kind {
             KeyKind::Bool => abi::KeyKind::Bool,
             KeyKind::Fixed if is_word => abi::KeyKind::Integer,
