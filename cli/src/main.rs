@@ -6,8 +6,10 @@ mod info;
 mod launcher;
 mod limits;
 mod ranks;
+mod scheme;
 mod shuffle;
 mod summary;
+mod verify;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -27,8 +29,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Hash-partition Parquet files into one file per partition
+    /// Partition Parquet and Arrow IPC files into one file per partition
     Shuffle(Box<shuffle::Options>),
+    /// Check a result against its manifest, and that every row is in the right partition
+    Verify(verify::Options),
     /// Start a program once for each rank, on this host
     Launch(launcher::Options),
     /// Show the driver, the GPUs and NCCL
@@ -54,6 +58,7 @@ fn main() -> ExitCode {
     }
     let run = || match command {
         Command::Shuffle(options) => shuffle::run(&options),
+        Command::Verify(options) => verify::run(&options),
         Command::Launch(options) => launcher::run(&options),
         Command::Info => info::run(),
         Command::Bench(command) => bench::run(&command),

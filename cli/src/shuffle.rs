@@ -4,35 +4,32 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{Args, ValueEnum};
-use gpushuffle::{Communicator, Context, Partitioning, Rank};
+use gpushuffle::{Communicator, Context, Rank};
 use gpushuffle_files::{FileShuffle, Phase, Progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::limits::Limits;
 use crate::ranks::Ranks;
+use crate::scheme::Scheme;
 use crate::summary::{StatsFile, Summary};
 use crate::{Result, say};
 
 #[derive(Args)]
 pub struct Options {
-    /// Parquet files or directories of them
+    /// Parquet or Arrow IPC files, directories of them, or quoted glob patterns
     #[arg(required = true)]
     input: Vec<PathBuf>,
-    /// The key columns
-    #[arg(long, required = true, value_name = "COL[,COL]", value_delimiter = ',')]
-    on: Vec<String>,
-    /// How many partitions to make, from 1 to 1048576
-    #[arg(long, value_name = "N")]
-    partitions: usize,
-    /// The directory for part.N.parquet and _manifest.json
+    #[command(flatten)]
+    scheme: Scheme,
+    /// The directory for the partitions' files and _manifest.json
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// The hash's seed
-    #[arg(long, value_name = "S", default_value_t = 0)]
-    seed: u32,
-    /// How to compress the output
-    #[arg(long, value_enum, default_value = "snappy")]
-    compression: Compression,
+    /// The output's format
+    #[arg(long, value_enum, default_value = "parquet")]
+    format: Format,
+    /// How to compress the output [default: snappy for Parquet, none for Arrow]
+    #[arg(long, value_enum)]
+    compression: Option<Compression>,
     /// Replace an earlier shuffle's files, once the new ones are complete
     #[arg(long)]
     overwrite: bool,
@@ -43,6 +40,14 @@ pub struct Options {
     ranks: Ranks,
     #[command(flatten)]
     limits: Limits,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// part.N.parquet
+    Parquet,
+    /// part.N.arrow, in Arrow's IPC file format, which holds every type
+    Arrow,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -61,18 +66,22 @@ pub fn run(options: &Options) -> Result<()> {
         .as_deref()
         .map(|path| StatsFile::check(path, &options.out))
         .transpose()?;
-    let compression = match options.compression {
-        Compression::Snappy => gpushuffle_files::Compression::Snappy,
-        Compression::Zstd => gpushuffle_files::Compression::Zstd,
-        Compression::Lz4 => gpushuffle_files::Compression::Lz4,
-        Compression::None => gpushuffle_files::Compression::None,
+    let format = match options.format {
+        Format::Parquet => gpushuffle_files::Format::Parquet,
+        Format::Arrow => gpushuffle_files::Format::Arrow,
     };
-    let partitioning =
-        Partitioning::hash(options.on.clone(), options.partitions).with_seed(options.seed);
-    let job = FileShuffle::new(&options.input, &options.out, partitioning)
-        .compression(compression)
+    let mut job = FileShuffle::new(&options.input, &options.out, options.scheme.partitioning())
+        .format(format)
         .overwrite(options.overwrite)
         .on_progress(progress_bar(seat.rank() == Rank::ROOT)?);
+    if let Some(compression) = options.compression {
+        job = job.compression(match compression {
+            Compression::Snappy => gpushuffle_files::Compression::Snappy,
+            Compression::Zstd => gpushuffle_files::Compression::Zstd,
+            Compression::Lz4 => gpushuffle_files::Compression::Lz4,
+            Compression::None => gpushuffle_files::Compression::None,
+        });
+    }
 
     let shuffle = || {
         let ranks = options.ranks.join(&seat, &options.limits.context(&seat)?, &options.out)?;

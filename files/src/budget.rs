@@ -3,7 +3,8 @@
 use gpushuffle::memory::{Error, Result, Tier};
 use gpushuffle::{Context, Partitioning};
 
-use crate::inputs::Inputs;
+use crate::columns::descend;
+use crate::input::Inputs;
 
 const MIB: usize = 1 << 20;
 /// The readers' and the writers' shares of the host limit. They never run at the same time.
@@ -23,6 +24,8 @@ const WANTED_WRITER_BYTES_PER_COLUMN: usize = 2 * MIB;
 const MAX_WRITER_BYTES: usize = 256 * MIB;
 /// The handles and the manifest's entry for one partition.
 const BYTES_PER_PARTITION: usize = 192;
+/// Each thread has a file open, and a process may be allowed only 256.
+const MAX_THREADS: usize = 128;
 /// Each extraction may fetch a sixteenth of the device beside its piece.
 pub(crate) const EXTRACTIONS_AT_ONCE: usize = 3;
 
@@ -35,6 +38,7 @@ pub(crate) struct ReadBudget {
     /// What one thread may read ahead of the inserts.
     pub(crate) queue_bytes: usize,
     pub(crate) task_bytes: usize,
+    pub(crate) max_row_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,62 +50,108 @@ pub(crate) struct WriteBudget {
     pub(crate) row_group_bytes: usize,
 }
 
-/// Fails with the least host limit that would do, if this one is lower.
+/// What the writers will be given, as far as that is known before.
+struct Load {
+    columns: usize,
+    bytes: usize,
+    row_bytes: usize,
+    partitions: usize,
+}
+
+/// For writing the rows that are read. Fails with the least host limit that would do.
 pub(crate) fn share_out(
     context: &Context,
     inputs: &Inputs,
     partitions: usize,
 ) -> Result<(ReadBudget, WriteBudget)> {
-    let (cores, heaviest) = (context.workers().threads(), inputs.heaviest);
-    // The shuffler refuses other counts, and its error is the one to show.
-    let partitions = partitions.clamp(1, Partitioning::MAX_PARTITIONS);
-    let columns = inputs.schema.flattened_fields().len();
-    let least_batch = heaviest.row_bytes.max(MIN_BATCH_BYTES);
-    // One batch is being decoded, one is queued, and one is being inserted.
-    let least_reader = heaviest.decoder_bytes.saturating_add(least_batch.saturating_mul(3));
-    let least_writer =
-        least_batch.saturating_mul(4).saturating_add(columns * LEAST_WRITER_BYTES_PER_COLUMN);
-
-    context.release_unused();
-    let held = context.usage(Tier::Host).held_bytes;
-    // The footer of the file that is being read, and the next one's.
-    let footers = inputs.largest_footer_bytes * inputs.files.len().min(2);
-    let taken = held + footers + partitions * BYTES_PER_PARTITION;
-    let limit = context.limit(Tier::Host).unwrap_or(usize::MAX / 2);
-    let least = ((least_reader.max(least_writer) as f64 / MOST_SHARE) as usize).max(LEAST_BYTES);
-    if limit < taken.saturating_add(least) {
-        return Err(Error::limit_too_small(Tier::Host, limit, taken.saturating_add(least)));
-    }
-    let share = |share: f64| ((limit - taken) as f64 * share) as usize;
-    let (for_reading, for_writing) =
-        (share(READ_SHARE).max(least_reader), share(WRITE_SHARE).max(least_writer));
-
-    // A reader that cannot hold its whole task would only wait for the one before it.
-    let task_bytes = heaviest.bytes.clamp(least_batch.min(MAX_TASK_BYTES), MAX_TASK_BYTES);
-    let threads = (for_reading / (least_reader + task_bytes / 2)).clamp(1, cores);
-    let most = task_bytes + 3 * least_batch.max(task_bytes.min(MAX_BATCH_BYTES));
-    let per_reader = (for_reading / threads).saturating_sub(heaviest.decoder_bytes).min(most);
-    let batch_bytes = (per_reader / 4).min(MAX_BATCH_BYTES);
-    let bytes = threads * (per_reader + heaviest.decoder_bytes) + footers;
-    let read = ReadBudget {
-        threads,
-        bytes,
-        batch_bytes,
-        queue_bytes: per_reader - batch_bytes,
-        task_bytes,
+    let load = Load {
+        columns: inputs.columns.schema.fields().iter().flat_map(descend).count(),
+        bytes: inputs.bytes,
+        row_bytes: inputs.heaviest.row_bytes,
+        // The shuffler refuses other counts, and its error is the one to show.
+        partitions: partitions.clamp(1, Partitioning::MAX_PARTITIONS),
     };
+    let taken = footer_bytes(inputs) + load.partitions * BYTES_PER_PARTITION;
+    let room = room(context, taken, ReadBudget::least(inputs).max(WriteBudget::least(&load)))?;
+    Ok((ReadBudget::within(room, context, inputs), WriteBudget::within(room, context, &load)))
+}
 
-    let wanted_writer = least_writer + columns * WANTED_WRITER_BYTES_PER_COLUMN;
-    let threads = (for_writing / wanted_writer).clamp(1, cores.min(partitions));
-    let most = (inputs.bytes / threads).min(MAX_WRITER_BYTES).max(wanted_writer);
-    let per_writer = (for_writing / threads).min(most);
-    let device_share =
-        context.device_capacity().map_or(usize::MAX, |bytes| bytes / (4 * threads.max(4)));
-    // A row group passes its bound by up to one piece before it is ended.
-    let piece_bytes = (per_writer / 4).min(MAX_BATCH_BYTES).min(device_share);
-    let bytes = threads * per_writer + partitions * BYTES_PER_PARTITION;
-    Ok((
-        read,
-        WriteBudget { threads, bytes, piece_bytes, row_group_bytes: per_writer - piece_bytes },
-    ))
+/// What the host limit leaves, if that is enough for a thread that needs `least`.
+fn room(context: &Context, taken: usize, least: usize) -> Result<usize> {
+    context.release_unused();
+    let taken = context.usage(Tier::Host).held_bytes + taken;
+    let limit = context.limit(Tier::Host).unwrap_or(usize::MAX / 2);
+    let needed = taken.saturating_add(((least as f64 / MOST_SHARE) as usize).max(LEAST_BYTES));
+    match limit < needed {
+        true => Err(Error::limit_too_small(Tier::Host, limit, needed)),
+        false => Ok(limit - taken),
+    }
+}
+
+/// The footer of the file that is being read, and the next one's.
+fn footer_bytes(inputs: &Inputs) -> usize {
+    inputs.largest_footer_bytes * inputs.files.len().min(2)
+}
+
+fn share(room: usize, share: f64) -> usize {
+    (room as f64 * share) as usize
+}
+
+fn cores(context: &Context) -> usize {
+    context.workers().threads().min(MAX_THREADS)
+}
+
+impl ReadBudget {
+    /// For reading with nothing to write.
+    pub(crate) fn alone(context: &Context, inputs: &Inputs) -> Result<Self> {
+        let room = room(context, footer_bytes(inputs), Self::least(inputs))?;
+        Ok(Self::within(room, context, inputs))
+    }
+
+    /// One batch is being decoded, one is queued, and one is being inserted.
+    fn least(inputs: &Inputs) -> usize {
+        let batch = inputs.heaviest.row_bytes.max(MIN_BATCH_BYTES);
+        inputs.heaviest.decoder_bytes.saturating_add(batch.saturating_mul(3))
+    }
+
+    fn within(room: usize, context: &Context, inputs: &Inputs) -> Self {
+        let (heaviest, least) = (inputs.heaviest, Self::least(inputs));
+        let (all, least_batch) =
+            (share(room, READ_SHARE).max(least), heaviest.row_bytes.max(MIN_BATCH_BYTES));
+        // A reader that cannot hold its whole task would only wait for the one before it.
+        let task_bytes = heaviest.bytes.clamp(least_batch.min(MAX_TASK_BYTES), MAX_TASK_BYTES);
+        let threads = (all / (least + task_bytes / 2)).clamp(1, cores(context));
+        let most = task_bytes + 3 * least_batch.max(task_bytes.min(MAX_BATCH_BYTES));
+        let per_reader = (all / threads).saturating_sub(heaviest.decoder_bytes).min(most);
+        let batch_bytes = (per_reader / 4).min(MAX_BATCH_BYTES);
+        ReadBudget {
+            threads,
+            bytes: threads * (per_reader + heaviest.decoder_bytes) + footer_bytes(inputs),
+            batch_bytes,
+            queue_bytes: per_reader - batch_bytes,
+            task_bytes,
+            max_row_bytes: share(room, MOST_SHARE),
+        }
+    }
+}
+
+impl WriteBudget {
+    fn least(load: &Load) -> usize {
+        let pieces = load.row_bytes.max(MIN_BATCH_BYTES).saturating_mul(4);
+        pieces.saturating_add(load.columns * LEAST_WRITER_BYTES_PER_COLUMN)
+    }
+
+    fn within(room: usize, context: &Context, load: &Load) -> Self {
+        let all = share(room, WRITE_SHARE).max(Self::least(load));
+        let wanted = Self::least(load) + load.columns * WANTED_WRITER_BYTES_PER_COLUMN;
+        let threads = (all / wanted).clamp(1, cores(context).min(load.partitions));
+        let most = (load.bytes / threads).min(MAX_WRITER_BYTES).max(wanted);
+        let per_writer = (all / threads).min(most);
+        let device_share =
+            context.device_capacity().map_or(usize::MAX, |bytes| bytes / (4 * threads.max(4)));
+        // A row group passes its bound by up to one piece before it is ended.
+        let piece_bytes = (per_writer / 4).min(MAX_BATCH_BYTES).min(device_share);
+        let bytes = threads * per_writer + load.partitions * BYTES_PER_PARTITION;
+        WriteBudget { threads, bytes, piece_bytes, row_group_bytes: per_writer - piece_bytes }
+    }
 }

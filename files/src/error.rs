@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::Fault;
+
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -24,13 +26,13 @@ pub enum Error {
         cause: io::Error,
     },
     /// There is nothing to read.
-    #[error("there are no input files{}", directory.as_ref().map_or(String::new(), |path| format!(" in {}", path.display())))]
+    #[error("there are no input files{}", place.as_ref().map_or(String::new(), |path| format!(" in {}", path.display())))]
     NoInput {
-        /// The directory that has none, unless no path was given at all.
-        directory: Option<PathBuf>,
+        /// The directory or pattern that has none, unless no path was given at all.
+        place: Option<PathBuf>,
     },
     /// An input is of another format.
-    #[error("{} is not a Parquet file", path.display())]
+    #[error("{} is not a Parquet file or an Arrow IPC file or stream, which are the formats that are read", path.display())]
     UnknownFormat {
         /// The file.
         path: PathBuf,
@@ -55,12 +57,23 @@ pub enum Error {
         /// What each file has.
         difference: String,
     },
-    /// A directory's name stands for a column, which would be lost.
-    #[error("{} is a Hive-style directory, whose column cannot be restored", path.display())]
-    HiveDirectory {
-        /// The directory.
-        path: PathBuf,
+    /// Parquet would not give a column back as it is.
+    #[error("Parquet cannot hold {what}, which column {column:?} has: pass --format arrow")]
+    NotForParquet {
+        /// The column's name.
+        column: String,
+        /// The type, or the part of it that is at fault.
+        what: String,
     },
+    /// Parquet would lose the count of rows that have no columns.
+    #[error("Parquet cannot hold a table without columns: pass --format arrow")]
+    NoColumnsForParquet,
+    /// Snappy was asked of Arrow files.
+    #[error("Arrow files have no snappy compression: choose zstd, lz4 or none")]
+    SnappyArrow,
+    /// The partitioning needs the caller at each insert, as split offsets do.
+    #[error("files can be partitioned only by hash, round-robin or a column")]
+    SchemeNotForFiles,
     /// No 64-bit timestamp holds all of a column's INT96 values.
     #[error(
         "column {column:?} has INT96 timestamps with nanoseconds, and some outside the years 1677 to 2262"
@@ -111,6 +124,20 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+    /// An output directory is not as its manifest says.
+    #[error("{} does not match its manifest: {}", path.display(), in_brief(faults))]
+    Faulty {
+        /// The directory.
+        path: PathBuf,
+        /// All that is wrong, in the order of the partitions.
+        faults: Vec<Fault>,
+    },
+}
+
+fn in_brief(faults: &[Fault]) -> String {
+    const SHOWN: usize = 10;
+    let more = (faults.len() > SHOWN).then(|| format!("and {} more", faults.len() - SHOWN));
+    Vec::from_iter(faults.iter().take(SHOWN).map(Fault::to_string).chain(more)).join("; ")
 }
 
 impl Error {

@@ -2,22 +2,18 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
-use gpushuffle::partition::Column;
-use gpushuffle::{Communicator, Context, Partitioning, Rank, Shuffler, comm, memory};
-use parquet::errors::ParquetError;
+use arrow_array::RecordBatch;
+use gpushuffle::partition::Scheme;
+use gpushuffle::{Communicator, Context, PartitionId, Partitioning, Rank, Shuffler, comm};
 
 use crate::budget::{ReadBudget, WriteBudget, share_out};
-use crate::inputs::Inputs;
-use crate::manifest::FORMAT_VERSION;
+use crate::columns::has_dictionary;
+use crate::input::{Inputs, Share};
 use crate::meetings::{Meeting, Meetings, SHUFFLE_ID};
-use crate::output::{Output, staging_of};
-use crate::parquet_out::Format;
-use crate::read::for_each_batch;
-use crate::write::Writers;
-use crate::{Compression, Error, Manifest, PartFile, Result};
+use crate::output::{Directory, Encoding, Writers, staging_of};
+use crate::{Compression, Error, Format, Manifest, Placement, Result};
 
 /// A shuffle from files to a directory. See the [crate's example](crate).
 #[must_use]
@@ -25,7 +21,8 @@ pub struct FileShuffle {
     inputs: Vec<PathBuf>,
     out: PathBuf,
     partitioning: Partitioning,
-    compression: Compression,
+    format: Format,
+    compression: Option<Compression>,
     overwrite: bool,
     on_progress: Box<dyn Fn(Progress) + Send + Sync>,
 }
@@ -48,7 +45,7 @@ pub struct Progress {
     pub phase: Phase,
     /// The rows that it has dealt with.
     pub rows: u64,
-    /// This rank's even share of the input's rows.
+    /// This rank's share of the input's rows.
     pub total_rows: u64,
 }
 
@@ -70,15 +67,17 @@ pub struct Report {
 
 struct Prepared {
     inputs: Inputs,
+    share: Share,
     shuffler: Shuffler,
     read: ReadBudget,
     write: WriteBudget,
-    format: Format,
+    encoding: Encoding,
+    placement: Placement,
 }
 
 impl FileShuffle {
-    /// `inputs` are files or directories, taken in the order given and in sorted order within a
-    /// directory. `out` is made if it is missing.
+    /// `inputs` are files, directories or glob patterns, taken in the order given and in sorted
+    /// order within each. `out` is made if it is missing. Round-robin counts the rows of all the inputs.
     pub fn new(
         inputs: impl IntoIterator<Item = impl AsRef<Path>>,
         out: impl AsRef<Path>,
@@ -88,15 +87,21 @@ impl FileShuffle {
             inputs: inputs.into_iter().map(|path| path.as_ref().to_owned()).collect(),
             out: out.as_ref().to_owned(),
             partitioning,
-            compression: Compression::default(),
+            format: Format::default(),
+            compression: None,
             overwrite: false,
             on_progress: Box::new(|_| {}),
         }
     }
 
-    /// How to compress the output. The default is Snappy.
+    /// The output's format. The default is Parquet.
+    pub fn format(self, format: Format) -> Self {
+        FileShuffle { format, ..self }
+    }
+
+    /// How to compress the output. The default is Snappy for Parquet, and none for Arrow.
     pub fn compression(self, compression: Compression) -> Self {
-        FileShuffle { compression, ..self }
+        FileShuffle { compression: Some(compression), ..self }
     }
 
     /// Whether the output directory may have entries. Only the files that an earlier shuffle's
@@ -121,7 +126,7 @@ impl FileShuffle {
     }
 
     /// Shuffles as one of a communicator's ranks, which must all call this alike, and see the same
-    /// inputs and output directory. They take consecutive row groups, so the rows come out the same
+    /// inputs and output directory. They take consecutive rows, so those come out the same
     /// for any number of ranks. It uses the four highest shuffle ids.
     pub fn run_across(&self, ranks: &Communicator) -> Result<Report> {
         // These outlive the word to the other ranks, which would otherwise see only their going.
@@ -135,27 +140,23 @@ impl FileShuffle {
         ranks: &Communicator,
         meetings: &Meetings,
         prepared: &mut Option<Prepared>,
-        output: &mut Option<Output>,
+        output: &mut Option<Directory>,
     ) -> Result<Report> {
         let (start, context) = (Instant::now(), ranks.context());
-        let Prepared { inputs, shuffler, read, write, format } =
+        let Prepared { inputs, share, shuffler, read, write, encoding, placement } =
             &*prepared.insert(self.prepare(ranks)?);
         if ranks.rank() == Rank::ROOT {
-            *output = Some(Output::open(
-                &self.out,
-                &inputs.files,
-                self.partitioning.partitions(),
-                self.overwrite,
-            )?);
+            let paths = Vec::from_iter(inputs.files.iter().map(|file| &*file.path));
+            let count = self.partitioning.partitions();
+            *output = Some(Directory::open(&self.out, &paths, self.format, count, self.overwrite)?);
         }
-        let must_sync =
-            agree(&meetings.prepared, inputs, output.as_ref().is_some_and(Output::must_sync))?;
+        let must_sync = output.as_ref().is_some_and(Directory::must_sync);
+        let must_sync = agree(&meetings.prepared, inputs, self.format, must_sync)?;
 
         let read_start = Instant::now();
-        let share = inputs.share_of(ranks.rank().index(), ranks.size());
-        let on_rows = self.counter(Phase::Read, share.end - share.start);
+        let on_rows = self.counter(Phase::Read, share.rows.end - share.rows.start);
         let (memory, mut rows_read) = (context.reserve_host(read.bytes)?, 0);
-        for_each_batch(inputs, &share, read, |batch| {
+        inputs.for_each_batch(share, read, |batch| {
             shuffler.insert(&batch)?;
             on_rows(batch.num_rows());
             rows_read += batch.num_rows() as u64;
@@ -168,7 +169,7 @@ impl FileShuffle {
         let write_start = Instant::now();
         let (_memory, count) = (
             context.reserve_host(write.bytes)?,
-            self.counter(Phase::Write, share.end - share.start),
+            self.counter(Phase::Write, inputs.rows.div_ceil(ranks.size() as u64)),
         );
         let on_rows = |rows| {
             count(rows);
@@ -176,15 +177,28 @@ impl FileShuffle {
         };
         let directory = &staging_of(&self.out);
         let writers = Writers {
-            context,
-            shuffler,
+            workers: context.workers(),
             directory,
             must_sync,
             budget: write,
-            format,
+            encoding,
             on_rows: &on_rows,
         };
-        let manifest = self.manifest(&meetings.written, inputs, writers.write_all()?)?;
+        let has_dictionaries = shuffler.schema().fields().iter().any(has_dictionary);
+        let own = writers.write_all(shuffler.partitions(), |id| {
+            pieces(
+                shuffler,
+                id,
+                write.piece_bytes,
+                has_dictionaries && self.format == Format::Arrow,
+            )
+        })?;
+        let manifest =
+            Manifest::gather(&meetings.written, &own, self.format, placement.clone(), &self.out)?;
+        if manifest.rows() != inputs.rows {
+            let reason = "the inputs changed while they were read".to_owned();
+            return Err(Error::Unwritable { path: self.out.join(Manifest::FILE_NAME), reason });
+        }
         output.as_ref().map_or(Ok(()), |output| output.commit(&manifest))?;
         // The commit is the point of success, whatever happens to other ranks after it.
         let told = meetings.committed.attend(&[]);
@@ -202,56 +216,25 @@ impl FileShuffle {
     }
 
     fn prepare(&self, ranks: &Communicator) -> Result<Prepared> {
+        let mut rule = self.partitioning.clone();
         let survey = || {
-            let inputs = Inputs::find(&self.inputs)?;
-            let unwritable = |error: ParquetError| Error::Unwritable {
-                path: self.out.clone(),
-                reason: error.to_string(),
-            };
-            Ok((Format::new(&inputs, self.compression).map_err(unwritable)?, inputs))
+            let is_hashed = matches!(rule.scheme(), Scheme::Hash(_));
+            let inputs = Inputs::find(&self.inputs, if is_hashed { rule.keys() } else { &[] })?;
+            let placement = Placement::of(&rule, &inputs.columns.schema)?;
+            Ok((Encoding::new(&inputs.columns, self.format, self.compression)?, placement, inputs))
         };
         // Every rank must use the id as often as the others.
-        let (format, inputs) =
+        let (encoding, placement, inputs) =
             survey().inspect_err(|error: &Error| ranks.exchange(SHUFFLE_ID, []).fail(error))?;
+        let share = inputs.share_of(ranks.rank().index(), ranks.size());
+        if let Placement::RoundRobin { start } = placement {
+            rule = rule.starting_at(u64::from(start) + share.rows.start);
+        }
         // Before the shuffler, whose own share of the limit is in the estimate.
-        let budgets = share_out(ranks.context(), &inputs, self.partitioning.partitions());
-        let shuffler =
-            Shuffler::across(ranks, SHUFFLE_ID, inputs.schema.clone(), &self.partitioning)?;
+        let budgets = share_out(ranks.context(), &inputs, rule.partitions());
+        let shuffler = Shuffler::across(ranks, SHUFFLE_ID, inputs.columns.carried.clone(), &rule)?;
         let (read, write) = budgets?;
-        Ok(Prepared { inputs, shuffler, read, write, format })
-    }
-
-    fn manifest(
-        &self,
-        meeting: &Meeting,
-        inputs: &Inputs,
-        own: Vec<(u32, PartFile)>,
-    ) -> Result<Manifest> {
-        let path = self.out.join(Manifest::FILE_NAME);
-        let unwritable = |error: serde_json::Error| Error::Unwritable {
-            path: path.clone(),
-            reason: error.to_string(),
-        };
-        let mut files = Vec::<(u32, PartFile)>::new();
-        for list in meeting.attend(&serde_json::to_vec(&own).map_err(unwritable)?)? {
-            files.append(&mut serde_json::from_slice(&list).map_err(unwritable)?);
-        }
-        files.sort_by_key(|(id, _)| *id);
-        if files.iter().map(|(_, file)| file.rows).sum::<u64>() != inputs.rows {
-            return Err(Error::Unwritable {
-                path,
-                reason: "the inputs changed while they were read".into(),
-            });
-        }
-        let key_name =
-            |key: &Column| Ok(inputs.schema.field(key.index_in(&inputs.schema)?).name().clone());
-        Ok(Manifest {
-            format_version: FORMAT_VERSION,
-            scheme: "cudf".to_owned(),
-            seed: self.partitioning.seed(),
-            keys: self.partitioning.keys().iter().map(key_name).collect::<Result<_>>()?,
-            files: files.into_iter().map(|(_, file)| file).collect(),
-        })
+        Ok(Prepared { inputs, share, shuffler, read, write, encoding, placement })
     }
 
     /// Reports the start of a phase, and returns what adds rows to it.
@@ -266,26 +249,35 @@ impl FileShuffle {
     }
 }
 
-/// Waits until every rank is prepared for the same inputs. Returns the root's `must_sync`.
-fn agree(meeting: &Meeting, inputs: &Inputs, must_sync: bool) -> Result<bool> {
-    let digest = xxhash_rust::xxh64::xxh64(
-        format!("{:?}", (&inputs.files, &inputs.file_rows)).as_bytes(),
-        0,
-    );
-    let all = meeting.attend(&[&digest.to_le_bytes()[..], &[must_sync.into()]].concat())?;
-    if let Some(rank) = all.iter().position(|theirs| theirs.get(..8) != all[0].get(..8)) {
-        let difference =
-            format!("the input files, their order or their rows differ on ranks 0 and {rank}");
-        return Err(comm::Error::Mismatch { difference }.into());
-    }
-    Ok(all[0].ends_with(&[1]))
+/// A partition's rows. With `at_least_one`, an empty one gives a piece that has the dictionaries.
+fn pieces(
+    shuffler: &Shuffler,
+    id: PartitionId,
+    max_bytes: usize,
+    mut at_least_one: bool,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    let mut next = move || {
+        if std::mem::take(&mut at_least_one) && shuffler.size(id)?.rows == 0 {
+            return Ok(Some(shuffler.extract(id)?));
+        }
+        Ok(shuffler.extract_piece(id, max_bytes)?)
+    };
+    std::iter::from_fn(move || next().transpose())
 }
 
-pub(crate) fn spawn<'scope, T: Send + 'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    name: &str,
-    work: impl FnOnce() -> T + Send + 'scope,
-) -> Result<ScopedJoinHandle<'scope, T>> {
-    let thread = thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work);
-    Ok(thread.map_err(|error| memory::Error::Thread { message: error.to_string() })?)
+/// Waits until every rank is prepared for the same job. Returns the root's `must_sync`.
+fn agree(meeting: &Meeting, inputs: &Inputs, format: Format, must_sync: bool) -> Result<bool> {
+    let files = Vec::from_iter(inputs.files.iter().map(|file| (&file.path, file.rows)));
+    let digest = xxhash_rust::xxh64::xxh64(format!("{files:?}").as_bytes(), 0).to_le_bytes();
+    let all = meeting.attend(&[&digest[..], &[format as u8, must_sync.into()]].concat())?;
+    for (bytes, what) in
+        [(0..8, "the input files, their order or their rows"), (8..9, "the formats")]
+    {
+        let differs = |theirs: &Vec<u8>| theirs.get(bytes.clone()) != all[0].get(bytes.clone());
+        if let Some(rank) = all.iter().position(differs) {
+            let difference = format!("{what} differ on ranks 0 and {rank}");
+            return Err(comm::Error::Mismatch { difference }.into());
+        }
+    }
+    Ok(all[0].ends_with(&[1]))
 }

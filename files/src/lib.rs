@@ -1,4 +1,5 @@
-//! Shuffles Parquet files into one file per partition, within a context's memory limits.
+//! Shuffles Parquet and Arrow IPC files into one file per partition, within a context's memory
+//! limits, and [verifies](verify) the result.
 //!
 //! ```
 //! use gpushuffle::{Context, Device, Partitioning};
@@ -15,20 +16,21 @@
 #![forbid(unsafe_code)]
 
 mod budget;
+mod columns;
+mod convert;
 mod error;
-mod inputs;
+mod input;
 mod job;
 mod manifest;
 mod meetings;
 mod output;
-mod parquet_in;
-mod parquet_out;
-mod parquet_types;
-mod parquet_weight;
-mod read;
-mod write;
+mod placement;
+mod threads;
+mod verify;
 
 pub use error::{Error, Result};
 pub use job::{FileShuffle, Phase, Progress, Report};
 pub use manifest::{Manifest, PartFile};
-pub use parquet_out::Compression;
+pub use output::{Compression, Format};
+pub use placement::Placement;
+pub use verify::{Fault, FaultKind, verify};

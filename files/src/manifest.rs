@@ -6,9 +6,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::meetings::Meeting;
+use crate::{Error, Format, Placement, Result};
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 
 /// What a shuffle wrote, and by which rule.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,12 +17,11 @@ pub(crate) const FORMAT_VERSION: u32 = 1;
 pub struct Manifest {
     /// The version of the directory's format.
     pub format_version: u32,
-    /// How rows were given their partitions: `cudf`.
-    pub scheme: String,
-    /// The hash's seed.
-    pub seed: u32,
-    /// The names of the key columns, in the order they are hashed.
-    pub keys: Vec<String>,
+    /// The format of the files.
+    pub format: Format,
+    /// Which partition each row is in.
+    #[serde(flatten)]
+    pub placement: Placement,
     /// One file for each partition, in order.
     pub files: Vec<PartFile>,
 }
@@ -49,6 +49,27 @@ impl Manifest {
         Self::read_file(&directory.as_ref().join(Self::FILE_NAME))
     }
 
+    /// Puts together the files that each rank wrote, by their partitions. `out` is for errors.
+    pub(crate) fn gather(
+        meeting: &Meeting,
+        own: &[(u32, PartFile)],
+        format: Format,
+        placement: Placement,
+        out: &Path,
+    ) -> Result<Self> {
+        let unwritable = |error: serde_json::Error| Error::Unwritable {
+            path: out.join(Self::FILE_NAME),
+            reason: error.to_string(),
+        };
+        let mut files = Vec::<(u32, PartFile)>::new();
+        for list in meeting.attend(&serde_json::to_vec(own).map_err(unwritable)?)? {
+            files.append(&mut serde_json::from_slice(&list).map_err(unwritable)?);
+        }
+        files.sort_by_key(|(id, _)| *id);
+        let files = files.into_iter().map(|(_, file)| file).collect();
+        Ok(Manifest { format_version: FORMAT_VERSION, format, placement, files })
+    }
+
     pub(crate) fn read_file(path: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -65,9 +86,12 @@ impl Manifest {
         }
         let manifest: Manifest =
             serde_json::from_slice(&text).map_err(|e| refuse(e.to_string()))?;
+        if manifest.files.is_empty() {
+            return Err(refuse("it lists no files".to_owned()));
+        }
         // Overwriting removes these files, so a name must not lead anywhere else.
-        match manifest.files.iter().enumerate().find(|(index, file)| file.name != part_name(*index))
-        {
+        let mut files = manifest.files.iter().enumerate();
+        match files.find(|(index, file)| file.name != manifest.format.part_name(*index)) {
             Some((index, file)) => {
                 Err(refuse(format!("partition {index} is named {:?}", file.name)))
             }
@@ -87,10 +111,6 @@ impl Manifest {
 
     /// The rows in all the files.
     pub fn rows(&self) -> u64 {
-        self.files.iter().map(|file| file.rows).sum()
+        self.files.iter().map(|file| file.rows).fold(0, u64::saturating_add)
     }
-}
-
-pub(crate) fn part_name(partition: usize) -> String {
-    format!("part.{partition}.parquet")
 }

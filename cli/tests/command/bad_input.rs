@@ -3,11 +3,12 @@
 use std::fs;
 use std::sync::Arc;
 
-use arrow_array::types::Int8Type;
-use arrow_array::{ArrayRef, DictionaryArray, Int32Array, IntervalYearMonthArray, RecordBatch};
+use arrow_array::{ArrayRef, Int32Array, IntervalYearMonthArray, RecordBatch};
+use arrow_ipc::CompressionType;
+use arrow_ipc::writer::IpcWriteOptions;
 use gpushuffle_testing::random::{self, Rng};
 
-use crate::support::{FLIGHTS, Scratch};
+use crate::support::{FLIGHTS, Scratch, ipc_file, ipc_stream};
 
 fn batch(columns: Vec<(&str, ArrayRef)>) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
@@ -31,14 +32,14 @@ fn files_that_cannot_be_read_are_named() {
     fs::write(scratch.path("rows.csv"), "a,b\n1,2\n3,4\n5,6\n").unwrap();
     fs::write(scratch.path("empty"), "").unwrap();
     fs::create_dir(scratch.path("nothing")).unwrap();
-    fs::create_dir_all(scratch.path("hive/year=2013")).unwrap();
     for (input, cause) in [
-        ("hive", "hive/year=2013 is a Hive-style directory"),
+        ("*.orc", "no input files in *.orc"),
+        ("a[", "it is not a pattern"),
         ("gone.parquet", "cannot read gone.parquet: No such file"),
         ("cut.parquet", "cut.parquet: it is cut short"),
-        ("rows.csv", "rows.csv is not a Parquet file"),
+        ("rows.csv", "rows.csv is not a Parquet file or an Arrow IPC file or stream"),
         ("empty", "empty is not a Parquet file"),
-        ("/dev/null", "/dev/null is not a Parquet file"),
+        ("/dev/null", "/dev/null: it is not a regular file"),
         ("nothing", "no input files in nothing"),
     ] {
         scratch.fails(
@@ -52,46 +53,45 @@ fn files_that_cannot_be_read_are_named() {
 fn damage_anywhere_in_a_file_is_never_a_panic() {
     let (scratch, rng) = (Scratch::new(), &mut Rng::with_seed(1));
     let schema = scratch.read("flights.parquet").schema().project(&[3, 9, 11]).unwrap();
-    scratch.write("good.parquet", &random::batch(rng, &schema.into(), 60), 30);
-    let good = fs::read(scratch.path("good.parquet")).unwrap();
-    let mut refusals = 0;
-    for round in 0..150 {
-        let mut bytes = good.clone();
+    let rows = [random::batch(rng, &schema.into(), 60)];
+    scratch.write("good.parquet", &rows[0], 30);
+    let zstd = IpcWriteOptions::default().try_with_compression(Some(CompressionType::ZSTD));
+    let good = [
+        fs::read(scratch.path("good.parquet")).unwrap(),
+        ipc_file(&rows, Default::default()),
+        ipc_stream(&rows, zstd.unwrap()),
+    ];
+    let mut refusals = [0; 3];
+    for round in 0..300 {
+        let mut bytes = good[round % 3].clone();
         let at = rng.usize(4..bytes.len() - 8);
         rng.fill(&mut bytes[at..at + 4]);
-        fs::write(scratch.path("bad.parquet"), bytes).unwrap();
-        let words = format!(
-            "shuffle bad.parquet --on carrier --partitions 2 --device cpu --out out{round}"
-        );
+        fs::write(scratch.path("bad"), bytes).unwrap();
+        let words =
+            format!("shuffle bad --on carrier --partitions 2 --device cpu --out out{round}");
         let output = scratch.command(&words).output().unwrap();
         if !output.status.success() {
             let message = String::from_utf8_lossy(&output.stderr);
             assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
             assert!(
-                !message.contains("panicked") && !scratch.path(format!("out{round}")).exists(),
+                !message.contains("a fault in") && !scratch.path(format!("out{round}")).exists(),
                 "{message}"
             );
-            refusals += 1;
+            refusals[round % 3] += 1;
         }
     }
-    assert!(refusals > 20);
+    assert!(refusals.iter().all(|&count| count > 10), "{refusals:?}");
 }
 
 #[test]
-fn unsupported_types_are_named() {
+fn a_key_of_a_type_that_has_no_hash_is_named() {
     let scratch = Scratch::new();
     let number: ArrayRef = Arc::new(Int32Array::from(vec![1]));
     let span = Arc::new(IntervalYearMonthArray::from(vec![1]));
-    scratch.write("span.parquet", &batch(vec![("n", number.clone()), ("span", span)]), 1);
+    scratch.write("span.parquet", &batch(vec![("n", number), ("span", span)]), 1);
     scratch.fails(
         "shuffle span.parquet --on span --partitions 2 --out out",
         r#""span" has the type Interval"#,
-    );
-    let label = Arc::new(DictionaryArray::<Int8Type>::from_iter(["a"]));
-    scratch.write("label.parquet", &batch(vec![("n", number), ("label", label)]), 1);
-    scratch.fails(
-        "shuffle label.parquet --on n --partitions 2 --out out",
-        r#""label" has the type Dictionary"#,
     );
 }
 

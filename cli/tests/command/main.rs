@@ -1,10 +1,18 @@
 //! The `gpushuffle` command, run as a user runs it.
 
 mod bad_input;
+mod collections;
+mod data_sets;
+mod dictionaries;
+mod ipc_input;
 mod limits;
 mod output_directory;
+mod parquet_quirks;
 mod parquet_types;
 mod ranks;
 mod results;
+mod schemes;
 mod support;
 mod tools;
+mod unification;
+mod verify;

@@ -117,3 +117,27 @@ fn two_shuffles_do_not_share_a_directory() {
         "another shuffle is writing",
     );
 }
+
+#[test]
+fn overwriting_may_change_the_format() {
+    let (scratch, input) = with_input();
+    let shuffle = "shuffle in.parquet --on key --out out --overwrite";
+    scratch.succeeds(&format!("{shuffle} --partitions 3"));
+    scratch.succeeds(&format!("{shuffle} --partitions 2 --format arrow"));
+    assert_eq!(scratch.names("out"), ["_manifest.json", "part.0.arrow", "part.1.arrow"]);
+    scratch.assert_shuffled("out", &input, &["key"], 0, 2);
+
+    fs::write(scratch.path("out/part.0.parquet"), "another tool's").unwrap();
+    scratch.fails(&format!("{shuffle} --partitions 1"), "part.0.parquet is not from");
+}
+
+#[test]
+fn a_result_is_an_input() {
+    let (scratch, input) = with_input();
+    for format in ["parquet", "arrow"] {
+        let flags = format!("--on key --partitions 3 --format {format} --overwrite");
+        scratch.succeeds(&format!("shuffle in.parquet {flags} --out first"));
+        scratch.succeeds(&format!("shuffle first {flags} --out second"));
+        scratch.assert_shuffled("second", &input, &["key"], 0, 3);
+    }
+}

@@ -1,10 +1,16 @@
-//! Files that were not written from Arrow, whose types Arrow would change.
+//! Files that were not written from Arrow, whose types Arrow would change, and the reverse.
 
 use std::fs::File;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::TimestampMicrosecondType;
+use arrow_array::types::{
+    IntervalMonthDayNano, IntervalMonthDayNanoType, TimestampMicrosecondType,
+};
+use arrow_array::{RecordBatch, new_null_array};
+use arrow_schema::{
+    DataType as Arrow, Field, IntervalUnit, Schema, TimeUnit, UnionFields, UnionMode,
+};
 use parquet::data_type::{
     ByteArrayType, DataType, FixedLenByteArrayType, Int32Type, Int96, Int96Type,
 };
@@ -14,7 +20,7 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
-use crate::support::Scratch;
+use crate::support::{Scratch, table};
 
 /// Writes `in.parquet`, with a key `k` and a column `v`.
 fn write<T: DataType>(scratch: &Scratch, column: &str, values: &[T::T]) {
@@ -94,4 +100,87 @@ fn int96_timestamps_keep_their_value_or_are_refused() {
 
     write::<Int96Type>(&scratch, "int96 v", &[distant, precise]);
     scratch.fails(SHUFFLE, r#"column "v" has INT96"#);
+}
+
+#[test]
+fn an_int96_column_has_one_unit_in_all_files() {
+    let scratch = Scratch::new();
+    write::<Int96Type>(&scratch, "int96 v", &[Int96::from(vec![3000, 0, 2_440_588])]);
+    std::fs::rename(scratch.path("in.parquet"), scratch.path("near.parquet")).unwrap();
+    write::<Int96Type>(&scratch, "int96 v", &[Int96::from(vec![0, 0, 3_440_588])]);
+    let rows = scratch.gathered("near.parquet in.parquet");
+    let found = rows["v"].as_primitive::<TimestampMicrosecondType>().values();
+    assert_eq!(found[..], [3, 86_400_000_000_000_000]);
+}
+
+#[test]
+fn arrow_output_has_the_types_that_the_annotations_mean() {
+    let scratch = Scratch::new();
+    let interval = [14u32, 3, 5000].map(u32::to_le_bytes).concat();
+    write::<FixedLenByteArrayType>(
+        &scratch,
+        "fixed_len_byte_array(12) v (INTERVAL)",
+        &[interval.into()],
+    );
+    let found =
+        scratch.gathered("in.parquet")["v"].as_primitive::<IntervalMonthDayNanoType>().value(0);
+    assert_eq!(found, IntervalMonthDayNano::new(14, 3, 5_000_000_000));
+
+    // Without statistics, the footer does not say how large the strings are.
+    for (annotation, data_type, extension) in [
+        ("STRING", Arrow::Utf8, None),
+        ("JSON", Arrow::Utf8, Some("arrow.json")),
+        ("GEOMETRY", Arrow::Binary, Some("geoarrow.wkb")),
+    ] {
+        write::<ByteArrayType>(&scratch, &format!("binary v ({annotation})"), &["[1]".into()]);
+        let schema = scratch.gathered("in.parquet").schema();
+        let field = schema.field(1);
+        assert_eq!((field.data_type(), field.extension_type_name()), (&data_type, extension));
+        assert_eq!(schema.metadata()["origin"], "test");
+    }
+}
+
+#[test]
+fn a_key_whose_parquet_type_changes_keeps_its_arrow_type() {
+    let scratch = Scratch::new();
+    let values = Vec::from_iter((0..40).map(|n| [vec![0; 19], vec![n]].concat().into()));
+    write::<FixedLenByteArrayType>(&scratch, "fixed_len_byte_array(20) v (DECIMAL(10,2))", &values);
+    scratch.succeeds("shuffle in.parquet --on v --partitions 3 --out out");
+    assert_eq!(scratch.read("out/part.0.parquet")["v"].data_type(), &Arrow::Decimal256(10, 2));
+    scratch.succeeds("verify out");
+}
+
+#[test]
+fn what_parquet_cannot_hold_is_refused_and_arrow_takes_it() {
+    let scratch = Scratch::new();
+    let item = |data_type| Arc::new(Field::new("item", data_type, true));
+    let choices = UnionFields::try_new([3], [item(Arrow::Int8)]).unwrap();
+    let dictionary = |values: Arrow| Arrow::Dictionary(Arrow::Int8.into(), values.into());
+    let ordered = Field::new("item", dictionary(Arrow::Utf8), true).with_dict_is_ordered(true);
+    for data_type in [
+        Arrow::Union(choices, UnionMode::Dense),
+        Arrow::RunEndEncoded(
+            Arc::new(Field::new("run_ends", Arrow::Int32, false)),
+            item(Arrow::Int8),
+        ),
+        Arrow::Interval(IntervalUnit::MonthDayNano),
+        Arrow::List(item(Arrow::Interval(IntervalUnit::YearMonth))),
+        Arrow::Timestamp(TimeUnit::Second, None),
+        Arrow::Time32(TimeUnit::Second),
+        Arrow::Date64,
+        Arrow::Decimal128(5, -2),
+        Arrow::FixedSizeBinary(0),
+        Arrow::Struct(Default::default()),
+        dictionary(Arrow::Int64),
+        Arrow::List(ordered.into()),
+    ] {
+        let rows = table([("odd one", new_null_array(&data_type, 2))]);
+        scratch.write_ipc("in.arrow", &rows);
+        let message = scratch
+            .fails("shuffle in.arrow --round-robin --partitions 2 --out out", "--format arrow");
+        assert!(message.contains(r#"column "odd one""#), "{message}");
+        assert_eq!(scratch.gathered("in.arrow").schema(), rows.schema());
+    }
+    scratch.write_ipc("in.arrow", &RecordBatch::new_empty(Schema::empty().into()));
+    scratch.fails("shuffle in.arrow --round-robin --partitions 2 --out out", "without columns");
 }

@@ -62,7 +62,11 @@ fn inputs_are_taken_as_given_and_sorted_within_a_directory() {
 #[test]
 fn types_and_metadata_come_out_as_they_went_in() {
     let (scratch, rng) = (Scratch::new(), &mut Rng::with_seed(2));
-    let is_lossless = |data_type: &DataType| !data_type.to_string().starts_with("Decimal");
+    let is_lossless = |data_type: &DataType| {
+        !["Decimal", "Date64", "Time32(s)"]
+            .iter()
+            .any(|name| data_type.to_string().starts_with(name))
+    };
     let types = random::key_types().into_iter().filter(is_lossless).enumerate();
     let fields = Vec::from_iter(types.map(|(index, t)| Field::new(format!("c{index}"), t, true)));
     let schema = Schema::new(fields).with_metadata([("origin", "test")]);
@@ -110,4 +114,24 @@ fn each_compression_is_the_one_asked_for() {
             SerializedFileReader::new(File::open(scratch.path("out/part.1.parquet")).unwrap());
         assert_eq!(reader.unwrap().metadata().row_group(0).column(0).compression(), codec);
     }
+}
+
+#[test]
+fn arrow_files_are_compressed_only_on_request() {
+    let scratch = Scratch::new();
+    let input = [scratch.read("flights.parquet")];
+    let shuffle =
+        "shuffle flights.parquet --on dest --partitions 2 --format arrow --out out --overwrite";
+    let (zstd, lz4) = ([0x28, 0xB5, 0x2F, 0xFD], [0x04, 0x22, 0x4D, 0x18]);
+    for (flag, frames) in
+        [("", None), ("--compression zstd", Some(zstd)), ("--compression lz4", Some(lz4))]
+    {
+        scratch.succeeds(&format!("{shuffle} {flag}"));
+        scratch.assert_shuffled("out", &input, &["dest"], 0, 2);
+        let bytes = fs::read(scratch.path("out/part.1.arrow")).unwrap();
+        let found =
+            [zstd, lz4].into_iter().find(|magic| bytes.windows(4).any(|some| some == magic));
+        assert_eq!(found, frames, "{flag}");
+    }
+    scratch.fails(&format!("{shuffle} --compression snappy"), "choose zstd, lz4 or none");
 }

@@ -1,11 +1,14 @@
-//! A scratch directory to run the command in, and Parquet files to feed it.
+//! A scratch directory to run the command in, and files to feed it.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use arrow_array::{RecordBatch, RecordBatchReader};
-use gpushuffle_files::Manifest;
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchReader};
+use arrow_ipc::reader::FileReader;
+use arrow_ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
+use arrow_select::concat::concat_batches;
+use gpushuffle_files::{Manifest, Placement};
 use gpushuffle_testing::{devices, oracle};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -17,6 +20,26 @@ pub const FLIGHTS: &[u8] = include_bytes!("../../../examples/flights.parquet");
 /// The `--device` words that this machine can run.
 pub fn back_ends() -> Vec<&'static str> {
     devices().iter().map(|device| if device.is_cpu() { "cpu" } else { "cuda" }).collect()
+}
+
+/// A batch whose columns are all nullable.
+pub fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
+    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true)))
+        .unwrap()
+}
+
+pub fn ipc_file(batches: &[RecordBatch], options: IpcWriteOptions) -> Vec<u8> {
+    let mut writer =
+        FileWriter::try_new_with_options(Vec::new(), &batches[0].schema(), options).unwrap();
+    batches.iter().for_each(|batch| writer.write(batch).unwrap());
+    writer.into_inner().unwrap()
+}
+
+pub fn ipc_stream(batches: &[RecordBatch], options: IpcWriteOptions) -> Vec<u8> {
+    let mut writer =
+        StreamWriter::try_new_with_options(Vec::new(), &batches[0].schema(), options).unwrap();
+    batches.iter().for_each(|batch| writer.write(batch).unwrap());
+    writer.into_inner().unwrap()
 }
 
 pub struct Scratch(TempDir);
@@ -87,6 +110,16 @@ impl Scratch {
         self.contents(directory).into_iter().map(name).collect()
     }
 
+    pub fn write_bytes(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn write_ipc(&self, name: &str, batch: &RecordBatch) {
+        self.write_bytes(name, ipc_file(std::slice::from_ref(batch), Default::default()));
+    }
+
+    /// Writes Parquet.
     pub fn write(&self, name: &str, batch: &RecordBatch, row_group_rows: usize) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         let properties =
@@ -98,15 +131,40 @@ impl Scratch {
         writer.close().unwrap();
     }
 
+    /// Reads a file with Arrow's own reader for the format that its name gives.
     pub fn read(&self, name: impl AsRef<Path>) -> RecordBatch {
-        let file = File::open(self.path(name)).unwrap();
+        let file = File::open(self.path(&name)).unwrap();
+        if name.as_ref().extension().is_some_and(|ending| ending == "arrow") {
+            let reader = FileReader::try_new(file, None).unwrap();
+            return joined(reader.schema(), reader);
+        }
         let builder =
             ParquetRecordBatchReaderBuilder::try_new(file).unwrap().with_batch_size(1 << 16);
         let metadata = builder.schema().metadata().clone();
         let reader = builder.build().unwrap();
         let schema = reader.schema().as_ref().clone().with_metadata(metadata).into();
-        arrow_select::concat::concat_batches(&schema, &Vec::from_iter(reader.map(Result::unwrap)))
-            .unwrap()
+        joined(schema, reader)
+    }
+
+    /// The rows of all the inputs, as one Arrow file gives them back.
+    #[track_caller]
+    pub fn gathered(&self, inputs: &str) -> RecordBatch {
+        self.succeeds(&format!(
+            "shuffle {inputs} --round-robin --partitions 1 --format arrow --out all --overwrite"
+        ));
+        self.read("all/part.0.arrow")
+    }
+
+    /// Checks that row `i` of `input` is in file `i % count` of a result.
+    #[track_caller]
+    pub fn assert_dealt(&self, out: &str, input: &RecordBatch, count: usize) {
+        let files = Manifest::read(self.path(out)).unwrap().files;
+        assert_eq!(files.len(), count);
+        for (index, file) in files.iter().enumerate() {
+            let rows = (index as u64..input.num_rows() as u64).step_by(count).collect();
+            let path = format!("{out}/{}", file.name);
+            oracle::assert_same(&self.read(&path), &oracle::select(input, rows), &path);
+        }
     }
 
     /// Checks a result's manifest against its files, and its files against the oracle.
@@ -120,15 +178,13 @@ impl Scratch {
         count: usize,
     ) {
         let (schema, manifest) = (input[0].schema(), Manifest::read(self.path(out)).unwrap());
-        assert_eq!((manifest.format_version, &*manifest.scheme, manifest.seed), (1, "cudf", seed));
-        assert_eq!(
-            (&manifest.keys, manifest.files.len()),
-            (&keys.iter().map(|k| k.to_string()).collect(), count)
-        );
+        let placement =
+            Placement::Cudf { seed, keys: keys.iter().map(|k| k.to_string()).collect() };
+        assert_eq!((&manifest.placement, manifest.files.len()), (&placement, count));
         let keys = Vec::from_iter(keys.iter().map(|key| schema.index_of(key).unwrap()));
         let expected = oracle::partitions(&schema, input, &keys, seed, count);
-        for (index, (file, expected)) in manifest.files.iter().zip(expected).enumerate() {
-            let path = format!("{out}/part.{index}.parquet");
+        for (file, expected) in manifest.files.iter().zip(expected) {
+            let path = format!("{out}/{}", file.name);
             oracle::assert_same(&self.read(&path), &expected, &path);
             let bytes = fs::read(self.path(out).join(&file.name)).unwrap();
             assert_eq!((file.rows, file.bytes), (expected.num_rows() as u64, bytes.len() as u64));
@@ -137,5 +193,13 @@ impl Scratch {
                 format!("xxh64:{:016x}", xxhash_rust::xxh64::xxh64(&bytes, 0))
             );
         }
+    }
+}
+
+/// A lone batch stays as it is, with its dictionaries.
+fn joined(schema: arrow_schema::SchemaRef, reader: impl RecordBatchReader) -> RecordBatch {
+    match &Vec::from_iter(reader.map(Result::unwrap))[..] {
+        [only] => only.clone().with_schema(schema).unwrap(),
+        batches => concat_batches(&schema, batches).unwrap(),
     }
 }

@@ -1,27 +1,25 @@
-//! Extracts the partitions and writes them, one open file to a thread.
+//! Writes the partitions, one open file to a thread.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
 use arrow_array::RecordBatch;
-use gpushuffle::{Context, PartitionId, Shuffler};
+use gpushuffle::PartitionId;
+use gpushuffle::memory::Workers;
 use parking_lot::Mutex;
-use parquet::errors::ParquetError;
 
+use super::Encoding;
 use crate::budget::{EXTRACTIONS_AT_ONCE, WriteBudget};
-use crate::job::spawn;
-use crate::manifest::part_name;
-use crate::parquet_out::{Format, ParquetWriter};
+use crate::threads::spawn;
 use crate::{Error, PartFile, Result};
 
 pub(crate) struct Writers<'a> {
-    pub(crate) context: &'a Context,
-    pub(crate) shuffler: &'a Shuffler,
+    pub(crate) workers: &'a Workers,
     pub(crate) directory: &'a Path,
     pub(crate) must_sync: bool,
     pub(crate) budget: &'a WriteBudget,
-    pub(crate) format: &'a Format,
+    pub(crate) encoding: &'a Encoding,
     pub(crate) on_rows: &'a (dyn Fn(usize) -> Result<()> + Sync),
 }
 
@@ -34,12 +32,18 @@ struct Team {
 }
 
 impl Writers<'_> {
-    pub(crate) fn write_all(&self) -> Result<Vec<(u32, PartFile)>> {
-        let (team, ids) = (Team::default(), Mutex::new(self.shuffler.partitions()));
+    /// `pieces_of` gives a partition's rows, in pieces of the budget's size that share their
+    /// dictionaries.
+    pub(crate) fn write_all<P: Iterator<Item = Result<RecordBatch>>>(
+        &self,
+        ids: impl Iterator<Item = PartitionId> + Send,
+        pieces_of: impl Fn(PartitionId) -> P + Sync,
+    ) -> Result<Vec<(u32, PartFile)>> {
+        let (team, ids) = (Team::default(), Mutex::new(ids));
         let work = |member: usize| {
             team.working.fetch_add(1, Relaxed);
             let next = || ids.lock().next().filter(|_| !team.has_failed.load(Relaxed));
-            let write = |id: PartitionId| Ok((id.0, self.write_partition(&team, member, id)?));
+            let write = |id| Ok((id, self.write_partition(&team, member, id, pieces_of(id))?));
             let files: Result<Vec<_>> = std::iter::from_fn(next).map(write).collect();
             team.has_failed.fetch_or(files.is_err(), Relaxed);
             team.working.fetch_sub(1, Relaxed);
@@ -56,33 +60,39 @@ impl Writers<'_> {
                     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
                 );
             }
-            Ok(files)
+            Ok(files.into_iter().map(|(id, file)| (id.0, file)).collect())
         })
     }
 
     /// Leaves the file short once another thread has failed, since nothing is kept then.
-    fn write_partition(&self, team: &Team, member: usize, id: PartitionId) -> Result<PartFile> {
-        let name = part_name(id.index());
+    fn write_partition(
+        &self,
+        team: &Team,
+        member: usize,
+        id: PartitionId,
+        mut pieces: impl Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<PartFile> {
+        let name = self.encoding.format().part_name(id.index());
         let path = self.directory.join(&name);
-        let unwritable = |error| {
-            let reason = match error {
-                ParquetError::External(cause) => cause.to_string(),
-                error => error.to_string(),
-            };
-            Error::Unwritable { path: path.clone(), reason }
+        let unwritable = |error: Box<dyn std::error::Error + Send + Sync>| Error::Unwritable {
+            path: path.clone(),
+            reason: error.to_string(),
         };
-        let workers = self.context.workers();
-        let mut file = ParquetWriter::create(&path, self.format, self.budget.row_group_bytes)
-            .map_err(unwritable)?;
+        let mut file =
+            self.encoding.create(&path, self.budget.row_group_bytes).map_err(unwritable)?;
+        let mut rows = 0;
         while !team.has_failed.load(Relaxed) {
             let turn = team.extraction_turns[member % EXTRACTIONS_AT_ONCE].lock();
-            let piece = self.shuffler.extract_piece::<RecordBatch>(id, self.budget.piece_bytes)?;
+            let piece = pieces.next().transpose()?;
             drop(turn);
             let Some(piece) = piece else { break };
-            let has_idle_cores = team.working.load(Relaxed) < workers.threads();
-            file.write(&piece, has_idle_cores.then_some(workers)).map_err(unwritable)?;
+            let has_idle_cores = team.working.load(Relaxed) < self.workers.threads();
+            file.write(&piece, has_idle_cores.then_some(self.workers)).map_err(unwritable)?;
+            rows += piece.num_rows() as u64;
             (self.on_rows)(piece.num_rows())?;
         }
-        file.finish(name, self.must_sync).map_err(unwritable)
+        file.finish()
+            .and_then(|sink| Ok(sink.close(name, rows, self.must_sync)?))
+            .map_err(unwritable)
     }
 }

@@ -4,14 +4,13 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use crate::manifest::part_name;
-use crate::{Error, Manifest, Result};
+use crate::{Error, Format, Manifest, Result};
 
 const STAGING: &str = ".gpushuffle-incomplete";
 /// The earlier manifest's name in the staging directory, while its files are being replaced.
 const REPLACED: &str = "replaced.json";
 
-pub(crate) struct Output {
+pub(crate) struct Directory {
     directory: PathBuf,
     staging: PathBuf,
     /// The directories that were made for it, innermost first.
@@ -20,10 +19,11 @@ pub(crate) struct Output {
     _lock: File,
 }
 
-impl Output {
+impl Directory {
     pub(crate) fn open(
         directory: &Path,
-        inputs: &[PathBuf],
+        inputs: &[&Path],
+        format: Format,
         partitions: usize,
         overwrite: bool,
     ) -> Result<Self> {
@@ -38,9 +38,9 @@ impl Output {
         }
         let (directory, staging) = (directory.to_owned(), staging_of(directory));
         let mut output =
-            Output { directory, staging, created, replaces_earlier: false, _lock: lock };
+            Directory { directory, staging, created, replaces_earlier: false, _lock: lock };
         output.recover()?;
-        output.replaces_earlier = output.check_room(partitions, overwrite)?;
+        output.replaces_earlier = output.check_room(format, partitions, overwrite)?;
         fs::create_dir(&output.staging).map_err(Error::io("write to", &output.directory))?;
         Ok(output)
     }
@@ -78,7 +78,7 @@ impl Output {
     }
 
     /// Says whether there is an earlier result to replace.
-    fn check_room(&self, partitions: usize, overwrite: bool) -> Result<bool> {
+    fn check_room(&self, format: Format, partitions: usize, overwrite: bool) -> Result<bool> {
         let directory = &self.directory;
         if fs::read_dir(directory).map_err(Error::io("list", directory))?.next().is_none() {
             return Ok(false);
@@ -87,8 +87,10 @@ impl Output {
             return Err(Error::OutputNotEmpty { path: directory.clone() });
         }
         let has_manifest = directory.join(Manifest::FILE_NAME).symlink_metadata().is_ok();
-        let earlier = if has_manifest { Manifest::read(directory)?.files.len() } else { 0 };
-        let mut new_paths = (earlier..partitions).map(|index| directory.join(part_name(index)));
+        let earlier = has_manifest.then(|| Manifest::read(directory)).transpose()?;
+        let replaced = earlier.filter(|old| old.format == format).map_or(0, |old| old.files.len());
+        let mut new_paths =
+            (replaced..partitions).map(|index| directory.join(format.part_name(index)));
         match new_paths.find(|path| path.symlink_metadata().is_ok()) {
             Some(path) => Err(Error::ForeignFile { path }),
             None => Ok(has_manifest),
@@ -103,7 +105,10 @@ impl Output {
         let (current, replaced) = (self.directory.join(Manifest::FILE_NAME), self.staged(REPLACED));
         rename(&current, &replaced)?;
         if replaced.exists() {
-            for file in Manifest::read_file(&replaced)?.files.iter().skip(manifest.files.len()) {
+            let earlier = Manifest::read_file(&replaced)?;
+            let overwritten =
+                if earlier.format == manifest.format { manifest.files.len() } else { 0 };
+            for file in earlier.files.iter().skip(overwritten) {
                 let path = self.directory.join(&file.name);
                 unless_missing(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
             }
@@ -116,7 +121,7 @@ impl Output {
     }
 }
 
-impl Drop for Output {
+impl Drop for Directory {
     fn drop(&mut self) {
         // A staged manifest means that the move has begun, and the next run has to finish it.
         if !self.staged(Manifest::FILE_NAME).exists() {
@@ -132,17 +137,17 @@ pub(crate) fn staging_of(directory: &Path) -> PathBuf {
     directory.join(STAGING)
 }
 
-fn refuse_inputs_within(directory: &Path, inputs: &[PathBuf]) -> Result<()> {
+fn refuse_inputs_within(directory: &Path, inputs: &[&Path]) -> Result<()> {
     let Ok(real_directory) = directory.canonicalize() else { return Ok(()) };
     let is_within =
         |path: &Path| path.canonicalize().is_ok_and(|real| real.starts_with(&real_directory));
     // A link in the directory would be replaced, and so would the target of a link into it.
-    let is_held = |input: &&PathBuf| {
+    let is_held = |input: &&&Path| {
         is_within(input)
             || std::path::absolute(input).is_ok_and(|path| path.parent().is_some_and(is_within))
     };
     inputs.iter().find(is_held).map_or(Ok(()), |input| {
-        Err(Error::OutputHoldsInput { path: directory.to_owned(), input: input.clone() })
+        Err(Error::OutputHoldsInput { path: directory.to_owned(), input: input.to_path_buf() })
     })
 }
 

@@ -1,6 +1,5 @@
 //! Estimates the memory that reading a row group takes, before reading it.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use parquet::basic::Type;
@@ -9,51 +8,35 @@ use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::pages::Pages;
+use crate::input::source::Weight;
+
 /// Most writers keep a page and a dictionary near 1 MiB each. A larger chunk is looked into.
 const USUAL_DECODER_BYTES: usize = 2 << 20;
 /// A string's view, which is more than its offset.
 const BYTES_PER_STRING: usize = 16;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Weight {
-    /// Pages and dictionaries, while it is being read.
-    pub(crate) decoder_bytes: usize,
-    /// All its rows, as Arrow.
-    pub(crate) bytes: usize,
-    pub(crate) row_bytes: usize,
-}
-
-impl Weight {
-    pub(crate) fn of(file: &Arc<File>, group: &RowGroupMetaData) -> Result<Self> {
-        let (rows, mut weight, mut largest) = (count(group.num_rows()), Weight::default(), 0);
-        for chunk in group.columns() {
-            let decoder = decoder_bytes(file, chunk, rows)?;
-            largest = decoder.max(largest);
-            weight.decoder_bytes = weight.decoder_bytes.saturating_add(decoder);
-            weight.bytes = weight.bytes.saturating_add(decoded_bytes(chunk));
-        }
-        // One page at a time is also there compressed.
-        weight.decoder_bytes = weight.decoder_bytes.saturating_add(largest);
-        weight.row_bytes = weight.bytes.div_ceil(rows.max(1));
-        Ok(weight)
+pub(super) fn weight(file: &Arc<Pages>, group: &RowGroupMetaData) -> Result<Weight> {
+    let (rows, mut weight, mut largest) = (count(group.num_rows()), Weight::default(), 0);
+    for chunk in group.columns() {
+        let decoder = decoder_bytes(file, chunk, rows)?;
+        largest = decoder.max(largest);
+        weight.decoder_bytes = weight.decoder_bytes.saturating_add(decoder);
+        weight.bytes = weight.bytes.saturating_add(decoded_bytes(chunk));
     }
-
-    pub(crate) fn max(self, other: Weight) -> Weight {
-        Weight {
-            decoder_bytes: self.decoder_bytes.max(other.decoder_bytes),
-            bytes: self.bytes.max(other.bytes),
-            row_bytes: self.row_bytes.max(other.row_bytes),
-        }
-    }
+    // One page at a time is also there compressed.
+    weight.decoder_bytes = weight.decoder_bytes.saturating_add(largest);
+    weight.row_bytes = weight.bytes.div_ceil(rows.max(1));
+    Ok(weight)
 }
 
 /// Whether a dictionary may hide strings that are far larger than the file.
-pub(crate) fn hides_its_size(chunk: &ColumnChunkMetaData) -> bool {
+pub(super) fn hides_its_size(chunk: &ColumnChunkMetaData) -> bool {
     chunk.column_type() == Type::BYTE_ARRAY && chunk.unencoded_byte_array_data_bytes().is_none()
 }
 
 /// The dictionary and the first page.
-fn decoder_bytes(file: &Arc<File>, chunk: &ColumnChunkMetaData, rows: usize) -> Result<usize> {
+fn decoder_bytes(file: &Arc<Pages>, chunk: &ColumnChunkMetaData, rows: usize) -> Result<usize> {
     let bytes = count(chunk.uncompressed_size());
     if bytes <= USUAL_DECODER_BYTES {
         return Ok(bytes);
@@ -92,6 +75,6 @@ fn decoded_bytes(chunk: &ColumnChunkMetaData) -> usize {
 }
 
 /// A damaged footer can hold any number.
-pub(crate) fn count(number: i64) -> usize {
+pub(super) fn count(number: i64) -> usize {
     number.clamp(0, 1 << 48) as usize
 }

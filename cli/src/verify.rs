@@ -1,0 +1,33 @@
+//! `gpushuffle verify`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use gpushuffle::memory::Size;
+use gpushuffle::{Context, Device};
+use gpushuffle_files::{Placement, verify};
+use indicatif::HumanCount;
+
+use crate::{Result, say};
+
+#[derive(Args)]
+pub struct Options {
+    /// The directory that has _manifest.json
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// The most memory to hold; auto is half of what is available
+    #[arg(long, value_name = "SIZE", default_value = "auto", env = "GPUSHUFFLE_HOST_LIMIT")]
+    host_limit: Size,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let context = Context::builder(Device::cpu()).host_limit(options.host_limit).build()?;
+    let manifest = verify(&options.directory, &context)?;
+    let placement = match manifest.placement {
+        Placement::RoundRobin { .. } => "and are as even as round-robin makes them",
+        Placement::None => "which gives no rule for their partitions",
+        _ => "and every row is in the right partition",
+    };
+    let [rows, files] = [manifest.rows(), manifest.files.len() as u64].map(HumanCount);
+    say(format_args!("ok: {rows} rows in {files} files match the manifest, {placement}"))
+}

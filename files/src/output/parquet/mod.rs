@@ -1,0 +1,190 @@
+//! One Parquet output, encoded within a memory allowance.
+
+mod dictionary;
+mod schema;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::SchemaRef;
+use gpushuffle::memory::Workers;
+use parking_lot::Mutex;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{
+    ArrowColumnWriter, ArrowLeafColumn, ArrowRowGroupWriterFactory, ArrowWriterOptions,
+    compute_leaves,
+};
+use parquet::basic::Compression as Codec;
+use parquet::errors::{ParquetError, Result};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+
+use self::dictionary::DictionaryChunk;
+use self::schema::Layout;
+use super::{Compression, Outcome, PartWriter, Sink};
+use crate::columns::Columns;
+use crate::convert;
+
+const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
+
+pub(crate) struct Encoding {
+    schema: SchemaRef,
+    codec: Codec,
+    options: ArrowWriterOptions,
+}
+
+pub(super) struct Writer<'a> {
+    encoding: &'a Encoding,
+    file: SerializedFileWriter<Sink>,
+    factory: ArrowRowGroupWriterFactory,
+    /// Those of the row group under way, if there is one.
+    encoders: Vec<Encoder>,
+    group_rows: usize,
+    max_group_bytes: usize,
+}
+
+/// Of one of Parquet's columns.
+enum Encoder {
+    Usual(Box<ArrowColumnWriter>),
+    Dictionary(Box<DictionaryChunk>),
+}
+
+impl Encoding {
+    pub(super) fn new(columns: &Columns, compression: Compression) -> crate::Result<Self> {
+        let codec = match compression {
+            Compression::Snappy => Codec::SNAPPY,
+            Compression::Zstd => Codec::ZSTD(Default::default()),
+            Compression::Lz4 => Codec::LZ4_RAW,
+            Compression::None => Codec::UNCOMPRESSED,
+        };
+        let Layout { parquet, encoded, key_values } = Layout::new(columns)?;
+        let key_values = Some(key_values).filter(|pairs| !pairs.is_empty());
+        let properties =
+            WriterProperties::builder().set_compression(codec).set_key_value_metadata(key_values);
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true)
+            .with_parquet_schema(parquet);
+        Ok(Encoding { schema: encoded, codec, options })
+    }
+
+    pub(super) fn writer(&self, sink: Sink, max_group_bytes: usize) -> Outcome<Writer<'_>> {
+        let writer =
+            ArrowWriter::try_new_with_options(sink, self.schema.clone(), self.options.clone());
+        let (file, factory) =
+            writer.and_then(ArrowWriter::into_serialized_writer).map_err(cause)?;
+        Ok(Writer {
+            encoding: self,
+            file,
+            factory,
+            encoders: vec![],
+            group_rows: 0,
+            max_group_bytes,
+        })
+    }
+}
+
+impl PartWriter for Writer<'_> {
+    fn write(&mut self, piece: &RecordBatch, helpers: Option<&Workers>) -> Outcome<()> {
+        let batch = convert::batch(piece.columns(), piece.num_rows(), &self.encoding.schema)?;
+        let mut done = 0;
+        while done < batch.num_rows() {
+            let rows = (batch.num_rows() - done).min(MAX_ROW_GROUP_ROWS - self.group_rows);
+            self.encode(&batch.slice(done, rows), helpers).map_err(cause)?;
+            done += rows;
+            self.group_rows += rows;
+            let bytes: usize = self.encoders.iter().map(Encoder::memory_size).sum();
+            if self.group_rows == MAX_ROW_GROUP_ROWS || bytes >= self.max_group_bytes {
+                self.end_row_group().map_err(cause)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>) -> Outcome<Sink> {
+        if self.group_rows > 0 {
+            self.end_row_group().map_err(cause)?;
+        }
+        self.file.into_inner().map_err(cause)
+    }
+}
+
+impl Writer<'_> {
+    /// Encodes the columns on this thread, or with `helpers`.
+    fn encode(&mut self, batch: &RecordBatch, helpers: Option<&Workers>) -> Result<()> {
+        if self.group_rows == 0 {
+            self.begin_row_group(batch)?;
+        }
+        let fields = self.encoding.schema.fields().iter().zip(batch.columns());
+        let mut columns = fields.map(|(field, column)| {
+            Ok(Vec::from_iter(
+                compute_leaves(field, column)?.into_iter().map(|leaf| (column, leaf)),
+            ))
+        });
+        let Some(helpers) = helpers else {
+            let mut encoders = self.encoders.iter_mut();
+            return columns.try_for_each(|leaves: Result<Vec<_>>| {
+                let mut pairs = leaves?.into_iter().zip(&mut encoders);
+                pairs.try_for_each(|((column, leaf), encoder)| encoder.write(column, &leaf))
+            });
+        };
+        let leaves = Vec::from_iter(columns.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+        let outcome = Mutex::new(Ok(()));
+        helpers.for_each(self.encoders.iter_mut().zip(leaves), |(encoder, (column, leaf))| {
+            if let Err(error) = encoder.write(column, &leaf) {
+                *outcome.lock() = Err(error);
+            }
+        });
+        outcome.into_inner()
+    }
+
+    fn begin_row_group(&mut self, batch: &RecordBatch) -> Result<()> {
+        let (Encoding { schema, codec, .. }, leaves) = (self.encoding, self.file.schema_descr());
+        let usual = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        for (leaf, usual) in usual.into_iter().enumerate() {
+            let root = leaves.get_column_root_idx(leaf);
+            let (field, rows) = (schema.field(root), batch.column(root));
+            self.encoders.push(
+                match DictionaryChunk::begin(field, rows, leaves.column(leaf), *codec)? {
+                    Some(chunk) => Encoder::Dictionary(Box::new(chunk)),
+                    None => Encoder::Usual(Box::new(usual)),
+                },
+            );
+        }
+        Ok(())
+    }
+
+    fn end_row_group(&mut self) -> Result<()> {
+        let mut group = self.file.next_row_group()?;
+        for encoder in self.encoders.drain(..) {
+            match encoder {
+                Encoder::Usual(encoder) => encoder.close()?.append_to_row_group(&mut group)?,
+                Encoder::Dictionary(chunk) => chunk.close(&mut group)?,
+            }
+        }
+        self.group_rows = 0;
+        group.close().map(drop)
+    }
+}
+
+impl Encoder {
+    fn write(&mut self, column: &ArrayRef, leaf: &ArrowLeafColumn) -> Result<()> {
+        match self {
+            Encoder::Usual(encoder) => encoder.write(leaf),
+            Encoder::Dictionary(chunk) => chunk.write(column),
+        }
+    }
+
+    fn memory_size(&self) -> usize {
+        match self {
+            Encoder::Usual(encoder) => encoder.memory_size(),
+            Encoder::Dictionary(chunk) => chunk.memory_size(),
+        }
+    }
+}
+
+/// The system's own words for a full disk.
+fn cause(error: ParquetError) -> Box<dyn std::error::Error + Send + Sync> {
+    match error {
+        ParquetError::External(cause) => cause,
+        other => other.into(),
+    }
+}

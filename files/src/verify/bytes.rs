@@ -1,0 +1,107 @@
+//! Checks which files a directory has, and their sizes and checksums.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::path::Path;
+
+use gpushuffle::memory::Workers;
+use xxhash_rust::xxh64::Xxh64;
+
+use super::{Fault, FaultKind};
+use crate::output::checksum_text;
+use crate::{Error, Manifest, PartFile, Result};
+
+/// How many files are summed at once, each of them open.
+const FILES_AT_ONCE: usize = 128;
+
+/// A file's size and checksum.
+type Identity = (u64, String);
+
+/// The fault of each of the manifest's files, if it has one.
+pub(super) fn check_listed(
+    directory: &Path,
+    manifest: &Manifest,
+    workers: &Workers,
+) -> Result<Vec<Option<Fault>>> {
+    let names = names_by_identity(manifest);
+    let mut faults = Vec::from_iter(manifest.files.iter().map(|_| Ok(None)));
+    for (files, faults) in
+        manifest.files.chunks(FILES_AT_ONCE).zip(faults.chunks_mut(FILES_AT_ONCE))
+    {
+        workers.for_each(files.iter().zip(faults), |(file, fault)| {
+            *fault = check(&directory.join(&file.name), file, &names);
+        });
+    }
+    faults.into_iter().collect()
+}
+
+fn check(path: &Path, file: &PartFile, names: &HashMap<Identity, &str>) -> Result<Option<Fault>> {
+    let (kind, evidence) = match identify(path) {
+        Ok(Some((bytes, checksum))) if (bytes, &checksum) == (file.bytes, &file.checksum) => {
+            return Ok(None);
+        }
+        Ok(Some(found)) => match (names.get(&found), found) {
+            (Some(name), _) => (FaultKind::Misplaced, format!("it was written as {name}")),
+            (None, (bytes, _)) if bytes != file.bytes => {
+                (FaultKind::Changed, format!("it has {bytes} bytes, not {}", file.bytes))
+            }
+            (None, (_, checksum)) => {
+                (FaultKind::Changed, format!("its checksum is {checksum}, not {}", file.checksum))
+            }
+        },
+        Ok(None) => (FaultKind::Changed, "it is not a regular file".to_owned()),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            (FaultKind::Missing, format!("it had {} rows", file.rows))
+        }
+        Err(error) => return Err(Error::io("read", path)(error)),
+    };
+    Ok(Some(Fault::new(&file.name, kind, evidence)))
+}
+
+/// The files that the manifest does not list, and that a reader would take for data.
+pub(super) fn unlisted(directory: &Path, manifest: &Manifest) -> Result<Vec<Fault>> {
+    let listed: HashSet<&str> = manifest.files.iter().map(|file| &*file.name).collect();
+    let is_data = |name: &str| {
+        let has_ending = name.ends_with(".parquet") || name.ends_with(".arrow");
+        name.starts_with("part.") || (has_ending && !name.starts_with(['.', '_']))
+    };
+    let (names, mut faults) = (names_by_identity(manifest), Vec::new());
+    for entry in fs::read_dir(directory).map_err(Error::io("list", directory))? {
+        let entry = entry.map_err(Error::io("list", directory))?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if is_data(&name) && !listed.contains(&*name) {
+            let evidence =
+                match identify(&entry.path()).ok().flatten().and_then(|id| names.get(&id)) {
+                    Some(origin) => {
+                        format!("the manifest does not list it, and it was written as {origin}")
+                    }
+                    None => "the manifest does not list it".to_owned(),
+                };
+            faults.push(Fault::new(&name, FaultKind::Misplaced, evidence));
+        }
+    }
+    faults.sort_by(|a, b| a.file.cmp(&b.file));
+    Ok(faults)
+}
+
+fn names_by_identity(manifest: &Manifest) -> HashMap<Identity, &str> {
+    let files = manifest.files.iter().rev();
+    files.map(|file| ((file.bytes, file.checksum.clone()), &*file.name)).collect()
+}
+
+/// `None` for what is not a regular file. Opening a pipe would wait for its writer.
+fn identify(path: &Path) -> io::Result<Option<Identity>> {
+    if !path.metadata()?.is_file() {
+        return Ok(None);
+    }
+    let mut file = BufReader::with_capacity(64 << 10, File::open(path)?);
+    let (mut hash, mut bytes) = (Xxh64::new(0), 0);
+    while let read @ [_, ..] = file.fill_buf()? {
+        let len = read.len();
+        hash.update(read);
+        bytes += len as u64;
+        file.consume(len);
+    }
+    Ok(Some((bytes, checksum_text(&hash))))
+}

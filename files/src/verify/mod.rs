@@ -1,0 +1,106 @@
+//! Checks an output directory against its manifest.
+
+mod bytes;
+mod rows;
+
+use std::fmt;
+use std::path::Path;
+
+use gpushuffle::Context;
+
+use crate::{Error, Manifest, Placement, Result};
+
+/// Something that is wrong with one file of an output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fault {
+    /// The file's name in the directory.
+    pub file: String,
+    /// What kind of fault it is.
+    pub kind: FaultKind,
+    /// How that shows.
+    pub evidence: String,
+}
+
+/// What can be wrong with a file of an output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The manifest lists it, and it is not there.
+    Missing,
+    /// It is not as the manifest describes it.
+    Changed,
+    /// It holds rows that belong elsewhere, or the manifest does not list it.
+    Misplaced,
+}
+
+/// Checks that a directory has exactly the files of its manifest, with their sizes, checksums and
+/// row counts, and that every row is in the right partition. It works within the context's limits.
+///
+/// What is wrong comes as [`Error::Faulty`].
+///
+/// ```
+/// use gpushuffle::{Context, Device, Partitioning};
+/// use gpushuffle_files::{Error, FaultKind, FileShuffle, verify};
+///
+/// # let (input, out) = ("../examples/flights.parquet", tempfile::tempdir()?);
+/// let context = Context::new(Device::cpu())?;
+/// FileShuffle::new([input], &out, Partitioning::hash(["dest"], 4)).run(&context)?;
+/// assert_eq!(verify(&out, &context)?.rows(), 27_004);
+///
+/// std::fs::remove_file(out.path().join("part.2.parquet"))?;
+/// let Err(Error::Faulty { faults, .. }) = verify(&out, &context) else { panic!() };
+/// assert_eq!((&*faults[0].file, faults[0].kind), ("part.2.parquet", FaultKind::Missing));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest> {
+    let directory = directory.as_ref();
+    let manifest = Manifest::read(directory)?;
+    let mut checker = rows::Checker::new(context, &manifest);
+    let mut faults = Vec::new();
+    let found = bytes::check_listed(directory, &manifest, context.workers())?;
+    for (index, fault) in found.into_iter().enumerate() {
+        faults.extend(match fault {
+            Some(fault) => Some(fault),
+            None => checker.check(directory, index)?,
+        });
+    }
+    faults.extend(bytes::unlisted(directory, &manifest)?);
+    if faults.is_empty() {
+        faults = uneven(&manifest);
+    }
+    match faults.is_empty() {
+        true => Ok(manifest),
+        false => Err(Error::Faulty { path: directory.to_owned(), faults }),
+    }
+}
+
+/// Rows do not show their turn, so all that round-robin leaves to check is their counts.
+fn uneven(manifest: &Manifest) -> Vec<Fault> {
+    let Placement::RoundRobin { start } = manifest.placement else { return Vec::new() };
+    let (rows, count) = (manifest.rows(), manifest.files.len() as u64);
+    let fault = |(index, file): (u64, &crate::PartFile)| {
+        let turn = (index + count - u64::from(start) % count) % count;
+        let due = rows / count + u64::from(turn < rows % count);
+        let evidence = format!("it has {} rows, and round-robin gives it {due}", file.rows);
+        (file.rows != due).then(|| Fault::new(&file.name, FaultKind::Misplaced, evidence))
+    };
+    (0..).zip(&manifest.files).filter_map(fault).collect()
+}
+
+impl Fault {
+    fn new(file: &str, kind: FaultKind, evidence: impl Into<String>) -> Self {
+        Fault { file: file.to_owned(), kind, evidence: evidence.into() }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            FaultKind::Missing => "is missing",
+            FaultKind::Changed => "has changed",
+            FaultKind::Misplaced => "is misplaced",
+        };
+        write!(f, "{} {kind} ({})", self.file, self.evidence)
+    }
+}
