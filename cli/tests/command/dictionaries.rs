@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{DictionaryArray, Int8Array, Int32Array, RecordBatch, StringArray};
+use arrow_array::{Array, DictionaryArray, Int8Array, Int32Array, RecordBatch, StringArray};
 use arrow_ipc::writer::{DictionaryHandling, IpcWriteOptions};
-use arrow_schema::Schema;
+use arrow_schema::{Field, Schema};
 use gpushuffle_testing::random::Rng;
 
 use crate::support::{Scratch, back_ends, ipc_stream, table};
@@ -84,4 +84,17 @@ fn a_full_index_survives_parquet_and_one_more_entry_is_named() {
 
     scratch.write_ipc("more", &labels(&["one more"], &[0]));
     scratch.fails("shuffle in more --on label --partitions 1 --out other", r#""label""#);
+}
+
+#[test]
+fn a_null_entry_is_a_null_key() {
+    let scratch = Scratch::new();
+    let entries = Arc::new(StringArray::from(vec![None, Some("a")]));
+    let column = Arc::new(DictionaryArray::new(Int8Array::from(vec![0, 1, 0]), entries));
+    let schema = Schema::new(vec![Field::new("label", column.data_type().clone(), false)]);
+    scratch.write_ipc("in", &RecordBatch::try_new(schema.into(), vec![column]).unwrap());
+    scratch.succeeds("shuffle in --on label --partitions 4 --format arrow --out out");
+    assert!(scratch.succeeds("verify out").contains("3 rows"));
+    // A null hashes to the largest value.
+    assert_eq!(scratch.read("out/part.3.arrow")["label"].logical_null_count(), 2);
 }

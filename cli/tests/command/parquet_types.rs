@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{
     IntervalMonthDayNano, IntervalMonthDayNanoType, TimestampMicrosecondType,
 };
-use arrow_array::{RecordBatch, new_null_array};
+use arrow_array::{Decimal128Array, RecordBatch, StructArray, new_null_array};
 use arrow_schema::{
     DataType as Arrow, Field, IntervalUnit, Schema, TimeUnit, UnionFields, UnionMode,
 };
@@ -183,4 +183,19 @@ fn what_parquet_cannot_hold_is_refused_and_arrow_takes_it() {
     }
     scratch.write_ipc("in.arrow", &RecordBatch::new_empty(Schema::empty().into()));
     scratch.fails("shuffle in.arrow --round-robin --partitions 2 --out out", "without columns");
+}
+
+#[test]
+fn a_decimal_beyond_its_precision_is_not_cut_off() {
+    let scratch = Scratch::new();
+    let prices = Decimal128Array::from(vec![5, 1 << 40]).with_precision_and_scale(4, 2).unwrap();
+    let rows = table([("item", Arc::new(StructArray::from(table([("price", Arc::new(prices))]))))]);
+    let shuffle = "shuffle in.arrow --round-robin --partitions 1 --out out";
+    scratch.write_ipc("in.arrow", &rows);
+    scratch.fails(shuffle, r#"more digits than its precision, which column "item" has"#);
+    assert_eq!(scratch.gathered("in.arrow"), rows);
+
+    scratch.write_ipc("in.arrow", &rows.slice(0, 1));
+    scratch.succeeds(shuffle);
+    scratch.assert_dealt("out", &rows.slice(0, 1), 1);
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
@@ -129,7 +130,10 @@ impl Inputs {
             let (_, mut columns, rows) = batch?.into_parts();
             columns.extend(task.file.constants.iter().map(|constant| constant.repeat(rows)));
             let columns = task.order.iter().map(|&index| &columns[index]);
-            let batch = convert::batch(columns, rows, &self.columns.carried);
+            // A panic here would look like the end of the task. Some types cannot be all null.
+            let convert = AssertUnwindSafe(|| convert::batch(columns, rows, &self.columns.carried));
+            let batch = catch_unwind(convert)
+                .unwrap_or_else(|_| Err("its rows do not fit the other files' types".to_owned()));
             if out.send(Ok(batch.map_err(|reason| task.file.unreadable(reason))?)).is_err() {
                 break;
             }

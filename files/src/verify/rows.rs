@@ -97,7 +97,10 @@ impl Keys {
         let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
         columns.sort();
         columns.dedup();
-        let fields = Vec::from_iter(columns.iter().map(|&index| plain(&schema.fields()[index])));
+        // A dictionary's entries may be null though its column is not nullable.
+        let field =
+            |&index: &usize| Field::clone(&plain(&schema.fields()[index])).with_nullable(true);
+        let fields = Vec::from_iter(columns.iter().map(field));
         Ok(Keys {
             partitioner: Partitioner::new(context, Arc::new(Schema::new(fields)), rule)?,
             columns,

@@ -18,15 +18,16 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
 use self::dictionary::DictionaryChunk;
-use self::schema::Layout;
+use self::schema::{Layout, fits_its_precision};
 use super::{Compression, Outcome, PartWriter, Sink};
 use crate::columns::Columns;
-use crate::convert;
+use crate::{Error, convert};
 
 const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
 
 pub(crate) struct Encoding {
     schema: SchemaRef,
+    narrowed: Vec<usize>,
     codec: Codec,
     options: ArrowWriterOptions,
 }
@@ -55,7 +56,7 @@ impl Encoding {
             Compression::Lz4 => Codec::LZ4_RAW,
             Compression::None => Codec::UNCOMPRESSED,
         };
-        let Layout { parquet, encoded, key_values } = Layout::new(columns)?;
+        let Layout { parquet, encoded, key_values, narrowed } = Layout::new(columns)?;
         let key_values = Some(key_values).filter(|pairs| !pairs.is_empty());
         let properties =
             WriterProperties::builder().set_compression(codec).set_key_value_metadata(key_values);
@@ -63,7 +64,7 @@ impl Encoding {
             .with_properties(properties.build())
             .with_skip_arrow_metadata(true)
             .with_parquet_schema(parquet);
-        Ok(Encoding { schema: encoded, codec, options })
+        Ok(Encoding { schema: encoded, narrowed, codec, options })
     }
 
     pub(super) fn writer(&self, sink: Sink, max_group_bytes: usize) -> Outcome<Writer<'_>> {
@@ -85,6 +86,12 @@ impl Encoding {
 impl PartWriter for Writer<'_> {
     fn write(&mut self, piece: &RecordBatch, helpers: Option<&Workers>) -> Outcome<()> {
         let batch = convert::batch(piece.columns(), piece.num_rows(), &self.encoding.schema)?;
+        let mut narrowed = self.encoding.narrowed.iter();
+        if let Some(&index) = narrowed.find(|&&index| !fits_its_precision(batch.column(index))) {
+            let column = self.encoding.schema.field(index).name().clone();
+            let what = "a decimal with more digits than its precision".to_owned();
+            return Err(Error::NotForParquet { column, what }.into());
+        }
         let mut done = 0;
         while done < batch.num_rows() {
             let rows = (batch.num_rows() - done).min(MAX_ROW_GROUP_ROWS - self.group_rows);

@@ -2,6 +2,11 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType,
+};
+use arrow_array::{ArrayRef, make_array};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::{
     ARROW_SCHEMA_META_KEY, ArrowSchemaConverter, encode_arrow_schema, parquet_to_arrow_schema,
@@ -19,6 +24,8 @@ pub(super) struct Layout {
     /// What the encoders are given.
     pub(super) encoded: SchemaRef,
     pub(super) key_values: Vec<KeyValue>,
+    /// The columns with decimals that get no more bytes than their precision needs.
+    pub(super) narrowed: Vec<usize>,
 }
 
 impl Layout {
@@ -32,9 +39,13 @@ impl Layout {
                     .map_err(|what| Error::NotForParquet { column: field.name().clone(), what })
             });
         let types = types.collect::<Result<Vec<_>>>()?;
-        let is_as_declared = types.iter().map(Some).eq(columns.declared.iter().map(Option::as_ref));
-        let key_values = columns.key_values.clone().filter(|_| is_as_declared);
+        let is_new = |&index: &usize| Some(&types[index]) != columns.declared[index].as_ref();
+        let mut new = Vec::from_iter((0..types.len()).filter(is_new));
+        let key_values = columns.key_values.clone().filter(|_| new.is_empty());
+        let is_decimal = |leaf: FieldRef| leaf.data_type().is_decimal();
+        new.retain(|&index| leaves(&columns.schema.fields()[index]).any(is_decimal));
         Ok(Layout {
+            narrowed: new,
             parquet: descriptor(types),
             encoded: map_fields(&columns.carried, as_stored),
             key_values: key_values
@@ -92,6 +103,25 @@ fn has_no_annotation(data_type: &DataType) -> bool {
         data_type,
         Timestamp(TimeUnit::Second, _) | Time32(TimeUnit::Second) | Date64 | Interval(_)
     )
+}
+
+/// Arrow does not enforce a decimal's precision, and the encoder would cut off what is beyond it.
+pub(super) fn fits_its_precision(array: &ArrayRef) -> bool {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
+    fn fits<T: DecimalType>(array: &ArrayRef, precision: u8) -> bool {
+        array.as_primitive::<T>().validate_decimal_precision(precision).is_ok()
+    }
+    match *array.data_type() {
+        Decimal32(precision, _) => fits::<Decimal32Type>(array, precision),
+        Decimal64(precision, _) => fits::<Decimal64Type>(array, precision),
+        Decimal128(precision, _) => fits::<Decimal128Type>(array, precision),
+        Decimal256(precision, _) => fits::<Decimal256Type>(array, precision),
+        _ => array
+            .to_data()
+            .child_data()
+            .iter()
+            .all(|child| fits_its_precision(&make_array(child.clone()))),
+    }
 }
 
 fn as_stored(field: &FieldRef) -> FieldRef {
