@@ -39,6 +39,7 @@ pub(crate) struct ReadBudget {
     pub(crate) queue_bytes: usize,
     pub(crate) task_bytes: usize,
     pub(crate) max_row_bytes: usize,
+    pub(crate) keeps_scattered: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -115,7 +116,13 @@ impl ReadBudget {
     }
 
     fn within(room: usize, context: &Context, inputs: &Inputs) -> Self {
-        let (heaviest, least) = (inputs.heaviest, Self::least(inputs));
+        let (mut heaviest, mut least) = (inputs.heaviest, Self::least(inputs));
+        let keeps_scattered =
+            least.saturating_add(heaviest.scattered_bytes) <= share(room, READ_SHARE);
+        if keeps_scattered {
+            heaviest.decoder_bytes += heaviest.scattered_bytes;
+            least += heaviest.scattered_bytes;
+        }
         let (all, least_batch) =
             (share(room, READ_SHARE).max(least), heaviest.row_bytes.max(MIN_BATCH_BYTES));
         // A reader that cannot hold its whole task would only wait for the one before it.
@@ -131,6 +138,7 @@ impl ReadBudget {
             queue_bytes: per_reader - batch_bytes,
             task_bytes,
             max_row_bytes: share(room, MOST_SHARE),
+            keeps_scattered,
         }
     }
 }

@@ -45,9 +45,11 @@ pub(crate) fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowErr
                 let entries = from.values().len();
                 ArrowError::CastError(format!("{entries} entries overflow a {key_type} index"))
             })?;
-            let values = array(from.values(), value_type)?.into_data();
+            let values = array(from.values(), value_type)?;
             let data = keys.into_data().into_builder().data_type(to.clone());
-            Ok(make_array(data.child_data(vec![values]).build()?))
+            let rows = make_array(data.child_data(vec![values.to_data()]).build()?);
+            // The shuffler knows a dictionary that it has merged by its address.
+            Ok(rows.as_any_dictionary().with_values(values))
         }
         (Dictionary(..), _) => {
             let (from, take) = (from.as_any_dictionary(), arrow_select::take::take);

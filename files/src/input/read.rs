@@ -110,6 +110,7 @@ impl Inputs {
                 rows: even_share(task_rows, bytes.max(task_rows).div_ceil(budget.batch_bytes)),
                 bytes: budget.batch_bytes,
                 max_row_bytes: budget.max_row_bytes,
+                keeps_scattered: budget.keeps_scattered,
             };
             let starts = (rows.start..rows.end.max(rows.start + 1)).step_by(task_rows);
             tasks.extend(starts.map(|start| Task {

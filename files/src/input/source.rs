@@ -51,14 +51,25 @@ pub(crate) struct Weight {
     /// All its rows, as Arrow.
     pub(crate) bytes: usize,
     pub(crate) row_bytes: usize,
+    /// Compressed data that rows point into at will. Unless it is kept, each batch may take a pass.
+    pub(crate) scattered_bytes: usize,
 }
 
 impl Weight {
     pub(crate) fn max(self, other: Weight) -> Weight {
+        self.combine(other, usize::max)
+    }
+
+    pub(crate) fn plus(self, other: Weight) -> Weight {
+        self.combine(other, usize::saturating_add)
+    }
+
+    fn combine(self, other: Weight, by: fn(usize, usize) -> usize) -> Weight {
         Weight {
-            decoder_bytes: self.decoder_bytes.max(other.decoder_bytes),
-            bytes: self.bytes.max(other.bytes),
-            row_bytes: self.row_bytes.max(other.row_bytes),
+            decoder_bytes: by(self.decoder_bytes, other.decoder_bytes),
+            bytes: by(self.bytes, other.bytes),
+            row_bytes: by(self.row_bytes, other.row_bytes),
+            scattered_bytes: by(self.scattered_bytes, other.scattered_bytes),
         }
     }
 }
@@ -70,6 +81,8 @@ pub(crate) struct BatchSize {
     pub(crate) bytes: usize,
     /// The most that a single row may be.
     pub(crate) max_row_bytes: usize,
+    /// Whether there is room for [`Weight::scattered_bytes`].
+    pub(crate) keeps_scattered: bool,
 }
 
 /// What all the files show of the top-level columns, by name. It decides how each file is read.

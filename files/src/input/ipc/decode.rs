@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
-use arrow_array::{Array, UnionArray, make_array};
+use arrow_array::{Array, ArrayRef, UnionArray, make_array};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::{ArrayData, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::{DataType, IntervalUnit, UnionFields, UnionMode};
@@ -30,9 +30,11 @@ impl std::error::Error for TooLarge {}
 
 pub(super) struct Decoder<'a> {
     pub(super) is_big_endian: bool,
-    pub(super) dictionaries: &'a HashMap<i64, ArrayData>,
+    pub(super) dictionaries: &'a HashMap<i64, ArrayRef>,
     /// How much more may be read, before [`TooLarge`].
     pub(super) bytes_left: usize,
+    /// Whether there is room to keep the strings of views decompressed.
+    pub(super) keeps_strings: bool,
 }
 
 /// An array's buffers other than its validity, and its children.
@@ -69,7 +71,8 @@ impl Decoder<'_> {
                 // One whose rows are all null need not have been sent.
                 let found =
                     super::dictionary_id(&node.field).and_then(|id| self.dictionaries.get(&id));
-                let values = found.cloned().unwrap_or_else(|| ArrayData::new_empty(values));
+                let values =
+                    found.map_or_else(|| ArrayData::new_empty(values), |own| own.to_data());
                 (vec![self.values(&mut node.buffers[0], &rows, key)?], vec![values])
             }
             _ => (vec![self.values(&mut node.buffers[0], &rows, &data_type)?], vec![]),
@@ -124,6 +127,9 @@ impl Decoder<'_> {
         let mut groups = long.chunk_by(|a, b| a.0.buffer_index == b.0.buffer_index).peekable();
         while let Some(group) = groups.next() {
             let source = data.get_mut(group[0].0.buffer_index as usize).ok_or(damaged("a view"))?;
+            if self.keeps_strings && source.is_compressed() {
+                source.read(0..source.len)?;
+            }
             let (mut fetched, mut pending) = (Vec::new(), 0..0);
             for &(view, row) in group {
                 let (start, len) = (view.offset as usize, view.length as usize);
@@ -142,7 +148,7 @@ impl Decoder<'_> {
             } else {
                 [&fetched, &*last].concat().into()
             });
-            if groups.peek().is_some() {
+            if groups.peek().is_some() && !self.keeps_strings {
                 source.rest();
             }
         }

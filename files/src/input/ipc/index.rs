@@ -8,7 +8,7 @@ use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 use super::message::{Body, Content, Layout, Message, limits, size};
 use super::{Outcome, damaged, dictionary_id, node};
 use crate::columns::descend;
-use crate::input::source::Handle;
+use crate::input::source::{Handle, Weight};
 
 /// Which of [`Index::dictionaries`] each id stands for, at some point of a stream.
 pub(super) type Current = Arc<BTreeMap<i64, usize>>;
@@ -28,9 +28,7 @@ pub(super) struct Index {
 pub(super) struct Entry {
     pub(super) at: u64,
     pub(super) rows: usize,
-    /// Once decompressed.
-    pub(super) bytes: usize,
-    pub(super) decoder_bytes: usize,
+    pub(super) weight: Weight,
     pub(super) dictionaries: Current,
 }
 
@@ -113,7 +111,7 @@ impl Index {
                     self.dictionaries.push(Dictionary { values, pieces: Vec::new(), bytes: 0 });
                 }
                 let dictionary = &mut self.dictionaries[self.current[&id]];
-                dictionary.bytes = dictionary.bytes.saturating_add(entry.bytes);
+                dictionary.bytes = dictionary.bytes.saturating_add(entry.weight.bytes);
                 dictionary.pieces.push(entry);
             }
             Content::Schema(_) | Content::EndOfStream => {
@@ -125,8 +123,8 @@ impl Index {
 
     fn entry(&self, file: &Handle, at: u64, body: &Body, fields: &[FieldRef]) -> Outcome<Entry> {
         let columns = node::columns(file, body, fields)?;
-        let (bytes, decoder_bytes) = columns.iter().map(node::Node::bytes).fold((0, 0), node::add);
-        Ok(Entry { at, rows: body.rows, bytes, decoder_bytes, dictionaries: self.current.clone() })
+        let weight = columns.iter().map(node::Node::weight).fold(Weight::default(), Weight::plus);
+        Ok(Entry { at, rows: body.rows, weight, dictionaries: self.current.clone() })
     }
 
     /// The dictionaries at the end, which are all that a file without batches has.

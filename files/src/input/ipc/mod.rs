@@ -70,17 +70,20 @@ impl IpcFile {
         let mut stretches = vec![(0..0, empty)];
         for (at, batch) in index.batches.iter().enumerate() {
             let Weight { bytes, decoder_bytes, .. } = stretches[stretches.len() - 1].1.weight;
-            if bytes > 0 && bytes.saturating_add(batch.bytes) > STRETCH_BYTES.max(decoder_bytes) {
+            if bytes > 0
+                && bytes.saturating_add(batch.weight.bytes) > STRETCH_BYTES.max(decoder_bytes)
+            {
                 stretches.push((at..at, Stretch::default()));
             }
             let (batches, Stretch { rows, weight }) = stretches.last_mut().expect("there is one");
             batches.end += 1;
             *rows = rows.saturating_add(batch.rows);
-            weight.bytes = weight.bytes.saturating_add(batch.bytes);
+            weight.bytes = weight.bytes.saturating_add(batch.weight.bytes);
             weight.row_bytes = weight.bytes.div_ceil(1.max(*rows));
             let decoders =
-                dictionary_bytes(&batch.dictionaries).saturating_add(batch.decoder_bytes);
+                dictionary_bytes(&batch.dictionaries).saturating_add(batch.weight.decoder_bytes);
             weight.decoder_bytes = weight.decoder_bytes.max(decoders);
+            weight.scattered_bytes = weight.scattered_bytes.max(batch.weight.scattered_bytes);
         }
         IpcFile { file, index, stretches }
     }

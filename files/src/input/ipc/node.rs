@@ -8,7 +8,7 @@ use super::buffer::StoredBuffer;
 use super::message::Body;
 use super::{Outcome, damaged};
 use crate::columns::children;
-use crate::input::source::Handle;
+use crate::input::source::{Handle, Weight};
 
 /// One array of a batch, not yet read.
 pub(super) struct Node {
@@ -97,23 +97,23 @@ impl Rest<'_> {
 }
 
 impl Node {
-    /// Its size once decompressed, and what its decoders take beside that.
-    pub(super) fn bytes(&self) -> (usize, usize) {
+    /// What it and its children weigh, but for `row_bytes`.
+    pub(super) fn weight(&self) -> Weight {
         /// A window of Zstandard at the usual levels, or two blocks of LZ4.
         const DECODER_BYTES: usize = 2 << 20;
         let own = self.validity.iter().chain(&self.buffers);
         // Of the data buffers of views, one is open at a time.
         let open = own.clone().take(3).filter(|buffer| buffer.is_compressed());
-        let own = (
-            own.map(|buffer| buffer.len).fold(0, usize::saturating_add),
-            open.map(|buffer| buffer.len.min(DECODER_BYTES)).sum(),
-        );
-        self.children.iter().map(Node::bytes).fold(own, add)
+        let has_views = matches!(self.field.data_type(), DataType::Utf8View | DataType::BinaryView);
+        let strings = self.buffers.iter().skip(1).filter(|data| has_views && data.is_compressed());
+        let own = Weight {
+            bytes: own.map(|buffer| buffer.len).fold(0, usize::saturating_add),
+            decoder_bytes: open.map(|buffer| buffer.len.min(DECODER_BYTES)).sum(),
+            scattered_bytes: strings.map(|buffer| buffer.len).fold(0, usize::saturating_add),
+            row_bytes: 0,
+        };
+        self.children.iter().map(Node::weight).fold(own, Weight::plus)
     }
-}
-
-pub(super) fn add(a: (usize, usize), b: (usize, usize)) -> (usize, usize) {
-    (a.0.saturating_add(b.0), a.1.saturating_add(b.1))
 }
 
 fn mismatch() -> String {

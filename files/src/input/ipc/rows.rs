@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use arrow_array::{Array, RecordBatch, RecordBatchOptions, make_array};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, FieldRef};
 
@@ -31,7 +32,7 @@ pub(super) struct Rows<'a> {
 /// The dictionaries that have been read, by id.
 #[derive(Default)]
 struct Dictionaries {
-    values: HashMap<i64, ArrayData>,
+    values: HashMap<i64, ArrayRef>,
     versions: BTreeMap<i64, usize>,
 }
 
@@ -57,6 +58,7 @@ impl<'a> Rows<'a> {
             let len = self.step.min(self.rows.len());
             let allowed = if len > 1 { 2 * self.size.bytes } else { self.size.max_row_bytes };
             let mut decoder = self.dictionaries.decoder(file, allowed);
+            decoder.keeps_strings = self.size.keeps_scattered;
             let rows = self.rows.start..self.rows.start + len;
             let columns = self.columns.iter_mut().map(|node| decoder.array(node, rows.clone()));
             match columns.collect::<Outcome<Vec<_>>>() {
@@ -66,7 +68,7 @@ impl<'a> Rows<'a> {
                         self.step = self.size.rows.min(2 * self.step);
                     }
                     self.rows.start += len;
-                    return file.batch(columns?, len).map(Some);
+                    return self.dictionaries.batch(file, columns?, len).map(Some);
                 }
             }
         }
@@ -78,13 +80,8 @@ impl IpcFile {
     pub(super) fn empty_batch(&self) -> Outcome<RecordBatch> {
         let (fields, mut dictionaries) = (self.index.schema.fields(), Dictionaries::default());
         dictionaries.load(self, fields, self.index.last_dictionaries())?;
-        self.batch(fields.iter().map(|field| dictionaries.empty(field)).collect::<Outcome<_>>()?, 0)
-    }
-
-    fn batch(&self, columns: Vec<ArrayData>, rows: usize) -> Outcome<RecordBatch> {
-        let columns = columns.into_iter().map(make_array).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(self.index.schema.clone(), columns, &options)?)
+        let columns = fields.iter().map(|field| dictionaries.empty(field));
+        dictionaries.batch(self, columns.collect::<Outcome<_>>()?, 0)
     }
 
     fn columns(&self, entry: &Entry, fields: &[FieldRef]) -> Outcome<Vec<Node>> {
@@ -119,20 +116,40 @@ impl Dictionaries {
                     .push(make_array(nested.decoder(file, usize::MAX).array(node, 0..piece.rows)?));
             }
             let pieces = Vec::from_iter(pieces.iter().map(|piece| piece as &dyn Array));
-            self.values.insert(id, arrow_select::concat::concat(&pieces)?.into_data());
+            self.values.insert(id, arrow_select::concat::concat(&pieces)?);
         }
         Ok(())
     }
 
     fn decoder(&self, file: &IpcFile, bytes_left: usize) -> Decoder<'_> {
-        Decoder { is_big_endian: file.index.is_big_endian, dictionaries: &self.values, bytes_left }
+        Decoder {
+            is_big_endian: file.index.is_big_endian,
+            dictionaries: &self.values,
+            bytes_left,
+            keeps_strings: false,
+        }
+    }
+
+    /// Batches get the very same dictionary, by which the shuffler knows that it has merged it.
+    fn batch(&self, file: &IpcFile, columns: Vec<ArrayData>, rows: usize) -> Outcome<RecordBatch> {
+        let schema = file.index.schema.clone();
+        let columns = columns.into_iter().map(make_array).zip(schema.fields());
+        let columns = columns.map(|(column, field)| {
+            match dictionary_id(field).and_then(|id| self.values.get(&id)) {
+                Some(values) => column.as_any_dictionary().with_values(values.clone()),
+                None => column,
+            }
+        });
+        let (columns, options) =
+            (columns.collect(), RecordBatchOptions::new().with_row_count(Some(rows)));
+        Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
     }
 
     fn empty(&self, field: &FieldRef) -> Outcome<ArrayData> {
         let empty = ArrayData::new_empty(field.data_type());
         let below = match (field.data_type(), dictionary_id(field)) {
             (DataType::Dictionary(..), id) => match id.and_then(|id| self.values.get(&id)) {
-                Some(values) => vec![values.clone()],
+                Some(values) => vec![values.to_data()],
                 None => return Ok(empty),
             },
             (other, _) => {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::types::Int16Type;
 use arrow_array::{
-    Array, ArrayRef, FixedSizeListArray, Int16Array, ListViewArray, RecordBatch, RunArray,
-    StringViewArray, UInt32Array, UnionArray,
+    Array, ArrayRef, DictionaryArray, FixedSizeListArray, Int16Array, ListViewArray, RecordBatch,
+    RunArray, StringViewArray, UInt32Array, UnionArray,
 };
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow_ipc::{CompressionType, MetadataVersion};
@@ -67,6 +68,7 @@ fn ranges_equal_slices_of_the_whole() {
             rows: rng.usize(1..70),
             bytes: 1 << rng.usize(8..16),
             max_row_bytes: 1 << 20,
+            keeps_scattered: rng.bool(),
         };
         for batch in source.read(0, row..end, size).unwrap().map(Result::unwrap) {
             assert!(batch.num_rows() <= size.rows);
@@ -75,4 +77,19 @@ fn ranges_equal_slices_of_the_whole() {
         }
         assert_eq!(row, end);
     }
+}
+
+#[test]
+fn batches_share_their_dictionary() {
+    let labels: ArrayRef = Arc::new(DictionaryArray::<Int16Type>::from_iter(["a", "b"]));
+    let rows = RecordBatch::try_from_iter([("label", labels)]).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = StreamWriter::try_new(file.as_file(), &rows.schema()).unwrap();
+    (0..2).for_each(|_| writer.write(&rows).unwrap());
+
+    let source = source::open(file.path(), &Surveys::new()).unwrap();
+    let size = BatchSize { rows: 2, bytes: 99, max_row_bytes: 99, keeps_scattered: false };
+    let batches = Vec::from_iter(source.read(0, 0..4, size).unwrap().map(Result::unwrap));
+    let [first, second] = [0, 1].map(|index| batches[index]["label"].as_any_dictionary().values());
+    assert!(Arc::ptr_eq(first, second));
 }

@@ -20,7 +20,7 @@ pub(super) fn weight(file: &Arc<Pages>, group: &RowGroupMetaData) -> Result<Weig
     let (rows, mut weight, mut largest) = (count(group.num_rows()), Weight::default(), 0);
     for chunk in group.columns() {
         let decoder = decoder_bytes(file, chunk, rows)?;
-        largest = decoder.max(largest);
+        largest = decoder.min(count(chunk.compressed_size())).max(largest);
         weight.decoder_bytes = weight.decoder_bytes.saturating_add(decoder);
         weight.bytes = weight.bytes.saturating_add(decoded_bytes(chunk));
     }
