@@ -1,5 +1,5 @@
 //! Shuffles Parquet and Arrow IPC files into one file per partition, within a context's memory
-//! limits, and [verifies](verify) the result.
+//! limits, and [verifies](verify()) the result.
 //!
 //! ```
 //! use gpushuffle::{Context, Device, Partitioning};

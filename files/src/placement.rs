@@ -51,11 +51,8 @@ impl Placement {
         let (seed, mut keys) =
             (rule.seed(), rule.keys().iter().map(name).collect::<Result<Vec<_>>>()?);
         Ok(match rule.scheme() {
-            Scheme::Hash(HashFunction::Cudf) if !keys.is_empty() => Placement::Cudf { seed, keys },
-            Scheme::Hash(HashFunction::Spark) if !keys.is_empty() => {
-                Placement::Spark { seed, keys }
-            }
-            Scheme::Hash(_) if keys.is_empty() => Placement::None,
+            Scheme::Hash(HashFunction::Cudf) => Placement::Cudf { seed, keys },
+            Scheme::Hash(HashFunction::Spark) => Placement::Spark { seed, keys },
             Scheme::RoundRobin => {
                 let start = rule.start() % rule.partitions().max(1) as u64;
                 Placement::RoundRobin { start: start as u32 }

@@ -158,7 +158,10 @@ fn big_endian_schema(rows: &RecordBatch) -> Vec<u8> {
         &MessageArgs { version, header_type, header, ..Default::default() },
     );
     builder.finish(message, None);
-    let message = builder.finished_data();
+    framed(builder.finished_data())
+}
+
+fn framed(message: &[u8]) -> Vec<u8> {
     [&[0xFF; 4], &(message.len() as u32).to_le_bytes(), message].concat()
 }
 
@@ -178,4 +181,42 @@ fn types_nested_as_deep_as_the_shuffler_takes_are_read() {
     let reader =
         arrow_ipc::reader::FileReaderBuilder::new().with_max_footer_fb_depth(200).build(file);
     assert_eq!(reader.unwrap().next().unwrap().unwrap(), rows);
+}
+
+#[test]
+fn the_compression_of_arrow_0_17_is_read() {
+    use arrow_ipc::{KeyValue, KeyValueArgs, Message, MessageArgs, MessageHeader, RecordBatchArgs};
+    let rows = table([("n", Arc::new(Int64Array::from(vec![7; 500])))]);
+    let mut stream =
+        ipc_stream(std::slice::from_ref(&rows), compressed(CompressionType::LZ4_FRAME));
+    let end_of = |at: usize| {
+        at + 8 + u32::from_le_bytes(stream[at + 4..at + 8].try_into().unwrap()) as usize
+    };
+    let header = end_of(0)..end_of(end_of(0));
+    let new = arrow_ipc::root_as_message(&stream[header.start + 8..header.end]).unwrap();
+    let batch = new.header_as_record_batch().unwrap();
+
+    let mut builder = flatbuffers::FlatBufferBuilder::new();
+    let nodes =
+        Some(builder.create_vector(&Vec::from_iter(batch.nodes().unwrap().iter().copied())));
+    let buffers =
+        Some(builder.create_vector(&Vec::from_iter(batch.buffers().unwrap().iter().copied())));
+    let batch = RecordBatchArgs { length: 500, nodes, buffers, ..Default::default() };
+    let [key, value] =
+        ["ARROW:experimental_compression", "LZ4"].map(|text| Some(builder.create_string(text)));
+    let pair = KeyValue::create(&mut builder, &KeyValueArgs { key, value });
+    let old = MessageArgs {
+        version: MetadataVersion::V4,
+        header_type: MessageHeader::RecordBatch,
+        header: Some(arrow_ipc::RecordBatch::create(&mut builder, &batch).as_union_value()),
+        bodyLength: new.bodyLength(),
+        custom_metadata: Some(builder.create_vector(&[pair])),
+    };
+    let old = Message::create(&mut builder, &old);
+    builder.finish(old, None);
+    stream.splice(header, framed(builder.finished_data()));
+
+    let scratch = Scratch::new();
+    scratch.write_bytes("in", stream);
+    assert_eq!(scratch.gathered("in"), rows);
 }

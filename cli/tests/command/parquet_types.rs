@@ -8,9 +8,12 @@ use arrow_array::types::{
     IntervalMonthDayNano, IntervalMonthDayNanoType, TimestampMicrosecondType,
 };
 use arrow_array::{Decimal128Array, RecordBatch, StructArray, new_null_array};
+use arrow_ipc::writer::StreamWriter;
 use arrow_schema::{
     DataType as Arrow, Field, IntervalUnit, Schema, TimeUnit, UnionFields, UnionMode,
 };
+use gpushuffle_testing::oracle;
+use gpushuffle_testing::random::{self, Rng};
 use parquet::data_type::{
     ByteArrayType, DataType, FixedLenByteArrayType, Int32Type, Int96, Int96Type,
 };
@@ -198,4 +201,45 @@ fn a_decimal_beyond_its_precision_is_not_cut_off() {
     scratch.write_ipc("in.arrow", &rows.slice(0, 1));
     scratch.succeeds(shuffle);
     scratch.assert_dealt("out", &rows.slice(0, 1), 1);
+}
+
+#[test]
+fn an_annotation_from_the_future_leaves_the_stored_type() {
+    let scratch = Scratch::new();
+    write::<ByteArrayType>(&scratch, "binary v (GEOMETRY)", &["bytes".into()]);
+    let mut bytes = std::fs::read(scratch.path("in.parquet")).unwrap();
+    // In Thrift: a struct as the union's field 17, which becomes 63.
+    let at = bytes.windows(3).position(|some| some == [0x0C, 34, 0]).unwrap();
+    bytes[at + 1] = 126;
+    scratch.write_bytes("in.parquet", bytes);
+    scratch.succeeds(SHUFFLE);
+    for rows in [scratch.gathered("in.parquet"), scratch.read("out/part.0.parquet")] {
+        assert_eq!(rows["v"].as_binary::<i32>().value(0), b"bytes");
+        assert_eq!(rows.schema().field(1).extension_type_name(), None);
+    }
+}
+
+#[test]
+fn any_column_is_refused_for_parquet_or_read_back_as_it_was() {
+    let (scratch, rng) = (Scratch::new(), &mut Rng::with_seed(1));
+    let mut held = 0;
+    for _ in 0..150 {
+        let schema = random::schema(rng, 0, 1);
+        // IPC has no dictionaries of dictionaries.
+        if StreamWriter::try_new(Vec::new(), &schema).is_err() {
+            continue;
+        }
+        let rows = random::batch(rng, &schema, 40);
+        scratch.write_ipc("in", &rows);
+        let words = "shuffle in --round-robin --partitions 1 --device cpu --out out --overwrite";
+        let output = scratch.command(words).output().unwrap();
+        if output.status.success() {
+            oracle::assert_same(&scratch.gathered("out --device cpu"), &rows, &schema.to_string());
+            held += 1;
+        } else {
+            let message = String::from_utf8(output.stderr).unwrap();
+            assert!(message.contains("pass --format arrow"), "{schema}: {message}");
+        }
+    }
+    assert!(held > 30);
 }

@@ -4,17 +4,14 @@ use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
-use arrow_array::{Array, ArrayRef, UnionArray, make_array};
+use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow_data::{ArrayData, ByteView, MAX_INLINE_VIEW_LEN};
-use arrow_schema::{DataType, IntervalUnit, UnionFields, UnionMode};
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, IntervalUnit};
 
 use super::buffer::StoredBuffer;
 use super::node::Node;
 use super::{Outcome, damaged};
-
-/// Strings this close together are fetched in one read, with what lies between them.
-const MAX_GAP_BYTES: usize = 64;
 
 /// The rows asked for take more than was allowed.
 #[derive(Debug)]
@@ -38,7 +35,7 @@ pub(super) struct Decoder<'a> {
 }
 
 /// An array's buffers other than its validity, and its children.
-type Parts = (Vec<Buffer>, Vec<ArrayData>);
+pub(super) type Parts = (Vec<Buffer>, Vec<ArrayData>);
 
 impl Decoder<'_> {
     pub(super) fn array(&mut self, node: &mut Node, rows: Range<usize>) -> Outcome<ArrayData> {
@@ -81,7 +78,11 @@ impl Decoder<'_> {
         Ok(data.child_data(children).align_buffers(true).build()?)
     }
 
-    fn children(&mut self, node: &mut Node, rows: &Range<usize>) -> Outcome<Vec<ArrayData>> {
+    pub(super) fn children(
+        &mut self,
+        node: &mut Node,
+        rows: &Range<usize>,
+    ) -> Outcome<Vec<ArrayData>> {
         node.children.iter_mut().map(|child| self.array(child, rows.clone())).collect()
     }
 
@@ -93,141 +94,6 @@ impl Decoder<'_> {
     fn lists(&mut self, node: &mut Node, rows: &Range<usize>, width: usize) -> Outcome<Parts> {
         let (offsets, items) = self.offsets(&mut node.buffers[0], rows, width)?;
         Ok((vec![offsets], self.children(node, &items)?))
-    }
-
-    fn list_views(&mut self, node: &mut Node, rows: &Range<usize>, width: usize) -> Outcome<Parts> {
-        let starts = self.integers(&mut node.buffers[0], rows, width)?;
-        let sizes = self.integers(&mut node.buffers[1], rows, width)?;
-        let lists = starts.iter().zip(&sizes).map(|(&start, &size)| start..start + size);
-        let items = span(lists.clone());
-        let starts = lists.map(|list| if list.is_empty() { 0 } else { list.start - items.start });
-        let buffers = vec![to_buffer(starts, width), to_buffer(sizes.iter().copied(), width)];
-        Ok((buffers, self.children(node, &items)?))
-    }
-
-    /// Views may point anywhere, so their strings are fetched in the order that they are stored.
-    fn views(
-        &mut self,
-        node: &mut Node,
-        rows: &Range<usize>,
-        nulls: Option<&NullBuffer>,
-    ) -> Outcome<Parts> {
-        let (stored, data) = node.buffers.split_first_mut().expect("the views come first");
-        let stored = self.bytes(stored, scale(rows, 16))?;
-        let view = |(row, bytes): (usize, &[u8; 16])| match nulls {
-            Some(nulls) if nulls.is_null(row) => 0,
-            _ => self.view(*bytes),
-        };
-        let mut views = Vec::from_iter(stored.as_chunks().0.iter().enumerate().map(view));
-        let long = views.iter().enumerate().filter(|(_, view)| **view as u32 > MAX_INLINE_VIEW_LEN);
-        let mut long = Vec::from_iter(long.map(|(row, &view)| (ByteView::from(view), row)));
-        long.sort_by_key(|(view, _)| (view.buffer_index, view.offset));
-
-        let mut buffers = vec![Buffer::default()];
-        let mut groups = long.chunk_by(|a, b| a.0.buffer_index == b.0.buffer_index).peekable();
-        while let Some(group) = groups.next() {
-            let source = data.get_mut(group[0].0.buffer_index as usize).ok_or(damaged("a view"))?;
-            if self.keeps_strings && source.is_compressed() {
-                source.read(0..source.len)?;
-            }
-            let (mut fetched, mut pending) = (Vec::new(), 0..0);
-            for &(view, row) in group {
-                let (start, len) = (view.offset as usize, view.length as usize);
-                if start > pending.end + MAX_GAP_BYTES {
-                    fetched.extend_from_slice(&self.bytes(source, pending)?);
-                    pending = start..start;
-                }
-                pending.end = pending.end.max(start + len);
-                let offset = (fetched.len() + start - pending.start) as u32;
-                let buffer_index = buffers.len() as u32 - 1;
-                views[row] = ByteView { offset, buffer_index, ..view }.into();
-            }
-            let last = self.bytes(source, pending)?;
-            buffers.push(if fetched.is_empty() {
-                last
-            } else {
-                [&fetched, &*last].concat().into()
-            });
-            if groups.peek().is_some() && !self.keeps_strings {
-                source.rest();
-            }
-        }
-        buffers[0] = views.into();
-        Ok((buffers, vec![]))
-    }
-
-    fn view(&self, mut bytes: [u8; 16]) -> u128 {
-        if self.is_big_endian {
-            bytes[..4].reverse();
-            if u128::from_le_bytes(bytes) as u32 > MAX_INLINE_VIEW_LEN {
-                bytes[8..].chunks_mut(4).for_each(<[u8]>::reverse);
-            }
-        }
-        u128::from_le_bytes(bytes)
-    }
-
-    fn union(
-        &mut self,
-        node: &mut Node,
-        rows: &Range<usize>,
-        fields: &UnionFields,
-        mode: UnionMode,
-    ) -> Outcome<ArrayData> {
-        let ids = self.bytes(&mut node.buffers[0], rows.clone())?;
-        let (offsets, children) = if mode == UnionMode::Sparse {
-            (None, self.children(node, rows)?)
-        } else {
-            let (mut offsets, mut children) =
-                (self.integers(&mut node.buffers[1], rows, 4)?, vec![]);
-            for ((id, _), child) in fields.iter().zip(&mut node.children) {
-                let own = || (0..rows.len()).filter(|&row| ids[row] as i8 == id);
-                let items = span(own().map(|row| offsets[row]..offsets[row] + 1));
-                own().for_each(|row| offsets[row] -= items.start);
-                children.push(self.array(child, items)?);
-            }
-            (Some(to_buffer(offsets.into_iter(), 4).into()), children)
-        };
-        let children = children.into_iter().map(make_array).collect();
-        Ok(UnionArray::try_new(fields.clone(), ids.into(), offsets, children)?.into_data())
-    }
-
-    fn runs(&mut self, node: &mut Node, rows: &Range<usize>) -> Outcome<Parts> {
-        /// How many runs are passed over at a time, at least.
-        const STRIDE: usize = 1024;
-        let [ends, values] = &mut node.children[..] else { unreachable!("it has two children") };
-        let end_type = ends.field.data_type().clone();
-        let width = end_type.primitive_width().expect("the schema was checked");
-        let (mut run, mut start) =
-            Some(node.last_run).filter(|r| r.1 <= rows.start).unwrap_or((0, 0));
-        let mut kept = Vec::new();
-        while !rows.is_empty() && start < rows.end {
-            let (next, allowed) =
-                (run..ends.len.min(run + rows.len().max(STRIDE)), self.bytes_left);
-            // Looking ahead is not the rows' fault.
-            self.bytes_left = usize::MAX;
-            let found = self.integers(&mut ends.buffers[0], &next, width);
-            self.bytes_left = allowed;
-            let found = found?;
-            if found.is_empty() {
-                return Err(damaged("a column's runs").into());
-            }
-            for end in found {
-                if end <= start {
-                    return Err(damaged("a column's runs").into());
-                }
-                if end > rows.start {
-                    kept.push(end.min(rows.end) - rows.start);
-                }
-                node.last_run = (run, start);
-                (run, start) = (run + 1, end);
-                if start >= rows.end {
-                    break;
-                }
-            }
-        }
-        let values = self.array(values, run - kept.len()..run)?;
-        let ends = ArrayData::builder(end_type).len(kept.len());
-        Ok((vec![], vec![ends.add_buffer(to_buffer(kept.into_iter(), width)).build()?, values]))
     }
 
     /// The rows' offsets from zero, and the items that they stood for.
@@ -250,7 +116,7 @@ impl Decoder<'_> {
     }
 
     /// Signed integers that must not be negative.
-    fn integers(
+    pub(super) fn integers(
         &mut self,
         buffer: &mut StoredBuffer,
         rows: &Range<usize>,
@@ -308,7 +174,11 @@ impl Decoder<'_> {
         Ok(BooleanBuffer::new(bytes, rows.start % 8, rows.len()))
     }
 
-    fn bytes(&mut self, buffer: &mut StoredBuffer, bytes: Range<usize>) -> Outcome<Buffer> {
+    pub(super) fn bytes(
+        &mut self,
+        buffer: &mut StoredBuffer,
+        bytes: Range<usize>,
+    ) -> Outcome<Buffer> {
         buffer.check(&bytes)?;
         self.bytes_left = self.bytes_left.checked_sub(bytes.len()).ok_or(TooLarge)?;
         buffer.read(bytes)
@@ -316,17 +186,11 @@ impl Decoder<'_> {
 }
 
 /// An overflow gives a range that no buffer has.
-fn scale(range: &Range<usize>, by: usize) -> Range<usize> {
+pub(super) fn scale(range: &Range<usize>, by: usize) -> Range<usize> {
     range.start.saturating_mul(by).min(usize::MAX - 1)..range.end.saturating_mul(by)
 }
 
-/// The least range that holds all that are not empty.
-fn span(ranges: impl Iterator<Item = Range<usize>>) -> Range<usize> {
-    let ranges = ranges.filter(|range| !range.is_empty());
-    ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
-}
-
-fn to_buffer(integers: impl Iterator<Item = usize>, width: usize) -> Buffer {
+pub(super) fn to_buffer(integers: impl Iterator<Item = usize>, width: usize) -> Buffer {
     match width {
         2 => Vec::from_iter(integers.map(|integer| integer as i16)).into(),
         4 => Vec::from_iter(integers.map(|integer| integer as i32)).into(),

@@ -6,6 +6,7 @@
 mod buffer;
 mod decode;
 mod index;
+mod indirect;
 mod message;
 mod node;
 mod rows;
