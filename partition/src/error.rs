@@ -134,6 +134,26 @@ pub enum Error {
         /// What is wrong with it.
         reason: &'static str,
     },
+    /// An `ArrowSchema` from another library is released or malformed.
+    #[error("the Arrow schema is not valid: {reason}")]
+    InvalidSchema {
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// An `ArrowArray` from another library is released or malformed, or its stream is.
+    #[error("the Arrow array is not valid: {reason}")]
+    InvalidArray {
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// Another library's stream of arrays has failed.
+    #[error("the Arrow stream failed with code {code}: {message}")]
+    StreamFailed {
+        /// Its `errno` value.
+        code: i32,
+        /// Its words.
+        message: String,
+    },
     /// One row is larger than a part can be.
     #[error("row {row} takes {bytes} bytes, and a row must take less than 2 GiB")]
     RowTooLarge {

@@ -37,6 +37,7 @@ mod cuda;
 mod decode;
 mod dictionary;
 mod error;
+pub mod ffi;
 mod keys;
 mod layout;
 mod modulus;

@@ -62,7 +62,7 @@ impl<'a> Exporter<'a> {
         Ok(batch.expect("the columns are made from the schema"))
     }
 
-    fn array(&self, node: &Node) -> Result<ArrayData> {
+    pub(super) fn array(&self, node: &Node) -> Result<ArrayData> {
         let len = self.view.ranges[node.section].len();
         let nulls = node.validity.and_then(|lane| self.bits(lane, len)).map(NullBuffer::new);
         let children = node.children().iter().map(|child| self.array(child));

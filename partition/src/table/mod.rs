@@ -3,7 +3,11 @@
 mod arrays;
 mod builder;
 mod export;
+mod foreign;
 mod import;
+mod share;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::borrow::Cow;
@@ -17,10 +21,11 @@ use gpushuffle_memory::{Buffer, Context};
 pub(crate) use self::arrays::unsigned;
 pub(crate) use self::builder::Builder;
 use self::export::Exporter;
+use self::foreign::ForeignTable;
 pub(crate) use self::import::{HostBatch, HostTable};
 pub(crate) use self::view::View;
 use crate::Result;
-use crate::layout::{Layout, ROWS};
+use crate::layout::{LaneId, Layout, ROWS};
 
 /// Uploaded lanes start at multiples of this.
 const LANE_ALIGNMENT: usize = 64;
@@ -55,6 +60,8 @@ enum Storage {
     Uploaded(Arc<Buffer>, View),
     /// A batch's own memory, which the CPU works on in place.
     Borrowed(Arc<HostTable>),
+    /// Another library's memory on the device.
+    Foreign(Arc<ForeignTable>),
 }
 
 impl Table {
@@ -118,6 +125,11 @@ impl Table {
         let mut view = self.view().into_owned();
         let owner: Arc<dyn arrow_buffer::alloc::Allocation> = match &self.storage {
             Storage::Borrowed(host) => host.clone(),
+            Storage::Foreign(_) => {
+                let copy;
+                (view, copy) = self.download(&Vec::from_iter(0..layout.lanes.len()))?;
+                Arc::new(copy)
+            }
             Storage::Unpacked(buffer, _) | Storage::Uploaded(buffer, _) => {
                 if buffer.as_slice().is_some() {
                     buffer.clone()
@@ -160,7 +172,31 @@ impl Table {
             }
             Storage::Uploaded(_, view) => Cow::Borrowed(view),
             Storage::Borrowed(host) => Cow::Borrowed(&host.view),
+            Storage::Foreign(foreign) => Cow::Borrowed(&foreign.view),
         }
+    }
+
+    /// Copies some lanes to the host, and returns a view that has them there.
+    fn download(&self, lanes: &[LaneId]) -> Result<(View, Buffer)> {
+        let (layout, stream) = (&*self.layout, self.context.stream());
+        let (mut view, mut pieces, mut len) = (self.view().into_owned(), Vec::new(), 0usize);
+        for &lane in lanes {
+            let Some(bytes) = view.bytes(layout, lane) else { continue };
+            pieces.push((lane, len, bytes.clone()));
+            len = (len + bytes.len()).next_multiple_of(LANE_ALIGNMENT);
+        }
+        let copy = self.context.allocate_host(len)?;
+        let enqueued = pieces.iter().try_for_each(|(lane, offset, bytes)| {
+            let to = copy.address() + offset;
+            view.relocate(layout, *lane, to.wrapping_sub(bytes.start));
+            // SAFETY: the lane is ready on this stream, and neither is freed before the wait below.
+            unsafe { stream.copy(to, bytes.start, bytes.len()) }
+        });
+        if len > 0 {
+            stream.synchronize()?;
+        }
+        enqueued?;
+        Ok((view, copy))
     }
 }
 

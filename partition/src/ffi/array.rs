@@ -1,0 +1,128 @@
+//! The structs of an array.
+
+use std::ffi::c_void;
+use std::panic::RefUnwindSafe;
+use std::ptr::null_mut;
+
+use arrow_array::ffi::FFI_ArrowArray;
+use arrow_array::{Array, RecordBatch, StructArray};
+use gpushuffle_memory::{Context, Device};
+
+use crate::{Error, Result};
+
+/// `ArrowDeviceType`: the kind of memory that an array's buffers are in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct DeviceType(pub i32);
+
+impl DeviceType {
+    /// Ordinary host memory.
+    pub const CPU: Self = DeviceType(1);
+    /// A GPU's own memory.
+    pub const CUDA: Self = DeviceType(2);
+    /// Page-locked host memory.
+    pub const CUDA_HOST: Self = DeviceType(3);
+    /// Managed memory.
+    pub const CUDA_MANAGED: Self = DeviceType(13);
+
+    /// That of the tables that are exported from `device`.
+    pub fn of(device: &Device) -> Self {
+        if device.is_cpu() { Self::CPU } else { Self::CUDA }
+    }
+}
+
+/// Arrow's `ArrowDeviceArray`. Dropping it releases the array.
+#[derive(Debug)]
+#[repr(C)]
+pub struct ArrowDeviceArray {
+    /// The array. Only its buffers are on the device.
+    pub array: FFI_ArrowArray,
+    /// The GPU's number among those that are visible, or -1 for the CPU.
+    pub device_id: i64,
+    /// The kind of memory.
+    pub device_type: DeviceType,
+    /// Null, or a pointer to the `cudaEvent_t` to wait for before the buffers are read.
+    pub sync_event: *mut c_void,
+    reserved: [i64; 3],
+}
+
+// SAFETY: the array is both, and the event is the array's, which any thread may wait for.
+unsafe impl Send for ArrowDeviceArray {}
+// SAFETY: as above.
+unsafe impl Sync for ArrowDeviceArray {}
+// Nothing changes it while it is shared, and Arrow asks this of the owner of its memory.
+impl RefUnwindSafe for ArrowDeviceArray {}
+
+impl ArrowDeviceArray {
+    /// A released array, for a producer to write to.
+    pub fn empty() -> Self {
+        Self::on_host(FFI_ArrowArray::empty())
+    }
+
+    /// An array of the C Data Interface, whose buffers are the CPU's.
+    pub fn on_host(array: FFI_ArrowArray) -> Self {
+        let (device_id, device_type) = (-1, DeviceType::CPU);
+        ArrowDeviceArray { array, device_id, device_type, sync_event: null_mut(), reserved: [0; 3] }
+    }
+
+    /// Exports a batch in host memory, without copying it.
+    pub fn from_batch(batch: &RecordBatch) -> Self {
+        Self::on_host(FFI_ArrowArray::new(&StructArray::from(batch.clone()).into_data()))
+    }
+
+    /// Whether the buffers are in host memory, pinned or not.
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.device_type, DeviceType::CPU | DeviceType::CUDA_HOST)
+    }
+
+    /// Checks that the context can reach the buffers, and orders what reads them after the event:
+    /// the host if they are there, and else the context's stream.
+    ///
+    /// # Safety
+    /// The array must not be released, and its event must be as Arrow says.
+    pub(crate) unsafe fn make_ready(&self, context: &Context) -> Result<()> {
+        let ordinal = context.device().gpu_info().map(|gpu| gpu.ordinal as i64);
+        let place = match self.device_type {
+            DeviceType::CPU => return Ok(()),
+            DeviceType::CUDA_HOST => None,
+            DeviceType::CUDA if ordinal == Some(self.device_id) => None,
+            DeviceType::CUDA_MANAGED if ordinal.is_some() => None,
+            DeviceType::CUDA | DeviceType::CUDA_MANAGED => Some(format!("GPU {}", self.device_id)),
+            DeviceType(other) => Some(format!("a device of type {other}")),
+        };
+        if let Some(table) = place {
+            return Err(Error::WrongDevice { table, expected: context.device().to_string() });
+        }
+        // SAFETY: for CUDA it is null, or points to a live event's handle.
+        if let Some(&event) = unsafe { self.sync_event.cast::<*mut c_void>().as_ref() } {
+            // SAFETY: the event lives until the array is released.
+            unsafe { context.stream().wait_for_cuda_event(event)? };
+            if self.is_on_host() {
+                context.stream().synchronize()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `ArrowArray`, whose fields arrow-rs keeps private, and reads only by calls that may panic.
+#[repr(C)]
+pub(super) struct RawArray {
+    pub(super) length: i64,
+    pub(super) null_count: i64,
+    pub(super) offset: i64,
+    pub(super) n_buffers: i64,
+    pub(super) n_children: i64,
+    pub(super) buffers: *const usize,
+    pub(super) children: *const *mut RawArray,
+    pub(super) dictionary: *mut RawArray,
+    pub(super) release: Option<unsafe extern "C" fn(*mut RawArray)>,
+    pub(super) private_data: *mut c_void,
+}
+
+impl RawArray {
+    pub(super) fn of(array: &FFI_ArrowArray) -> &Self {
+        // SAFETY: both are the same C struct.
+        unsafe { &*std::ptr::from_ref(array).cast() }
+    }
+}

@@ -1,0 +1,149 @@
+//! Hands arrays in a device's memory to another library.
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use arrow_array::ffi::FFI_ArrowArray;
+use arrow_buffer::BooleanBufferBuilder;
+use arrow_data::{ArrayData, layout};
+use arrow_schema::DataType;
+use gpushuffle_memory::{Context, Event};
+
+use super::array::RawArray;
+use super::{ArrowDeviceArray, DeviceType};
+use crate::Result;
+
+/// Keeps buffers allocated.
+pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
+
+/// An array to export. Each has owners of its own, since a consumer may keep only some children.
+#[derive(Default)]
+pub(crate) struct Exported {
+    pub(crate) len: usize,
+    pub(crate) offset: usize,
+    pub(crate) null_count: Option<usize>,
+    /// Their addresses, with the bitmap's first if the type has one.
+    pub(crate) buffers: Vec<usize>,
+    pub(crate) children: Vec<Exported>,
+    pub(crate) dictionary: Option<Box<Exported>>,
+    pub(crate) owners: Vec<Owner>,
+}
+
+/// What an exported array points to.
+struct Private {
+    buffers: Vec<usize>,
+    /// The children, and then the dictionary. Dropping one releases it, unless it has been moved.
+    arrays: Vec<FFI_ArrowArray>,
+    pointers: Vec<*mut RawArray>,
+    _owners: Vec<Owner>,
+}
+
+/// An event, and the handle that `sync_event` points to.
+struct SyncEvent {
+    handle: usize,
+    _event: Event,
+}
+
+impl Exported {
+    /// A copy on the device of an array on the host.
+    pub(crate) fn upload(context: &Context, data: &ArrayData) -> Result<Self> {
+        let (len, offset) = (data.len(), data.offset());
+        let null_count = Some(if data.data_type().is_null() { len } else { data.null_count() });
+        let mut array = Exported { len, offset, null_count, ..Exported::default() };
+        let wanted = layout(data.data_type());
+        match data.nulls() {
+            Some(nulls) => {
+                let mut bits = BooleanBufferBuilder::new(offset + len);
+                bits.append_n(offset, false);
+                bits.append_buffer(nulls.inner());
+                array.push_copy(context, bits.as_slice())?;
+            }
+            None if wanted.can_contain_null_mask => array.buffers.push(0),
+            None => {}
+        }
+        data.buffers().iter().try_for_each(|buffer| array.push_copy(context, buffer))?;
+        if wanted.variadic {
+            let lens = Vec::from_iter(data.buffers()[1..].iter().map(|buffer| buffer.len()));
+            array.push_copy(context, bytemuck::cast_slice(&lens))?;
+        }
+        let children = data.child_data().iter().map(|child| Self::upload(context, child));
+        array.children = children.collect::<Result<_>>()?;
+        if let DataType::Dictionary(..) = data.data_type() {
+            array.dictionary = array.children.pop().map(Box::new);
+        }
+        Ok(array)
+    }
+
+    /// Another export of a checked array, which `owner` keeps from being released.
+    pub(crate) fn alias(array: &FFI_ArrowArray, owner: &Owner) -> Self {
+        let children = (0..array.num_children()).map(|index| array.child(index));
+        Exported {
+            len: array.len(),
+            offset: array.offset(),
+            null_count: array.null_count_opt(),
+            buffers: (0..array.num_buffers()).map(|index| array.buffer(index) as usize).collect(),
+            children: children.map(|child| Self::alias(child, owner)).collect(),
+            dictionary: array.dictionary().map(|values| Box::new(Self::alias(values, owner))),
+            owners: vec![owner.clone()],
+        }
+    }
+
+    fn push_copy(&mut self, context: &Context, bytes: &[u8]) -> Result<()> {
+        let copy = context.upload(bytes.len(), &[(0, bytes)])?;
+        self.buffers.push(copy.address());
+        self.owners.push(Arc::new(copy));
+        Ok(())
+    }
+
+    /// The struct array of a table, which is ready once the work now on the context's stream is.
+    pub(crate) fn into_device_array(mut self, context: &Context) -> Result<ArrowDeviceArray> {
+        let (event, mut array) = (context.stream().record()?, ArrowDeviceArray::empty());
+        if let Some(handle) = event.cuda_handle() {
+            let event = Arc::new(SyncEvent { handle: handle as usize, _event: event });
+            array.sync_event = (&raw const event.handle).cast_mut().cast();
+            self.owners.push(event);
+        }
+        array.device_id = context.device().gpu_info().map_or(-1, |gpu| gpu.ordinal as i64);
+        array.device_type = DeviceType::of(context.device());
+        array.array = self.into_ffi();
+        Ok(array)
+    }
+
+    fn into_ffi(self) -> FFI_ArrowArray {
+        let Exported { len, offset, null_count, buffers, children, dictionary, owners } = self;
+        let n_children = children.len();
+        let arrays = children.into_iter().chain(dictionary.map(|values| *values));
+        let mut arrays = Vec::from_iter(arrays.map(Exported::into_ffi));
+        let first = arrays.as_mut_ptr().cast::<RawArray>();
+        let pointers = Vec::from_iter((0..arrays.len()).map(|index| first.wrapping_add(index)));
+        let private = Box::new(Private { buffers, arrays, pointers, _owners: owners });
+        let raw = RawArray {
+            length: len as i64,
+            null_count: null_count.map_or(-1, |count| count as i64),
+            offset: offset as i64,
+            n_buffers: private.buffers.len() as i64,
+            n_children: n_children as i64,
+            buffers: private.buffers.as_ptr(),
+            children: private.pointers.as_ptr(),
+            dictionary: if private.arrays.len() > n_children {
+                private.pointers[n_children]
+            } else {
+                null_mut()
+            },
+            release: Some(release),
+            private_data: Box::into_raw(private).cast::<c_void>(),
+        };
+        // SAFETY: both are the same C struct, and this one is as Arrow says.
+        unsafe { std::mem::transmute::<RawArray, FFI_ArrowArray>(raw) }
+    }
+}
+
+unsafe extern "C" fn release(array: *mut RawArray) {
+    // SAFETY: Arrow has the consumer call this once, with a struct from `into_ffi`.
+    unsafe {
+        drop(Box::from_raw((*array).private_data.cast::<Private>()));
+        (*array).release = None;
+    }
+}

@@ -1,0 +1,324 @@
+//! Tables that are shared with another library. The CPU runs the code that a GPU would.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch, StructArray, make_array};
+use arrow_buffer::{BooleanBufferBuilder, Buffer};
+use arrow_data::{ArrayData, BufferSpec, layout};
+use arrow_schema::{DataType, Field, Schema, SchemaRef, UnionMode};
+use gpushuffle_memory::{Context, Event, Tier};
+use gpushuffle_testing::oracle::assert_same;
+use gpushuffle_testing::random::{self, Rng};
+use gpushuffle_testing::{devices, gpu};
+
+use crate::ffi::{ArrowDeviceArray, Exported, import_batch};
+use crate::{Error, PartitionId, Partitioner, Partitioning, Table};
+
+fn contexts() -> impl Iterator<Item = Context> {
+    devices().into_iter().map(|device| Context::new(device).unwrap())
+}
+
+/// An array with a random offset at every level, and `lead` elements of junk before its own. A
+/// `skew` moves every fixed-width buffer off its alignment.
+fn scrambled(
+    context: &Context,
+    rng: &mut Rng,
+    data: &ArrayData,
+    lead: usize,
+    skew: usize,
+) -> Exported {
+    let (offset, len) = (rng.usize(..20), lead + data.len());
+    let (junk, wanted) = (offset + lead, layout(data.data_type()));
+    let mut array = Exported::upload(context, data).unwrap();
+    let mut replace = |index: usize, bytes: &[u8], skew: usize| {
+        let copy = context.upload(skew + bytes.len(), &[(skew, bytes)]).unwrap();
+        array.buffers[index] = copy.address() + skew;
+        array.owners.push(Arc::new(copy));
+    };
+    let shifted = |bytes: &[u8], first: usize| {
+        let mut bits = BooleanBufferBuilder::new(0);
+        bits.append_n(junk, true);
+        bits.append_packed_range(first..first + data.len(), bytes);
+        bits
+    };
+    if let Some(nulls) = data.nulls() {
+        replace(0, shifted(nulls.validity(), nulls.offset()).as_slice(), skew);
+    }
+    for (index, (spec, buffer)) in wanted.buffers.iter().zip(data.buffers()).enumerate() {
+        let index = index + usize::from(wanted.can_contain_null_mask);
+        match *spec {
+            BufferSpec::BitMap => replace(index, shifted(buffer, data.offset()).as_slice(), skew),
+            BufferSpec::FixedWidth { byte_width: width, .. } => {
+                let bytes = [&vec![0; junk * width], &buffer[data.offset() * width..]].concat();
+                replace(index, &bytes, skew);
+            }
+            _ => {}
+        }
+    }
+    let mut children = data.child_data().to_vec();
+    let child_lead = match data.data_type() {
+        DataType::Struct(_) | DataType::Union(_, UnionMode::Sparse) => junk,
+        DataType::FixedSizeList(_, size) => junk * *size as usize,
+        DataType::RunEndEncoded(..) => {
+            children[0] = later_ends(&children[0], junk);
+            0
+        }
+        _ => 0,
+    };
+    let children = children.iter().map(|child| scrambled(context, rng, child, child_lead, skew));
+    match &mut array.dictionary {
+        Some(values) => **values = children.last().unwrap(),
+        None => array.children = children.collect(),
+    }
+    let own_offset = if array.buffers.is_empty() { data.offset() } else { 0 };
+    let null_count = array.null_count.filter(|_| rng.bool() && !data.data_type().is_null());
+    Exported { len, offset: offset + own_offset, null_count, ..array }
+}
+
+fn later_ends(ends: &ArrayData, by: usize) -> ArrayData {
+    let width = ends.data_type().primitive_width().unwrap();
+    let entries = ends.buffers()[0][ends.offset() * width..].chunks(width).take(ends.len());
+    let later =
+        entries.flat_map(|end| (super::unsigned(end) + by).to_le_bytes().into_iter().take(width));
+    let builder = ArrayData::builder(ends.data_type().clone()).len(ends.len());
+    builder.add_buffer(Buffer::from_iter(later)).align_buffers(true).build().unwrap()
+}
+
+fn foreign(context: &Context, rng: &mut Rng, batch: &RecordBatch, skew: usize) -> Exported {
+    scrambled(context, rng, &StructArray::from(batch.clone()).into_data(), 0, skew)
+}
+
+fn import(context: &Context, schema: SchemaRef, array: Exported) -> crate::Result<Table> {
+    let array = array.into_device_array(context).unwrap();
+    // SAFETY: every buffer is as long as the array says.
+    unsafe { Table::in_place(context, schema, array.into()) }
+}
+
+/// On the CPU, arrow-rs is the consumer.
+fn consume(context: &Context, schema: SchemaRef, array: ArrowDeviceArray) -> RecordBatch {
+    if !array.is_on_host() {
+        // SAFETY: the array is an export of a table of this schema.
+        return unsafe { import_batch(context, schema, array.into()) }.unwrap();
+    }
+    let data_type = DataType::Struct(schema.fields().clone());
+    // SAFETY: as above.
+    let data = unsafe { arrow_array::ffi::from_ffi_and_data_type(array.array, data_type) }.unwrap();
+    data.validate_full().unwrap();
+    RecordBatch::try_new(schema, make_array(data).as_struct().columns().to_vec()).unwrap()
+}
+
+/// The table as the kernels see it.
+fn repacked(context: &Context, table: &Table) -> Table {
+    let rule = Partitioning::single();
+    let partitioner = Partitioner::new(context, table.schema().clone(), &rule).unwrap();
+    let packed = partitioner.pack(table).unwrap();
+    let parts = packed.iter().flat_map(|packed| packed.part(PartitionId(0)).unwrap());
+    partitioner.unpack(&Vec::from_iter(parts)).unwrap()
+}
+
+fn random_batch(rng: &mut Rng) -> RecordBatch {
+    let (schema, rows) = (random::schema(rng, 1, 3), [0, 1, 70, 300][rng.usize(..4)]);
+    random::batch(rng, &schema, rows)
+}
+
+#[test]
+fn arrays_with_offsets_at_every_level_are_imported() {
+    for context in contexts() {
+        for seed in 0..200 {
+            let (rng, case) = (&mut Rng::with_seed(seed), format!("seed {seed} in {context:?}"));
+            let (batch, skew) = (random_batch(rng), [0, 0, 0, 1, 8][seed as usize % 5]);
+            let table = import(&context, batch.schema(), foreign(&context, rng, &batch, skew));
+            let table = table.unwrap_or_else(|error| panic!("{case}: {error}"));
+            assert_same(&table.to_batch().unwrap(), &batch, &case);
+            assert_same(&repacked(&context, &table).to_batch().unwrap(), &batch, &case);
+
+            let by_hash = Partitioner::new(&context, batch.schema(), &Partitioning::hash([0], 3));
+            let sizes = |packed: Vec<crate::Packed>| {
+                let parts = packed.iter().flat_map(|packed| packed.parts(..).unwrap());
+                Vec::from_iter(parts.map(|part| (part.partition(), part.num_rows())))
+            };
+            let by_hash = by_hash.unwrap();
+            let expected = sizes(by_hash.pack_batch(&batch).unwrap());
+            assert_eq!(sizes(by_hash.pack(&table).unwrap()), expected, "{case}");
+
+            // SAFETY: the array is an export of a table of this schema.
+            let again =
+                unsafe { import_batch(&context, batch.schema(), table.share().unwrap().into()) };
+            assert_same(&again.unwrap(), &batch, &case);
+        }
+    }
+}
+
+#[test]
+fn exports_outlive_their_table_and_context() {
+    for (device, reader) in devices().into_iter().zip(contexts()) {
+        for seed in 0..100 {
+            let (batch, case) = (random_batch(&mut Rng::with_seed(seed)), format!("seed {seed}"));
+            let context = Context::builder(device.clone()).threads(1).host_limit(16 << 20);
+            let context = context.build().unwrap();
+            let sliced = Table::from_batch(&context, &batch).unwrap();
+            let arrays = [repacked(&context, &sliced), sliced].map(|table| table.share().unwrap());
+            drop(context);
+            for array in arrays {
+                assert_eq!(array.sync_event.is_null(), device.is_cpu());
+                assert_same(&consume(&reader, batch.schema(), array), &batch, &case);
+            }
+        }
+    }
+}
+
+/// Every common layout but those that need an allocation: fixed-size lists and dictionaries.
+fn common_batch(rng: &mut Rng, rows: usize) -> RecordBatch {
+    let field = |name, data_type| Field::new(name, data_type, true);
+    let (key, value) =
+        (Field::new("key", DataType::Int16, false), field("value", DataType::Binary));
+    let schema = Schema::new(vec![
+        Field::new("id", DataType::Int64, false),
+        field("flag", DataType::Boolean),
+        field("text", DataType::LargeUtf8),
+        Field::new_list("list", field("item", DataType::Utf8), true),
+        Field::new_struct("struct", vec![field("price", DataType::Decimal128(9, 2))], true),
+        Field::new_map("map", "entries", key, value, false, true),
+    ]);
+    random::batch(rng, &Arc::new(schema), rows)
+}
+
+#[test]
+fn common_layouts_cross_without_a_copy() {
+    for context in contexts() {
+        let rng = &mut Rng::with_seed(1);
+        let batch = common_batch(rng, 5000);
+        let array = foreign(&context, rng, &batch, 0);
+        let allocations = context.scope(Tier::Device);
+        let table = import(&context, batch.schema(), array).unwrap();
+        drop(table.share().unwrap());
+        assert_eq!(allocations.counters().total_count, 0);
+
+        let table = repacked(&context, &table);
+        let allocations = context.scope(Tier::Device);
+        let array = table.share().unwrap();
+        assert_eq!(allocations.counters().total_count, 0);
+        let nulls = (0..batch.num_columns()).map(|index| array.array.child(index).null_count());
+        assert!(nulls.eq(batch.columns().iter().map(Array::null_count)));
+    }
+}
+
+#[test]
+fn the_items_of_fixed_size_lists_and_dictionary_indices_stay_in_place() {
+    let indices = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+    let schema = Arc::new(Schema::new(vec![
+        Field::new_fixed_size_list("vector", Field::new("item", DataType::Int64, false), 4, false),
+        Field::new("city", indices, false),
+    ]));
+    for context in contexts() {
+        let rng = &mut Rng::with_seed(2);
+        let batch = random::batch(rng, &schema, 1000);
+        let array = foreign(&context, rng, &batch, 0);
+        let allocations = context.scope(Tier::Device);
+        let _table = import(&context, batch.schema(), array).unwrap();
+        assert_eq!(allocations.counters().total_bytes, 8 * 1001, "only the list's offsets");
+    }
+}
+
+#[test]
+fn arrays_that_contradict_themselves_are_refused() {
+    type Damage = fn(&mut Exported);
+    let cases: [(&str, Damage); 8] = [
+        ("\"id\" cannot hold nulls", |table| {
+            let flags = &table.children[1];
+            (table.children[0].buffers[0], table.children[0].null_count) = (flags.buffers[0], None);
+        }),
+        ("rows that are null", |table| {
+            (table.buffers[0], table.null_count) = (table.children[1].buffers[0], None);
+        }),
+        ("has 5 columns, not 6", |table| drop(table.children.pop())),
+        ("\"flag\", it has 3 elements", |table| {
+            (table.children[1].len, table.children[1].null_count) = (3, None);
+        }),
+        ("\"text\", it has 2 buffers, not 3", |table| _ = table.children[2].buffers.pop()),
+        ("\"text\", the offsets run from", |table| table.children[2].buffers[2] = 0),
+        ("\"list\", the offsets run from", |table| {
+            (table.children[3].children[0].len, table.children[3].children[0].null_count) =
+                (1, None);
+        }),
+        ("\"id\", a buffer of Int64 is null", |table| table.children[0].buffers[1] = 0),
+    ];
+    for context in contexts() {
+        let batch = common_batch(&mut Rng::with_seed(1), 5000);
+        for (cause, damage) in cases {
+            let mut array =
+                Exported::upload(&context, &StructArray::from(batch.clone()).into_data()).unwrap();
+            damage(&mut array);
+            let error = import(&context, batch.schema(), array).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}
+
+#[test]
+fn an_array_on_another_gpu_is_refused_and_stays_the_callers() {
+    for context in contexts() {
+        let batch = random::pairs(&mut Rng::with_seed(3), 0, 10);
+        let mut array = ArrowDeviceArray::from_batch(&batch);
+        (array.device_type, array.device_id) = (crate::ffi::DeviceType::CUDA, 7);
+        let array = Arc::new(array);
+        // SAFETY: the array is refused before a buffer is read.
+        let outcome = unsafe { Table::from_device_array(&context, batch.schema(), array.clone()) };
+        assert!(matches!(outcome, Err(Error::WrongDevice { table, .. }) if table == "GPU 7"));
+        assert!(!Arc::into_inner(array).unwrap().array.is_released());
+    }
+}
+
+/// Keeps a stream busy for tens of milliseconds.
+fn stall(context: &Context) {
+    let mut scratch = context.allocate(1 << 30).unwrap();
+    (0..100).for_each(|value| scratch.fill(value).unwrap());
+}
+
+#[test]
+fn work_waits_for_the_producers_event() {
+    let Some(device) = gpu() else { return };
+    let [producer, consumer] = [(); 2].map(|()| Context::new(device.clone()).unwrap());
+    let batch = random::pairs(&mut Rng::with_seed(4), 0, 1 << 16);
+    // Loading the kernels and growing the pool could hide a missing wait.
+    repacked(&consumer, &Table::from_batch(&consumer, &batch).unwrap());
+    let keys = batch.column(0).to_data().buffers()[0].clone();
+    let source = producer.upload(keys.len(), &[(0, &keys)]).unwrap();
+    let mut late = producer.upload(keys.len(), &[]).unwrap();
+    let mut array =
+        Exported::upload(&producer, &StructArray::from(batch.clone()).into_data()).unwrap();
+    array.children[0].buffers[1] = late.address();
+    stall(&producer);
+    late.copy_from(0, &source, 0..keys.len()).unwrap();
+    let written = producer.stream().record().unwrap();
+    let array = array.into_device_array(&producer).unwrap();
+    // SAFETY: the array is valid once its event is complete, and `late` outlives the table.
+    let table =
+        unsafe { Table::from_device_array(&consumer, batch.schema(), array.into()) }.unwrap();
+    assert!(!written.is_complete().unwrap(), "the import has blocked, or the stall is too short");
+    assert_same(&repacked(&consumer, &table).to_batch().unwrap(), &batch, "late keys");
+}
+
+#[test]
+fn an_array_is_released_only_after_our_work_on_it() {
+    struct Witness(Arc<parking_lot::Mutex<Event>>, Arc<AtomicBool>);
+    impl Drop for Witness {
+        fn drop(&mut self) {
+            self.1.store(self.0.lock().is_complete().unwrap(), Relaxed);
+        }
+    }
+    let Some(device) = gpu() else { return };
+    let (context, rng) = (Context::new(device).unwrap(), &mut Rng::with_seed(5));
+    let batch = random::pairs(rng, 0, 1000);
+    let (work, was_done) = (Arc::new(Event::complete().into()), Arc::<AtomicBool>::default());
+    let mut array = foreign(&context, rng, &batch, 0);
+    array.owners.push(Arc::new(Witness(Arc::clone(&work), was_done.clone())));
+    let table = import(&context, batch.schema(), array).unwrap();
+    stall(&context);
+    *work.lock() = context.stream().record().unwrap();
+    assert!(!work.lock().is_complete().unwrap(), "the stall is too short");
+    drop(table);
+    assert!(was_done.load(Relaxed));
+}
