@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Builds the tests and the command into one archive, for a GPU host that has no Rust.
+"""Builds the tests, the command and the C library into one archive, for a GPU host without Rust.
 
 There: tar xf gpushuffle-bundle.tar.xz && gpushuffle-bundle/run-tests
 """
@@ -14,33 +14,49 @@ ROOT = Path(__file__).resolve().parent.parent
 NAME = "gpushuffle-bundle"
 
 
-def build_executables() -> dict[str, Path]:
-    """Returns each executable by its path in the bundle."""
+def build() -> tuple[dict[str, Path], Path]:
+    """Returns each executable by its path in the bundle, and the folder of the C libraries."""
     command = ["cargo", "test", "--workspace", "--release", "--no-run"]
     command.append("--message-format=json-render-diagnostics")
     messages = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    executables = {}
+    executables, libraries = {}, []
     for message in map(json.loads, messages.splitlines()):
+        libraries += [Path(file) for file in message.get("filenames", []) if "_capi.so" in file]
         if not message.get("executable"):
             continue
         crate, target = Path(message["manifest_path"]).parent.name, message["target"]
+        # These tests need the checkout. run-c-tests stands in for them.
+        if crate == "capi":
+            continue
         if message["profile"]["test"]:
             name = f"tests/{crate}-{target['name'] if 'test' in target['kind'] else 'unit'}"
         else:
             name = target["name"]
         executables[name] = Path(message["executable"])
-    return executables
+    return executables, libraries[0].parent
+
+
+def add_c_programs(folder: Path, libraries: Path) -> None:
+    prefix = folder / "prefix"
+    subprocess.run([ROOT / "capi/install", prefix, "--from", libraries], check=True)
+    (prefix / "lib/libgpushuffle.a").unlink()
+    subprocess.run(["strip", prefix / "lib/libgpushuffle.so.0"], check=True)
+    shutil.copytree(ROOT / "capi/tests/c", folder / "tests")
+    for example in ("c", "cuda"):
+        shutil.copytree(ROOT / "examples" / example, folder / "examples" / example)
 
 
 def main() -> None:
     archive = ROOT / "bundle" / f"{NAME}.tar.xz"
     archive.parent.mkdir(exist_ok=True)
+    executables, libraries = build()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / NAME
         (folder / "tests").mkdir(parents=True)
-        for name, executable in build_executables().items():
+        for name, executable in executables.items():
             subprocess.run(["strip", "-o", folder / name, executable], check=True)
-        for script in ("run-tests", "run-sanitizers", "bare_nccl.py"):
+        add_c_programs(folder / "c", libraries)
+        for script in ("run-tests", "run-sanitizers", "run-c-tests", "bare_nccl.py"):
             shutil.copy(ROOT / "scripts" / script, folder)
         subprocess.run(["tar", "-I", "xz -1 -T0", "-cf", archive, "-C", scratch, NAME], check=True)
     print(archive)

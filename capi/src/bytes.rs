@@ -1,0 +1,34 @@
+//! Bytes that the library hands out.
+
+use std::ffi::c_void;
+
+use crate::boundary::free;
+
+/// Bytes in host memory. Any threads may read them at once.
+pub struct gsh_bytes(Vec<u8>);
+
+impl gsh_bytes {
+    pub(crate) fn new(bytes: impl Into<Vec<u8>>) -> *mut Self {
+        let mut bytes = bytes.into();
+        bytes.push(0);
+        Box::into_raw(Box::new(gsh_bytes(bytes)))
+    }
+}
+
+/// The bytes, which live as long as the handle. A zero follows them, so that text is a C string.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_bytes_data(bytes: Option<&gsh_bytes>) -> *const c_void {
+    bytes.map_or(std::ptr::null(), |bytes| bytes.0.as_ptr().cast())
+}
+
+/// How many bytes there are. Null has none.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_bytes_len(bytes: Option<&gsh_bytes>) -> usize {
+    bytes.map_or(0, |bytes| bytes.0.len() - 1)
+}
+
+/// Frees the bytes.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_bytes_free(bytes: Option<Box<gsh_bytes>>) {
+    free(bytes);
+}

@@ -1,0 +1,56 @@
+//! Ranks, and the bytes that move between them.
+
+pub mod communicator;
+pub mod join;
+pub mod launch;
+pub mod collectives;
+pub mod exchange;
+pub mod parcels;
+
+use gpushuffle::comm::{TransportKind, nccl_info};
+
+use crate::boundary::{Constants, call, required};
+use crate::bytes::gsh_bytes;
+use crate::error::{GSH_UNAVAILABLE, gsh_error, gsh_status};
+
+/// What moves a communicator's bytes.
+pub type gsh_transport = i32;
+
+/// NCCL if every rank has that and a GPU, and else TCP.
+pub const GSH_TRANSPORT_AUTO: gsh_transport = 0;
+/// NCCL, between GPUs.
+pub const GSH_TRANSPORT_NCCL: gsh_transport = 1;
+/// TCP, through host memory.
+pub const GSH_TRANSPORT_TCP: gsh_transport = 2;
+/// Copies between ranks that are threads of one process.
+pub const GSH_TRANSPORT_IN_PROCESS: gsh_transport = 3;
+
+const TRANSPORTS: Constants<Option<TransportKind>> = Constants {
+    type_name: "gsh_transport",
+    pairs: &[
+        (GSH_TRANSPORT_AUTO, None),
+        (GSH_TRANSPORT_NCCL, Some(TransportKind::Nccl)),
+        (GSH_TRANSPORT_TCP, Some(TransportKind::Tcp)),
+        (GSH_TRANSPORT_IN_PROCESS, Some(TransportKind::InProcess)),
+    ],
+};
+
+/// Loads NCCL, and gives its version as `ncclGetVersion` does and, unless `out_path` is null, the
+/// name that it was loaded by. Without it, `GSH_UNAVAILABLE` says where it was looked for.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_nccl_version(
+    out: Option<&mut u32>,
+    out_path: Option<&mut *mut gsh_bytes>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call(error, || {
+        let out = required(out, "out")?;
+        let nccl = nccl_info().map_err(|error| gsh_error::new(GSH_UNAVAILABLE, error))?;
+        let (major, minor, patch) = nccl.version;
+        *out = 10_000 * major + 100 * minor + patch;
+        if let Some(out_path) = out_path {
+            *out_path = gsh_bytes::new(nccl.path.into_os_string().into_encoded_bytes());
+        }
+        Ok(())
+    })
+}

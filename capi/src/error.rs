@@ -1,0 +1,151 @@
+//! Statuses, and the errors that explain them.
+
+use std::ffi::{CString, c_char};
+use std::fmt::Display;
+
+use gpushuffle::{Rank, comm, memory, partition};
+
+use crate::boundary::free;
+
+/// How a call ended. Later versions may add values, so treat an unknown one as a failure.
+pub type gsh_status = i32;
+
+/// The call succeeded.
+pub const GSH_OK: gsh_status = 0;
+/// An argument is refused, a call is out of order, or ranks disagree.
+pub const GSH_INVALID_ARGUMENT: gsh_status = 1;
+/// This rank or another can make no room within its limits.
+pub const GSH_OUT_OF_MEMORY: gsh_status = 2;
+/// Another rank failed or is gone. `gsh_communicator_check` tells whether the job can go on.
+pub const GSH_PEER_FAILED: gsh_status = 3;
+/// A wait ended first.
+pub const GSH_TIMEOUT: gsh_status = 4;
+/// The work was cancelled or shut down.
+pub const GSH_CANCELLED: gsh_status = 5;
+/// A file, the network or a stream of the caller's failed.
+pub const GSH_IO: gsh_status = 6;
+/// The CUDA driver refused a call.
+pub const GSH_CUDA: gsh_status = 7;
+/// NCCL refused a call.
+pub const GSH_NCCL: gsh_status = 8;
+/// The machine lacks a GPU, a driver, NCCL or a thread.
+pub const GSH_UNAVAILABLE: gsh_status = 9;
+/// A bug in the library. The handle that the call was on can only be freed.
+pub const GSH_INTERNAL: gsh_status = 10;
+
+/// Why a call failed. Any threads may read it at once.
+#[derive(Debug)]
+pub struct gsh_error {
+    pub(crate) status: gsh_status,
+    pub(crate) message: CString,
+    rank: Option<Rank>,
+}
+
+pub(crate) type Result<T, E = gsh_error> = std::result::Result<T, E>;
+
+/// The status that the call returned, or `GSH_OK` for null.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_error_status(error: Option<&gsh_error>) -> gsh_status {
+    error.map_or(GSH_OK, |error| error.status)
+}
+
+/// The cause in words, which live as long as the error. Null gives an empty string.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_error_message(error: Option<&gsh_error>) -> *const c_char {
+    error.map_or(c"", |error| &error.message).as_ptr()
+}
+
+/// The rank that failed, cancelled or owns the partition asked for, or else -1.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_error_rank(error: Option<&gsh_error>) -> i64 {
+    error.and_then(|error| error.rank).map_or(-1, |rank| rank.0.into())
+}
+
+/// Frees an error.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_error_free(error: Option<Box<gsh_error>>) {
+    free(error);
+}
+
+pub(crate) fn c_string(text: impl Display) -> CString {
+    CString::new(text.to_string().replace('\0', "\\0")).unwrap_or_default()
+}
+
+impl gsh_error {
+    pub(crate) fn new(status: gsh_status, message: impl Display) -> Self {
+        gsh_error { status, message: c_string(message), rank: None }
+    }
+
+    /// Says where it happened.
+    pub(crate) fn at(self, place: impl Display) -> Self {
+        let message = c_string(format_args!("at {place}: {}", self.message.to_string_lossy()));
+        gsh_error { message, ..self }
+    }
+
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(GSH_INVALID_ARGUMENT, message)
+    }
+
+    pub(crate) fn internal(message: impl Display) -> Self {
+        Self::new(GSH_INTERNAL, format_args!("internal error: {message}"))
+    }
+}
+
+impl From<memory::Error> for gsh_error {
+    fn from(error: memory::Error) -> Self {
+        use memory::Error::*;
+        let status = match error {
+            OutOfMemory { .. } => GSH_OUT_OF_MEMORY,
+            Unavailable(_) | Thread { .. } => GSH_UNAVAILABLE,
+            Cuda { .. } => GSH_CUDA,
+            Io { .. } | CorruptSpill { .. } => GSH_IO,
+            _ => GSH_INVALID_ARGUMENT,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl From<partition::Error> for gsh_error {
+    fn from(error: partition::Error) -> Self {
+        match error {
+            partition::Error::Memory(error) => error.into(),
+            partition::Error::StreamFailed { .. } => Self::new(GSH_IO, error),
+            _ => Self::invalid(error),
+        }
+    }
+}
+
+impl From<comm::Error> for gsh_error {
+    fn from(error: comm::Error) -> Self {
+        use comm::Error::*;
+        let (status, rank) = match error {
+            Memory(error) => return error.into(),
+            PeerOutOfMemory { rank, .. } => (GSH_OUT_OF_MEMORY, Some(rank)),
+            PeerFailed { rank, .. } | PeerLost { rank, .. } => (GSH_PEER_FAILED, Some(rank)),
+            Cancelled { rank } => (GSH_CANCELLED, Some(rank)),
+            Transport { ref message } if message.starts_with("NCCL") => (GSH_NCCL, None),
+            Transport { .. } | Join { .. } => (GSH_IO, None),
+            MissingRanks { ref ranks, .. } => (GSH_TIMEOUT, ranks.first().copied()),
+            Timeout { .. } => (GSH_TIMEOUT, None),
+            _ => (GSH_INVALID_ARGUMENT, None),
+        };
+        gsh_error { rank, ..Self::new(status, error) }
+    }
+}
+
+impl From<gpushuffle::Error> for gsh_error {
+    fn from(error: gpushuffle::Error) -> Self {
+        use gpushuffle::Error::*;
+        let (status, rank) = match error {
+            Memory(error) => return error.into(),
+            Partition(error) => return error.into(),
+            Comm(error) => return error.into(),
+            Cancelled { rank } => (GSH_CANCELLED, Some(rank)),
+            ShutDown => (GSH_CANCELLED, None),
+            Timeout { .. } => (GSH_TIMEOUT, None),
+            NotOwned { owner, .. } => (GSH_INVALID_ARGUMENT, Some(owner)),
+            _ => (GSH_INVALID_ARGUMENT, None),
+        };
+        gsh_error { rank, ..Self::new(status, error) }
+    }
+}

@@ -1,0 +1,125 @@
+//! Buffers that move between the device, the host and the disk.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use gpushuffle::memory::SpillableBuffer;
+
+use super::buffer::{gsh_buffer, range};
+use super::context::gsh_context;
+use super::{TIERS, gsh_tier};
+use crate::boundary::{self, Guarded, Handle, bytes_mut, call_on, free, handle, make_from};
+use crate::error::{gsh_error, gsh_status};
+
+/// Bytes that no longer change, and that their context moves to a slower tier when it needs room.
+/// Any threads may use them at once.
+pub struct gsh_spillable(Guarded<Arc<SpillableBuffer>>);
+handle!(gsh_spillable, Arc<SpillableBuffer>, "spillable");
+
+/// Lets the context spill a buffer from `gsh_context_allocate`. This uses the buffer up.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_spillable_new(
+    context: Option<&gsh_context>,
+    buffer: Option<&gsh_buffer>,
+    out: Option<&mut *mut gsh_spillable>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    make_from(context, out, error, |context| {
+        let buffer = gsh_buffer::get(buffer)?;
+        // The context would refuse it too, but only once the caller had lost it.
+        if buffer.lock()?.stream() != context.stream() {
+            return Err(gsh_error::invalid("the buffer is not on the context's stream"));
+        }
+        Ok(gsh_spillable::new(context.spillable(buffer.take()?)?.into()))
+    })
+}
+
+/// A copy of host bytes that starts out in host memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gsh_spillable_new_on_host(
+    context: Option<&gsh_context>,
+    bytes: *const c_void,
+    len: usize,
+    out: Option<&mut *mut gsh_spillable>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    make_from(context, out, error, |context| {
+        // SAFETY: the header's contract.
+        let bytes = unsafe { boundary::bytes(bytes, len, "bytes")? };
+        Ok(gsh_spillable::new(context.spillable_on_host(bytes)?.into()))
+    })
+}
+
+/// The length in bytes.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_spillable_len(
+    spillable: Option<&gsh_spillable>,
+    out: Option<&mut usize>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    make_from(spillable, out, error, |spillable| Ok(spillable.len()))
+}
+
+/// Where the bytes are now.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_spillable_tier(
+    spillable: Option<&gsh_spillable>,
+    out: Option<&mut gsh_tier>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    make_from(spillable, out, error, |spillable| TIERS.constant_of(spillable.tier()))
+}
+
+/// Moves the bytes down to `tier`, unless they are there or lower already.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_spillable_spill(
+    spillable: Option<&gsh_spillable>,
+    tier: gsh_tier,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(spillable, error, |spillable| Ok(spillable.spill(TIERS.value_of(tier)?)?))
+}
+
+/// Moves the bytes back to the device, from where they may be spilled again.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_spillable_unspill(
+    spillable: Option<&gsh_spillable>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(spillable, error, |spillable| Ok(spillable.unspill()?))
+}
+
+/// Copies `len` bytes from `offset` to the host, from wherever they are.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gsh_spillable_read(
+    spillable: Option<&gsh_spillable>,
+    offset: usize,
+    len: usize,
+    out: *mut c_void,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(spillable, error, |spillable| {
+        // SAFETY: the header's contract.
+        Ok(spillable.read(offset, unsafe { bytes_mut(out, len)? })?)
+    })
+}
+
+/// Enqueues copying `len` bytes from `offset` to the start of a buffer from `gsh_context_allocate`.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_spillable_copy_to(
+    spillable: Option<&gsh_spillable>,
+    offset: usize,
+    len: usize,
+    target: Option<&gsh_buffer>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(spillable, error, |spillable| {
+        Ok(spillable.copy_to(range(offset, len), &mut *gsh_buffer::get(target)?.lock()?)?)
+    })
+}
+
+/// Frees the handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_spillable_free(spillable: Option<Box<gsh_spillable>>) {
+    free(spillable);
+}

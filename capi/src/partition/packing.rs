@@ -1,0 +1,94 @@
+//! Packing a table a slice at a time.
+
+use std::sync::Arc;
+
+use arrow_schema::ffi::FFI_ArrowSchema;
+use gpushuffle::partition::ffi::ArrowDeviceArray;
+use gpushuffle::partition::{Packing, Partitioner};
+
+use super::packed::gsh_packed_list;
+use super::partitioner::gsh_partitioner;
+use crate::boundary::{Exclusive, Guarded, Handle, free, handle, make_from, slice};
+use crate::error::{Result, gsh_error, gsh_status};
+use crate::table::{Rows, matching, taking};
+
+/// A table that is packed a slice at a time, so that one slice can be sent while the next is
+/// packed. One thread at a time may use it.
+pub struct gsh_packing(Guarded<Exclusive<OwnedPacking>>);
+handle!(gsh_packing, Exclusive<OwnedPacking>, "packing");
+
+pub(crate) struct OwnedPacking {
+    /// It borrows from the field below, and so must be dropped first and never be moved out.
+    pub(super) packing: Packing<'static>,
+    _borrowed: Arc<(Arc<Partitioner>, Rows)>,
+}
+
+/// # Safety
+/// The array must be as Arrow says.
+unsafe fn begin(
+    partitioner: &Arc<Partitioner>,
+    schema: Option<&FFI_ArrowSchema>,
+    array: Option<&mut ArrowDeviceArray>,
+    offsets: Option<&[usize]>,
+) -> Result<*mut gsh_packing> {
+    let begin = |rows| {
+        let borrowed = Arc::new((partitioner.clone(), rows));
+        // SAFETY: the pair stays where it is until after the packing has been dropped.
+        let (partitioner, rows): &'static (_, Rows) = unsafe { &*Arc::as_ptr(&borrowed) };
+        let packing = rows.packing(partitioner, offsets)?;
+        Ok(gsh_packing::new(Exclusive::new(OwnedPacking { packing, _borrowed: borrowed })))
+    };
+    // SAFETY: the caller's promise.
+    unsafe { taking(partitioner.context(), matching(schema, partitioner.schema())?, array, begin) }
+}
+
+/// Takes a table from the host or the device. Its array is released when the packing is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gsh_packing_new(
+    partitioner: Option<&gsh_partitioner>,
+    schema: Option<&FFI_ArrowSchema>,
+    array: Option<&mut ArrowDeviceArray>,
+    out: Option<&mut *mut gsh_packing>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    // SAFETY: the header's contract.
+    make_from(partitioner, out, error, |partitioner| unsafe {
+        begin(partitioner, schema, array, None)
+    })
+}
+
+/// The same with offsets, as `gsh_partitioner_pack_split` takes them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gsh_packing_new_split(
+    partitioner: Option<&gsh_partitioner>,
+    schema: Option<&FFI_ArrowSchema>,
+    array: Option<&mut ArrowDeviceArray>,
+    offsets: *const usize,
+    num_offsets: usize,
+    out: Option<&mut *mut gsh_packing>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    // SAFETY: the header's contract.
+    make_from(partitioner, out, error, |partitioner| unsafe {
+        begin(partitioner, schema, array, Some(slice(offsets, num_offsets, "offsets")?))
+    })
+}
+
+/// Packs the next slice. `*out` is null if none is left. After a failure, the next call tries the
+/// same slice again.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_packing_next_slice(
+    packing: Option<&gsh_packing>,
+    out: Option<&mut *mut gsh_packed_list>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    make_from(packing, out, error, |owned| {
+        Ok(gsh_packed_list::new_or_null(owned.lock()?.packing.next_slice()?))
+    })
+}
+
+/// Frees it, and releases its array once the device has finished with that.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_packing_free(packing: Option<Box<gsh_packing>>) {
+    free(packing);
+}

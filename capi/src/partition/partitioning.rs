@@ -1,0 +1,152 @@
+//! The rule that gives each row a partition.
+
+use std::ffi::c_char;
+
+use gpushuffle::partition::{Column, HashFunction, Ownership};
+use gpushuffle::{PartitionId, Partitioning};
+
+use crate::boundary::{Constants, make, optional_text, read_sized, required, sized_struct, slice};
+use crate::error::{Result, gsh_error, gsh_status};
+
+/// The most partitions there can be.
+pub const GSH_MAX_PARTITIONS: usize = 1_048_576;
+const _: () = assert!(GSH_MAX_PARTITIONS <= Partitioning::MAX_PARTITIONS);
+
+/// A kind of partitioning.
+pub type gsh_scheme = i32;
+
+/// Rows with equal keys go to the same partition.
+pub const GSH_SCHEME_HASH: gsh_scheme = 0;
+/// Row `i` of all that are packed or inserted goes to partition `(start + i) % partitions`.
+pub const GSH_SCHEME_ROUND_ROBIN: gsh_scheme = 1;
+/// The one key is an integer column that names each row's partition.
+pub const GSH_SCHEME_BY_COLUMN: gsh_scheme = 2;
+/// Tables are in order of partition already, and come through a `_split` call with their offsets.
+pub const GSH_SCHEME_BY_OFFSETS: gsh_scheme = 3;
+
+/// A hash that another system partitions by.
+pub type gsh_hash_function = i32;
+
+/// That of cuDF's `hash_partition`, whose seed is 0 by default.
+pub const GSH_HASH_CUDF: gsh_hash_function = 0;
+/// That of Spark's `HashPartitioning`, whose seed is 42 by default.
+pub const GSH_HASH_SPARK: gsh_hash_function = 1;
+
+const HASHES: Constants<HashFunction> = Constants {
+    type_name: "gsh_hash_function",
+    pairs: &[(GSH_HASH_CUDF, HashFunction::Cudf), (GSH_HASH_SPARK, HashFunction::Spark)],
+};
+
+/// How partitions are shared out among their owners.
+pub type gsh_ownership = i32;
+
+/// Partition `p` belongs to owner `p % owners`.
+pub const GSH_OWNERSHIP_ROUND_ROBIN: gsh_ownership = 0;
+/// Partition `p` belongs to owner `p * owners / partitions`.
+pub const GSH_OWNERSHIP_CONTIGUOUS: gsh_ownership = 1;
+
+pub(crate) const OWNERSHIPS: Constants<Ownership> = Constants {
+    type_name: "gsh_ownership",
+    pairs: &[
+        (GSH_OWNERSHIP_ROUND_ROBIN, Ownership::RoundRobin),
+        (GSH_OWNERSHIP_CONTIGUOUS, Ownership::Contiguous),
+    ],
+};
+
+/// A column of a schema.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct gsh_column {
+    /// Its name, or null.
+    pub name: *const c_char,
+    /// Its position, if the name is null.
+    pub index: usize,
+}
+
+/// The rule that gives each row a partition. A field that its scheme does not use must be zero.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct gsh_partitioning {
+    /// The size of this struct.
+    pub struct_size: usize,
+    /// How many partitions there are, from 1 to `GSH_MAX_PARTITIONS`.
+    pub partitions: usize,
+    /// The columns that are hashed, or the one that holds the partitions.
+    pub keys: *const gsh_column,
+    /// How many there are.
+    pub num_keys: usize,
+    /// Points to the hash's seed. Null is its default.
+    pub seed: *const u32,
+    /// The index that a round robin gives its first row. Ranks need not agree on it.
+    pub start: u64,
+    /// Packs each owner's partitions apart. The default is 1, and a shuffler uses its ranks.
+    pub owners: u32,
+    /// The kind of rule.
+    pub scheme: gsh_scheme,
+    /// The hash.
+    pub hash: gsh_hash_function,
+    /// How partitions are shared out among owners or ranks.
+    pub ownership: gsh_ownership,
+}
+sized_struct!(gsh_partitioning, first_size = 64);
+
+/// # Safety
+/// `given` must be null, or as the header says.
+pub(crate) unsafe fn read_partitioning(given: *const gsh_partitioning) -> Result<Partitioning> {
+    required((!given.is_null()).then_some(()), "partitioning")?;
+    // SAFETY: the caller's promise.
+    let given = unsafe { read_sized(given)? };
+    // SAFETY: as above.
+    let (keys, seed) = unsafe {
+        let column = |key: &gsh_column| {
+            Ok(optional_text(key.name, "a key's name")?.map_or(key.index.into(), Column::from))
+        };
+        let keys = slice(given.keys, given.num_keys, "keys")?.iter().map(column);
+        (keys.collect::<Result<Vec<_>>>()?, given.seed.as_ref())
+    };
+    let mut rule = match (given.scheme, &keys[..]) {
+        (GSH_SCHEME_HASH, _) => Partitioning::hash(keys, given.partitions),
+        (GSH_SCHEME_ROUND_ROBIN, []) => Partitioning::round_robin(given.partitions),
+        (GSH_SCHEME_BY_COLUMN, [key]) => Partitioning::by_column(key.clone(), given.partitions),
+        (GSH_SCHEME_BY_OFFSETS, []) => Partitioning::by_offsets(given.partitions),
+        (GSH_SCHEME_ROUND_ROBIN | GSH_SCHEME_BY_COLUMN | GSH_SCHEME_BY_OFFSETS, _) => {
+            let (wanted, found) = (usize::from(given.scheme == GSH_SCHEME_BY_COLUMN), keys.len());
+            return Err(gsh_error::invalid(format!(
+                "num_keys is {found}, and this scheme takes {wanted}"
+            )));
+        }
+        (other, _) => return Err(gsh_error::invalid(format!("{other} is no gsh_scheme"))),
+    };
+    if given.hash != GSH_HASH_CUDF {
+        rule = rule.with_hash(HASHES.value_of(given.hash)?);
+    }
+    if let Some(&seed) = seed {
+        rule = rule.with_seed(seed);
+    }
+    if given.start > 0 {
+        rule = rule.starting_at(given.start);
+    }
+    let ownership = OWNERSHIPS.value_of(given.ownership)?;
+    Ok(rule.with_owners(given.owners.max(1) as usize).with_ownership(ownership))
+}
+
+/// The owner of a partition, from zero.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gsh_partitioning_owner_of(
+    partitioning: *const gsh_partitioning,
+    partition: u32,
+    out: Option<&mut u32>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    make(out, error, || {
+        // SAFETY: the header's contract.
+        let rule = unsafe { read_partitioning(partitioning)? };
+        let count = rule.partitions();
+        if partition as usize >= count {
+            return Err(gsh_error::invalid(format!(
+                "there is no partition {partition} among {count}"
+            )));
+        }
+        Ok(rule.owner_of(PartitionId(partition)) as u32)
+    })
+}

@@ -1,0 +1,106 @@
+//! Rows on their way out of a shuffler.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use gpushuffle::PartitionId;
+use gpushuffle::partition::ffi::ArrowDeviceArray;
+
+use super::shuffler::{Shuffle, gsh_shuffler};
+use crate::boundary::{call_on, fill_from, required, sized_struct};
+use crate::error::{gsh_error, gsh_status};
+use crate::memory::gsh_tier;
+use crate::table::Place;
+
+/// What is left of a partition.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct gsh_partition_size {
+    /// The size of this struct.
+    pub struct_size: usize,
+    /// Its rows.
+    pub rows: usize,
+    /// The device memory that they take as one table.
+    pub bytes: usize,
+}
+sized_struct!(gsh_partition_size, first_size = 24);
+
+/// The size of what is left of a partition, without unpacking it. This call and those that extract
+/// need inserting to have been finished, and wait until the partitions are complete.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gsh_shuffler_size(
+    shuffler: Option<&gsh_shuffler>,
+    partition: u32,
+    out: *mut gsh_partition_size,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    let measure = |shuffle: &Arc<Shuffle>| {
+        let id = PartitionId(partition);
+        let (size, (rows, bytes)) = (shuffle.shuffler.size(id)?, shuffle.outlet.size(id));
+        Ok(gsh_partition_size { struct_size: 0, rows: size.rows + rows, bytes: size.bytes + bytes })
+    };
+    // SAFETY: the header's contract.
+    unsafe { fill_from(shuffler, out, error, measure) }
+}
+
+/// Takes out what is left of a partition, to the device or the host, as `tier` says. The table
+/// counts against the limits until it is released. After `GSH_OUT_OF_MEMORY` no row is lost, so
+/// release some tables and call again.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_shuffler_extract(
+    shuffler: Option<&gsh_shuffler>,
+    partition: u32,
+    tier: gsh_tier,
+    out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(shuffler, error, |own| {
+        let (out, place) = (required(out, "out")?, Place::of(tier)?);
+        out.write(own.outlet.extract(&own.shuffler, PartitionId(partition), place)?);
+        Ok(())
+    })
+}
+
+/// The same for whichever partition is ready. Once all have been taken, `out` is a released array.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_shuffler_extract_any(
+    shuffler: Option<&gsh_shuffler>,
+    tier: gsh_tier,
+    out_partition: Option<&mut u32>,
+    out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(shuffler, error, |own| {
+        let (out_partition, out) =
+            (required(out_partition, "out_partition")?, required(out, "out")?);
+        let (id, array) = own.outlet.extract_any(&own.shuffler, Place::of(tier)?)?.unzip();
+        *out_partition = id.map_or(u32::MAX, |id| id.0);
+        out.write(array.unwrap_or_else(ArrowDeviceArray::empty));
+        Ok(())
+    })
+}
+
+/// Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row. So a
+/// partition may be larger than the device. Once it has no rows left, `out` is a released array.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_shuffler_extract_piece(
+    shuffler: Option<&gsh_shuffler>,
+    partition: u32,
+    max_bytes: usize,
+    tier: gsh_tier,
+    out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(shuffler, error, |own| {
+        let (out, id) = (required(out, "out")?, PartitionId(partition));
+        let piece = match Place::of(tier)? {
+            Place::Device => own.outlet.piece_on_device(&own.shuffler, id, max_bytes)?,
+            Place::Host => {
+                let batch = own.outlet.piece_on_host(&own.shuffler, id, max_bytes)?;
+                batch.as_ref().map(ArrowDeviceArray::from_batch)
+            }
+        };
+        out.write(piece.unwrap_or_else(ArrowDeviceArray::empty));
+        Ok(())
+    })
+}
