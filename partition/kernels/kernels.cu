@@ -1,4 +1,4 @@
-// Every kernel, as one module. `compile.py` turns this into the PTX that the crate embeds.
+// Every kernel, as one module. `compile_kernels.py` turns this into the PTX that the crate embeds.
 
 #include "count.cuh"
 #include "identify.cuh"

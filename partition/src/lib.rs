@@ -59,4 +59,4 @@ pub use packing::Packing;
 pub use part::Part;
 pub use partitioner::Partitioner;
 pub use partitioning::{Column, HashFunction, Ownership, PartitionId, Partitioning, Scheme};
-pub use table::Table;
+pub use table::{RawArray, RawData, Table};

@@ -14,7 +14,7 @@ use crate::peers::{Peers, terms_for_tables};
 use crate::route::JobDictionaries;
 use crate::state::Locked;
 use crate::store::{Status, Store};
-use crate::{Error, Result, TableForm};
+use crate::{Error, Result, Table, TableForm};
 
 /// Small partitions are unpacked together up to this size, which hides the cost of a launch.
 const MAX_GROUP_BYTES: usize = 256 << 20;
@@ -248,6 +248,12 @@ impl Shuffler {
             return Ok(None);
         }
         self.take(store, id, Some(max_bytes)).map(Some)
+    }
+
+    /// A table without rows that has the shuffle's dictionaries. It waits as an extraction does.
+    pub fn empty_table(&self) -> Result<Table> {
+        drop(self.when(|_| true)?);
+        Ok(self.unpacker().unpack(&[])?)
     }
 
     /// Whether every partition has been extracted.

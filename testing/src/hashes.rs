@@ -103,6 +103,20 @@ fn item_of(data_type: &DataType) -> Option<&DataType> {
     }
 }
 
+/// A value with one form each for zero and NaN, so that equal keys are equal values.
+pub fn as_key(data_type: &DataType, value: &Value) -> Value {
+    match (plain(data_type), value) {
+        (leaf, Value::Bytes(bytes)) => Value::Bytes(normal(leaf, bytes)),
+        (Struct(fields), Value::Struct(all)) => Value::Struct(
+            fields.iter().zip(all).map(|(field, own)| as_key(field.data_type(), own)).collect(),
+        ),
+        (list, Value::List(items)) => Value::List(
+            items.iter().map(|item| as_key(item_of(list).expect("a list"), item)).collect(),
+        ),
+        _ => value.clone(),
+    }
+}
+
 /// With one form each for a float's zero and NaN.
 fn normal(data_type: &DataType, bytes: &[u8]) -> Vec<u8> {
     match (data_type, bytes) {

@@ -1,11 +1,11 @@
 //! What an element of any array means, whatever its layout.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, downcast_dictionary_array, downcast_run_array};
+use arrow_array::{Array, ArrayRef, RecordBatch, downcast_dictionary_array, downcast_run_array};
 use arrow_schema::DataType::*;
 
 /// One element, without its encoding.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Value {
     /// A null of any type.
     Null,
@@ -17,6 +17,20 @@ pub enum Value {
     Struct(Vec<Value>),
     /// A type id and what it chooses.
     Union(i8, Box<Value>),
+}
+
+/// Every row of a batch.
+pub fn rows(batch: &RecordBatch) -> Vec<Vec<Value>> {
+    let row = |row| batch.columns().iter().map(|column| value(column, row)).collect();
+    (0..batch.num_rows()).map(row).collect()
+}
+
+/// Each row's values in some columns, in a form that is equal for equal keys.
+pub fn keys(batch: &RecordBatch, columns: &[usize]) -> Vec<Vec<Value>> {
+    let key =
+        |column: &ArrayRef, row| crate::hashes::as_key(column.data_type(), &value(column, row));
+    let row = |row| columns.iter().map(|&column| key(batch.column(column), row)).collect();
+    (0..batch.num_rows()).map(row).collect()
 }
 
 /// Every element of an array.

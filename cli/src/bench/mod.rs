@@ -3,6 +3,7 @@
 mod alloc;
 mod check;
 mod copies;
+mod join;
 mod measure;
 mod ranks;
 mod tables;
@@ -16,7 +17,7 @@ use crate::device::Choice;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Time copies, partitioning, shuffles, spilling and allocation on one device
+    /// Time copies, partitioning, shuffles, spilling, a join and allocation on one device
     Suite(Suite),
     /// Time a shuffle across ranks
     Ranks(Box<ranks::Options>),
@@ -55,6 +56,8 @@ enum Op {
     Shuffle,
     /// The shuffle of kv into 64 partitions with 2 GiB of device memory
     Spill,
+    /// Two tables of 10^8 rows, of which 30% match
+    InnerJoin,
     /// Freeing and allocating
     Alloc,
 }
@@ -79,6 +82,9 @@ fn run_suite(suite: &Suite) -> Result<()> {
         if suite.workload.is_empty() || suite.workload.contains(&workload) {
             tables::run(&bench, suite, workload)?;
         }
+    }
+    if suite.runs(Op::InnerJoin) {
+        join::run(&bench, !suite.no_check)?;
     }
     if suite.runs(Op::Alloc) {
         alloc::run(&bench)?;

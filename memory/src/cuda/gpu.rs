@@ -26,6 +26,8 @@ pub struct GpuInfo {
     pub multiprocessors: usize,
     /// The most bytes of shared memory that one block can have.
     pub shared_memory_per_block: usize,
+    /// The bytes of its second-level cache.
+    pub cache_bytes: usize,
 }
 
 /// The major and minor version of the newest CUDA that the installed driver supports.
@@ -69,6 +71,7 @@ fn describe(driver: &Driver, ordinal: usize) -> Result<(CUdevice, GpuInfo)> {
             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         ),
         total_memory,
+        cache_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
         multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
         shared_memory_per_block: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
             as usize,

@@ -84,6 +84,11 @@ impl Merger {
 
     fn add(&mut self, context: &Context, values: &ArrayRef) -> Result<Option<Arc<Remap>>> {
         let layout = self.layout.clone();
+        // Batches from another library bring the same entries in a new array each time.
+        let is_flat = layout.columns[0].children().is_empty() && layout.dictionaries.is_empty();
+        if is_flat && values.len() == self.len() && *self.values(context)? == **values {
+            return Ok(None);
+        }
         let batch = HostBatch::of_values(&layout, values);
         let nested = Remaps::of_seen(&self.nested.merge(&batch.dictionaries)?);
         let _lists = context.reserve_host(batch.rows() * (4 + size_of::<Range<usize>>()))?;

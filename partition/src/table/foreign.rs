@@ -73,11 +73,7 @@ impl Table {
         }
         layout.check_columns(&layout.schema, |index| nulls[index] > 0)?;
 
-        let mut view = View {
-            ranges: vec![0..0; layout.sections.len()],
-            origins: vec![None; layout.lanes.len()],
-            has_narrow_offsets: false,
-        };
+        let mut view = View::empty(&layout);
         view.ranges[ROWS] = 0..table.len;
         let (copies, dictionaries) = Default::default();
         let mut finder = Finder { context, layout: &layout, reader, view, copies, dictionaries };

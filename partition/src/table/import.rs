@@ -114,14 +114,7 @@ impl<'a> HostBatch<'a> {
     /// The lanes of these rows. Only the layout's converted lanes are copies.
     pub(crate) fn borrow(&self, context: &Context, rows: Range<usize>) -> Result<HostTable> {
         let layout = self.layout;
-        let mut borrower = Borrower {
-            view: View {
-                ranges: vec![0..0; layout.sections.len()],
-                origins: vec![None; layout.lanes.len()],
-                has_narrow_offsets: false,
-            },
-            left: Vec::new(),
-        };
+        let mut borrower = Borrower { view: View::empty(layout), left: Vec::new() };
         borrower.view.ranges[ROWS] = rows;
         self.sources().for_each(|source| borrower.borrow(source));
         let Borrower { mut view, left } = borrower;

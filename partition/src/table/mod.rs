@@ -5,6 +5,7 @@ mod builder;
 mod export;
 mod foreign;
 mod import;
+mod raw;
 mod share;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,8 @@ pub(crate) use self::builder::Builder;
 use self::export::Exporter;
 use self::foreign::ForeignTable;
 pub(crate) use self::import::{HostBatch, HostTable};
+use self::raw::SharedTable;
+pub use self::raw::{RawArray, RawData};
 pub(crate) use self::view::View;
 use crate::Result;
 use crate::layout::{LaneId, Layout, ROWS};
@@ -60,6 +63,8 @@ enum Storage {
     Uploaded(Arc<Buffer>, View),
     /// A batch's own memory, which the CPU works on in place.
     Borrowed(Arc<HostTable>),
+    /// Part of another table, or what the caller's own kernels made.
+    Shared(Arc<SharedTable>),
     /// Another library's memory on the device.
     Foreign(Arc<ForeignTable>),
 }
@@ -125,7 +130,8 @@ impl Table {
         let mut view = self.view().into_owned();
         let owner: Arc<dyn arrow_buffer::alloc::Allocation> = match &self.storage {
             Storage::Borrowed(host) => host.clone(),
-            Storage::Foreign(_) => {
+            Storage::Shared(shared) if context.device().is_cpu() => shared.clone(),
+            Storage::Foreign(_) | Storage::Shared(_) => {
                 let copy;
                 (view, copy) = self.download(&Vec::from_iter(0..layout.lanes.len()))?;
                 Arc::new(copy)
@@ -143,6 +149,23 @@ impl Table {
         };
         // SAFETY: the view is this table's, and now points into the owner, on the host.
         unsafe { Exporter::new(context, layout, &view, dictionaries, owner) }.batch()
+    }
+
+    /// What [`Table::num_bytes`] would be at most for a table made from a batch.
+    pub fn bytes_of(batch: &RecordBatch) -> Result<usize> {
+        let layout = Layout::new(batch.schema())?;
+        let counts = HostBatch::new(&layout, batch)?.counts(0..batch.num_rows());
+        let lanes = layout
+            .lanes
+            .iter()
+            .enumerate()
+            .map(|(id, lane)| layout.lane_bytes(id, counts[lane.section]));
+        Ok(lanes.fold(0, usize::saturating_add))
+    }
+
+    /// The context whose device it is on, and whose stream it is ready and freed on.
+    pub fn context(&self) -> &Context {
+        &self.context
     }
 
     /// The names and types of the columns.
@@ -172,6 +195,7 @@ impl Table {
             }
             Storage::Uploaded(_, view) => Cow::Borrowed(view),
             Storage::Borrowed(host) => Cow::Borrowed(&host.view),
+            Storage::Shared(shared) => Cow::Borrowed(&shared.view),
             Storage::Foreign(foreign) => Cow::Borrowed(&foreign.view),
         }
     }

@@ -30,6 +30,7 @@ impl Table {
         let owner: Owner = match &self.storage {
             Storage::Unpacked(buffer, _) | Storage::Uploaded(buffer, _) => buffer.clone(),
             Storage::Borrowed(host) => host.clone(),
+            Storage::Shared(shared) => shared.clone(),
             Storage::Foreign(foreign) => {
                 let array =
                     Exported::alias(&foreign.array.array, &(foreign.array.clone() as Owner));

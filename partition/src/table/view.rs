@@ -19,6 +19,15 @@ pub(crate) struct View {
 }
 
 impl View {
+    /// Without elements or lanes, to be filled in.
+    pub(crate) fn empty(layout: &Layout) -> Self {
+        View {
+            ranges: vec![0..0; layout.sections.len()],
+            origins: vec![None; layout.lanes.len()],
+            has_narrow_offsets: false,
+        }
+    }
+
     /// The part that starts at `address`.
     pub(crate) fn of_part(layout: &Layout, address: usize, counts: &[usize]) -> Self {
         View {

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compiles the kernels to the PTX that the crate embeds, or checks that it is fresh.
+"""Compiles the kernels to the PTX that the crates embed, or checks that it is fresh.
 
 Needs `pip install nvidia-cuda-nvrtc-cu12==12.2.140`. PTX from a newer compiler would not load on
 the oldest supported driver.
@@ -11,10 +11,12 @@ import importlib.util
 import sys
 from pathlib import Path
 
-KERNELS = Path(__file__).resolve().parent
+ROOT = Path(__file__).resolve().parent.parent
+# Every module may include the headers of this one.
+PARTITION = ROOT / "partition" / "kernels"
 COMPILER_VERSION = (12, 2)
-# Turing has no asynchronous copies to shared memory, so it gets a build of its own.
-ARCHITECTURES = (75, 80)
+# Turing has no asynchronous copies to shared memory, so `scatter` gets a build for it.
+MODULES = ((PARTITION, 75), (PARTITION, 80), (ROOT / "ops" / "kernels", 75))
 
 
 def load_compiler() -> ctypes.CDLL:
@@ -47,12 +49,12 @@ def read_output(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, name: str) -> str:
     return text.value.decode()
 
 
-def compile_ptx(nvrtc: ctypes.CDLL, architecture: int) -> str:
-    headers = sorted(KERNELS.glob("*.cuh"))
+def compile_ptx(nvrtc: ctypes.CDLL, folder: Path, architecture: int) -> str:
+    headers = sorted({*PARTITION.glob("*.cuh"), *folder.glob("*.cuh")})
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(
         ctypes.byref(program),
-        (KERNELS / "kernels.cu").read_bytes(),
+        (folder / "kernels.cu").read_bytes(),
         b"kernels.cu",
         len(headers),
         strings([header.read_text() for header in headers]),
@@ -71,13 +73,13 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if stale")
     arguments = parser.parse_args()
     nvrtc = load_compiler()
-    for architecture in ARCHITECTURES:
-        path = KERNELS / f"sm_{architecture}.ptx"
-        ptx = compile_ptx(nvrtc, architecture)
+    for folder, architecture in MODULES:
+        path = folder / f"sm_{architecture}.ptx"
+        ptx = compile_ptx(nvrtc, folder, architecture)
         if not arguments.check:
             path.write_text(ptx)
         elif not path.exists() or path.read_text() != ptx:
-            sys.exit(f"{path.name} is stale: run {Path(__file__).name} and commit the result")
+            sys.exit(f"{path.relative_to(ROOT)} is stale: run {Path(__file__).name}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,36 @@
+// Writes several columns' values as one string for each row.
+#pragma once
+
+#include "flat.cuh"
+
+struct Describe {
+  Keys columns;
+  u64 lengths, offsets, out, rows;
+};
+
+KERNEL(THREADS, 6) describe(ARGUMENT Describe a) {
+  u64 row = thread_index();
+  if (row >= a.rows) return;
+  u64 to = a.out == 0 ? 0 : a.out + load<u64>(a.offsets + 8 * row), length = 0;
+  auto put = [&](u64 word, u32 bytes) {
+    if (to != 0)
+      for (u32 k = 0; k < bytes; k++) store_at<u8>(to + length, k, word >> 8 * k);
+    length += bytes;
+  };
+  for (u32 index = 0; index < a.columns.count; index++) {
+    Flat column = a.columns[index];
+    put(column.is_valid(row), 1);
+    if (!column.is_valid(row)) continue;
+    if (column.is_word()) {
+      put(column.word(row), column.width);
+      continue;
+    }
+    Bytes bytes = column.span(row);
+    if (column.kind == Kind::String) put(bytes.length, 4);
+    if (to == 0) length += bytes.length;
+    else
+      for (u64 done = 0; done < bytes.length; done += 4)
+        put(bytes.word(done), min(bytes.length - done, 4ull));
+  }
+  if (a.out == 0) store_at<u32>(a.lengths, row, min(length, u64(NONE)));
+}

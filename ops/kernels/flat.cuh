@@ -1,0 +1,150 @@
+// Columns without children: hashing, comparing and ordering their values.
+#pragma once
+
+#include "hash.cuh"
+
+constexpr u32 THREADS = 256;
+constexpr u32 NONE = 0xFFFFFFFF;
+constexpr u32 INLINE_KEYS = 4;
+
+DEVICE u64 thread_index() { return u64(blockIdx.x) * THREADS + threadIdx.x; }
+
+// Stores a bit for each thread of the grid. Whole warps must call it.
+DEVICE void store_bit(u64 bitmap, u64 count, bool bit) {
+  u32 word = __ballot_sync(FULL_WARP, bit);
+  if (lane_index() == 0 && thread_index() < count) store_at(bitmap, thread_index() / WARP, word);
+}
+
+enum class Kind : u32 { Null, Bits, Signed, Unsigned, Float, Fixed, String };
+
+struct Bytes {
+  u64 address, length;
+
+  // Up to 4 bytes from `done` on, with zeros after the last.
+  DEVICE u32 word(u64 done) const {
+    u64 from = address + done;
+    u32 skew = from % 4, bytes = min(length - done, 4ull);
+    u32 high = skew + bytes > 4 ? load<u32>(from - skew + 4) : 0;
+    return __funnelshift_r(load<u32>(from - skew), high, 8 * skew) & low_bits(8 * bytes);
+  }
+
+  DEVICE int compare(Bytes other) const {
+    u64 common = min(length, other.length);
+    for (u64 done = 0; done < common; done += 4) {
+      u32 ours = Bytes{address, common}.word(done),
+          theirs = Bytes{other.address, common}.word(done);
+      if (ours != theirs)
+        return __byte_perm(ours, 0, 0x0123) < __byte_perm(theirs, 0, 0x0123) ? -1 : 1;
+    }
+    return length < other.length ? -1 : length > other.length;
+  }
+};
+
+struct Flat {
+  u64 values, validity, bytes;
+  Kind kind;
+  u32 width;
+
+  DEVICE bool is_valid(u64 row) const {
+    return kind != Kind::Null && (validity == 0 || load_bit(validity + row));
+  }
+
+  DEVICE bool is_word() const { return kind < Kind::Fixed && width <= 8; }
+
+  // Word `index` of a number, extended by its sign if it has one.
+  DEVICE u64 limb(u64 row, u32 index) const {
+    if (kind == Kind::Bits) return load_bit(values + row);
+    u32 limbs = divide_up(width, 8u), own = min(width, 8u), spare = 64 - 8 * own;
+    u64 stored = load_unsigned(values + row * width, own, min(index, limbs - 1));
+    if (kind != Kind::Signed) return index < limbs ? stored : 0;
+    long long extended = static_cast<long long>(stored << spare) >> spare;
+    return index < limbs ? extended : extended >> 63;
+  }
+
+  // Equal for equal keys.
+  DEVICE u64 word(u64 row) const {
+    if (kind == Kind::Bits) return load_bit(values + row);
+    u64 stored = load_unsigned(values, width, row);
+    if (kind != Kind::Float) return stored;
+    return width == 8   ? normalise(stored)
+           : width == 4 ? normalise(u32(stored))
+                        : normalise(u16(stored));
+  }
+
+  DEVICE double real(u64 row) const {
+    if (width == 8) return load<double>(values + 8 * row);
+    if (width == 4) return load<float>(values + 4 * row);
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(load<u16>(values + 2 * row)));
+    return value;
+  }
+
+  DEVICE Bytes span(u64 row) const {
+    if (kind != Kind::String) return {values + row * width, width};
+    u64 start = load_offset(values, width, row);
+    return {bytes + start, load_offset(values, width, row + 1) - start};
+  }
+
+  // Rises with a float: -0 is below +0, and every NaN is highest.
+  DEVICE u64 float_rank(u64 row) const {
+    double value = real(row);
+    u64 bits = __double_as_longlong(value);
+    return value != value ? ~0ull : bits >> 63 ? ~bits : bits | 1ull << 63;
+  }
+
+  DEVICE int compare(u64 row, u64 other) const {
+    auto order = [](u64 ours, u64 theirs) { return ours < theirs ? -1 : ours > theirs; };
+    if (kind >= Kind::Fixed) return span(row).compare(span(other));
+    if (kind == Kind::Float) return order(float_rank(row), float_rank(other));
+    u64 sign = kind == Kind::Signed ? 1ull << 63 : 0;
+    for (u32 index = divide_up(width, 8u); index-- > 0; sign = 0)
+      if (int found = order(limb(row, index) ^ sign, limb(other, index) ^ sign)) return found;
+    return 0;
+  }
+};
+
+struct Keys {
+  Flat first[INLINE_KEYS];
+  u64 others;
+  u32 count, nulls_match;
+
+  DEVICE Flat operator[](u32 index) const {
+    return index < INLINE_KEYS ? first[index] : at<const Flat>(others)[index - INLINE_KEYS];
+  }
+
+  // False if the row can match nothing. The hash owes nothing to the one that partitioned the rows.
+  DEVICE bool hash(u32 row, u64 &out) const {
+    out = 0;
+    for (u32 index = 0; index < count; index++) {
+      Flat key = (*this)[index];
+      u64 word = 0x5bd1e995;
+      if (!key.is_valid(row)) {
+        if (!nulls_match) return false;
+      } else if (key.is_word()) {
+        word = key.word(row);
+      } else {
+        Bytes bytes = key.span(row);
+        word = hash_bytes(bytes.address, bytes.length, 0x9747b28c);
+      }
+      out = (out ^ word ^ word >> 32) * 0x9e3779b97f4a7c15;
+      out = (out ^ out >> 29) * 0xbf58476d1ce4e5b9;
+    }
+    return true;
+  }
+
+  DEVICE bool equal(u32 row, const Keys &other, u32 other_row) const {
+    for (u32 index = 0; index < count; index++) {
+      Flat ours = (*this)[index], theirs = other[index];
+      bool is_valid = ours.is_valid(row);
+      if (is_valid != theirs.is_valid(other_row)) return false;
+      if (!is_valid) continue;
+      if (ours.is_word()) {
+        if (ours.word(row) != theirs.word(other_row)) return false;
+      } else {
+        Bytes own = ours.span(row), wanted = theirs.span(other_row);
+        if (own.length != wanted.length || own.compare(wanted) != 0) return false;
+      }
+    }
+    return true;
+  }
+};

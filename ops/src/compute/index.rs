@@ -1,0 +1,140 @@
+//! Finds rows by their keys.
+
+use arrow_schema::Schema;
+
+use super::{Engine, Frame, Numbers, Prefix};
+use crate::Result;
+use crate::kernels::NONE;
+use crate::kernels::flat::Keys;
+use crate::kernels::index::{Enlist, Find, Insert, Slots};
+use crate::kernels::prefix::Term;
+
+const SLOTS_PER_ROW: usize = 2;
+
+/// The first row of each key of a frame, which is that key's leader.
+pub(crate) struct Index {
+    keys: Keys,
+    rows: usize,
+    slots: Slots,
+    /// The slots, and then the flag for repeats.
+    memory: Numbers,
+    _keys: Frame,
+}
+
+/// The rows of each key, as a list at its leader.
+pub(crate) struct Members {
+    pub(crate) starts: Numbers,
+    pub(crate) rows: Numbers,
+}
+
+/// # Safety
+/// The frame must have the schema's types.
+unsafe fn keys_of(
+    engine: &Engine,
+    (frame, schema): (&Frame, &Schema),
+    columns: &[usize],
+    nulls_match: bool,
+) -> Result<(Keys, Frame)> {
+    let mut work = engine.work();
+    work.keep(frame);
+    let arrays =
+        columns.iter().map(|&column| (&frame.columns[column], schema.field(column).data_type()));
+    // SAFETY: the caller's promise.
+    let keys = unsafe { work.keys(arrays, nulls_match)? };
+    Ok((keys, work.finish(Vec::new(), 0)))
+}
+
+impl Index {
+    /// # Safety
+    /// The frame must have the schema's types.
+    pub(crate) unsafe fn new(
+        engine: &Engine,
+        table: (&Frame, &Schema),
+        columns: &[usize],
+        nulls_match: bool,
+    ) -> Result<Self> {
+        let rows = table.0.rows;
+        let count = u32::try_from(SLOTS_PER_ROW * rows + 1).expect("pieces are smaller");
+        let memory = Numbers::filled(engine, count as usize + 1, u8::MAX)?;
+        let row_mask = (rows as u32 + 1).next_power_of_two() - 1;
+        let slots = Slots { address: memory.address(), count, row_mask };
+        // SAFETY: the caller's promise, and there are more slots than rows.
+        unsafe {
+            let (keys, _keys) = keys_of(engine, table, columns, nulls_match)?;
+            engine.kernels.run(&Insert {
+                keys,
+                slots,
+                has_repeats: slots.address + 4 * count as usize,
+                rows,
+            })?;
+            Ok(Index { keys, rows, slots, memory, _keys })
+        }
+    }
+
+    /// The leader that each row of another frame matches, or [`NONE`]. Those leaders' `hits` become zero.
+    ///
+    /// # Safety
+    /// The frame must have the schema's types, and its keys those of the index. There must be a hit
+    /// for each row of the index.
+    pub(crate) unsafe fn find(
+        &self,
+        engine: &Engine,
+        table: (&Frame, &Schema),
+        columns: &[usize],
+        hits: Option<&Numbers>,
+    ) -> Result<Numbers> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (keys, _memory) = keys_of(engine, table, columns, self.keys.nulls_match != 0)?;
+            self.run_find(
+                engine,
+                Find { keys, hits: hits.map_or(0, Numbers::address), ..self.find_of(table.0.rows) },
+            )
+        }
+    }
+
+    /// The leader of each of its own rows. One that can match nothing leads itself.
+    pub(crate) fn leaders(&self, engine: &Engine) -> Result<Numbers> {
+        // SAFETY: the index keeps its keys.
+        unsafe { self.run_find(engine, Find { finds_itself: 1, ..self.find_of(self.rows) }) }
+    }
+
+    fn find_of(&self, rows: usize) -> Find {
+        let Index { keys, slots, .. } = *self;
+        Find { keys, inserted: keys, slots, found: 0, hits: 0, rows: rows as u32, finds_itself: 0 }
+    }
+
+    unsafe fn run_find(&self, engine: &Engine, find: Find) -> Result<Numbers> {
+        let found = Numbers::new(engine, find.rows as usize)?;
+        // SAFETY: the caller's promise.
+        unsafe { engine.kernels.run(&Find { found: found.address(), ..find }) }.map(|()| found)
+    }
+
+    /// Waits to see whether any two rows have one key.
+    pub(crate) fn has_repeats(&self) -> Result<bool> {
+        Ok(self.memory.read(self.slots.count as usize)? != NONE)
+    }
+
+    pub(crate) fn members(&self, engine: &Engine) -> Result<Members> {
+        let (leaders, counts) = (self.leaders(engine)?, Numbers::filled(engine, self.rows, 0)?);
+        let count = Enlist {
+            leaders: leaders.address(),
+            counts: counts.address(),
+            starts: 0,
+            members: 0,
+            rows: self.rows,
+        };
+        // SAFETY: leaders are rows, and the starts leave each the room for its count.
+        unsafe {
+            engine.kernels.run(&count)?;
+            let starts = Prefix::new(engine, &counts, Term::Value)?.sums(engine)?;
+            let rows = Numbers::new(engine, self.rows)?;
+            engine.kernels.run(&Enlist {
+                starts: starts.address(),
+                members: rows.address(),
+                ..count
+            })?;
+            Ok(Members { starts, rows })
+        }
+    }
+}

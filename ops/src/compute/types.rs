@@ -1,0 +1,112 @@
+//! What this crate needs to know of Arrow's types.
+
+use std::sync::Arc;
+
+use arrow_schema::DataType::{self, *};
+use arrow_schema::{Field, FieldRef};
+
+/// Run-end encoding does not show on the device.
+pub(crate) fn without_runs(data_type: &DataType) -> &DataType {
+    match data_type {
+        RunEndEncoded(_, values) => without_runs(values.data_type()),
+        other => other,
+    }
+}
+
+/// The type of the values under any encoding.
+pub(crate) fn decoded(data_type: &DataType) -> &DataType {
+    match without_runs(data_type) {
+        Dictionary(_, values) => decoded(values),
+        other => other,
+    }
+}
+
+/// A field with another type. An encoding can hold nulls that the field does not declare.
+pub(crate) fn retyped(field: &Field, data_type: DataType) -> Field {
+    if *field.data_type() == data_type {
+        return field.clone();
+    }
+    let has_hidden_nulls = matches!(field.data_type(), Null | Dictionary(..) | RunEndEncoded(..));
+    // An extension type may not suit the new storage.
+    Field::new(field.name(), data_type, field.is_nullable() || has_hidden_nulls)
+}
+
+pub(super) fn item_of(data_type: &DataType) -> Option<&FieldRef> {
+    match data_type {
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => Some(item),
+        FixedSizeList(item, _) | Map(item, _) => Some(item),
+        _ => None,
+    }
+}
+
+/// The width of a string's or a list's offsets on the device.
+pub(super) fn offset_width(data_type: &DataType) -> usize {
+    if matches!(data_type, Utf8 | Binary | List(_) | ListView(_) | Map(..)) { 4 } else { 8 }
+}
+
+/// Its precision and scale.
+pub(crate) fn as_decimal(data_type: &DataType) -> Option<(u8, i8)> {
+    match *data_type {
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => Some((p, s)),
+        _ => None,
+    }
+}
+
+/// A type that holds every value of both, if they differ only in width, layout or encoding.
+pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
+    if left == right {
+        return Some(left.clone());
+    }
+    let (left, right) = (decoded(left), decoded(right));
+    let wider = if left.primitive_width() >= right.primitive_width() { left } else { right };
+    let are = |is: fn(&DataType) -> bool| is(left) && is(right);
+    let field = |left: &FieldRef, right: &FieldRef| {
+        let data_type = common_type(left.data_type(), right.data_type())?;
+        let is_nullable =
+            [left, right].iter().any(|own| retyped(own, data_type.clone()).is_nullable());
+        Some(Arc::new(Field::new(left.name(), data_type, is_nullable)))
+    };
+    Some(match (left, right) {
+        _ if left == right => left.clone(),
+        (Null, other) | (other, Null) => other.clone(),
+        _ if are(DataType::is_signed_integer) || are(DataType::is_unsigned_integer) => {
+            wider.clone()
+        }
+        _ if are(DataType::is_floating) => wider.clone(),
+        _ if are(DataType::is_integer) => {
+            let bytes = |own: &DataType| {
+                Some(own.primitive_width()? << usize::from(own.is_unsigned_integer()))
+            };
+            [Int16, Int32, Int64]
+                .into_iter()
+                .find(|own| own.primitive_width() == bytes(left).max(bytes(right)))?
+        }
+        _ if are(DataType::is_string) => LargeUtf8,
+        (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView) => LargeBinary,
+        (Timestamp(unit, Some(_)), Timestamp(other, Some(_))) if unit == other => left.clone(),
+        _ if are(|own| as_decimal(own).is_some()) => {
+            let ((ours, scale), (theirs, other)) = (as_decimal(left)?, as_decimal(right)?);
+            let new = match wider {
+                Decimal32(..) => Decimal32,
+                Decimal64(..) => Decimal64,
+                Decimal128(..) => Decimal128,
+                _ => Decimal256,
+            };
+            (scale == other).then(|| new(ours.max(theirs), scale))?
+        }
+        (Struct(ours), Struct(theirs))
+            if ours.iter().map(|f| f.name()).eq(theirs.iter().map(|f| f.name())) =>
+        {
+            Struct(
+                ours.iter()
+                    .zip(theirs)
+                    .map(|(ours, theirs)| field(ours, theirs))
+                    .collect::<Option<_>>()?,
+            )
+        }
+        (Map(ours, is_sorted), Map(theirs, also)) => Map(field(ours, theirs)?, *is_sorted && *also),
+        (Map(..), _) | (_, Map(..)) => return None,
+        (List(ours), List(theirs)) => List(field(ours, theirs)?),
+        _ => LargeList(field(item_of(left)?, item_of(right)?)?),
+    })
+}

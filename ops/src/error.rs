@@ -1,0 +1,118 @@
+//! What can go wrong with a join, a group-by or a distinct.
+
+use arrow_schema::DataType;
+use gpushuffle::{comm, memory, partition};
+
+use crate::{JoinKind, Side};
+
+/// The result of this crate's fallible calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure of a call.
+///
+/// A call that is out of turn, or whose rows do not match the schema, changes nothing. Any other
+/// failed insert ends the operation on every rank, and a failed extraction either can be
+/// repeated or ends its partition. Later calls repeat such an error, so no rows go missing unseen.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A shuffle failed, or refused its options. So did memory or another rank.
+    #[error(transparent)]
+    Shuffle(#[from] gpushuffle::Error),
+    /// The partitioning does not bring equal keys together.
+    #[error("the partitioning must be a hash of the keys")]
+    NotHashed,
+    /// A join's sides have different numbers of keys.
+    #[error("the left side has {left} key columns, and the right side {right}")]
+    KeyCount {
+        /// How many the left has.
+        left: usize,
+        /// How many the right has.
+        right: usize,
+    },
+    /// No type holds the values of both of two keys.
+    #[error(
+        "the key {left:?} of type {left_type} cannot be joined to {right:?} of type {right_type}"
+    )]
+    KeyTypes {
+        /// The left key's name.
+        left: String,
+        /// Its type.
+        left_type: DataType,
+        /// The right key's name.
+        right: String,
+        /// Its type.
+        right_type: DataType,
+    },
+    /// Every rank would give the same rows of a broadcast side.
+    #[error(
+        "the {side} side of this {kind} join cannot be broadcast, since its rows are kept on their own"
+    )]
+    CannotBroadcast {
+        /// The side asked for.
+        side: Side,
+        /// The kind of join.
+        kind: JoinKind,
+    },
+    /// An aggregate has no meaning for a column's type.
+    #[error("cannot take the {function} of column {column:?}, which has the type {data_type}")]
+    UnsupportedAggregate {
+        /// The aggregate's name.
+        function: &'static str,
+        /// The column's name.
+        column: String,
+        /// Its type.
+        data_type: DataType,
+    },
+    /// A group-by would give two columns one name.
+    #[error("the result would have two columns named {name:?}")]
+    DuplicateColumn {
+        /// The name.
+        name: String,
+    },
+    /// A group's sum does not fit its type.
+    #[error("the sum of column {column:?} overflows {data_type}")]
+    SumOverflow {
+        /// The name of the column that is summed.
+        column: String,
+        /// The type of the sum.
+        data_type: DataType,
+    },
+    /// One row has more bytes or list items than can be addressed.
+    #[error("a row has too many bytes or list items")]
+    RowTooLarge,
+}
+
+impl Error {
+    /// Whether this or another rank ran out of memory.
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(self, Error::Shuffle(error) if error.is_out_of_memory())
+    }
+
+    /// Whether the same work may succeed on fewer rows.
+    pub(crate) fn wants_fewer_rows(&self) -> bool {
+        use gpushuffle::Error::Partition;
+        matches!(
+            self,
+            Error::RowTooLarge | Error::Shuffle(Partition(partition::Error::OffsetOverflow { .. }))
+        )
+    }
+}
+
+impl From<memory::Error> for Error {
+    fn from(error: memory::Error) -> Self {
+        Error::Shuffle(error.into())
+    }
+}
+
+impl From<partition::Error> for Error {
+    fn from(error: partition::Error) -> Self {
+        Error::Shuffle(error.into())
+    }
+}
+
+impl From<comm::Error> for Error {
+    fn from(error: comm::Error) -> Self {
+        Error::Shuffle(error.into())
+    }
+}

@@ -1,0 +1,174 @@
+//! Reduces rows before the shuffle where that pays, and each partition after it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use gpushuffle::partition::{Partitioner, RawArray, RawData};
+use gpushuffle::{PartitionId, Partitioning, Shuffler, Table};
+use parking_lot::Mutex;
+
+use super::reduce::Reducer;
+use crate::outputs::{Output, Stream, flat_map};
+use crate::results::Operation;
+use crate::rows::Intake;
+use crate::share::{Share, parts_of, splitter};
+use crate::site::Site;
+use crate::{Result, Rows};
+
+/// Fewer rows are left to the shuffle, which gathers them with others.
+const MIN_ROWS_TO_REDUCE: usize = 2048;
+/// More rows, and their hash table would leave a GPU's cache.
+const MAX_ROWS_TO_REDUCE: usize = 1 << 21;
+/// After a slice that did not shrink by half, this many go as they are before another is tried.
+const SLICES_TO_SKIP: usize = 7;
+
+pub(super) struct Grouper {
+    site: Arc<Site>,
+    intake: Intake,
+    reducer: Reducer,
+    reduced: Arc<Shuffler>,
+    /// For rows that have not been reduced, unless those have the same form.
+    raw: Option<Arc<Shuffler>>,
+    skips_left: AtomicUsize,
+    /// Has the dictionaries of both shuffles, so that every piece of the result has the same.
+    joiner: Mutex<Option<Arc<Partitioner>>>,
+}
+
+impl Grouper {
+    pub(super) fn new(
+        site: &Arc<Site>,
+        intake: Intake,
+        reducer: Reducer,
+        reduced: Arc<Shuffler>,
+        raw: Option<Arc<Shuffler>>,
+    ) -> Self {
+        let (skips_left, joiner) = Default::default();
+        Grouper { site: site.clone(), intake, reducer, reduced, raw, skips_left, joiner }
+    }
+
+    pub(super) fn insert(&self, rows: Rows<'_>) -> Result<()> {
+        let (site, raw) = (&*self.site, self.raw.as_ref().unwrap_or(&self.reduced));
+        self.intake.check(site, rows)?;
+        let slice = |table: Table| {
+            site.check()?;
+            if self.skips_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
+                return Ok(raw.insert(&table)?);
+            }
+            let reduced = self.reducer.reduce(&site.engine, &table, true)?;
+            if 2 * reduced.num_bytes() > table.num_bytes() {
+                self.skips_left.store(SLICES_TO_SKIP, Relaxed);
+            }
+            Ok(if reduced.num_bytes() <= table.num_bytes() {
+                self.reduced.insert(&reduced)
+            } else {
+                raw.insert(&table)
+            }?)
+        };
+        // SAFETY: they have just been checked.
+        site.inserting(|| unsafe {
+            match rows.len() < MIN_ROWS_TO_REDUCE {
+                true => self.intake.insert(site, rows, raw),
+                false => self.intake.for_each_slice(site, rows, MAX_ROWS_TO_REDUCE, slice),
+            }
+        })
+    }
+
+    /// `limit` is the number of rows from which on splitting has not helped, since each is too large.
+    fn finish_shares(
+        self: &Arc<Self>,
+        reduced: Share,
+        raw: Option<Share>,
+        limit: usize,
+        level: u32,
+    ) -> Result<Stream<Output>> {
+        let (engine, budget) = (&self.site.engine, self.site.piece_bytes());
+        let rows = reduced.rows + raw.as_ref().map_or(0, |raw| raw.rows);
+        let cost = reduced.cost()
+            + raw.as_ref().map_or(0, |raw| raw.cost() + raw.rows * self.reducer.state_bytes());
+        let is_last = rows <= 1 || rows >= limit;
+        let piece_bytes = if is_last { usize::MAX } else { budget };
+        let pieces =
+            |share: Share, is_raw| share.pieces(piece_bytes).map(move |piece| Ok((piece?, is_raw)));
+        let pieces =
+            pieces(reduced, false).chain(raw.into_iter().flat_map(|raw| pieces(raw, true)));
+        let reduce = |piece: Result<(Table, bool)>| {
+            self.site.check()?;
+            piece.and_then(|(table, is_raw)| self.reducer.reduce(engine, &table, is_raw))
+        };
+        let (mut tables, mut first) = (pieces.map(reduce), Vec::new());
+        if cost <= budget || is_last {
+            first = tables.by_ref().collect::<Result<_>>()?;
+            match self.merge(&first) {
+                Err(error) if error.wants_fewer_rows() && !is_last => {}
+                merged => {
+                    return Ok(Box::new(
+                        [self.reducer.finish(engine, merged?).map(Output::of_table)].into_iter(),
+                    ));
+                }
+            }
+        }
+        // A key has one row in each piece by now, so even a hot one shrinks.
+        let ways = 2 * cost.div_ceil(budget);
+        let splitter =
+            splitter(&self.site, &self.reducer.reduced, &self.reducer.keys, ways, level)?;
+        splitter.insert(&self.joiner()?.unpack(&[])?)?;
+        first
+            .into_iter()
+            .map(Ok)
+            .chain(tables)
+            .try_for_each(|table| Ok::<_, crate::Error>(splitter.insert(&table?)?))?;
+        splitter.finish_inserting()?;
+        let own = self.clone();
+        Ok(flat_map(splitter.partitions().map(Ok), move |id| {
+            own.finish_shares(Share::new(&splitter, id)?, None, rows, level + 1)
+        }))
+    }
+
+    /// One reduced table from any number, in order.
+    fn merge(&self, tables: &[Table]) -> Result<Table> {
+        let joiner = self.joiner()?;
+        if let [table] = tables
+            && (self.raw.is_none() || !table.raw_columns().iter().any(has_dictionary))
+        {
+            return Ok(table.clone());
+        }
+        let parts =
+            tables.iter().map(|table| parts_of(&joiner, table)).collect::<Result<Vec<_>>>()?;
+        let all = joiner.unpack(&parts.concat())?;
+        drop(parts);
+        if tables.len() > 1 { self.reducer.reduce(&self.site.engine, &all, false) } else { Ok(all) }
+    }
+
+    fn joiner(&self) -> Result<Arc<Partitioner>> {
+        let mut joiner = self.joiner.lock();
+        if let Some(joiner) = &*joiner {
+            return Ok(joiner.clone());
+        }
+        let (engine, schema) = (&self.site.engine, self.reducer.reduced.clone());
+        let new = Partitioner::new(&engine.context, schema, &Partitioning::single())?;
+        new.pack(&self.reduced.empty_table()?)?;
+        if let Some(raw) = &self.raw {
+            new.pack(&self.reducer.reduce(engine, &raw.empty_table()?, true)?)?;
+        }
+        Ok(joiner.insert(Arc::new(new)).clone())
+    }
+}
+
+impl Operation for Grouper {
+    fn outputs(self: Arc<Self>, id: PartitionId, _: usize) -> Result<Stream<Output>> {
+        let raw = self.raw.as_ref().map(|raw| Share::new(raw, id)).transpose()?;
+        self.finish_shares(Share::new(&self.reduced, id)?, raw, usize::MAX, 0)
+    }
+
+    fn no_rows(&self) -> Result<Table> {
+        self.reducer.finish(&self.site.engine, self.merge(&[])?)
+    }
+}
+
+fn has_dictionary(array: &RawArray) -> bool {
+    match &array.data {
+        RawData::List { items, .. } => has_dictionary(items),
+        RawData::Struct(fields) => fields.iter().any(has_dictionary),
+        data => matches!(data, RawData::Dictionary { .. }),
+    }
+}

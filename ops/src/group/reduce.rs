@@ -1,0 +1,239 @@
+//! Reduces one table to a row for each key.
+
+use arrow_schema::{DataType, Field, SchemaRef};
+use gpushuffle::Table;
+use gpushuffle::memory::Buffer;
+use gpushuffle::partition::{RawArray, RawData};
+
+use super::aggregates::{Finish, State};
+use crate::compute::{Engine, Frame, Index, Numbers, Prefix, Work, flat};
+use crate::kernels::aggregate::{self, Best, Sum};
+use crate::kernels::flat::{Flat, Kind};
+use crate::kernels::prefix::Term;
+use crate::{Error, Result};
+
+/// With fewer sums than this, a GPU's threads would mostly wait for each other.
+const MIN_SUMS_ON_GPU: usize = 8192;
+/// A copy of the sums is worth its merging only if it gets several rows for each.
+const MIN_ROWS_PER_SUM: usize = 4;
+
+pub(super) struct Reducer {
+    /// The keys' places in both kinds of row.
+    pub(super) keys: Vec<usize>,
+    /// Rows as they come in.
+    pub(super) raw: SchemaRef,
+    /// Columns that each group takes from its first row, and then the states.
+    pub(super) reduced: SchemaRef,
+    pub(super) states: Vec<State>,
+    /// The result's columns after the keys. None if it is the reduced rows themselves.
+    pub(super) finishes: Option<Vec<Finish>>,
+    pub(super) schema: SchemaRef,
+}
+
+/// The groups of a table.
+struct Groups {
+    /// The first row of each.
+    heads: Numbers,
+    /// The group of each row.
+    of_row: Numbers,
+}
+
+impl Reducer {
+    /// `is_raw` says which kind of rows the table has.
+    pub(super) fn reduce(&self, engine: &Engine, table: &Table, is_raw: bool) -> Result<Table> {
+        let schema = if is_raw { &self.raw } else { &self.reduced };
+        assert_eq!(table.schema().fields(), schema.fields());
+        let (frame, mut work) = (Frame::new(engine, table)?, engine.work());
+        // SAFETY: the frame has the schema, leaders are rows of it, and each state gets its field's type.
+        unsafe {
+            let leaders =
+                Index::new(engine, (&frame, schema), &self.keys, true)?.leaders(engine)?;
+            let firsts = Prefix::new(engine, &leaders, Term::IsOwn)?;
+            let (heads, carried) = (firsts.select(engine)?, self.carried());
+            let columns = frame.columns[..carried].iter().map(|column| work.take(column, &heads));
+            let mut columns = columns.collect::<Result<Vec<_>>>()?;
+            if !self.states.is_empty() {
+                let groups = Groups {
+                    heads: heads.clone(),
+                    of_row: firsts.sums(engine)?.gather(engine, &leaders)?,
+                };
+                for (at, &state) in (carried..).zip(&self.states) {
+                    let source = match state {
+                        _ if !is_raw => Some(at),
+                        State::Count(column) => column,
+                        State::Sum(column) | State::Best { column, .. } => Some(column),
+                    };
+                    let source =
+                        source.map(|at| (&frame.columns[at], schema.field(at).data_type()));
+                    columns.push(state.add_up(
+                        &mut work,
+                        source,
+                        is_raw,
+                        &groups,
+                        self.reduced.field(at),
+                    )?);
+                }
+            }
+            work.finish(columns, heads.len()).into_table(engine, &self.reduced)
+        }
+    }
+
+    /// The result, from reduced rows that have each key once.
+    pub(super) fn finish(&self, engine: &Engine, table: Table) -> Result<Table> {
+        let Some(finishes) = &self.finishes else { return Ok(table) };
+        assert_eq!(table.schema().fields(), self.reduced.fields());
+        let (frame, mut work, carried) =
+            (Frame::new(engine, &table)?, engine.work(), self.carried());
+        work.keep(&frame);
+        let state = |at: usize| {
+            flat(&frame.columns[carried + at], self.reduced.field(carried + at).data_type())
+        };
+        let mut columns = frame.columns[..carried].to_vec();
+        for (finish, field) in finishes.iter().zip(&self.schema.fields()[carried..]) {
+            columns.push(match finish {
+                Finish::AsItIs(at) => frame.columns[carried + at].clone(),
+                Finish::Sum { sum, count, scale, column } => {
+                    let counts = count.map_or(0, |at| state(at).values);
+                    // SAFETY: the states are columns of the frame.
+                    let made = unsafe {
+                        finish_sums(
+                            &mut work,
+                            (state(*sum), counts),
+                            *scale,
+                            field.data_type(),
+                            frame.rows,
+                        )?
+                    };
+                    made.ok_or_else(|| Error::SumOverflow {
+                        column: column.clone(),
+                        data_type: field.data_type().clone(),
+                    })?
+                }
+            });
+        }
+        // SAFETY: each column has been made for its field.
+        unsafe { work.finish(columns, frame.rows).into_table(engine, &self.schema) }
+    }
+
+    /// About what a group's states take.
+    pub(super) fn state_bytes(&self) -> usize {
+        let states = self.reduced.fields()[self.carried()..].iter();
+        states.map(|field| field.data_type().primitive_width().unwrap_or(8)).sum()
+    }
+
+    fn carried(&self) -> usize {
+        self.reduced.fields().len() - self.states.len()
+    }
+}
+
+impl State {
+    /// This state of each group, from raw values or from other states. Rows need no source to be counted.
+    unsafe fn add_up(
+        self,
+        work: &mut Work<'_>,
+        source: Option<(&RawArray, &DataType)>,
+        is_raw: bool,
+        groups: &Groups,
+        field: &Field,
+    ) -> Result<RawArray> {
+        let (engine, len, rows) = (work.engine, groups.heads.len(), groups.of_row.len() as u32);
+        let mut scratch = engine.work();
+        // SAFETY: the caller's promise, and the heads and groups are of the source's table.
+        unsafe {
+            let (mut array, mut column) = (None, Flat { kind: Kind::Fixed, ..Flat::default() });
+            if let Some((source, data_type)) = source {
+                let plain = crate::compute::types::decoded(data_type);
+                column = flat(array.insert(scratch.convert(source, data_type, plain)?), plain);
+            }
+            if let (State::Best { is_max, .. }, Some(array)) = (self, &array) {
+                let best = groups.heads.copy(engine)?;
+                let (groups, is_max) = (groups.of_row.address(), is_max.into());
+                engine.kernels.run(&Best { column, groups, best: best.address(), rows, is_max })?;
+                return work.take(array, &best);
+            }
+            let width = field.data_type().primitive_width().expect("a sum is a number");
+            let counts = u32::from(is_raw && matches!(self, State::Count(_)));
+            let (group_count, limbs) = (len as u32, width as u32 / 8);
+            let sum = Sum {
+                column,
+                groups: groups.of_row.address(),
+                out: 0,
+                rows,
+                group_count,
+                copies: 1,
+                limbs,
+                counts,
+            };
+            let data = RawData::Values { address: work.hold(run_sum(engine, sum)?), width };
+            Ok(RawArray { len, validity: None, data })
+        }
+    }
+}
+
+/// Adds up in several copies where the groups are few, and then adds up the copies.
+unsafe fn run_sum(engine: &Engine, sum: Sum) -> Result<Buffer> {
+    let (context, groups) = (&engine.context, sum.group_count.max(1) as usize);
+    let wanted = if context.device().is_cpu() {
+        context.workers().threads()
+    } else {
+        MIN_SUMS_ON_GPU / groups
+    };
+    let copies = wanted.min(sum.rows as usize / groups / MIN_ROWS_PER_SUM).max(1) as u32;
+    let run = |sum: Sum| -> Result<Buffer> {
+        let mut out = context.allocate(groups * (8 * sum.copies * sum.limbs) as usize)?;
+        out.fill(0)?;
+        // SAFETY: the caller's promise, and there is room for every copy of every sum.
+        unsafe { engine.kernels.run(&Sum { out: out.address(), ..sum }) }.map(|()| out)
+    };
+    let partial = run(Sum { copies, ..sum })?;
+    if copies == 1 {
+        return Ok(partial);
+    }
+    let kind =
+        if sum.counts == 0 && sum.column.kind == Kind::Float { Kind::Float } else { Kind::Signed };
+    let column = Flat { values: partial.address(), kind, width: 8 * sum.limbs, ..Flat::default() };
+    run(Sum { column, groups: 0, rows: copies * sum.group_count, counts: 0, ..sum })
+}
+
+/// `None` if a sum does not fit the type.
+unsafe fn finish_sums(
+    work: &mut Work<'_>,
+    (sums, counts): (Flat, usize),
+    scale: f64,
+    data_type: &DataType,
+    len: usize,
+) -> Result<Option<RawArray>> {
+    let sizes: [u128; 2] = match data_type {
+        DataType::Int64 => [i64::MAX as u128, 1 << 63],
+        DataType::UInt64 => [u64::MAX.into(), 0],
+        _ => [10u128.pow(38) - 1; 2],
+    };
+    let [most, most_negative] = sizes.map(|size| [size as u64, (size >> 64) as u64]);
+    let width = data_type.primitive_width().expect("a sum is a number");
+    let (out, validity, flag) = (
+        work.allocate(len * width)?,
+        work.allocate_bits(len)?,
+        Numbers::filled(work.engine, 1, 0)?,
+    );
+    let (overflows, rows) = (flag.address(), len as u32);
+    let finish = aggregate::Finish {
+        sums,
+        counts,
+        out,
+        validity,
+        overflows,
+        most,
+        most_negative,
+        scale,
+        rows,
+        width: width as u32,
+    };
+    // SAFETY: the caller vouches for the sums and the counts.
+    unsafe { work.engine.kernels.run(&finish)? };
+    let array = RawArray {
+        len,
+        validity: Some(8 * validity),
+        data: RawData::Values { address: out, width },
+    };
+    Ok((*data_type == DataType::Float64 || flag.read(0)? == 0).then_some(array))
+}

@@ -1,0 +1,102 @@
+//! The columns of a join's two sides, and of its result.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+
+use super::{JoinKind, JoinRule, Side};
+use crate::compute::types::{common_type, decoded, retyped};
+use crate::rows::Intake;
+use crate::site::positions;
+use crate::{Error, Result};
+
+pub(super) struct Columns {
+    /// By side.
+    pub(super) intakes: [Intake; 2],
+    /// The keys' places in what each intake gives.
+    pub(super) keys: [Vec<usize>; 2],
+    /// The right columns that follow the left ones in the result.
+    pub(super) right_payload: Vec<usize>,
+    pub(super) schema: SchemaRef,
+}
+
+impl Columns {
+    pub(super) fn new(schemas: [&SchemaRef; 2], rule: &JoinRule) -> Result<Self> {
+        let left_keys = positions(rule.partitioning.keys(), schemas[0])?;
+        let right_keys =
+            positions(rule.right_keys.as_deref().unwrap_or(rule.partitioning.keys()), schemas[1])?;
+        if left_keys.len() != right_keys.len() {
+            return Err(Error::KeyCount { left: left_keys.len(), right: right_keys.len() });
+        }
+        let [left, right] = with_common_keys(schemas, [&left_keys, &right_keys], rule.kind)?;
+        let is_used =
+            |(column, _): &(usize, Field)| rule.kind.has_pairs() || right_keys.contains(column);
+        let used = Vec::from_iter(right.into_iter().enumerate().filter(is_used));
+        let place =
+            |key: &usize| used.iter().position(|(column, _)| column == key).expect("keys are used");
+        let keys = [left_keys, right_keys.iter().map(place).collect()];
+        let right_payload =
+            Vec::from_iter((0..used.len()).filter(|column| !keys[1].contains(column)));
+
+        let may_lack = |side: Side| rule.kind.keeps(side.other()).is_some();
+        let mut names = HashSet::<String>::from_iter(left.iter().map(|field| field.name().clone()));
+        let mut fields = left.clone();
+        for (column, field) in fields.iter_mut().enumerate().filter(|_| may_lack(Side::Left)) {
+            let partner =
+                keys[0].iter().position(|&key| key == column).map(|at| &used[keys[1][at]].1);
+            field.set_nullable(field.is_nullable() || partner.is_none_or(Field::is_nullable));
+        }
+        let clashes = Vec::from_iter(
+            right_payload.iter().map(|&column| names.contains(used[column].1.name())),
+        );
+        names.extend(right_payload.iter().map(|&column| used[column].1.name().clone()));
+        for (field, clashes) in right_payload.iter().map(|&column| &used[column].1).zip(clashes) {
+            let mut name = field.name().clone();
+            while clashes && !names.insert(name.clone()) {
+                name += "_right";
+            }
+            fields.push(
+                field
+                    .clone()
+                    .with_name(name)
+                    .with_nullable(field.is_nullable() || may_lack(Side::Right)),
+            );
+        }
+        let intakes = [
+            Intake::new(schemas[0], left.into_iter().enumerate()),
+            Intake::new(schemas[1], used.into_iter()),
+        ];
+        Ok(Columns { intakes, keys, right_payload, schema: Arc::new(Schema::new(fields)) })
+    }
+}
+
+/// Both sides' fields, with each pair of keys in one type.
+fn with_common_keys(
+    schemas: [&SchemaRef; 2],
+    keys: [&[usize]; 2],
+    kind: JoinKind,
+) -> Result<[Vec<Field>; 2]> {
+    let [mut left, mut right] =
+        schemas.map(|schema| Vec::from_iter(schema.fields().iter().map(|f| Field::clone(f))));
+    // A column that is in two pairs passes its new type on to the other.
+    for _ in 0..keys[0].len() {
+        for (&ours, &theirs) in keys[0].iter().zip(keys[1]) {
+            let refuse = || {
+                let [(left, left_type), (right, right_type)] =
+                    [schemas[0].field(ours), schemas[1].field(theirs)]
+                        .map(|field| (field.name().clone(), field.data_type().clone()));
+                Error::KeyTypes { left, left_type, right, right_type }
+            };
+            let mut common = common_type(left[ours].data_type(), right[theirs].data_type())
+                .ok_or_else(refuse)?;
+            // Its keys come from both sides, whose dictionaries differ.
+            if kind == JoinKind::Full && matches!(common, DataType::Dictionary(..)) {
+                common = decoded(&common).clone();
+            }
+            (left[ours], right[theirs]) =
+                (retyped(&left[ours], common.clone()), retyped(&right[theirs], common));
+        }
+    }
+    Ok([left, right])
+}

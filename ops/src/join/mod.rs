@@ -1,0 +1,141 @@
+//! A hash join of two shuffled sides.
+
+mod columns;
+mod matching;
+mod partition;
+mod rule;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use gpushuffle::{Communicator, Context, Partitioning};
+
+use self::columns::Columns;
+use self::partition::Joiner;
+pub use self::rule::{Broadcast, JoinKind, JoinRule, Side};
+use crate::site::{Setup, with_keys};
+use crate::{Result, Results, Rows};
+
+/// Joins two tables on equal keys. See the [crate's example](crate).
+///
+/// The result has the left columns, and then the right ones that are not keys, with `_right` added
+/// to a name that the left has. Semi and anti joins give only the left columns. Keys that differ in
+/// width, layout or encoding are brought to one type, which the result has too.
+///
+/// Any number of threads may use it at once.
+pub struct Join {
+    joiner: Arc<Joiner>,
+    results: Results,
+}
+
+impl Join {
+    /// A join on one device.
+    pub fn new(
+        context: &Context,
+        left: SchemaRef,
+        right: SchemaRef,
+        rule: &JoinRule,
+    ) -> Result<Self> {
+        Self::begin(Setup::alone(context), [&left, &right], rule)
+    }
+
+    /// One rank's side of a join across all the ranks of a communicator, as
+    /// [`Shuffler::across`](gpushuffle::Shuffler::across).
+    pub fn across(
+        communicator: &Communicator,
+        id: u64,
+        left: SchemaRef,
+        right: SchemaRef,
+        rule: &JoinRule,
+    ) -> Result<Self> {
+        Self::begin(Setup::across(communicator, id), [&left, &right], rule)
+    }
+
+    fn begin(setup: Setup<'_>, schemas: [&SchemaRef; 2], rule: &JoinRule) -> Result<Self> {
+        let (place @ (rank, size), count) = (setup.place(), rule.partitioning.partitions());
+        let broadcast = rule.choose(size);
+        let operation = format!(
+            "a join ({}, into {count} partitions by {:?}, with nulls {}matching and {} broadcast)",
+            rule.kind,
+            rule.partitioning.ownership(),
+            if rule.nulls_match { "" } else { "not " },
+            if let Ok(Some(side)) = broadcast {
+                format!("the {side} side")
+            } else {
+                "nothing".to_owned()
+            },
+        );
+        let (site, (columns, broadcast, shufflers)) = setup.finish(operation, |setup| {
+            let (columns, broadcast) = (Columns::new(schemas, rule)?, broadcast?);
+            let mut shuffler = |side: Side| {
+                let schema = &columns.intakes[side as usize].schema;
+                let hashed =
+                    with_keys(&rule.partitioning, columns.keys[side as usize].iter().copied())?;
+                if broadcast.is_some() {
+                    setup.check_keys(schema, &hashed)?;
+                }
+                let evenly =
+                    |count| Partitioning::round_robin(count).with_ownership(hashed.ownership());
+                match broadcast {
+                    None => setup.shuffle(schema, &hashed),
+                    Some(small) if small == side => setup.all_gather(schema),
+                    // Some ranks have no partition to keep their rows in.
+                    Some(_) if count < size => setup.shuffle(schema, &evenly(count)),
+                    Some(_) => setup.keep_here(
+                        schema,
+                        &evenly(hashed.clone().with_owners(size).owned_by(rank.index()).len()),
+                    ),
+                }
+            };
+            let shufflers = [shuffler(Side::Left)?, shuffler(Side::Right)?];
+            Ok((columns, broadcast, shufflers))
+        })?;
+        let schema = columns.schema.clone();
+        let joiner =
+            Arc::new(Joiner::new(&site, rule, columns, shufflers, broadcast, count >= size));
+        Ok(Join {
+            results: Results::new(site, joiner.clone(), schema, &rule.partitioning, place),
+            joiner,
+        })
+    }
+
+    /// Adds rows of the left side. The caller may drop them on return.
+    pub fn insert_left<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
+        self.insert(Side::Left, rows.into())
+    }
+
+    /// Adds rows of the right side. The caller may drop them on return.
+    pub fn insert_right<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
+        self.insert(Side::Right, rows.into())
+    }
+
+    fn insert(&self, side: Side, rows: Rows<'_>) -> Result<()> {
+        let Joiner { site, columns, shufflers, .. } = &*self.joiner;
+        let intake = &columns.intakes[side as usize];
+        intake.check(site, rows)?;
+        // SAFETY: they have just been checked.
+        site.inserting(|| unsafe { intake.insert(site, rows, &shufflers[side as usize]) })
+    }
+
+    /// Says that no more inserts will begin, on either side. Saying it again does nothing.
+    pub fn finish_inserting(&self) -> Result<()> {
+        self.results.site.finish_inserting()
+    }
+
+    /// The side that every rank gets whole. The result is then spread evenly, and not by its keys.
+    pub fn broadcast_side(&self) -> Option<Side> {
+        self.joiner.broadcast
+    }
+
+    /// The result.
+    pub fn results(&self) -> &Results {
+        &self.results
+    }
+}
+
+impl fmt::Debug for Join {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Join({}, {:?})", self.joiner.kind, self.results)
+    }
+}

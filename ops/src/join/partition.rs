@@ -1,0 +1,183 @@
+//! Brings one partition of a join down to tables that fit: whole, split again, or piece by piece.
+
+use std::sync::Arc;
+
+use gpushuffle::{PartitionId, Shuffler, Table};
+use parking_lot::Mutex;
+
+use super::columns::Columns;
+use super::matching::{Built, Wanted};
+use super::{JoinKind, JoinRule, Side};
+use crate::Result;
+use crate::compute::Frame;
+use crate::outputs::{Output, Stream, flat_map};
+use crate::results::Operation;
+use crate::share::{Share, Stored, splitter};
+use crate::site::Site;
+
+/// A row's slots and its key. A GPU's hash tables are several times faster in its second-level cache.
+const CACHE_BYTES_PER_ROW: usize = 16;
+
+pub(super) struct Joiner {
+    pub(super) site: Arc<Site>,
+    pub(super) kind: JoinKind,
+    pub(super) nulls_match: bool,
+    pub(super) columns: Columns,
+    /// By side.
+    pub(super) shufflers: [Arc<Shuffler>; 2],
+    pub(super) broadcast: Option<Side>,
+    /// Whether the side that is not broadcast numbers this rank's partitions from zero.
+    stays_here: bool,
+    broadcast_build: Mutex<Option<Result<Build>>>,
+    /// For each side, a null of each column.
+    pub(super) nulls: [Mutex<Option<Arc<[Frame]>>>; 2],
+}
+
+/// The side that hash tables are made of.
+#[derive(Clone)]
+enum Build {
+    Whole(Arc<Built>),
+    InPieces(Side, Arc<Stored>),
+}
+
+impl Joiner {
+    pub(super) fn new(
+        site: &Arc<Site>,
+        rule: &JoinRule,
+        columns: Columns,
+        shufflers: [Arc<Shuffler>; 2],
+        broadcast: Option<Side>,
+        stays_here: bool,
+    ) -> Self {
+        let (kind, nulls_match, site) = (rule.kind, rule.nulls_match, site.clone());
+        let (broadcast_build, nulls) = Default::default();
+        Joiner {
+            site,
+            kind,
+            nulls_match,
+            columns,
+            shufflers,
+            broadcast,
+            stays_here,
+            broadcast_build,
+            nulls,
+        }
+    }
+
+    /// `limit` is the cost above which splitting has not helped, since a few keys have most rows.
+    fn join_shares(
+        self: &Arc<Self>,
+        [left, right]: [Share; 2],
+        limit: usize,
+        level: u32,
+    ) -> Result<Stream<Output>> {
+        let (side, build, probe) = match left.cost() < right.cost() {
+            true => (Side::Left, left, right),
+            false => (Side::Right, right, left),
+        };
+        let (cost, budget) = (build.cost(), self.site.piece_bytes());
+        let cache =
+            self.site.engine.context.device().gpu_info().map_or(usize::MAX, |gpu| gpu.cache_bytes);
+        let excess = f64::max(
+            cost as f64 / budget as f64,
+            (build.rows * CACHE_BYTES_PER_ROW) as f64 / cache as f64,
+        );
+        if excess <= 1.0 || cost > limit {
+            return self.probe(self.build(side, build)?, probe);
+        }
+        let split = |side: Side, share: Share| -> Result<Arc<Shuffler>> {
+            let (keys, ways) = (&self.columns.keys[side as usize], (2.0 * excess) as usize);
+            let splitter = splitter(&self.site, share.shuffler.schema(), keys, ways, level)?;
+            splitter.insert(&share.shuffler.empty_table()?)?;
+            share.pieces(budget).try_for_each(|piece| {
+                self.site.check().and_then(|()| Ok(splitter.insert(&piece?)?))
+            })?;
+            splitter.finish_inserting()?;
+            Ok(splitter)
+        };
+        let (own, mut splitters) =
+            (self.clone(), [split(side, build)?, split(side.other(), probe)?]);
+        splitters.rotate_left(side as usize);
+        Ok(flat_map(splitters[0].partitions().map(Ok), move |id| {
+            own.join_shares(
+                [Share::new(&splitters[0], id)?, Share::new(&splitters[1], id)?],
+                cost / 2,
+                level + 1,
+            )
+        }))
+    }
+
+    fn build(&self, side: Side, share: Share) -> Result<Build> {
+        let (rows, shuffler) = (share.rows, share.shuffler.clone());
+        let mut pieces = share.pieces(self.site.piece_bytes());
+        let first = pieces.next().unwrap_or_else(|| Ok(shuffler.empty_table()?))?;
+        Ok(match first.num_rows() == rows {
+            true => Build::Whole(self.index(side, &first)?),
+            false => Build::InPieces(
+                side,
+                Stored::new(&self.site, shuffler.schema(), [Ok(first)].into_iter().chain(pieces))?,
+            ),
+        })
+    }
+
+    fn probe(self: &Arc<Self>, build: Build, probe: Share) -> Result<Stream<Output>> {
+        let (kind, schema) = (self.kind, probe.shuffler.schema().clone());
+        let (pieces, pairs) = (probe.pieces(self.site.piece_bytes()), kind.has_pairs());
+        let (side, build) = match build {
+            Build::Whole(built) => {
+                let wanted = Wanted {
+                    pairs,
+                    built: kind.keeps(built.side),
+                    probing: kind.keeps(built.side.other()),
+                };
+                return self.run(built, pieces, wanted);
+            }
+            Build::InPieces(side, build) => (side, build),
+        };
+        // Only the side that a table is made of learns which of its rows match in any piece of the other.
+        let probe = Stored::new(&self.site, &schema, pieces)?;
+        let every_pair =
+            |side: Side, outer: &Arc<Stored>, inner: &Arc<Stored>, pairs: bool| -> Stream<Output> {
+                let (own, inner, wanted) = (
+                    self.clone(),
+                    inner.clone(),
+                    Wanted { pairs, built: kind.keeps(side), probing: None },
+                );
+                match pairs || wanted.built.is_some() {
+                    true => flat_map(outer.read(), move |piece| {
+                        own.run(own.index(side, &piece)?, inner.read(), wanted)
+                    }),
+                    false => Box::new(std::iter::empty()),
+                }
+            };
+        Ok(Box::new(every_pair(side, &build, &probe, pairs).chain(every_pair(
+            side.other(),
+            &probe,
+            &build,
+            false,
+        ))))
+    }
+}
+
+impl Operation for Joiner {
+    fn outputs(self: Arc<Self>, id: PartitionId, place: usize) -> Result<Stream<Output>> {
+        let share = |side: Side, id| Share::new(&self.shufflers[side as usize], id);
+        let Some(small) = self.broadcast else {
+            return self.join_shares(
+                [share(Side::Left, id)?, share(Side::Right, id)?],
+                usize::MAX,
+                0,
+            );
+        };
+        let new = || self.build(small, share(small, PartitionId(0))?);
+        let build = self.broadcast_build.lock().get_or_insert_with(new).clone()?;
+        self.probe(
+            build,
+            share(small.other(), if self.stays_here { PartitionId(place as u32) } else { id })?,
+        )
+    }
+
+    fn no_rows(&self) -> Result<Table> {
+        self.no_pairs()
+    }
+}

@@ -1,0 +1,141 @@
+//! What a join is asked to do.
+
+use std::fmt;
+
+use gpushuffle::Partitioning;
+use gpushuffle::partition::Column;
+
+use crate::kernels::prefix::Term;
+use crate::{Error, Result};
+
+/// Which rows a join gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JoinKind {
+    /// Every pair of rows that match.
+    Inner,
+    /// Those, and each left row that matches none, with nulls.
+    Left,
+    /// Those, and each right row that matches none too.
+    Full,
+    /// Each left row that matches any, once.
+    Semi,
+    /// Each left row that matches none.
+    Anti,
+}
+
+/// One of a join's two inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The one whose columns come first.
+    Left,
+    /// The other.
+    Right,
+}
+
+/// Whether every rank gets all of one side, so that the other need not move.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Broadcast {
+    /// If the [sizes](JoinRule::with_sizes) say that a side is small.
+    #[default]
+    BySize,
+    /// Both sides are shuffled.
+    Never,
+    /// This side is, unless the join keeps its rows on their own, which is an error.
+    Side(Side),
+}
+
+/// A join's kind, keys and partitions. It is checked when a [`Join`](crate::Join) is made from it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JoinRule {
+    pub(super) kind: JoinKind,
+    pub(super) partitioning: Partitioning,
+    pub(super) right_keys: Option<Vec<Column>>,
+    pub(super) nulls_match: bool,
+    broadcast: Broadcast,
+    sizes: Option<[usize; 2]>,
+}
+
+impl JoinRule {
+    /// The most bytes that are broadcast by size.
+    pub const MAX_BROADCAST_BYTES: usize = 32 << 20;
+
+    /// `partitioning` is a hash of the left keys, and gives the result its partitions.
+    pub fn new(kind: JoinKind, partitioning: Partitioning) -> Self {
+        let (right_keys, nulls_match, broadcast, sizes) = Default::default();
+        JoinRule { kind, partitioning, right_keys, nulls_match, broadcast, sizes }
+    }
+
+    /// Names the right side's keys. By default they are given as the left's are.
+    pub fn with_right_keys(self, keys: impl IntoIterator<Item = impl Into<Column>>) -> Self {
+        JoinRule { right_keys: Some(keys.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Whether a null key matches a null. By default a row with any null key matches nothing.
+    pub fn with_nulls_matching(self, nulls_match: bool) -> Self {
+        JoinRule { nulls_match, ..self }
+    }
+
+    /// Says when a side is broadcast.
+    pub fn with_broadcast(self, broadcast: Broadcast) -> Self {
+        JoinRule { broadcast, ..self }
+    }
+
+    /// Estimates each side's bytes over all ranks, alike on every rank. A side is then broadcast if
+    /// it is at most [`JoinRule::MAX_BROADCAST_BYTES`], and all its copies are a quarter of the other or less.
+    pub fn with_sizes(self, left_bytes: usize, right_bytes: usize) -> Self {
+        JoinRule { sizes: Some([left_bytes, right_bytes]), ..self }
+    }
+
+    /// The side that is broadcast.
+    pub(super) fn choose(&self, ranks: usize) -> Result<Option<Side>> {
+        let may_be = |side: Side| self.kind.keeps(side).is_none();
+        match (self.broadcast, self.sizes) {
+            (Broadcast::Side(side), _) if may_be(side) => Ok(Some(side)),
+            (Broadcast::Side(side), _) => Err(Error::CannotBroadcast { side, kind: self.kind }),
+            (Broadcast::BySize, Some(sizes)) => {
+                Ok([Side::Right, Side::Left].into_iter().find(|&side| {
+                    let (own, other) = (sizes[side as usize], sizes[side.other() as usize]);
+                    may_be(side) && own <= Self::MAX_BROADCAST_BYTES && 4 * own * ranks <= other
+                }))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl JoinKind {
+    pub(super) fn has_pairs(self) -> bool {
+        !matches!(self, JoinKind::Semi | JoinKind::Anti)
+    }
+
+    /// Which rows of a side come out on their own.
+    pub(super) fn keeps(self, side: Side) -> Option<Term> {
+        match (self, side) {
+            (JoinKind::Semi, Side::Left) => Some(Term::IsFound),
+            (JoinKind::Left | JoinKind::Anti, Side::Left) | (JoinKind::Full, _) => {
+                Some(Term::IsMissing)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Side {
+    pub(super) fn other(self) -> Side {
+        if self == Side::Left { Side::Right } else { Side::Left }
+    }
+}
+
+impl fmt::Display for JoinKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Side::Left { "left" } else { "right" })
+    }
+}

@@ -1,0 +1,44 @@
+//! Join, group-by and distinct on top of the shuffle: on the GPU or the CPU, across ranks, and under
+//! the context's memory limits.
+//!
+//! Each has a shuffler's life cycle. Insert rows, finish inserting, and take each partition's result
+//! out in pieces, whose order of rows is unspecified.
+//!
+//! ```
+//! use arrow_array::record_batch;
+//! use gpushuffle::{Context, Device, Partitioning};
+//! use gpushuffle_ops::{Join, JoinKind, JoinRule};
+//!
+//! let context = Context::new(Device::cuda(0).unwrap_or(Device::cpu()))?;
+//! let visits = record_batch!(("city", Utf8, ["Oslo", "Lima", "Oslo"]), ("day", Int32, [1, 2, 3]))?;
+//! let cities = record_batch!(("city", Utf8, ["Oslo", "Pune"]), ("land", Utf8, ["NO", "IN"]))?;
+//! let rule = JoinRule::new(JoinKind::Inner, Partitioning::hash(["city"], 4));
+//! let join = Join::new(&context, visits.schema(), cities.schema(), &rule)?;
+//! join.insert_left(&visits)?;
+//! join.insert_right(&cities)?;
+//! join.finish_inserting()?;
+//!
+//! let mut rows = 0;
+//! while let Some((_id, piece)) = join.results().extract_any(1 << 20)? {
+//!     rows += piece.to_batch()?.num_rows();
+//! }
+//! assert_eq!(rows, 2);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod compute;
+mod error;
+mod group;
+mod join;
+mod kernels;
+mod outputs;
+mod results;
+mod rows;
+mod share;
+mod site;
+
+pub use error::{Error, Result};
+pub use group::{Aggregate, Distinct, GroupBy};
+pub use join::{Broadcast, Join, JoinKind, JoinRule, Side};
+pub use results::Results;
+pub use rows::Rows;

@@ -1,0 +1,78 @@
+//! Results that are worked out only as they are asked for.
+
+use std::ops::Range;
+
+use gpushuffle::Table;
+
+use crate::share::cost;
+use crate::{Error, Result};
+
+pub(crate) type Stream<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
+
+/// Each item's own stream in turn. One is dropped before the next is made, and so is its memory.
+pub(crate) fn flat_map<T, U: Send + 'static, Inner: Iterator<Item = Result<U>> + Send + 'static>(
+    items: impl Iterator<Item = Result<T>> + Send + 'static,
+    mut expand: impl FnMut(T) -> Result<Inner> + Send + 'static,
+) -> Stream<U> {
+    Box::new(items.flat_map(move |item| -> Stream<U> {
+        match item.and_then(&mut expand) {
+            Ok(inner) => Box::new(inner),
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }
+    }))
+}
+
+/// One item, made when it is reached.
+pub(crate) fn later<T>(make: impl FnOnce() -> Result<T> + Send + 'static) -> Stream<T> {
+    Box::new(std::iter::once_with(make))
+}
+
+/// Makes a range of the rows, or fails with [`Error::RowTooLarge`] if they take more bytes than given.
+type Maker = Box<dyn Fn(Range<usize>, usize) -> Result<Table> + Send>;
+
+/// Some rows of a result, which are made a piece at a time.
+pub(crate) struct Output {
+    left: Range<usize>,
+    /// An estimate.
+    row_bytes: f64,
+    make: Maker,
+}
+
+impl Output {
+    pub(crate) fn new(
+        rows: usize,
+        row_bytes: f64,
+        make: impl Fn(Range<usize>, usize) -> Result<Table> + Send + 'static,
+    ) -> Self {
+        Output { left: 0..rows, row_bytes, make: Box::new(make) }
+    }
+
+    pub(crate) fn of_table(table: Table) -> Self {
+        Output::new(table.num_rows(), row_bytes(&table), move |rows, max_bytes| {
+            Some(table.slice(rows)?)
+                .filter(|slice| slice.num_bytes() <= max_bytes)
+                .ok_or(Error::RowTooLarge)
+        })
+    }
+
+    /// A table of at most `max_bytes`, or else of one row, whose making costs at most `budget`.
+    pub(crate) fn next(&mut self, max_bytes: usize, budget: usize) -> Result<Option<Table>> {
+        let max_bytes = max_bytes.min(budget);
+        // The margin keeps rows of uneven size from being made twice.
+        let fitting = (0.95 * max_bytes as f64 / self.row_bytes) as usize;
+        let mut count = fitting.min(budget / cost(1, 0)).max(1).min(self.left.len());
+        while count > 0 {
+            let rows = self.left.start..self.left.start + count;
+            match (self.make)(rows, if count == 1 { usize::MAX } else { max_bytes }) {
+                Err(error) if error.wants_fewer_rows() && count > 1 => count = count.div_ceil(2),
+                made => return made.inspect(|_| self.left.start += count).map(Some),
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The mean, and never zero.
+pub(crate) fn row_bytes(table: &Table) -> f64 {
+    table.num_bytes().max(1) as f64 / table.num_rows().max(1) as f64
+}

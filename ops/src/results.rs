@@ -1,0 +1,167 @@
+//! Taking an operation's result out, partition by partition.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use arrow_schema::SchemaRef;
+use gpushuffle::{PartitionId, Partitioning, Rank, Table};
+use parking_lot::Mutex;
+
+use crate::Result;
+use crate::outputs::{Output, Stream};
+use crate::site::Site;
+
+/// What an operation does with the partitions of its shuffles.
+pub(crate) trait Operation: Send + Sync {
+    /// The result of one of this rank's partitions, which is the `place`-th of them.
+    fn outputs(self: Arc<Self>, id: PartitionId, place: usize) -> Result<Stream<Output>>;
+
+    fn no_rows(&self) -> Result<Table>;
+}
+
+/// The result of a join, a group-by or a distinct on one rank. It is worked out as it is extracted.
+///
+/// Any number of threads may use it at once, and those on different partitions work side by side.
+pub struct Results {
+    pub(crate) site: Arc<Site>,
+    operation: Arc<dyn Operation>,
+    schema: SchemaRef,
+    rule: Partitioning,
+    partitions: Vec<PartitionId>,
+    /// Those that have been begun.
+    cursors: Mutex<BTreeMap<PartitionId, Arc<Mutex<Cursor>>>>,
+    /// How many partitions at the start [`Results::extract_any`] has found to be done.
+    passed: AtomicUsize,
+}
+
+enum Cursor {
+    New,
+    Open(Option<Output>, Stream<Output>),
+    Ended(Result<()>),
+}
+
+impl Results {
+    pub(crate) fn new(
+        site: Arc<Site>,
+        operation: Arc<dyn Operation>,
+        schema: SchemaRef,
+        rule: &Partitioning,
+        (rank, size): (Rank, usize),
+    ) -> Self {
+        let rule = rule.clone().with_owners(size);
+        let (partitions, cursors) = (rule.owned_by(rank.index()).collect(), Mutex::default());
+        Results { site, operation, schema, rule, partitions, cursors, passed: AtomicUsize::new(0) }
+    }
+
+    /// The schema of the result.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The partitions that can be extracted here, in order.
+    pub fn partitions(&self) -> &[PartitionId] {
+        &self.partitions
+    }
+
+    /// Says how many partitions will be under way at once, so that they share the memory limit.
+    /// The default is one.
+    pub fn set_concurrency(&self, partitions: usize) {
+        self.site.concurrency.store(partitions.max(1), Relaxed);
+    }
+
+    /// Waits until every rank has finished inserting, and has all its rows.
+    pub fn wait(&self, timeout: Duration) -> Result<()> {
+        self.site.wait(timeout)
+    }
+
+    /// Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row.
+    /// `None` once it has no rows left.
+    ///
+    /// Inserting must have been finished. The call waits until the partitions are complete.
+    pub fn extract_piece(&self, id: PartitionId, max_bytes: usize) -> Result<Option<Table>> {
+        self.site.wait_until_complete()?;
+        let place =
+            self.partitions.binary_search(&id).map_err(|_| match self.rule.partitions() {
+                count if id.index() >= count => {
+                    gpushuffle::Error::NoSuchPartition { partition: id, count }
+                }
+                _ => gpushuffle::Error::NotOwned {
+                    partition: id,
+                    owner: Rank(self.rule.owner_of(id) as u32),
+                },
+            })?;
+        let cursor = self
+            .cursors
+            .lock()
+            .entry(id)
+            .or_insert_with(|| Arc::new(Mutex::new(Cursor::New)))
+            .clone();
+        let piece = self.advance(&mut cursor.lock(), (id, place), max_bytes);
+        piece.map_err(|error| self.site.check().err().unwrap_or(error))
+    }
+
+    /// As [`Results::extract_piece`], for the first partition that has rows left.
+    pub fn extract_any(&self, max_bytes: usize) -> Result<Option<(PartitionId, Table)>> {
+        self.site.wait_until_complete()?;
+        for (place, &id) in self.partitions.iter().enumerate().skip(self.passed.load(Relaxed)) {
+            if let Some(piece) = self.extract_piece(id, max_bytes)? {
+                return Ok(Some((id, piece)));
+            }
+            self.passed.fetch_max(place + 1, Relaxed);
+        }
+        Ok(None)
+    }
+
+    /// A table without rows that has the result's dictionaries. It waits as an extraction does.
+    pub fn empty_table(&self) -> Result<Table> {
+        self.site.wait_until_complete()?;
+        self.operation.no_rows()
+    }
+
+    /// Frees what is left, and makes every waiting and later call fail, on every rank that is not complete.
+    pub fn cancel(&self) {
+        self.site.cancel();
+        drop(std::mem::take(&mut *self.cursors.lock()));
+    }
+
+    fn advance(
+        &self,
+        cursor: &mut Cursor,
+        (id, place): (PartitionId, usize),
+        max_bytes: usize,
+    ) -> Result<Option<Table>> {
+        loop {
+            self.site.check()?;
+            match cursor {
+                Cursor::New => {
+                    let outputs = self.operation.clone().outputs(id, place);
+                    *cursor = outputs.map_or_else(
+                        |error| Cursor::Ended(Err(error)),
+                        |all| Cursor::Open(None, all),
+                    );
+                }
+                Cursor::Open(current @ Some(_), _) => {
+                    let output = current.as_mut().expect("it is there");
+                    match output.next(max_bytes, self.site.piece_bytes())? {
+                        Some(piece) => return Ok(Some(piece)),
+                        None => *current = None,
+                    }
+                }
+                Cursor::Open(current, later) => match later.next() {
+                    Some(Ok(next)) => *current = Some(next),
+                    end => *cursor = Cursor::Ended(end.transpose().map(drop)),
+                },
+                Cursor::Ended(outcome) => return outcome.clone().map(|()| None),
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Results {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Results({} partitions in {:?})", self.partitions.len(), self.site.engine.context)
+    }
+}
