@@ -89,9 +89,8 @@ impl Ranks {
         let gpus = self.gpus()?;
         let size = self.ranks.map_or(gpus.len().max(1), usize::from);
         if launched.is_none() && size > 1 {
-            let arguments = Vec::from_iter(std::env::args_os().skip(1));
-            return launch(size, std::env::current_exe()?.as_os_str(), &arguments, Vec::new)
-                .map(|()| None);
+            let words = crate::COMMAND_LINE.get().expect("main has set it");
+            return launch(size, &words[0], &words[1..], Vec::new).map(|()| None);
         }
         let (local_rank, on_host) =
             launched.as_ref().map_or((0, 1), |launch| (launch.local_rank, launch.local_size));

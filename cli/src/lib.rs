@@ -1,4 +1,4 @@
-//! The `gpushuffle` command.
+//! The `gpushuffle` command, as a function for the programs that install it.
 
 mod bench;
 mod device;
@@ -11,9 +11,9 @@ mod shuffle;
 mod summary;
 mod verify;
 
+use std::ffi::OsString;
 use std::io::Write;
-use std::process::ExitCode;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use clap::{Parser, Subcommand};
 
@@ -45,8 +45,17 @@ enum Command {
 /// The first panic. The Parquet decoder's are caught and become errors, so none is printed at once.
 static PANIC: Mutex<String> = Mutex::new(String::new());
 
-fn main() -> ExitCode {
-    let command = Arguments::parse().command;
+/// The program and arguments that start a copy of this process.
+static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Runs the command, and returns its exit status. `program` is the words that come before
+/// `arguments` when it starts copies of itself.
+///
+/// It takes over the process's panic hook, signals and environment, and may exit. So call it once,
+/// before any thread starts.
+pub fn main(program: &[OsString], arguments: &[OsString]) -> u8 {
+    COMMAND_LINE.get_or_init(|| [program, arguments].concat());
+    let command = Arguments::parse_from([&["gpushuffle".into()], arguments].concat()).command;
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|panic| {
             if let Ok(mut first) = PANIC.lock()
@@ -64,15 +73,15 @@ fn main() -> ExitCode {
         Command::Bench(command) => bench::run(&command),
     };
     let message = match std::panic::catch_unwind(run) {
-        Ok(Ok(())) => return ExitCode::SUCCESS,
-        Ok(Err(error)) if launcher::leave_word(&*error) => return ExitCode::FAILURE,
+        Ok(Ok(())) => return 0,
+        Ok(Err(error)) if launcher::leave_word(&*error) => return 1,
         Ok(Err(error)) => error.to_string(),
         Err(_) => {
             format!("a fault in gpushuffle: {}", PANIC.lock().map_or(String::new(), |p| p.clone()))
         }
     };
     _ = writeln!(std::io::stderr(), "error: {}", message.replace('\n', " "));
-    ExitCode::FAILURE
+    1
 }
 
 /// Prints a line. A reader that has gone away, as `head` does, is no failure.
