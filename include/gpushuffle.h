@@ -16,6 +16,7 @@
  *            size that no version has had, and a field that it does not know unless that is zero.
  * Callbacks  Any threads may call them at once. They must not throw, jump out, or call the library
  *            unless their declaration allows it. `user_data` must live until `destroy` is called.
+ *            Those of Arrow's structs may call the library.
  * Timeouts   A negative `timeout_ms` is no timeout.
  * Tables     A table is a struct array with a child for each column, and no null rows. A call that
  *            takes an array moves it on success and releases it before returning, once the device
@@ -2701,12 +2702,13 @@ gsh_status gsh_shuffler_insert_split(const struct gsh_shuffler *shuffler,
                                      struct gsh_error **error);
 
 /**
- * Inserts every table of a stream, and then releases it. On failure the stream is still the
- * caller's. The message then says which array failed: that one has been released, and those
- * before it are in the shuffle.
+ * Inserts every table of a stream, and then releases it. On failure the tables so far are in the
+ * shuffle, and the stream is still the caller's. So is an array that was drawn and could not be
+ * inserted: `refused`, which may be null, is always set to that or to a released array.
  */
 gsh_status gsh_shuffler_insert_stream(const struct gsh_shuffler *shuffler,
                                       struct ArrowArrayStream *stream,
+                                      struct ArrowDeviceArray *refused,
                                       struct gsh_error **error);
 
 /**
@@ -2714,6 +2716,7 @@ gsh_status gsh_shuffler_insert_stream(const struct gsh_shuffler *shuffler,
  */
 gsh_status gsh_shuffler_insert_device_stream(const struct gsh_shuffler *shuffler,
                                              struct ArrowDeviceArrayStream *stream,
+                                             struct ArrowDeviceArray *refused,
                                              struct gsh_error **error);
 
 /**

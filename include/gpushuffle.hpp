@@ -548,9 +548,13 @@ public:
     call(gsh_shuffler_insert_split, *this, table_schema, table.get(), offsets.data(),
          offsets.size());
   }
-  void insert(TableStream &&stream) const { call(gsh_shuffler_insert_stream, *this, stream.get()); }
-  void insert(DeviceTableStream &&stream) const {
-    call(gsh_shuffler_insert_device_stream, *this, stream.get());
+  /// If this throws, `refused` has any table that was drawn and not inserted. It must be empty.
+  void insert(TableStream &&stream, Table *refused = nullptr) const {
+    call(gsh_shuffler_insert_stream, *this, stream.get(), refused ? refused->get() : nullptr);
+  }
+  void insert(DeviceTableStream &&stream, Table *refused = nullptr) const {
+    call(gsh_shuffler_insert_device_stream, *this, stream.get(),
+         refused ? refused->get() : nullptr);
   }
   void finish_inserting() const { call(gsh_shuffler_finish_inserting, *this); }
   void wait(std::chrono::milliseconds timeout = forever) const {

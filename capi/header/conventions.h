@@ -16,6 +16,7 @@
  *            size that no version has had, and a field that it does not know unless that is zero.
  * Callbacks  Any threads may call them at once. They must not throw, jump out, or call the library
  *            unless their declaration allows it. `user_data` must live until `destroy` is called.
+ *            Those of Arrow's structs may call the library.
  * Timeouts   A negative `timeout_ms` is no timeout.
  * Tables     A table is a struct array with a child for each column, and no null rows. A call that
  *            takes an array moves it on success and releases it before returning, once the device

@@ -1002,9 +1002,11 @@ gsh_status gsh_shuffler_insert_split(const struct gsh_shuffler *shuffler,
                                      struct gsh_error **error);
 gsh_status gsh_shuffler_insert_stream(const struct gsh_shuffler *shuffler,
                                       struct ArrowArrayStream *stream,
+                                      struct ArrowDeviceArray *refused,
                                       struct gsh_error **error);
 gsh_status gsh_shuffler_insert_device_stream(const struct gsh_shuffler *shuffler,
                                              struct ArrowDeviceArrayStream *stream,
+                                             struct ArrowDeviceArray *refused,
                                              struct gsh_error **error);
 gsh_status gsh_shuffler_size(const struct gsh_shuffler *shuffler,
                              uint32_t partition,

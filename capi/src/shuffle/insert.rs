@@ -1,5 +1,6 @@
 //! Rows on their way into a shuffler.
 
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
@@ -36,9 +37,15 @@ impl Shuffle {
         unsafe { taking(&self.context, schema, array, |rows| self.insert_rows(rows, offsets)) }
     }
 
+    /// Leaves an array that fails in `drawn`.
+    ///
     /// # Safety
     /// The stream's arrays must be as Arrow says.
-    unsafe fn insert_all(&self, mut reader: StreamReader) -> Result<()> {
+    unsafe fn insert_all(
+        &self,
+        mut reader: StreamReader,
+        drawn: &mut ArrowDeviceArray,
+    ) -> Result<()> {
         let schema = self.shuffler.schema();
         check_schema(&reader.schema()?, schema)?;
         if self.has_finished_inserting.load(Relaxed) {
@@ -46,17 +53,28 @@ impl Shuffle {
         } else if self.needs_offsets {
             return Err(gsh_error::invalid("a stream has no offsets for GSH_SCHEME_BY_OFFSETS"));
         }
-        let mut insert_next = || -> Result<bool> {
-            let Some(array) = reader.next_array()? else { return Ok(false) };
+        for index in 0u64.. {
+            let locate = |error: gsh_error| error.at(format!("array {index} of the stream"));
+            let next = reader.next_array().map_err(|error| locate(error.into()))?;
+            let Some(array) = next else { break };
+            *drawn = array;
+            let insert = |rows| self.insert_rows(rows, None);
             // SAFETY: the caller's promise.
-            let rows = unsafe { Rows::import(&self.context, schema.clone(), array.into())? };
-            self.insert_rows(rows, None).map(|()| true)
-        };
-        let mut index = 0u64;
-        while insert_next().map_err(|error| error.at(format!("array {index} of the stream")))? {
-            index += 1;
+            unsafe { taking(&self.context, schema.clone(), Some(drawn), insert) }
+                .map_err(locate)?;
         }
         Ok(())
+    }
+}
+
+/// Runs `insert` with a place for the array that it is at, which is the caller's if it wants it.
+fn handing_back(
+    refused: Option<&mut MaybeUninit<ArrowDeviceArray>>,
+    insert: impl FnOnce(&mut ArrowDeviceArray) -> gsh_status,
+) -> gsh_status {
+    match refused {
+        Some(refused) => insert(refused.write(ArrowDeviceArray::empty())),
+        None => insert(&mut ArrowDeviceArray::empty()),
     }
 }
 
@@ -91,21 +109,24 @@ pub unsafe extern "C" fn gsh_shuffler_insert_split(
     })
 }
 
-/// Inserts every table of a stream, and then releases it. On failure the stream is still the
-/// caller's. The message then says which array failed: that one has been released, and those
-/// before it are in the shuffle.
+/// Inserts every table of a stream, and then releases it. On failure the tables so far are in the
+/// shuffle, and the stream is still the caller's. So is an array that was drawn and could not be
+/// inserted: `refused`, which may be null, is always set to that or to a released array.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_shuffler_insert_stream(
     shuffler: Option<&gsh_shuffler>,
     stream: Option<&mut FFI_ArrowArrayStream>,
+    refused: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(shuffler, error, |shuffle| {
-        let stream = required(stream, "stream")?;
-        // SAFETY: the header's contract.
-        unsafe { shuffle.insert_all(StreamReader::of_host(stream))? };
-        *stream = FFI_ArrowArrayStream::empty();
-        Ok(())
+    handing_back(refused, |drawn| {
+        call_on(shuffler, error, |shuffle| {
+            let stream = required(stream, "stream")?;
+            // SAFETY: the header's contract.
+            unsafe { shuffle.insert_all(StreamReader::of_host(stream), drawn)? };
+            *stream = FFI_ArrowArrayStream::empty();
+            Ok(())
+        })
     })
 }
 
@@ -114,13 +135,16 @@ pub unsafe extern "C" fn gsh_shuffler_insert_stream(
 pub unsafe extern "C" fn gsh_shuffler_insert_device_stream(
     shuffler: Option<&gsh_shuffler>,
     stream: Option<&mut ArrowDeviceArrayStream>,
+    refused: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(shuffler, error, |shuffle| {
-        let stream = required(stream, "stream")?;
-        // SAFETY: the header's contract.
-        unsafe { shuffle.insert_all(StreamReader::of_device(stream))? };
-        *stream = ArrowDeviceArrayStream::empty();
-        Ok(())
+    handing_back(refused, |drawn| {
+        call_on(shuffler, error, |shuffle| {
+            let stream = required(stream, "stream")?;
+            // SAFETY: the header's contract.
+            unsafe { shuffle.insert_all(StreamReader::of_device(stream), drawn)? };
+            *stream = ArrowDeviceArrayStream::empty();
+            Ok(())
+        })
     })
 }

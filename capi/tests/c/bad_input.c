@@ -50,7 +50,7 @@ static void null_pointers(void) {
   REFUSED(gsh_shuffler_insert(shuffler, NULL, &table, &error), "schema is null");
   REFUSED(gsh_shuffler_insert(shuffler, &schema, NULL, &error), "array is null");
   REFUSED(gsh_shuffler_insert_split(shuffler, &schema, &table, NULL, 1, &error), "offsets is null");
-  REFUSED(gsh_shuffler_insert_stream(shuffler, NULL, &error), "stream is null");
+  REFUSED(gsh_shuffler_insert_stream(shuffler, NULL, NULL, &error), "stream is null");
   REFUSED(gsh_context_move_table(context, &schema, &table, GSH_TIER_HOST, NULL, &error),
           "out is null");
   end_with(&table);
@@ -218,24 +218,36 @@ static void streams_that_fail(void) {
   begin();
   int drawn = 0;
   struct ArrowArrayStream stream = {give_schema, NULL, give_error, NULL, &drawn};
-  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, &error), "has been released");
+  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, NULL, &error), "has been released");
   stream.release = release_stream;
-  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, &error), "lacks a callback");
+  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, NULL, &error), "lacks a callback");
   stream.get_next = give_next;
   schema.n_children = 1;
-  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, &error), "1 columns, not 2");
+  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, NULL, &error), "1 columns, not 2");
   schema.n_children = 2;
   EXPECT(drawn == 0);
-  FAILS(gsh_shuffler_insert_stream(shuffler, &stream, &error), GSH_IO,
+  FAILS(gsh_shuffler_insert_stream(shuffler, &stream, NULL, &error), GSH_IO,
         "at array 1 of the stream: the Arrow stream failed with code 5: the tape has snapped");
   EXPECT(stream.release != NULL);
   struct ArrowDeviceArray rest = host_rows(ROWS / 2, ROWS / 2);
   end_with(&rest);
 
+  struct ArrowDeviceArray refused;
   begin();
   OK(gsh_shuffler_finish_inserting(shuffler, &error));
-  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, &error), "inserting has been finished");
-  EXPECT(drawn == 2);
+  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, &refused, &error), "has been finished");
+  EXPECT(drawn == 2 && refused.array.release == NULL);
+  gsh_shuffler_free(shuffler);
+
+  gsh_partitioning too_few = by_id(10);
+  too_few.scheme = GSH_SCHEME_BY_COLUMN;
+  OK(gsh_shuffler_new(context, &schema, &too_few, &shuffler, &error));
+  drawn = 0;
+  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, &refused, &error), "at array 0");
+  expect_rows(context, &refused, 0, 1, ROWS / 2);
+  drawn = 0;
+  REFUSED(gsh_shuffler_insert_stream(shuffler, &stream, NULL, &error), "at array 0");
+  EXPECT(live_tables == 0);
   gsh_shuffler_free(shuffler);
 }
 

@@ -155,8 +155,8 @@ static void one_shufflers_streams_feed_another(void) {
   rule.partitions = 1;
   OK(gsh_shuffler_new(context, &own, &rule, &sink, &error));
   own.release(&own);
-  OK(gsh_shuffler_insert_stream(sink, &evens, &error));
-  OK(gsh_shuffler_insert_device_stream(sink, &odds, &error));
+  OK(gsh_shuffler_insert_stream(sink, &evens, NULL, &error));
+  OK(gsh_shuffler_insert_device_stream(sink, &odds, NULL, &error));
   EXPECT(evens.release == NULL && odds.release == NULL);
   OK(gsh_shuffler_finish_inserting(sink, &error));
   static int64_t ids[2000];

@@ -47,6 +47,17 @@ fn bad_input() {
 }
 
 #[test]
+fn wrapper() {
+    if has_cxx() {
+        let installed = Installed::new();
+        installed.copy("capi/tests/c");
+        run(installed.command("cc").args(["-Iprefix/include", "-c", "support.c"]));
+        installed.build("c++", &["-std=c++17", "wrapper.cpp", "support.o"]);
+        run_everywhere(&installed);
+    }
+}
+
+#[test]
 fn arrow_cpp_produces_and_consumes_every_type() {
     let Some(arrow) = arrow_cpp().filter(|_| has_cxx()) else { return };
     let mut files = std::fs::read_dir(&arrow).unwrap().map(|file| file.unwrap().path());
