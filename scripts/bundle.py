@@ -58,7 +58,9 @@ def main() -> None:
         add_c_programs(folder / "c", libraries)
         for script in ("run-tests", "run-sanitizers", "run-c-tests", "bare_nccl.py"):
             shutil.copy(ROOT / "scripts" / script, folder)
-        subprocess.run(["tar", "-I", "xz -1 -T0", "-cf", archive, "-C", scratch, NAME], check=True)
+        # The programs share most of their code, which only one large window finds.
+        tar = ["tar", "--sort=name", "-I", "xz -T1 --lzma2=preset=2,dict=64MiB"]
+        subprocess.run([*tar, "-cf", archive, "-C", scratch, NAME], check=True)
     print(archive)
 
 

@@ -184,52 +184,6 @@ Columns columns_of(const gsh::Table &table) {
 
 using Partitions = std::map<std::uint32_t, gsh::Table>;
 
-// The results outlive the shuffler, the communicator and the context.
-Partitions shuffle(const gsh::Launch &launch, const gsh_launch_info &place, int ordinal,
-                   std::shared_ptr<gsh::Allocator> allocator, cudaStream_t producer,
-                   cudaStream_t shuffling) {
-  auto device = gsh::Device::cuda(ordinal);
-  auto stream = gsh::Stream::borrowed(device, shuffling);
-  auto resource = gsh::Resource::custom(device, GSH_MEMORY_DEVICE, std::move(allocator));
-  auto options = gsh::defaults<gsh_context_options>();
-  options.stream = stream;
-  options.device_resource = resource;
-  options.device_limit.text = "1GiB";
-  gsh::Context context(device, options);
-
-  auto by_user = gsh::Partitioning::hash({"user"}, PARTITIONS);
-  gsh::Communicator communicator;
-  if (launch) {
-    auto joining = gsh::defaults<gsh_join_options>();
-    joining.transport = GSH_TRANSPORT_NCCL;
-    communicator = gsh::Communicator::join_launched(context, launch, nullptr, joining);
-  }
-  auto shuffler = launch ? gsh::Shuffler::across(communicator, 0, schema(), by_user)
-                         : gsh::Shuffler(context, schema(), by_user);
-  for (std::int64_t index = 0; index < BATCHES; index++)
-    shuffler.insert(schema(),
-                    Batch::make((place.rank * BATCHES + index) * ROWS, ordinal, producer));
-  shuffler.finish_inserting();
-  shuffler.wait();
-
-  // The partitions are unpacked behind this, so a reader that did not wait would get garbage too.
-  dawdle<<<1, 1, 0, shuffling>>>();
-  Partitions partitions;
-  std::int64_t rows = 0;
-  while (auto next = shuffler.extract_any(GSH_TIER_DEVICE)) {
-    rows += next->second->array.length;
-    partitions.insert(std::move(*next));
-  }
-  std::int64_t total = launch ? 0 : rows;
-  if (launch)
-    for (const std::string &count : communicator.all_gather(std::to_string(rows)))
-      total += std::stoll(count);
-  expect(total == std::int64_t(place.size) * BATCHES * ROWS, "every row to arrive");
-  std::printf("rank %u has %lld of %lld rows%s\n", place.rank, (long long)rows, (long long)total,
-              launch && communicator.info().transport == GSH_TRANSPORT_NCCL ? ", over NCCL" : "");
-  return partitions;
-}
-
 void check_partitions(const Partitions &partitions, std::size_t ranks, cudaStream_t stream) {
   Tally *on_device;
   check(cudaMallocAsync(&on_device, sizeof(Tally), stream));
@@ -257,25 +211,80 @@ void check_partitions(const Partitions &partitions, std::size_t ranks, cudaStrea
   }
 }
 
+struct Streams {
+  cudaStream_t producer, shuffling, consumer;
+};
+
+Partitions shuffle(const gsh::Launch &launch, const gsh_launch_info &place, int ordinal,
+                   std::shared_ptr<gsh::Allocator> allocator, const Streams &streams) {
+  auto device = gsh::Device::cuda(ordinal);
+  auto stream = gsh::Stream::borrowed(device, streams.shuffling);
+  auto resource = gsh::Resource::custom(device, GSH_MEMORY_DEVICE, std::move(allocator));
+  auto options = gsh::defaults<gsh_context_options>();
+  options.stream = stream;
+  options.device_resource = resource;
+  options.device_limit.text = "1GiB";
+  gsh::Context context(device, options);
+
+  auto by_user = gsh::Partitioning::hash({"user"}, PARTITIONS);
+  gsh::Communicator communicator;
+  if (launch) {
+    auto joining = gsh::defaults<gsh_join_options>();
+    joining.transport = GSH_TRANSPORT_NCCL;
+    communicator = gsh::Communicator::join_launched(context, launch, nullptr, joining);
+  }
+  auto shuffler = launch ? gsh::Shuffler::across(communicator, 0, schema(), by_user)
+                         : gsh::Shuffler(context, schema(), by_user);
+  for (std::int64_t index = 0; index < BATCHES; index++)
+    shuffler.insert(schema(),
+                    Batch::make((place.rank * BATCHES + index) * ROWS, ordinal, streams.producer));
+  shuffler.finish_inserting();
+  shuffler.wait();
+
+  // The partitions are unpacked behind this, so a reader that did not wait would get garbage too.
+  // A kernel's first launch would wait for the whole GPU, so it is loaded now.
+  cudaFuncAttributes unused;
+  check(cudaFuncGetAttributes(&unused, tally_rows));
+  dawdle<<<1, 1, 0, streams.shuffling>>>();
+  Partitions partitions;
+  std::int64_t rows = 0;
+  while (auto next = shuffler.extract_any(GSH_TIER_DEVICE)) {
+    rows += next->second->array.length;
+    partitions.insert(std::move(*next));
+  }
+  check_partitions(partitions, place.size, streams.consumer);
+
+  std::int64_t total = launch ? 0 : rows;
+  if (launch)
+    for (const std::string &count : communicator.all_gather(std::to_string(rows)))
+      total += std::stoll(count);
+  expect(total == std::int64_t(place.size) * BATCHES * ROWS, "every row to arrive");
+  std::printf("rank %u has %lld of %lld rows%s\n", place.rank, (long long)rows, (long long)total,
+              launch && communicator.info().transport == GSH_TRANSPORT_NCCL ? ", over NCCL" : "");
+  return partitions;
+}
+
 int main() try {
   auto launch = gsh::Launch::from_env();
   gsh_launch_info place = launch ? launch.info() : gsh::Launch(0, 1).info();
   int ordinal = place.local_rank % std::max<std::size_t>(gsh::get<std::size_t>(gsh_gpu_count), 1);
   check(cudaSetDevice(ordinal));
-  cudaStream_t producer, shuffling, consumer;
-  for (cudaStream_t *stream : {&producer, &shuffling, &consumer})
+  Streams streams;
+  for (cudaStream_t *stream : {&streams.producer, &streams.shuffling, &streams.consumer})
     check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking));
 
   auto allocator = std::make_shared<AsyncAllocator>();
-  Partitions partitions = shuffle(launch, place, ordinal, allocator, producer, shuffling);
+  Partitions partitions = shuffle(launch, place, ordinal, allocator, streams);
+  // The results outlive the shuffler, the communicator and the context.
   for (const auto &[partition, table] : partitions)
     expect(allocator->holds(columns_of(table).visits), "results in our own memory");
-  check_partitions(partitions, place.size, consumer);
+  check_partitions(partitions, place.size, streams.consumer);
   partitions.clear();
   expect(allocator->is_empty() && allocator.use_count() == 1, "the allocator to be let go");
 
   check(cudaDeviceSynchronize());
-  for (cudaStream_t stream : {producer, shuffling, consumer}) check(cudaStreamDestroy(stream));
+  for (cudaStream_t stream : {streams.producer, streams.shuffling, streams.consumer})
+    check(cudaStreamDestroy(stream));
   std::printf("rank %u has checked its rows\n", place.rank);
 } catch (const std::exception &error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -83,7 +83,7 @@ fn the_shared_library_has_a_soname_needs_no_cuda_and_is_small() {
     let mut needed = dynamic.lines().filter(|line| line.contains("(NEEDED)"));
     assert!(needed.all(|line| system.iter().any(|name| line.contains(name))), "{dynamic}");
 
-    // A debug build is several times a release build, so this holds for both.
+    // A debug build is about twice a release build, so this holds for both.
     run(installed.command("strip").args(["-o", "stripped", "prefix/lib/libgpushuffle.so"]));
     let bytes = installed.path("stripped").metadata().unwrap().len();
     assert!(bytes < 15_000_000, "{bytes} bytes");

@@ -277,6 +277,12 @@ fn stall(context: &Context) {
     (0..100).for_each(|value| scratch.fill(value).unwrap());
 }
 
+/// Repeats a trial until it says that the stall outlasted its setup. A test beside it may free
+/// memory, which holds up every thread until the GPU is idle.
+fn until_stalled(mut trial: impl FnMut() -> bool) {
+    assert!((0..200).any(|_| trial()), "something always waits for the stream");
+}
+
 #[test]
 fn work_waits_for_the_producers_event() {
     let Some(device) = gpu() else { return };
@@ -286,19 +292,21 @@ fn work_waits_for_the_producers_event() {
     repacked(&consumer, &Table::from_batch(&consumer, &batch).unwrap());
     let keys = batch.column(0).to_data().buffers()[0].clone();
     let source = producer.upload(keys.len(), &[(0, &keys)]).unwrap();
-    let mut late = producer.upload(keys.len(), &[]).unwrap();
-    let mut array =
-        Exported::upload(&producer, &StructArray::from(batch.clone()).into_data()).unwrap();
-    array.children[0].buffers[1] = late.address();
-    stall(&producer);
-    late.copy_from(0, &source, 0..keys.len()).unwrap();
-    let written = producer.stream().record().unwrap();
-    let array = array.into_device_array(&producer).unwrap();
-    // SAFETY: the array is valid once its event is complete, and `late` outlives the table.
-    let table =
-        unsafe { Table::from_device_array(&consumer, batch.schema(), array.into()) }.unwrap();
-    assert!(!written.is_complete().unwrap(), "the import has blocked, or the stall is too short");
-    assert_same(&repacked(&consumer, &table).to_batch().unwrap(), &batch, "late keys");
+    until_stalled(|| {
+        let mut late = producer.upload(keys.len(), &[]).unwrap();
+        let mut array =
+            Exported::upload(&producer, &StructArray::from(batch.clone()).into_data()).unwrap();
+        array.children[0].buffers[1] = late.address();
+        stall(&producer);
+        late.copy_from(0, &source, 0..keys.len()).unwrap();
+        let written = producer.stream().record().unwrap();
+        let array = array.into_device_array(&producer).unwrap();
+        // SAFETY: the array is valid once its event is complete, and `late` outlives the table.
+        let table = unsafe { Table::from_device_array(&consumer, batch.schema(), array.into()) };
+        let was_pending = !written.is_complete().unwrap();
+        assert_same(&repacked(&consumer, &table.unwrap()).to_batch().unwrap(), &batch, "late keys");
+        was_pending
+    });
 }
 
 #[test]
@@ -312,13 +320,16 @@ fn an_array_is_released_only_after_our_work_on_it() {
     let Some(device) = gpu() else { return };
     let (context, rng) = (Context::new(device).unwrap(), &mut Rng::with_seed(5));
     let batch = random::pairs(rng, 0, 1000);
-    let (work, was_done) = (Arc::new(Event::complete().into()), Arc::<AtomicBool>::default());
-    let mut array = foreign(&context, rng, &batch, 0);
-    array.owners.push(Arc::new(Witness(Arc::clone(&work), was_done.clone())));
-    let table = import(&context, batch.schema(), array).unwrap();
-    stall(&context);
-    *work.lock() = context.stream().record().unwrap();
-    assert!(!work.lock().is_complete().unwrap(), "the stall is too short");
-    drop(table);
-    assert!(was_done.load(Relaxed));
+    until_stalled(|| {
+        let (work, was_done) = (Arc::new(Event::complete().into()), Arc::<AtomicBool>::default());
+        let mut array = foreign(&context, rng, &batch, 0);
+        array.owners.push(Arc::new(Witness(Arc::clone(&work), was_done.clone())));
+        let table = import(&context, batch.schema(), array).unwrap();
+        stall(&context);
+        *work.lock() = context.stream().record().unwrap();
+        let was_pending = !work.lock().is_complete().unwrap();
+        drop(table);
+        assert!(was_done.load(Relaxed));
+        was_pending
+    });
 }
