@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::cuda::{CudaStream, Gpu, GpuInfo, Module};
+use crate::cuda::{CudaStream, Gpu, GpuInfo, Module, call_on};
 use crate::{Error, Result, Stream, host_memory};
 
 /// Where kernels run: one GPU, or the CPU. Clones are the same device.
@@ -80,6 +80,17 @@ impl Device {
     pub fn while_current<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         let _entered = self.0.as_ref().map(|cuda| cuda.gpu.enter()).transpose()?;
         Ok(work())
+    }
+
+    /// Runs `work` between `cuProfilerStart` and `cuProfilerStop`, for a profiler that waits for them.
+    pub fn while_profiling<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let gpu = self.gpu("the CUDA profiler")?;
+        // SAFETY: it takes nothing but the current context.
+        unsafe { call_on!(gpu, cuProfilerStart())? };
+        let outcome = work();
+        // SAFETY: as above.
+        unsafe { call_on!(gpu, cuProfilerStop())? };
+        Ok(outcome)
     }
 
     /// Compiles `ptx` for this GPU. Later calls with the same text return the same module.

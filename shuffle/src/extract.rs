@@ -3,6 +3,7 @@
 
 use std::cell::OnceCell;
 
+use gpushuffle_memory::cuda::NvtxRange;
 use gpushuffle_partition::{Part, PartitionId};
 
 use crate::state::Locked;
@@ -20,6 +21,7 @@ impl Shuffler {
         id: PartitionId,
         max_bytes: Option<usize>,
     ) -> Result<T> {
+        let _range = NvtxRange::new(c"gpushuffle::extract");
         let mut ready = store.take_unpacked(id);
         // Views on the host can take six times what a part's offsets do.
         let fits_whole = max_bytes.is_none_or(|max| store.partition(id).bytes_left < max / 6);

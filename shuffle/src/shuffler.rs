@@ -6,6 +6,7 @@ use std::time::Duration;
 use arrow_schema::SchemaRef;
 use gpushuffle_comm::{Communicator, Rank};
 use gpushuffle_memory::Context;
+use gpushuffle_memory::cuda::NvtxRange;
 use gpushuffle_partition::{Backlog, Part, PartitionId, Partitioner, Partitioning};
 use parking_lot::Mutex;
 
@@ -153,6 +154,7 @@ impl Shuffler {
     /// They may be more than the device can hold. Inserts that overlap in time have no set order.
     /// Across ranks, a rank that can make no room for them fails the shuffle on every rank.
     pub fn insert(&self, rows: &impl TableForm) -> Result<()> {
+        let _range = NvtxRange::new(c"gpushuffle::insert");
         self.life.inserting(|| self.admit(rows.packing(&self.partitioner)?))
     }
 
@@ -171,17 +173,20 @@ impl Shuffler {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn insert_split(&self, rows: &impl TableForm, offsets: &[usize]) -> Result<()> {
+        let _range = NvtxRange::new(c"gpushuffle::insert");
         self.life.inserting(|| self.admit(rows.packing(&self.partitioner)?.split_at(offsets)?))
     }
 
     /// Says that no more inserts will begin, waits for those under way, and packs the last rows.
     /// Saying it again does nothing.
     pub fn finish_inserting(&self) -> Result<()> {
+        let _range = NvtxRange::new(c"gpushuffle::finish_inserting");
         self.life.finish_inserting(|| self.send_the_rest())
     }
 
     /// Waits until the partitions are complete: every rank has finished inserting, and has all its rows.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
+        let _range = NvtxRange::new(c"gpushuffle::wait");
         self.life.wait(timeout, |peers, arrived| self.receive(peers, arrived))
     }
 
@@ -291,7 +296,7 @@ impl Shuffler {
     /// The store, once the partitions are complete and `is_ready` holds.
     fn when(&self, is_ready: impl Fn(&Store) -> bool) -> Result<Locked<'_, Store>> {
         self.life.check_finished()?;
-        self.wait(Duration::MAX)?;
+        self.life.wait(Duration::MAX, |peers, arrived| self.receive(peers, arrived))?;
         self.life.state.store_when(is_ready)
     }
 

@@ -77,6 +77,8 @@ driver_functions! {
     cuMemFreeAsync(usize, CUstream);
     cuMemcpyAsync(usize, usize, usize, CUstream);
     cuMemsetD8Async(usize, u8, usize, CUstream);
+    cuProfilerStart();
+    cuProfilerStop();
     cuModuleLoadData(*mut CUmodule, *const c_void);
     cuModuleUnload(CUmodule);
     cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);

@@ -3,6 +3,7 @@
 use arrow_schema::{DataType, Field, SchemaRef};
 use gpushuffle::Table;
 use gpushuffle::memory::Buffer;
+use gpushuffle::memory::cuda::NvtxRange;
 use gpushuffle::partition::{RawArray, RawData};
 
 use super::aggregates::{Finish, State};
@@ -41,6 +42,7 @@ struct Groups {
 impl Reducer {
     /// `is_raw` says which kind of rows the table has.
     pub(super) fn reduce(&self, engine: &Engine, table: &Table, is_raw: bool) -> Result<Table> {
+        let _range = NvtxRange::new(c"gpushuffle::group_by::reduce");
         let schema = if is_raw { &self.raw } else { &self.reduced };
         assert_eq!(table.schema().fields(), schema.fields());
         let (frame, mut work) = (Frame::new(engine, table)?, engine.work());

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use gpushuffle::Table;
+use gpushuffle::memory::cuda::NvtxRange;
 use parking_lot::Mutex;
 
 use super::Side;
@@ -48,6 +49,7 @@ impl Joiner {
     }
 
     pub(super) fn index(&self, side: Side, table: &Table) -> Result<Arc<Built>> {
+        let _range = NvtxRange::new(c"gpushuffle::join::build");
         let (piece, keys) = (self.piece(side, table)?, &self.columns.keys[side as usize]);
         // SAFETY: the frame is of the table.
         let index = unsafe {
@@ -84,6 +86,7 @@ impl Joiner {
         hits: Option<&Numbers>,
         wanted: Wanted,
     ) -> Result<Stream<Output>> {
+        let _range = NvtxRange::new(c"gpushuffle::join::probe");
         self.site.check()?;
         let piece = self.piece(built.side.other(), table)?;
         let keys = &self.columns.keys[piece.side as usize];
@@ -192,6 +195,7 @@ impl Joiner {
     /// # Safety
     /// The rows must be within their pieces, and equally many.
     unsafe fn assemble(&self, chosen: &[(&Piece, &Numbers)], max_bytes: usize) -> Result<Table> {
+        let _range = NvtxRange::new(c"gpushuffle::join::gather");
         let (engine, columns, count) = (&self.site.engine, &self.columns, chosen[0].1.len());
         let of = |side: Side| chosen.iter().find(|(piece, _)| piece.side == side);
         let mut nulls = None;
