@@ -11,7 +11,7 @@ use clap::Args;
 use gpushuffle::memory::cuda;
 use gpushuffle::{Rank, comm};
 
-use crate::Result;
+use crate::{Result, shuffle_error};
 
 /// Names the file that a rank of this command leaves its error in, so that the job prints only one.
 const ERROR_FILE: &str = "GPUSHUFFLE_ERROR_FILE";
@@ -180,8 +180,8 @@ impl Drop for Children {
 /// Leaves this rank's error for the launcher to print, and says whether there is one to.
 pub fn leave_word(error: &(dyn std::error::Error + 'static)) -> bool {
     use comm::Error::{Join, PeerFailed, PeerLost, PeerOutOfMemory};
-    let from_ranks = match error.downcast_ref() {
-        Some(gpushuffle_files::Error::Shuffle(gpushuffle::Error::Comm(error))) => Some(error),
+    let from_ranks = match shuffle_error(error) {
+        Some(gpushuffle::Error::Comm(error)) => Some(error),
         _ => error.downcast_ref(),
     };
     let is_echo = matches!(

@@ -2,7 +2,10 @@
 
 mod bench;
 mod device;
+mod group;
 mod info;
+mod job;
+mod join;
 mod launcher;
 mod limits;
 mod ranks;
@@ -31,6 +34,12 @@ struct Arguments {
 enum Command {
     /// Partition Parquet and Arrow IPC files into one file per partition
     Shuffle(Box<shuffle::Options>),
+    /// Join two tables on equal keys
+    Join(Box<join::Options>),
+    /// Aggregate the rows of each key
+    GroupBy(Box<group::GroupByOptions>),
+    /// Keep the first row of each key
+    Distinct(Box<group::DistinctOptions>),
     /// Check a result against its manifest, and that every row is in the right partition
     Verify(verify::Options),
     /// Start a program once for each rank, on this host
@@ -67,6 +76,9 @@ pub fn main(program: &[OsString], arguments: &[OsString]) -> u8 {
     }
     let run = || match command {
         Command::Shuffle(options) => shuffle::run(&options),
+        Command::Join(options) => join::run(&options),
+        Command::GroupBy(options) => group::run_group_by(&options),
+        Command::Distinct(options) => group::run_distinct(&options),
         Command::Verify(options) => verify::run(&options),
         Command::Launch(options) => launcher::run(&options),
         Command::Info => info::run(),
@@ -82,6 +94,17 @@ pub fn main(program: &[OsString], arguments: &[OsString]) -> u8 {
     };
     _ = writeln!(std::io::stderr(), "error: {}", message.replace('\n', " "));
     1
+}
+
+/// The shuffle's error, whichever layer has passed it on.
+fn shuffle_error<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> Option<&'a gpushuffle::Error> {
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(gpushuffle_files::Error::Shuffle(error)), _)
+        | (_, Some(gpushuffle_ops::Error::Shuffle(error))) => Some(error),
+        _ => error.downcast_ref(),
+    }
 }
 
 /// Prints a line. A reader that has gone away, as `head` does, is no failure.

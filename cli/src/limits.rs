@@ -6,8 +6,8 @@ use clap::{Args, ValueEnum};
 use gpushuffle::Context;
 use gpushuffle::memory::{self, Size, Tier};
 
-use crate::Result;
 use crate::ranks::Seat;
+use crate::{Result, shuffle_error};
 
 #[derive(Args, Clone)]
 #[command(
@@ -119,8 +119,8 @@ impl Limits {
 }
 
 fn memory_error<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a memory::Error> {
-    match error.downcast_ref() {
-        Some(gpushuffle_files::Error::Shuffle(gpushuffle::Error::Memory(error))) => Some(error),
+    match shuffle_error(error) {
+        Some(gpushuffle::Error::Memory(error)) => Some(error),
         _ => error.downcast_ref(),
     }
 }

@@ -27,10 +27,27 @@ pub struct Scheme {
     seed: Option<u32>,
 }
 
+/// Those of the commands that always hash.
+#[derive(Args)]
+pub struct Keys {
+    /// The key columns
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',', required = true)]
+    on: Vec<String>,
+    /// How many partitions to make, from 1 to 1048576
+    #[arg(long, value_name = "N", default_value_t = 64)]
+    partitions: usize,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Hash {
     Cudf,
     Spark,
+}
+
+impl Keys {
+    pub fn partitioning(&self) -> Partitioning {
+        Partitioning::hash(self.on.clone(), self.partitions)
+    }
 }
 
 impl Scheme {

@@ -1,4 +1,4 @@
-//! What a finished shuffle reports, to people and as JSON.
+//! What a finished job reports, to people and as JSON.
 
 use std::fmt;
 use std::fs::File;

@@ -5,6 +5,7 @@ use gpushuffle::{Context, Partitioning};
 
 use crate::columns::descend;
 use crate::input::Inputs;
+use crate::operations::Plan;
 
 const MIB: usize = 1 << 20;
 /// The readers' and the writers' shares of the host limit. They never run at the same time.
@@ -26,6 +27,8 @@ const MAX_WRITER_BYTES: usize = 256 * MIB;
 const BYTES_PER_PARTITION: usize = 192;
 /// Each thread has a file open, and a process may be allowed only 256.
 const MAX_THREADS: usize = 128;
+/// With less of the device for each writer, an operation would split its partitions over and over.
+const WANTED_DEVICE_BYTES_PER_WRITER: usize = 32 * MIB;
 /// Each extraction may fetch a sixteenth of the device beside its piece.
 pub(crate) const EXTRACTIONS_AT_ONCE: usize = 3;
 
@@ -59,28 +62,60 @@ struct Load {
     partitions: usize,
 }
 
-/// For writing the rows that are read. Fails with the least host limit that would do.
-pub(crate) fn share_out(
-    context: &Context,
-    inputs: &Inputs,
-    partitions: usize,
-) -> Result<(ReadBudget, WriteBudget)> {
-    let load = Load {
-        columns: inputs.columns.schema.fields().iter().flat_map(descend).count(),
-        bytes: inputs.bytes,
-        row_bytes: inputs.heaviest.row_bytes,
-        // The shuffler refuses other counts, and its error is the one to show.
-        partitions: partitions.clamp(1, Partitioning::MAX_PARTITIONS),
-    };
-    let taken = footer_bytes(inputs) + load.partitions * BYTES_PER_PARTITION;
-    let room = room(context, taken, ReadBudget::least(inputs).max(WriteBudget::least(&load)))?;
-    Ok((ReadBudget::within(room, context, inputs), WriteBudget::within(room, context, &load)))
+pub(crate) struct Budgets {
+    /// For each input table. They are read one after the other.
+    pub(crate) read: Vec<ReadBudget>,
+    pub(crate) write: WriteBudget,
+}
+
+/// What a job asks of the host limit.
+pub(crate) struct Demand {
+    load: Load,
+    taken: usize,
+}
+
+impl Demand {
+    pub(crate) fn of(context: &Context, plan: &Plan, partitions: usize) -> Self {
+        let sum =
+            |of: fn(&Inputs) -> usize| plan.tables.iter().map(of).fold(0, usize::saturating_add);
+        let load = Load {
+            columns: plan.columns.schema.fields().iter().flat_map(descend).count(),
+            bytes: sum(|table| table.bytes),
+            row_bytes: sum(|table| table.heaviest.row_bytes),
+            // The shuffler refuses other counts, and its error is the one to show.
+            partitions: partitions.clamp(1, Partitioning::MAX_PARTITIONS),
+        };
+        let taken = held(context) + sum(footer_bytes) + load.partitions * BYTES_PER_PARTITION;
+        Demand { load, taken }
+    }
+
+    /// Fails with the least host limit that would do. With `computes`, each writer works its
+    /// partition out on the device.
+    pub(crate) fn share_out(
+        &self,
+        context: &Context,
+        tables: &[Inputs],
+        computes: bool,
+    ) -> Result<Budgets> {
+        let least =
+            tables.iter().map(ReadBudget::least).fold(WriteBudget::least(&self.load), usize::max);
+        let room = room(context, self.taken, least)?;
+        let device = context.device_capacity().filter(|_| computes).unwrap_or(usize::MAX);
+        let most_writers = cores(context).min(device / WANTED_DEVICE_BYTES_PER_WRITER).max(1);
+        Ok(Budgets {
+            read: tables.iter().map(|table| ReadBudget::within(room, context, table)).collect(),
+            write: WriteBudget::within(room, context, &self.load, most_writers),
+        })
+    }
+}
+
+fn held(context: &Context) -> usize {
+    context.release_unused();
+    context.usage(Tier::Host).held_bytes
 }
 
 /// What the host limit leaves, if that is enough for a thread that needs `least`.
 fn room(context: &Context, taken: usize, least: usize) -> Result<usize> {
-    context.release_unused();
-    let taken = context.usage(Tier::Host).held_bytes + taken;
     let limit = context.limit(Tier::Host).unwrap_or(usize::MAX / 2);
     let needed = taken.saturating_add(((least as f64 / MOST_SHARE) as usize).max(LEAST_BYTES));
     match limit < needed {
@@ -105,7 +140,7 @@ fn cores(context: &Context) -> usize {
 impl ReadBudget {
     /// For reading with nothing to write.
     pub(crate) fn alone(context: &Context, inputs: &Inputs) -> Result<Self> {
-        let room = room(context, footer_bytes(inputs), Self::least(inputs))?;
+        let room = room(context, held(context) + footer_bytes(inputs), Self::least(inputs))?;
         Ok(Self::within(room, context, inputs))
     }
 
@@ -144,15 +179,28 @@ impl ReadBudget {
 }
 
 impl WriteBudget {
+    /// Into how many shares the work on partitions must cut the device's capacity: one for each
+    /// writer, and on the CPU more, since the writers take their own memory from it too.
+    pub(crate) fn shares_of_device(&self, context: &Context, partitions: usize) -> usize {
+        let writers = self.threads.min(partitions);
+        match (context.device_capacity(), context.limit(Tier::Host)) {
+            (Some(capacity), Some(host)) if context.device().is_cpu() => {
+                let left = host.saturating_sub(self.bytes).clamp(1, capacity.max(1));
+                (writers as f64 * capacity as f64 / left as f64).round() as usize
+            }
+            _ => writers,
+        }
+    }
+
     fn least(load: &Load) -> usize {
         let pieces = load.row_bytes.max(MIN_BATCH_BYTES).saturating_mul(4);
         pieces.saturating_add(load.columns * LEAST_WRITER_BYTES_PER_COLUMN)
     }
 
-    fn within(room: usize, context: &Context, load: &Load) -> Self {
+    fn within(room: usize, context: &Context, load: &Load, most_threads: usize) -> Self {
         let all = share(room, WRITE_SHARE).max(Self::least(load));
         let wanted = Self::least(load) + load.columns * WANTED_WRITER_BYTES_PER_COLUMN;
-        let threads = (all / wanted).clamp(1, cores(context).min(load.partitions));
+        let threads = (all / wanted).clamp(1, most_threads.min(load.partitions));
         let most = (load.bytes / threads).min(MAX_WRITER_BYTES).max(wanted);
         let per_writer = (all / threads).min(most);
         let device_share =

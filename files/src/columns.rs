@@ -6,6 +6,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use parquet::file::metadata::KeyValue;
 use parquet::schema::types::TypePtr;
 
+#[derive(Clone)]
 pub(crate) struct Columns {
     /// What the inputs hold, and the output must.
     pub(crate) schema: SchemaRef,
@@ -78,6 +79,16 @@ pub(crate) fn map_fields(schema: &Schema, change: impl FnMut(&FieldRef) -> Field
 
 pub(crate) fn has_dictionary(field: &FieldRef) -> bool {
     descend(field).iter().any(|field| matches!(field.data_type(), DataType::Dictionary(..)))
+}
+
+/// The item of a list of any layout.
+pub(crate) fn item_of(data_type: &DataType) -> Option<&FieldRef> {
+    use DataType::*;
+    match data_type {
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => Some(item),
+        FixedSizeList(item, _) => Some(item),
+        _ => None,
+    }
 }
 
 /// The view layout of a string or binary type.

@@ -8,13 +8,16 @@ use crate::Fault;
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure of a file shuffle. On the root it leaves no manifest, and an earlier result as it was.
+/// A failure of a job. On the root it leaves no manifest, and an earlier result as it was.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The shuffle itself failed, or refused its options.
     #[error(transparent)]
     Shuffle(#[from] gpushuffle::Error),
+    /// A join, a group-by or a distinct failed, or refused its options. Never a shuffle's error.
+    #[error(transparent)]
+    Operation(gpushuffle_ops::Error),
     /// The system refused something.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
@@ -144,6 +147,15 @@ impl Error {
     /// For `map_err`.
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Error::Io { action, path: path.to_owned(), cause }
+    }
+}
+
+impl From<gpushuffle_ops::Error> for Error {
+    fn from(error: gpushuffle_ops::Error) -> Self {
+        match error {
+            gpushuffle_ops::Error::Shuffle(error) => Error::Shuffle(error),
+            error => Error::Operation(error),
+        }
     }
 }
 

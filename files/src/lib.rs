@@ -1,5 +1,6 @@
 //! Shuffles Parquet and Arrow IPC files into one file per partition, within a context's memory
-//! limits, and [verifies](verify()) the result.
+//! limits, and [verifies](verify()) the result. [`FileJoin`], [`FileGroupBy`] and [`FileDistinct`]
+//! work the same way.
 //!
 //! ```
 //! use gpushuffle::{Context, Device, Partitioning};
@@ -23,14 +24,61 @@ mod input;
 mod job;
 mod manifest;
 mod meetings;
+pub mod operations;
 mod output;
 mod placement;
+mod report;
 mod threads;
 mod verify;
 
 pub use error::{Error, Result};
-pub use job::{FileShuffle, Phase, Progress, Report};
+pub use gpushuffle_ops::{Aggregate, Broadcast, JoinKind, Side};
+pub use job::FileJob;
 pub use manifest::{Manifest, PartFile};
 pub use output::{Compression, Format};
 pub use placement::Placement;
+pub use report::{Phase, Progress, Report};
 pub use verify::{Fault, FaultKind, verify};
+
+/// A shuffle from files to a directory. See the [crate's example](crate).
+pub type FileShuffle = FileJob<operations::Shuffle>;
+
+/// A [join](gpushuffle_ops::Join) of two sets of files, into a directory.
+///
+/// ```
+/// use gpushuffle::{Context, Device, Partitioning};
+/// use gpushuffle_files::{FileJoin, JoinKind};
+///
+/// # let (flights, out) = ("../examples/flights.parquet", tempfile::tempdir()?);
+/// let by_origin = Partitioning::hash(["origin"], 4);
+/// let job = FileJoin::new([flights], [flights], &out, JoinKind::Anti, by_origin).right_keys(["dest"]);
+/// assert_eq!(job.run(&Context::new(Device::cpu())?)?.manifest.rows(), 27_004);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub type FileJoin = FileJob<operations::Join>;
+
+/// A [group-by](gpushuffle_ops::GroupBy) from files to a directory.
+///
+/// ```
+/// use gpushuffle::{Context, Device, Partitioning};
+/// use gpushuffle_files::{Aggregate, FileGroupBy};
+///
+/// # let (flights, out) = ("../examples/flights.parquet", tempfile::tempdir()?);
+/// let job = FileGroupBy::new([flights], &out, Partitioning::hash(["origin"], 4), [Aggregate::CountRows]);
+/// assert_eq!(job.run(&Context::new(Device::cpu())?)?.manifest.rows(), 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub type FileGroupBy = FileJob<operations::GroupBy>;
+
+/// Writes the first row of each key to a directory. That is the same row for any number of ranks.
+///
+/// ```
+/// use gpushuffle::{Context, Device, Partitioning};
+/// use gpushuffle_files::FileDistinct;
+///
+/// # let (flights, out) = ("../examples/flights.parquet", tempfile::tempdir()?);
+/// let job = FileDistinct::new([flights], &out, Partitioning::hash(["carrier"], 4));
+/// assert_eq!(job.run(&Context::new(Device::cpu())?)?.manifest.rows(), 16);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub type FileDistinct = FileJob<operations::Distinct>;

@@ -1,9 +1,10 @@
-//! The points at which the ranks of a file shuffle wait for each other.
+//! The points at which the ranks of a job wait for each other.
 //!
 //! All are opened at the start. So a rank that fails at any step can tell the others why, and the
 //! communicator stays usable.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use gpushuffle::comm::{self, Exchange};
@@ -14,18 +15,24 @@ use crate::{Error, Result};
 pub(crate) const SHUFFLE_ID: u64 = u64::MAX;
 
 pub(crate) struct Meetings {
+    pub(crate) planned: Meeting,
     pub(crate) prepared: Meeting,
     pub(crate) written: Meeting,
     pub(crate) committed: Meeting,
 }
 
-pub(crate) struct Meeting(Exchange);
+pub(crate) struct Meeting {
+    exchange: Exchange,
+    is_over: AtomicBool,
+}
 
 impl Meetings {
     pub(crate) fn open(ranks: &Communicator) -> Self {
-        let [prepared, written, committed] =
-            [1, 2, 3].map(|below| Meeting(ranks.exchange(SHUFFLE_ID - below, [])));
-        Meetings { prepared, written, committed }
+        let [planned, prepared, written, committed] = [1, 2, 3, 4].map(|below| Meeting {
+            exchange: ranks.exchange(SHUFFLE_ID - below, []),
+            is_over: false.into(),
+        });
+        Meetings { planned, prepared, written, committed }
     }
 
     /// Tells the other ranks of an error, and returns it, or the failure that it only follows from.
@@ -36,7 +43,9 @@ impl Meetings {
             Error::Unwritable { .. } | Error::Shuffle(Comm(comm::Error::PeerFailed { .. }))
         );
         let error = self.committed.check().err().filter(|_| may_follow).unwrap_or(error);
-        for Meeting(exchange) in [&self.committed, &self.written, &self.prepared] {
+        // A meeting that one rank has left must end well for all, or they would take different steps.
+        let all = [&self.committed, &self.written, &self.prepared, &self.planned];
+        for Meeting { exchange, .. } in all.into_iter().filter(|own| !own.is_over.load(Relaxed)) {
             match &error {
                 Error::Shuffle(Memory(error)) => exchange.fail_for_memory(error.clone()),
                 error => exchange.fail(error),
@@ -49,23 +58,24 @@ impl Meetings {
 impl Meeting {
     /// Fails if any rank has.
     pub(crate) fn check(&self) -> Result<()> {
-        Ok(self.0.check()?)
+        Ok(self.exchange.check()?)
     }
 
     /// Waits for all ranks, and returns what each brought, in rank order.
     pub(crate) fn attend(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let ranks = self.0.communicator();
+        let ranks = self.exchange.communicator();
         if ranks.size() > 1 && !own.is_empty() {
             let data = Arc::new(ranks.context().spillable_on_host(own)?);
             for rank in (0..ranks.size() as u32).map(Rank).filter(|&rank| rank != ranks.rank()) {
-                self.0.send(rank, Vec::new(), Some(data.clone()))?;
+                self.exchange.send(rank, Vec::new(), Some(data.clone()))?;
             }
         }
-        self.0.finish();
-        self.0.wait(Duration::MAX)?;
+        self.exchange.finish();
+        self.exchange.wait(Duration::MAX)?;
+        self.is_over.store(true, Relaxed);
         let mut all = vec![Vec::new(); ranks.size()];
         all[ranks.rank().index()] = own.to_vec();
-        for parcel in self.0.take_parcels() {
+        for parcel in self.exchange.take_parcels() {
             let (bytes, Some(data)) = (&mut all[parcel.source.index()], parcel.data) else {
                 continue;
             };

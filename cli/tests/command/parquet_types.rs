@@ -117,6 +117,81 @@ fn an_int96_column_has_one_unit_in_all_files() {
 }
 
 #[test]
+fn int96_keys_have_one_unit_on_both_sides_of_a_join() {
+    let (scratch, near) = (Scratch::new(), Int96::from(vec![3000, 0, 2_440_588]));
+    write::<Int96Type>(&scratch, "int96 v", &[near]);
+    std::fs::rename(scratch.path("in.parquet"), scratch.path("near.parquet")).unwrap();
+    write::<Int96Type>(&scratch, "int96 v", &[Int96::from(vec![0, 0, 3_440_588]), near]);
+    for sides in ["near.parquet in.parquet", "in.parquet near.parquet"] {
+        scratch.succeeds(&format!("join {sides} --on v --partitions 3 --out out --overwrite"));
+        let rows = scratch.verified("out");
+        assert_eq!(rows["v"].as_primitive::<TimestampMicrosecondType>().values()[..], [3]);
+    }
+}
+
+#[test]
+fn results_have_the_files_types_whatever_they_are_read_as() {
+    let scratch = Scratch::new();
+    let interval = [14u32, 3, 5000].map(u32::to_le_bytes).concat();
+    let writers: [&dyn Fn(); 3] = [
+        &|| write::<ByteArrayType>(&scratch, "binary v (STRING)", &["text".into()]),
+        &|| write::<ByteArrayType>(&scratch, "binary v (JSON)", &["{}".into()]),
+        &|| {
+            let column = "fixed_len_byte_array(12) v (INTERVAL)";
+            write::<FixedLenByteArrayType>(&scratch, column, &[interval.clone().into()])
+        },
+    ];
+    for write in writers {
+        write();
+        // The same rows, but with strings whose size is known.
+        let input = scratch.gathered("in.parquet");
+        scratch.write_ipc("in.arrow", &input);
+        let cases = [
+            ("join in.parquet in.parquet --on k --how left", "v_right"),
+            ("distinct in.parquet --on k", "v"),
+            ("join in.parquet in.parquet --on v --how full", "v"),
+            ("join in.parquet in.arrow --on v", "v"),
+            ("join in.arrow in.parquet --on v --how full", "v"),
+            ("group-by in.parquet --on v --agg count", "v"),
+            ("group-by in.parquet --on k --agg min:v", "min_v"),
+        ];
+        // An interval is no key, and has no order.
+        let is_interval = matches!(input["v"].data_type(), Arrow::Interval(_));
+        for &(words, column) in if is_interval { &cases[..2] } else { &cases } {
+            for format in ["parquet", "arrow"] {
+                scratch.succeeds(&format!(
+                    "{words} --partitions 2 --format {format} --out out --overwrite"
+                ));
+                scratch.succeeds("verify out");
+                let found = scratch.gathered("out");
+                assert_eq!(&found[column], &input["v"], "{words} {format}");
+                let extension = |rows: &RecordBatch, name| {
+                    rows.schema()
+                        .field_with_name(name)
+                        .unwrap()
+                        .extension_type_name()
+                        .map(String::from)
+                };
+                assert_eq!(extension(&found, column), extension(&input, "v"), "{words} {format}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_full_joins_key_suits_parquet_only_if_both_sides_do() {
+    let scratch = Scratch::new();
+    let dates = table([("v", Arc::new(arrow_array::Date64Array::from(vec![86_400_000])))]);
+    scratch.write("held", &dates, 1);
+    scratch.write_ipc("other", &dates);
+    scratch.fails("join held other --on v --how full --out out", "pass --format arrow");
+    for words in ["held held --how full", "held other --how left"] {
+        scratch.succeeds(&format!("join {words} --on v --partitions 1 --out out --overwrite"));
+        assert_eq!(scratch.verified("out").columns(), dates.columns());
+    }
+}
+
+#[test]
 fn arrow_output_has_the_types_that_the_annotations_mean() {
     let scratch = Scratch::new();
     let interval = [14u32, 3, 5000].map(u32::to_le_bytes).concat();

@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::FileReader;
 use arrow_ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
@@ -26,6 +28,20 @@ pub fn back_ends() -> Vec<&'static str> {
 pub fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
     RecordBatch::try_from_iter_with_nullable(columns.map(|(name, array)| (name, array, true)))
         .unwrap()
+}
+
+pub fn integers(column: &ArrayRef) -> Vec<Option<i64>> {
+    let wide = arrow_cast::cast(column, &arrow_schema::DataType::Int64).unwrap();
+    wide.as_primitive::<Int64Type>().iter().collect()
+}
+
+/// The rows of a table of numbers, in order.
+pub fn sorted_integers(batch: &RecordBatch) -> Vec<Vec<Option<i64>>> {
+    let columns = Vec::from_iter(batch.columns().iter().map(integers));
+    let row = |row| columns.iter().map(|column| column[row]).collect();
+    let mut rows = Vec::from_iter((0..batch.num_rows()).map(row));
+    rows.sort();
+    rows
 }
 
 pub fn ipc_file(batches: &[RecordBatch], options: IpcWriteOptions) -> Vec<u8> {
@@ -144,6 +160,32 @@ impl Scratch {
         let reader = builder.build().unwrap();
         let schema = reader.schema().as_ref().clone().with_metadata(metadata).into();
         joined(schema, reader)
+    }
+
+    /// The rows of all of a result's files.
+    pub fn rows_of(&self, out: &str) -> RecordBatch {
+        let files = Manifest::read(self.path(out)).unwrap().files;
+        let parts =
+            Vec::from_iter(files.iter().map(|file| self.read(format!("{out}/{}", file.name))));
+        concat_batches(&parts[0].schema(), &parts).unwrap()
+    }
+
+    /// The same, once `verify` has passed them.
+    #[track_caller]
+    pub fn verified(&self, out: &str) -> RecordBatch {
+        self.succeeds(&format!("verify {out}"));
+        self.rows_of(out)
+    }
+
+    pub fn json(&self, name: &str) -> serde_json::Value {
+        serde_json::from_slice(&fs::read(self.path(name)).unwrap()).unwrap()
+    }
+
+    /// Whether any rank in a file of statistics has.
+    pub fn has_spilled(&self, stats: &str) -> bool {
+        self.json(stats)["ranks"].as_array().unwrap().iter().any(|rank| {
+            ["host", "disk"].iter().any(|tier| rank["tiers"][tier]["spilled_bytes"] != 0)
+        })
     }
 
     /// The rows of all the inputs, as one Arrow file gives them back.

@@ -5,6 +5,7 @@ mod hive;
 mod ipc;
 mod parquet;
 mod read;
+mod selection;
 mod source;
 mod survey;
 mod unify;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use gpushuffle::partition::Column;
 
 use self::hive::Constant;
+pub(crate) use self::selection::Selection;
 use self::source::{Surveys, Weight};
 use crate::Result;
 use crate::columns::Columns;
@@ -30,6 +32,7 @@ pub(crate) struct Inputs {
     pub(crate) heaviest: Weight,
     pub(crate) largest_footer_bytes: usize,
     surveys: Surveys,
+    selection: Selection,
 }
 
 pub(crate) struct InputFile {
@@ -43,16 +46,20 @@ pub(crate) struct InputFile {
 
 impl Inputs {
     /// `paths` are files, directories and patterns. `keys` will be hashed, so they are not widened.
-    pub(crate) fn find(paths: &[PathBuf], keys: &[Column]) -> Result<Self> {
+    pub(crate) fn find(paths: &[PathBuf], keys: &[Column], selection: Selection) -> Result<Self> {
         let found = find::find(paths)?;
         let constants = hive::constants(&found)?;
         let files = found.into_iter().zip(constants);
-        survey::survey(files.map(|(file, all)| InputFile::new(file.path, all)).collect(), keys)
+        survey::survey(
+            files.map(|(file, all)| InputFile::new(file.path, all)).collect(),
+            keys,
+            selection,
+        )
     }
 
     /// One file as it is, whatever its directories are called.
     pub(crate) fn of_file(path: &Path) -> Result<Self> {
-        survey::survey(vec![InputFile::new(path.to_owned(), Vec::new())], &[])
+        survey::survey(vec![InputFile::new(path.to_owned(), Vec::new())], &[], Selection::All)
     }
 
     /// The consecutive rows that a rank reads: an even share, to the nearest row group.
@@ -83,6 +90,10 @@ impl InputFile {
     fn new(path: PathBuf, constants: Vec<Constant>) -> Self {
         InputFile { path, rows: 0, constants, row_groups: Vec::new() }
     }
+}
+
+pub(crate) fn owned(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
+    paths.into_iter().map(|path| path.as_ref().to_owned()).collect()
 }
 
 /// The part of the inputs that one rank reads.

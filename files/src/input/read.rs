@@ -82,7 +82,7 @@ impl Inputs {
         own: Range<usize>,
         budget: &ReadBudget,
     ) -> Result<Vec<Task<'a>>> {
-        let source = source::open(&file.path, &self.surveys)?;
+        let source = source::open(&file.path, &self.surveys, &self.selection)?;
         let (table, fields) = (self.columns.schema.fields(), file.fields(&*source));
         let stretches = source.stretches()?;
         let rows = stretches.iter().fold(0u64, |sum, s| sum.saturating_add(s.rows as u64));

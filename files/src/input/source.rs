@@ -12,12 +12,14 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
+use super::Selection;
 use super::ipc::IpcFile;
 use super::parquet::{Int96Needs, ParquetFile};
 use crate::{Error, Result};
 
 /// What the readers of all formats do.
 pub(crate) trait Source: Send + Sync {
+    /// The columns that are read.
     fn schema(&self) -> &SchemaRef;
 
     /// Its rows, in the stretches that a thread reads in one go.
@@ -95,14 +97,24 @@ pub(crate) struct Survey {
     pub(crate) int96: Int96Needs,
 }
 
-pub(crate) fn open(path: &Path, surveys: &Surveys) -> Result<Arc<dyn Source>> {
+pub(crate) fn open(
+    path: &Path,
+    surveys: &Surveys,
+    selection: &Selection,
+) -> Result<Arc<dyn Source>> {
     let file = Handle::open(path)?;
     let mut start = Vec::new();
     file.region(0..8).read_to_end(&mut start).map_err(Error::io("read", path))?;
     Ok(match &start[..] {
-        [b'P', b'A', b'R', b'1' | b'E', ..] => Arc::new(ParquetFile::open(file, surveys)?),
-        [b'A', b'R', b'R', b'O', b'W', b'1', ..] => Arc::new(IpcFile::open_file(file)?),
-        _ if IpcFile::is_stream(&file, &start) => Arc::new(IpcFile::open_stream(file)?),
+        [b'P', b'A', b'R', b'1' | b'E', ..] => {
+            Arc::new(ParquetFile::open(file, surveys, selection)?)
+        }
+        [b'A', b'R', b'R', b'O', b'W', b'1', ..] => {
+            Arc::new(IpcFile::open_file(file)?.select(selection))
+        }
+        _ if IpcFile::is_stream(&file, &start) => {
+            Arc::new(IpcFile::open_stream(file)?.select(selection))
+        }
         _ => return Err(Error::UnknownFormat { path: path.to_owned() }),
     })
 }

@@ -7,7 +7,7 @@ use gpushuffle::partition::Column;
 
 use super::source::{self, Source, Surveys, Weight};
 use super::unify::{Conflict, unify};
-use super::{InputFile, Inputs};
+use super::{InputFile, Inputs, Selection};
 use crate::columns::{Columns, children, has_dictionary, map_fields, positions, with_views};
 use crate::{Error, Result};
 
@@ -17,26 +17,56 @@ const SCHEMA_COPIES: [&str; 2] =
 /// More than any real table has, and few enough to add up.
 const MAX_ROWS: u64 = 1 << 56;
 
-pub(super) fn survey(files: Vec<InputFile>, keys: &[Column]) -> Result<Inputs> {
-    let inputs = pass(files, keys, Surveys::new())?;
+pub(super) fn survey(
+    mut files: Vec<InputFile>,
+    keys: &[Column],
+    selection: Selection,
+) -> Result<Inputs> {
+    if let Some(first) = files.first_mut() {
+        selection.check(|| Ok(first.open(&Surveys::new(), &Selection::All)?.1))?;
+    }
+    with_one_unit(pass(files, keys, Surveys::new(), selection)?, keys)
+}
+
+impl Inputs {
+    /// Whether a column has INT96 timestamps that are read as microseconds.
+    pub(crate) fn has_distant_int96(&self, column: usize) -> bool {
+        let survey = self.surveys.get(self.columns.schema.field(column).name());
+        survey.is_some_and(|survey| survey.int96.range)
+    }
+
+    /// Reads a column's INT96 timestamps, if it has any, as if some were distant.
+    pub(crate) fn with_distant_int96(mut self, column: usize) -> Result<Self> {
+        let name = self.columns.schema.field(column).name().clone();
+        self.surveys.entry(name).or_default().int96.range = true;
+        with_one_unit(self, &[])
+    }
+}
+
+/// Gives each INT96 column the unit that all its files need.
+fn with_one_unit(inputs: Inputs, keys: &[Column]) -> Result<Inputs> {
     let mut distant = inputs.surveys.iter().filter(|(_, survey)| survey.int96.range);
     if let Some(column) = distant.clone().filter(|(_, s)| s.int96.nanoseconds).map(|s| s.0).min() {
         return Err(Error::TimestampsDoNotFit { column: column.clone() });
     }
     match distant.next() {
         // That changes the column's unit in the files before it too.
-        Some(_) => pass(inputs.files, keys, inputs.surveys),
+        Some(_) => pass(inputs.files, keys, inputs.surveys, inputs.selection),
         None => Ok(inputs),
     }
 }
 
-fn pass(mut files: Vec<InputFile>, keys: &[Column], known: Surveys) -> Result<Inputs> {
+fn pass(
+    mut files: Vec<InputFile>,
+    keys: &[Column],
+    known: Surveys,
+    selection: Selection,
+) -> Result<Inputs> {
     let (mut surveys, mut merged) = (known.clone(), None::<Merged>);
     let (mut rows, mut bytes, mut heaviest, mut footer_bytes) = (0, 0usize, Weight::default(), 0);
     for index in 0..files.len() {
         let file = &mut files[index];
-        let source = source::open(&file.path, &known)?;
-        file.constants.retain(|own| source.schema().fields().find(own.field.name()).is_none());
+        let (source, fields) = file.open(&known, &selection)?;
         let stretches = source.stretches()?;
         file.rows = stretches.iter().fold(0, |sum, s| MAX_ROWS.min(sum + s.rows as u64));
         rows = MAX_ROWS.min(rows + file.rows);
@@ -51,7 +81,6 @@ fn pass(mut files: Vec<InputFile>, keys: &[Column], known: Surveys) -> Result<In
                 parquet.survey(&mut surveys)?;
             }
         }
-        let fields = file.fields(&*source);
         for field in fields.iter().skip(source.schema().fields().len()) {
             surveys.entry(field.name().clone()).or_default().hides_its_size = true;
         }
@@ -61,16 +90,30 @@ fn pass(mut files: Vec<InputFile>, keys: &[Column], known: Surveys) -> Result<In
         }
         let merged = merged.get_or_insert_with(|| Merged::new(&*source, &fields, keys));
         if let Err(conflict) = merged.add(&*source, &fields) {
-            return Err(merged.blame(&files[..=index], &fields, &known, conflict));
+            return Err(merged.blame(&files[..=index], &fields, &known, &selection, conflict));
         }
     }
     let columns = merged.ok_or(Error::NoInput { place: None })?.into_columns(&surveys);
     heaviest.row_bytes = heaviest.row_bytes.max(least_row_bytes(columns.carried.fields()));
     let largest_footer_bytes = footer_bytes;
-    Ok(Inputs { files, columns, rows, bytes, heaviest, largest_footer_bytes, surveys })
+    Ok(Inputs { files, columns, rows, bytes, heaviest, largest_footer_bytes, surveys, selection })
 }
 
 impl InputFile {
+    /// Also gives its fields, and forgets the directories' columns that are not read.
+    fn open(
+        &mut self,
+        known: &Surveys,
+        selection: &Selection,
+    ) -> Result<(Arc<dyn Source>, Vec<FieldRef>)> {
+        let source = source::open(&self.path, known, selection)?;
+        let is_read =
+            |name: &str| selection.has(name) && source.schema().fields().find(name).is_none();
+        self.constants.retain(|own| is_read(own.field.name()));
+        let fields = self.fields(&*source);
+        Ok((source, fields))
+    }
+
     /// Its own columns, and then its directories'.
     pub(super) fn fields(&self, source: &dyn Source) -> Vec<FieldRef> {
         let constants = self.constants.iter().map(|constant| &constant.field);
@@ -118,10 +161,11 @@ impl Merged {
         files: &[InputFile],
         fields: &[FieldRef],
         known: &Surveys,
+        selection: &Selection,
         with_all: Conflict,
     ) -> Error {
         let with_one = files.iter().find_map(|file| {
-            let theirs = file.fields(&*source::open(&file.path, known).ok()?);
+            let theirs = file.fields(&*source::open(&file.path, known, selection).ok()?);
             Some((file, unify(&theirs, fields, &self.keys).err()?))
         });
         let (first, Conflict { column, difference }) = with_one.unwrap_or((&files[0], with_all));

@@ -21,6 +21,7 @@ use arrow_schema::{Field, SchemaRef};
 use self::index::{Entry, Index};
 use self::rows::Rows;
 pub(super) use self::schema::parse_schema;
+use super::Selection;
 use super::source::{BatchSize, Batches, Handle, Source, Stretch, Weight};
 use crate::Result;
 
@@ -35,6 +36,9 @@ type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 pub(crate) struct IpcFile {
     file: Handle,
     index: Index,
+    /// The columns that are read, and their places among all.
+    schema: SchemaRef,
+    places: Vec<usize>,
     /// Each stretch, and its batches. A file without batches has one, for its dictionaries.
     stretches: Vec<(Range<usize>, Stretch)>,
 }
@@ -86,13 +90,21 @@ impl IpcFile {
             weight.decoder_bytes = weight.decoder_bytes.max(decoders);
             weight.scattered_bytes = weight.scattered_bytes.max(batch.weight.scattered_bytes);
         }
-        IpcFile { file, index, stretches }
+        let (schema, places) = (index.schema.clone(), Selection::All.places_in(&index.schema));
+        IpcFile { file, index, schema, places, stretches }
+    }
+
+    /// Its weights stay those of all the columns.
+    pub(super) fn select(self, selection: &Selection) -> Self {
+        let places = selection.places_in(&self.index.schema);
+        let schema = self.index.schema.project(&places).expect("they are its places").into();
+        IpcFile { schema, places, ..self }
     }
 }
 
 impl Source for IpcFile {
     fn schema(&self) -> &SchemaRef {
-        &self.index.schema
+        &self.schema
     }
 
     fn stretches(&self) -> Result<Vec<Stretch>> {

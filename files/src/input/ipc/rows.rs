@@ -48,11 +48,13 @@ impl<'a> Rows<'a> {
 
     /// A stored batch without rows gives an empty one, which has its dictionaries.
     pub(super) fn next_batch(&mut self) -> Outcome<Option<RecordBatch>> {
-        let (file, fields) = (self.file, self.file.index.schema.fields());
+        let (file, fields) = (self.file, self.file.schema.fields());
         if self.rows.is_empty() {
             let Some((entry, rows)) = self.batches.next() else { return Ok(None) };
             self.dictionaries.load(file, fields, &entry.dictionaries)?;
-            (self.columns, self.rows) = (file.columns(entry, fields)?, rows);
+            let all = file.columns(entry, file.index.schema.fields())?.into_iter().enumerate();
+            let read = all.filter(|(at, _)| file.places.binary_search(at).is_ok());
+            (self.columns, self.rows) = (read.map(|(_, node)| node).collect(), rows);
         }
         loop {
             let len = self.step.min(self.rows.len());
@@ -78,7 +80,7 @@ impl<'a> Rows<'a> {
 impl IpcFile {
     /// No rows, but the file's dictionaries.
     pub(super) fn empty_batch(&self) -> Outcome<RecordBatch> {
-        let (fields, mut dictionaries) = (self.index.schema.fields(), Dictionaries::default());
+        let (fields, mut dictionaries) = (self.schema.fields(), Dictionaries::default());
         dictionaries.load(self, fields, self.index.last_dictionaries())?;
         let columns = fields.iter().map(|field| dictionaries.empty(field));
         dictionaries.batch(self, columns.collect::<Outcome<_>>()?, 0)
@@ -132,7 +134,7 @@ impl Dictionaries {
 
     /// Batches get the very same dictionary, by which the shuffler knows that it has merged it.
     fn batch(&self, file: &IpcFile, columns: Vec<ArrayData>, rows: usize) -> Outcome<RecordBatch> {
-        let schema = file.index.schema.clone();
+        let schema = file.schema.clone();
         let columns = columns.into_iter().map(make_array).zip(schema.fields());
         let columns = columns.map(|(column, field)| {
             match dictionary_id(field).and_then(|id| self.values.get(&id)) {

@@ -62,7 +62,8 @@ fn ranges_equal_slices_of_the_whole() {
         writer.write(&whole).unwrap();
         std::fs::write(&file, writer.into_inner().unwrap()).unwrap();
 
-        let source = source::open(file.path(), &Surveys::new()).unwrap();
+        let source =
+            source::open(file.path(), &Surveys::new(), &crate::input::Selection::All).unwrap();
         let (mut row, end) = (rng.usize(..100), rng.usize(200..=ROWS));
         let size = BatchSize {
             rows: rng.usize(1..70),
@@ -87,7 +88,7 @@ fn batches_share_their_dictionary() {
     let mut writer = StreamWriter::try_new(file.as_file(), &rows.schema()).unwrap();
     (0..2).for_each(|_| writer.write(&rows).unwrap());
 
-    let source = source::open(file.path(), &Surveys::new()).unwrap();
+    let source = source::open(file.path(), &Surveys::new(), &crate::input::Selection::All).unwrap();
     let size = BatchSize { rows: 2, bytes: 99, max_row_bytes: 99, keeps_scattered: false };
     let batches = Vec::from_iter(source.read(0, 0..4, size).unwrap().map(Result::unwrap));
     let [first, second] = [0, 1].map(|index| batches[index]["label"].as_any_dictionary().values());

@@ -18,13 +18,14 @@ use parquet::arrow::arrow_reader::{
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask, parquet_to_arrow_schema_by_columns};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{KeyValue, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, RowGroupMetaData};
 use parquet::schema::types::{SchemaDescriptor, TypePtr};
 
 pub(crate) use self::int96::Int96Needs;
 use self::pages::Pages;
 use self::types::Leaf;
 use self::weight::{count, hides_its_size};
+use super::Selection;
 use super::source::{BatchSize, Batches, Handle, Source, Stretch, Surveys};
 use crate::Result;
 use crate::columns::{leaves, map_fields, map_leaves};
@@ -34,7 +35,10 @@ pub(crate) struct ParquetFile {
     pages: Arc<Pages>,
     /// With the types that the decoder is asked for.
     metadata: ArrowReaderMetadata,
+    /// The columns that are read, with their places among all and their leaves.
     schema: SchemaRef,
+    places: Vec<usize>,
+    mask: ProjectionMask,
     /// The schema in the footer.
     declared: TypePtr,
     /// Whether the footer has an Arrow schema that does not fit its columns.
@@ -42,12 +46,12 @@ pub(crate) struct ParquetFile {
 }
 
 impl ParquetFile {
-    pub(crate) fn open(file: Handle, surveys: &Surveys) -> Result<Self> {
+    pub(crate) fn open(file: Handle, surveys: &Surveys, selection: &Selection) -> Result<Self> {
         footer::check_end(&file)?;
-        file.guarded(|| Self::load(&file, surveys))
+        file.guarded(|| Self::load(&file, surveys, selection))
     }
 
-    fn load(file: &Handle, surveys: &Surveys) -> Result<Self, ParquetError> {
+    fn load(file: &Handle, surveys: &Surveys, selection: &Selection) -> Result<Self, ParquetError> {
         let mut footer = footer::read(file, None)?;
         let written = footer.file_metadata().schema_descr().root_schema_ptr();
         let mut key_values =
@@ -95,13 +99,32 @@ impl ParquetFile {
         let pages = Arc::new(Pages::new(file, &footer));
         let options = ArrowReaderOptions::new().with_schema(wanted);
         let metadata = ArrowReaderMetadata::try_new(Arc::new(footer), options)?;
-        Ok(ParquetFile { file: file.clone(), pages, metadata, schema, declared, is_stale })
+        let places = selection.places_in(&schema);
+        // A group without leaves is no column, so the roots go by name.
+        let roots = declared.get_fields().iter().enumerate();
+        let roots = roots.filter(|(_, root)| selection.has(root.name())).map(|(at, _)| at);
+        let (mask, schema) =
+            (ProjectionMask::roots(&columns, roots), schema.project(&places)?.into());
+        Ok(ParquetFile {
+            file: file.clone(),
+            pages,
+            metadata,
+            schema,
+            places,
+            mask,
+            declared,
+            is_stale,
+        })
     }
 
     /// The Parquet type of a column of the schema.
     pub(crate) fn declared(&self, column: usize) -> Option<TypePtr> {
         let name = self.schema.fields().get(column)?.name();
-        self.declared.get_fields().get(column).filter(|own| own.name() == name).cloned()
+        self.declared
+            .get_fields()
+            .get(self.places[column])
+            .filter(|own| own.name() == name)
+            .cloned()
     }
 
     /// The footer's metadata, if it is true of the file.
@@ -113,7 +136,7 @@ impl ParquetFile {
     /// Adds what this file shows of each column. That takes reading those of INT96.
     pub(crate) fn survey(&self, surveys: &mut Surveys) -> Result<()> {
         for group in self.groups() {
-            for (leaf, chunk) in group.columns().iter().enumerate() {
+            for (leaf, chunk) in self.chunks(group) {
                 let name = group.schema_descr().get_column_root(leaf).name();
                 let survey = surveys.entry(name.to_owned()).or_default();
                 survey.hides_its_size |= hides_its_size(chunk);
@@ -128,6 +151,14 @@ impl ParquetFile {
 
     fn groups(&self) -> &[RowGroupMetaData] {
         self.metadata.metadata().row_groups()
+    }
+
+    /// Those that are read, by their leaves.
+    fn chunks<'a>(
+        &'a self,
+        group: &'a RowGroupMetaData,
+    ) -> impl Iterator<Item = (usize, &'a ColumnChunkMetaData)> {
+        group.columns().iter().enumerate().filter(|(leaf, _)| self.mask.leaf_included(*leaf))
     }
 
     /// Runs the decoder on a row group's pages.
@@ -152,8 +183,10 @@ impl Source for ParquetFile {
 
     fn stretches(&self) -> Result<Vec<Stretch>> {
         let stretch = |group| {
-            let weight = self.decode(group, || weight::weight(&self.pages, group))?;
-            Ok(Stretch { rows: count(group.num_rows()), weight })
+            let rows = count(RowGroupMetaData::num_rows(group));
+            let chunks = self.chunks(group).map(|(_, chunk)| chunk);
+            let weight = self.decode(group, || weight::weight(&self.pages, chunks, rows))?;
+            Ok(Stretch { rows, weight })
         };
         self.groups().iter().map(stretch).collect()
     }
@@ -170,6 +203,7 @@ impl Source for ParquetFile {
         let mut builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(pages, self.metadata.clone())
                 .with_row_groups(vec![index])
+                .with_projection(self.mask.clone())
                 .with_batch_size(size.rows);
         if rows.len() < count(group.num_rows()) {
             builder = builder.with_offset(rows.start).with_limit(rows.len());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parquet::basic::Type;
 use parquet::column::page::PageReader;
 use parquet::errors::Result;
-use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::pages::Pages;
@@ -16,9 +16,13 @@ const USUAL_DECODER_BYTES: usize = 2 << 20;
 /// A string's view, which is more than its offset.
 const BYTES_PER_STRING: usize = 16;
 
-pub(super) fn weight(file: &Arc<Pages>, group: &RowGroupMetaData) -> Result<Weight> {
-    let (rows, mut weight, mut largest) = (count(group.num_rows()), Weight::default(), 0);
-    for chunk in group.columns() {
+pub(super) fn weight<'a>(
+    file: &Arc<Pages>,
+    chunks: impl Iterator<Item = &'a ColumnChunkMetaData>,
+    rows: usize,
+) -> Result<Weight> {
+    let (mut weight, mut largest) = (Weight::default(), 0);
+    for chunk in chunks {
         let decoder = decoder_bytes(file, chunk, rows)?;
         largest = decoder.min(count(chunk.compressed_size())).max(largest);
         weight.decoder_bytes = weight.decoder_bytes.saturating_add(decoder);

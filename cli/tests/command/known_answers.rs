@@ -1,0 +1,119 @@
+//! Joins and groups of nycflights13, whose answers pyarrow gave.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::symlink;
+
+use arrow_array::cast::AsArray;
+use gpushuffle_files::{Manifest, Placement};
+use gpushuffle_testing::{test_data, value};
+
+use crate::support::{Scratch, back_ends, integers};
+
+const FLIGHTS: usize = 336_776;
+const JOINS: [(&str, usize); 5] =
+    [("inner", 284_170), ("left", FLIGHTS), ("full", FLIGHTS), ("semi", 284_170), ("anti", 52_606)];
+/// One rank or three, with room or without. A device limit that is so small spills to the host.
+const SETTINGS: [(&str, bool); 4] = [
+    ("--ranks 1", false),
+    ("--ranks 3", false),
+    ("--ranks 1 --device-limit 2MiB", true),
+    ("--ranks 3 --device-limit 2MiB", true),
+];
+
+/// Holds `planes`, and as `all` the flights' columns that the tests use, which is quicker to join.
+fn with_flights() -> Option<Scratch> {
+    let (scratch, data) = (Scratch::new(), test_data("flights")?);
+    symlink(data.join("planes.parquet"), scratch.path("planes")).unwrap();
+    symlink(data.join("flights.parquet"), scratch.path("whole")).unwrap();
+    let whole = scratch.read("whole");
+    let used = ["tailnum", "year", "carrier", "arr_delay", "flight"];
+    let used = used.map(|name| whole.schema().index_of(name).unwrap());
+    scratch.write("all", &whole.project(&used).unwrap(), 40_000);
+    Some(scratch)
+}
+
+#[test]
+fn flights_join_to_planes() {
+    let Some(scratch) = with_flights() else { return };
+    for device in back_ends() {
+        for (flags, spills) in SETTINGS {
+            for (how, rows) in JOINS {
+                let case = format!("--how {how} --device {device} {flags}");
+                scratch.succeeds(&format!(
+                    "join all planes --on tailnum --partitions 6 --broadcast never {case} \
+                     --format arrow --out out --overwrite --stats-json stats"
+                ));
+                let found = scratch.rows_of("out");
+                assert_eq!(found.num_rows(), rows, "{case}");
+                assert_eq!(scratch.has_spilled("stats"), spills, "{case}");
+                let has_all = matches!(how, "left" | "full" | "anti");
+                assert_eq!(found["tailnum"].null_count(), if has_all { 2512 } else { 0 }, "{case}");
+                let with_plane = found.column_by_name("seats").map(|own| rows - own.null_count());
+                assert_eq!(with_plane, (!matches!(how, "semi" | "anti")).then_some(284_170));
+            }
+        }
+    }
+}
+
+#[test]
+fn the_planes_are_broadcast_unless_the_join_is_full() {
+    let Some(scratch) = with_flights() else { return };
+    for device in back_ends() {
+        for ((how, rows), ranks) in JOINS.into_iter().zip([3, 1, 1, 1, 3]) {
+            scratch.succeeds(&format!(
+                "join all planes --on tailnum --how {how} --device {device} --ranks {ranks} \
+                 --format arrow --out out --overwrite"
+            ));
+            let manifest = Manifest::read(scratch.path("out")).unwrap();
+            assert_eq!((manifest.rows(), manifest.files.len()), (rows as u64, 64), "{how}");
+            assert_eq!(manifest.placement == Placement::None, how != "full", "{how}");
+            scratch.succeeds("verify out");
+        }
+    }
+}
+
+#[test]
+fn flights_group_by_carrier() {
+    let Some(scratch) = with_flights() else { return };
+    for device in back_ends() {
+        for (flags, _) in SETTINGS {
+            scratch.succeeds(&format!(
+                "group-by whole --on carrier --agg max:arr_delay --agg count --agg count:tailnum \
+                 --device {device} {flags} --out out --overwrite"
+            ));
+            let found = scratch.verified("out");
+            let numbers = |name: &str| integers(&found[name]);
+            let carriers =
+                arrow_cast::cast(&found["carrier"], &arrow_schema::DataType::Utf8).unwrap();
+            let hawaiian = carriers.as_string::<i32>().iter().position(|own| own == Some("HA"));
+            assert_eq!(found.num_rows(), 16);
+            assert_eq!(numbers("max_arr_delay")[hawaiian.unwrap()], Some(1272));
+            let totals: [i64; 2] =
+                ["count", "count_tailnum"].map(|name| numbers(name).iter().flatten().sum());
+            assert_eq!(totals, [FLIGHTS as i64, FLIGHTS as i64 - 2512]);
+        }
+    }
+}
+
+/// Sixteen carriers shrink to almost nothing before the shuffle, so a spill takes more groups.
+#[test]
+fn many_groups_spill_and_add_up_to_the_same() {
+    let Some(scratch) = with_flights() else { return };
+    let groups = BTreeSet::from_iter(value::keys(&scratch.read("all"), &[0, 2, 4])).len();
+    for device in back_ends() {
+        for (flags, _) in SETTINGS.into_iter().filter(|(_, spills)| *spills) {
+            scratch.succeeds(&format!(
+                "group-by all --on tailnum,carrier,flight --agg max:arr_delay --partitions 6 \
+                 --device {device} {flags} --format arrow --out first --overwrite --stats-json stats"
+            ));
+            assert!(scratch.has_spilled("stats"));
+            assert_eq!(scratch.verified("first").num_rows(), groups);
+            scratch.succeeds(
+                "group-by first --on carrier --agg max:max_arr_delay --out out --overwrite",
+            );
+            let found = scratch.rows_of("out");
+            assert_eq!(found.num_rows(), 16);
+            assert!(integers(found.column(1)).contains(&Some(1272)));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The jobs that give one row for each key.
+
+use std::path::{Path, PathBuf};
+
+use gpushuffle::partition::Column;
+use gpushuffle::{Communicator, Context, Partitioning};
+use gpushuffle_ops::{self as ops, Aggregate};
+
+use super::derived::{self, for_schema_only, places};
+use super::{Plan, Stage, Steps};
+use crate::input::{Inputs, Selection, owned};
+use crate::meetings::SHUFFLE_ID;
+use crate::{FileDistinct, FileGroupBy, FileJob, Placement, Result};
+
+/// What a [`FileGroupBy`] does.
+pub struct GroupBy {
+    inputs: Vec<PathBuf>,
+    partitioning: Partitioning,
+    aggregates: Vec<Aggregate>,
+}
+
+/// What a [`FileDistinct`] does.
+pub struct Distinct {
+    inputs: Vec<PathBuf>,
+    partitioning: Partitioning,
+}
+
+impl FileGroupBy {
+    /// `inputs` are files, directories or glob patterns, and `partitioning` is a hash of the keys.
+    /// Only the columns that are used are read, unless one is given by its position.
+    pub fn new(
+        inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+        out: impl AsRef<Path>,
+        partitioning: Partitioning,
+        aggregates: impl IntoIterator<Item = Aggregate>,
+    ) -> Self {
+        let aggregates = aggregates.into_iter().collect();
+        FileJob::of(GroupBy { inputs: owned(inputs), partitioning, aggregates }, out.as_ref())
+    }
+}
+
+impl FileDistinct {
+    /// `inputs` are files, directories or glob patterns, whose order decides which row is the first.
+    /// `partitioning` is a hash of the keys.
+    pub fn new(
+        inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+        out: impl AsRef<Path>,
+        partitioning: Partitioning,
+    ) -> Self {
+        FileJob::of(Distinct { inputs: owned(inputs), partitioning }, out.as_ref())
+    }
+}
+
+impl Steps for GroupBy {
+    fn partitioning(&self) -> &Partitioning {
+        &self.partitioning
+    }
+
+    fn plan(&self, context: &Context) -> Result<Plan> {
+        let (rule, keys) = (for_schema_only(&self.partitioning)?, self.partitioning.keys());
+        let used = keys.iter().chain(self.aggregates.iter().filter_map(column_of));
+        let inputs = Inputs::find(&self.inputs, &[], Selection::of(used))?;
+        let (from, schema) = (&inputs.columns, &inputs.columns.schema);
+        let trial = ops::GroupBy::new(context, schema.clone(), &rule, &self.aggregates)?;
+
+        let picked = self.aggregates.iter().map(|aggregate| match aggregate {
+            Aggregate::Min(column) | Aggregate::Max(column) => column.index_in(schema).ok(),
+            _ => None,
+        });
+        let origins = places(keys, schema)?.into_iter().map(Some).chain(picked);
+        let origins = Vec::from_iter(origins.map(|at| Some((from, at?))));
+        let columns = derived::columns(trial.results().schema(), &origins);
+        let placement = Placement::of(&self.partitioning, schema)?;
+        Ok(Plan { columns, placement, tables: vec![inputs] })
+    }
+
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage> {
+        let (schema, rule) = (plan.tables[0].columns.carried.clone(), &self.partitioning);
+        Ok(Stage::GroupBy(ops::GroupBy::across(ranks, SHUFFLE_ID, schema, rule, &self.aggregates)?))
+    }
+}
+
+impl Steps for Distinct {
+    fn partitioning(&self) -> &Partitioning {
+        &self.partitioning
+    }
+
+    fn plan(&self, _: &Context) -> Result<Plan> {
+        let inputs = Inputs::find(&self.inputs, &[], Selection::All)?;
+        let placement = Placement::of(&self.partitioning, &inputs.columns.schema)?;
+        Ok(Plan { columns: inputs.columns.clone(), placement, tables: vec![inputs] })
+    }
+
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage> {
+        let schema = plan.columns.carried.clone();
+        Ok(Stage::Distinct(ops::Distinct::across(ranks, SHUFFLE_ID, schema, &self.partitioning)?))
+    }
+}
+
+fn column_of(aggregate: &Aggregate) -> Option<&Column> {
+    use Aggregate::{Count, Max, Mean, Min, Sum};
+    match aggregate {
+        Count(column) | Sum(column) | Min(column) | Max(column) | Mean(column) => Some(column),
+        _ => None,
+    }
+}

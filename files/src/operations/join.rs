@@ -1,0 +1,127 @@
+//! The job that joins two sets of files.
+
+use std::path::{Path, PathBuf};
+
+use gpushuffle::partition::Column;
+use gpushuffle::{Communicator, Context, Partitioning};
+use gpushuffle_ops::{self as ops, Broadcast, JoinKind, JoinRule};
+
+use super::derived::{self, for_schema_only, places};
+use super::{Plan, Stage, Steps};
+use crate::input::{Inputs, Selection, owned};
+use crate::meetings::SHUFFLE_ID;
+use crate::{FileJob, FileJoin, Placement, Result};
+
+/// What a [`FileJoin`] does.
+pub struct Join {
+    left: Vec<PathBuf>,
+    right: Vec<PathBuf>,
+    kind: JoinKind,
+    partitioning: Partitioning,
+    right_keys: Vec<Column>,
+    nulls_match: bool,
+    broadcast: Broadcast,
+}
+
+impl FileJoin {
+    /// Each side is files, directories or glob patterns. `partitioning` is a hash of the left keys.
+    pub fn new(
+        left: impl IntoIterator<Item = impl AsRef<Path>>,
+        right: impl IntoIterator<Item = impl AsRef<Path>>,
+        out: impl AsRef<Path>,
+        kind: JoinKind,
+        partitioning: Partitioning,
+    ) -> Self {
+        let join = Join {
+            left: owned(left),
+            right: owned(right),
+            kind,
+            right_keys: partitioning.keys().to_vec(),
+            partitioning,
+            nulls_match: false,
+            broadcast: Broadcast::default(),
+        };
+        FileJob::of(join, out.as_ref())
+    }
+
+    /// Names the right side's keys. By default they are given as the left's are.
+    pub fn right_keys(mut self, keys: impl IntoIterator<Item = impl Into<Column>>) -> Self {
+        self.operation.right_keys = keys.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Whether a null key matches a null. By default a row with any null key matches nothing.
+    pub fn nulls_match(mut self, nulls_match: bool) -> Self {
+        self.operation.nulls_match = nulls_match;
+        self
+    }
+
+    /// When a side is broadcast, which makes the output's placement [`Placement::None`]. By default
+    /// that goes by an estimate of each side's size as Arrow.
+    pub fn broadcast(mut self, broadcast: Broadcast) -> Self {
+        self.operation.broadcast = broadcast;
+        self
+    }
+}
+
+impl Join {
+    fn rule(&self, partitioning: Partitioning) -> JoinRule {
+        JoinRule::new(self.kind, partitioning)
+            .with_right_keys(self.right_keys.clone())
+            .with_nulls_matching(self.nulls_match)
+            .with_broadcast(self.broadcast)
+    }
+
+    /// With the places of their keys.
+    fn find_sides(&self) -> Result<[(Inputs, Vec<usize>); 2]> {
+        let right_columns = match self.kind {
+            JoinKind::Semi | JoinKind::Anti => Selection::of(&self.right_keys),
+            _ => Selection::All,
+        };
+        let mut left = Inputs::find(&self.left, &[], Selection::All)?;
+        let mut right = Inputs::find(&self.right, &[], right_columns)?;
+        let left_keys = places(self.partitioning.keys(), &left.columns.schema)?;
+        let right_keys = places(&self.right_keys, &right.columns.schema)?;
+        for (&ours, &theirs) in left_keys.iter().zip(&right_keys) {
+            match (left.has_distant_int96(ours), right.has_distant_int96(theirs)) {
+                (true, false) => right = right.with_distant_int96(theirs)?,
+                (false, true) => left = left.with_distant_int96(ours)?,
+                _ => {}
+            }
+        }
+        Ok([(left, left_keys), (right, right_keys)])
+    }
+}
+
+impl Steps for Join {
+    fn partitioning(&self) -> &Partitioning {
+        &self.partitioning
+    }
+
+    fn plan(&self, context: &Context) -> Result<Plan> {
+        let rule = self.rule(for_schema_only(&self.partitioning)?);
+        let [(left, left_keys), (right, right_keys)] = self.find_sides()?;
+        let (ours, theirs) = (&left.columns, &right.columns);
+        let trial = ops::Join::new(context, ours.schema.clone(), theirs.schema.clone(), &rule)?;
+
+        let own = (0..ours.declared.len()).map(|at| Some((ours, at)));
+        let payload = (0..theirs.declared.len()).filter(|at| !right_keys.contains(at));
+        let origins = Vec::from_iter(own.chain(payload.map(|at| Some((theirs, at)))));
+        let mut columns = derived::columns(trial.results().schema(), &origins);
+        // A full join's keys come from both sides, so Parquet must have held both.
+        for (&at, &partner) in left_keys.iter().zip(&right_keys) {
+            let has_held = theirs.declared[partner].is_some()
+                && theirs.schema.field(partner).data_type() == ours.schema.field(at).data_type();
+            columns.declared[at].take_if(|_| self.kind == JoinKind::Full && !has_held);
+        }
+        let placement = Placement::of(&self.partitioning, &ours.schema)?;
+        Ok(Plan { columns, placement, tables: vec![left, right] })
+    }
+
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage> {
+        let [left, right] = [0, 1].map(|side| &plan.tables[side]);
+        let rule = self.rule(self.partitioning.clone()).with_sizes(left.bytes, right.bytes);
+        let [left, right] = [left, right].map(|side| side.columns.carried.clone());
+        Ok(Stage::Join(ops::Join::across(ranks, SHUFFLE_ID, left, right, &rule)?))
+    }
+}

@@ -1,0 +1,53 @@
+//! The job that only moves rows.
+
+use std::path::{Path, PathBuf};
+
+use gpushuffle::partition::Scheme;
+use gpushuffle::{Communicator, Context, Partitioning, Shuffler};
+
+use super::{Plan, Stage, Steps};
+use crate::input::{Inputs, Selection, owned};
+use crate::meetings::SHUFFLE_ID;
+use crate::{FileJob, FileShuffle, Placement, Result};
+
+/// What a [`FileShuffle`] does.
+pub struct Shuffle {
+    inputs: Vec<PathBuf>,
+    partitioning: Partitioning,
+}
+
+impl FileShuffle {
+    /// `inputs` are files, directories or glob patterns, taken in the order given and in sorted
+    /// order within each. `out` is made if it is missing. Round-robin counts the rows of all the inputs.
+    pub fn new(
+        inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+        out: impl AsRef<Path>,
+        partitioning: Partitioning,
+    ) -> Self {
+        FileJob::of(Shuffle { inputs: owned(inputs), partitioning }, out.as_ref())
+    }
+}
+
+impl Steps for Shuffle {
+    fn partitioning(&self) -> &Partitioning {
+        &self.partitioning
+    }
+
+    fn plan(&self, _: &Context) -> Result<Plan> {
+        let rule = &self.partitioning;
+        let hashed = if matches!(rule.scheme(), Scheme::Hash(_)) { rule.keys() } else { &[] };
+        let inputs = Inputs::find(&self.inputs, hashed, Selection::All)?;
+        let placement = Placement::of(rule, &inputs.columns.schema)?;
+        Ok(Plan { columns: inputs.columns.clone(), placement, tables: vec![inputs] })
+    }
+
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage> {
+        let mut rule = self.partitioning.clone();
+        if let Placement::RoundRobin { start } = plan.placement {
+            let share = plan.tables[0].share_of(ranks.rank().index(), ranks.size());
+            rule = rule.starting_at(u64::from(start) + share.rows.start);
+        }
+        let shuffler = Shuffler::across(ranks, SHUFFLE_ID, plan.columns.carried.clone(), &rule)?;
+        Ok(Stage::Shuffle(Box::new(shuffler)))
+    }
+}

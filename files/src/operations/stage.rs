@@ -1,0 +1,113 @@
+//! What stands between a job's readers and its writers.
+
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use gpushuffle::partition::Error as PartitionError;
+use gpushuffle::{Context, PartitionId, Shuffler, Table};
+use gpushuffle_ops::{Distinct, GroupBy, Join, Results};
+
+use crate::Result;
+
+pub(crate) enum Stage {
+    Shuffle(Box<Shuffler>),
+    Join(Join),
+    GroupBy(GroupBy),
+    Distinct(Distinct),
+}
+
+/// Where the rows come out.
+pub(crate) enum Outlet<'a> {
+    /// The very rows that went in.
+    Shuffled(&'a Shuffler),
+    Computed(&'a Results),
+}
+
+impl Stage {
+    /// `table` is the input's place in the plan.
+    pub(crate) fn insert(&self, table: usize, batch: &RecordBatch) -> Result<()> {
+        match self {
+            Stage::Shuffle(shuffler) => shuffler.insert(batch)?,
+            Stage::Join(join) if table == 0 => join.insert_left(batch)?,
+            Stage::Join(join) => join.insert_right(batch)?,
+            Stage::GroupBy(group_by) => group_by.insert(batch)?,
+            Stage::Distinct(distinct) => distinct.insert(batch)?,
+        }
+        Ok(())
+    }
+
+    /// Returns once every rank has finished, and has all its rows.
+    pub(crate) fn complete(&self) -> Result<Outlet<'_>> {
+        let results = match self {
+            Stage::Shuffle(shuffler) => {
+                shuffler.finish_inserting()?;
+                shuffler.wait(Duration::MAX)?;
+                return Ok(Outlet::Shuffled(shuffler));
+            }
+            Stage::Join(join) => join.finish_inserting().map(|()| join.results()),
+            Stage::GroupBy(own) => own.finish_inserting().map(|()| own.results()),
+            Stage::Distinct(own) => own.finish_inserting().map(|()| own.results()),
+        }?;
+        results.wait(Duration::MAX)?;
+        Ok(Outlet::Computed(results))
+    }
+
+    pub(crate) fn keeps_every_row(&self) -> bool {
+        matches!(self, Stage::Shuffle(_))
+    }
+
+    pub(crate) fn broadcasts(&self) -> bool {
+        matches!(self, Stage::Join(join) if join.broadcast_side().is_some())
+    }
+}
+
+impl Outlet<'_> {
+    pub(crate) fn partitions(&self) -> Vec<PartitionId> {
+        match self {
+            Outlet::Shuffled(shuffler) => shuffler.partitions().collect(),
+            Outlet::Computed(results) => results.partitions().to_vec(),
+        }
+    }
+
+    pub(crate) fn set_concurrency(&self, partitions: usize) {
+        if let Outlet::Computed(results) = self {
+            results.set_concurrency(partitions);
+        }
+    }
+
+    /// A partition's rows. With `at_least_one`, an empty one gives a piece that has the dictionaries.
+    pub(crate) fn pieces(
+        &self,
+        context: &Context,
+        id: PartitionId,
+        max_bytes: usize,
+        mut at_least_one: bool,
+    ) -> impl Iterator<Item = Result<RecordBatch>> {
+        let mut next = move || {
+            let piece = match self {
+                Outlet::Shuffled(shuffler) => shuffler.extract_piece(id, max_bytes)?,
+                Outlet::Computed(results) => {
+                    let table = results.extract_piece(id, max_bytes)?;
+                    table.map(|table| to_host(context, &table)).transpose()?
+                }
+            };
+            match (piece, std::mem::take(&mut at_least_one)) {
+                (None, true) => to_host(context, &self.empty_table()?).map(Some),
+                (piece, _) => Ok(piece),
+            }
+        };
+        std::iter::from_fn(move || next().transpose())
+    }
+
+    fn empty_table(&self) -> Result<Table> {
+        Ok(match self {
+            Outlet::Shuffled(shuffler) => shuffler.empty_table()?,
+            Outlet::Computed(results) => results.empty_table()?,
+        })
+    }
+}
+
+fn to_host(context: &Context, table: &Table) -> Result<RecordBatch> {
+    let lacks_room = |error: &_| matches!(error, PartitionError::Memory(e) if e.is_out_of_memory());
+    Ok(context.retrying_alone(|| table.to_batch(), lacks_room)?)
+}
