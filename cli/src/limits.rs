@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use gpushuffle::Context;
 use gpushuffle::memory::{self, Size, Tier};
+use serde_json::{Value, json};
 
 use crate::ranks::Seat;
 use crate::{Result, shuffle_error};
@@ -86,6 +87,19 @@ impl Limits {
             }
         }
         Ok(options.build()?)
+    }
+
+    /// What a context from these flags has, by name.
+    pub fn describe(&self, context: &Context) -> Vec<(String, Value)> {
+        let limit = |tier| (format!("{tier}_limit_bytes"), json!(context.limit(tier)));
+        let mut all = Vec::from([Tier::Device, Tier::Host, Tier::Disk].map(limit));
+        if !context.device().is_cpu() {
+            let allocator = self.allocator.to_possible_value().expect("none is skipped");
+            all.push(("allocator".into(), json!(allocator.get_name())));
+            all.push(("sized_pool".into(), json!(self.pool_size != Size::Unbounded)));
+            all.push(("pinned_pool".into(), json!(context.has_pinned_pool())));
+        }
+        all
     }
 
     /// Each layer knows only its own needs. So if `error` refuses a limit, this raises the limit

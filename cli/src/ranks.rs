@@ -23,7 +23,7 @@ pub struct Ranks {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub ranks: Option<u16>,
     /// The GPUs that this host's ranks take in turn [default: all that are visible]
-    #[arg(long, value_name = "N[,N]", value_delimiter = ',')]
+    #[arg(long, visible_alias = "devs", value_name = "N[,N]", value_delimiter = ',')]
     devices: Vec<usize>,
     /// The file that ranks under mpirun, srun or torchrun meet through [default: beside --out]
     #[arg(long, value_name = "FILE")]
@@ -73,6 +73,11 @@ impl Ranks {
     ///
     /// Call this before any thread starts, since it sets NCCL's variables.
     pub fn seat_or_launch(&self) -> Result<Option<Seat>> {
+        self.seat_or_launch_each(None)
+    }
+
+    /// The same, with a number of ranks for each GPU, or on the CPU, in place of `--ranks`.
+    pub fn seat_or_launch_each(&self, per_device: Option<u16>) -> Result<Option<Seat>> {
         // An interactive shell under `srun` is a job of one, and may still start ranks.
         let launched =
             Launch::from_env()?.filter(|launch| launch.size > 1 || launch.rendezvous.is_some());
@@ -87,7 +92,8 @@ impl Ranks {
             self.set_nccl_variables(launch)?;
         }
         let gpus = self.gpus()?;
-        let size = self.ranks.map_or(gpus.len().max(1), usize::from);
+        let size =
+            self.ranks.map_or(gpus.len().max(1) * per_device.map_or(1, usize::from), usize::from);
         if launched.is_none() && size > 1 {
             let words = crate::COMMAND_LINE.get().expect("main has set it");
             return launch(size, &words[0], &words[1..], Vec::new).map(|()| None);
@@ -105,6 +111,10 @@ impl Ranks {
         let sharers = if has_own_gpu { local_rank..local_rank + 1 } else { 0..on_host };
         let any_share = sharers.len() > BTreeSet::from_iter(&gpus).len();
         let on_device = sharers.filter(|&other| gpu_of(other) == gpu_of(local_rank)).count();
+        if per_device.is_some_and(|wanted| usize::from(wanted) != on_device) && is_outside {
+            let found = format!("which put {on_device} on this device");
+            return Err(format!("--chunks-per-dev does not match the launcher, {found}").into());
+        }
         if let Some(launch) = launched.as_ref().filter(|_| any_share && !chosen.device.is_cpu()) {
             set_unless_set(nccl_settings(launch.rank, true, launch.local_size == launch.size));
         }

@@ -139,29 +139,31 @@ impl<'a> Summary<'a> {
     }
 }
 
+/// Refuses a path before the work and not after it. A file that is there must begin with `first`,
+/// as an earlier report does. The path may lie in `out`, which is made later.
+pub fn check_report_path(path: &Path, what: &str, first: u8, out: Option<&Path>) -> Result<()> {
+    let (absolute, out) = (std::path::absolute(path)?, out.map(std::path::absolute).transpose()?);
+    let is_data = |file: File| {
+        BufReader::new(file).bytes().next().is_some_and(|byte| byte.is_ok_and(|byte| byte != first))
+    };
+    let is_place = |up: &Path| up.is_dir() || Some(up) == out.as_deref();
+    let reason = if path.is_dir() || !absolute.parent().is_some_and(is_place) {
+        "it is not a file in a directory that exists"
+    } else if out.is_some_and(|out| absolute == out.join(Manifest::FILE_NAME))
+        || (path.is_file() && File::open(path).is_ok_and(is_data))
+    {
+        "it holds something else"
+    } else {
+        return Ok(());
+    };
+    Err(format!("cannot write {what} to {}: {reason}", path.display()).into())
+}
+
 pub struct StatsFile<'a>(&'a Path);
 
 impl<'a> StatsFile<'a> {
-    /// Refuses a path before the work and not after it. It may lie in `out`, which is made later.
     pub fn check(path: &'a Path, out: &Path) -> Result<Self> {
-        let (absolute, out) = (std::path::absolute(path)?, std::path::absolute(out)?);
-        let is_data = |file: File| {
-            BufReader::new(file)
-                .bytes()
-                .next()
-                .is_some_and(|byte| byte.is_ok_and(|byte| byte != b'{'))
-        };
-        let reason =
-            if path.is_dir() || !absolute.parent().is_some_and(|up| up.is_dir() || up == out) {
-                "it is not a file in a directory that exists"
-            } else if absolute == out.join(Manifest::FILE_NAME)
-                || (path.is_file() && File::open(path).is_ok_and(is_data))
-            {
-                "it holds something else"
-            } else {
-                return Ok(StatsFile(path));
-            };
-        Err(format!("cannot write statistics to {}: {reason}", path.display()).into())
+        check_report_path(path, "statistics", b'{', Some(out)).map(|()| StatsFile(path))
     }
 
     pub fn write(&self, summary: &Summary<'_>) -> Result<()> {

@@ -1,7 +1,10 @@
 //! Checks partitions by a digest of their rows in order, with a hash that is not the product's.
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
+use gpushuffle::{Communicator, Shuffler};
 use rayon::prelude::*;
+
+use crate::Result;
 
 const MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
 const ROWS_PER_TASK: usize = 1 << 20;
@@ -73,6 +76,28 @@ pub fn expected(batches: &[Fingerprints], partitions: usize) -> Vec<Digest> {
         .flat_map(|batch| batch.0.par_chunks(ROWS_PER_TASK))
         .map(of_rows)
         .reduce(empty, join)
+}
+
+/// Compares this rank's partitions with the digests of all ranks' input.
+pub fn check_across(
+    ranks: &Communicator,
+    shuffler: &Shuffler,
+    own_input: Vec<Digest>,
+) -> Result<()> {
+    let inputs =
+        ranks.all_gather(&Vec::from_iter(own_input.into_iter().flat_map(Digest::to_bytes)))?;
+    let piece_bytes = ranks.context().device_capacity().map_or(usize::MAX, |bytes| bytes / 8);
+    for id in shuffler.partitions() {
+        let mut found = Digest::default();
+        while let Some(piece) = shuffler.extract_piece::<RecordBatch>(id, piece_bytes)? {
+            found = found.join(Digest::of(&piece));
+        }
+        let shares = inputs.iter().map(|input| Digest::from_bytes(input.as_chunks().0[id.index()]));
+        if found != shares.fold(Digest::default(), Digest::join) {
+            return Err(format!("partition {id} has wrong rows").into());
+        }
+    }
+    Ok(())
 }
 
 fn slices(batch: &RecordBatch) -> impl IndexedParallelIterator<Item = RecordBatch> {

@@ -1,7 +1,8 @@
-//! `gpushuffle bench`: timings through the public API, as lines of JSON.
+//! `gpushuffle bench`: timings through the public API.
 
 mod alloc;
 mod check;
+mod cluster;
 mod copies;
 mod join;
 mod measure;
@@ -21,6 +22,10 @@ pub enum Command {
     Suite(Suite),
     /// Time a shuffle across ranks
     Ranks(Box<ranks::Options>),
+    /// Time a join across ranks, and report it as dask-cuda's merge benchmark does
+    Merge(Box<cluster::merge::Options>),
+    /// Time a shuffle across ranks, and report it in the same form
+    Shuffle(Box<cluster::shuffle::Options>),
 }
 
 #[derive(Args)]
@@ -66,6 +71,8 @@ pub fn run(command: &Command) -> Result<()> {
     match command {
         Command::Suite(suite) => run_suite(suite),
         Command::Ranks(options) => ranks::run(options),
+        Command::Merge(options) => cluster::merge::run(options),
+        Command::Shuffle(options) => cluster::shuffle::run(options),
     }
 }
 

@@ -3,13 +3,12 @@
 use std::path::Path;
 use std::time::Instant;
 
-use arrow_array::RecordBatch;
 use clap::Args;
 use gpushuffle::memory::Size;
 use gpushuffle::{Communicator, Context, Partitioning, Rank, Shuffler, Table};
 use serde_json::json;
 
-use super::check::{Digest, Fingerprints, expected};
+use super::check::{Fingerprints, check_across, expected};
 use super::workloads::Workload;
 use crate::ranks::Ranks;
 use crate::{Result, say};
@@ -91,7 +90,7 @@ fn run_rank(options: &Options, ranks: &Communicator) -> Result<()> {
         shuffler.finish_inserting()?;
         Ok(shuffler)
     };
-    check(ranks, &insert_all()?, expected(&fingerprints, options.parts))?;
+    check_across(ranks, &insert_all()?, expected(&fingerprints, options.parts))?;
     let remote_bytes = ranks.traffic().iter().map(|traffic| traffic.bytes_sent).sum::<u64>() as f64;
 
     let seconds = median_seconds(ranks, || {
@@ -113,24 +112,6 @@ fn run_rank(options: &Options, ranks: &Communicator) -> Result<()> {
         "spilled_bytes": context.usage(gpushuffle::memory::Tier::Host).spilled_bytes / (RUNS + 1),
     });
     if ranks.rank() == Rank::ROOT { say(line) } else { Ok(()) }
-}
-
-/// Compares this rank's partitions with the digests of all ranks' input.
-fn check(ranks: &Communicator, shuffler: &Shuffler, own_input: Vec<Digest>) -> Result<()> {
-    let inputs =
-        ranks.all_gather(&Vec::from_iter(own_input.into_iter().flat_map(Digest::to_bytes)))?;
-    let piece_bytes = ranks.context().device_capacity().map_or(usize::MAX, |bytes| bytes / 8);
-    for id in shuffler.partitions() {
-        let mut found = Digest::default();
-        while let Some(piece) = shuffler.extract_piece::<RecordBatch>(id, piece_bytes)? {
-            found = found.join(Digest::of(&piece));
-        }
-        let shares = inputs.iter().map(|input| Digest::from_bytes(input.as_chunks().0[id.index()]));
-        if found != shares.fold(Digest::default(), Digest::join) {
-            return Err(format!("partition {id} has wrong rows").into());
-        }
-    }
-    Ok(())
 }
 
 fn median_seconds(ranks: &Communicator, run: impl Fn() -> Result<()>) -> Result<f64> {

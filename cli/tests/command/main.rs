@@ -1,6 +1,7 @@
 //! The `gpushuffle` command, run as a user runs it.
 
 mod bad_input;
+mod benchmarks;
 mod collections;
 mod data_sets;
 mod dictionaries;
