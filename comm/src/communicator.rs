@@ -179,6 +179,12 @@ impl Communicator {
         self.0.board.lock().end.clone().map_or(Ok(()), Err)
     }
 
+    /// Leaves the job now, whatever clones and exchanges there are. It does not wait. Those that are
+    /// not complete fail on every rank, as do later ones.
+    pub fn leave(&self) {
+        self.input(Input::Close);
+    }
+
     /// Opens an exchange, without waiting for the other ranks to.
     ///
     /// Exchanges of different ids may be opened in any order. An id can be used again at any time:

@@ -59,3 +59,22 @@ fn differing_calls_fail_everywhere_and_the_next_works() {
         own.barrier().unwrap();
     });
 }
+
+#[test]
+fn a_rank_that_leaves_ends_the_waits_of_all() {
+    on_every_job(3, |own| {
+        // Rank 2 never comes to the barrier, and rank 1 leaves while it waits there.
+        let outcome = std::thread::scope(|scope| match own.rank().0 {
+            2 => own.exchange(0, []).wait(Duration::MAX),
+            rank => {
+                let waiting = scope.spawn(|| own.barrier());
+                if rank == 1 {
+                    own.leave();
+                }
+                waiting.join().unwrap()
+            }
+        });
+        assert!(matches!(outcome, Err(Error::PeerLost { rank: Rank(1), .. })), "{outcome:?}");
+        assert!(own.barrier().is_err());
+    });
+}

@@ -59,6 +59,11 @@ impl Device {
         self.0.as_ref().map_or_else(|| Ok(host_memory::available()), |cuda| cuda.gpu.free_memory())
     }
 
+    /// Blocks until the work on all of the device's streams is done, other libraries' included.
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.as_ref().map_or(Ok(()), |cuda| cuda.gpu.synchronize())
+    }
+
     /// A new stream, which does not wait for CUDA's default stream.
     pub fn new_stream(&self) -> Result<Stream> {
         let Some(cuda) = &self.0 else { return Ok(Stream::host()) };

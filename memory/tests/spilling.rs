@@ -183,3 +183,21 @@ fn a_smaller_buffer_is_spilled_when_the_oldest_does_not_fit() {
     context.allocate(6 * MIB).unwrap();
     assert!(large.tier() == Tier::Device && small.tier() > Tier::Device);
 }
+
+#[test]
+fn room_is_made_for_work_on_another_stream() {
+    for device in devices() {
+        let context = Context::builder(device.clone()).device_limit(4 * MIB).build().unwrap();
+        let (own, bytes) = random_buffer(&context, &mut fastrand::Rng::with_seed(1), 3 * MIB);
+        let mut other = context.allocate_on(3 * MIB, &device.new_stream().unwrap()).unwrap();
+        other.fill(7).unwrap();
+        let filled = other.stream().record().unwrap();
+        device.synchronize().unwrap();
+        assert!(filled.is_complete().unwrap());
+        assert_eq!(own.tier(), Tier::Host);
+        assert_eq!(context.usage(Tier::Device).counters.current_bytes, 3 * MIB as i64);
+        let mut spilled = vec![0; bytes.len()];
+        own.read(0, &mut spilled).unwrap();
+        assert!(spilled == bytes);
+    }
+}

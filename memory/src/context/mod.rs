@@ -84,12 +84,7 @@ impl Context {
     fn from_options(options: ContextBuilder) -> Result<Self> {
         let device = options.device.clone();
         let stream = options.stream.clone().map_or_else(|| device.new_stream(), Ok)?;
-        if stream.as_cuda().map(|stream| stream.ordinal())
-            != device.gpu_info().map(|gpu| gpu.ordinal)
-        {
-            let reason = "it belongs to another device";
-            return Err(Error::InvalidOption { option: "the stream", reason });
-        }
+        check_device(&stream, &device)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (resources, staging) = Resources::new(&options)?;
         let core = Core {
@@ -145,6 +140,13 @@ impl Context {
     /// Allocates device memory on the context's stream.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
         self.allocate_from(&self.core.resources.device, bytes, &self.core.stream)
+    }
+
+    /// As [`Context::allocate`], for other work on another stream of the device. Unlike memory from
+    /// [`Context::shared_resource`], it is in the context's statistics, and room is made for it.
+    pub fn allocate_on(&self, bytes: usize, stream: &Stream) -> Result<Buffer> {
+        check_device(stream, self.device())?;
+        self.allocate_from(&self.core.resources.device, bytes, stream)
     }
 
     /// Allocates host memory, which [`Buffer::as_mut_slice`] gives at once.
@@ -285,6 +287,14 @@ impl Context {
         let on_stream = buffer.stream() == self.stream();
         on_stream.then_some(()).ok_or(Error::InvalidOption { option: "the buffer", reason })
     }
+}
+
+fn check_device(stream: &Stream, device: &Device) -> Result<()> {
+    if stream.as_cuda().map(|stream| stream.ordinal()) != device.gpu_info().map(|gpu| gpu.ordinal) {
+        let reason = "it belongs to another device";
+        return Err(Error::InvalidOption { option: "the stream", reason });
+    }
+    Ok(())
 }
 
 impl Core {

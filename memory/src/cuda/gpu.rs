@@ -123,6 +123,11 @@ impl Gpu {
         Ok(Entered { pushed_on: (current != self.context).then_some(self), thread: PhantomData })
     }
 
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: it takes no arguments.
+        unsafe { call_on!(self, cuCtxSynchronize()) }
+    }
+
     pub(crate) fn free_memory(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: the pointers are to locals.
