@@ -162,7 +162,8 @@ impl<T: Operation> FileJob<T> {
                 stage.insert(index, &batch)?;
                 count(batch.num_rows());
                 rows_read += batch.num_rows() as u64;
-                Ok(())
+                // A rank that is alone would not otherwise notice that it has left the job.
+                Ok(ranks.check()?)
             })?;
         }
         Ok(rows_read)
