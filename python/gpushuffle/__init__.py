@@ -1,0 +1,74 @@
+"""A multi-GPU, out-of-core shuffle for Arrow tables.
+
+>>> import gpushuffle, pyarrow as pa
+>>> cities = pa.table({"city": ["Oslo", "Lima", "Oslo"]})
+>>> sorted(len(part) for part in gpushuffle.shuffle(cities, on=["city"], partitions=4))
+[0, 0, 1, 2]
+
+`gpushuffle.dask` and `gpushuffle.ray` run it on those clusters.
+"""
+
+from . import _native
+from ._allocators import share_pool_with_cupy, share_pool_with_torch
+from ._communicator import Communicator, Root, Traffic
+from ._context import Context, ContextOptions, Usage, default_context, set_default_context
+from ._files import PartFile, shuffle_files
+from ._operations import Results, distinct, group_by, join
+from ._profile import Measurement, Profile, profile
+from ._shuffler import PartitionSize, Shuffler, shuffle
+from ._table import Column, Data, Schema, Table
+from .errors import (
+    CancelledError,
+    CudaError,
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    IoError,
+    NcclError,
+    OutOfMemoryError,
+    PeerFailedError,
+    TimeoutError,
+    UnavailableError,
+)
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "CancelledError",
+    "Column",
+    "Communicator",
+    "Context",
+    "ContextOptions",
+    "CudaError",
+    "Data",
+    "Error",
+    "InternalError",
+    "InvalidArgumentError",
+    "IoError",
+    "Measurement",
+    "NcclError",
+    "OutOfMemoryError",
+    "PartFile",
+    "PartitionSize",
+    "PeerFailedError",
+    "Profile",
+    "Results",
+    "Root",
+    "Schema",
+    "Shuffler",
+    "Table",
+    "TimeoutError",
+    "Traffic",
+    "UnavailableError",
+    "Usage",
+    "default_context",
+    "distinct",
+    "group_by",
+    "join",
+    "profile",
+    "set_default_context",
+    "share_pool_with_cupy",
+    "share_pool_with_torch",
+    "shuffle",
+    "shuffle_files",
+]

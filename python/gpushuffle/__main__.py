@@ -1,0 +1,20 @@
+"""The `gpushuffle` command."""
+
+import os
+import signal
+import sys
+
+from . import _native, _nccl
+
+
+def main() -> int:
+    # Python's own handler would only set a flag that nothing reads.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if library := _nccl.in_wheel():
+        os.environ.setdefault(_nccl.LIBRARY_VARIABLE, library)
+    return _native.run_command([sys.executable, "-P", "-m", "gpushuffle"], sys.argv[1:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

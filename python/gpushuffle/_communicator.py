@@ -1,0 +1,187 @@
+"""One rank of a job."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from . import _native, _nccl
+from ._arguments import Path, natural
+from ._context import Context, default_context
+from .errors import InvalidArgumentError
+
+Transport = Literal["auto", "nccl", "tcp"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traffic:
+    """What has moved between this rank and one other, without control messages."""
+
+    peer: int
+    bytes_sent: int
+    bytes_received: int
+
+
+class Communicator:
+    """One rank of a job. As a context manager, it leaves the job at the end.
+
+    Rank 0 calls `listen`, and passes the address to the others for `join`. Ctrl-C in a barrier, a
+    broadcast or an all-gather leaves the job.
+
+    >>> from concurrent.futures import ThreadPoolExecutor
+    >>> root = Communicator.listen(2)
+    >>> with ThreadPoolExecutor() as threads:
+    ...     other = threads.submit(Communicator.join, root.address, context=Context("cpu"))
+    ...     root.accept(Context("cpu")).rank, other.result().rank
+    (0, 1)
+    """
+
+    def __init__(self, native: _native.Communicator, context: Context) -> None:
+        self._native, self._context = native, context
+
+    @staticmethod
+    def listen(
+        size: int,
+        *,
+        interface: str | None = None,
+        transport: Transport = "auto",
+        timeout: float = 60,
+        join_timeout: float = 120,
+    ) -> "Root":
+        """Starts a job of `size` ranks, on loopback or on an interface's name or address.
+
+        `timeout` is the seconds for which a frozen rank can go unnoticed.
+        """
+        options = _native.JoinOptions(None, interface, transport, timeout, join_timeout)
+        return Root(options.listen(natural("size", size, least=1)))
+
+    @staticmethod
+    def join(
+        address: bytes,
+        *,
+        context: Context | None = None,
+        rank: int | None = None,
+        interface: str | None = None,
+        join_timeout: float = 120,
+    ) -> "Communicator":
+        """Joins a job, and waits for all its ranks. Those without a number get the free ones."""
+        rank = None if rank is None else natural("rank", rank)
+        options = _native.JoinOptions(rank, interface, "auto", join_timeout, join_timeout)
+        context = _ready(context)
+        return Communicator(options.join(context._native, address), context)
+
+    @staticmethod
+    def join_launched(
+        *,
+        context: Context | None = None,
+        rendezvous: Path | None = None,
+        interface: str | None = None,
+        transport: Transport = "auto",
+        timeout: float = 60,
+        join_timeout: float = 120,
+    ) -> "Communicator":
+        """Joins as the rank that `gpushuffle launch`, mpirun, srun or torchrun made this process.
+
+        All but the first need `rendezvous`, a file that every host sees. Without a context, the
+        ranks of a host take its GPUs in turn.
+        """
+        options = _native.JoinOptions(None, interface, transport, timeout, join_timeout)
+        if context is None:
+            (place, on_host), gpus = _native.JoinOptions.local_place(), _native.gpu_count()
+            turns = max(gpus, 1)
+            on_device = len(range(place % turns, on_host, turns))
+            device = f"cuda:{place % turns}" if gpus else "cpu"
+            context = Context(device, shared_by=(on_device, on_host))
+        return Communicator(options.join_launched(_ready(context)._native, rendezvous), context)
+
+    @staticmethod
+    def in_process(contexts: list[Context]) -> list["Communicator"]:
+        """A job whose ranks are threads of this process, one for each context."""
+        ranks = _native.Communicator.in_process([context._native for context in contexts])
+        return [Communicator(*pair) for pair in zip(ranks, contexts, strict=True)]
+
+    @property
+    def rank(self) -> int:
+        return self._native.rank
+
+    @property
+    def size(self) -> int:
+        return self._native.size
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    @property
+    def transport(self) -> Literal["nccl", "tcp", "in_process"]:
+        return self._native.transport
+
+    def traffic(self) -> list[Traffic]:
+        """What has moved between this rank and each other."""
+        return [
+            Traffic(peer=peer, bytes_sent=sent, bytes_received=received)
+            for peer, sent, received in self._native.traffic()
+        ]
+
+    def check(self) -> None:
+        """Raises if a rank has been lost or has left, after which no new shuffle can work."""
+        self._native.check()
+
+    def barrier(self) -> None:
+        """Waits until every rank has called this."""
+        self._native.barrier()
+
+    def broadcast(self, root: int, data: bytes = b"") -> bytes:
+        """Returns the bytes that rank `root` passed, on every rank."""
+        return self._native.broadcast(natural("root", root), data)
+
+    def all_gather(self, data: bytes) -> list[bytes]:
+        """Returns the bytes that each rank passed, in rank order, on every rank."""
+        return self._native.all_gather(data)
+
+    def leave(self) -> None:
+        """Leaves the job. Whatever is not complete then fails on every rank."""
+        self._native.leave()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.leave()
+
+    def __repr__(self) -> str:
+        return f"Communicator(rank {self.rank} of {self.size}, over {self.transport})"
+
+
+class Root:
+    """A job that is waiting for its ranks, from `Communicator.listen`."""
+
+    def __init__(self, native: _native.Root) -> None:
+        self._native = native
+
+    @property
+    def address(self) -> bytes:
+        """What the other ranks join by. It holds a secret, so pass it only to them."""
+        return self._native.address
+
+    def accept(self, context: Context | None = None) -> Communicator:
+        """Waits for the other ranks, and returns rank 0."""
+        context = _ready(context)
+        return Communicator(self._native.accept(context._native), context)
+
+
+def _ready(context: Context | None) -> Context:
+    context = context or default_context()
+    if context.device != "cpu":
+        _nccl.load()
+    return context
+
+
+def site_of(
+    context: Context | None, communicator: Communicator | None, id: int
+) -> tuple[Context, "_native.Site"]:
+    """Where an operation runs: alone in a context, or across a communicator's ranks."""
+    if communicator is None:
+        context = context or default_context()
+        return context, context._native
+    if context not in (None, communicator.context):
+        raise InvalidArgumentError("a communicator works in its own context, and no other")
+    return communicator.context, (communicator._native, natural("id", id, bits=64))

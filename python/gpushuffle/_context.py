@@ -1,0 +1,139 @@
+"""A device with memory under hard limits."""
+
+import threading
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+from . import _native
+from ._arguments import Path, natural
+from .errors import InvalidArgumentError, UnavailableError
+
+Size = int | str | None
+Tier = Literal["device", "host", "disk"]
+Allocator = Literal["pool", "cuda", "async", "managed"]
+
+
+class ContextOptions(TypedDict, total=False):
+    """The arguments of `Context` that a cluster passes on to each worker's."""
+
+    device: str
+    device_limit: Size
+    host_limit: Size
+    disk_limit: Size
+    spill_dir: Path | None
+    allocator: Allocator
+    pool_size: Size
+    pinned_pool_size: Size
+    threads: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """The state of one tier. `held_bytes` counts against the limit, idle parts of slabs too."""
+
+    limit: int | None
+    held_bytes: int
+    peak_held_bytes: int
+    spilled_bytes: int
+    current_bytes: int
+    peak_bytes: int
+    total_bytes: int
+    current_count: int
+    peak_count: int
+    total_count: int
+
+
+class Context:
+    """A device with a stream, threads, and memory under hard limits.
+
+    `device` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one. A size is
+    bytes, text such as "2GiB", "80%" or "auto", or None for no limit and no pool. `shared_by` is
+    how many contexts share the device and the host, and divides "auto" and percentages.
+
+    >>> Context("cpu", host_limit="1GiB").usage("host").limit
+    1073741824
+    """
+
+    def __init__(
+        self,
+        device: str = "auto",
+        *,
+        device_limit: Size = "auto",
+        host_limit: Size = "auto",
+        disk_limit: Size = None,
+        spill_dir: Path | None = None,
+        allocator: Allocator = "pool",
+        pool_size: Size = None,
+        pinned_pool_size: Size = None,
+        threads: int | None = None,
+        shared_by: tuple[int, int] = (1, 1),
+    ) -> None:
+        options = {
+            "allocator": allocator,
+            "device_limit": str(device_limit),
+            "host_limit": str(host_limit),
+            "disk_limit": str(disk_limit),
+            "pool_size": str(pool_size),
+            "pinned_pool_size": str(pinned_pool_size),
+            "spill_dir": spill_dir,
+            "threads": None if threads is None else natural("threads", threads, least=1),
+            "shared_by": tuple(natural("shared_by", count, least=1) for count in shared_by),
+        }
+        try:
+            self._native = _native.Context(options | {"gpu": gpu_of(device)})
+        except UnavailableError:
+            if device != "auto":
+                raise
+            self._native = _native.Context(options | {"gpu": None, "allocator": "pool"})
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        return device_name(self._native.gpu)
+
+    def usage(self, tier: Tier = "device") -> Usage:
+        """What a tier holds and has held. The CPU's device memory is part of the host's."""
+        return Usage(**self._native.usage(tier))
+
+    def release_unused(self) -> None:
+        """Gives the slabs that hold nothing back to the driver and the system."""
+        self._native.release_unused()
+
+    def __repr__(self) -> str:
+        return f"Context({self.device!r})"
+
+
+def gpu_of(device: str) -> int | None:
+    match str(device).split(":"):
+        case ["cpu"]:
+            return None
+        case ["auto" | "cuda"]:
+            return 0
+        case ["cuda", number] if number.isdecimal():
+            return natural("a GPU's number", int(number))
+    raise InvalidArgumentError(f"device cannot be {device!r}: it is auto, cpu, cuda or cuda:N")
+
+
+def device_name(gpu: int | None) -> str:
+    return "cpu" if gpu is None else f"cuda:{gpu}"
+
+
+_default: Context | None = None
+_default_lock = threading.Lock()
+
+
+def default_context() -> Context:
+    """The context of calls that are given none. The first such call makes a `Context()`."""
+    global _default
+    with _default_lock:
+        if _default is None:
+            _default = Context()
+        return _default
+
+
+def set_default_context(context: Context | None) -> Context | None:
+    """Replaces the default context, and returns the last. With None, the next call makes one."""
+    global _default
+    with _default_lock:
+        last, _default = _default, context
+        return last

@@ -1,0 +1,156 @@
+"""Join, group-by and distinct."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from . import _native
+from ._arguments import Keys, key_names, natural, optional_key_names
+from ._communicator import Communicator, site_of
+from ._context import Context
+from ._shuffler import PIECE_BYTES
+from ._table import Data, Input, Schema, Table
+
+JoinKind = Literal["inner", "left", "full", "semi", "anti"]
+PARTITIONS = 64
+
+
+class Results:
+    """The result of a join, a group-by or a distinct on one rank, in no set order of rows.
+
+    It is worked out as it is taken, and only once. Iterating gives `(partition, table)` piece by
+    piece, so it may be larger than memory. `pyarrow.table(it)` and the like take all that is left
+    to the host. The pieces are on the GPU if any input was.
+    """
+
+    def __init__(self, native: _native.Operation, *, to_host: bool) -> None:
+        self._native, self._to_host = native, to_host
+        self._streamed: list[_native.Table] = []
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self._native.schema)
+
+    @property
+    def partitions(self) -> list[int]:
+        """Those that can be extracted on this rank, in order."""
+        return self._native.partitions
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits until every rank has all its rows."""
+        self._native.wait(timeout)
+
+    def extract_piece(self, partition: int, max_bytes: int = PIECE_BYTES) -> Table | None:
+        """A partition's next rows, up to `max_bytes` or else one row. None once it has none."""
+        partition = natural("partition", partition)
+        max_bytes = natural("max_bytes", max_bytes, bits=64)
+        piece = self._native.extract_piece(partition, max_bytes, self._to_host)
+        return None if piece is None else Table(piece)
+
+    def cancel(self) -> None:
+        """Frees what is left, and fails later calls on every rank that is not complete."""
+        self._native.cancel()
+
+    def __iter__(self) -> Iterator[tuple[int, Table]]:
+        self.wait()
+        for partition in self.partitions:
+            while (piece := self.extract_piece(partition)) is not None:
+                yield partition, piece
+
+    def __arrow_c_schema__(self) -> object:
+        return self._native.schema.capsule()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        # An error inside a stream would lose its type, and some consumers ask for it twice.
+        self.wait()
+        for partition in self.partitions:
+            while (piece := self._native.extract_piece(partition, PIECE_BYTES, True)) is not None:
+                self._streamed.append(piece)
+        return _native.Table.stream(self._native.schema, self._streamed)
+
+
+def join(
+    left: Data,
+    right: Data,
+    on: Keys,
+    *,
+    right_on: Keys | None = None,
+    how: JoinKind = "inner",
+    nulls_match: bool = False,
+    partitions: int = PARTITIONS,
+    context: Context | None = None,
+    communicator: Communicator | None = None,
+    id: int = 0,
+) -> Results:
+    """Joins on equal keys. A null key matches nothing, unless `nulls_match` is set.
+
+    The result has the left columns, and then the right ones that are not keys, with `_right` added
+    to a name that the left has. With a communicator, every rank calls this with its own rows.
+
+    >>> import pyarrow as pa
+    >>> visits, lands = pa.table({"city": ["Oslo", "Lima"]}), pa.table({"city": ["Oslo"], "n": [1]})
+    >>> pa.table(join(visits, lands, on="city")).to_pydict()
+    {'city': ['Oslo'], 'n': [1]}
+    """
+    rule = _native.Partitioning(partitions, key_names(on))
+    context, site = site_of(context, communicator, id)
+    sides = Input(left, context), Input(right, context)
+    schemas, right_keys = [side.schema for side in sides], optional_key_names(right_on)
+    operation = _native.Operation.join(site, schemas, rule, how, right_keys, nulls_match)
+    return _run(operation, *sides)
+
+
+def group_by(
+    data: Data,
+    on: Keys,
+    aggregates: Iterable[str] = (),
+    *,
+    partitions: int = PARTITIONS,
+    context: Context | None = None,
+    communicator: Communicator | None = None,
+    id: int = 0,
+) -> Results:
+    """Gives each key and its aggregates: "count", or count, sum, min, max or mean of a column.
+
+    >>> import pyarrow as pa
+    >>> visits = pa.table({"city": ["Oslo", "Oslo"], "days": [1, 2]})
+    >>> pa.table(group_by(visits, "city", ["count", "sum:days"])).to_pydict()
+    {'city': ['Oslo'], 'count': [2], 'sum_days': [3]}
+    """
+    rule = _native.Partitioning(partitions, key_names(on))
+    context, site = site_of(context, communicator, id)
+    rows = Input(data, context)
+    return _run(_native.Operation.group_by(site, rows.schema, rule, key_names(aggregates)), rows)
+
+
+def distinct(
+    data: Data,
+    on: Keys | None = None,
+    *,
+    partitions: int = PARTITIONS,
+    context: Context | None = None,
+    communicator: Communicator | None = None,
+    id: int = 0,
+) -> Results:
+    """Keeps the first row of each key, by rank and then by position. The default key is the row.
+
+    >>> import pyarrow as pa
+    >>> pa.table(distinct(pa.table({"city": ["Oslo", "Oslo"], "day": [1, 2]}), "city")).to_pydict()
+    {'city': ['Oslo'], 'day': [1]}
+    """
+    context, site = site_of(context, communicator, id)
+    rows = Input(data, context)
+    rule = _native.Partitioning(partitions, rows.schema.names if on is None else key_names(on))
+    return _run(_native.Operation.distinct(site, rows.schema, rule), rows)
+
+
+def _run(operation: _native.Operation, *sides: Input) -> Results:
+    try:
+        for side, tables in enumerate(sides):
+            for table in tables:
+                operation.insert(table, side)
+        operation.finish_inserting()
+    except BaseException:
+        # The traceback keeps the operation alive, and the other ranks would wait for it.
+        operation.cancel()
+        raise
+    return Results(operation, to_host=not any(side.has_gpu_rows for side in sides))

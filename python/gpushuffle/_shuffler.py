@@ -1,0 +1,180 @@
+"""The shuffle, in one call or step by step."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from . import _native
+from ._arguments import Hash, Keys, natural, optional_key_names
+from ._communicator import Communicator, site_of
+from ._context import Context, default_context
+from ._table import Data, HasSchema, Input, Schema, Table, schema_of, tables_in
+
+PIECE_BYTES = 256 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartitionSize:
+    """What is left of a partition, and the device memory that it takes as one table."""
+
+    rows: int
+    bytes: int
+
+
+class Shuffler:
+    """Takes rows in any number of inserts, and gives them back partition by partition.
+
+    Rows go by the hash of the columns `on`, by `round_robin`, or to the partition that the column
+    `by_column` names. With a communicator, every rank makes one with the same `id` and arguments.
+    A partition holds its rows by source rank and then as inserted.
+
+    Any threads may call at once. Ctrl-C in a call cancels the shuffle on every rank. As a context
+    manager, it frees what is left at the end.
+
+    >>> import pyarrow as pa
+    >>> rows = pa.table({"n": [1, 2, 3]})
+    >>> with Shuffler(rows.schema, round_robin=True, partitions=2) as shuffler:
+    ...     shuffler.insert(rows)
+    ...     shuffler.finish_inserting()
+    ...     [(id, pa.table(table)["n"].to_pylist()) for id, table in shuffler]
+    [(0, [1, 3]), (1, [2])]
+    """
+
+    def __init__(
+        self,
+        schema: HasSchema,
+        on: Keys | None = None,
+        *,
+        partitions: int,
+        hash: Hash | None = None,
+        seed: int | None = None,
+        round_robin: bool = False,
+        by_column: str | None = None,
+        context: Context | None = None,
+        communicator: Communicator | None = None,
+        id: int = 0,
+        ownership: Literal["round_robin", "contiguous"] = "round_robin",
+    ) -> None:
+        rule = _native.Partitioning(
+            partitions,
+            optional_key_names(on),
+            hash=hash,
+            seed=seed,
+            round_robin=round_robin,
+            by_column=by_column,
+            ownership=ownership,
+        )
+        self._context, site = site_of(context, communicator, id)
+        self._is_on_cpu = self._context.device == "cpu"
+        self._schema = schema_of(schema)
+        self._native = _native.Shuffler(site, self._schema, rule)
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self._schema)
+
+    @property
+    def partitions(self) -> list[int]:
+        """Those that can be extracted on this rank, in order."""
+        return self._native.partitions
+
+    def insert(self, data: Data) -> None:
+        """Partitions and packs rows, which may be more than the device holds."""
+        for table in tables_in(data, self._context):
+            self._native.insert(table)
+
+    def finish_inserting(self) -> None:
+        """Says that no more inserts will begin, and waits for those under way."""
+        self._native.finish_inserting()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits until every rank has finished inserting, and has all its rows."""
+        self._native.wait(timeout)
+
+    def size(self, partition: int) -> PartitionSize:
+        """The size of what is left of a partition, without unpacking it."""
+        rows, size = self._native.size(natural("partition", partition))
+        return PartitionSize(rows=rows, bytes=size)
+
+    def extract(self, partition: int, *, to_host: bool = False) -> Table:
+        """Waits, and takes out what is left of a partition, to the device or the host."""
+        partition = natural("partition", partition)
+        return Table(self._native.extract(partition, to_host or self._is_on_cpu))
+
+    def extract_any(self, *, to_host: bool = False) -> tuple[int, Table] | None:
+        """As `extract`, for whichever partition is ready. None once all have been taken."""
+        found = self._native.extract_any(to_host or self._is_on_cpu)
+        return None if found is None else (found[0], Table(found[1]))
+
+    def extract_piece(
+        self, partition: int, max_bytes: int = PIECE_BYTES, *, to_host: bool = False
+    ) -> Table | None:
+        """A partition's next rows, up to `max_bytes` or else one row. None once it has none."""
+        partition = natural("partition", partition)
+        max_bytes = natural("max_bytes", max_bytes, bits=64)
+        piece = self._native.extract_piece(partition, max_bytes, to_host or self._is_on_cpu)
+        return None if piece is None else Table(piece)
+
+    def empty_table(self) -> Table:
+        """A table without rows that has the shuffle's dictionaries."""
+        return Table(self._native.empty_table())
+
+    def is_finished(self) -> bool:
+        """Whether every partition has been extracted."""
+        return self._native.is_finished
+
+    def shut_down(self) -> None:
+        """Frees the rows that are left, and makes every waiting and later call fail."""
+        self._native.shut_down()
+
+    def cancel(self) -> None:
+        """As `shut_down`, but every rank that is not complete gets `CancelledError`."""
+        self._native.cancel()
+
+    def __iter__(self) -> Iterator[tuple[int, Table]]:
+        return iter(self.extract_any, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        # A rank that owns no partition has waited for nothing, and its rows may not have left.
+        try:
+            if kind is None and not self.partitions:
+                self.finish_inserting()
+                self.wait()
+        finally:
+            self.shut_down()
+
+
+def shuffle(
+    data: Data,
+    on: Keys | None = None,
+    *,
+    partitions: int,
+    hash: Hash | None = None,
+    seed: int | None = None,
+    round_robin: bool = False,
+    by_column: str | None = None,
+    context: Context | None = None,
+) -> list[Table]:
+    """Splits rows into `partitions` tables, as a `Shuffler` does.
+
+    The tables are on the GPU if the data was, and else on the host.
+    """
+    context = context or default_context()
+    tables = Input(data, context)
+    with Shuffler(
+        Schema(tables.schema),
+        on,
+        partitions=partitions,
+        hash=hash,
+        seed=seed,
+        round_robin=round_robin,
+        by_column=by_column,
+        context=context,
+    ) as shuffler:
+        shuffler.insert(map(Table, tables))
+        shuffler.finish_inserting()
+        to_host = not tables.has_gpu_rows
+        return [shuffler.extract(partition, to_host=to_host) for partition in range(partitions)]

@@ -1,0 +1,265 @@
+"""Tables, and how other libraries' data becomes one."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Protocol, TypeAlias
+
+from . import _native
+from ._context import Context, default_context, device_name
+from .errors import InvalidArgumentError
+
+DLPACK_CPU, DLPACK_CUDA, DLPACK_CUDA_MANAGED = 1, 2, 13
+
+
+class HasSchema(Protocol):
+    def __arrow_c_schema__(self) -> object: ...
+
+
+class HasStream(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
+
+
+class HasArray(Protocol):
+    def __arrow_c_array__(self) -> tuple[object, object]: ...
+
+
+class HasDeviceStream(Protocol):
+    def __arrow_c_device_stream__(self) -> object: ...
+
+
+class HasDeviceArray(Protocol):
+    def __arrow_c_device_array__(self) -> tuple[object, object]: ...
+
+
+class Tensor(Protocol):
+    def __dlpack__(self, *arguments: Any, **options: Any) -> object: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+Rows: TypeAlias = HasStream | HasArray | HasDeviceStream | HasDeviceArray | Mapping[str, Tensor]
+Data: TypeAlias = Rows | Iterable[Rows]
+"""A table by any Arrow PyCapsule protocol, a mapping of names to DLPack arrays, or many such."""
+
+
+class Schema:
+    """The names and types of a table's columns. `pyarrow.schema(it)` gives the details."""
+
+    def __init__(self, native: _native.Schema) -> None:
+        self._native = native
+
+    @property
+    def names(self) -> list[str]:
+        return self._native.names
+
+    def __arrow_c_schema__(self) -> object:
+        return self._native.capsule()
+
+    def __repr__(self) -> str:
+        return f"Schema({self.names})"
+
+
+class Table:
+    """Rows on the host or on a GPU, which never change.
+
+    Any library that reads Arrow's PyCapsule protocols takes one, as in `pyarrow.table(it)`. The
+    host's protocols copy a GPU's rows, and the device's share them.
+
+    >>> import numpy as np
+    >>> table = Table.from_dlpack({"n": np.arange(3)})
+    >>> np.from_dlpack(table["n"])
+    array([0, 1, 2])
+    """
+
+    def __init__(self, native: _native.Table) -> None:
+        self._native = native
+
+    @staticmethod
+    def from_dlpack(columns: Mapping[str, Tensor], *, context: Context | None = None) -> "Table":
+        """Shares contiguous arrays of one dimension, which must not change while it lives."""
+        native = (context or default_context())._native
+        capsules = [(name, _capsule(name, array, native)) for name, array in columns.items()]
+        return Table(_native.table_from_dlpack(native, capsules))
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self._native.schema)
+
+    @property
+    def num_rows(self) -> int:
+        return self._native.num_rows
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        return device_name(self._native.gpu)
+
+    def to_host(self) -> "Table":
+        """The rows on the host. They are copied unless they are there."""
+        return Table(self._native.to_host())
+
+    def to_device(self, context: Context | None = None) -> "Table":
+        """The rows on a context's device. They are copied unless they are there."""
+        return Table(self._native.to_device((context or default_context())._native))
+
+    def __len__(self) -> int:
+        return self.num_rows
+
+    def __getitem__(self, name: str) -> "Column":
+        names = self.schema.names
+        if names.count(name) != 1:
+            raise InvalidArgumentError(f"{name!r} does not name one of the columns {names}")
+        return Column(self._native, names.index(name))
+
+    def __arrow_c_schema__(self) -> object:
+        return self._native.schema.capsule()
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        return self.__arrow_c_schema__(), self._native.array()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return _native.Table.stream(self._native.schema, [self._native])
+
+    def __arrow_c_device_array__(
+        self, requested_schema: object = None, **options: object
+    ) -> tuple[object, object]:
+        _refuse_options(options)
+        return self.__arrow_c_schema__(), self._native.device_array()
+
+    def __arrow_c_device_stream__(
+        self, requested_schema: object = None, **options: object
+    ) -> object:
+        _refuse_options(options)
+        return self._native.device_stream()
+
+    def __reduce__(self) -> tuple[Callable[[Any], "Table"], tuple[object]]:
+        """Pickling needs pyarrow, and gives a table on the host."""
+        import pyarrow
+
+        return _unpickle, (pyarrow.record_batch(self.to_host()),)
+
+    def __repr__(self) -> str:
+        return f"Table({self.num_rows} rows of {self.schema.names} on {self.device})"
+
+
+class Column:
+    """A table's column, for any `from_dlpack`. It must be numbers or times, without nulls.
+
+    The array shares the table's memory, so it must not be written to.
+    """
+
+    def __init__(self, table: _native.Table, index: int) -> None:
+        self._table, self._index = table, index
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        gpu = self._table.gpu
+        return (DLPACK_CPU, 0) if gpu is None else (DLPACK_CUDA, gpu)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a column is only shared where it is, and never copied")
+        is_versioned = max_version is not None and max_version[0] >= 1
+        return _native.column_to_dlpack(self._table, self._index, stream, is_versioned)
+
+
+class Input:
+    """The tables in some data, read once. `names` replace those of its columns."""
+
+    def __init__(self, data: Data, context: Context, names: list[str] | None = None) -> None:
+        sources = _sources(data, context, names)
+        first = next(sources, None)
+        if first is None:
+            raise InvalidArgumentError("the data holds no table, so it has no schema")
+        self.schema = first[0]
+        self._sources = itertools.chain([first], sources)
+        self.has_gpu_rows = False
+
+    def __iter__(self) -> Iterator[_native.Table]:
+        for _, tables in self._sources:
+            for table in tables:
+                self.has_gpu_rows |= table.gpu is not None
+                yield table
+
+
+def tables_in(data: Data, context: Context) -> Iterator[_native.Table]:
+    """For callers that need no schema, and so take an empty list too."""
+    for _, tables in _sources(data, context, None):
+        yield from tables
+
+
+def schema_of(schema: HasSchema) -> _native.Schema:
+    if not hasattr(schema, "__arrow_c_schema__"):
+        raise InvalidArgumentError(f"a {type(schema).__name__} has no __arrow_c_schema__")
+    return _native.Schema(schema.__arrow_c_schema__())
+
+
+Source: TypeAlias = tuple[_native.Schema, Iterable[_native.Table]]
+
+
+def _sources(data: Any, context: Context, names: list[str] | None) -> Iterator[Source]:
+    if source := _source(data, context, names):
+        yield source
+        return
+    is_many = isinstance(data, Iterable) and not isinstance(data, str | bytes)
+    for item in data if is_many else [data]:
+        if not (source := _source(item, context, names)):
+            raise InvalidArgumentError(
+                f"a {type(item).__name__} is not a table: it has none of Arrow's PyCapsule "
+                "protocols, and is no mapping of names to DLPack arrays"
+            )
+        yield source
+
+
+def _source(data: Any, context: Context, names: list[str] | None) -> Source | None:
+    if isinstance(data, Mapping):
+        data = Table.from_dlpack(data, context=context)
+    if isinstance(data, Table) and names in (None, data.schema.names):
+        return data._native.schema, [data._native]
+    # The device's protocols come first, since they never copy.
+    for prefix, is_device in ("__arrow_c_device", True), ("__arrow_c", False):
+        if stream := getattr(type(data), f"{prefix}_stream__", None):
+            schema, capsule = None, stream(data)
+        elif array := getattr(type(data), f"{prefix}_array__", None):
+            schema, capsule = array(data)
+        else:
+            continue
+        source = _native.Source(context._native, schema, capsule, is_device, names)
+        return source.schema, source
+    return None
+
+
+def _capsule(name: str, array: Tensor, context: _native.Context) -> object:
+    if not hasattr(array, "__dlpack__"):
+        raise InvalidArgumentError(f"column {name!r} is a {type(array).__name__}, without DLPack")
+    is_on_gpu = array.__dlpack_device__()[0] in (DLPACK_CUDA, DLPACK_CUDA_MANAGED)
+    stream = context.stream if is_on_gpu else None
+    try:
+        try:
+            return array.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            # This is how the protocol finds that a producer is older than version 1.
+            return array.__dlpack__(stream=stream)
+    except BufferError as error:
+        raise InvalidArgumentError(f"column {name!r} cannot be shared: {error}") from error
+
+
+def _refuse_options(options: Mapping[str, object]) -> None:
+    if unknown := [name for name, value in options.items() if value is not None]:
+        raise NotImplementedError(f"these options are not supported: {unknown}")
+
+
+@functools.cache
+def _unpickling_context() -> Context:
+    """The default one might open a GPU on a driver that has no use for it."""
+    return Context("cpu", threads=1)
+
+
+def _unpickle(batch: HasArray) -> Table:
+    return Table(next(tables_in(batch, _unpickling_context())))

@@ -1,0 +1,252 @@
+"""One rank of a bulk shuffle, with the life cycle of RapidsMPF's."""
+
+import logging
+import math
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from typing import Any, Literal, Unpack
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import ray
+
+from .. import _native
+from .._arguments import Hash, Keys, Path, key_names, natural
+from .._communicator import Communicator, Root, Transport
+from .._context import Context, ContextOptions, gpu_of, set_default_context
+from .._profile import Meter
+from .._shuffler import Shuffler
+from .._table import Data, Input, Schema, Table
+from ..errors import InvalidArgumentError, IoError
+
+Amount = int | Literal["auto"] | None
+
+
+class BulkShuffler:
+    """One rank of a shuffle. Make an actor of it with `ray.remote`, or hold it in your own.
+
+    Call `setup_root` on one, and then `setup_worker` on all at once. Each then calls `insert_chunk`
+    or `read_and_insert` any number of times, `insert_finished`, `extract` or `extract_and_write`,
+    and `cleanup`.
+
+    `rmm_pool_size` is the context's `pool_size`, and `spill_memory_limit` its `device_limit`. On
+    the CPU, a pool size of "auto" grows on demand. The context is the process's default one until
+    `cleanup`. `enable_statistics` logs the time and memory then.
+    """
+
+    def __init__(
+        self,
+        nranks: int,
+        total_nparts: int,
+        shuffle_on: Keys,
+        output_path: Path = "./",
+        rmm_pool_size: Amount = "auto",
+        spill_memory_limit: Amount = "auto",
+        *,
+        enable_statistics: bool = False,
+        read_kwargs: Mapping[str, Any] | None = None,
+        write_kwargs: Mapping[str, Any] | None = None,
+        hash: Hash | None = None,
+        seed: int | None = None,
+        transport: Transport = "auto",
+        timeout: float = 60,
+        **options: Unpack[ContextOptions],
+    ) -> None:
+        self._nranks = natural("nranks", nranks, least=1)
+        self.total_nparts, self.shuffle_on = total_nparts, key_names(shuffle_on)
+        self.output_path = output_path
+        self.read_kwargs = _only("read_kwargs", read_kwargs, {"columns"})
+        self.write_kwargs = _only("write_kwargs", write_kwargs, {"columns", "compression"})
+        _only("options", options, set(ContextOptions.__optional_keys__))
+        _native.Partitioning(total_nparts, self.shuffle_on, hash=hash, seed=seed)
+        self._hash, self._seed, self._transport, self._timeout = hash, seed, transport, timeout
+
+        has_gpu = gpu_of(options.get("device", "auto")) is not None and _native.gpu_count() > 0
+        pool_size = None if rmm_pool_size == "auto" and not has_gpu else rmm_pool_size
+        sizes: ContextOptions = {"pool_size": pool_size, "device_limit": spill_memory_limit}
+        context = Context(**(sizes | options), shared_by=(1, math.ceil(nranks / _hosts(has_gpu))))
+        self._context: Context | None = context
+        self._last_default = set_default_context(context)
+        self._meter = Meter(context, "device") if enable_statistics else None
+        self._root: Root | None = None
+        self._communicator: Communicator | None = None
+        self._shuffler: Shuffler | None = None
+        self._opening = threading.Lock()
+        self._finished: Future[Shuffler | None] | None = None
+
+    def setup_root(self) -> tuple[int, bytes]:
+        """Makes this rank 0, and returns that number and what the ranks join by."""
+        self._root = Communicator.listen(
+            self._nranks,
+            interface=ray.util.get_node_ip_address() if ray.is_initialized() else None,
+            transport=self._transport,
+            timeout=self._timeout,
+        )
+        return 0, self._root.address
+
+    def setup_worker(self, root_address_bytes: bytes, rank: int | None = None) -> None:
+        """Joins, and waits until all have. Ranks without a number get one as they arrive."""
+        if self._context is None or self._communicator is not None:
+            raise InvalidArgumentError("a bulk shuffler is set up only once")
+        if self._root is not None:
+            self._communicator = self._root.accept(self._context)
+        else:
+            self._communicator = Communicator.join(
+                root_address_bytes, context=self._context, rank=rank
+            )
+
+    def rank(self) -> int:
+        return self._joined().rank
+
+    def nranks(self) -> int:
+        return self._nranks
+
+    def insert_chunk(self, table: Data, column_names: list[str]) -> None:
+        """Inserts rows from the host or the GPU, whose columns are given these names."""
+        if self._finished is not None:
+            raise InvalidArgumentError("cannot insert: inserting has been finished")
+        tables = Input(table, self._joined().context, key_names(column_names))
+        # A later chunk may have nulls where the first has none.
+        fields = [field.with_nullable(True) for field in pa.schema(Schema(tables.schema))]
+        self._open(pa.schema(fields)).insert(map(Table, tables))
+
+    def read_batch(self, paths: list[Path]) -> tuple[pa.Table, list[str]]:
+        """Reads Parquet files, and returns their rows and the names of their columns."""
+        tables = []
+        for path in paths:
+            try:
+                tables.append(pq.read_table(path, partitioning=None, **self.read_kwargs))
+            except (OSError, pa.ArrowException) as error:
+                raise IoError(f"cannot read {path}: {error}") from error
+        try:
+            table = pa.concat_tables(tables)
+        except pa.ArrowException as error:
+            raise InvalidArgumentError(f"the files {paths} are not one table: {error}") from error
+        return table, table.column_names
+
+    def read_and_insert(self, paths: list[Path], batchsize: int | None = None) -> list[str]:
+        """Inserts Parquet files, one or `batchsize` at a time, and returns the columns' names."""
+        names: list[str] = []
+        step = 1 if batchsize is None else natural("batchsize", batchsize, least=1)
+        for start in range(0, len(paths), step):
+            table, names = self.read_batch(paths[start : start + step])
+            self.insert_chunk(table, names)
+        return names
+
+    def insert_finished(self) -> None:
+        """Says that this rank has inserted all its rows. It does not wait for the others."""
+        communicator = self._joined()
+        if self._finished is not None:
+            return
+        if self._shuffler is not None:
+            self._shuffler.finish_inserting()
+        finished = self._finished = Future()
+
+        def finish() -> None:
+            try:
+                finished.set_result(self._share_schema(communicator))
+            except Exception as error:  # noqa: BLE001 - the extraction raises it
+                finished.set_exception(error)
+
+        threading.Thread(target=finish, name="gpushuffle-schema", daemon=True).start()
+
+    def extract(self) -> Iterator[tuple[int, Table]]:
+        """Gives this rank's partitions as they are ready, or none if no rank inserted a chunk."""
+        shuffler = self._complete()
+        while shuffler is not None and (ready := shuffler.extract_any()):
+            yield ready
+
+    def write_table(
+        self, table: Data, output_path: Path, partition_id: int | str, column_names: list[str]
+    ) -> str:
+        """Writes `part.{partition_id}.parquet`, which appears only when whole. Returns its path."""
+        path = os.path.join(output_path, f"part.{partition_id}.parquet")
+        hidden = os.path.join(output_path, f".part.{partition_id}.parquet.tmp")
+        tables = Input(table, self._joined().context, key_names(column_names) or None)
+        batches = [pa.record_batch(Table(each).to_host()) for each in tables]
+        rows = pa.Table.from_batches(batches, pa.schema(Schema(tables.schema)))
+        columns = self.write_kwargs.get("columns") or rows.column_names
+        if missing := [name for name in columns if name not in rows.column_names]:
+            raise InvalidArgumentError(f"write_kwargs names the unknown columns {missing}")
+        compression = self.write_kwargs.get("compression", "snappy")
+        try:
+            os.makedirs(output_path, exist_ok=True)
+            pq.write_table(rows.select(columns), hidden, compression=compression or "none")
+            os.replace(hidden, path)
+        except (OSError, pa.ArrowException) as error:
+            raise IoError(f"cannot write {path}: {error}") from error
+        return path
+
+    def extract_and_write(self, column_names: list[str] | None = None) -> list[tuple[int, str]]:
+        """Writes this rank's partitions under `output_path`, and returns their ids and paths."""
+        return [
+            (id, self.write_table(table, self.output_path, id, column_names or []))
+            for id, table in self.extract()
+        ]
+
+    def cleanup(self) -> None:
+        """Frees what is left and leaves the job. Ranks that are not complete then fail."""
+        if self._meter is not None:
+            logging.getLogger("gpushuffle").info("bulk shuffle: %s", self._meter.read())
+        if self._shuffler is not None:
+            self._shuffler.shut_down()
+        if self._communicator is not None:
+            self._communicator.leave()
+        if self._context is not None:
+            current = set_default_context(self._last_default)
+            if current is not self._context:
+                set_default_context(current)
+        self._meter = self._shuffler = self._finished = None
+        self._root = self._communicator = self._context = self._last_default = None
+
+    def _joined(self) -> Communicator:
+        if self._communicator is None:
+            raise InvalidArgumentError("this comes after setup_worker, and before cleanup")
+        return self._communicator
+
+    def _open(self, schema: pa.Schema) -> Shuffler:
+        with self._opening:
+            if self._shuffler is None:
+                self._shuffler = Shuffler(
+                    schema,
+                    self.shuffle_on,
+                    partitions=self.total_nparts,
+                    hash=self._hash,
+                    seed=self._seed,
+                    communicator=self._joined(),
+                )
+            return self._shuffler
+
+    def _share_schema(self, communicator: Communicator) -> Shuffler | None:
+        """A rank that inserted nothing has partitions too, and learns their schema here."""
+        own = b""
+        if self._shuffler is not None:
+            own = pa.schema(self._shuffler.schema).serialize().to_pybytes()
+        if not (known := next(filter(None, communicator.all_gather(own)), None)):
+            return None
+        shuffler = self._open(pa.ipc.read_schema(pa.py_buffer(known)))
+        shuffler.finish_inserting()
+        return shuffler
+
+    def _complete(self) -> Shuffler | None:
+        self._joined()
+        if self._finished is None:
+            raise InvalidArgumentError("no partition is complete before insert_finished")
+        if (shuffler := self._finished.result()) is not None:
+            shuffler.wait()
+        return shuffler
+
+
+def _only(name: str, given: Mapping[str, Any] | None, known: set[str]) -> dict[str, Any]:
+    if unknown := sorted((given or {}).keys() - known):
+        raise InvalidArgumentError(f"{name} can have only {sorted(known)}, and has {unknown}")
+    return dict(given or {})
+
+
+def _hosts(with_gpus: bool) -> int:
+    """How many the ranks are likely to be spread over."""
+    nodes = ray.nodes() if ray.is_initialized() else []
+    live = [node["Resources"] for node in nodes if node["Alive"]]
+    return max(1, sum("GPU" in resources or not with_gpus for resources in live))

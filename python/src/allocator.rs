@@ -1,0 +1,99 @@
+//! A context's device memory, for CuPy and PyTorch.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::sync::OnceLock;
+
+use gpushuffle::memory::{self, Buffer};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::calls::detached;
+use crate::context::{Context, gpu_of};
+use crate::error::Result;
+
+/// # Safety
+/// `stream` must be null, or a `cudaStream_t` that outlives the buffer.
+unsafe fn allocate(
+    context: &gpushuffle::Context,
+    bytes: usize,
+    stream: *mut c_void,
+) -> memory::Result<Buffer> {
+    // SAFETY: the caller's promise.
+    context.allocate_on(bytes, &unsafe { context.device().borrow_stream(stream)? })
+}
+
+/// The fields drop in this order, so the stream outlives the free.
+#[pyclass(frozen)]
+pub struct Allocation {
+    buffer: Buffer,
+    _stream: Py<PyAny>,
+}
+
+#[pymethods]
+impl Allocation {
+    /// `stream` is CuPy's.
+    #[new]
+    fn new(context: &Context, bytes: usize, stream: Bound<'_, PyAny>) -> Result<Self> {
+        let handle: usize = stream.getattr("ptr")?.extract()?;
+        // SAFETY: the allocation keeps the stream's object.
+        let allocate = || Ok(unsafe { allocate(&context.0, bytes, handle as _) }?);
+        Ok(Allocation { buffer: detached(stream.py(), allocate)?, _stream: stream.unbind() })
+    }
+
+    #[getter]
+    fn address(&self) -> usize {
+        self.buffer.address()
+    }
+}
+
+/// A C++ function that throws an exception with this message.
+type Throw = unsafe extern "C-unwind" fn(*const c_char) -> !;
+
+// PyTorch's hooks take no argument of ours, so their state is the process's.
+static CONTEXTS_BY_GPU: Mutex<BTreeMap<usize, gpushuffle::Context>> = Mutex::new(BTreeMap::new());
+static BUFFERS_BY_ADDRESS: Mutex<BTreeMap<usize, Buffer>> = Mutex::new(BTreeMap::new());
+static THROW: OnceLock<Throw> = OnceLock::new();
+
+/// Makes the hooks serve the context's GPU from it. `throw` is the address of a [`Throw`].
+#[pyfunction]
+pub fn serve_torch(context: &Context, throw: usize) {
+    // SAFETY: the one caller passes such a function, from a library that stays loaded.
+    THROW.get_or_init(|| unsafe { std::mem::transmute::<usize, Throw>(throw) });
+    CONTEXTS_BY_GPU.lock().extend(gpu_of(&context.0).map(|gpu| (gpu, context.0.clone())));
+}
+
+/// PyTorch would use a null result as memory, so a failure is a C++ exception.
+///
+/// # Safety
+/// `stream` must be PyTorch's, and [`serve_torch`] must have been called.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn gpushuffle_torch_allocate(
+    bytes: usize,
+    gpu: c_int,
+    stream: *mut c_void,
+) -> *mut c_void {
+    if bytes == 0 {
+        return std::ptr::null_mut();
+    }
+    let context = CONTEXTS_BY_GPU.lock().get(&(gpu as usize)).cloned();
+    // SAFETY: PyTorch never destroys its streams.
+    let message = match context.map(|context| unsafe { allocate(&context, bytes, stream) }) {
+        Some(Ok(buffer)) => {
+            let address = buffer.address();
+            BUFFERS_BY_ADDRESS.lock().insert(address, buffer);
+            return address as _;
+        }
+        Some(Err(error)) => format!("gpushuffle: {error}"),
+        None => format!("gpushuffle: share_pool_with_torch was given no context on GPU {gpu}"),
+    };
+    let message = CString::new(message).unwrap_or_default();
+    // SAFETY: the exception copies the message, and may unwind through this function.
+    unsafe { THROW.wait()(message.as_ptr()) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gpushuffle_torch_free(address: *mut c_void, _: usize, _: c_int, _: *mut c_void) {
+    // The free comes after the lock is released.
+    let _buffer = BUFFERS_BY_ADDRESS.lock().remove(&(address as usize));
+}

@@ -1,0 +1,97 @@
+//! Runs long calls without the GIL, and lets Ctrl-C end them.
+//!
+//! Python runs signal handlers only on its main thread, and only when that thread asks. So there
+//! the work moves to a thread of its own, while the main thread keeps asking.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::thread;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+
+use crate::error::{Error, Kind, Result};
+
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// For work that ends soon by itself.
+pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    py.detach(|| guarded(work))
+}
+
+/// If a signal handler raises, calls `cancel`, waits for the work to end, and raises that.
+pub fn cancellable<T: Send>(
+    py: Python<'_>,
+    cancel: impl FnOnce() + Send,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    if !is_main_thread(py)? {
+        return detached(py, work);
+    }
+    py.detach(|| {
+        let (sender, outcome) = channel();
+        thread::scope(|scope| {
+            builder()
+                .spawn_scoped(scope, move || _ = sender.send(guarded(work)))
+                .map_err(no_thread)?;
+            watch_signals(&outcome).inspect_err(|_| cancel())?
+        })
+    })
+}
+
+/// For work that cannot be cancelled and has a timeout of its own. A signal leaves it to run out.
+pub fn abandonable<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    py.detach(|| {
+        let (sender, outcome) = channel();
+        builder().spawn(move || _ = sender.send(guarded(work))).map_err(no_thread)?;
+        watch_signals(&outcome)?
+    })
+}
+
+fn watch_signals<T>(outcome: &Receiver<T>) -> Result<T> {
+    loop {
+        match outcome.recv_timeout(SIGNAL_INTERVAL) {
+            Ok(outcome) => return Ok(outcome),
+            Err(RecvTimeoutError::Timeout) => {
+                Python::try_attach(|py| py.check_signals()).transpose()?;
+            }
+            Err(RecvTimeoutError::Disconnected) => unreachable!("the work is guarded"),
+        }
+    }
+}
+
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| panic.downcast_ref().copied()).unwrap_or("a panic");
+        Err(Error::new(Kind::Internal, format!("a fault in gpushuffle: {text}")))
+    })
+}
+
+fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
+    let threading = py.import("threading")?;
+    let main = threading.call_method0("main_thread")?.getattr("ident")?;
+    main.eq(threading.call_method0("get_ident")?)
+}
+
+/// With the stack of a main thread, since deeply nested types recurse.
+fn builder() -> thread::Builder {
+    thread::Builder::new().name("gpushuffle-call".into()).stack_size(8 << 20)
+}
+
+fn no_thread(error: std::io::Error) -> Error {
+    gpushuffle::memory::Error::Thread { message: error.to_string() }.into()
+}
+
+/// `None` is no timeout.
+pub fn duration(seconds: Option<f64>) -> Result<Duration> {
+    match seconds {
+        Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
+            Err(Error::invalid(format!("a timeout cannot be {seconds} seconds")))
+        }
+        _ => Ok(seconds.and_then(|s| Duration::try_from_secs_f64(s).ok()).unwrap_or(Duration::MAX)),
+    }
+}

@@ -1,0 +1,149 @@
+//! Joining a job, and its collectives. Ctrl-C in one leaves the job.
+
+use std::path::PathBuf;
+
+use gpushuffle::Rank;
+use gpushuffle::comm::{self, Launch, RootAddress, TransportKind};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::calls::{abandonable, cancellable, detached, duration};
+use crate::context::Context;
+use crate::error::{Error, Result, choose};
+
+#[pyclass(frozen)]
+pub struct JoinOptions(comm::JoinOptions);
+
+#[pymethods]
+impl JoinOptions {
+    #[new]
+    fn new(
+        rank: Option<u32>,
+        interface: Option<String>,
+        transport: &str,
+        timeout: f64,
+        join_timeout: f64,
+    ) -> Result<Self> {
+        let mut options = comm::JoinOptions::new()
+            .timeout(duration(Some(timeout))?)
+            .join_timeout(duration(Some(join_timeout))?);
+        options = rank.map(Rank).into_iter().fold(options, comm::JoinOptions::rank);
+        options = interface.into_iter().fold(options, comm::JoinOptions::interface);
+        let (nccl, tcp) = (Some(TransportKind::Nccl), Some(TransportKind::Tcp));
+        let kind = choose("transport", transport, &[("auto", None), ("nccl", nccl), ("tcp", tcp)])?;
+        Ok(JoinOptions(kind.into_iter().fold(options, comm::JoinOptions::transport)))
+    }
+
+    fn listen(&self, size: usize) -> Result<Root> {
+        let root = self.0.listen(size)?;
+        Ok(Root { address: root.address().to_bytes(), waiting: Mutex::new(Some(root)) })
+    }
+
+    fn join(&self, py: Python<'_>, context: &Context, address: &[u8]) -> Result<Communicator> {
+        let (options, context) = (self.0.clone(), context.0.clone());
+        let address = RootAddress::from_bytes(address)?;
+        abandonable(py, move || Ok(Communicator(options.join(&context, &address)?)))
+    }
+
+    fn join_launched(
+        &self,
+        py: Python<'_>,
+        context: &Context,
+        rendezvous: Option<PathBuf>,
+    ) -> Result<Communicator> {
+        let (options, context, launch) = (self.0.clone(), context.0.clone(), launch()?);
+        let file = rendezvous.or(launch.rendezvous.clone());
+        let file = file.ok_or_else(|| Error::invalid("this launcher needs a rendezvous file"))?;
+        abandonable(py, move || Ok(Communicator(options.join_launched(&context, &launch, file)?)))
+    }
+
+    /// This process's number among the ranks of its host, and how many those are.
+    #[staticmethod]
+    fn local_place() -> Result<(usize, usize)> {
+        launch().map(|launch| (launch.local_rank, launch.local_size))
+    }
+}
+
+fn launch() -> Result<Launch> {
+    Launch::from_env()?.ok_or_else(|| Error::invalid("no launcher started this process"))
+}
+
+#[pyclass(frozen)]
+pub struct Root {
+    #[pyo3(get)]
+    address: Vec<u8>,
+    waiting: Mutex<Option<comm::Root>>,
+}
+
+#[pymethods]
+impl Root {
+    fn accept(&self, py: Python<'_>, context: &Context) -> Result<Communicator> {
+        let (root, context) = (self.waiting.lock().take(), context.0.clone());
+        let root = root.ok_or_else(|| Error::invalid("a root accepts its ranks only once"))?;
+        abandonable(py, move || Ok(Communicator(root.accept(&context)?)))
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Communicator(pub gpushuffle::Communicator);
+
+#[pymethods]
+impl Communicator {
+    #[staticmethod]
+    fn in_process(py: Python<'_>, contexts: Vec<Py<Context>>) -> Result<Vec<Self>> {
+        let contexts = Vec::from_iter(contexts.iter().map(|context| context.get().0.clone()));
+        let ranks = detached(py, || Ok(gpushuffle::Communicator::in_process(&contexts)?))?;
+        Ok(ranks.into_iter().map(Communicator).collect())
+    }
+
+    #[getter]
+    fn rank(&self) -> u32 {
+        self.0.rank().0
+    }
+
+    #[getter]
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+
+    #[getter]
+    fn transport(&self) -> &'static str {
+        match self.0.transport() {
+            TransportKind::Nccl => "nccl",
+            TransportKind::Tcp => "tcp",
+            _ => "in_process",
+        }
+    }
+
+    fn traffic(&self) -> Vec<(u32, u64, u64)> {
+        self.0.traffic().iter().map(|to| (to.peer.0, to.bytes_sent, to.bytes_received)).collect()
+    }
+
+    fn check(&self) -> Result<()> {
+        Ok(self.0.check()?)
+    }
+
+    fn leave(&self) {
+        self.0.leave();
+    }
+
+    fn barrier(&self, py: Python<'_>) -> Result<()> {
+        cancellable(py, || self.leave(), || Ok(self.0.barrier()?))
+    }
+
+    fn broadcast(&self, py: Python<'_>, root: u32, bytes: &[u8]) -> Result<Vec<u8>> {
+        cancellable(py, || self.leave(), || Ok(self.0.broadcast(Rank(root), bytes)?))
+    }
+
+    fn all_gather(&self, py: Python<'_>, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+        cancellable(py, || self.leave(), || Ok(self.0.all_gather(bytes)?))
+    }
+}
+
+/// Where an operation runs.
+#[derive(FromPyObject)]
+pub enum Site {
+    Alone(Py<Context>),
+    /// With the operation's id.
+    Across(Py<Communicator>, u64),
+}

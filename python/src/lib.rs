@@ -1,0 +1,36 @@
+//! `gpushuffle._native`. It is private: the Python modules give it defaults, types and documents.
+
+mod allocator;
+mod calls;
+mod communicator;
+mod context;
+mod dlpack;
+mod error;
+mod files;
+mod operation;
+mod partitioning;
+mod schema;
+mod shuffler;
+mod source;
+mod table;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        allocator::{Allocation, serve_torch},
+        communicator::{Communicator, JoinOptions, Root},
+        context::{Context, Scope, gpu_count},
+        dlpack::{column_to_dlpack, table_from_dlpack},
+        files::{run_command, shuffle_files},
+        operation::Operation,
+        partitioning::Partitioning,
+        schema::Schema,
+        shuffler::Shuffler,
+        source::Source,
+        table::Table,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,46 @@
+//! The rule that gives each row a partition.
+
+use gpushuffle::partition::{HashFunction, Ownership};
+use pyo3::prelude::*;
+
+use crate::error::{Error, Result, choose};
+
+#[pyclass(frozen)]
+pub struct Partitioning(pub gpushuffle::Partitioning);
+
+#[pymethods]
+impl Partitioning {
+    #[new]
+    #[pyo3(signature = (partitions, on, *, hash=None, seed=None, round_robin=false, by_column=None, ownership="round_robin"))]
+    fn new(
+        partitions: i64,
+        on: Option<Vec<String>>,
+        hash: Option<&str>,
+        seed: Option<i64>,
+        round_robin: bool,
+        by_column: Option<String>,
+        ownership: &str,
+    ) -> Result<Self> {
+        let most = gpushuffle::Partitioning::MAX_PARTITIONS;
+        let count = usize::try_from(partitions).ok().filter(|count| (1..=most).contains(count));
+        let count = count.ok_or_else(|| {
+            Error::invalid(format!("there must be 1 to {most} partitions, not {partitions}"))
+        })?;
+        let mut rule = match (on, round_robin, by_column) {
+            (Some(keys), false, None) => gpushuffle::Partitioning::hash(keys, count),
+            (None, true, None) => gpushuffle::Partitioning::round_robin(count),
+            (None, false, Some(column)) => gpushuffle::Partitioning::by_column(column, count),
+            _ => return Err(Error::invalid("give exactly one of on, round_robin and by_column")),
+        };
+        if let Some(hash) = hash {
+            let hashes = [("cudf", HashFunction::Cudf), ("spark", HashFunction::Spark)];
+            rule = rule.with_hash(choose("hash", hash, &hashes)?);
+        }
+        if let Some(seed) = seed {
+            let refuse = |_| Error::invalid(format!("a seed is 0 to {}, not {seed}", u32::MAX));
+            rule = rule.with_seed(seed.try_into().map_err(refuse)?);
+        }
+        let ways = [("round_robin", Ownership::RoundRobin), ("contiguous", Ownership::Contiguous)];
+        Ok(Partitioning(rule.with_ownership(choose("ownership", ownership, &ways)?)))
+    }
+}

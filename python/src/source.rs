@@ -1,0 +1,130 @@
+//! Reads another library's tables by Arrow's PyCapsule protocols.
+
+use std::sync::Arc;
+
+use arrow_array::ffi::FFI_ArrowArray;
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_schema::{Field, Fields, SchemaRef};
+use gpushuffle::partition::ffi::{
+    ArrowDeviceArray, ArrowDeviceArrayStream, StreamReader, import_batch,
+};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+
+use crate::calls::detached;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::schema::{ARRAY, DEVICE_ARRAY, DEVICE_STREAM, STREAM, Schema, take};
+use crate::table::Table;
+
+/// An iterator of tables, which share the producer's memory.
+#[pyclass(frozen)]
+pub struct Source {
+    context: gpushuffle::Context,
+    schema: SchemaRef,
+    arrays: Mutex<Arrays>,
+}
+
+enum Arrays {
+    One(Option<ArrowDeviceArray>),
+    Stream(FFI_ArrowArrayStream),
+    DeviceStream(ArrowDeviceArrayStream),
+}
+
+#[pymethods]
+impl Source {
+    /// `schema` is an array's capsule, and a stream has none. `names` replace those of the columns.
+    #[new]
+    fn new(
+        context: &Context,
+        schema: Option<&Bound<'_, PyAny>>,
+        data: &Bound<'_, PyAny>,
+        is_device: bool,
+        names: Option<Vec<String>>,
+    ) -> Result<Self> {
+        // SAFETY: the protocols give these names to these structs.
+        let mut arrays = unsafe {
+            match (schema, is_device) {
+                (Some(_), true) => {
+                    Arrays::One(Some(take(data, DEVICE_ARRAY, ArrowDeviceArray::empty())?))
+                }
+                (Some(_), false) => Arrays::One(Some(ArrowDeviceArray::on_host(take(
+                    data,
+                    ARRAY,
+                    FFI_ArrowArray::empty(),
+                )?))),
+                (None, true) => Arrays::DeviceStream(take(
+                    data,
+                    DEVICE_STREAM,
+                    ArrowDeviceArrayStream::empty(),
+                )?),
+                (None, false) => Arrays::Stream(take(data, STREAM, FFI_ArrowArrayStream::empty())?),
+            }
+        };
+        let mut schema = match schema {
+            Some(capsule) => Schema::new(capsule)?.0,
+            None => {
+                detached(data.py(), || Ok(arrays.reader().expect("it is a stream").schema()?))?
+            }
+        };
+        if let Some(names) = names {
+            schema = renamed(&schema, names)?;
+        }
+        Ok(Source { context: context.0.clone(), schema, arrays: Mutex::new(arrays) })
+    }
+
+    #[getter]
+    fn schema(&self) -> Schema {
+        Schema(self.schema.clone())
+    }
+
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    /// On the caller's thread, which a producer that is written in Python may need.
+    fn __next__(&self, py: Python<'_>) -> Result<Option<Table>> {
+        detached(py, || {
+            let Some(array) = self.arrays.lock().next()? else { return Ok(None) };
+            let (context, schema, array) = (&self.context, self.schema.clone(), Arc::new(array));
+            // SAFETY: the producer vouches that its arrays are as Arrow says, and of its schema.
+            Ok(Some(unsafe {
+                match array.is_on_host() {
+                    true => import_batch(context, schema, array)?.into(),
+                    false => Table::of(
+                        gpushuffle::Table::from_device_array(context, schema, array)?,
+                        false,
+                    )?,
+                }
+            }))
+        })
+    }
+}
+
+impl Arrays {
+    fn reader(&mut self) -> Option<StreamReader<'_>> {
+        match self {
+            Arrays::One(_) => None,
+            Arrays::Stream(stream) => Some(StreamReader::of_host(stream)),
+            Arrays::DeviceStream(stream) => Some(StreamReader::of_device(stream)),
+        }
+    }
+
+    fn next(&mut self) -> Result<Option<ArrowDeviceArray>> {
+        match self {
+            Arrays::One(array) => Ok(array.take()),
+            stream => Ok(stream.reader().expect("it is a stream").next_array()?),
+        }
+    }
+}
+
+/// The schema's metadata is left out, since it may speak of the old names.
+fn renamed(schema: &SchemaRef, names: Vec<String>) -> Result<SchemaRef> {
+    let (columns, given) = (schema.fields().len(), names.len());
+    if columns != given {
+        return Err(Error::invalid(format!("{given} names are given for {columns} columns")));
+    }
+    let fields = schema.fields().iter().zip(names);
+    let fields = fields.map(|(field, name)| Field::clone(field).with_name(name));
+    Ok(Arc::new(arrow_schema::Schema::new(Fields::from_iter(fields))))
+}

@@ -1,0 +1,131 @@
+//! Rows on the host or a GPU, and their export by Arrow's PyCapsule protocols.
+
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_array::{RecordBatch, RecordBatchIterator};
+use arrow_schema::SchemaRef;
+use gpushuffle::partition::ffi::{ArrowDeviceArray, ArrowDeviceArrayStream, DeviceType};
+use gpushuffle_ops::Rows;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::calls::detached;
+use crate::context::{Context, gpu_of};
+use crate::error::Result;
+use crate::schema::{ARRAY, DEVICE_ARRAY, DEVICE_STREAM, STREAM, Schema};
+
+#[pyclass(frozen)]
+pub struct Table(pub Place);
+
+#[derive(Clone)]
+pub enum Place {
+    Host(RecordBatch),
+    Gpu(gpushuffle::Table),
+}
+
+impl Table {
+    /// The CPU's tables are on the host whatever is asked.
+    pub fn of(table: gpushuffle::Table, to_host: bool) -> Result<Self> {
+        match to_host || table.context().device().is_cpu() {
+            true => Ok(table.to_batch()?.into()),
+            false => Ok(Table(Place::Gpu(table))),
+        }
+    }
+
+    pub fn rows(&self) -> Rows<'_> {
+        match &self.0 {
+            Place::Host(batch) => batch.into(),
+            Place::Gpu(table) => table.into(),
+        }
+    }
+
+    pub fn arrow_schema(&self) -> SchemaRef {
+        match &self.0 {
+            Place::Host(batch) => batch.schema(),
+            Place::Gpu(table) => table.schema().clone(),
+        }
+    }
+
+    fn batch(&self, py: Python<'_>) -> Result<RecordBatch> {
+        match &self.0 {
+            Place::Host(batch) => Ok(batch.clone()),
+            Place::Gpu(table) => detached(py, || Ok(table.to_batch()?)),
+        }
+    }
+
+    fn in_place(&self, py: Python<'_>) -> Result<ArrowDeviceArray> {
+        match &self.0 {
+            Place::Host(batch) => Ok(ArrowDeviceArray::from_batch(batch)),
+            Place::Gpu(table) => detached(py, || Ok(table.to_device_array()?)),
+        }
+    }
+}
+
+impl From<RecordBatch> for Table {
+    fn from(batch: RecordBatch) -> Self {
+        Table(Place::Host(batch))
+    }
+}
+
+#[pymethods]
+impl Table {
+    #[getter]
+    fn schema(&self) -> Schema {
+        Schema(self.arrow_schema())
+    }
+
+    #[getter]
+    pub fn num_rows(&self) -> usize {
+        match &self.0 {
+            Place::Host(batch) => batch.num_rows(),
+            Place::Gpu(table) => table.num_rows(),
+        }
+    }
+
+    #[getter]
+    pub fn gpu(&self) -> Option<usize> {
+        match &self.0 {
+            Place::Host(_) => None,
+            Place::Gpu(table) => gpu_of(table.context()),
+        }
+    }
+
+    fn to_host(&self, py: Python<'_>) -> Result<Self> {
+        self.batch(py).map(Table::from)
+    }
+
+    fn to_device(&self, py: Python<'_>, context: &Context) -> Result<Self> {
+        if self.gpu() == gpu_of(&context.0) {
+            return Ok(Table(self.0.clone()));
+        }
+        let batch = self.batch(py)?;
+        detached(py, || Table::of(gpushuffle::Table::from_batch(&context.0, &batch)?, false))
+    }
+
+    fn array<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
+        let array = ArrowDeviceArray::from_batch(&self.batch(py)?).array;
+        Ok(PyCapsule::new_with_value(py, array, ARRAY)?)
+    }
+
+    fn device_array<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
+        Ok(PyCapsule::new_with_value(py, self.in_place(py)?, DEVICE_ARRAY)?)
+    }
+
+    fn device_stream<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
+        let kind = if self.gpu().is_some() { DeviceType::CUDA } else { DeviceType::CPU };
+        let stream =
+            ArrowDeviceArrayStream::new(kind, self.arrow_schema(), [Ok(self.in_place(py)?)]);
+        Ok(PyCapsule::new_with_value(py, stream, DEVICE_STREAM)?)
+    }
+
+    #[staticmethod]
+    fn stream<'py>(
+        py: Python<'py>,
+        schema: &Schema,
+        tables: Vec<Py<Table>>,
+    ) -> Result<Bound<'py, PyCapsule>> {
+        let batches = tables.iter().map(|table| table.get().batch(py).map(Ok));
+        let reader =
+            RecordBatchIterator::new(batches.collect::<Result<Vec<_>>>()?, schema.0.clone());
+        Ok(PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(reader)), STREAM)?)
+    }
+}

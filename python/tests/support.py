@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import gpushuffle
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+FLIGHTS = EXAMPLES / "flights.parquet"
+
+
+def skip_or_fail(variable, reason):
+    (pytest.fail if os.environ.get(variable) == "1" else pytest.skip)(reason)
+
+
+def require_gpu():
+    try:
+        gpushuffle.Context("cuda")
+    except gpushuffle.UnavailableError as error:
+        skip_or_fail("GPUSHUFFLE_REQUIRE_GPU", str(error))
+
+
+def run_python(code, *arguments):
+    """Runs code in a process of its own, and returns what it printed."""
+    return run(sys.executable, "-c", textwrap.dedent(code), *arguments)
+
+
+def run(*words):
+    done = subprocess.run(
+        list(map(str, words)), capture_output=True, text=True, timeout=200, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def numbered(rows, seed=0):
+    keys = np.random.default_rng(seed).integers(0, max(rows // 3, 1), rows)
+    return pa.table({"key": keys, "row": np.arange(rows), "text": keys.astype(str)})
+
+
+def partitions_of(data, on, count):
+    """What one CPU gives, which the Rust tests hold against cuDF."""
+    parts = gpushuffle.shuffle(data, on, partitions=count, context=gpushuffle.Context("cpu"))
+    return [pa.table(part) for part in parts]
+
+
+def in_order(table):
+    table = pa.table(table)
+    return table.sort_by([(name, "ascending") for name in table.column_names]).to_pydict()

@@ -1,0 +1,81 @@
+#!/usr/bin/env python3
+"""Times gpushuffle's Dask shuffle and Dask's own p2p on one local cluster, in turns.
+
+The input is in the workers' memory beforehand, and each timing ends when the result is. Prints a
+line of JSON for each run, and then the medians.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import dask.dataframe as dd
+import pandas as pd
+from distributed import Client, wait
+
+import gpushuffle.dask
+
+
+def check(result: Any, key: str, rows: int, keys: int) -> None:
+    """No row is lost, and no key is in two partitions."""
+    counts = result.map_partitions(lambda part: pd.Series([len(part), part[key].nunique()]))
+    totals = counts.compute().to_numpy().reshape(-1, 2).sum(axis=0).tolist()
+    if totals != [rows, keys]:
+        raise SystemExit(f"the result has {totals} rows and keys, and the input {[rows, keys]}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("input", help="a Parquet file, such as TPC-H lineitem from tpchgen-cli")
+    parser.add_argument("--on", default="l_orderkey")
+    parser.add_argument("--partitions", type=int, default=64)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument(
+        "--dtypes",
+        choices=["default", "pyarrow"],
+        default="pyarrow",
+        help="by default, pandas reads decimals and dates as Python objects",
+    )
+    options = parser.parse_args()
+    key, partitions = options.on, options.partitions
+    backend: Any = {"dtype_backend": "pyarrow"} if options.dtypes == "pyarrow" else {}
+
+    with (
+        Client(
+            n_workers=options.workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+        ) as client,
+        gpushuffle.dask.Cluster(client, workers=options.workers, device=options.device),
+    ):
+        frame = dd.read_parquet(options.input, split_row_groups=True, **backend).persist()
+        rows, keys = len(frame), frame[key].compute().nunique()
+        shuffles: dict[str, Callable[[], Any]] = {
+            "p2p": lambda: frame.shuffle(key, npartitions=partitions, shuffle_method="p2p"),
+            "gpushuffle": lambda: gpushuffle.dask.shuffle(frame, key, partitions=partitions),
+        }
+        times: dict[str, list[float]] = {name: [] for name in shuffles}
+        for _ in range(options.runs):
+            for name, shuffle in shuffles.items():
+                start = time.perf_counter()
+                result = shuffle().persist()
+                wait(result)
+                times[name].append(round(time.perf_counter() - start, 3))
+                load = round(os.getloadavg()[0], 2)
+                print(json.dumps({"name": name, "seconds": times[name][-1], "load": load}))
+                check(result, key, rows, keys)
+                del result
+    medians = {name: statistics.median(each) for name, each in times.items()}
+    ratio = round(medians["p2p"] / medians["gpushuffle"], 2)
+    print(json.dumps({"rows": rows, "inputs": frame.npartitions, **medians, "ratio": ratio}))
+
+
+if __name__ == "__main__":
+    main()
