@@ -237,6 +237,11 @@ typedef struct gsh_context gsh_context;
 typedef struct gsh_device gsh_device;
 
 /**
+ * Keeps the first row of each key, by source rank and then as inserted. Any threads may use it at once.
+ */
+typedef struct gsh_distinct gsh_distinct;
+
+/**
  * Why a call failed. Any threads may read it at once.
  */
 typedef struct gsh_error gsh_error;
@@ -251,6 +256,18 @@ typedef struct gsh_event gsh_event;
  * threads may use it at once.
  */
 typedef struct gsh_exchange gsh_exchange;
+
+/**
+ * Gives one row for each key: its key columns, and then the aggregates. Null is a key like any
+ * other. Any threads may use it at once.
+ */
+typedef struct gsh_group_by gsh_group_by;
+
+/**
+ * Joins two tables on equal keys. The result has the left columns, and then the right ones that are
+ * not keys, with `_right` added to a name that the left has. Any threads may use it at once.
+ */
+typedef struct gsh_join gsh_join;
 
 /**
  * This process's place in a job that it has yet to join. Any threads may use it at once.
@@ -317,6 +334,12 @@ typedef struct gsh_resident gsh_resident;
  * Allocates and frees memory in the order of a stream. Any threads may use it at once.
  */
 typedef struct gsh_resource gsh_resource;
+
+/**
+ * The result of a join, a group-by or a distinct on one rank, which it keeps alive. It is worked out
+ * as it is extracted, and its order of rows is unspecified. Any threads may use it at once.
+ */
+typedef struct gsh_results gsh_results;
 
 /**
  * Rank 0 of a job that the others have yet to join. One thread at a time may use it.
@@ -1075,6 +1098,79 @@ typedef struct gsh_partition_size {
 } gsh_partition_size;
 
 /**
+ * Which rows a join gives.
+ */
+typedef int32_t gsh_join_kind;
+
+/**
+ * Whether every rank gets all of one side of a join, so that the other need not move. A side whose
+ * rows the join keeps on their own never is, and to ask for it is an error.
+ */
+typedef int32_t gsh_broadcast;
+
+/**
+ * What a join is asked to do.
+ */
+typedef struct gsh_join_rule {
+  /**
+   * The size of this struct.
+   */
+  size_t struct_size;
+  /**
+   * A hash of the left keys, which gives the result its partitions.
+   */
+  const struct gsh_partitioning *partitioning;
+  /**
+   * The right keys. By default they are given as the left's are.
+   */
+  const struct gsh_column *right_keys;
+  /**
+   * How many there are.
+   */
+  size_t num_right_keys;
+  /**
+   * An estimate of the left side's bytes over all ranks, alike on every rank.
+   */
+  size_t left_bytes;
+  /**
+   * The same for the right. The sizes count as given unless both are zero.
+   */
+  size_t right_bytes;
+  /**
+   * Not zero if a null key matches a null. By default a row with any null key matches nothing.
+   */
+  uint64_t nulls_match;
+  /**
+   * Which rows it gives.
+   */
+  gsh_join_kind kind;
+  /**
+   * When a side is broadcast.
+   */
+  gsh_broadcast broadcast;
+} gsh_join_rule;
+
+/**
+ * What an aggregate gives. All but the count of rows skip nulls, and all but the counts are null for
+ * a group that has nothing else.
+ */
+typedef int64_t gsh_aggregate_function;
+
+/**
+ * A column of a group-by's result, named as in `max_delay`.
+ */
+typedef struct gsh_aggregate {
+  /**
+   * What it gives.
+   */
+  gsh_aggregate_function function;
+  /**
+   * Of which column.
+   */
+  struct gsh_column column;
+} gsh_aggregate;
+
+/**
  * The call succeeded.
  */
 #define GSH_OK 0
@@ -1263,6 +1359,82 @@ typedef struct gsh_partition_size {
  * Copies between ranks that are threads of one process.
  */
 #define GSH_TRANSPORT_IN_PROCESS 3
+
+/**
+ * Every pair of rows that match.
+ */
+#define GSH_JOIN_INNER 0
+
+/**
+ * Those, and each left row that matches none, with nulls.
+ */
+#define GSH_JOIN_LEFT 1
+
+/**
+ * Those, and each right row that matches none too.
+ */
+#define GSH_JOIN_FULL 2
+
+/**
+ * Each left row that matches any, once.
+ */
+#define GSH_JOIN_SEMI 3
+
+/**
+ * Each left row that matches none.
+ */
+#define GSH_JOIN_ANTI 4
+
+/**
+ * A side is if the sizes are given, it is at most 32 MiB, and all its copies are a quarter of the
+ * other or less.
+ */
+#define GSH_BROADCAST_BY_SIZE 0
+
+/**
+ * Both sides are shuffled.
+ */
+#define GSH_BROADCAST_NEVER 1
+
+/**
+ * The left side is.
+ */
+#define GSH_BROADCAST_LEFT 2
+
+/**
+ * The right side is.
+ */
+#define GSH_BROADCAST_RIGHT 3
+
+/**
+ * The group's rows. It takes no column.
+ */
+#define GSH_AGGREGATE_COUNT_ROWS 0
+
+/**
+ * Its values that are not null.
+ */
+#define GSH_AGGREGATE_COUNT 1
+
+/**
+ * Their sum: in 64 bits, 38 digits or a float64. One that does not fit is an error.
+ */
+#define GSH_AGGREGATE_SUM 2
+
+/**
+ * The least.
+ */
+#define GSH_AGGREGATE_MIN 3
+
+/**
+ * The greatest.
+ */
+#define GSH_AGGREGATE_MAX 4
+
+/**
+ * The sum over the count, as a float64.
+ */
+#define GSH_AGGREGATE_MEAN 5
 
 #ifdef __cplusplus
 extern "C" {
@@ -2894,6 +3066,238 @@ gsh_status gsh_message_list_data(const struct gsh_message_list *list,
  * Frees the list.
  */
 void gsh_message_list_free(struct gsh_message_list *list);
+
+/**
+ * The schema of the result.
+ */
+gsh_status gsh_results_schema(const struct gsh_results *results,
+                              struct ArrowSchema *out,
+                              struct gsh_error **error);
+
+/**
+ * How many partitions can be extracted here. `out` gets the first `capacity` of them, in order.
+ */
+gsh_status gsh_results_partitions(const struct gsh_results *results,
+                                  size_t capacity,
+                                  uint32_t *out,
+                                  size_t *out_count,
+                                  struct gsh_error **error);
+
+/**
+ * Says how many partitions will be under way at once, so that they share the memory limit. The
+ * default is one.
+ */
+gsh_status gsh_results_set_concurrency(const struct gsh_results *results,
+                                       size_t partitions,
+                                       struct gsh_error **error);
+
+/**
+ * Waits until every rank has finished inserting and has its rows.
+ */
+gsh_status gsh_results_wait(const struct gsh_results *results,
+                            int64_t timeout_ms,
+                            struct gsh_error **error);
+
+/**
+ * Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row. Once it
+ * has no rows left, `out` is a released array. A failure either loses no row, or ends the partition
+ * and is repeated by every later call.
+ */
+gsh_status gsh_results_extract_piece(const struct gsh_results *results,
+                                     uint32_t partition,
+                                     size_t max_bytes,
+                                     gsh_tier tier,
+                                     struct ArrowDeviceArray *out,
+                                     struct gsh_error **error);
+
+/**
+ * The same for the first partition that has rows left. Once none has, `out` is a released array
+ * and `out_partition` is left as it is.
+ */
+gsh_status gsh_results_extract_any(const struct gsh_results *results,
+                                   size_t max_bytes,
+                                   gsh_tier tier,
+                                   uint32_t *out_partition,
+                                   struct ArrowDeviceArray *out,
+                                   struct gsh_error **error);
+
+/**
+ * A table without rows that has the result's dictionaries. It waits as an extraction does.
+ */
+gsh_status gsh_results_empty_table(const struct gsh_results *results,
+                                   gsh_tier tier,
+                                   struct ArrowDeviceArray *out,
+                                   struct gsh_error **error);
+
+/**
+ * Frees what is left, and makes every waiting and later call fail with `GSH_CANCELLED`, on every
+ * rank that is not complete.
+ */
+gsh_status gsh_results_cancel(const struct gsh_results *results, struct gsh_error **error);
+
+/**
+ * Frees the handle.
+ */
+void gsh_results_free(struct gsh_results *results);
+
+/**
+ * A join on one device. Keys that differ in width, layout or encoding are brought to one type.
+ */
+gsh_status gsh_join_new(const struct gsh_context *context,
+                        const struct ArrowSchema *left,
+                        const struct ArrowSchema *right,
+                        const struct gsh_join_rule *rule,
+                        struct gsh_join **out,
+                        struct gsh_error **error);
+
+/**
+ * One rank's side of the same across a communicator, as for `gsh_shuffler_new_across`.
+ */
+gsh_status gsh_join_new_across(const struct gsh_communicator *communicator,
+                               uint64_t id,
+                               const struct ArrowSchema *left,
+                               const struct ArrowSchema *right,
+                               const struct gsh_join_rule *rule,
+                               struct gsh_join **out,
+                               struct gsh_error **error);
+
+/**
+ * Takes a table of the left side, as `gsh_shuffler_insert` does. A failure after the rows
+ * have been checked ends the work on every rank.
+ */
+gsh_status gsh_join_insert_left(const struct gsh_join *join,
+                                const struct ArrowSchema *schema,
+                                struct ArrowDeviceArray *array,
+                                struct gsh_error **error);
+
+/**
+ * The same for the right side.
+ */
+gsh_status gsh_join_insert_right(const struct gsh_join *join,
+                                 const struct ArrowSchema *schema,
+                                 struct ArrowDeviceArray *array,
+                                 struct gsh_error **error);
+
+/**
+ * The side that every rank gets whole, or `GSH_BROADCAST_NEVER`. If there is one, the result is spread
+ * evenly and not by its keys.
+ */
+gsh_status gsh_join_broadcast_side(const struct gsh_join *join,
+                                   gsh_broadcast *out,
+                                   struct gsh_error **error);
+
+/**
+ * Says that no more inserts will begin, and waits for those under way. It may be said again.
+ */
+gsh_status gsh_join_finish_inserting(const struct gsh_join *join, struct gsh_error **error);
+
+/**
+ * A new handle to the result.
+ */
+gsh_status gsh_join_results(const struct gsh_join *join,
+                            struct gsh_results **out,
+                            struct gsh_error **error);
+
+/**
+ * Frees the handle. The work ends once the handles to its result have been freed too.
+ */
+void gsh_join_free(struct gsh_join *join);
+
+/**
+ * A group-by on one device. `partitioning` is a hash of the keys.
+ */
+gsh_status gsh_group_by_new(const struct gsh_context *context,
+                            const struct ArrowSchema *schema,
+                            const struct gsh_partitioning *partitioning,
+                            const struct gsh_aggregate *aggregates,
+                            size_t num_aggregates,
+                            struct gsh_group_by **out,
+                            struct gsh_error **error);
+
+/**
+ * One rank's side of the same across a communicator, as for `gsh_shuffler_new_across`.
+ */
+gsh_status gsh_group_by_new_across(const struct gsh_communicator *communicator,
+                                   uint64_t id,
+                                   const struct ArrowSchema *schema,
+                                   const struct gsh_partitioning *partitioning,
+                                   const struct gsh_aggregate *aggregates,
+                                   size_t num_aggregates,
+                                   struct gsh_group_by **out,
+                                   struct gsh_error **error);
+
+/**
+ * Takes a table, as `gsh_shuffler_insert` does. A failure after the rows
+ * have been checked ends the work on every rank.
+ */
+gsh_status gsh_group_by_insert(const struct gsh_group_by *group_by,
+                               const struct ArrowSchema *schema,
+                               struct ArrowDeviceArray *array,
+                               struct gsh_error **error);
+
+/**
+ * Says that no more inserts will begin, and waits for those under way. It may be said again.
+ */
+gsh_status gsh_group_by_finish_inserting(const struct gsh_group_by *group_by,
+                                         struct gsh_error **error);
+
+/**
+ * A new handle to the result.
+ */
+gsh_status gsh_group_by_results(const struct gsh_group_by *group_by,
+                                struct gsh_results **out,
+                                struct gsh_error **error);
+
+/**
+ * Frees the handle. The work ends once the handles to its result have been freed too.
+ */
+void gsh_group_by_free(struct gsh_group_by *group_by);
+
+/**
+ * A distinct on one device. `partitioning` is a hash of the keys.
+ */
+gsh_status gsh_distinct_new(const struct gsh_context *context,
+                            const struct ArrowSchema *schema,
+                            const struct gsh_partitioning *partitioning,
+                            struct gsh_distinct **out,
+                            struct gsh_error **error);
+
+/**
+ * One rank's side of the same across a communicator, as for `gsh_shuffler_new_across`.
+ */
+gsh_status gsh_distinct_new_across(const struct gsh_communicator *communicator,
+                                   uint64_t id,
+                                   const struct ArrowSchema *schema,
+                                   const struct gsh_partitioning *partitioning,
+                                   struct gsh_distinct **out,
+                                   struct gsh_error **error);
+
+/**
+ * Takes a table, as `gsh_shuffler_insert` does. A failure after the rows
+ * have been checked ends the work on every rank.
+ */
+gsh_status gsh_distinct_insert(const struct gsh_distinct *distinct,
+                               const struct ArrowSchema *schema,
+                               struct ArrowDeviceArray *array,
+                               struct gsh_error **error);
+
+/**
+ * Says that no more inserts will begin, and waits for those under way. It may be said again.
+ */
+gsh_status gsh_distinct_finish_inserting(const struct gsh_distinct *distinct,
+                                         struct gsh_error **error);
+
+/**
+ * A new handle to the result.
+ */
+gsh_status gsh_distinct_results(const struct gsh_distinct *distinct,
+                                struct gsh_results **out,
+                                struct gsh_error **error);
+
+/**
+ * Frees the handle. The work ends once the handles to its result have been freed too.
+ */
+void gsh_distinct_free(struct gsh_distinct *distinct);
 
 #ifdef __cplusplus
 }  // extern "C"

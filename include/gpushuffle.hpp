@@ -164,8 +164,11 @@ Owned<Struct> get_owned(Function function, Arguments &&...arguments) {
 
 using Backlog = Handle<gsh_backlog, gsh_backlog_free>;
 using Budget = Handle<gsh_budget, gsh_budget_free>;
+using Distinct = Handle<gsh_distinct, gsh_distinct_free>;
 using Event = Handle<gsh_event, gsh_event_free>;
 using Exchange = Handle<gsh_exchange, gsh_exchange_free>;
+using GroupBy = Handle<gsh_group_by, gsh_group_by_free>;
+using Join = Handle<gsh_join, gsh_join_free>;
 using MessageList = Handle<gsh_message_list, gsh_message_list_free>;
 using PackedList = Handle<gsh_packed_list, gsh_packed_list_free>;
 using Packing = Handle<gsh_packing, gsh_packing_free>;
@@ -173,6 +176,7 @@ using ParcelList = Handle<gsh_parcel_list, gsh_parcel_list_free>;
 using PartList = Handle<gsh_part_list, gsh_part_list_free>;
 using Reservation = Handle<gsh_reservation, gsh_reservation_free>;
 using Resident = Handle<gsh_resident, gsh_resident_free>;
+using Results = Handle<gsh_results, gsh_results_free>;
 using Scope = Handle<gsh_scope, gsh_scope_free>;
 using SpillStorage = Handle<gsh_spill_storage, gsh_spill_storage_free>;
 using SpillWriter = Handle<gsh_spill_writer, gsh_spill_writer_free>;

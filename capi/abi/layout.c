@@ -274,3 +274,33 @@ FIELD(gsh_parcel_info, label_len, 24, 8);
 FIELD(gsh_partition_size, struct_size, 0, 8);
 FIELD(gsh_partition_size, rows, 8, 8);
 FIELD(gsh_partition_size, bytes, 16, 8);
+
+CONSTANT(GSH_JOIN_INNER, 0);
+CONSTANT(GSH_JOIN_LEFT, 1);
+CONSTANT(GSH_JOIN_FULL, 2);
+CONSTANT(GSH_JOIN_SEMI, 3);
+CONSTANT(GSH_JOIN_ANTI, 4);
+CONSTANT(GSH_BROADCAST_BY_SIZE, 0);
+CONSTANT(GSH_BROADCAST_NEVER, 1);
+CONSTANT(GSH_BROADCAST_LEFT, 2);
+CONSTANT(GSH_BROADCAST_RIGHT, 3);
+CONSTANT(GSH_AGGREGATE_COUNT_ROWS, 0);
+CONSTANT(GSH_AGGREGATE_COUNT, 1);
+CONSTANT(GSH_AGGREGATE_SUM, 2);
+CONSTANT(GSH_AGGREGATE_MIN, 3);
+CONSTANT(GSH_AGGREGATE_MAX, 4);
+CONSTANT(GSH_AGGREGATE_MEAN, 5);
+
+FIELD(gsh_join_rule, struct_size, 0, 8);
+FIELD(gsh_join_rule, partitioning, 8, 8);
+FIELD(gsh_join_rule, right_keys, 16, 8);
+FIELD(gsh_join_rule, num_right_keys, 24, 8);
+FIELD(gsh_join_rule, left_bytes, 32, 8);
+FIELD(gsh_join_rule, right_bytes, 40, 8);
+FIELD(gsh_join_rule, nulls_match, 48, 8);
+FIELD(gsh_join_rule, kind, 56, 4);
+FIELD(gsh_join_rule, broadcast, 60, 4);
+
+SIZE(gsh_aggregate, 24);
+FIELD(gsh_aggregate, function, 0, 8);
+FIELD(gsh_aggregate, column, 8, 16);

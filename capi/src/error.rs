@@ -149,3 +149,12 @@ impl From<gpushuffle::Error> for gsh_error {
         gsh_error { rank, ..Self::new(status, error) }
     }
 }
+
+impl From<gpushuffle_ops::Error> for gsh_error {
+    fn from(error: gpushuffle_ops::Error) -> Self {
+        match error {
+            gpushuffle_ops::Error::Shuffle(error) => error.into(),
+            _ => Self::invalid(error),
+        }
+    }
+}

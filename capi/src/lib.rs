@@ -17,3 +17,4 @@ pub mod table;
 pub mod partition;
 pub mod comm;
 pub mod shuffle;
+pub mod ops;

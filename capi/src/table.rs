@@ -69,6 +69,10 @@ impl Place {
     }
 
     pub(crate) fn export(self, table: &Table) -> Result<ArrowDeviceArray> {
+        Ok(self.array_of(table)?)
+    }
+
+    pub(crate) fn array_of(self, table: &Table) -> gpushuffle::partition::Result<ArrowDeviceArray> {
         Ok(match self {
             Place::Device => table.to_device_array()?,
             Place::Host => ArrowDeviceArray::from_batch(&table.to_batch()?),

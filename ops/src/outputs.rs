@@ -56,7 +56,8 @@ impl Output {
     }
 
     /// A table of at most `max_bytes`, or else of one row, whose making costs at most `budget`.
-    pub(crate) fn next(&mut self, max_bytes: usize, budget: usize) -> Result<Option<Table>> {
+    /// Its rows stay until they are [skipped](Output::skip).
+    pub(crate) fn peek(&self, max_bytes: usize, budget: usize) -> Result<Option<Table>> {
         let max_bytes = max_bytes.min(budget);
         // The margin keeps rows of uneven size from being made twice.
         let fitting = (0.95 * max_bytes as f64 / self.row_bytes) as usize;
@@ -65,10 +66,14 @@ impl Output {
             let rows = self.left.start..self.left.start + count;
             match (self.make)(rows, if count == 1 { usize::MAX } else { max_bytes }) {
                 Err(error) if error.wants_fewer_rows() && count > 1 => count = count.div_ceil(2),
-                made => return made.inspect(|_| self.left.start += count).map(Some),
+                made => return made.map(Some),
             }
         }
         Ok(None)
+    }
+
+    pub(crate) fn skip(&mut self, rows: usize) {
+        self.left.start += rows;
     }
 }
 

@@ -82,6 +82,17 @@ impl Results {
     ///
     /// Inserting must have been finished. The call waits until the partitions are complete.
     pub fn extract_piece(&self, id: PartitionId, max_bytes: usize) -> Result<Option<Table>> {
+        self.extract_piece_with(id, max_bytes, Ok)
+    }
+
+    /// As [`Results::extract_piece`], but the rows count as taken only if `convert` succeeds. So a
+    /// copy to the host that finds no room loses none.
+    pub fn extract_piece_with<T>(
+        &self,
+        id: PartitionId,
+        max_bytes: usize,
+        convert: impl Fn(Table) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.site.wait_until_complete()?;
         let place =
             self.partitions.binary_search(&id).map_err(|_| match self.rule.partitions() {
@@ -99,15 +110,24 @@ impl Results {
             .entry(id)
             .or_insert_with(|| Arc::new(Mutex::new(Cursor::New)))
             .clone();
-        let piece = self.advance(&mut cursor.lock(), (id, place), max_bytes);
+        let piece = self.advance(&mut cursor.lock(), (id, place), max_bytes, convert);
         piece.map_err(|error| self.site.check().err().unwrap_or(error))
     }
 
     /// As [`Results::extract_piece`], for the first partition that has rows left.
     pub fn extract_any(&self, max_bytes: usize) -> Result<Option<(PartitionId, Table)>> {
+        self.extract_any_with(max_bytes, Ok)
+    }
+
+    /// As [`Results::extract_piece_with`], for the first partition that has rows left.
+    pub fn extract_any_with<T>(
+        &self,
+        max_bytes: usize,
+        convert: impl Fn(Table) -> Result<T>,
+    ) -> Result<Option<(PartitionId, T)>> {
         self.site.wait_until_complete()?;
         for (place, &id) in self.partitions.iter().enumerate().skip(self.passed.load(Relaxed)) {
-            if let Some(piece) = self.extract_piece(id, max_bytes)? {
+            if let Some(piece) = self.extract_piece_with(id, max_bytes, &convert)? {
                 return Ok(Some((id, piece)));
             }
             self.passed.fetch_max(place + 1, Relaxed);
@@ -127,12 +147,13 @@ impl Results {
         drop(std::mem::take(&mut *self.cursors.lock()));
     }
 
-    fn advance(
+    fn advance<T>(
         &self,
         cursor: &mut Cursor,
         (id, place): (PartitionId, usize),
         max_bytes: usize,
-    ) -> Result<Option<Table>> {
+        convert: impl Fn(Table) -> Result<T>,
+    ) -> Result<Option<T>> {
         loop {
             self.site.check()?;
             match cursor {
@@ -145,8 +166,11 @@ impl Results {
                 }
                 Cursor::Open(current @ Some(_), _) => {
                     let output = current.as_mut().expect("it is there");
-                    match output.next(max_bytes, self.site.piece_bytes())? {
-                        Some(piece) => return Ok(Some(piece)),
+                    match output.peek(max_bytes, self.site.piece_bytes())? {
+                        Some(piece) => {
+                            let rows = piece.num_rows();
+                            return convert(piece).inspect(|_| output.skip(rows)).map(Some);
+                        }
                         None => *current = None,
                     }
                 }

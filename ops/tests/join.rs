@@ -507,6 +507,7 @@ fn a_piece_that_finds_no_room_can_be_asked_for_again() {
     .unwrap();
     join.insert_left(&batch).and_then(|()| join.insert_right(&batch)).unwrap();
     join.finish_inserting().unwrap();
+    assert!(join.results().extract_any_with(MIB, |_| Err::<(), _>(Error::RowTooLarge)).is_err());
     let (mut kept, mut rows, mut failures) = (Vec::new(), 0, 0);
     while let Some(next) = join.results().extract_any(MIB).transpose() {
         match next {

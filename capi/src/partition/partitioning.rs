@@ -63,6 +63,22 @@ pub struct gsh_column {
     pub index: usize,
 }
 
+/// # Safety
+/// The columns and their names must be as the header says.
+pub(crate) unsafe fn read_columns(
+    start: *const gsh_column,
+    len: usize,
+    name: &str,
+) -> Result<Vec<Column>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let column = |own: &gsh_column| {
+            Ok(optional_text(own.name, "a column's name")?.map_or(own.index.into(), Column::from))
+        };
+        slice(start, len, name)?.iter().map(column).collect()
+    }
+}
+
 /// The rule that gives each row a partition. A field that its scheme does not use must be zero.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -97,13 +113,8 @@ pub(crate) unsafe fn read_partitioning(given: *const gsh_partitioning) -> Result
     // SAFETY: the caller's promise.
     let given = unsafe { read_sized(given)? };
     // SAFETY: as above.
-    let (keys, seed) = unsafe {
-        let column = |key: &gsh_column| {
-            Ok(optional_text(key.name, "a key's name")?.map_or(key.index.into(), Column::from))
-        };
-        let keys = slice(given.keys, given.num_keys, "keys")?.iter().map(column);
-        (keys.collect::<Result<Vec<_>>>()?, given.seed.as_ref())
-    };
+    let (keys, seed) =
+        unsafe { (read_columns(given.keys, given.num_keys, "keys")?, given.seed.as_ref()) };
     let mut rule = match (given.scheme, &keys[..]) {
         (GSH_SCHEME_HASH, _) => Partitioning::hash(keys, given.partitions),
         (GSH_SCHEME_ROUND_ROBIN, []) => Partitioning::round_robin(given.partitions),

@@ -17,7 +17,7 @@ use crate::error::Result;
 ///
 /// # Safety
 /// As for [`slice_mut`].
-unsafe fn write_partitions(
+pub(crate) unsafe fn write_partitions(
     partitions: impl ExactSizeIterator<Item = PartitionId>,
     capacity: usize,
     out: *mut u32,

@@ -42,6 +42,11 @@ fn shuffle() {
 }
 
 #[test]
+fn ops() {
+    run_c("ops.c");
+}
+
+#[test]
 fn bad_input() {
     run_c("bad_input.c");
 }

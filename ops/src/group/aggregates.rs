@@ -119,11 +119,10 @@ pub(super) fn plan(
         Aggregate::Sum(_) | Aggregate::Mean(_) => {
             let (sum_type, is_mean) =
                 (sum_type(plain).ok_or_else(refuse)?, matches!(aggregate, Aggregate::Mean(_)));
-            let scale = if is_mean {
-                10f64.powi(as_decimal(plain).map_or(0, |(_, scale)| scale.into()))
-            } else {
-                0.0
-            };
+            let digits = as_decimal(plain).map_or(0, |(_, scale)| scale);
+            // Parsing rounds once, where a power would round at each step.
+            let scale =
+                if is_mean { format!("1e{digits}").parse().expect("it is a number") } else { 0.0 };
             let (sum, count) =
                 (need(State::Sum(column)), (has_nulls || is_mean).then(|| need(count)));
             let finish = Finish::Sum { sum, count, scale, column: field.name().clone() };

@@ -1,0 +1,165 @@
+//! Taking the result of a join, a group-by or a distinct out.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use arrow_schema::ffi::FFI_ArrowSchema;
+use gpushuffle::PartitionId;
+use gpushuffle::partition::ffi::ArrowDeviceArray;
+use gpushuffle_ops::Results;
+
+use crate::boundary::{Guarded, Handle, call_on, free, handle, required, timeout};
+use crate::error::{gsh_error, gsh_status};
+use crate::memory::gsh_tier;
+use crate::shuffle::write_partitions;
+use crate::table::{Place, write_schema};
+
+/// The result of a join, a group-by or a distinct on one rank, which it keeps alive. It is worked out
+/// as it is extracted, and its order of rows is unspecified. Any threads may use it at once.
+pub struct gsh_results(Guarded<Box<dyn Source>>);
+handle!(gsh_results, Box<dyn Source>, "results");
+
+pub(crate) trait Source: Send + Sync {
+    fn get(&self) -> &Results;
+}
+
+impl<T: Send + Sync> Source for (Arc<T>, fn(&T) -> &Results) {
+    fn get(&self) -> &Results {
+        self.1(&self.0)
+    }
+}
+
+impl gsh_results {
+    pub(super) fn of<T: Send + Sync + 'static>(
+        operation: &Arc<T>,
+        results: fn(&T) -> &Results,
+    ) -> *mut Self {
+        Self::new(Box::new((operation.clone(), results)))
+    }
+}
+
+/// The schema of the result.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_results_schema(
+    results: Option<&gsh_results>,
+    out: Option<&mut MaybeUninit<FFI_ArrowSchema>>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(results, error, |own| write_schema(own.get().schema(), out))
+}
+
+/// How many partitions can be extracted here. `out` gets the first `capacity` of them, in order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gsh_results_partitions(
+    results: Option<&gsh_results>,
+    capacity: usize,
+    out: *mut u32,
+    out_count: Option<&mut usize>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    // SAFETY: the header's contract.
+    call_on(results, error, |own| unsafe {
+        write_partitions(own.get().partitions().iter().copied(), capacity, out, out_count)
+    })
+}
+
+/// Says how many partitions will be under way at once, so that they share the memory limit. The
+/// default is one.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_results_set_concurrency(
+    results: Option<&gsh_results>,
+    partitions: usize,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(results, error, |own| {
+        own.get().set_concurrency(partitions);
+        Ok(())
+    })
+}
+
+/// Waits until every rank has finished inserting and has its rows.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_results_wait(
+    results: Option<&gsh_results>,
+    timeout_ms: i64,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(results, error, |own| Ok(own.get().wait(timeout(timeout_ms))?))
+}
+
+/// Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row. Once it
+/// has no rows left, `out` is a released array. A failure either loses no row, or ends the partition
+/// and is repeated by every later call.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_results_extract_piece(
+    results: Option<&gsh_results>,
+    partition: u32,
+    max_bytes: usize,
+    tier: gsh_tier,
+    out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(results, error, |own| {
+        let (out, place) = (required(out, "out")?, Place::of(tier)?);
+        let piece = own.get().extract_piece_with(PartitionId(partition), max_bytes, |table| {
+            Ok(place.array_of(&table)?)
+        })?;
+        out.write(piece.unwrap_or_else(ArrowDeviceArray::empty));
+        Ok(())
+    })
+}
+
+/// The same for the first partition that has rows left. Once none has, `out` is a released array
+/// and `out_partition` is left as it is.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_results_extract_any(
+    results: Option<&gsh_results>,
+    max_bytes: usize,
+    tier: gsh_tier,
+    out_partition: Option<&mut u32>,
+    out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(results, error, |own| {
+        let (partition, out) = (required(out_partition, "out_partition")?, required(out, "out")?);
+        let place = Place::of(tier)?;
+        let (id, piece) =
+            own.get().extract_any_with(max_bytes, |table| Ok(place.array_of(&table)?))?.unzip();
+        *partition = id.map_or(*partition, |id| id.0);
+        out.write(piece.unwrap_or_else(ArrowDeviceArray::empty));
+        Ok(())
+    })
+}
+
+/// A table without rows that has the result's dictionaries. It waits as an extraction does.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_results_empty_table(
+    results: Option<&gsh_results>,
+    tier: gsh_tier,
+    out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(results, error, |own| {
+        required(out, "out")?.write(Place::of(tier)?.export(&own.get().empty_table()?)?);
+        Ok(())
+    })
+}
+
+/// Frees what is left, and makes every waiting and later call fail with `GSH_CANCELLED`, on every
+/// rank that is not complete.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_results_cancel(
+    results: Option<&gsh_results>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(results, error, |own| {
+        own.get().cancel();
+        Ok(())
+    })
+}
+
+/// Frees the handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_results_free(results: Option<Box<gsh_results>>) {
+    free(results);
+}

@@ -1,0 +1,176 @@
+/* Join, group-by and distinct. */
+#include "support.h"
+
+static struct ArrowDeviceArray next;
+
+static struct ArrowDeviceArray *held(struct ArrowDeviceArray table) {
+  EXPECT(next.array.release == NULL);
+  next = table;
+  return &next;
+}
+
+static gsh_context *context;
+
+/* Adds up a column of int64 over all that is left, frees the handle, and returns the rows. */
+static int64_t drain(gsh_results *results, int64_t column, int64_t *sum) {
+  for (int64_t rows = 0;;) {
+    uint32_t partition;
+    struct ArrowDeviceArray table;
+    OK(gsh_results_extract_any(results, 500, GSH_TIER_HOST, &partition, &table, &error));
+    if (!table.array.release) {
+      gsh_results_free(results);
+      return rows;
+    }
+    const struct ArrowArray *values = table.array.children[column];
+    for (int64_t row = 0; row < table.array.length; row++)
+      *sum += ((const int64_t *)values->buffers[1])[values->offset + row];
+    rows += table.array.length;
+    release(&table);
+  }
+}
+
+/* The ids 0 to 99 with 60 to 149. */
+static void expect_join(gsh_join_rule rule, gsh_broadcast side, int64_t rows, int64_t id_sum) {
+  gsh_join *join;
+  gsh_results *results;
+  gsh_broadcast found;
+  OK(gsh_join_new(context, &schema, &schema, &rule, &join, &error));
+  OK(gsh_join_insert_left(join, &schema, held(host_rows(0, 100)), &error));
+  OK(gsh_join_insert_right(join, &schema, held(device_rows(context, 60, 90)), &error));
+  OK(gsh_join_finish_inserting(join, &error));
+  OK(gsh_join_broadcast_side(join, &found, &error));
+  OK(gsh_join_results(join, &results, &error));
+  gsh_join_free(join);
+  int64_t sum = 0;
+  EXPECT(drain(results, 0, &sum) == rows && sum == id_sum && found == side && live_tables == 0);
+}
+
+static void every_kind_of_join_gives_its_rows(void) {
+  gsh_column name = {.name = "name"}, second = {.index = 1};
+  gsh_partitioning keys = by_id(3);
+  gsh_join_rule rule = {.struct_size = sizeof rule, .partitioning = &keys};
+  const int64_t rows[] = {40, 100, 150, 40, 60}, sums[] = {3180, 4950, 11175, 3180, 1770};
+  for (rule.kind = GSH_JOIN_INNER; rule.kind <= GSH_JOIN_ANTI; rule.kind++)
+    expect_join(rule, GSH_BROADCAST_NEVER, rows[rule.kind], sums[rule.kind]);
+
+  /* Of the left ids, 15 have no name: 6 from 60 on, whose sum is 483, and 9 below, with 252. */
+  keys.keys = &name;
+  rule.right_keys = &second, rule.num_right_keys = 1;
+  rule.kind = GSH_JOIN_SEMI, rule.broadcast = GSH_BROADCAST_RIGHT;
+  expect_join(rule, GSH_BROADCAST_RIGHT, 34, 3180 - 483);
+  rule.nulls_match = 1, rule.broadcast = GSH_BROADCAST_BY_SIZE;
+  rule.left_bytes = 1000, rule.right_bytes = 10;
+  expect_join(rule, GSH_BROADCAST_RIGHT, 49, 3180 + 252);
+
+  gsh_join *join;
+  rule.broadcast = GSH_BROADCAST_LEFT;
+  REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error), "cannot be broadcast");
+  rule.broadcast = GSH_BROADCAST_NEVER, second.index = 0;
+  REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error), "of type Int64");
+  rule.kind = 9;
+  REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error), "9 is no gsh_join_kind");
+}
+
+static void every_aggregate_has_its_column(void) {
+  const char *names[] = {"count", "count_id", "sum_id", "min_id", "max_id", "mean_id"};
+  /* The ids 0 to 20 make 19 groups by name, since 0, 7 and 14 have none. */
+  const int64_t sums[] = {21, 21, 210, 189, 203};
+  gsh_column name = {.name = "name"};
+  gsh_partitioning keys = by_id(2);
+  keys.keys = &name;
+  gsh_group_by *group_by;
+  gsh_aggregate aggregate = {.column = {.name = "id"}};
+  for (; aggregate.function <= GSH_AGGREGATE_MEAN; aggregate.function++) {
+    gsh_results *results;
+    struct ArrowSchema made;
+    OK(gsh_group_by_new(context, &schema, &keys, &aggregate, 1, &group_by, &error));
+    OK(gsh_group_by_results(group_by, &results, &error));
+    OK(gsh_results_schema(results, &made, &error));
+    EXPECT(strcmp(made.children[1]->name, names[aggregate.function]) == 0);
+    made.release(&made);
+    if (aggregate.function == GSH_AGGREGATE_MEAN) {
+      struct ArrowDeviceArray rows = host_rows(0, 21);
+      OK(gsh_results_cancel(results, &error));
+      FAILS(gsh_group_by_insert(group_by, &schema, &rows, &error), GSH_CANCELLED, "cancelled");
+      release(&rows);
+      gsh_results_free(results);
+    } else {
+      int64_t sum = 0;
+      OK(gsh_group_by_insert(group_by, &schema, held(device_rows(context, 0, 21)), &error));
+      OK(gsh_group_by_finish_inserting(group_by, &error));
+      EXPECT(drain(results, 1, &sum) == 19 && sum == sums[aggregate.function]);
+    }
+    gsh_group_by_free(group_by);
+  }
+  REFUSED(gsh_group_by_new(context, &schema, &keys, &aggregate, 1, &group_by, &error), "6 is no");
+}
+
+static void distinct_rows_come_out_on_the_device(void) {
+  gsh_partitioning keys = by_id(1);
+  gsh_distinct *distinct;
+  gsh_results *results;
+  struct ArrowDeviceArray table;
+  OK(gsh_distinct_new(context, &schema, &keys, &distinct, &error));
+  OK(gsh_distinct_results(distinct, &results, &error));
+  OK(gsh_distinct_insert(distinct, &schema, held(device_rows(context, 0, 5000)), &error));
+  OK(gsh_distinct_insert(distinct, &schema, held(host_rows(4000, 3000)), &error));
+  FAILS(gsh_results_wait(results, 1, &error), GSH_TIMEOUT, "not complete");
+  OK(gsh_distinct_finish_inserting(distinct, &error));
+  OK(gsh_results_set_concurrency(results, 2, &error));
+  OK(gsh_results_empty_table(results, GSH_TIER_DEVICE, &table, &error));
+  expect_rows(context, &table, 0, 1, 0);
+  REFUSED(gsh_results_extract_piece(results, 1, 9, GSH_TIER_HOST, &table, &error), "no partition");
+  OK(gsh_results_extract_piece(results, 0, SIZE_MAX, GSH_TIER_DEVICE, &table, &error));
+  gsh_results_free(results);
+  gsh_distinct_free(distinct);
+  EXPECT(consume(context, &table, NULL) == 7000);
+}
+
+/* Both ranks insert the ids 0 to 49. */
+static void ranks_share_the_work(void) {
+  gsh_context *contexts[2];
+  gsh_communicator *ranks[2];
+  gsh_results *results[3][2];
+  gsh_partitioning keys = by_id(5);
+  gsh_join_rule rule = {.struct_size = sizeof rule, .partitioning = &keys};
+  new_ranks(2, contexts, ranks);
+  for (int rank = 0; rank < 2; rank++) {
+    gsh_join *join;
+    gsh_group_by *group_by;
+    gsh_distinct *distinct;
+    OK(gsh_join_new_across(ranks[rank], 0, &schema, &schema, &rule, &join, &error));
+    OK(gsh_group_by_new_across(ranks[rank], 1, &schema, &keys, NULL, 0, &group_by, &error));
+    OK(gsh_distinct_new_across(ranks[rank], 2, &schema, &keys, &distinct, &error));
+    OK(gsh_join_insert_left(join, &schema, held(host_rows(0, 50)), &error));
+    OK(gsh_join_insert_right(join, &schema, held(host_rows(0, 50)), &error));
+    OK(gsh_group_by_insert(group_by, &schema, held(host_rows(0, 50)), &error));
+    OK(gsh_distinct_insert(distinct, &schema, held(host_rows(0, 50)), &error));
+    OK(gsh_join_finish_inserting(join, &error));
+    OK(gsh_group_by_finish_inserting(group_by, &error));
+    OK(gsh_distinct_finish_inserting(distinct, &error));
+    OK(gsh_join_results(join, &results[0][rank], &error));
+    OK(gsh_group_by_results(group_by, &results[1][rank], &error));
+    OK(gsh_distinct_results(distinct, &results[2][rank], &error));
+    gsh_join_free(join);
+    gsh_group_by_free(group_by);
+    gsh_distinct_free(distinct);
+  }
+  uint32_t owned[2];
+  size_t count;
+  OK(gsh_results_partitions(results[0][1], 2, owned, &count, &error));
+  EXPECT(count == 2 && owned[0] == 1 && owned[1] == 3);
+  for (int work = 0; work < 3; work++) {
+    int64_t sum = 0, copies = work == 0 ? 4 : 1, rows = drain(results[work][0], 0, &sum);
+    EXPECT(rows + drain(results[work][1], 0, &sum) == 50 * copies && sum == 1225 * copies);
+  }
+  free_ranks(2, contexts, ranks);
+}
+
+void run_tests(void) {
+  context = new_context(0);
+  every_kind_of_join_gives_its_rows();
+  every_aggregate_has_its_column();
+  distinct_rows_come_out_on_the_device();
+  ranks_share_the_work();
+  gsh_context_free(context);
+}
