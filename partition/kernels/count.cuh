@@ -4,6 +4,7 @@
 #include "hash.cuh"
 
 constexpr u32 COUNT_THREADS = 256;
+constexpr u32 TALLY_THREADS = 512;
 constexpr u32 MAX_BINS = 1024;
 constexpr u32 KEYS_PER_LAUNCH = 8;
 constexpr u32 SECTIONS_PER_LAUNCH = 32;
@@ -80,28 +81,70 @@ struct Measure {
   Bounds sections[SECTIONS_PER_LAUNCH];
 };
 
+// Calls `add(bin, elements)` for the rows `first + k * step` up to `last`.
+template <typename Add>
+DEVICE void measure_rows(const Pass &pass, const Bounds &bounds, u32 first, u32 step, u32 last,
+                         Add add) {
+  PerThread bins, lengths;
+  pass.load_bins(first, step, last, bins);
+  if (bounds.address == 0) {
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+      if (first + k * step <= last) add(bins[k], 1);
+    return;
+  }
+#pragma unroll
+  for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+    // The low halves of wide offsets give the same length.
+    u64 entry = bounds.address + u64(min(first + k * step, last)) * bounds.width;
+    lengths[k] = load<u32>(entry + bounds.width) - load<u32>(entry);
+  }
+#pragma unroll
+  for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+    if (first + k * step <= last) add(bins[k], lengths[k]);
+}
+
 // Counts by ids that are already there. A block per group, and along y per section.
 KERNEL(COUNT_THREADS, 4) measure(ARGUMENT Measure a) {
   const Bounds &bounds = a.sections[blockIdx.y];
   count_group(a.pass, bounds.section, [&](u32 first, u32 last, u32 *counts) {
-    PerThread bins, lengths;
-    a.pass.load_bins(first, COUNT_THREADS, last, bins);
-    if (bounds.address == 0) {
-#pragma unroll
-      for (u32 k = 0; k < ROWS_PER_THREAD; k++)
-        if (first + k * COUNT_THREADS <= last) atomicAdd(&counts[bins[k]], 1);
-      return;
-    }
-#pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
-      // The low halves of wide offsets give the same length.
-      u64 entry = bounds.address + u64(min(first + k * COUNT_THREADS, last)) * bounds.width;
-      lengths[k] = load<u32>(entry + bounds.width) - load<u32>(entry);
-    }
-#pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++)
-      if (first + k * COUNT_THREADS <= last) atomicAdd(&counts[bins[k]], lengths[k]);
+    measure_rows(a.pass, bounds, first, COUNT_THREADS, last,
+                 [&](u32 bin, u32 elements) { atomicAdd(&counts[bin], elements); });
   });
+}
+
+struct Tally {
+  // Its bins are whole partition ids.
+  Measure measure;
+  // Added to, as [round][section][partition].
+  u64 out;
+  u32 round_rows, blocks_per_round, sections;
+  // The counts that shared memory holds.
+  u32 window;
+};
+
+// Counts each round's elements of each partition. Blocks go along y by section.
+KERNEL(TALLY_THREADS, 2) tally(ARGUMENT Tally a) {
+  extern __shared__ u32 window_counts[];
+  constexpr u32 STRIDE = TALLY_THREADS * ROWS_PER_THREAD;
+  const Pass &pass = a.measure.pass;
+  const Bounds &bounds = a.measure.sections[blockIdx.y];
+  u32 round = blockIdx.x / a.blocks_per_round,
+      last = min((round + 1) * a.round_rows, pass.rows) - 1;
+  u32 first = round * a.round_rows + blockIdx.x % a.blocks_per_round * STRIDE + threadIdx.x;
+  u32 *out = at<u32>(a.out) + (u64(round) * a.sections + bounds.section) * pass.targets;
+  for (u32 lowest = 0; lowest < pass.targets; lowest += a.window) {
+    u32 bins = min(a.window, pass.targets - lowest);
+    for (u32 bin = threadIdx.x; bin < bins; bin += TALLY_THREADS) window_counts[bin] = 0;
+    __syncthreads();
+    for (u32 row = first; row <= last; row += a.blocks_per_round * STRIDE)
+      measure_rows(pass, bounds, row, TALLY_THREADS, last, [&](u32 id, u32 elements) {
+        if (id - lowest < bins) atomicAdd(&window_counts[id - lowest], elements);
+      });
+    __syncthreads();
+    for (u32 bin = threadIdx.x; bin < bins; bin += TALLY_THREADS)
+      if (window_counts[bin] != 0) atomicAdd(out + lowest + bin, window_counts[bin]);
+  }
 }
 
 struct Compose {

@@ -14,6 +14,8 @@ struct Scan {
   u32 segments;
   // A power of two. The block's other threads share out the groups.
   u32 bins_per_block;
+  // Whether the totals hold the elements of earlier rounds, which these come after.
+  u32 continues;
 };
 
 // Along x, blocks go through the bins, then the segments, then the sections.
@@ -32,10 +34,14 @@ KERNEL(SCAN_THREADS, 1) scan(ARGUMENT Scan a) {
   u32 groups = bin < pass.bins ? min(end - first, share) : 0;
   u32 *counts = pass.group_start(section, first, bin);
 
-  u32 own = 0;
+  u32 target = segment * pass.bins + bin;
+  bool is_target = bin < pass.bins && target < pass.targets;
+  u32 *total = at<u32>(a.totals) + u64(section) * pass.targets + target;
+  // The first share carries it to the others.
+  u32 earlier = a.continues && is_target && threadIdx.x < a.bins_per_block ? *total : 0, own = 0;
 #pragma unroll 8
   for (u32 group = 0; group < groups; group++) own += counts[group * pass.bins];
-  u32 through = own;
+  u32 through = earlier + own;
   for (u32 distance = a.bins_per_block, side = 0; distance < SCAN_THREADS;
        distance *= 2, side ^= 1) {
     sums[side][threadIdx.x] = through;
@@ -43,9 +49,7 @@ KERNEL(SCAN_THREADS, 1) scan(ARGUMENT Scan a) {
     if (threadIdx.x >= distance) through += sums[side][threadIdx.x - distance];
   }
 
-  u32 target = segment * pass.bins + bin;
-  if (threadIdx.x + a.bins_per_block >= SCAN_THREADS && bin < pass.bins && target < pass.targets)
-    at<u32>(a.totals)[u64(section) * pass.targets + target] = through;
+  if (threadIdx.x + a.bins_per_block >= SCAN_THREADS && is_target) *total = through;
   constexpr u32 BATCH = 8;
   for (u32 done = 0, start = through - own; done < groups; done += BATCH) {
     u32 batch[BATCH];

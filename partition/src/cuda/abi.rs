@@ -9,6 +9,7 @@ pub(super) const WARP: usize = 32;
 pub(super) const ROWS_PER_THREAD: usize = 8;
 pub(super) const IDS_PER_THREAD: usize = 4;
 pub(super) const COUNT_THREADS: usize = 256;
+pub(super) const TALLY_THREADS: usize = 512;
 pub(super) const SCAN_THREADS: usize = 1024;
 pub(super) const PREPARE_THREADS: usize = 256;
 pub(super) const RUN_THREADS: usize = 256;
@@ -143,6 +144,17 @@ pub(super) struct Measure {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
+pub(super) struct Tally {
+    pub measure: Measure,
+    pub out: usize,
+    pub round_rows: u32,
+    pub blocks_per_round: u32,
+    pub sections: u32,
+    pub window: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
 pub(super) struct Compose {
     pub parent: Bounds,
     pub offsets: usize,
@@ -159,6 +171,7 @@ pub(super) struct Scan {
     pub totals: usize,
     pub segments: u32,
     pub bins_per_block: u32,
+    pub continues: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -252,6 +265,7 @@ mod tests {
                 ("identify", size_of::<Identify>()),
                 ("remap", size_of::<usize>()),
                 ("measure", size_of::<Measure>()),
+                ("tally", size_of::<Tally>()),
                 ("compose", size_of::<Compose>()),
                 ("scan", size_of::<Scan>()),
                 ("prepare", size_of::<Prepare>()),

@@ -1,24 +1,24 @@
 //! The first half of a pass: counts for each tile, and their totals.
 
-use super::abi::{self, Bounds, COUNT_THREADS, SCAN_THREADS, padded};
+use super::abi::{self, Bounds, COUNT_THREADS, SCAN_THREADS, TALLY_THREADS, padded};
 use super::pass::Pass;
 use super::{grid, launch};
 use crate::Result;
-use crate::assignment::Assignment;
 
 /// Their counts fill a 32-byte sector.
 const MIN_BINS_PER_SCAN_BLOCK: usize = 8;
+const TALLY_BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 
 impl Pass<'_> {
-    /// Waits for each section's elements by target. The first pass also assigns the partitions.
+    /// Finds where each tile's elements go among their target's. `placed` has how many of each
+    /// section and target are there from earlier rounds, and gets these added.
     ///
     /// # Safety
-    /// The source and the assignment must be live in the order of the plan's stream.
-    pub(super) unsafe fn count(&self, assignment: Option<&Assignment>) -> Result<Vec<u32>> {
+    /// The source and its ids must be live in the order of the plan's stream.
+    pub(super) unsafe fn count(&self, are_rows_counted: bool, placed: Option<usize>) -> Result<()> {
         let bounds = self.bounds();
         // SAFETY: the caller vouches for the source, and the scratch is sized for these grids.
         unsafe {
-            let are_rows_counted = assignment.map_or(Ok(false), |rule| self.assign(rule))?;
             self.compose(&bounds)?;
             for sections in bounds[usize::from(are_rows_counted)..].chunks(abi::SECTIONS_PER_LAUNCH)
             {
@@ -31,11 +31,62 @@ impl Pass<'_> {
                     &measure,
                 )?;
             }
-            self.scan()?;
+            self.scan(placed)
         }
-        let mut totals = vec![0; bounds.len() * self.digit.targets];
+    }
+
+    /// Waits for each section's elements by target.
+    pub(super) fn totals(&self) -> Result<Vec<u32>> {
+        let mut totals = vec![0; self.plan.layout.sections.len() * self.digit.targets];
         self.scratch.read(0, bytemuck::cast_slice_mut(&mut totals))?;
         Ok(totals)
+    }
+
+    /// Waits for each section's elements by partition, for each round of this many rows.
+    ///
+    /// # Safety
+    /// As for [`Pass::count`].
+    pub(super) unsafe fn tally(&self, round_rows: usize) -> Result<Vec<u32>> {
+        let (plan, hardware, bounds) = (self.plan, &self.cuda.hardware, self.bounds());
+        let rounds = self.source.table.rows().div_ceil(round_rows);
+        let mut tallies = vec![0; rounds * plan.cells()];
+        let mut out = plan.context.allocate(size_of_val(&tallies[..]))?;
+        out.fill(0)?;
+        let window = plan.partitions().min(hardware.shared_bytes / 4);
+        let wanted_blocks = hardware.multiprocessors
+            * (hardware.shared_bytes / (4 * window)).min(TALLY_BLOCKS_PER_MULTIPROCESSOR);
+        let blocks_per_round = (wanted_blocks / rounds)
+            .clamp(1, round_rows.div_ceil(TALLY_THREADS * abi::ROWS_PER_THREAD));
+        let pass = abi::Pass {
+            targets: plan.partitions() as u32,
+            digit_shift: 0,
+            digit_mask: u32::MAX,
+            ..self.argument
+        };
+        // SAFETY: the caller vouches for the source, and there is a count for each round, section and id.
+        unsafe {
+            self.compose(&bounds)?;
+            for sections in bounds.chunks(abi::SECTIONS_PER_LAUNCH) {
+                let tally = abi::Tally {
+                    measure: abi::Measure { pass, sections: padded(sections) },
+                    out: out.address(),
+                    round_rows: round_rows as u32,
+                    blocks_per_round: blocks_per_round as u32,
+                    sections: bounds.len() as u32,
+                    window: window as u32,
+                };
+                let grid =
+                    grid(rounds * blocks_per_round, TALLY_THREADS).rows(sections.len() as u32);
+                launch(
+                    plan,
+                    &self.cuda.kernels.tally,
+                    grid.shared_bytes(4 * window as u32),
+                    &tally,
+                )?;
+            }
+        }
+        out.read(0, bytemuck::cast_slice_mut(&mut tallies))?;
+        Ok(tallies)
     }
 
     /// Fills in the bounds of nested sections, each from its parent's.
@@ -57,16 +108,17 @@ impl Pass<'_> {
         Ok(())
     }
 
-    unsafe fn scan(&self) -> Result<()> {
-        let (bins, segments) = (self.digit.bins, self.source.segments.len());
+    unsafe fn scan(&self, placed: Option<usize>) -> Result<()> {
+        let (bins, segments) = (self.digit.bins, self.source.segments.map_or(1, |own| own.count));
         let groups_per_segment = (self.argument.group_count as usize).div_ceil(segments);
         let bins_per_block = (SCAN_THREADS / groups_per_segment.next_power_of_two())
             .max(MIN_BINS_PER_SCAN_BLOCK)
             .min(bins.next_power_of_two());
         let scan = abi::Scan {
             pass: self.argument,
-            first_groups: self.first_groups,
-            totals: self.scratch.address(),
+            first_groups: self.source.segments.map_or(0, |own| own.first_groups),
+            totals: placed.unwrap_or(self.scratch.address()),
+            continues: placed.is_some().into(),
             segments: segments as u32,
             bins_per_block: bins_per_block as u32,
         };

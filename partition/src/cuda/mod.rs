@@ -1,26 +1,27 @@
 //! The CUDA back end: count each tile's rows, scan the counts, then scatter.
 //!
-//! A pass sorts by one digit of the partition id. Every pass but the last writes one temporary part
-//! that carries the ids along, and the next sorts each segment of that part by the next digit.
+//! A pass sorts by one digit of the partition id. If one is not enough, see [`rounds`].
 
 mod abi;
 mod assign;
 mod count;
 mod kernels;
 mod pass;
+mod rounds;
 mod scatter;
+mod tables;
 mod tuning;
 
-use gpushuffle_memory::Buffer;
 use gpushuffle_memory::cuda::{Grid, Kernel};
 
 use self::kernels::Kernels;
-use self::pass::{Pass, id_width};
-use self::scatter::Destination;
+use self::pass::{Pass, Source, id_width};
+use self::scatter::run_scratch_bytes;
+use self::tables::Tables;
 use self::tuning::{Digit, Hardware};
 use crate::Result;
 use crate::assignment::Assignment;
-use crate::backend::{Backend, Place, Placer, Plan};
+use crate::backend::{Backend, Placer, Plan};
 use crate::layout::ROWS;
 use crate::table::View;
 use crate::unpack::Job;
@@ -29,15 +30,6 @@ pub(crate) struct Cuda {
     kernels: Kernels,
     hardware: Hardware,
     digits: Vec<Digit>,
-}
-
-/// Rows sorted by the digits so far, with their partition ids.
-struct Sorted {
-    table: View,
-    ids: usize,
-    /// The rows that share each value of those digits.
-    segments: Vec<u32>,
-    _memory: Buffer,
 }
 
 impl Cuda {
@@ -51,14 +43,15 @@ impl Cuda {
 
 impl Backend for Cuda {
     fn scratch_bytes(&self, plan: &Plan, counts: &[usize]) -> usize {
-        let ids = counts[ROWS] * id_width(plan);
-        let temporary = plan.layout.packed.bytes(counts.iter().copied()) + ids;
-        let largest_pass = self.digits.iter().map(|digit| Pass::scratch_bytes(plan, digit, counts));
-        ids + (self.digits.len() - 1) * temporary + largest_pass.max().unwrap_or(0)
+        let moving = match self.digits.len() {
+            1 => run_scratch_bytes(plan, counts),
+            _ => rounds::scratch_bytes(self, plan, counts),
+        };
+        counts[ROWS] * id_width(plan) + Pass::scratch_bytes(plan, &self.digits[0], counts) + moving
     }
 
     fn scratch_allowance(&self) -> usize {
-        224 << 20
+        320 << 20
     }
 
     unsafe fn pack(
@@ -69,23 +62,27 @@ impl Backend for Cuda {
         place: Placer<'_>,
     ) -> Result<()> {
         let ids = plan.context.allocate(table.rows() * id_width(plan))?;
-        let segments = vec![table.rows() as u32];
-        let mut source =
-            Sorted { table: table.clone(), ids: ids.address(), segments, _memory: ids };
-        for (index, digit) in self.digits.iter().enumerate() {
-            let pass = Pass::new(self, plan, digit, &source)?;
-            // SAFETY: the caller vouches for the table and its places, and the rest is our own.
-            source = unsafe {
-                let totals = pass.count((index == 0).then_some(assignment))?;
-                if index + 1 == self.digits.len() {
-                    return pass.scatter(&Destination::Parts(&place(&totals)?));
-                }
-                let (sorted, places) = lay_out_temporary(plan, &source.table, &totals)?;
-                pass.scatter(&Destination::Temporary { places: &places, ids: sorted.ids })?;
-                sorted
-            };
+        let source = Source { table: table.clone(), ids: ids.address(), segments: None };
+        let pass = Pass::new(self, plan, &self.digits[0], &source)?;
+        // SAFETY: the caller vouches for the table and its places, and the rest is our own.
+        unsafe {
+            let are_rows_counted = pass.assign(assignment)?;
+            if self.digits.len() > 1 {
+                return rounds::pack(pass, place);
+            }
+            pass.count(are_rows_counted, None)?;
+            let mut tables = Tables::new(plan);
+            let places = tables.push(&place(&pass.totals()?)?);
+            let tables = tables.upload(plan)?;
+            self.prepare(
+                plan,
+                &tables,
+                places,
+                (plan.partitions(), plan.partitions()),
+                &table.counts(),
+            )?;
+            pass.scatter(tables.address(places), None)
         }
-        unreachable!("there is at least one digit")
     }
 
     unsafe fn unpack(&self, plan: &Plan, job: &Job) -> Result<()> {
@@ -103,32 +100,6 @@ impl Backend for Cuda {
     fn task_bytes(&self) -> usize {
         32 << 10
     }
-}
-
-/// One part for all the rows, in which the targets follow each other, and then their ids.
-fn lay_out_temporary(plan: &Plan, table: &View, totals: &[u32]) -> Result<(Sorted, Vec<Place>)> {
-    let (layout, counts) = (&plan.layout, table.counts());
-    let part_bytes = layout.packed.bytes(counts.iter().copied());
-    let memory = plan.context.allocate(part_bytes + counts[ROWS] * id_width(plan))?;
-
-    let targets = totals.len() / counts.len();
-    let mut places = Vec::with_capacity(totals.len());
-    let mut address = memory.address() + layout.packed.header_bytes;
-    for (section, totals) in totals.chunks(targets).enumerate() {
-        let mut first = 0;
-        for total in totals {
-            places.push(Place { address, count: counts[section] as u32, first });
-            first += total;
-        }
-        address += layout.packed.section_bytes(section, counts[section]);
-    }
-    let sorted = Sorted {
-        table: View::of_part(layout, memory.address(), &counts),
-        ids: memory.address() + part_bytes,
-        segments: totals[..targets].to_vec(),
-        _memory: memory,
-    };
-    Ok((sorted, places))
 }
 
 fn grid(blocks: usize, threads: usize) -> Grid {

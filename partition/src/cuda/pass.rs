@@ -1,31 +1,49 @@
 //! One pass's tiles, and the scratch memory that its kernels share.
 
-use bytemuck::cast_slice;
+use std::ops::Range;
+
 use gpushuffle_memory::Buffer;
 
+use super::Cuda;
 use super::abi::{self, Bounds, Group};
+use super::tables::{TableId, Tables};
 use super::tuning::Digit;
-use super::{Cuda, Sorted};
 use crate::Result;
 use crate::backend::{Place, Plan};
 use crate::layout::{LaneId, ROWS, SectionId};
+use crate::table::View;
 
 /// Enough groups to fill the GPU twice, and few enough that their scan is quick.
 const GROUPS_PER_MULTIPROCESSOR: usize = 8;
+
+/// Rows sorted by the digits so far, with their partition ids.
+pub(super) struct Source {
+    pub table: View,
+    pub ids: usize,
+    /// None before the first digit.
+    pub segments: Option<Segments<usize>>,
+}
+
+/// The rows that share each value of the digits so far, cut into groups of tiles.
+#[derive(Clone, Copy)]
+pub(super) struct Segments<Table> {
+    pub count: usize,
+    group_count: usize,
+    groups: Table,
+    /// Each segment's first group, and one past the last.
+    pub first_groups: Table,
+}
 
 pub(super) struct Pass<'a> {
     pub cuda: &'a Cuda,
     pub plan: &'a Plan,
     pub digit: &'a Digit,
-    pub source: &'a Sorted,
+    pub source: &'a Source,
     pub argument: abi::Pass,
-    /// The address of each segment's first group, or zero if there is one segment.
-    pub first_groups: usize,
     /// The totals come first.
     pub scratch: Buffer,
     /// Room for the row bounds of every nested section.
     composed: usize,
-    _groups: Option<Buffer>,
 }
 
 /// The bytes that hold a partition id.
@@ -42,16 +60,13 @@ impl<'a> Pass<'a> {
         cuda: &'a Cuda,
         plan: &'a Plan,
         digit: &'a Digit,
-        source: &'a Sorted,
+        source: &'a Source,
     ) -> Result<Self> {
         let (rows, sections) = (source.table.rows(), plan.layout.sections.len());
-        let wanted_groups = cuda.hardware.multiprocessors * GROUPS_PER_MULTIPROCESSOR;
-        let tiles_per_group = rows.div_ceil(digit.tile_rows()).div_ceil(wanted_groups);
-        let group_rows = tiles_per_group * digit.tile_rows();
-        let (group_count, groups) = match source.segments.len() {
-            1 => (rows.div_ceil(group_rows), None),
-            _ => upload_groups(plan, &source.segments, group_rows as u32)
-                .map(|(n, g)| (n, Some(g)))?,
+        let tiles_per_group = tiles_per_group(cuda, digit, rows);
+        let (group_count, groups) = match source.segments {
+            None => (rows.div_ceil(tiles_per_group * digit.tile_rows()), 0),
+            Some(Segments { group_count, groups, .. }) => (group_count, groups),
         };
 
         let totals = (4 * sections * digit.targets).next_multiple_of(16);
@@ -63,7 +78,7 @@ impl<'a> Pass<'a> {
         let digit_bits = digit.bins.next_power_of_two().ilog2();
         let argument = abi::Pass {
             ids: source.ids,
-            groups: groups.as_ref().map_or(0, Buffer::address),
+            groups,
             group_starts: scratch.address() + totals,
             tile_starts: scratch.address() + totals + group_starts,
             places: 0,
@@ -78,33 +93,18 @@ impl<'a> Pass<'a> {
             digit_mask: (1 << digit_bits) - 1,
             digit_bits,
         };
-        let first_groups =
-            groups.as_ref().map_or(0, |g| g.address() + group_count * size_of::<Group>());
         let composed = argument.tile_starts + tile_starts;
-        Ok(Pass {
-            cuda,
-            plan,
-            digit,
-            source,
-            argument,
-            first_groups,
-            scratch,
-            composed,
-            _groups: groups,
-        })
+        Ok(Pass { cuda, plan, digit, source, argument, scratch, composed })
     }
 
-    /// About what a pass allocates for a table with these element counts.
+    /// About what a pass allocates to count a table with these element counts.
     pub(super) fn scratch_bytes(plan: &Plan, digit: &Digit, counts: &[usize]) -> usize {
         let rows = counts[ROWS];
         let tiles = rows.div_ceil(digit.tile_rows()) + digit.targets.div_ceil(digit.bins);
         let tables =
             counts.len() * (8 * tiles * digit.bins + (4 + size_of::<Place>()) * digit.targets);
         let hashes = if plan.keys.len() > abi::KEYS_PER_LAUNCH { 4 * rows } else { 0 };
-        tables
-            + hashes
-            + composed_bytes(plan, rows)
-            + super::scatter::run_scratch_bytes(plan, counts)
+        tables + hashes + composed_bytes(plan, rows)
     }
 
     pub(super) fn tile_count(&self) -> usize {
@@ -142,22 +142,46 @@ fn composed_bytes(plan: &Plan, rows: usize) -> usize {
     nested.count() * 8 * (rows + 1)
 }
 
-/// The number of groups, and a buffer of them followed by each segment's first.
-fn upload_groups(plan: &Plan, segments: &[u32], group_rows: u32) -> Result<(usize, Buffer)> {
-    let (mut groups, mut first_groups, mut start) = (Vec::new(), vec![0], 0);
-    for (segment, &rows) in (0..).zip(segments) {
-        groups.extend((0..rows).step_by(group_rows as usize).map(|skip| Group {
-            first_row: start + skip,
-            rows: group_rows.min(rows - skip),
-            segment,
-            unused: 0,
-        }));
-        first_groups.push(groups.len() as u32);
-        start += rows;
+fn tiles_per_group(cuda: &Cuda, digit: &Digit, rows: usize) -> usize {
+    rows.div_ceil(digit.tile_rows())
+        .div_ceil(cuda.hardware.multiprocessors * GROUPS_PER_MULTIPROCESSOR)
+}
+
+impl Segments<TableId> {
+    pub(super) fn new(
+        cuda: &Cuda,
+        digit: &Digit,
+        segments: &[Range<u32>],
+        tables: &mut Tables,
+    ) -> Self {
+        let rows = segments.last().map_or(0, |last| last.end as usize);
+        let group_rows = tiles_per_group(cuda, digit, rows) * digit.tile_rows();
+        let (mut groups, mut first_groups) = (Vec::new(), vec![0]);
+        for (segment, rows) in (0..).zip(segments) {
+            groups.extend(rows.clone().step_by(group_rows).map(|first_row| Group {
+                first_row,
+                rows: (rows.end - first_row).min(group_rows as u32),
+                segment,
+                unused: 0,
+            }));
+            first_groups.push(groups.len() as u32);
+        }
+        let (count, group_count) = (segments.len(), groups.len());
+        Segments {
+            count,
+            group_count,
+            groups: tables.push(&groups),
+            first_groups: tables.push(&first_groups),
+        }
     }
-    let (head, tail): (&[u8], &[u8]) = (cast_slice(&groups), cast_slice(&first_groups));
-    Ok((
-        groups.len(),
-        plan.context.upload(head.len() + tail.len(), &[(0, head), (head.len(), tail)])?,
-    ))
+
+    pub(super) fn map(self, address: impl Fn(TableId) -> usize) -> Segments<usize> {
+        let Segments { count, group_count, groups, first_groups } = self;
+        Segments {
+            count,
+            group_count,
+            groups: address(groups),
+            first_groups: address(first_groups),
+        }
+    }
 }

@@ -1,30 +1,20 @@
 //! The second half of a pass: moving every lane to its places.
 
-use bytemuck::cast_slice;
-
 use super::abi::{
     self, Bounds, RUN_THREADS, RunLane, STEPS_PER_LAUNCH, Step, StepKind, WARP, padded,
 };
 use super::pass::{Pass, id_width};
+use super::tables::{TableId, Tables, Uploaded};
 use super::tuning::{STAGE_PADDING, SharedMemory, max_stage_bytes};
-use super::{grid, launch};
+use super::{Cuda, grid, launch};
 use crate::Result;
-use crate::backend::{Place, Plan};
+use crate::backend::Plan;
 use crate::layout::{LaneId, LaneKind, Position, ROWS};
 
 /// The blocks that keep a multiprocessor busy.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 const BITMAP_BYTES_PER_WARP: usize = 2048;
 const MAX_PREPARE_WARPS: usize = 1 << 15;
-
-pub(super) enum Destination<'a> {
-    Parts(&'a [Place]),
-    /// One part that all the places share, and the address for the rows' ids.
-    Temporary {
-        places: &'a [Place],
-        ids: usize,
-    },
-}
 
 /// Scratch that tells the mover of child sections where each row's elements go.
 #[derive(Clone, Copy)]
@@ -47,16 +37,46 @@ fn long_run_list_bytes(plan: &Plan, counts: &[usize]) -> usize {
     abi::CHUNK_LIST_HEADER_BYTES + bytes / abi::LONG_RUN_BYTES * abi::CHUNK_RECORD_BYTES
 }
 
-impl Pass<'_> {
+impl Cuda {
+    /// Writes what surrounds the rows, in the first `parts` of each section's `targets` places.
+    ///
     /// # Safety
-    /// The pass must have been counted, and the places laid out from its totals and ours to write.
-    pub(super) unsafe fn scatter(mut self, destination: &Destination<'_>) -> Result<()> {
+    /// The places must be ours to write.
+    pub(super) unsafe fn prepare(
+        &self,
+        plan: &Plan,
+        tables: &Uploaded,
+        places: TableId,
+        (targets, parts): (usize, usize),
+        counts: &[usize],
+    ) -> Result<()> {
+        let (geometry, warps) = (&plan.layout.packed, parts * counts.len());
+        let bitmaps =
+            geometry.outlines.iter().zip(counts).map(|(o, count)| o.bitmap_lanes * count / 8);
+        let sharers =
+            (bitmaps.max().unwrap_or(0) / BITMAP_BYTES_PER_WARP).min(MAX_PREPARE_WARPS / warps);
+        let prepare = abi::Prepare {
+            places: tables.address(places),
+            outlines: tables.address(Tables::OUTLINES),
+            targets: targets as u32,
+            parts: parts as u32,
+            sections: counts.len() as u32,
+            header_bytes: geometry.header_bytes as u32,
+        };
+        let grid = grid((warps * WARP).div_ceil(abi::PREPARE_THREADS), abi::PREPARE_THREADS);
+        // SAFETY: the caller's promise.
+        unsafe { launch(plan, &self.kernels.prepare, grid.rows(sharers.max(1) as u32), &prepare) }
+    }
+}
+
+impl Pass<'_> {
+    /// If the places share one part, `ids` says how far after its first section the rows' ids go.
+    ///
+    /// # Safety
+    /// The pass must have been counted, and the places laid out for its totals, prepared and ours to write.
+    pub(super) unsafe fn scatter(mut self, places: usize, ids: Option<usize>) -> Result<()> {
         let (context, counts) = (&self.plan.context, self.source.table.counts());
-        let (Destination::Parts(places) | Destination::Temporary { places, .. }) = destination;
-        let (head, tail): (&[u8], &[u8]) =
-            (cast_slice(places), cast_slice(&self.plan.layout.packed.outlines));
-        let uploaded = context.upload(head.len() + tail.len(), &[(0, head), (head.len(), tail)])?;
-        self.argument.places = uploaded.address();
+        self.argument.places = places;
 
         let run_memory =
             (counts.len() > 1).then(|| context.allocate(run_scratch_bytes(self.plan, &counts)));
@@ -68,46 +88,14 @@ impl Pass<'_> {
         let bounds = self.bounds();
         // SAFETY: the caller vouches for the places, and the scratch is sized for these grids.
         unsafe {
-            self.prepare(destination, uploaded.address() + head.len())?;
-            for (index, steps) in
-                self.steps(destination, &bounds).chunks(STEPS_PER_LAUNCH).enumerate()
-            {
+            for (index, steps) in self.steps(ids, &bounds).chunks(STEPS_PER_LAUNCH).enumerate() {
                 self.scatter_rows(steps, runs, index == 0)?;
             }
             runs.map_or(Ok(()), |runs| self.move_runs(runs, &bounds))
         }
     }
 
-    unsafe fn prepare(&self, destination: &Destination<'_>, outlines: usize) -> Result<()> {
-        let (geometry, counts) = (&self.plan.layout.packed, self.source.table.counts());
-        let parts =
-            if matches!(destination, Destination::Parts(_)) { self.digit.targets } else { 1 };
-        let warps = parts * counts.len();
-        let bitmaps =
-            geometry.outlines.iter().zip(&counts).map(|(o, count)| o.bitmap_lanes * count / 8);
-        let sharers =
-            (bitmaps.max().unwrap_or(0) / BITMAP_BYTES_PER_WARP).min(MAX_PREPARE_WARPS / warps);
-        let prepare = abi::Prepare {
-            places: self.argument.places,
-            outlines,
-            targets: self.argument.targets,
-            parts: parts as u32,
-            sections: counts.len() as u32,
-            header_bytes: geometry.header_bytes as u32,
-        };
-        let grid = grid((warps * WARP).div_ceil(abi::PREPARE_THREADS), abi::PREPARE_THREADS);
-        // SAFETY: the caller's promise.
-        unsafe {
-            launch(
-                self.plan,
-                &self.cuda.kernels.prepare,
-                grid.rows(sharers.max(1) as u32),
-                &prepare,
-            )
-        }
-    }
-
-    fn steps(&self, destination: &Destination<'_>, bounds: &[Bounds]) -> Vec<Step> {
+    fn steps(&self, ids: Option<usize>, bounds: &[Bounds]) -> Vec<Step> {
         let layout = &*self.plan.layout;
         let mut steps =
             Vec::from_iter(layout.sections[ROWS].lanes.iter().filter_map(|&lane| self.step(lane)));
@@ -119,8 +107,8 @@ impl Pass<'_> {
             detail: section as u32,
             ..Step::default()
         }));
-        if let Destination::Temporary { places, ids } = destination {
-            let position = Position { fixed: ids - places[0].address, ..Position::default() };
+        if let Some(fixed) = ids {
+            let position = Position { fixed, ..Position::default() };
             let width = id_width(self.plan) as u32;
             steps.push(Step { source: self.source.ids, position, width, ..Step::default() });
         }

@@ -4,7 +4,8 @@ use gpushuffle_memory::cuda::GpuInfo;
 
 use super::abi::{ROWS_PER_THREAD, WARP};
 
-/// Makes any GPU run as the oldest supported one does, so that tests cover that too.
+/// Makes any GPU run as the oldest supported one does, and treat small tables as large, so that tests
+/// cover those too.
 const AS_TURING: &str = "GPUSHUFFLE_TEST_AS_TURING";
 const TURING_SHARED_BYTES: usize = 64 << 10;
 
@@ -18,8 +19,10 @@ pub(super) const STAGE_PADDING: usize = 32;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Hardware {
     pub is_turing: bool,
+    /// Whether small tables take the ways that are meant for large ones.
+    pub takes_small_steps: bool,
     pub multiprocessors: usize,
-    shared_bytes: usize,
+    pub shared_bytes: usize,
 }
 
 /// The bits of the partition id that one pass sorts by. The highest go first.
@@ -39,6 +42,7 @@ impl Hardware {
         let as_turing = std::env::var_os(AS_TURING).is_some_and(|value| value == "1");
         Hardware {
             is_turing: as_turing || gpu.compute_capability.0 < 8,
+            takes_small_steps: as_turing,
             multiprocessors: gpu.multiprocessors,
             shared_bytes: if as_turing { TURING_SHARED_BYTES } else { gpu.shared_memory_per_block },
         }
@@ -101,7 +105,12 @@ mod tests {
     #[test]
     fn digits_cover_every_id_and_fit_every_gpu() {
         for kib in [64, 99, 163, 227] {
-            let gpu = Hardware { is_turing: false, multiprocessors: 1, shared_bytes: kib << 10 };
+            let gpu = Hardware {
+                is_turing: false,
+                takes_small_steps: false,
+                multiprocessors: 1,
+                shared_bytes: kib << 10,
+            };
             for partitions in [1, 2, 7, 256, 257, 513, 1024, 1025, 12_289, 100_003, 1 << 20] {
                 let mut segments = 1;
                 for Digit { bins, targets, threads, .. } in gpu.digits(partitions) {

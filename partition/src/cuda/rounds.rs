@@ -1,0 +1,159 @@
+//! Packs in several passes, highest digit first.
+//!
+//! Every pass but the last writes one temporary part that carries the ids along, and the next sorts
+//! each segment of that part by the next digit. To keep those parts small, the rows go through in
+//! rounds. All are counted first, so that they fill the same parts and the host waits only once.
+
+use std::ops::Range;
+
+use gpushuffle_memory::Buffer;
+
+use super::Cuda;
+use super::pass::{Pass, Segments, Source, id_width};
+use super::scatter::run_scratch_bytes;
+use super::tables::{TableId, Tables};
+use super::tuning::Digit;
+use crate::Result;
+use crate::backend::{Place, Placer, Plan};
+use crate::layout::ROWS;
+use crate::table::View;
+
+/// Each round costs a few launches, so there are only enough to keep scratch under 30% of the rows.
+const MAX_ROUNDS: usize = 7;
+const MIN_ROUND_BYTES: usize = 64 << 20;
+
+/// One pass over one round.
+struct Step<'a> {
+    digit: &'a Digit,
+    table: View,
+    ids: usize,
+    segments: Option<Segments<TableId>>,
+    /// The places in a temporary part, and how far after its rows its ids begin.
+    temporary: Option<(TableId, usize)>,
+}
+
+fn round_count(cuda: &Cuda, plan: &Plan, counts: &[usize]) -> usize {
+    let least_bytes = if cuda.hardware.takes_small_steps { 1 << 10 } else { MIN_ROUND_BYTES };
+    temporary_bytes(plan, counts).div_ceil(least_bytes).min(MAX_ROUNDS).min(counts[ROWS]).max(1)
+}
+
+fn temporary_bytes(plan: &Plan, counts: &[usize]) -> usize {
+    plan.layout.packed.bytes(counts.iter().copied()) + counts[ROWS] * id_width(plan)
+}
+
+/// If the rounds are of even size. They have even rows, and one may have all the bytes.
+pub(super) fn scratch_bytes(cuda: &Cuda, plan: &Plan, counts: &[usize]) -> usize {
+    let rounds = round_count(cuda, plan, counts);
+    let share = Vec::from_iter(counts.iter().map(|count| count.div_ceil(rounds)));
+    let largest_pass =
+        cuda.digits.iter().map(|digit| Pass::scratch_bytes(plan, digit, &share)).max();
+    (cuda.digits.len() - 1) * temporary_bytes(plan, &share)
+        + largest_pass.unwrap_or(0)
+        + run_scratch_bytes(plan, &share)
+        + 4 * rounds * plan.cells()
+}
+
+/// # Safety
+/// `whole` must have assigned the ids. The rest is as for [`Backend::pack`](crate::backend::Backend::pack).
+pub(super) unsafe fn pack(whole: Pass<'_>, place: Placer<'_>) -> Result<()> {
+    let Pass { cuda, plan, source, .. } = whole;
+    let (context, counts) = (&plan.context, source.table.counts());
+    let round_rows = counts[ROWS].div_ceil(round_count(cuda, plan, &counts));
+    let _host = context.reserve_host(4 * counts[ROWS].div_ceil(round_rows) * plan.cells())?;
+    // SAFETY: the caller's promise.
+    let tallies = unsafe { whole.tally(round_rows)? };
+    drop(whole);
+
+    let (mut totals, mut rounds) = (vec![0; plan.cells()], Vec::new());
+    let mut ranges =
+        Vec::from_iter(source.table.ranges.iter().map(|range| range.start..range.start));
+    for tally in tallies.chunks(plan.cells()) {
+        totals.iter_mut().zip(tally).for_each(|(total, count)| *total += count);
+        for (range, counts) in ranges.iter_mut().zip(tally.chunks(plan.partitions())) {
+            *range = range.end..range.end + counts.iter().sum::<u32>() as usize;
+        }
+        rounds.push((View { ranges: ranges.clone(), ..source.table.clone() }, tally));
+    }
+    let mut tables = Tables::new(plan);
+    let places = tables.push(&place(&totals)?);
+    let largest =
+        rounds.iter().map(|(table, _)| temporary_bytes(plan, &table.counts())).max().unwrap_or(0);
+    let temporaries = cuda.digits[1..].iter().map(|_| context.allocate(largest));
+    let temporaries = temporaries.collect::<Result<Vec<_>, _>>()?;
+    let mut steps = Vec::new();
+    for (index, (table, tally)) in rounds.into_iter().enumerate() {
+        let ids = source.ids + index * round_rows * id_width(plan);
+        steps.extend(steps_of(cuda, plan, (table, ids), tally, &temporaries, &mut tables));
+    }
+    let (tables, mut placed) = (tables.upload(plan)?, context.allocate(4 * plan.cells())?);
+    placed.fill(0)?;
+
+    // SAFETY: the places of the parts and of the temporaries were laid out from the rows' own tallies.
+    unsafe {
+        cuda.prepare(plan, &tables, places, (plan.partitions(), plan.partitions()), &counts)?;
+        for Step { digit, table, ids, segments, temporary } in steps {
+            let source = Source {
+                table,
+                ids,
+                segments: segments.map(|own| own.map(|id| tables.address(id))),
+            };
+            let pass = Pass::new(cuda, plan, digit, &source)?;
+            pass.count(false, temporary.is_none().then(|| placed.address()))?;
+            match temporary {
+                None => pass.scatter(tables.address(places), None)?,
+                Some((places, ids)) => {
+                    let outlines = plan.layout.packed.outlines.iter();
+                    if outlines.map(|own| own.offset_lanes + own.bitmap_lanes).sum::<usize>() > 0 {
+                        cuda.prepare(
+                            plan,
+                            &tables,
+                            places,
+                            (digit.targets, 1),
+                            &source.table.counts(),
+                        )?;
+                    }
+                    pass.scatter(tables.address(places), Some(ids))?
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn steps_of<'a>(
+    cuda: &'a Cuda,
+    plan: &Plan,
+    (table, ids): (View, usize),
+    tally: &[u32],
+    temporaries: &[Buffer],
+    tables: &mut Tables,
+) -> Vec<Step<'a>> {
+    let (geometry, counts) = (&plan.layout.packed, table.counts());
+    let part_bytes = geometry.bytes(counts.iter().copied());
+    let mut steps =
+        vec![Step { digit: &cuda.digits[0], table, ids, segments: None, temporary: None }];
+    for (digits, memory) in cuda.digits.windows(2).zip(temporaries) {
+        let (mut places, mut segments) = (Vec::new(), Vec::<Range<u32>>::new());
+        let mut address = memory.address() + geometry.header_bytes;
+        for (section, tally) in tally.chunks(plan.partitions()).enumerate() {
+            let mut first = 0;
+            for count in tally.chunks(1 << digits[0].shift).map(|target| target.iter().sum::<u32>())
+            {
+                places.push(Place { address, count: counts[section] as u32, first });
+                segments.extend((section == ROWS).then_some(first..first + count));
+                first += count;
+            }
+            address += geometry.section_bytes(section, counts[section]);
+        }
+        let last = steps.last_mut().expect("there is a first step");
+        last.temporary = Some((tables.push(&places), part_bytes - geometry.header_bytes));
+        steps.push(Step {
+            digit: &digits[1],
+            table: View::of_part(&plan.layout, memory.address(), &counts),
+            ids: memory.address() + part_bytes,
+            segments: Some(Segments::new(cuda, &digits[1], &segments, tables)),
+            temporary: None,
+        });
+    }
+    steps
+}
