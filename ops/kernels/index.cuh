@@ -3,13 +3,48 @@
 
 #include "flat.cuh"
 
+#ifndef WORDS
+#define WORDS 1
+#endif
+constexpr u32 BUCKET = 4 * WORDS;
+
 struct Slots {
   u64 address;
   u32 count, row_mask;
+};
 
-  DEVICE u32 home(u64 hash) const { return __umulhi(hash >> 32, count); }
-  DEVICE u32 next(u32 slot) const { return slot + 1 == count ? 0 : slot + 1; }
-  DEVICE u32 tag(u64 hash) const { return u32(hash) & ~row_mask; }
+// Goes through the slots that a hash may be in, reading a bucket of them at once.
+struct Path {
+  const Slots &slots;
+  u32 tag, bucket, candidates = 0;
+  u32 held[BUCKET];
+
+  DEVICE Path(const Slots &slots, u64 hash)
+      : slots(slots), tag(u32(hash) & ~slots.row_mask),
+        bucket(__umulhi(hash >> 32, slots.count / BUCKET) - 1) {}
+
+  // The next slot that is free or has the tag. A slot never changes its key, so an old value from
+  // the near cache serves, and a hot key stays there.
+  DEVICE u32 *next(u32 &value) {
+    while (candidates == 0) {
+      if (++bucket == slots.count / BUCKET) bucket = 0;
+#pragma unroll
+      for (u32 k = 0; k < BUCKET; k += 4) {
+        uint4 words = __ldca(at<uint4>(slots.address) + u64(bucket) * WORDS + k / 4);
+        held[k] = words.x, held[k + 1] = words.y, held[k + 2] = words.z, held[k + 3] = words.w;
+      }
+#pragma unroll
+      for (u32 k = 0; k < BUCKET; k++) candidates |= u32(held[k] == NONE || has_tag(held[k])) << k;
+    }
+    u32 first = __ffs(candidates) - 1;
+    candidates &= candidates - 1;
+#pragma unroll
+    for (u32 k = 0; k < BUCKET; k++)
+      if (k == first) value = held[k];
+    return at<u32>(slots.address) + u64(bucket) * BUCKET + first;
+  }
+
+  DEVICE bool has_tag(u32 value) const { return (value ^ tag) <= slots.row_mask; }
 };
 
 struct Insert {
@@ -22,14 +57,11 @@ KERNEL(THREADS, 8) insert(ARGUMENT Insert a) {
   u32 row = thread_index();
   u64 hash;
   if (row >= a.rows || !a.keys.hash(row, hash)) return;
-  u32 *slots = at<u32>(a.slots.address), own = a.slots.tag(hash) | row;
-  for (u32 slot = a.slots.home(hash);; slot = a.slots.next(slot)) {
-    // A slot never changes its key, so an old value serves, and a hot key stays in the near cache.
-    u32 held = __ldca(slots + slot);
-    if (held == NONE && (held = atomicCAS(slots + slot, NONE, own)) == NONE) return;
-    if ((held ^ own) > a.slots.row_mask || !a.keys.equal(row, a.keys, held & a.slots.row_mask))
-      continue;
-    if (own < held) atomicMin(slots + slot, own);
+  for (Path path(a.slots, hash);;) {
+    u32 own = path.tag | row, held, *slot = path.next(held);
+    if (held == NONE && (held = atomicCAS(slot, NONE, own)) == NONE) return;
+    if (!path.has_tag(held) || !a.keys.equal(row, a.keys, held & a.slots.row_mask)) continue;
+    if (own < held) atomicMin(slot, own);
     if (__ldca(at<u32>(a.has_repeats)) == NONE) store(a.has_repeats, 0u);
     return;
   }
@@ -47,10 +79,9 @@ KERNEL(THREADS, 8) find(ARGUMENT Find a) {
   u64 hash;
   if (row >= a.rows) return;
   if (a.keys.hash(row, hash)) {
-    for (u32 slot = a.slots.home(hash);; slot = a.slots.next(slot)) {
-      u32 held = load<u32>(a.slots.address + 4 * u64(slot)), other = held & a.slots.row_mask;
-      if (held == NONE) break;
-      if ((held ^ other) != a.slots.tag(hash)) continue;
+    Path path(a.slots, hash);
+    for (u32 held; path.next(held), held != NONE;) {
+      u32 other = held & a.slots.row_mask;
       if ((a.finds_itself && other == row) || a.keys.equal(row, a.inserted, other)) {
         found = other;
         if (a.hits != 0) store_at(a.hits, other, 0u);

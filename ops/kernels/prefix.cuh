@@ -48,7 +48,7 @@ DEVICE u64 block_prefix(u64 value, u64 &total) {
 
 struct Total {
   Terms terms;
-  u64 sums;
+  u64 sums, rider;
 };
 
 KERNEL(THREADS, 8) total(ARGUMENT Total a) {
@@ -58,11 +58,12 @@ KERNEL(THREADS, 8) total(ARGUMENT Total a) {
     own += a.terms[index];
   block_prefix(own, all);
   if (threadIdx.x == 0) store_at(a.sums, blockIdx.x, all);
+  if (thread_index() == 0 && a.rider != 0) store_at<u64>(a.sums, gridDim.x, load<u32>(a.rider));
 }
 
 struct Spread {
   Terms terms;
-  u64 sums, out, width;
+  u64 sums, out, width, values_out;
 };
 
 KERNEL(THREADS, 6) spread(ARGUMENT Spread a) {
@@ -83,7 +84,11 @@ KERNEL(THREADS, 6) spread(ARGUMENT Spread a) {
     u64 sum = before + block_prefix(own, all);
 #pragma unroll
     for (u32 k = 0; k < TERMS_PER_THREAD; k++) {
-      if (a.width == 0 && terms[k] != 0) store_at<u32>(a.out, sum, first + k);
+      if (a.width == 0 && terms[k] != 0) {
+        store_at<u32>(a.out, sum, first + k);
+        if (a.values_out != 0)
+          store_at(a.values_out, sum, load<u32>(a.terms.values + 4 * (first + k)));
+      }
       sum += terms[k];
       if (first + k < a.terms.count) store_sum(first + k + 1, sum);
     }

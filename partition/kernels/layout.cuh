@@ -71,7 +71,7 @@ struct Pass {
   DEVICE u32 bin_of(u32 id) const { return id >> digit_shift & digit_mask; }
 
   // The bins of the rows `first + k * step`. Rows past `last` repeat it.
-  DEVICE void load_bins(u32 first, u32 step, u32 last, u32 (&out)[ROWS_PER_THREAD]) const {
+  template <u32 ROWS> DEVICE void load_bins(u32 first, u32 step, u32 last, u32 (&out)[ROWS]) const {
     if (id_width == 1) load_ids<u8>(first, step, last, out);
     else if (id_width == 2) load_ids<u16>(first, step, last, out);
     else load_ids<u32>(first, step, last, out);
@@ -98,10 +98,10 @@ struct Pass {
   }
 
 private:
-  template <typename Id>
-  DEVICE void load_ids(u32 first, u32 step, u32 last, u32 (&out)[ROWS_PER_THREAD]) const {
+  template <typename Id, u32 ROWS>
+  DEVICE void load_ids(u32 first, u32 step, u32 last, u32 (&out)[ROWS]) const {
 #pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++)
+    for (u32 k = 0; k < ROWS; k++)
       out[k] = bin_of(load<Id>(ids + u64(min(first + k * step, last)) * sizeof(Id)));
   }
 };

@@ -4,7 +4,7 @@
 #include "layout.cuh"
 
 // The first of this thread's rows, and later of its slots. The others follow a warp apart.
-DEVICE u32 first_item() { return warp_index() * WARP * ROWS_PER_THREAD + lane_index(); }
+template <u32 ROWS> DEVICE u32 first_item_of() { return warp_index() * WARP * ROWS + lane_index(); }
 
 // For each row, the lanes whose row has the same bin.
 DEVICE void find_peers(const u32 (&bins)[ROWS_PER_THREAD], u32 bits,
@@ -22,23 +22,32 @@ DEVICE void find_peers(const u32 (&bins)[ROWS_PER_THREAD], u32 bits,
 // Fills `order` with the row and bin of each slot, and returns the first slot of the bin that has
 // this thread's number. `counters` holds a u16 per warp and bin, and may share memory with `order`.
 // The caller passes a barrier before it reads `order`.
-DEVICE u32 rank_tile(const Pass &pass, u32 rows, const u32 (&bins)[ROWS_PER_THREAD], u16 *counters,
+template <u32 ROWS>
+DEVICE u32 rank_tile(const Pass &pass, const Tile &tile, const u32 (&row_bins)[ROWS], u16 *counters,
                      u32 *warp_totals, Slot *order) {
   u16 *own = counters + warp_index() * pass.bins;
   for (u32 bin = lane_index(); bin < pass.bins; bin += WARP) own[bin] = 0;
 
-  // Rows past the end come last in their warp, so they would disturb only the counts.
-  u32 peers[ROWS_PER_THREAD], slots[ROWS_PER_THREAD];
+  // Each row's bin, and in place of the row its rank among the warp's rows of that bin.
+  Slot ranks[ROWS];
 #pragma unroll
-  for (u32 k = 0; k < ROWS_PER_THREAD; k++)
-    peers[k] = __ballot_sync(FULL_WARP, first_item() + k * WARP < rows);
-  find_peers(bins, pass.digit_bits, peers);
+  for (u32 done = 0; done < ROWS; done += ROWS_PER_THREAD) {
+    // Rows past the end come last in their warp, so they would disturb only the counts.
+    u32 bins[ROWS_PER_THREAD], peers[ROWS_PER_THREAD];
 #pragma unroll
-  for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
-    __syncwarp();
-    slots[k] = own[bins[k]] + __popc(peers[k] & lanes_below());
-    __syncwarp();
-    if (peers[k] >> lane_index() == 1) own[bins[k]] = slots[k] + 1;
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      bins[k] = row_bins[done + k];
+      peers[k] = __ballot_sync(FULL_WARP, first_item_of<ROWS>() + (done + k) * WARP < tile.rows);
+    }
+    find_peers(bins, pass.digit_bits, peers);
+#pragma unroll
+    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+      __syncwarp();
+      u32 rank = own[bins[k]] + __popc(peers[k] & lanes_below());
+      __syncwarp();
+      if (peers[k] >> lane_index() == 1) own[bins[k]] = rank + 1;
+      ranks[done + k] = Slot::of(rank, bins[k]);
+    }
   }
   __syncthreads();
 
@@ -61,12 +70,12 @@ DEVICE u32 rank_tile(const Pass &pass, u32 rows, const u32 (&bins)[ROWS_PER_THRE
   __syncthreads();
 
 #pragma unroll
-  for (u32 k = 0; k < ROWS_PER_THREAD; k++) slots[k] += own[bins[k]];
+  for (u32 k = 0; k < ROWS; k++) ranks[k].word += own[ranks[k].bin()];
   __syncthreads();
 #pragma unroll
-  for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
-    u32 row = first_item() + k * WARP;
-    if (row < rows) order[slots[k]] = Slot::of(row, bins[k]);
+  for (u32 k = 0; k < ROWS; k++) {
+    u32 row = first_item_of<ROWS>() + k * WARP;
+    if (row < tile.rows) order[ranks[k].row()] = Slot::of(row, ranks[k].bin());
     else order[row] = Slot::of(0, 0);
   }
   return first_slot;

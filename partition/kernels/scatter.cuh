@@ -55,13 +55,18 @@ struct alignas(16) Bin {
   u32 slot_to_index;
 };
 
-struct TileScatter {
+template <u32 ROWS> struct TileScatter {
+  // Twice the rows leave no room for wide lanes, and too few registers for bounds.
+  static constexpr bool IS_TALL = ROWS > ROWS_PER_THREAD;
+
   const Scatter &a;
   Tile tile;
   u8 *shared;
   Slot *order;
   Bin *bins;
   u32 *warp_totals;
+
+  DEVICE static u32 first_item() { return first_item_of<ROWS>(); }
 
   DEVICE u8 *staged(u32 stage, const Step &step) const {
     return shared + stage % 2 * a.stage_bytes + step.stage_offset;
@@ -92,11 +97,10 @@ struct TileScatter {
   }
 
   template <typename T>
-  DEVICE void write_values(const Step &step, const u8 *stage,
-                           const Slot (&slots)[ROWS_PER_THREAD]) const {
+  DEVICE void write_values(const Step &step, const u8 *stage, const Slot (&slots)[ROWS]) const {
     const T *values = reinterpret_cast<const T *>(stage + source(step) % 16);
 #pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+    for (u32 k = 0; k < ROWS; k++) {
       u32 item = first_item() + k * WARP, index;
       u64 lane = lane_of(step, slots[k], item, index);
       T value = values[slots[k].row()];
@@ -117,12 +121,11 @@ struct TileScatter {
   }
 
   // The first lane of each stretch that shares a word clears the zeros of the whole stretch.
-  DEVICE void write_bits(const Step &step, const u8 *stage,
-                         const Slot (&slots)[ROWS_PER_THREAD]) const {
+  DEVICE void write_bits(const Step &step, const u8 *stage, const Slot (&slots)[ROWS]) const {
     const u32 *words = reinterpret_cast<const u32 *>(stage);
     u32 skew = (step.source + tile.first_row) % 128;
 #pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+    for (u32 k = 0; k < ROWS; k++) {
       u32 item = first_item() + k * WARP, bit = skew + slots[k].row(), index;
       u32 zeros = __ballot_sync(FULL_WARP, item < tile.rows && !(words[bit / 32] >> bit % 32 & 1));
       if (zeros == 0) continue;
@@ -135,8 +138,7 @@ struct TileScatter {
     }
   }
 
-  DEVICE void write_bounds(const Step &step, const u8 *stage,
-                           const Slot (&slots)[ROWS_PER_THREAD]) const {
+  DEVICE void write_bounds(const Step &step, const u8 *stage, const Slot (&slots)[ROWS]) const {
     // For each bin: its first element in the part, and the tile's elements in earlier bins.
     u32 *bin_starts = warp_totals + WARP, *before_bin = bin_starts + a.pass.bins;
     u32 section = step.detail, bin = threadIdx.x, start = 0;
@@ -145,9 +147,9 @@ struct TileScatter {
 
     // The low halves of wide bounds give the same length.
     const u32 *bounds = reinterpret_cast<const u32 *>(stage + source(step) % 16);
-    u32 stride = step.width / 4, lengths[ROWS_PER_THREAD], before[ROWS_PER_THREAD], warp_total = 0;
+    u32 stride = step.width / 4, lengths[ROWS], before[ROWS], warp_total = 0;
 #pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+    for (u32 k = 0; k < ROWS; k++) {
       const u32 *entry = bounds + slots[k].row() * stride;
       lengths[k] = first_item() + k * WARP < tile.rows ? entry[stride] - entry[0] : 0;
       u32 through = warp_inclusive_sum(lengths[k]);
@@ -157,7 +159,7 @@ struct TileScatter {
     u32 earlier = sum_of_earlier_warps(warp_total, warp_totals);
     if (bin < a.pass.bins) bin_starts[bin] = start;
 #pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+    for (u32 k = 0; k < ROWS; k++) {
       u32 item = first_item() + k * WARP;
       before[k] += earlier;
       if (item < tile.rows && (item == 0 || order[item - 1].bin() != slots[k].bin()))
@@ -167,7 +169,7 @@ struct TileScatter {
 
     u64 starts = a.starts_out + 4 * (u64(section - 1) * a.pass.rows + tile.first_row);
 #pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+    for (u32 k = 0; k < ROWS; k++) {
       u32 item = first_item() + k * WARP, index;
       if (item >= tile.rows) break;
       u32 first = bin_starts[slots[k].bin()] + before[k] - before_bin[slots[k].bin()];
@@ -177,10 +179,9 @@ struct TileScatter {
     }
   }
 
-  DEVICE void write_step(const Step &step, const u8 *stage,
-                         const Slot (&slots)[ROWS_PER_THREAD]) const {
+  DEVICE void write_step(const Step &step, const u8 *stage, const Slot (&slots)[ROWS]) const {
     if (step.kind == STEP_VALUES) {
-      if (step.width == 8) write_values<u64>(step, stage, slots);
+      if (!IS_TALL && step.width == 8) write_values<u64>(step, stage, slots);
       else if (step.width == 4) write_values<u32>(step, stage, slots);
       else if (step.width == 2) write_values<u16>(step, stage, slots);
       else write_values<u8>(step, stage, slots);
@@ -190,12 +191,12 @@ struct TileScatter {
       if (step.detail == 16) write_wide_values<uint4>(step);
       else if (step.detail >= 4) write_wide_values<u32>(step);
       else write_wide_values<u8>(step);
-    } else {
+    } else if constexpr (!IS_TALL) {
       write_bounds(step, stage, slots);
     }
   }
 
-  DEVICE void rank(const u32 (&row_bins)[ROWS_PER_THREAD]) const {
+  DEVICE void rank(const u32 (&row_bins)[ROWS]) const {
     u32 bin = threadIdx.x, start = 0;
     Place place{};
     if (bin < a.pass.bins) {
@@ -203,14 +204,14 @@ struct TileScatter {
       start = a.pass.start(0, tile, bin);
     }
     u32 first_slot =
-        rank_tile(a.pass, tile.rows, row_bins, reinterpret_cast<u16 *>(order), warp_totals, order);
+        rank_tile(a.pass, tile, row_bins, reinterpret_cast<u16 *>(order), warp_totals, order);
     if (bin < a.pass.bins)
       bins[bin] = {place.address, place.count, place.first + start - first_slot};
     __syncthreads();
   }
 
   DEVICE void run() const {
-    u32 row_bins[ROWS_PER_THREAD];
+    u32 row_bins[ROWS];
     a.pass.load_bins(tile.first_row + first_item(), WARP, tile.first_row + tile.rows - 1, row_bins);
     u32 first = blockIdx.y * a.stages_per_block,
         end = min(first + a.stages_per_block, a.stage_count);
@@ -220,12 +221,12 @@ struct TileScatter {
     }
     rank(row_bins);
 
-    Slot slots[ROWS_PER_THREAD];
+    Slot slots[ROWS];
 #pragma unroll
-    for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
+    for (u32 k = 0; k < ROWS; k++) {
       u32 item = first_item() + k * WARP;
       slots[k] = order[item];
-      if (a.slots_out != 0 && blockIdx.y == 0 && item < tile.rows)
+      if (!IS_TALL && a.slots_out != 0 && blockIdx.y == 0 && item < tile.rows)
         store_at(a.slots_out, tile.first_row + item, slots[k].word);
     }
     for (u32 stage = first; stage < end; stage++) {
@@ -241,14 +242,22 @@ struct TileScatter {
   }
 };
 
-// A block per tile, with a thread for each 8 rows and at least one for each bin. Those along y
-// share its stages.
-KERNEL(MAX_SCATTER_THREADS, 1) scatter(ARGUMENT Scatter a) {
+template <u32 ROWS> DEVICE void scatter_tile(const Scatter &a) {
   extern __shared__ __align__(16) u8 shared[];
   // The last tiles were counted last, so their keys and ids may still be in the cache.
   Tile tile = a.pass.tile(gridDim.x - 1 - blockIdx.x);
   if (tile.rows == 0) return;
   Bin *bins = reinterpret_cast<Bin *>(shared + a.bins_offset);
   Slot *order = reinterpret_cast<Slot *>(shared + a.order_offset);
-  TileScatter{a, tile, shared, order, bins, reinterpret_cast<u32 *>(bins + a.pass.bins)}.run();
+  TileScatter<ROWS>{a, tile, shared, order, bins, reinterpret_cast<u32 *>(bins + a.pass.bins)}
+      .run();
+}
+
+// A block per tile, with a thread for each 8 rows and at least one for each bin. Those along y
+// share its stages.
+KERNEL(MAX_SCATTER_THREADS, 1) scatter(ARGUMENT Scatter a) { scatter_tile<ROWS_PER_THREAD>(a); }
+
+// The same with 16 rows, for lanes of at most 4 bytes and no child sections.
+KERNEL(MAX_SCATTER_THREADS, 1) scatter_tall(ARGUMENT Scatter a) {
+  scatter_tile<2 * ROWS_PER_THREAD>(a);
 }

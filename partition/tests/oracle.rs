@@ -181,6 +181,20 @@ fn many_tiles_match_at_every_number_of_passes() {
     }
 }
 
+fn narrow_batch(rng: &mut Rng, rows: usize) -> RecordBatch {
+    let types = ["Int32", "Boolean", "Int8", "FixedSizeBinary(3)", "Float32", "Int16"];
+    let fields = types.map(|name| Field::new(name, name.parse().unwrap(), name != "Int32"));
+    random::batch(rng, &Arc::new(Schema::new(fields.to_vec())), rows)
+}
+
+#[test]
+fn narrow_columns_match_in_their_taller_tiles() {
+    let batch = narrow_batch(&mut Rng::with_seed(7), 40_000);
+    for partitions in [1, 7, 64, 512, 1024, 4096] {
+        Case::new("narrow", vec![batch.clone(), batch.slice(5, 300)], 1, partitions).check();
+    }
+}
+
 #[test]
 fn one_key_and_long_values_match() {
     let rng = &mut Rng::with_seed(4);
@@ -253,6 +267,7 @@ fn small_inputs_reach_every_kernel() {
     let lists = random::array(rng, schema.field(types.len() - 2), 9000);
     let batch =
         RecordBatch::try_from_iter([("key", keys), ("value", values), ("list", lists)]).unwrap();
+    unpooled(Case::new("tall tiles", vec![narrow_batch(rng, 4500)], 1, 5));
     unpooled(Case::new("large tiles", vec![batch.clone()], 1, 300));
     unpooled(Case::new("several passes", vec![batch.slice(0, 300)], 1, 70_000));
 }

@@ -4,7 +4,7 @@ use arrow_schema::Schema;
 
 use super::{Engine, Frame, Numbers, Prefix};
 use crate::Result;
-use crate::kernels::NONE;
+
 use crate::kernels::flat::Keys;
 use crate::kernels::index::{Enlist, Find, Insert, Slots};
 use crate::kernels::prefix::Term;
@@ -54,7 +54,8 @@ impl Index {
         nulls_match: bool,
     ) -> Result<Self> {
         let rows = table.0.rows;
-        let count = u32::try_from(SLOTS_PER_ROW * rows + 1).expect("pieces are smaller");
+        let count = u32::try_from((knob("GS_SLOTS", SLOTS_PER_ROW) * rows + 1).next_multiple_of(8))
+            .expect("pieces are smaller");
         let memory = Numbers::filled(engine, count as usize + 1, u8::MAX)?;
         let row_mask = (rows as u32 + 1).next_power_of_two() - 1;
         let slots = Slots { address: memory.address(), count, row_mask };
@@ -71,7 +72,7 @@ impl Index {
         }
     }
 
-    /// The leader that each row of another frame matches, or [`NONE`]. Those leaders' `hits` become zero.
+    /// The leader that each row of another frame matches, or [`NONE`](crate::kernels::NONE). Those leaders' `hits` become zero.
     ///
     /// # Safety
     /// The frame must have the schema's types, and its keys those of the index. There must be a hit
@@ -110,9 +111,9 @@ impl Index {
         unsafe { engine.kernels.run(&Find { found: found.address(), ..find }) }.map(|()| found)
     }
 
-    /// Waits to see whether any two rows have one key.
-    pub(crate) fn has_repeats(&self) -> Result<bool> {
-        Ok(self.memory.read(self.slots.count as usize)? != NONE)
+    /// One number, which is not [`NONE`](crate::kernels::NONE) if two rows have one key.
+    pub(crate) fn repeats(&self) -> Numbers {
+        self.memory.slice(self.slots.count as usize..self.memory.len())
     }
 
     pub(crate) fn members(&self, engine: &Engine) -> Result<Members> {
@@ -137,4 +138,8 @@ impl Index {
             Ok(Members { starts, rows })
         }
     }
+}
+
+fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
 }

@@ -81,6 +81,34 @@ impl Numbers {
     pub(crate) fn select(&self, engine: &Engine, term: Term) -> Result<Numbers> {
         Prefix::new(engine, self, term)?.select(engine)
     }
+
+    /// The indices and the values of those that are found. The device is waited for once, and that
+    /// also brings the first number of `rider`.
+    pub(crate) fn select_found(
+        &self,
+        engine: &Engine,
+        rider: &Numbers,
+    ) -> Result<([Numbers; 2], u32)> {
+        assert!(rider.len() > 0);
+        let both = [Numbers::new(engine, self.len())?, Numbers::new(engine, self.len())?];
+        // SAFETY: these terms read only the values, and there is room even if all are found.
+        let Prefix { terms, sums, .. } = unsafe {
+            let prefix = Prefix::of(engine, self, Term::IsFound, (0, 0), rider.address())?;
+            let [out, values_out] = both.each_ref().map(Numbers::address);
+            engine.kernels.run(&Spread {
+                terms: prefix.terms,
+                sums: prefix.sums.address(),
+                out,
+                width: 0,
+                values_out,
+            })?;
+            prefix
+        };
+        let mut all = vec![0usize; terms.stretches() + 1];
+        sums.read(0, cast_slice_mut(&mut all))?;
+        let (rider, count) = (all.pop().expect("it comes last") as u32, all.into_iter().sum());
+        Ok((both.map(|numbers| numbers.slice(0..count)), rider))
+    }
 }
 
 /// Terms whose stretches have been added up.
@@ -94,7 +122,7 @@ impl Prefix {
     pub(crate) fn new(engine: &Engine, values: &Numbers, kind: Term) -> Result<Self> {
         assert!(kind != Term::Length);
         // SAFETY: the other terms read only the values.
-        unsafe { Self::of(engine, values, kind, (0, 0)) }
+        unsafe { Self::of(engine, values, kind, (0, 0), 0) }
     }
 
     /// The lengths of chosen lists, whose offsets must also outlive the result.
@@ -105,7 +133,7 @@ impl Prefix {
         width: usize,
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
-        unsafe { Self::of(engine, chosen, Term::Length, (offsets, width as u32)) }
+        unsafe { Self::of(engine, chosen, Term::Length, (offsets, width as u32), 0) }
     }
 
     unsafe fn of(
@@ -113,14 +141,15 @@ impl Prefix {
         values: &Numbers,
         kind: Term,
         (offsets, width): (usize, u32),
+        rider: usize,
     ) -> Result<Self> {
         let per_stretch =
             values.len().div_ceil(MAX_STRETCHES).max(1).next_multiple_of(TERMS_PER_ROUND);
         let (count, per_stretch) = (values.len() as u32, per_stretch as u32);
         let terms = Terms { values: values.address(), offsets, count, per_stretch, width, kind };
-        let sums = engine.context.allocate(8 * terms.stretches())?;
+        let sums = engine.context.allocate(8 * (terms.stretches() + 1))?;
         // SAFETY: the caller's promise, and there is a sum for each stretch.
-        unsafe { engine.kernels.run(&Total { terms, sums: sums.address() })? };
+        unsafe { engine.kernels.run(&Total { terms, sums: sums.address(), rider })? };
         Ok(Prefix { terms, sums, _values: values.clone() })
     }
 
@@ -136,7 +165,13 @@ impl Prefix {
     pub(crate) unsafe fn write(&self, engine: &Engine, out: usize, width: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            engine.kernels.run(&Spread { terms: self.terms, sums: self.sums.address(), out, width })
+            engine.kernels.run(&Spread {
+                terms: self.terms,
+                sums: self.sums.address(),
+                out,
+                width,
+                values_out: 0,
+            })
         }
     }
 

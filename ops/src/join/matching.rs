@@ -10,6 +10,7 @@ use super::Side;
 use super::partition::Joiner;
 use crate::Result;
 use crate::compute::{Frame, Index, Members, Numbers, Prefix};
+use crate::kernels::NONE;
 use crate::kernels::gather::{Expand, Lists};
 use crate::kernels::prefix::Term;
 use crate::outputs::{Output, Stream, flat_map, later, row_bytes};
@@ -26,8 +27,8 @@ pub(super) struct Built {
     pub(super) side: Side,
     piece: Arc<Piece>,
     index: Index,
-    /// Once it is known whether a key repeats, and then only if one does.
-    members: Mutex<Option<Option<Arc<Members>>>>,
+    /// Made only if a key repeats.
+    members: Mutex<Option<Arc<Members>>>,
 }
 
 /// What comes out of a run: pairs, and rows of either side on their own.
@@ -107,12 +108,10 @@ impl Joiner {
         found: &Numbers,
     ) -> Result<Output> {
         let engine = &self.site.engine;
-        let rows = found.select(engine, Term::IsFound)?;
-        // SAFETY: the rows are indices of `found`.
-        let leaders = unsafe { found.gather(engine, &rows)? };
+        let ([rows, leaders], repeats) = found.select_found(engine, &built.index.repeats())?;
         let (own, pieces) = (self.clone(), [built.piece.clone(), probing.clone()]);
         let row_bytes = built.piece.row_bytes + probing.row_bytes;
-        let Some(members) = self.members(built)? else {
+        if repeats == NONE {
             return Ok(Output::new(rows.len(), row_bytes, move |range, max_bytes| {
                 let chosen = [
                     (&*pieces[0], &leaders.slice(range.clone())),
@@ -121,7 +120,8 @@ impl Joiner {
                 // SAFETY: these are rows of their pieces.
                 unsafe { own.assemble(&chosen, max_bytes) }
             }));
-        };
+        }
+        let members = self.members(built)?;
         let sums = engine.context.allocate(8 * (rows.len() + 1))?;
         // SAFETY: there is a list of members at each leader, and room for the sums.
         let total = unsafe {
@@ -159,13 +159,12 @@ impl Joiner {
         }))
     }
 
-    fn members(&self, built: &Built) -> Result<Option<Arc<Members>>> {
+    fn members(&self, built: &Built) -> Result<Arc<Members>> {
         let mut members = built.members.lock();
-        if members.is_none() {
-            let made = built.index.has_repeats()?.then(|| built.index.members(&self.site.engine));
-            *members = Some(made.transpose()?.map(Arc::new));
+        if let Some(members) = &*members {
+            return Ok(members.clone());
         }
-        Ok(members.clone().flatten())
+        Ok(members.insert(Arc::new(built.index.members(&self.site.engine)?)).clone())
     }
 
     /// The rows of a piece for whose `marks` the term is one.

@@ -60,16 +60,17 @@ impl Terms {
     }
 }
 
-/// Stores each stretch's sum, as u64.
+/// Stores each stretch's sum as u64, and then the u32 at `rider` if that is given.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Total {
     pub(crate) terms: Terms,
     pub(crate) sums: usize,
+    pub(crate) rider: usize,
 }
 
 /// Stores zero and the sum through each term. If `width` is zero, stores the indices of the terms
-/// that are one instead.
+/// that are one instead, and at `values_out`, if given, their values.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Spread {
@@ -77,6 +78,7 @@ pub(crate) struct Spread {
     pub(crate) sums: usize,
     pub(crate) out: usize,
     pub(crate) width: usize,
+    pub(crate) values_out: usize,
 }
 
 impl Kernel for Total {
@@ -95,6 +97,10 @@ impl Kernel for Total {
     }
 
     unsafe fn on_cpu(&self, stretches: Range<usize>) {
+        if stretches.start == 0 && self.rider != 0 {
+            // SAFETY: the caller's promise.
+            unsafe { store::<u64>(self.sums, self.items(), load::<u32>(self.rider, 0).into()) }
+        }
         for stretch in stretches {
             // SAFETY: the caller's promise.
             unsafe {
@@ -134,6 +140,9 @@ impl Kernel for Spread {
             stretches.flat_map(|stretch| self.terms.of(stretch)).for_each(|(index, term)| {
                 if self.width == 0 && term != 0 {
                     store(self.out, sum as usize, index as u32);
+                    if self.values_out != 0 {
+                        store::<u32>(self.values_out, sum as usize, load(self.terms.values, index));
+                    }
                 }
                 sum += term;
                 store_sum(index + 1, sum);

@@ -270,6 +270,7 @@ mod tests {
                 ("scan", size_of::<Scan>()),
                 ("prepare", size_of::<Prepare>()),
                 ("scatter", size_of::<Scatter>()),
+                ("scatter_tall", size_of::<Scatter>()),
                 ("move_runs", size_of::<MoveRuns>()),
                 ("move_long_runs", size_of::<usize>()),
                 ("unpack", size_of::<Job>()),

@@ -37,7 +37,10 @@ impl Cuda {
         let device = plan.context.device();
         let hardware = Hardware::of(device.gpu_info().expect("the device is a GPU"));
         let kernels = Kernels::load(device, hardware.is_turing)?;
-        Ok(Cuda { kernels, hardware, digits: hardware.digits(plan.partitions()) })
+        let layout = &*plan.layout;
+        let is_narrow = layout.sections.len() == 1
+            && (0..layout.lanes.len()).all(|lane| layout.width(lane) <= 4);
+        Ok(Cuda { kernels, hardware, digits: hardware.digits(plan.partitions(), is_narrow) })
     }
 }
 

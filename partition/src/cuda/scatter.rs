@@ -5,7 +5,7 @@ use super::abi::{
 };
 use super::pass::{Pass, id_width};
 use super::tables::{TableId, Tables, Uploaded};
-use super::tuning::{STAGE_PADDING, SharedMemory, max_stage_bytes};
+use super::tuning::{STAGE_PADDING, SharedMemory};
 use super::{Cuda, grid, launch};
 use crate::Result;
 use crate::backend::Plan;
@@ -154,7 +154,7 @@ impl Pass<'_> {
                 StepKind::Bits => tile_rows / 8 + STAGE_PADDING,
                 _ => tile_rows * step.width as usize + STAGE_PADDING,
             };
-            if used + bytes > max_stage_bytes(threads) {
+            if used + bytes > self.digit.max_stage_bytes() {
                 first_steps.push(index as u8);
                 used = 0;
             }
@@ -168,7 +168,7 @@ impl Pass<'_> {
         // With few tiles, blocks share a tile's stages, though each has to rank it.
         let wanted_blocks = self.cuda.hardware.multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
         let stages_per_block = stage_count.div_ceil((wanted_blocks / self.tile_count()).max(1));
-        let shared = SharedMemory::new(threads, self.digit.bins, stage_bytes);
+        let shared = SharedMemory::new(self.digit, stage_bytes);
         let scatter = abi::Scatter {
             pass: self.argument,
             slots_out: runs.filter(|_| is_first).map_or(0, |runs| runs.slots),
@@ -184,8 +184,10 @@ impl Pass<'_> {
         let grid = grid(self.tile_count(), threads)
             .rows(stage_count.div_ceil(stages_per_block) as u32)
             .shared_bytes(shared.total as u32);
+        let kernels = &self.cuda.kernels;
+        let kernel = if self.digit.is_tall { &kernels.scatter_tall } else { &kernels.scatter };
         // SAFETY: the caller's promise.
-        unsafe { launch(self.plan, &self.cuda.kernels.scatter, grid, &scatter) }
+        unsafe { launch(self.plan, kernel, grid, &scatter) }
     }
 
     unsafe fn move_runs(&self, scratch: RunScratch, bounds: &[Bounds]) -> Result<()> {

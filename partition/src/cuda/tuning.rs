@@ -35,6 +35,9 @@ pub(super) struct Digit {
     pub targets: usize,
     /// The threads of a scatter block.
     pub threads: usize,
+    /// Whether each takes twice the rows. A write that ends within a 32-byte sector costs as much as
+    /// several whole ones, so narrow lanes need more rows for each bin.
+    pub is_tall: bool,
 }
 
 impl Hardware {
@@ -48,12 +51,15 @@ impl Hardware {
         }
     }
 
-    pub(super) fn digits(&self, partitions: usize) -> Vec<Digit> {
+    /// `is_narrow` says that there are only rows, whose lanes have at most 4 bytes.
+    pub(super) fn digits(&self, partitions: usize, is_narrow: bool) -> Vec<Digit> {
+        let fits = |digit: &Digit| {
+            SharedMemory::new(digit, digit.max_stage_bytes()).total <= self.shared_bytes
+        };
+        let widest =
+            |threads| Digit { shift: 0, bins: threads, targets: threads, threads, is_tall: false };
         let mut max_threads = MAX_THREADS;
-        while max_threads > MIN_THREADS
-            && SharedMemory::new(max_threads, max_threads, max_stage_bytes(max_threads)).total
-                > self.shared_bytes
-        {
+        while max_threads > MIN_THREADS && !fits(&widest(max_threads)) {
             max_threads /= 2;
         }
         let mut shift = partitions.next_power_of_two().ilog2();
@@ -64,7 +70,14 @@ impl Hardware {
             let targets = partitions.div_ceil(1 << shift);
             let bins = targets.min(1 << bits);
             let wanted = WANTED_RUN * bins.next_power_of_two() / ROWS_PER_THREAD;
-            Digit { shift, bins, targets, threads: wanted.clamp(MIN_THREADS, max_threads) }
+            let tall = Digit {
+                shift,
+                bins,
+                targets,
+                threads: wanted.clamp(MIN_THREADS, max_threads),
+                is_tall: true,
+            };
+            Digit { is_tall: is_narrow && fits(&tall), ..tall }
         };
         (1..=passes).rev().map(digit).collect()
     }
@@ -72,14 +85,13 @@ impl Hardware {
 
 impl Digit {
     pub(super) fn tile_rows(&self) -> usize {
-        self.threads * ROWS_PER_THREAD
+        (self.threads * ROWS_PER_THREAD) << usize::from(self.is_tall)
     }
-}
 
-/// Room for eight bytes and one bit of each row, in up to four lanes.
-pub(super) fn max_stage_bytes(threads: usize) -> usize {
-    let rows = threads * ROWS_PER_THREAD;
-    8 * rows + rows / 8 + 4 * STAGE_PADDING
+    /// Room for the widest value and one bit of each row, in up to four lanes.
+    pub(super) fn max_stage_bytes(&self) -> usize {
+        8 * self.threads * ROWS_PER_THREAD + self.tile_rows() / 8 + 4 * STAGE_PADDING
+    }
 }
 
 /// The byte offsets in a scatter block's shared memory.
@@ -90,8 +102,9 @@ pub(super) struct SharedMemory {
 }
 
 impl SharedMemory {
-    pub(super) fn new(threads: usize, bins: usize, stage_bytes: usize) -> Self {
-        let (slots, counters) = (4 * threads * ROWS_PER_THREAD, 2 * threads / WARP * bins);
+    pub(super) fn new(digit: &Digit, stage_bytes: usize) -> Self {
+        let Digit { threads, bins, .. } = *digit;
+        let (slots, counters) = (4 * digit.tile_rows(), 2 * threads / WARP * bins);
         let order = 2 * stage_bytes;
         let bins_at = order + slots.max(counters).next_multiple_of(16);
         SharedMemory { order, bins: bins_at, total: bins_at + (16 + 8) * bins + 4 * WARP }
@@ -113,13 +126,12 @@ mod tests {
             };
             for partitions in [1, 2, 7, 256, 257, 513, 1024, 1025, 12_289, 100_003, 1 << 20] {
                 let mut segments = 1;
-                for Digit { bins, targets, threads, .. } in gpu.digits(partitions) {
+                for digit @ Digit { bins, targets, threads, .. } in
+                    gpu.digits(partitions, partitions % 2 == 0)
+                {
                     assert_eq!(targets.div_ceil(bins), segments);
                     assert!(bins <= threads);
-                    assert!(
-                        SharedMemory::new(threads, bins, max_stage_bytes(threads)).total
-                            <= kib << 10
-                    );
+                    assert!(SharedMemory::new(&digit, digit.max_stage_bytes()).total <= kib << 10);
                     segments = targets;
                 }
                 assert_eq!(segments, partitions);
