@@ -3,10 +3,8 @@
 
 #include "flat.cuh"
 
-#ifndef WORDS
-#define WORDS 1
-#endif
-constexpr u32 BUCKET = 4 * WORDS;
+// The slots of one 32-byte sector.
+constexpr u32 BUCKET = 8;
 
 struct Slots {
   u64 address;
@@ -30,7 +28,7 @@ struct Path {
       if (++bucket == slots.count / BUCKET) bucket = 0;
 #pragma unroll
       for (u32 k = 0; k < BUCKET; k += 4) {
-        uint4 words = __ldca(at<uint4>(slots.address) + u64(bucket) * WORDS + k / 4);
+        uint4 words = __ldca(at<uint4>(slots.address) + (u64(bucket) * BUCKET + k) / 4);
         held[k] = words.x, held[k + 1] = words.y, held[k + 2] = words.z, held[k + 3] = words.w;
       }
 #pragma unroll
@@ -53,7 +51,7 @@ struct Insert {
   u64 has_repeats, rows;
 };
 
-KERNEL(THREADS, 8) insert(ARGUMENT Insert a) {
+KERNEL(THREADS, 6) insert(ARGUMENT Insert a) {
   u32 row = thread_index();
   u64 hash;
   if (row >= a.rows || !a.keys.hash(row, hash)) return;
@@ -74,7 +72,7 @@ struct Find {
   u32 rows, finds_itself;
 };
 
-KERNEL(THREADS, 8) find(ARGUMENT Find a) {
+KERNEL(THREADS, 6) find(ARGUMENT Find a) {
   u32 row = thread_index(), found = a.finds_itself ? row : NONE;
   u64 hash;
   if (row >= a.rows) return;

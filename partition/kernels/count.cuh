@@ -34,8 +34,7 @@ struct Assign {
   // A hash for each row, which carries over to the next launch when there are many keys.
   u64 hashes;
   u32 resumes, finishes;
-  Modulus modulus;
-  u32 seed, key_count;
+  u32 key_count;
   Key keys[KEYS_PER_LAUNCH];
 };
 
@@ -58,7 +57,7 @@ KERNEL(COUNT_THREADS, 4) assign(ARGUMENT Assign a) {
       hashes[k] = a.resumes ? at<u32>(a.hashes)[rows[k]] : 0;
     }
     for (u32 key = 0; key < a.key_count; key++) {
-      hash_column(a.keys[key], rows, a.seed, column);
+      hash_column(a.keys[key], rows, a.pass.seed, column);
 #pragma unroll
       for (u32 k = 0; k < ROWS_PER_THREAD; k++)
         hashes[k] = key == 0 && !a.resumes ? column[k] : combine(hashes[k], column[k]);
@@ -66,9 +65,10 @@ KERNEL(COUNT_THREADS, 4) assign(ARGUMENT Assign a) {
     if (!a.finishes) return store_ids<u32>(a.hashes, rows, hashes, count);
 #pragma unroll
     for (u32 k = 0; k < ROWS_PER_THREAD; k++) {
-      hashes[k] = a.modulus.remainder(hashes[k]);
+      hashes[k] = a.pass.modulus.remainder(hashes[k]);
       if (k < count) atomicAdd(&counts[a.pass.bin_of(hashes[k])], 1);
     }
+    if (a.pass.key_width != 0) return;
     if (a.pass.id_width == 1) store_ids<u8>(a.pass.ids, rows, hashes, count);
     else if (a.pass.id_width == 2) store_ids<u16>(a.pass.ids, rows, hashes, count);
     else store_ids<u32>(a.pass.ids, rows, hashes, count);

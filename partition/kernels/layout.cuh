@@ -1,7 +1,7 @@
 // The packed form, and how a pass cuts a table into tiles. `src/cuda/abi.rs` has the same structs.
 #pragma once
 
-#include "warp.cuh"
+#include "murmur.cuh"
 
 constexpr u32 ROWS_PER_THREAD = 8;
 
@@ -48,6 +48,9 @@ struct Pass {
   u32 rows, tile_rows, tiles_per_group, group_count;
   u32 bins, targets;
   u32 id_width, digit_shift, digit_mask, digit_bits;
+  // If not zero, no ids are stored, and `ids` has keys of this width that give them.
+  u32 key_width, seed;
+  Modulus modulus;
 
   DEVICE u32 tile_count() const { return group_count * tiles_per_group; }
 
@@ -97,7 +100,23 @@ struct Pass {
            __ldg(tile_start(section, tile.index, bin));
   }
 
+  // The same for the scatter, which may have to hash.
+  template <u32 ROWS> DEVICE void find_bins(u32 first, u32 step, u32 last, u32 (&out)[ROWS]) const {
+    if (key_width == 0) load_bins(first, step, last, out);
+    else if (key_width == 8) hash_keys<u64>(first, step, last, out);
+    else hash_keys<u32>(first, step, last, out);
+  }
+
 private:
+  template <typename Key, u32 ROWS>
+  DEVICE void hash_keys(u32 first, u32 step, u32 last, u32 (&out)[ROWS]) const {
+    Key keys[ROWS];
+#pragma unroll
+    for (u32 k = 0; k < ROWS; k++)
+      keys[k] = load<Key>(ids + u64(min(first + k * step, last)) * sizeof(Key));
+#pragma unroll
+    for (u32 k = 0; k < ROWS; k++) out[k] = modulus.remainder(hash_value(keys[k], seed));
+  }
   template <typename Id, u32 ROWS>
   DEVICE void load_ids(u32 first, u32 step, u32 last, u32 (&out)[ROWS]) const {
 #pragma unroll

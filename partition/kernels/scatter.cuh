@@ -212,7 +212,7 @@ template <u32 ROWS> struct TileScatter {
 
   DEVICE void run() const {
     u32 row_bins[ROWS];
-    a.pass.load_bins(tile.first_row + first_item(), WARP, tile.first_row + tile.rows - 1, row_bins);
+    a.pass.find_bins(tile.first_row + first_item(), WARP, tile.first_row + tile.rows - 1, row_bins);
     u32 first = blockIdx.y * a.stages_per_block,
         end = min(first + a.stages_per_block, a.stage_count);
     for (u32 stage = first; stage < first + 2; stage++) {

@@ -188,6 +188,18 @@ fn narrow_batch(rng: &mut Rng, rows: usize) -> RecordBatch {
 }
 
 #[test]
+fn one_plain_key_matches_without_stored_ids() {
+    let batch = random::pairs(&mut Rng::with_seed(8), 0, 20_000);
+    for partitions in [1, 7, 300, 1024] {
+        Case {
+            seed: 3,
+            ..Case::new("pairs", vec![batch.clone(), batch.slice(5, 300)], 1, partitions)
+        }
+        .check();
+    }
+}
+
+#[test]
 fn narrow_columns_match_in_their_taller_tiles() {
     let batch = narrow_batch(&mut Rng::with_seed(7), 40_000);
     for partitions in [1, 7, 64, 512, 1024, 4096] {

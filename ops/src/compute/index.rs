@@ -10,6 +10,8 @@ use crate::kernels::index::{Enlist, Find, Insert, Slots};
 use crate::kernels::prefix::Term;
 
 const SLOTS_PER_ROW: usize = 2;
+/// A GPU reads this many at once.
+const SLOTS_PER_BUCKET: usize = 8;
 
 /// The first row of each key of a frame, which is that key's leader.
 pub(crate) struct Index {
@@ -54,7 +56,7 @@ impl Index {
         nulls_match: bool,
     ) -> Result<Self> {
         let rows = table.0.rows;
-        let count = u32::try_from((knob("GS_SLOTS", SLOTS_PER_ROW) * rows + 1).next_multiple_of(8))
+        let count = u32::try_from((SLOTS_PER_ROW * rows + 1).next_multiple_of(SLOTS_PER_BUCKET))
             .expect("pieces are smaller");
         let memory = Numbers::filled(engine, count as usize + 1, u8::MAX)?;
         let row_mask = (rows as u32 + 1).next_power_of_two() - 1;
@@ -138,8 +140,4 @@ impl Index {
             Ok(Members { starts, rows })
         }
     }
-}
-
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
 }

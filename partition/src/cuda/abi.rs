@@ -32,7 +32,7 @@ pub(super) struct Group {
     pub unused: u32,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Pass {
     pub ids: usize,
@@ -50,6 +50,9 @@ pub(super) struct Pass {
     pub digit_shift: u32,
     pub digit_mask: u32,
     pub digit_bits: u32,
+    pub key_width: u32,
+    pub seed: u32,
+    pub modulus: Modulus,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -89,8 +92,6 @@ pub(super) struct Assign {
     pub hashes: usize,
     pub resumes: u32,
     pub finishes: u32,
-    pub modulus: Modulus,
-    pub seed: u32,
     pub key_count: u32,
     pub keys: [Key; KEYS_PER_LAUNCH],
 }

@@ -10,8 +10,22 @@ use super::{grid, launch};
 use crate::assignment::{Assignment, IdColumn};
 use crate::keys::{KeyKind, KeyStep, Keys};
 use crate::layout::ROWS;
-use crate::modulus::Modulus;
+
+use crate::table::View;
 use crate::{HashFunction, Result};
+
+/// The address and the width of a table's key, if that is one integer without nulls. To hash such
+/// a key twice costs less than to write and read its ids.
+pub(super) fn plain_key(table: &View, assignment: &Assignment) -> Option<(usize, u32)> {
+    let Assignment::Hash(keys) = assignment else { return None };
+    let [KeyStep { kind: KeyKind::Fixed, width: width @ (4 | 8), validity: 0, values, .. }] =
+        keys.steps[..]
+    else {
+        return None;
+    };
+    let first = values.wrapping_add(table.ranges[ROWS].start * width as usize);
+    (keys.are_flat() && first.is_multiple_of(width as usize)).then_some((first, width))
+}
 
 impl Pass<'_> {
     /// Says whether it has also counted each tile's rows.
@@ -52,8 +66,7 @@ impl Pass<'_> {
                 hashes: hashes.as_ref().map_or(0, |hashes| hashes.address()),
                 resumes: u32::from(index > 0),
                 finishes: u32::from(index + 1 == launches),
-                modulus: self.ids().modulus,
-                seed: keys.seed,
+
                 key_count: columns.len() as u32,
                 keys: padded(columns),
             };
@@ -127,8 +140,8 @@ impl Pass<'_> {
     }
 
     fn ids(&self) -> abi::Ids {
-        let abi::Pass { ids: address, rows, id_width: width, .. } = self.argument;
-        abi::Ids { address, rows, width, modulus: Modulus::new(self.plan.partitions() as u32) }
+        let abi::Pass { ids: address, rows, id_width: width, modulus, .. } = self.argument;
+        abi::Ids { address, rows, width, modulus }
     }
 
     fn row_grid(&self) -> Grid {

@@ -64,8 +64,13 @@ impl Backend for Cuda {
         assignment: &Assignment,
         place: Placer<'_>,
     ) -> Result<()> {
-        let ids = plan.context.allocate(table.rows() * id_width(plan))?;
-        let source = Source { table: table.clone(), ids: ids.address(), segments: None };
+        // Other passes and other sections are counted by the stored ids.
+        let scatters_alone = self.digits.len() == 1 && plan.layout.sections.len() == 1;
+        let key = assign::plain_key(table, assignment).filter(|_| scatters_alone);
+        let stored =
+            plan.context.allocate(if key.is_some() { 0 } else { table.rows() * id_width(plan) })?;
+        let (ids, key_width) = key.unwrap_or((stored.address(), 0));
+        let source = Source { table: table.clone(), ids, key_width, segments: None };
         let pass = Pass::new(self, plan, &self.digits[0], &source)?;
         // SAFETY: the caller vouches for the table and its places, and the rest is our own.
         unsafe {

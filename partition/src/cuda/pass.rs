@@ -11,6 +11,7 @@ use super::tuning::Digit;
 use crate::Result;
 use crate::backend::{Place, Plan};
 use crate::layout::{LaneId, ROWS, SectionId};
+use crate::modulus::Modulus;
 use crate::table::View;
 
 /// Enough groups to fill the GPU twice, and few enough that their scan is quick.
@@ -20,6 +21,8 @@ const GROUPS_PER_MULTIPROCESSOR: usize = 8;
 pub(super) struct Source {
     pub table: View,
     pub ids: usize,
+    /// Not zero if `ids` is a key of this width, from which the scatter works them out.
+    pub key_width: u32,
     /// None before the first digit.
     pub segments: Option<Segments<usize>>,
 }
@@ -92,6 +95,9 @@ impl<'a> Pass<'a> {
             digit_shift: digit.shift,
             digit_mask: (1 << digit_bits) - 1,
             digit_bits,
+            key_width: source.key_width,
+            seed: plan.partitioning.seed(),
+            modulus: Modulus::new(plan.partitions() as u32),
         };
         let composed = argument.tile_starts + tile_starts;
         Ok(Pass { cuda, plan, digit, source, argument, scratch, composed })

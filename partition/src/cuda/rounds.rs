@@ -95,6 +95,7 @@ pub(super) unsafe fn pack(whole: Pass<'_>, place: Placer<'_>) -> Result<()> {
             let source = Source {
                 table,
                 ids,
+                key_width: 0,
                 segments: segments.map(|own| own.map(|id| tables.address(id))),
             };
             let pass = Pass::new(cuda, plan, digit, &source)?;

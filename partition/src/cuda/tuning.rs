@@ -12,7 +12,7 @@ const TURING_SHARED_BYTES: usize = 64 << 10;
 const MIN_THREADS: usize = 256;
 const MAX_THREADS: usize = 1024;
 /// Tiles grow until a bin gets this many of their rows, since short runs write slowly.
-const WANTED_RUN: usize = 256;
+const WANTED_RUN: usize = 512;
 /// A staged lane is followed by this much, for its misalignment and one more offset.
 pub(super) const STAGE_PADDING: usize = 32;
 
