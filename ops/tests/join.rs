@@ -2,7 +2,7 @@
 
 mod common;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -12,10 +12,10 @@ use arrow_schema::{DataType, Field, Schema};
 use common::{
     MIB, Row, assert_same_rows, for_each_piece, on_ranks, rows_of, share, with_keys_from,
 };
-use gpushuffle::memory::Tier;
+use gpushuffle::memory::{Allocator, Tier};
 use gpushuffle::{Communicator, Context, Device, PartitionId, Partitioning, Table};
 use gpushuffle_ops::JoinKind::{self, *};
-use gpushuffle_ops::{Broadcast, Error, Join, JoinRule, Side};
+use gpushuffle_ops::{Aggregate, Broadcast, Error, GroupBy, Join, JoinRule, Side};
 use gpushuffle_testing::random::{self, Rng};
 use gpushuffle_testing::value::{self, Value};
 use gpushuffle_testing::{devices, gpu};
@@ -523,4 +523,54 @@ fn a_piece_that_finds_no_room_can_be_asked_for_again() {
         }
     }
     assert!(rows == 90_000 && failures > 0);
+}
+
+/// For `compute-sanitizer`, which sees the edges of an allocation only without a pool.
+#[test]
+fn small_inputs_reach_every_kernel() {
+    let rng = &mut Rng::with_seed(2);
+    let fields = |types: &[&str]| {
+        let field =
+            |(at, name): (usize, &&str)| Field::new(format!("k{at}"), name.parse().unwrap(), true);
+        Arc::new(Schema::new(Vec::from_iter(types.iter().enumerate().map(field))))
+    };
+    let keys = [
+        "Utf8",
+        "List(Float32)",
+        "Dictionary(Int8, Utf8)",
+        "Boolean",
+        "Decimal128(30, 0)",
+        "Int16",
+    ];
+    let (pool, payload) = (
+        random::batch(rng, &fields(&keys), 40),
+        fields(&["Int32", "Float64", "Utf8", "List(Boolean)"]),
+    );
+    let sides = [2100, 30].map(|rows| with_keys_from(rng, &pool, &payload, rows));
+    let of = |function: fn(_) -> Aggregate, column: &str| function(column.into());
+    let aggregates =
+        [of(Aggregate::Sum, "p0"), of(Aggregate::Mean, "p1"), of(Aggregate::Max, "p2")];
+    for device in devices() {
+        let allocator = if device.is_cpu() { Allocator::Pool } else { Allocator::Cuda };
+        let rule = Partitioning::hash(0..keys.len(), 1);
+        let found = on_ranks(
+            &device,
+            1,
+            |options| options.allocator(allocator),
+            |rank| {
+                let group_by =
+                    GroupBy::across(rank, 0, sides[0].schema(), &rule, &aggregates).unwrap();
+                group_by.insert(&sides[0]).and_then(|()| group_by.finish_inserting()).unwrap();
+                let groups = HashSet::<Row>::from_iter(value::keys(&sides[0], &[0, 1, 2, 3, 4, 5]));
+                assert_eq!(rows_of(group_by.results(), MIB, None).len(), groups.len());
+                rows_of(
+                    fed(rank, &sides, &JoinRule::new(Full, rule.clone()).with_nulls_matching(true))
+                        .results(),
+                    MIB,
+                    None,
+                )
+            },
+        );
+        assert_same_rows(found, oracle(&sides, keys.len(), Full, true), "a full join");
+    }
 }

@@ -16,19 +16,9 @@ fn column(data_type: &DataType) -> ArrayRef {
     match data_type {
         Null => new_null_array(&Null, 3),
         Binary | BinaryView | LargeBinary => cast(&cast(&numbers, &Utf8), data_type),
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
-            let (offsets, items) =
-                (OffsetBuffer::from_lengths([2, 0, 1]), column(item.data_type()));
-            let nulls = numbers.nulls().cloned();
-            cast(&(Arc::new(ListArray::new(item.clone(), offsets, items, nulls)) as _), data_type)
-        }
         Dictionary(_, values) => cast(&column(values), data_type),
         other => cast(&numbers, other),
     }
-}
-
-fn item(data_type: DataType) -> Arc<Field> {
-    Arc::new(Field::new_list_field(data_type, true))
 }
 
 fn dictionary(key: DataType, values: DataType) -> DataType {
@@ -62,9 +52,6 @@ fn differences_that_lose_nothing_are_unified_at_any_depth() {
         (Utf8, LargeUtf8, LargeUtf8),
         (Utf8View, Utf8, Utf8View),
         (LargeBinary, BinaryView, LargeBinary),
-        (List(item(Int64)), LargeList(item(Int64)), LargeList(item(Int64))),
-        (LargeList(item(Utf8)), List(item(LargeUtf8)), LargeList(item(LargeUtf8))),
-        (ListView(item(Int8)), List(item(Int16)), LargeList(item(Int16))),
         (Null, Utf8, Utf8),
         (Float32, Null, Float32),
         (dictionary(Int8, Utf8), Utf8, Utf8),
@@ -135,11 +122,6 @@ fn a_key_may_differ_only_in_what_leaves_its_hash_alone() {
     write(column(&dictionary(Int8, Utf8)), column(&LargeUtf8));
     scratch.succeeds(shuffle);
     scratch.assert_shuffled("out", &vec![table([("k", column(&LargeUtf8))]); 2], &["k"], 0, 5);
-
-    let large = column(&LargeList(item(Int8)));
-    write(column(&List(item(Int8))), large.clone());
-    scratch.succeeds(&format!("{shuffle} --overwrite"));
-    scratch.assert_shuffled("out", &vec![table([("k", large)]); 2], &["k"], 0, 5);
 }
 
 #[test]

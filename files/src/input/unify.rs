@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, Field, FieldRef};
 
-use crate::columns::{children, item_of, positions, view_of, with_children};
+use crate::columns::{children, positions, view_of, with_children};
 
 /// Why two schemas have none in common.
 pub(crate) struct Conflict {
@@ -104,8 +104,6 @@ fn data_type(a: &DataType, b: &DataType, is_key: bool) -> Option<DataType> {
         {
             by_position(a, b)
         }
-        (FixedSizeList(..), _) | (_, FixedSizeList(..)) => None,
-        _ if item_of(a).is_some() => Some(LargeList(field(item_of(a)?, item_of(b)?, is_key)?)),
         _ if a == b => Some(a.clone()),
         _ if view_of(a).is_some() && view_of(a) == view_of(b) => {
             let large = [a, b].into_iter().find(|t| matches!(t, LargeUtf8 | LargeBinary));
