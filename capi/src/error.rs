@@ -154,6 +154,7 @@ impl From<gpushuffle_ops::Error> for gsh_error {
     fn from(error: gpushuffle_ops::Error) -> Self {
         match error {
             gpushuffle_ops::Error::Shuffle(error) => error.into(),
+            gpushuffle_ops::Error::PartitionLost { .. } => Self::new(GSH_CANCELLED, error),
             _ => Self::invalid(error),
         }
     }

@@ -11,18 +11,20 @@ struct Sum {
 
 KERNEL(THREADS, 8) sum(ARGUMENT Sum a) {
   u32 row = thread_index();
-  if (row >= a.rows || !a.column.is_valid(row)) return;
+  if (row >= a.rows) return;
+  u32 entry = a.column.entry_of(row);
+  if (!a.column.is_valid(entry)) return;
   u32 group = a.groups == 0 ? row % a.group_count : load<u32>(a.groups + 4 * u64(row));
   u64 *sum = at<u64>(a.out) + (u64(row % a.copies) * a.group_count + group) * a.limbs;
   if (a.counts) {
     atomicAdd(sum, 1);
   } else if (a.column.kind == Kind::Float) {
-    atomicAdd(reinterpret_cast<double *>(sum), a.column.real(row));
+    atomicAdd(reinterpret_cast<double *>(sum), a.column.real(entry));
   } else {
     // Each carry is added by the thread that caused it, so the total is right in any order.
     u64 carry = 0;
     for (u32 limb = 0; limb < a.limbs; limb++) {
-      u64 term = a.column.limb(row, limb) + carry;
+      u64 term = a.column.limb(entry, limb) + carry;
       carry = term == 0 ? carry : atomicAdd(sum + limb, term) + term < term;
     }
   }
@@ -36,11 +38,14 @@ struct Best {
 
 KERNEL(THREADS, 6) best(ARGUMENT Best a) {
   u32 row = thread_index();
-  if (row >= a.rows || !a.column.is_valid(row)) return;
+  if (row >= a.rows) return;
+  u32 entry = a.column.entry_of(row);
+  if (!a.column.is_valid(entry)) return;
   u32 *best = at<u32>(a.best) + load<u32>(a.groups + 4 * u64(row));
   // The best only improves, so a row that loses to an old one loses to the newest.
   for (u32 held = __ldca(best);;) {
-    if (a.column.is_valid(held) && a.column.compare(row, held) != (a.is_max ? 1 : -1)) return;
+    u32 rival = a.column.entry_of(held);
+    if (a.column.is_valid(rival) && a.column.compare(entry, rival) != (a.is_max ? 1 : -1)) return;
     u32 found = atomicCAS(best, held, row);
     if (found == held) return;
     held = found;

@@ -19,13 +19,14 @@ KERNEL(THREADS, 6) describe(ARGUMENT Describe a) {
   };
   for (u32 index = 0; index < a.columns.count; index++) {
     Flat column = a.columns[index];
-    put(column.is_valid(row), 1);
-    if (!column.is_valid(row)) continue;
+    u32 entry = column.entry_of(row);
+    put(column.is_valid(entry), 1);
+    if (!column.is_valid(entry)) continue;
     if (column.is_word()) {
-      put(column.word(row), column.width);
+      put(column.word(entry), column.width);
       continue;
     }
-    Bytes bytes = column.span(row);
+    Bytes bytes = column.span(entry);
     if (column.kind == Kind::String) put(bytes.length, 4);
     if (to == 0) length += bytes.length;
     else

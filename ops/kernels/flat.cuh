@@ -41,9 +41,13 @@ struct Bytes {
 };
 
 struct Flat {
-  u64 values, validity, bytes;
+  u64 values, validity, bytes, entries;
   Kind kind;
   u32 width;
+
+  DEVICE u32 entry_of(u32 row) const {
+    return entries == 0 ? row : load<u32>(entries + 4 * u64(row));
+  }
 
   DEVICE bool is_valid(u64 row) const {
     return kind != Kind::Null && (validity == 0 || load_bit(validity + row));
@@ -118,12 +122,13 @@ struct Keys {
     for (u32 index = 0; index < count; index++) {
       Flat key = (*this)[index];
       u64 word = 0x5bd1e995;
-      if (!key.is_valid(row)) {
+      u32 entry = key.entry_of(row);
+      if (!key.is_valid(entry)) {
         if (!nulls_match) return false;
       } else if (key.is_word()) {
-        word = key.word(row);
+        word = key.word(entry);
       } else {
-        Bytes bytes = key.span(row);
+        Bytes bytes = key.span(entry);
         word = hash_bytes(bytes.address, bytes.length, 0x9747b28c);
       }
       out = (out ^ word ^ word >> 32) * 0x9e3779b97f4a7c15;
@@ -135,13 +140,14 @@ struct Keys {
   DEVICE bool equal(u32 row, const Keys &other, u32 other_row) const {
     for (u32 index = 0; index < count; index++) {
       Flat ours = (*this)[index], theirs = other[index];
-      bool is_valid = ours.is_valid(row);
-      if (is_valid != theirs.is_valid(other_row)) return false;
+      u32 entry = ours.entry_of(row), other_entry = theirs.entry_of(other_row);
+      bool is_valid = ours.is_valid(entry);
+      if (is_valid != theirs.is_valid(other_entry)) return false;
       if (!is_valid) continue;
       if (ours.is_word()) {
-        if (ours.word(row) != theirs.word(other_row)) return false;
+        if (ours.word(entry) != theirs.word(other_entry)) return false;
       } else {
-        Bytes own = ours.span(row), wanted = theirs.span(other_row);
+        Bytes own = ours.span(entry), wanted = theirs.span(other_entry);
         if (own.length != wanted.length || own.compare(wanted) != 0) return false;
       }
     }

@@ -1,7 +1,7 @@
 //! What can go wrong with a join, a group-by or a distinct.
 
 use arrow_schema::DataType;
-use gpushuffle::{comm, memory, partition};
+use gpushuffle::{PartitionId, comm, memory, partition};
 
 use crate::{JoinKind, Side};
 
@@ -78,13 +78,22 @@ pub enum Error {
         /// The type of the sum.
         data_type: DataType,
     },
+    /// Memory ran out in the middle of a partition's work, so that asking again cannot help.
+    #[error("partition {partition} cannot be completed: {cause}")]
+    PartitionLost {
+        /// Its number.
+        partition: PartitionId,
+        /// What ran out.
+        cause: gpushuffle::Error,
+    },
     /// One row has more bytes or list items than can be addressed.
     #[error("a row has too many bytes or list items")]
     RowTooLarge,
 }
 
 impl Error {
-    /// Whether this or another rank ran out of memory.
+    /// Whether this or another rank ran out of memory. An extraction can then be repeated, unless
+    /// the whole operation has ended.
     pub fn is_out_of_memory(&self) -> bool {
         matches!(self, Error::Shuffle(error) if error.is_out_of_memory())
     }

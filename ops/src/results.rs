@@ -10,9 +10,9 @@ use arrow_schema::SchemaRef;
 use gpushuffle::{PartitionId, Partitioning, Rank, Table};
 use parking_lot::Mutex;
 
-use crate::Result;
 use crate::outputs::{Output, Stream};
 use crate::site::Site;
+use crate::{Error, Result};
 
 /// What an operation does with the partitions of its shuffles.
 pub(crate) trait Operation: Send + Sync {
@@ -178,6 +178,9 @@ impl Results {
                     Some(Ok(next)) => *current = Some(next),
                     end => *cursor = Cursor::Ended(end.transpose().map(drop)),
                 },
+                Cursor::Ended(Err(Error::Shuffle(cause))) if cause.is_out_of_memory() => {
+                    return Err(Error::PartitionLost { partition: id, cause: cause.clone() });
+                }
                 Cursor::Ended(outcome) => return outcome.clone().map(|()| None),
             }
         }

@@ -7,10 +7,10 @@ use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema, SchemaRef};
 use gpushuffle::{Shuffler, Table, partition};
 
-use crate::Result;
 use crate::compute::{Engine, Frame};
 use crate::share::cost;
 use crate::site::Site;
+use crate::{Error, Result};
 
 /// Rows to insert. A reference to either kind turns into this.
 #[derive(Clone, Copy, Debug)]
@@ -113,9 +113,12 @@ impl Intake {
                 {
                     Ok(shuffler.insert(table)?)
                 }
-                Rows::Table(table) => {
-                    Ok(shuffler.insert(&self.convert(&site.engine, table, &self.columns)?)?)
-                }
+                Rows::Table(table) => Ok(shuffler.insert(&self.convert(
+                    &site.engine,
+                    table,
+                    &self.columns,
+                    usize::MAX,
+                )?)?),
             }
         }
     }
@@ -154,12 +157,18 @@ impl Intake {
                     (ways(slice.num_bytes()), Some(slice))
                 }
             };
-            if let Some(slice) = slice.filter(|_| ways <= 1) {
-                let at = if let Rows::Batch(_) = rows { &in_order } else { &self.columns };
-                // SAFETY: the caller's promise.
-                visit(unsafe { self.convert(engine, &slice, at)? })?;
+            let at = if let Rows::Batch(_) = rows { &in_order } else { &self.columns };
+            // Decoding a dictionary can take far more than its indices did.
+            let allowance = if range.len() > 1 { site.piece_bytes() } else { usize::MAX };
+            // SAFETY: the caller's promise.
+            let converted = slice
+                .filter(|_| ways <= 1)
+                .map(|slice| unsafe { self.convert(engine, &slice, at, allowance) });
+            let is_too_large = |error: &Error| range.len() > 1 && error.wants_fewer_rows();
+            if let Some(table) = converted.filter(|made| !made.as_ref().is_err_and(is_too_large)) {
+                visit(table?)?;
             } else {
-                let step = range.len().div_ceil(ways);
+                let step = range.len().div_ceil(ways.max(2));
                 waiting.extend(
                     range.clone().step_by(step).rev().map(|at| at..range.end.min(at + step)),
                 );
@@ -173,8 +182,14 @@ impl Intake {
     }
 
     /// `at` has the place of each wanted column in the table.
-    unsafe fn convert(&self, engine: &Engine, table: &Table, at: &[usize]) -> Result<Table> {
-        let (frame, mut work) = (Frame::new(engine, table)?, engine.work());
+    unsafe fn convert(
+        &self,
+        engine: &Engine,
+        table: &Table,
+        at: &[usize],
+        allowance: usize,
+    ) -> Result<Table> {
+        let (frame, mut work) = (Frame::new(engine, table)?, engine.work().within(allowance));
         work.keep(&frame);
         // SAFETY: the table has the declared types, which convert to those of the schema.
         unsafe {

@@ -11,12 +11,16 @@ use gpushuffle::{Communicator, Context, Partitioning, Rank, Shuffler};
 use parking_lot::{Mutex, RwLock};
 
 use crate::compute::Engine;
+use crate::compute::types::swelling;
 use crate::{Error, Result};
 
 /// One partition's work holds about four pieces, and leaves as much again to the shuffles.
 const PIECES_PER_DEVICE: usize = 8;
 /// Keeps the rows and the 32-bit offsets of two pieces together in range.
 const MAX_PIECE_BYTES: usize = 1000 << 20;
+/// Copying a list's item takes its index, and comparing it a length, an offset and a string.
+const ITEM_BYTES: usize = 4;
+const KEY_ITEM_BYTES: usize = 16;
 /// Every rank opens this many, however early it fails, so that the id can be used again.
 const EXCHANGES: usize = 3;
 
@@ -31,6 +35,8 @@ pub(crate) struct Site {
     is_finished: AtomicBool,
     is_complete: AtomicBool,
     pub(crate) concurrency: AtomicUsize,
+    /// How many times smaller the pieces are, for the scratch of list items.
+    swelling: usize,
 }
 
 /// Makes an operation's shuffles.
@@ -39,11 +45,12 @@ pub(crate) struct Setup<'a> {
     ranks: Option<(&'a Communicator, u64)>,
     shufflers: Vec<Arc<Shuffler>>,
     opened: usize,
+    swelling: usize,
 }
 
 impl<'a> Setup<'a> {
     pub(crate) fn alone(context: &'a Context) -> Self {
-        Setup { context, ranks: None, shufflers: Vec::new(), opened: 0 }
+        Setup { context, ranks: None, shufflers: Vec::new(), opened: 0, swelling: 0 }
     }
 
     pub(crate) fn across(communicator: &'a Communicator, id: u64) -> Self {
@@ -80,6 +87,7 @@ impl<'a> Setup<'a> {
                 gate,
                 is_finished,
                 is_complete,
+                swelling: 1 + self.swelling,
                 concurrency,
             }),
             made,
@@ -122,6 +130,14 @@ impl<'a> Setup<'a> {
         self.add(Shuffler::new(self.context, schema.clone(), rule))
     }
 
+    /// Leaves room for work on the lists of rows with this schema, which a shuffle has accepted.
+    pub(crate) fn allow_for(&mut self, schema: &SchemaRef, keys: &[usize]) {
+        for (column, field) in schema.fields().iter().enumerate() {
+            let item_bytes = if keys.contains(&column) { KEY_ITEM_BYTES } else { ITEM_BYTES };
+            self.swelling = self.swelling.max(swelling(field.data_type(), item_bytes));
+        }
+    }
+
     /// Refuses what a shuffle by this rule would.
     pub(crate) fn check_keys(&self, schema: &SchemaRef, rule: &Partitioning) -> Result<()> {
         Ok(Partitioner::new(self.context, schema.clone(), rule).map(drop)?)
@@ -146,7 +162,8 @@ impl Site {
     /// The most device memory that one table and its scratch should take.
     pub(crate) fn piece_bytes(&self) -> usize {
         let capacity = self.engine.context.device_capacity().unwrap_or(usize::MAX);
-        (capacity / PIECES_PER_DEVICE / self.concurrency.load(SeqCst)).clamp(1, MAX_PIECE_BYTES)
+        let share = capacity / PIECES_PER_DEVICE / self.concurrency.load(SeqCst);
+        (share.min(MAX_PIECE_BYTES) / self.swelling).max(1)
     }
 
     pub(crate) fn check(&self) -> Result<()> {

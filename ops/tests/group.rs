@@ -445,3 +445,43 @@ fn aggregates_are_named_and_checked() {
         assert!(error.starts_with(words), "{error}");
     }
 }
+
+#[test]
+fn long_entries_and_narrow_list_items_keep_to_the_limit() {
+    let entries =
+        Arc::new(StringArray::from_iter_values((0..50).map(|entry| format!("{entry:2000}"))));
+    let words = DictionaryArray::new(
+        Int8Array::from_iter_values((0..30_000).map(|row| (row % 50) as i8)),
+        entries,
+    );
+    let words = RecordBatch::try_from_iter([("k", Arc::new(words) as ArrayRef)]).unwrap();
+    let flags = ListArray::new(
+        Field::new_list_field(Boolean, false).into(),
+        arrow_buffer::OffsetBuffer::from_lengths([4000; 600]),
+        Arc::new(BooleanArray::new(arrow_buffer::BooleanBuffer::new_set(2_400_000), None)),
+        None,
+    );
+    let keys: ArrayRef = Arc::new(Int32Array::from_iter_values(0..600));
+    let flags = RecordBatch::try_from_iter([("k", keys), ("flags", Arc::new(flags))]).unwrap();
+    for device in devices() {
+        let counts = on_ranks(
+            &device,
+            1,
+            |options| options.device_limit(4 * MIB),
+            |rank| {
+                let rule = Partitioning::hash(["k"], 1);
+                let group_by = grouped(rank, &words, &rule, &[Max("k".into()), Count("k".into())]);
+                let distinct = Distinct::across(rank, 0, flags.schema(), &rule).unwrap();
+                distinct.insert(&flags).and_then(|()| distinct.finish_inserting()).unwrap();
+                let mut counts = vec![0; 2];
+                for (count, results) in
+                    counts.iter_mut().zip([group_by.results(), distinct.results()])
+                {
+                    for_each_piece(results, usize::MAX, |_, batch| *count += batch.num_rows());
+                }
+                counts
+            },
+        );
+        assert_eq!(counts, [50, 600]);
+    }
+}

@@ -574,3 +574,68 @@ fn small_inputs_reach_every_kernel() {
         assert_same_rows(found, oracle(&sides, keys.len(), Full, true), "a full join");
     }
 }
+
+#[test]
+fn a_dictionary_key_is_decoded_within_the_limit() {
+    let entries =
+        Arc::new(StringArray::from_iter_values((0..2).map(|entry| format!("{entry:2000}"))));
+    let words = DictionaryArray::new(
+        Int8Array::from_iter_values((0..6000).map(|row| i8::from(row == 9))),
+        entries.clone(),
+    );
+    let (sides, rule) = (
+        [column(words), column(entries.slice(1, 1))],
+        JoinRule::new(Semi, Partitioning::hash([0], 2)),
+    );
+    for device in devices() {
+        let found = on_ranks(
+            &device,
+            1,
+            |options| options.device_limit(4 * MIB),
+            |rank| rows_of(fed(rank, &sides, &rule).results(), MIB, None),
+        );
+        assert_eq!(found, value::rows(&sides[1]));
+    }
+}
+
+#[test]
+fn a_full_join_has_no_dictionary_within_its_keys() {
+    let map = |key: DataType| {
+        let pair = vec![Field::new("key", key, false), Field::new("value", DataType::Int8, true)];
+        DataType::Map(Field::new_struct("entries", pair, false).into(), false)
+    };
+    let keys = Arc::new(Schema::new(vec![Field::new(
+        "k",
+        map("Dictionary(Int8, Utf8)".parse().unwrap()),
+        true,
+    )]));
+    let rule = JoinRule::new(Full, Partitioning::hash([0], 1));
+    let join = Join::new(&Context::new(Device::cpu()).unwrap(), keys.clone(), keys, &rule).unwrap();
+    assert_eq!(*join.results().schema().field(0).data_type(), map(DataType::Utf8));
+}
+
+#[test]
+fn a_partition_whose_work_found_no_room_says_that_it_is_lost() {
+    let context = Context::builder(Device::cpu()).device_limit(2 * MIB).build().unwrap();
+    let batch = keyed((0..3000).map(Some), 9);
+    let join = Join::new(
+        &context,
+        batch.schema(),
+        batch.schema(),
+        &JoinRule::new(Inner, Partitioning::hash([0], 1)),
+    )
+    .unwrap();
+    join.insert_left(&batch)
+        .and_then(|()| join.insert_right(&batch))
+        .and_then(|()| join.finish_inserting())
+        .unwrap();
+    let held = Vec::from_iter(std::iter::from_fn(|| context.allocate(16 << 10).ok()));
+    let first = join.results().extract_any(MIB).unwrap_err();
+    drop(held);
+    for error in [first, join.results().extract_any(MIB).unwrap_err()] {
+        assert!(
+            matches!(error, Error::PartitionLost { .. }) && !error.is_out_of_memory(),
+            "{error}"
+        );
+    }
+}

@@ -78,10 +78,13 @@ impl Backlog {
             Rows::OnHost(_) => BATCHES_PER_BACKLOG,
             _ => TABLES_PER_BACKLOG,
         };
-        let bytes =
-            plan.layout.packed.bytes(packing.rows.counts(packing.partitioner, rows.clone())?);
-        let bytes = bytes + size_of_val(runs);
-        if bytes > self.full_bytes / share || self.is_full() || rows.len() < packing.rows.len() {
+        let mut counts = packing.rows.counts(packing.partitioner, rows.clone())?;
+        let bytes = plan.layout.packed.bytes(counts.iter().copied()) + size_of_val(runs);
+        // Items may take no bytes, and still overflow their offsets.
+        let held = self.rows.iter().flat_map(|builder| &builder.counts);
+        counts.iter_mut().zip(held).for_each(|(count, held)| *count += held);
+        let fits = bytes <= self.full_bytes / share && plan.layout.check_counts(&counts).is_ok();
+        if !fits || self.is_full() || rows.len() < packing.rows.len() {
             return Ok(false);
         }
         let (before, remaps) = (self.num_rows(), Remaps::of_seen(&packing.seen));

@@ -47,8 +47,8 @@ pub enum Error {
         /// Which it is.
         option: &'static str,
     },
-    /// A column's type is not one that Arrow allows.
-    #[error("column {column:?} has the type {data_type}, which is not valid in Arrow")]
+    /// A column's type is malformed, or a union of nothing.
+    #[error("column {column:?} has the type {data_type}, which can hold no value")]
     UnsupportedType {
         /// The column's name.
         column: String,

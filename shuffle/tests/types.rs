@@ -303,3 +303,39 @@ fn other_keys_are_refused_by_column_and_type() {
         }
     }
 }
+
+#[test]
+fn a_dictionary_may_be_larger_than_the_device() {
+    let entries = StringArray::from_iter_values((0..3000).map(|entry| format!("{entry:2000}")));
+    let batch = batch_of(DictionaryArray::new(Int16Array::from(vec![2999, 7]), Arc::new(entries)));
+    on_ranks(
+        2,
+        |_, options| options.device_limit(4 << 20),
+        |rank| {
+            let shuffler = Shuffler::all_gather(rank, 0, batch.schema()).unwrap();
+            shuffler.insert(&batch).and_then(|()| shuffler.finish_inserting()).unwrap();
+            let found: RecordBatch = shuffler.extract(PartitionId(0)).unwrap();
+            oracle::assert_same(&found.slice(2, 2), &batch, "a large dictionary");
+        },
+    );
+}
+
+#[test]
+fn small_batches_do_not_overflow_their_offsets_together() {
+    let (item, items) = (Field::new("item", DataType::Null, true), 1 << 30);
+    let nothing = Arc::new(arrow_array::NullArray::new(items));
+    let batch =
+        batch_of(ListArray::new(item.into(), OffsetBuffer::from_lengths([items]), nothing, None));
+    let shuffler = Shuffler::new(
+        &Context::new(Device::cpu()).unwrap(),
+        batch.schema(),
+        &Partitioning::single(),
+    )
+    .unwrap();
+    (0..5).for_each(|_| shuffler.insert(&batch).unwrap());
+    shuffler.finish_inserting().unwrap();
+    let next = || shuffler.extract_piece::<RecordBatch>(PartitionId(0), usize::MAX).unwrap();
+    let lengths =
+        std::iter::from_fn(next).map(|piece| piece["c"].as_list::<i32>().value_length(0) as usize);
+    assert_eq!(Vec::from_iter(lengths), [items; 5]);
+}

@@ -8,7 +8,7 @@ use arrow_schema::DataType::{self, *};
 use gpushuffle::Table;
 use gpushuffle::partition::{RawArray, RawData};
 
-use super::types::{item_of, offset_width, without_runs};
+use super::types::{self, item_of, offset_width, without_runs};
 use super::{Engine, Frame, Numbers, Work, flat};
 use crate::kernels::flat::{Flat, Kind};
 use crate::kernels::widen::Widen;
@@ -35,9 +35,10 @@ impl Work<'_> {
                     );
                     return self.take(&null.columns[0], &zeros);
                 }
-                (_, Dictionary(_, values), _) => {
-                    let decoded = self.decode(array)?;
-                    return self.convert(&decoded, values, to);
+                (_, Dictionary(..), _) => {
+                    let (entries, rows) = self.look_through(array)?;
+                    let decoded = self.take(&entries, &rows.expect("it is a dictionary"))?;
+                    return self.convert(&decoded, types::decoded(from), to);
                 }
                 (RawData::Struct(arrays), Struct(from), Struct(to)) => {
                     let field = |at: usize| {
@@ -78,18 +79,27 @@ impl Work<'_> {
         unsafe { self.engine.kernels.run(&widen) }.map(|()| out)
     }
 
-    /// The values that a dictionary array's indices stand for.
-    pub(super) unsafe fn decode(&mut self, array: &RawArray) -> Result<RawArray> {
+    /// An array without its dictionary: the entries, and each row's. Any other array is its own entries.
+    pub(crate) unsafe fn look_through(
+        &mut self,
+        array: &RawArray,
+    ) -> Result<(RawArray, Option<Numbers>)> {
         let RawData::Dictionary { indices, width, ref values } = array.data else {
-            unreachable!("the array has a dictionary type")
+            return Ok((array.clone(), None));
         };
         let from = Flat { validity: array.validity.unwrap_or(0), ..unsigned(indices, width) };
         let entries = Frame::new(self.engine, &self.engine.entries_and_null(values)?)?;
+        self.keep(&entries);
         // SAFETY: the caller's promise. A valid index is within the entries, and the null follows them.
-        unsafe {
+        let (entries, rows) = unsafe {
             let rows = self.engine.narrow(from, array.len, 0, values.len() as u32)?;
-            self.take(&entries.columns[0], &rows)
-        }
+            match self.look_through(&entries.columns[0])? {
+                (entries, Some(inner)) => (entries, inner.gather(self.engine, &rows)?),
+                (entries, None) => (entries, rows),
+            }
+        };
+        self.kept.push(Arc::new(rows.clone()));
+        Ok((entries, Some(rows)))
     }
 }
 
@@ -133,7 +143,8 @@ impl Engine {
             return Ok(table.clone());
         }
         let data = values.to_data();
-        let mut copy = MutableArrayData::new(vec![&data], true, data.len() + 1);
+        let mut copy = MutableArrayData::try_new(vec![&data], true, data.len() + 1)
+            .map_err(|_| Error::RowTooLarge)?;
         copy.try_extend(0, 0, data.len())
             .and_then(|()| copy.try_extend_nulls(1))
             .map_err(|_| Error::RowTooLarge)?;

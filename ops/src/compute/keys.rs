@@ -5,7 +5,7 @@ use bytemuck::cast_slice;
 use gpushuffle::partition::{RawArray, RawData};
 
 use super::convert::unsigned;
-use super::types::{item_of, without_runs};
+use super::types::{decoded, item_of, without_runs};
 use super::{Numbers, Prefix, Work};
 use crate::kernels::NONE;
 use crate::kernels::describe::Describe;
@@ -33,7 +33,14 @@ pub(crate) fn flat(array: &RawArray, data_type: &DataType) -> Flat {
         },
         _ => (Kind::Fixed, 0, 0, 0),
     };
-    Flat { values, validity: array.validity.unwrap_or(0), bytes, kind, width: width as u32 }
+    Flat {
+        values,
+        validity: array.validity.unwrap_or(0),
+        bytes,
+        entries: 0,
+        kind,
+        width: width as u32,
+    }
 }
 
 impl Work<'_> {
@@ -61,9 +68,10 @@ impl Work<'_> {
         // SAFETY: the caller's promise, and valid offsets lie within the items.
         unsafe {
             Ok(match (&array.data, data_type, item_of(data_type)) {
-                (_, DataType::Dictionary(_, values), _) => {
-                    let decoded = self.decode(array)?;
-                    self.flatten(&decoded, values)?
+                (_, DataType::Dictionary(..), _) => {
+                    let (entries, rows) = self.look_through(array)?;
+                    let flat = self.flatten(&entries, decoded(data_type))?;
+                    Flat { entries: rows.as_ref().map_or(0, Numbers::address), ..flat }
                 }
                 (RawData::Struct(arrays), DataType::Struct(fields), _) => {
                     let columns =
@@ -95,7 +103,14 @@ impl Work<'_> {
             prefix.write(engine, offsets, 8)?;
             let bytes = self.allocate(fits(prefix.total()?)?.max(1))?;
             engine.kernels.run(&Describe { out: bytes, ..measure })?;
-            Ok(Flat { values: offsets, validity: 0, bytes, kind: Kind::String, width: 8 })
+            Ok(Flat {
+                values: offsets,
+                validity: 0,
+                bytes,
+                entries: 0,
+                kind: Kind::String,
+                width: 8,
+            })
         }
     }
 }

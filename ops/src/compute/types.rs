@@ -52,23 +52,56 @@ pub(crate) fn as_decimal(data_type: &DataType) -> Option<(u8, i8)> {
     }
 }
 
-/// A type that holds every value of both, if they differ only in width, layout or encoding.
-pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType> {
-    if left == right {
+/// How many times its own size the items of a list in this type can need, as scratch of `item_bytes` each.
+pub(crate) fn swelling(data_type: &DataType, item_bytes: usize) -> usize {
+    let own =
+        item_of(data_type).map_or(0, |item| 8 * item_bytes / least_bits(item.data_type()).max(1));
+    children(data_type).into_iter().map(|child| swelling(child, item_bytes)).fold(own, usize::max)
+}
+
+fn least_bits(data_type: &DataType) -> usize {
+    match without_runs(data_type) {
+        Null | Boolean => 1,
+        Struct(fields) => fields.iter().map(|field| least_bits(field.data_type())).sum(),
+        FixedSizeBinary(width) => 8 * *width as usize,
+        Dictionary(index, _) => least_bits(index),
+        Union(..) => 8,
+        other => 8 * other.primitive_width().unwrap_or(offset_width(other)),
+    }
+}
+
+pub(crate) fn has_dictionary(data_type: &DataType) -> bool {
+    matches!(data_type, Dictionary(..)) || children(data_type).into_iter().any(has_dictionary)
+}
+
+fn children(data_type: &DataType) -> Vec<&DataType> {
+    match data_type {
+        Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
+        Union(fields, _) => fields.iter().map(|(_, field)| field.data_type()).collect(),
+        RunEndEncoded(_, values) => vec![values.data_type()],
+        other => item_of(other).map(|item| item.data_type()).into_iter().collect(),
+    }
+}
+
+/// A type that holds every value of both, if they differ only in width, layout or encoding. With
+/// `decodes`, it has no dictionary even if both have the same.
+pub(crate) fn common_type(left: &DataType, right: &DataType, decodes: bool) -> Option<DataType> {
+    let can_stay = |left, right| left == right && !(decodes && has_dictionary(left));
+    if can_stay(left, right) {
         return Some(left.clone());
     }
     let (left, right) = (decoded(left), decoded(right));
     let wider = if left.primitive_width() >= right.primitive_width() { left } else { right };
     let are = |is: fn(&DataType) -> bool| is(left) && is(right);
     let field = |left: &FieldRef, right: &FieldRef| {
-        let data_type = common_type(left.data_type(), right.data_type())?;
+        let data_type = common_type(left.data_type(), right.data_type(), decodes)?;
         let is_nullable =
             [left, right].iter().any(|own| retyped(own, data_type.clone()).is_nullable());
         Some(Arc::new(Field::new(left.name(), data_type, is_nullable)))
     };
     Some(match (left, right) {
-        _ if left == right => left.clone(),
-        (Null, other) | (other, Null) => other.clone(),
+        _ if can_stay(left, right) => left.clone(),
+        (Null, other) | (other, Null) => common_type(other, other, decodes)?,
         _ if are(DataType::is_signed_integer) || are(DataType::is_unsigned_integer) => {
             wider.clone()
         }
@@ -104,7 +137,14 @@ pub(crate) fn common_type(left: &DataType, right: &DataType) -> Option<DataType>
                     .collect::<Option<_>>()?,
             )
         }
-        (Map(ours, is_sorted), Map(theirs, also)) => Map(field(ours, theirs)?, *is_sorted && *also),
+        (Map(ours, is_sorted), Map(theirs, also)) => {
+            let Struct(pair) = common_type(ours.data_type(), theirs.data_type(), decodes)? else {
+                return None;
+            };
+            let pair =
+                vec![Field::clone(pair.first()?).with_nullable(false), Field::clone(pair.get(1)?)];
+            Map(Arc::new(Field::new_struct(ours.name(), pair, false)), *is_sorted && *also)
+        }
         (Map(..), _) | (_, Map(..)) => return None,
         (List(ours), List(theirs)) => List(field(ours, theirs)?),
         _ => LargeList(field(item_of(left)?, item_of(right)?)?),

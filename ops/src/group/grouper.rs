@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use gpushuffle::partition::{Partitioner, RawArray, RawData};
+use gpushuffle::partition::Partitioner;
 use gpushuffle::{PartitionId, Partitioning, Shuffler, Table};
 use parking_lot::Mutex;
 
 use super::reduce::Reducer;
+use crate::compute::types::has_dictionary;
 use crate::outputs::{Output, Stream, flat_map};
 use crate::results::Operation;
 use crate::rows::Intake;
@@ -128,7 +129,8 @@ impl Grouper {
     fn merge(&self, tables: &[Table]) -> Result<Table> {
         let joiner = self.joiner()?;
         if let [table] = tables
-            && (self.raw.is_none() || !table.raw_columns().iter().any(has_dictionary))
+            && (self.raw.is_none()
+                || !table.schema().fields().iter().any(|own| has_dictionary(own.data_type())))
         {
             return Ok(table.clone());
         }
@@ -162,13 +164,5 @@ impl Operation for Grouper {
 
     fn no_rows(&self) -> Result<Table> {
         self.reducer.finish(&self.site.engine, self.merge(&[])?)
-    }
-}
-
-fn has_dictionary(array: &RawArray) -> bool {
-    match &array.data {
-        RawData::List { items, .. } => has_dictionary(items),
-        RawData::Struct(fields) => fields.iter().any(has_dictionary),
-        data => matches!(data, RawData::Dictionary { .. }),
     }
 }

@@ -112,6 +112,7 @@ impl GroupBy {
             let rule = with_keys(rule, reducer.keys.iter().copied())?;
             let reduced = setup.shuffle(&reducer.reduced, &rule)?;
             let raw = aggregates.map(|_| setup.shuffle(&reducer.raw, &rule)).transpose()?;
+            setup.allow_for(&reducer.raw, &reducer.keys);
             Ok((intake, reducer, reduced, raw))
         })?;
         let schema = reducer.schema.clone();

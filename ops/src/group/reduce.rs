@@ -7,6 +7,7 @@ use gpushuffle::memory::cuda::NvtxRange;
 use gpushuffle::partition::{RawArray, RawData};
 
 use super::aggregates::{Finish, State};
+use crate::compute::types::decoded;
 use crate::compute::{Engine, Frame, Index, Numbers, Prefix, Work, flat};
 use crate::kernels::aggregate::{self, Best, Sum};
 use crate::kernels::flat::{Flat, Kind};
@@ -144,13 +145,16 @@ impl State {
         unsafe {
             let (mut array, mut column) = (None, Flat { kind: Kind::Fixed, ..Flat::default() });
             if let Some((source, data_type)) = source {
-                let plain = crate::compute::types::decoded(data_type);
-                column = flat(array.insert(scratch.convert(source, data_type, plain)?), plain);
+                let (entries, rows) = array.insert(scratch.look_through(source)?);
+                let rows = rows.as_ref().map_or(0, Numbers::address);
+                column = Flat { entries: rows, ..flat(entries, decoded(data_type)) };
             }
-            if let (State::Best { is_max, .. }, Some(array)) = (self, &array) {
+            if let (State::Best { is_max, .. }, Some((array, entries))) = (self, &array) {
                 let best = groups.heads.copy(engine)?;
                 let (groups, is_max) = (groups.of_row.address(), is_max.into());
                 engine.kernels.run(&Best { column, groups, best: best.address(), rows, is_max })?;
+                let best =
+                    entries.as_ref().map_or(Ok(best.clone()), |all| all.gather(engine, &best))?;
                 return work.take(array, &best);
             }
             let width = field.data_type().primitive_width().expect("a sum is a number");

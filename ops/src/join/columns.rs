@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_schema::{Field, Schema, SchemaRef};
 
 use super::{JoinKind, JoinRule, Side};
-use crate::compute::types::{common_type, decoded, retyped};
+use crate::compute::types::{common_type, retyped};
 use crate::rows::Intake;
 use crate::site::positions;
 use crate::{Error, Result};
@@ -88,12 +88,13 @@ fn with_common_keys(
                         .map(|field| (field.name().clone(), field.data_type().clone()));
                 Error::KeyTypes { left, left_type, right, right_type }
             };
-            let mut common = common_type(left[ours].data_type(), right[theirs].data_type())
-                .ok_or_else(refuse)?;
-            // Its keys come from both sides, whose dictionaries differ.
-            if kind == JoinKind::Full && matches!(common, DataType::Dictionary(..)) {
-                common = decoded(&common).clone();
-            }
+            // A full join's keys come from both sides, whose dictionaries differ.
+            let common = common_type(
+                left[ours].data_type(),
+                right[theirs].data_type(),
+                kind == JoinKind::Full,
+            );
+            let common = common.ok_or_else(refuse)?;
             (left[ours], right[theirs]) =
                 (retyped(&left[ours], common.clone()), retyped(&right[theirs], common));
         }

@@ -75,25 +75,23 @@ impl Join {
                 if broadcast.is_some() {
                     setup.check_keys(schema, &hashed)?;
                 }
-                let evenly =
-                    |count| Partitioning::round_robin(count).with_ownership(hashed.ownership());
+                let owned = hashed.clone().with_owners(size).owned_by(rank.index()).len();
                 match broadcast {
                     None => setup.shuffle(schema, &hashed),
                     Some(small) if small == side => setup.all_gather(schema),
-                    // Some ranks have no partition to keep their rows in.
-                    Some(_) if count < size => setup.shuffle(schema, &evenly(count)),
-                    Some(_) => setup.keep_here(
-                        schema,
-                        &evenly(hashed.clone().with_owners(size).owned_by(rank.index()).len()),
-                    ),
+                    Some(_) => setup.keep_here(schema, &Partitioning::round_robin(owned)),
                 }
             };
             let shufflers = [shuffler(Side::Left)?, shuffler(Side::Right)?];
+            columns
+                .intakes
+                .iter()
+                .zip(&columns.keys)
+                .for_each(|(own, keys)| setup.allow_for(&own.schema, keys));
             Ok((columns, broadcast, shufflers))
         })?;
         let schema = columns.schema.clone();
-        let joiner =
-            Arc::new(Joiner::new(&site, rule, columns, shufflers, broadcast, count >= size));
+        let joiner = Arc::new(Joiner::new(&site, rule, columns, shufflers, broadcast));
         Ok(Join {
             results: Results::new(site, joiner.clone(), schema, &rule.partitioning, place),
             joiner,

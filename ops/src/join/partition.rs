@@ -26,8 +26,6 @@ pub(super) struct Joiner {
     /// By side.
     pub(super) shufflers: [Arc<Shuffler>; 2],
     pub(super) broadcast: Option<Side>,
-    /// Whether the side that is not broadcast numbers this rank's partitions from zero.
-    stays_here: bool,
     broadcast_build: Mutex<Option<Result<Build>>>,
     /// For each side, a null of each column.
     pub(super) nulls: [Mutex<Option<Arc<[Frame]>>>; 2],
@@ -47,21 +45,10 @@ impl Joiner {
         columns: Columns,
         shufflers: [Arc<Shuffler>; 2],
         broadcast: Option<Side>,
-        stays_here: bool,
     ) -> Self {
         let (kind, nulls_match, site) = (rule.kind, rule.nulls_match, site.clone());
         let (broadcast_build, nulls) = Default::default();
-        Joiner {
-            site,
-            kind,
-            nulls_match,
-            columns,
-            shufflers,
-            broadcast,
-            stays_here,
-            broadcast_build,
-            nulls,
-        }
+        Joiner { site, kind, nulls_match, columns, shufflers, broadcast, broadcast_build, nulls }
     }
 
     /// `limit` is the cost above which splitting has not helped, since a few keys have most rows.
@@ -171,10 +158,7 @@ impl Operation for Joiner {
         };
         let new = || self.build(small, share(small, PartitionId(0))?);
         let build = self.broadcast_build.lock().get_or_insert_with(new).clone()?;
-        self.probe(
-            build,
-            share(small.other(), if self.stays_here { PartitionId(place as u32) } else { id })?,
-        )
+        self.probe(build, share(small.other(), PartitionId(place as u32))?)
     }
 
     fn no_rows(&self) -> Result<Table> {

@@ -33,7 +33,8 @@ pub enum Side {
     Right,
 }
 
-/// Whether every rank gets all of one side, so that the other need not move.
+/// Whether every rank gets all of one side, so that the other need not move. With fewer partitions
+/// than ranks it has to move anyway, and neither is broadcast.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Broadcast {
@@ -92,8 +93,11 @@ impl JoinRule {
     pub(super) fn choose(&self, ranks: usize) -> Result<Option<Side>> {
         let may_be = |side: Side| self.kind.keeps(side).is_none();
         match (self.broadcast, self.sizes) {
-            (Broadcast::Side(side), _) if may_be(side) => Ok(Some(side)),
-            (Broadcast::Side(side), _) => Err(Error::CannotBroadcast { side, kind: self.kind }),
+            (Broadcast::Side(side), _) if !may_be(side) => {
+                Err(Error::CannotBroadcast { side, kind: self.kind })
+            }
+            _ if self.partitioning.partitions() < ranks => Ok(None),
+            (Broadcast::Side(side), _) => Ok(Some(side)),
             (Broadcast::BySize, Some(sizes)) => {
                 Ok([Side::Right, Side::Left].into_iter().find(|&side| {
                     let (own, other) = (sizes[side as usize], sizes[side.other() as usize]);

@@ -39,13 +39,13 @@ impl Kernel for Sum {
         let copy = self.out + rows.start / self.items_per_task() * groups * limbs * 8;
         // SAFETY: the caller's promise, and each task has a copy to itself.
         unsafe {
-            for row in rows.filter(|&row| column.is_valid(row)) {
+            for row in rows.filter(|&row| column.is_valid(column.entry_of(row))) {
                 let group = if self.groups == 0 {
                     row % groups
                 } else {
                     load::<u32>(self.groups, row) as usize
                 };
-                let sum = copy + group * limbs * 8;
+                let (sum, row) = (copy + group * limbs * 8, column.entry_of(row));
                 if self.counts != 0 {
                     store(sum, 0, load::<u64>(sum, 0) + 1);
                 } else if column.kind == Kind::Float {
@@ -90,10 +90,12 @@ impl Kernel for Best {
         let better = if self.is_max != 0 { Ordering::Greater } else { Ordering::Less };
         // SAFETY: the caller's promise, and there is only this task.
         unsafe {
-            for row in rows.filter(|&row| self.column.is_valid(row)) {
+            let column = self.column;
+            for row in rows.filter(|&row| column.is_valid(column.entry_of(row))) {
                 let group = load::<u32>(self.groups, row) as usize;
-                let held = load::<u32>(self.best, group) as usize;
-                if !self.column.is_valid(held) || self.column.compare(row, held) == better {
+                let rival = column.entry_of(load::<u32>(self.best, group) as usize);
+                if !column.is_valid(rival) || column.compare(column.entry_of(row), rival) == better
+                {
                     store(self.best, group, row as u32);
                 }
             }

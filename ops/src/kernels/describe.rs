@@ -38,6 +38,7 @@ impl Kernel for Describe {
                 };
                 for column in (0..self.columns.count as usize).map(|index| self.columns.get(index))
                 {
+                    let row = column.entry_of(row);
                     put(&[column.is_valid(row).into()]);
                     match column.kind {
                         _ if !column.is_valid(row) => {}

@@ -37,6 +37,8 @@ pub(crate) struct Flat {
     pub(crate) validity: usize,
     /// Where a string's offsets count from.
     pub(crate) bytes: usize,
+    /// If given, the column is a dictionary's entries, and this has the entry of each row as u32.
+    pub(crate) entries: usize,
     pub(crate) kind: Kind,
     /// Of a value or an offset, and 1 for bits.
     pub(crate) width: u32,
@@ -52,6 +54,12 @@ pub(crate) struct Keys {
 }
 
 impl Flat {
+    /// What the other methods take for a row.
+    #[inline(always)]
+    pub(super) unsafe fn entry_of(&self, row: usize) -> usize {
+        // SAFETY: the caller's promise.
+        if self.entries == 0 { row } else { (unsafe { load::<u32>(self.entries, row) }) as usize }
+    }
     #[inline(always)]
     pub(super) unsafe fn is_valid(&self, row: usize) -> bool {
         // SAFETY: the caller's promise.
@@ -160,6 +168,7 @@ impl Keys {
         for index in 0..self.count as usize {
             // SAFETY: the caller's promise.
             let word = unsafe {
+                let row = self.get(index).entry_of(row);
                 match self.get(index) {
                     key if !key.is_valid(row) => (self.nulls_match != 0).then_some(0x5bd1_e995)?,
                     key if key.is_word() => key.word(row),
@@ -181,6 +190,7 @@ impl Keys {
         // SAFETY: the caller's promise.
         (0..self.count as usize).all(|index| unsafe {
             let (ours, theirs) = (self.get(index), other.get(index));
+            let (row, other_row) = (ours.entry_of(row), theirs.entry_of(other_row));
             match (ours.is_valid(row), theirs.is_valid(other_row)) {
                 (true, true) if ours.is_word() => ours.word(row) == theirs.word(other_row),
                 (true, true) => ours.span(row) == theirs.span(other_row),

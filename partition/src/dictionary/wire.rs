@@ -9,6 +9,7 @@ use arrow_array::{ArrayRef, RecordBatch};
 use super::{Remaps, Translation};
 use crate::backend::Plan;
 use crate::layout::DictionaryLayout;
+use crate::table::{Builder, HostBatch, batch_of};
 use crate::{Error, Partitioner, Partitioning, Result};
 
 pub(crate) fn encode(plan: &Plan) -> Result<Vec<u8>> {
@@ -30,13 +31,26 @@ pub(crate) fn encode(plan: &Plan) -> Result<Vec<u8>> {
 /// Checks the bytes in full, and merges their entries into the plan's dictionaries.
 pub(crate) fn merge(plan: &Plan, mut bytes: &[u8]) -> Result<Translation> {
     let one = |layout: &DictionaryLayout| -> Result<ArrayRef> {
-        let (partitioner, mut parts) = (partitioner_of(plan, layout)?, Vec::new());
+        let (partitioner, mut entries) =
+            (partitioner_of(plan, layout)?, Builder::new(&layout.values));
         let nested = partitioner.merge_dictionaries(take_frame(&mut bytes)?)?;
         let mut slices = take_frame(&mut bytes)?;
+        // A slice at a time, since the whole may be more than the device holds.
         while !slices.is_empty() {
-            parts.extend(partitioner.decode_with(take_frame(&mut slices)?, &nested)?.parts(..)?);
+            let parts = partitioner.decode_with(take_frame(&mut slices)?, &nested)?.parts(..)?;
+            let slice = partitioner.unpack(&parts)?.to_batch()?;
+            let (slice, all) = (HostBatch::new(&layout.values, &slice)?, 0..slice.num_rows());
+            slice.append_to(
+                &plan.context,
+                &mut entries,
+                std::slice::from_ref(&all),
+                &Remaps::NONE,
+            )?;
+            layout.values.check_counts(&entries.counts)?;
         }
-        Ok(partitioner.unpack(&parts)?.to_batch()?.column(0).clone())
+        let (entries, nested) =
+            (entries.copy(&plan.context, &layout.values)?, partitioner.plan.dictionaries.values()?);
+        Ok(batch_of(&plan.context, &layout.values, entries, &nested)?.column(0).clone())
     };
     let values = plan.layout.dictionaries.iter().map(one).collect::<Result<Vec<_>>>()?;
     if !bytes.is_empty() {

@@ -196,6 +196,7 @@ impl<'a> Drafter<'a> {
             Struct(fields) => Shape::Struct(
                 fields.iter().map(|field| self.child(field, section)).collect::<Result<_>>()?,
             ),
+            Union(children, _) if children.is_empty() => return Err(self.unsupported()),
             // Arrow does not hold the children of unions and run ends to their fields' nullability.
             Union(children, mode) => {
                 let (type_ids, mut offsets) = (self.values(1, section), Vec::new());
