@@ -13,11 +13,28 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import dask
 import dask.dataframe as dd
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from distributed import Client, wait
 
 import gpushuffle.dask
+
+
+def read_row_group(index: int, path: str, as_arrow: bool) -> pd.DataFrame:
+    """Dask cannot hold the string views that tpchgen writes, so they become plain strings."""
+    table = pq.ParquetFile(path).read_row_group(index)
+    fields = [f.with_type(pa.string()) if f.type == pa.string_view() else f for f in table.schema]
+    return table.cast(pa.schema(fields)).to_pandas(types_mapper=pd.ArrowDtype if as_arrow else None)
+
+
+def load(path: str, as_arrow: bool) -> Any:
+    with dask.config.set({"dataframe.convert-string": False}):
+        groups = range(pq.read_metadata(path).num_row_groups)
+        meta = read_row_group(0, path, as_arrow)[:0]
+        return dd.from_map(read_row_group, groups, args=[path, as_arrow], meta=meta).persist()
 
 
 def check(result: Any, key: str, rows: int, keys: int) -> None:
@@ -38,13 +55,12 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument(
         "--dtypes",
-        choices=["default", "pyarrow"],
+        choices=["pyarrow", "numpy"],
         default="pyarrow",
-        help="by default, pandas reads decimals and dates as Python objects",
+        help="with numpy, pandas holds decimals and dates as Python objects",
     )
     options = parser.parse_args()
     key, partitions = options.on, options.partitions
-    backend: Any = {"dtype_backend": "pyarrow"} if options.dtypes == "pyarrow" else {}
 
     with (
         Client(
@@ -55,7 +71,7 @@ def main() -> None:
         ) as client,
         gpushuffle.dask.Cluster(client, workers=options.workers, device=options.device),
     ):
-        frame = dd.read_parquet(options.input, split_row_groups=True, **backend).persist()
+        frame = load(options.input, options.dtypes == "pyarrow")
         rows, keys = len(frame), frame[key].compute().nunique()
         shuffles: dict[str, Callable[[], Any]] = {
             "p2p": lambda: frame.shuffle(key, npartitions=partitions, shuffle_method="p2p"),
@@ -68,8 +84,8 @@ def main() -> None:
                 result = shuffle().persist()
                 wait(result)
                 times[name].append(round(time.perf_counter() - start, 3))
-                load = round(os.getloadavg()[0], 2)
-                print(json.dumps({"name": name, "seconds": times[name][-1], "load": load}))
+                busy = round(os.getloadavg()[0], 2)
+                print(json.dumps({"name": name, "seconds": times[name][-1], "load": busy}))
                 check(result, key, rows, keys)
                 del result
     medians = {name: statistics.median(each) for name, each in times.items()}
