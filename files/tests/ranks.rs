@@ -52,8 +52,10 @@ fn a_failure_at_any_step_reaches_every_rank_and_the_next_shuffle_works() {
 fn a_lone_rank_stops_reading_when_it_leaves() {
     let out = tempfile::tempdir().unwrap();
     let own = Communicator::in_process(&[Context::new(Device::cpu()).unwrap()]).unwrap().remove(0);
-    let (leaver, inputs) = (own.clone(), ["../examples/flights.parquet"; 2]);
-    let job = FileShuffle::new(inputs, &out, Partitioning::hash(["dest"], 2));
+    let (leaver, input) = (own.clone(), out.path().join("in"));
+    fs::write(&input, include_bytes!("../../examples/flights.parquet")).unwrap();
+    let job =
+        FileShuffle::new([&input; 2], out.path().join("out"), Partitioning::hash(["dest"], 2));
     let job = job.on_progress(move |progress| {
         assert!(progress.phase == Phase::Read && progress.rows <= 27_004, "{progress:?}");
         leaver.leave();

@@ -79,7 +79,7 @@ fn sides_are_directories_or_patterns_with_their_own_key_names() {
     for device in back_ends() {
         for (broadcast, ranks) in [("never", 1), ("left", 3), ("right", 2)] {
             let join = format!(
-                "join left right.* --on id --right-on key --broadcast {broadcast} --partitions 2 \
+                "join left right.* --on id --right-on key --broadcast {broadcast} --partitions 3 \
                  --device {device} --ranks {ranks} --out out --overwrite"
             );
             scratch.succeeds(&join);
