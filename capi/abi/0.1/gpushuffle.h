@@ -1535,6 +1535,11 @@ gsh_status gsh_device_available_memory(const struct gsh_device *device,
 void gsh_device_free(struct gsh_device *device);
 
 /**
+ * Blocks until the work on all of the device's streams is done, other libraries' included.
+ */
+gsh_status gsh_device_synchronize(const struct gsh_device *device, struct gsh_error **error);
+
+/**
  * A new stream, which does not wait for CUDA's default stream. The CPU's is the host.
  */
 gsh_status gsh_stream_new(const struct gsh_device *device,
@@ -1943,6 +1948,15 @@ gsh_status gsh_context_allocate(const struct gsh_context *context,
                                 size_t len,
                                 struct gsh_buffer **out,
                                 struct gsh_error **error);
+
+/**
+ * The same for other work, on another stream of the device.
+ */
+gsh_status gsh_context_allocate_on(const struct gsh_context *context,
+                                   size_t len,
+                                   const struct gsh_stream *stream,
+                                   struct gsh_buffer **out,
+                                   struct gsh_error **error);
 
 /**
  * Allocates host memory, which can be used at once.
@@ -2553,6 +2567,12 @@ gsh_status gsh_communicator_check(const struct gsh_communicator *communicator,
                                   struct gsh_error **error);
 
 /**
+ * Leaves the job now, without waiting. Exchanges and shuffles that are not complete fail on every rank.
+ */
+gsh_status gsh_communicator_leave(const struct gsh_communicator *communicator,
+                                  struct gsh_error **error);
+
+/**
  * Frees the handle. The rank leaves the job once its shufflers and exchanges are freed too.
  */
 void gsh_communicator_free(struct gsh_communicator *communicator);
@@ -2930,6 +2950,14 @@ gsh_status gsh_shuffler_extract_piece(const struct gsh_shuffler *shuffler,
                                       gsh_tier tier,
                                       struct ArrowDeviceArray *out,
                                       struct gsh_error **error);
+
+/**
+ * A table without rows that has the shuffle's dictionaries. It waits as an extraction does.
+ */
+gsh_status gsh_shuffler_empty_table(const struct gsh_shuffler *shuffler,
+                                    gsh_tier tier,
+                                    struct ArrowDeviceArray *out,
+                                    struct gsh_error **error);
 
 /**
  * A stream of a partition's pieces on the host, each as `gsh_shuffler_extract_piece` gives it. It

@@ -137,6 +137,18 @@ pub extern "C" fn gsh_communicator_check(
     call_on(communicator, error, |communicator| Ok(communicator.check()?))
 }
 
+/// Leaves the job now, without waiting. Exchanges and shuffles that are not complete fail on every rank.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_communicator_leave(
+    communicator: Option<&gsh_communicator>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(communicator, error, |communicator| {
+        communicator.leave();
+        Ok(())
+    })
+}
+
 /// Frees the handle. The rank leaves the job once its shufflers and exchanges are freed too.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_communicator_free(communicator: Option<Box<gsh_communicator>>) {

@@ -54,6 +54,20 @@ pub extern "C" fn gsh_context_allocate(
     make_from(context, out, error, |context| Ok(gsh_buffer::of(context.allocate(len)?)))
 }
 
+/// The same for other work, on another stream of the device.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_context_allocate_on(
+    context: Option<&gsh_context>,
+    len: usize,
+    stream: Option<&gsh_stream>,
+    out: Option<&mut *mut gsh_buffer>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    make_from(context, out, error, |context| {
+        Ok(gsh_buffer::of(context.allocate_on(len, gsh_stream::get(stream)?)?))
+    })
+}
+
 /// Allocates host memory, which can be used at once.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_context_allocate_host(

@@ -6,7 +6,9 @@ use gpushuffle::Device;
 use gpushuffle::memory::cuda::{self, GpuInfo};
 use gpushuffle::memory::{Error, Unavailable};
 
-use crate::boundary::{Guarded, Handle, fill, free, handle, make, make_from, sized_struct};
+use crate::boundary::{
+    Guarded, Handle, call_on, fill, free, handle, make, make_from, sized_struct,
+};
 use crate::error::{gsh_error, gsh_status};
 
 /// Where kernels run: one GPU, or the CPU. Any threads may use it at once.
@@ -120,4 +122,13 @@ pub extern "C" fn gsh_device_available_memory(
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_device_free(device: Option<Box<gsh_device>>) {
     free(device);
+}
+
+/// Blocks until the work on all of the device's streams is done, other libraries' included.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_device_synchronize(
+    device: Option<&gsh_device>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(device, error, |device| Ok(device.synchronize()?))
 }

@@ -104,3 +104,17 @@ pub extern "C" fn gsh_shuffler_extract_piece(
         Ok(())
     })
 }
+
+/// A table without rows that has the shuffle's dictionaries. It waits as an extraction does.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_shuffler_empty_table(
+    shuffler: Option<&gsh_shuffler>,
+    tier: gsh_tier,
+    out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(shuffler, error, |own| {
+        required(out, "out")?.write(Place::of(tier)?.export(&own.shuffler.empty_table()?)?);
+        Ok(())
+    })
+}

@@ -172,5 +172,7 @@ void run_tests(void) {
   new_ranks(2, contexts, ranks);
   one_ranks_failure_is_the_others_too();
   parcels_arrive_in_order();
+  OK(gsh_communicator_leave(ranks[1], &error));
+  FAILS(gsh_communicator_barrier(ranks[0], &error), GSH_PEER_FAILED, "rank 1");
   free_ranks(2, contexts, ranks);
 }

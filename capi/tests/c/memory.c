@@ -439,7 +439,21 @@ static void a_context_spills_to_the_callers_storage(void) {
   EXPECT(shelf.discards > 0 && shelf.destroyed == 1);
 }
 
+static void other_streams_allocate_within_the_limit(void) {
+  gsh_context *limited = new_context(4 << 20);
+  gsh_stream *other;
+  gsh_buffer *first, *second;
+  OK(gsh_stream_new(device, &other, &error));
+  OK(gsh_context_allocate_on(limited, 3 << 20, other, &first, &error));
+  FAILS(gsh_context_allocate_on(limited, 3 << 20, other, &second, &error), GSH_OUT_OF_MEMORY, "");
+  OK(gsh_device_synchronize(device, &error));
+  gsh_buffer_free(first);
+  gsh_stream_free(other);
+  gsh_context_free(limited);
+}
+
 void run_tests(void) {
+  other_streams_allocate_within_the_limit();
   gsh_device *cpu;
   OK(gsh_device_new_cpu(&cpu, &error));
   OK(gsh_stream_new(cpu, &host, &error));

@@ -18,6 +18,8 @@ static gsh_shuffler *shuffled(const gsh_context *in, gsh_partitioning rule, int6
   }
   EXPECT(live_tables == 0);
   OK(gsh_shuffler_finish_inserting(shuffler, &error));
+  OK(gsh_shuffler_empty_table(shuffler, GSH_TIER_HOST, &halves[0], &error));
+  expect_rows(context, &halves[0], 0, 1, 0);
   return shuffler;
 }
 
