@@ -1,4 +1,4 @@
-// Copies parts into tables. `src/unpack.rs` has the same structs, and says what they mean.
+// Copies parts into tables. `src/unpack/job.rs` has the same structs, and says what they mean.
 #pragma once
 
 #include "copy.cuh"

@@ -45,6 +45,7 @@ mod pack;
 mod packed;
 mod packing;
 mod part;
+mod part_run;
 mod partitioner;
 mod partitioning;
 mod rows;
@@ -58,6 +59,8 @@ pub use error::{Error, Result};
 pub use packed::Packed;
 pub use packing::Packing;
 pub use part::Part;
+#[doc(hidden)]
+pub use part_run::PartRun;
 pub use partitioner::Partitioner;
 pub use partitioning::{Column, HashFunction, Ownership, PartitionId, Partitioning, Scheme};
 #[doc(hidden)]

@@ -9,7 +9,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use gpushuffle_memory::{Reservation, Spillable};
 
 use crate::layout::Layout;
-use crate::{Part, PartitionId, Result, Translation};
+use crate::{Part, PartRun, PartitionId, Result, Translation};
 
 /// Parts start and end at multiples of this, which lets 32 bits say where.
 const UNIT: usize = 16;
@@ -66,6 +66,7 @@ impl<'a> Record<'a> {
         self.0[1] as usize * UNIT..self.0[2] as usize * UNIT
     }
 
+    #[inline]
     pub(crate) fn counts(self) -> &'a [u32] {
         &self.0[3..]
     }
@@ -110,17 +111,12 @@ impl Packed {
 
     /// The parts of a range of partitions, in order. Their bytes follow each other.
     pub fn parts(&self, partitions: impl RangeBounds<PartitionId>) -> Result<Vec<Part>> {
-        Ok(Part::all_of(self, self.records(partitions)?))
+        Ok(Part::all_of(self.run(partitions)?))
     }
 
-    /// Each part's partition and packed size, in order. This is quicker than making the parts.
+    /// As [`Packed::parts`], without a handle for each.
     #[doc(hidden)]
-    pub fn part_sizes(&self) -> Result<Vec<(PartitionId, usize)>> {
-        let size = |words| (Record(words).partition(), Record(words).bytes().len());
-        Ok(self.records(..)?.chunks(Record::words(self.layout())).map(size).collect())
-    }
-
-    fn records(&self, partitions: impl RangeBounds<PartitionId>) -> Result<Vec<u32>> {
+    pub fn run(&self, partitions: impl RangeBounds<PartitionId>) -> Result<PartRun> {
         let Shared { layout, index, fences, .. } = &*self.0;
         let (start, end) = (partitions.start_bound().cloned(), partitions.end_bound().cloned());
         // The range may begin in the last block that starts before it.
@@ -136,7 +132,7 @@ impl Packed {
         records.truncate(
             records.len() - words * records.rchunks(words).take_while(is_outside).count(),
         );
-        Ok(records)
+        Ok(PartRun { packed: self.clone(), records })
     }
 
     /// The index, which [`Partitioner::assemble`](crate::Partitioner::assemble) takes with the data.

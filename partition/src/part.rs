@@ -7,26 +7,26 @@ use gpushuffle_memory::{Context, Tier};
 
 use crate::layout::{Layout, ROWS};
 use crate::packed::Record;
-use crate::{Packed, PartitionId, Result};
+use crate::{Packed, PartRun, PartitionId, Result};
 
 /// The rows that one partition has in one [`Packed`], or a range of them. It keeps that alive.
 #[derive(Clone, Debug)]
 pub struct Part {
-    /// With the records that were looked up along with this one.
-    source: Arc<(Packed, Vec<u32>)>,
+    /// The parts that were looked up along with this one.
+    source: Arc<PartRun>,
     record: Range<u32>,
     rows: Range<u32>,
 }
 
 impl Part {
-    pub(crate) fn all_of(packed: &Packed, records: Vec<u32>) -> Vec<Self> {
-        let (source, words) = (Arc::new((packed.clone(), records)), Record::words(packed.layout()));
-        let part = |(index, record)| {
+    pub(crate) fn all_of(run: PartRun) -> Vec<Self> {
+        let (words, source) = (Record::words(run.packed.layout()), Arc::new(run));
+        let part = |(index, record): (usize, Record<'_>)| {
             let first = (index * words) as u32;
-            let rows = 0..Record(record).counts()[ROWS];
+            let rows = 0..record.counts()[ROWS];
             Part { source: source.clone(), record: first..first + words as u32, rows }
         };
-        source.1.chunks(words).enumerate().map(part).collect()
+        source.records().enumerate().map(part).collect()
     }
 
     /// The partition that the rows belong to.
@@ -56,7 +56,7 @@ impl Part {
 
     /// What it is part of.
     pub fn packed(&self) -> &Packed {
-        &self.source.0
+        &self.source.packed
     }
 
     /// The same rows on the device: in place, or else in a copy of this part alone.
@@ -71,12 +71,13 @@ impl Part {
         let data = Arc::new(context.spillable(buffer)?);
         let translation = packed.translation().clone();
         let alone = Packed::new(packed.layout(), translation, packed.owner(), data, &index)?;
-        Ok(Part { rows: self.rows.clone(), ..Part::all_of(&alone, index).remove(0) })
+        let run = PartRun { packed: alone, records: index };
+        Ok(Part { rows: self.rows.clone(), ..Part::all_of(run).remove(0) })
     }
 
     #[inline]
     fn record(&self) -> Record<'_> {
-        Record(&self.source.1[self.record.start as usize..self.record.end as usize])
+        Record(&self.source.records[self.record.start as usize..self.record.end as usize])
     }
 
     /// The elements of each section, before any split.

@@ -17,7 +17,8 @@ use crate::layout::Layout;
 use crate::part::{TableSize, leading_parts};
 use crate::unpack::Unpacker;
 use crate::{
-    Error, Packed, Packing, Part, Partitioning, Result, Rows, Scheme, Table, Translation, decode,
+    Error, Packed, Packing, Part, PartRun, PartitionId, Partitioning, Result, Rows, Scheme, Table,
+    Translation, decode,
 };
 
 /// Packs tables of one schema by one [`Partitioning`], and unpacks the parts. See the
@@ -193,6 +194,20 @@ impl Partitioner {
     pub fn unpack_many(&self, groups: &[&[Part]]) -> Result<Vec<Table>> {
         let unpack = || self.unpacker.unpack(&self.plan, &*self.backend, groups);
         self.plan.context.retrying_alone(unpack, Error::is_out_of_memory)
+    }
+
+    /// As [`Partitioner::unpack_many`], for `tables` tables. Each gets the parts that `table_of`
+    /// gives it, in the order of the runs.
+    #[doc(hidden)]
+    pub fn unpack_runs(
+        &self,
+        runs: &[PartRun],
+        tables: usize,
+        table_of: impl Fn(PartitionId) -> usize + Copy,
+    ) -> Result<Vec<Table>> {
+        let (plan, backend) = (&self.plan, &*self.backend);
+        let unpack = || self.unpacker.unpack_runs(plan, backend, runs, (tables, table_of));
+        plan.context.retrying_alone(unpack, Error::is_out_of_memory)
     }
 
     /// The same rows on the device: in place, or else in a spillable copy of that part alone.

@@ -85,7 +85,10 @@ impl Case {
         }
         let tables =
             partitioner.unpack_many(&Vec::from_iter(groups.iter().map(Vec::as_slice))).unwrap();
-        for (id, (table, expected)) in tables.iter().zip(expected).enumerate() {
+        let runs = Vec::from_iter(packed.iter().map(|packed| packed.run(..).unwrap()));
+        let of_runs = partitioner.unpack_runs(&runs, self.partitions, PartitionId::index).unwrap();
+        let both = [&tables, &of_runs].map(|tables| tables.iter().zip(expected).enumerate());
+        for (id, (table, expected)) in both.into_iter().flatten() {
             assert_eq!(table.num_rows(), expected.num_rows(), "{name}, partition {id}");
             // Comparing is slow, so a million partitions are sampled.
             if id % self.partitions.div_ceil(1500) == 0 && (id < 8 || table.num_rows() > 0) {
@@ -103,7 +106,7 @@ impl Case {
             bytes
         };
         let bytes = packed.iter().map(read).collect();
-        drop((tables, groups));
+        drop((tables, groups, of_runs, runs));
         drop((packed, partitioner));
         assert_eq!(context.usage(Tier::Device).counters.current_bytes, 0, "{name}");
         bytes

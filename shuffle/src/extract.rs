@@ -97,7 +97,7 @@ impl Shuffler {
         let mut progress = Progress::default();
         for ((taken, offered), chunk) in taken.iter_mut().zip(&offered).zip(chunks) {
             if taken.num_rows() == offered.num_rows() {
-                progress.finish(chunk, taken);
+                progress.finish(chunk, taken.byte_range().len());
             } else {
                 let rest;
                 (*taken, rest) = self.unpacker().restore(offered)?.split_at(taken.num_rows());
@@ -118,31 +118,21 @@ impl Shuffler {
         });
         let (last, step) = (followers[followers.len() - 1], followers[0].0 - id.0);
         let chunks = self.life.state.store().ok()?.chunks(ChunkId::default(), usize::MAX);
-        let mut groups =
-            Vec::from_iter((0..=followers.len()).map(|_| (Vec::new(), Progress::default())));
-        for (chunk, packed) in chunks {
-            for part in packed.parts(id..=last).ok()? {
-                let (parts, progress) = &mut groups[((part.partition().0 - id.0) / step) as usize];
-                progress.finish(chunk, &part);
-                parts.push(part);
-            }
+        let runs = chunks.iter().map(|(_, packed)| packed.run(id..=last).ok());
+        let runs = runs.collect::<Option<Vec<_>>>()?;
+        let (count, place) =
+            (1 + followers.len(), |own: PartitionId| ((own.0 - id.0) / step) as usize);
+        let tables = self.unpacker().unpack_runs(&runs, count, place).ok()?;
+
+        let mean_parts = runs.iter().map(|run| run.sizes().len()).sum::<usize>().div_ceil(count);
+        let mut progress = Vec::from_iter((0..count).map(|_| Progress::with_capacity(mean_parts)));
+        for ((chunk, _), run) in chunks.iter().zip(&runs) {
+            run.sizes().for_each(|(own, bytes)| progress[place(own)].finish(*chunk, bytes));
         }
-        let tables =
-            self.unpacker().unpack_many(&Vec::from_iter(groups.iter().map(|group| &group.0[..])));
-        let mut unpacked = tables
-            .ok()?
-            .into_iter()
-            .zip(groups)
-            .map(|(table, (_, progress))| Unpacked { table, progress });
+        let mut unpacked =
+            tables.into_iter().zip(progress).map(|(table, progress)| Unpacked { table, progress });
         let (first, mut store) = (unpacked.next(), self.life.state.store().ok()?);
         followers.iter().zip(unpacked).for_each(|(&id, table)| store.keep_unpacked(id, table));
         first
-    }
-}
-
-impl Progress {
-    fn finish(&mut self, chunk: ChunkId, part: &Part) {
-        self.finished_chunks.push(chunk);
-        self.finished_bytes += part.byte_range().len();
     }
 }

@@ -25,8 +25,9 @@ impl ChunkId {
 }
 
 pub(crate) struct Store {
-    chunks: BTreeMap<ChunkId, Chunk>,
-    chunks_added: u32,
+    chunks: BTreeMap<ChunkId, Packed>,
+    /// For every chunk that was added, by its sequence number.
+    parts_left: Vec<u32>,
     bytes_added: usize,
     /// The partitions that are stored here are `first`, `first + step` and so on.
     first: u32,
@@ -41,11 +42,6 @@ pub(crate) struct Store {
     unpacked: BTreeMap<PartitionId, Unpacked>,
     /// Whether a thread is unpacking such a group now.
     pub(crate) is_grouping: bool,
-}
-
-struct Chunk {
-    packed: Packed,
-    parts_left: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -76,10 +72,22 @@ pub(crate) struct Unpacked {
 #[derive(Default)]
 pub(crate) struct Progress {
     /// In order.
-    pub(crate) finished_chunks: Vec<ChunkId>,
-    pub(crate) finished_bytes: usize,
+    finished_chunks: Vec<ChunkId>,
+    finished_bytes: usize,
     /// The part that was split, and its chunk.
     pub(crate) rest: Option<(ChunkId, Part)>,
+}
+
+impl Progress {
+    pub(crate) fn with_capacity(chunks: usize) -> Self {
+        Progress { finished_chunks: Vec::with_capacity(chunks), ..Progress::default() }
+    }
+
+    /// Adds a chunk's part of this packed size.
+    pub(crate) fn finish(&mut self, chunk: ChunkId, bytes: usize) {
+        self.finished_chunks.push(chunk);
+        self.finished_bytes += bytes;
+    }
 }
 
 impl Store {
@@ -91,7 +99,7 @@ impl Store {
         let first = ids.next().map_or(0, |id| id.0);
         Store {
             chunks: BTreeMap::new(),
-            chunks_added: 0,
+            parts_left: Vec::new(),
             bytes_added: 0,
             first,
             step: ids.next().map_or(1, |id| id.0 - first),
@@ -113,29 +121,18 @@ impl Store {
 
     /// Adds all of a rank's next chunks, or none.
     pub(crate) fn add(&mut self, Rank(source): Rank, chunks: Vec<Packed>) -> Result<()> {
-        let (before, bytes_before) = (self.chunks_added, self.bytes_added);
-        let mut bytes_by_slot = Vec::new();
-        for packed in chunks {
-            let parts = packed.part_sizes().inspect_err(|_| {
-                self.chunks.retain(|id, _| id.sequence < before);
-                self.bytes_added = bytes_before;
-            })?;
-            bytes_by_slot.extend(parts.iter().map(|&(id, bytes)| (self.slot(id), bytes)));
-            // A batch of many slices must not make this list much longer than the partitions.
-            if bytes_by_slot.len() > 2 * self.partitions.len() {
-                bytes_by_slot.sort();
-                bytes_by_slot.dedup_by(|later, kept| {
-                    (later.0 == kept.0).then(|| kept.1 += later.1).is_some()
-                });
-            }
-            self.bytes_added += packed.data().len();
-            let id = ChunkId { source, sequence: self.chunks_added };
-            self.chunks.insert(id, Chunk { packed, parts_left: parts.len() });
-            self.chunks_added += 1;
+        let (mut added, mut part_counts) = (vec![0; self.partitions.len()], Vec::new());
+        for packed in &chunks {
+            let run = packed.run(..)?;
+            run.sizes().for_each(|(id, bytes)| added[self.slot(id)] += bytes);
+            part_counts.push(run.sizes().len() as u32);
         }
-        bytes_by_slot
-            .into_iter()
-            .for_each(|(slot, bytes)| self.partitions[slot].bytes_left += bytes);
+        self.partitions.iter_mut().zip(added).for_each(|(own, bytes)| own.bytes_left += bytes);
+        for (packed, parts) in chunks.into_iter().zip(part_counts) {
+            self.bytes_added += packed.data().len();
+            self.chunks.insert(ChunkId { source, sequence: self.parts_left.len() as u32 }, packed);
+            self.parts_left.push(parts);
+        }
         Ok(())
     }
 
@@ -180,11 +177,7 @@ impl Store {
 
     /// Up to `count` chunks from `first` on.
     pub(crate) fn chunks(&self, first: ChunkId, count: usize) -> Vec<(ChunkId, Packed)> {
-        self.chunks
-            .range(first..)
-            .take(count)
-            .map(|(&id, chunk)| (id, chunk.packed.clone()))
-            .collect()
+        self.chunks.range(first..).take(count).map(|(&id, packed)| (id, packed.clone())).collect()
     }
 
     /// Records rows as handed out, and frees the chunks that are used up.
@@ -209,16 +202,13 @@ impl Store {
         {
             self.leading_extracted += 1;
         }
-        let Some(first) = progress.finished_chunks.first() else { return };
-        // Both are in order, and one walk is quicker than a search for each.
-        let (mut chunks, mut used_up) = (self.chunks.range_mut(first..), Vec::new());
-        for id in &progress.finished_chunks {
-            let found = chunks.find(|(own, _)| *own == id);
-            let (_, chunk) = found.expect("a chunk stays until its last part goes");
-            chunk.parts_left -= 1;
-            used_up.extend((chunk.parts_left == 0).then_some(id));
+        for chunk in &progress.finished_chunks {
+            let parts_left = &mut self.parts_left[chunk.sequence as usize];
+            *parts_left -= 1;
+            if *parts_left == 0 {
+                self.chunks.remove(chunk);
+            }
         }
-        used_up.into_iter().for_each(|id| _ = self.chunks.remove(id));
     }
 
     pub(crate) fn keep_unpacked(&mut self, id: PartitionId, unpacked: Unpacked) {

@@ -166,6 +166,36 @@ fn tiny_inserts_take_memory_for_their_rows_alone() {
     }
 }
 
+/// Each batch has rows for a window of the partitions, so neighbours that are unpacked together
+/// have different chunks.
+#[test]
+fn batches_that_cover_few_partitions_keep_their_order_and_are_freed_on_the_way() {
+    const PARTITIONS: usize = 2000;
+    const BATCHES: usize = 40;
+    const ROWS: usize = 40_000;
+    let rng = &mut Rng::with_seed(5);
+    let ids = Vec::from_iter((0..BATCHES * ROWS).map(|row| 45 * (row / ROWS) + rng.usize(..200)));
+    let all = RecordBatch::try_from_iter([
+        ("id", Arc::new(Int64Array::from_iter_values(ids.iter().map(|&id| id as i64))) as ArrayRef),
+        ("row", Arc::new(Int64Array::from_iter_values(0..ids.len() as i64))),
+    ])
+    .unwrap();
+    let batches = Vec::from_iter((0..BATCHES).map(|index| all.slice(index * ROWS, ROWS)));
+    let expected = oracle::by_ids(&all.schema(), &batches, ids.iter().copied(), PARTITIONS);
+    for device in devices() {
+        let (context, shuffler) = fed(device, &Partitioning::by_column("id", PARTITIONS), &batches);
+        let held = || context.usage(Tier::Device).counters.current_bytes;
+        let at_first = held();
+        for (id, expected) in shuffler.partitions().zip(&expected) {
+            assert!(shuffler.extract::<RecordBatch>(id).unwrap() == *expected, "partition {id}");
+            if id.index() == PARTITIONS / 2 {
+                assert!(held() < at_first * 2 / 3, "{} of {at_first}", held());
+            }
+        }
+        assert_eq!(held(), 0);
+    }
+}
+
 #[test]
 fn two_thousand_columns_take_memory_for_their_rows_alone() {
     let types = ["Int64", "Utf8", "Boolean", "Float32"]

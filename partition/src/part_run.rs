@@ -1,0 +1,38 @@
+//! Parts in bulk, for callers who cannot afford a handle for each.
+
+use std::ops::Range;
+
+use crate::packed::Record;
+use crate::{Packed, PartitionId};
+
+/// The parts of a range of partitions in one [`Packed`], which it keeps alive.
+#[derive(Debug)]
+pub struct PartRun {
+    pub(crate) packed: Packed,
+    /// A [`Record`] for each part, in order.
+    pub(crate) records: Vec<u32>,
+}
+
+impl PartRun {
+    /// Each part's partition and packed size, in order.
+    #[inline]
+    pub fn sizes(&self) -> impl ExactSizeIterator<Item = (PartitionId, usize)> {
+        self.records().map(|record| (record.partition(), record.bytes().len()))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.records().len()
+    }
+
+    #[inline]
+    pub(crate) fn records(
+        &self,
+    ) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator {
+        self.records.chunks_exact(Record::words(self.packed.layout())).map(Record)
+    }
+
+    /// Where the parts lie in [`Packed::data`], if there are any.
+    pub(crate) fn byte_range(&self) -> Option<Range<usize>> {
+        Some(self.records().next()?.bytes().start..self.records().next_back()?.bytes().end)
+    }
+}
