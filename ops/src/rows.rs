@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema, SchemaRef};
-use gpushuffle::partition::Door;
+use gpushuffle::partition::{Admitted, Door};
 use gpushuffle::{Rows, Shuffler, Table};
 
 use crate::compute::{Engine, Frame};
@@ -43,7 +43,7 @@ impl Intake {
         &self,
         site: &Site,
         rows: Rows<'_>,
-        insert: impl FnOnce(Rows<'_>) -> Result<()>,
+        insert: impl FnOnce(Admitted<'_>) -> Result<()>,
     ) -> Result<()> {
         self.door.admit(&site.engine.context, rows, |rows| site.inserting(|| insert(rows)))?
     }
@@ -53,7 +53,7 @@ impl Intake {
     pub(crate) unsafe fn insert(
         &self,
         site: &Site,
-        rows: Rows<'_>,
+        rows: Admitted<'_>,
         shuffler: &Shuffler,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
@@ -62,8 +62,8 @@ impl Intake {
                 _ if self.is_whole => Ok(shuffler.insert(rows)?),
                 _ if self.converts => self
                     .for_each_slice(site, rows, usize::MAX, |table| Ok(shuffler.insert(&table)?)),
-                Rows::Batch(batch) => Ok(shuffler.insert(&self.project(batch))?),
-                Rows::Table(table) => Ok(shuffler.insert(&self.convert(
+                Admitted::Batch(batch) => Ok(shuffler.insert(&self.project(batch))?),
+                Admitted::Table(table) => Ok(shuffler.insert(&self.convert(
                     &site.engine,
                     table,
                     &self.columns,
@@ -80,19 +80,19 @@ impl Intake {
     pub(crate) unsafe fn for_each_slice(
         &self,
         site: &Site,
-        rows: Rows<'_>,
+        rows: Admitted<'_>,
         max_rows: usize,
         mut visit: impl FnMut(Table) -> Result<()>,
     ) -> Result<()> {
         let (engine, in_order) = (&site.engine, Vec::from_iter(0..self.columns.len()));
-        let mut waiting: Vec<Range<usize>> = Vec::from_iter(Some(0..rows.num_rows()));
+        let mut waiting: Vec<Range<usize>> = Vec::from_iter(Some(0..Rows::from(rows).num_rows()));
         while let Some(range) = waiting.pop() {
             let ways = |bytes: usize| {
                 let by_size = cost(range.len(), bytes).div_ceil(site.piece_bytes());
                 by_size.max(range.len().div_ceil(max_rows)).min(range.len())
             };
             let (ways, slice) = match rows {
-                Rows::Batch(batch) => {
+                Admitted::Batch(batch) => {
                     let slice = self.project(batch).slice(range.start, range.len());
                     let ways = ways(Table::bytes_of(&slice)?);
                     (
@@ -102,12 +102,12 @@ impl Intake {
                             .transpose()?,
                     )
                 }
-                Rows::Table(table) => {
+                Admitted::Table(table) => {
                     let slice = table.slice(range.clone())?;
                     (ways(slice.num_bytes()), Some(slice))
                 }
             };
-            let at = if let Rows::Batch(_) = rows { &in_order } else { &self.columns };
+            let at = if let Admitted::Batch(_) = rows { &in_order } else { &self.columns };
             // Decoding a dictionary can take far more than its indices did.
             let allowance = if range.len() > 1 { site.piece_bytes() } else { usize::MAX };
             // SAFETY: the caller's promise.

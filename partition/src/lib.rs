@@ -63,9 +63,9 @@ pub use part::Part;
 pub use part_run::PartRun;
 pub use partitioner::Partitioner;
 pub use partitioning::{Column, HashFunction, Ownership, PartitionId, Partitioning, Scheme};
-#[doc(hidden)]
-pub use rows::Door;
 pub use rows::Rows;
+#[doc(hidden)]
+pub use rows::{Admitted, Door};
 pub use table::Table;
 #[doc(hidden)]
 pub use table::{RawArray, RawData};

@@ -18,6 +18,7 @@ use crate::{Result, Table};
 /// entries, and for metadata. They may be less nullable than the schema's, and more at the top level
 /// if they hold no nulls.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Rows<'a> {
     /// On the host. They may be more than the device holds.
     Batch(&'a RecordBatch),
@@ -51,6 +52,24 @@ impl Rows<'_> {
 #[derive(Debug)]
 pub struct Door(Arc<Layout>);
 
+/// Rows that have passed a [`Door`]. Unlike [`Rows`], another crate can match on all its kinds.
+#[derive(Clone, Copy, Debug)]
+pub enum Admitted<'a> {
+    /// On the host.
+    Batch(&'a RecordBatch),
+    /// On the device.
+    Table(&'a Table),
+}
+
+impl<'a> From<Admitted<'a>> for Rows<'a> {
+    fn from(rows: Admitted<'a>) -> Self {
+        match rows {
+            Admitted::Batch(batch) => Rows::Batch(batch),
+            Admitted::Table(table) => Rows::Table(table),
+        }
+    }
+}
+
 impl Door {
     /// One for rows of this schema.
     pub fn new(schema: SchemaRef) -> Result<Self> {
@@ -62,11 +81,11 @@ impl Door {
         &self,
         context: &Context,
         rows: Rows<'_>,
-        visit: impl FnOnce(Rows<'_>) -> T,
+        visit: impl FnOnce(Admitted<'_>) -> T,
     ) -> Result<T> {
         Ok(match rows {
-            Rows::Batch(batch) => visit(Rows::Batch(&*conformed(&self.0, batch)?)),
-            Rows::Table(table) => visit(Rows::Table(&*table.conformed(context, &self.0)?)),
+            Rows::Batch(batch) => visit(Admitted::Batch(&*conformed(&self.0, batch)?)),
+            Rows::Table(table) => visit(Admitted::Table(&*table.conformed(context, &self.0)?)),
         })
     }
 }

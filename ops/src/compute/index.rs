@@ -4,7 +4,6 @@ use arrow_schema::Schema;
 
 use super::{Engine, Frame, Numbers, Prefix};
 use crate::Result;
-
 use crate::kernels::flat::Keys;
 use crate::kernels::index::{Enlist, Find, Insert, Slots};
 use crate::kernels::prefix::Term;

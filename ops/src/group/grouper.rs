@@ -66,7 +66,7 @@ impl Grouper {
         };
         // SAFETY: it is given admitted rows.
         self.intake.admit(site, rows, |rows| unsafe {
-            match rows.num_rows() < MIN_ROWS_TO_REDUCE {
+            match Rows::from(rows).num_rows() < MIN_ROWS_TO_REDUCE {
                 true => self.intake.insert(site, rows, raw),
                 false => self.intake.for_each_slice(site, rows, MAX_ROWS_TO_REDUCE, slice),
             }

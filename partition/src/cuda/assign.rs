@@ -10,7 +10,6 @@ use super::{grid, launch};
 use crate::assignment::{Assignment, IdColumn};
 use crate::keys::{KeyKind, KeyStep, Keys};
 use crate::layout::ROWS;
-
 use crate::table::View;
 use crate::{HashFunction, Result};
 
