@@ -17,8 +17,8 @@ pub struct GroupByOptions {
     #[command(flatten)]
     keys: Keys,
     /// A column of the result, named as in max_COL: count, sum, min, max or mean. A bare count counts rows
-    #[arg(long, value_name = "FUNCTION:COL", required = true)]
-    agg: Vec<Aggregate>,
+    #[arg(long = "aggregate", visible_alias = "agg", value_name = "FUNCTION:COL", required = true)]
+    aggregates: Vec<Aggregate>,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -34,8 +34,9 @@ pub struct DistinctOptions {
     job: JobFlags,
 }
 
-pub fn run_group_by(GroupByOptions { input, keys, agg, job }: &GroupByOptions) -> Result<()> {
-    job::run(FileGroupBy::new(input, &job.out, keys.partitioning(), agg.clone()), job)
+pub fn run_group_by(options: &GroupByOptions) -> Result<()> {
+    let GroupByOptions { input, keys, aggregates, job } = options;
+    job::run(FileGroupBy::new(input, &job.out, keys.partitioning(), aggregates.clone()), job)
 }
 
 pub fn run_distinct(DistinctOptions { input, keys, job }: &DistinctOptions) -> Result<()> {

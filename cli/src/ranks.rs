@@ -10,14 +10,14 @@ use gpushuffle::memory::cuda;
 use gpushuffle::{Communicator, Context, Rank};
 
 use crate::Result;
-use crate::device::{Choice, Chosen};
+use crate::device::{CHOICES, Choice, Chosen};
 use crate::launcher::{launch, nccl_settings};
 
 #[derive(Args)]
 #[command(next_help_heading = "Devices and ranks")]
 pub struct Ranks {
-    /// What partitions the rows
-    #[arg(long, value_enum, default_value = "auto")]
+    /// What partitions the rows: auto takes GPUs if there are any, and else the CPU
+    #[arg(long, value_name = CHOICES, default_value = "auto")]
     pub device: Choice,
     /// How many ranks to start on this host [default: one for each GPU, or one on the CPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
@@ -102,12 +102,12 @@ impl Ranks {
             launched.as_ref().map_or((0, 1), |launch| (launch.local_rank, launch.local_size));
         let gpu_of =
             |local_rank: usize| gpus.get(local_rank % gpus.len().max(1)).copied().unwrap_or(0);
-        let choice = if self.devices.is_empty() { self.device } else { Choice::Cuda };
+        let names_gpus = !self.devices.is_empty() || matches!(self.device, Choice::Cuda(Some(_)));
+        let choice = if names_gpus { Choice::Cuda(None) } else { self.device };
         let chosen = choice.open(gpu_of(local_rank))?;
         // A launcher may show each rank only a GPU of its own. Ours shows all ranks the same.
         let is_outside = launched.as_ref().is_some_and(|launch| launch.rendezvous.is_none());
-        let has_own_gpu =
-            is_outside && gpus.len() == 1 && self.devices.is_empty() && gpus_of_host() >= on_host;
+        let has_own_gpu = is_outside && gpus.len() == 1 && !names_gpus && gpus_of_host() >= on_host;
         let sharers = if has_own_gpu { local_rank..local_rank + 1 } else { 0..on_host };
         let any_share = sharers.len() > BTreeSet::from_iter(&gpus).len();
         let on_device = sharers.filter(|&other| gpu_of(other) == gpu_of(local_rank)).count();
@@ -126,6 +126,11 @@ impl Ranks {
             (Choice::Cpu, []) => Ok(Vec::new()),
             (Choice::Cpu, _) => {
                 Err("--devices names GPUs, so it cannot go with --device cpu".into())
+            }
+            (Choice::Cuda(Some(gpu)), []) => Ok(vec![gpu]),
+            (Choice::Cuda(Some(gpu)), _) => {
+                Err(format!("--devices names GPUs, so it cannot go with --device cuda:{gpu}")
+                    .into())
             }
             (_, []) => Ok((0..cuda::gpus().map_or(0, |gpus| gpus.len())).collect()),
             (_, devices) => Ok(devices.to_vec()),

@@ -14,7 +14,7 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use self::workloads::{Keys, Workload};
 use crate::Result;
-use crate::device::Choice;
+use crate::device::{CHOICES, Choice};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -51,8 +51,8 @@ pub struct Suite {
     /// Cut each batch into this many
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     cut: u16,
-    /// What to measure
-    #[arg(long, value_enum, default_value = "auto")]
+    /// What to measure: auto takes a GPU if there is one, and else the CPU
+    #[arg(long, value_name = CHOICES, default_value = "auto")]
     device: Choice,
     /// Divide every size by this, for a small machine
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]

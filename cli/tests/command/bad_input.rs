@@ -8,7 +8,7 @@ use arrow_ipc::CompressionType;
 use arrow_ipc::writer::IpcWriteOptions;
 use gpushuffle_testing::random::{self, Rng};
 
-use crate::support::{FLIGHTS, Scratch, ipc_file, ipc_stream};
+use crate::support::{FLIGHTS, Scratch, back_ends, ipc_file, ipc_stream};
 
 fn batch(columns: Vec<(&str, ArrayRef)>) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
@@ -122,4 +122,22 @@ fn without_a_gpu_cuda_fails_and_auto_says_why() {
     );
     let summary = String::from_utf8(run("auto").stdout).unwrap();
     assert!(summary.starts_with(&format!("back end:  cpu, because {reason}")), "{summary}");
+}
+
+#[test]
+fn a_device_may_name_one_gpu() {
+    let scratch = Scratch::new();
+    let shuffle = "shuffle flights.parquet --on dest --partitions 1 --out out --device";
+    let has_gpu = back_ends().contains(&"cuda");
+    let cause = if has_gpu { "there is no GPU 4000" } else { "cannot use a GPU" };
+    scratch.fails(&format!("{shuffle} cuda:4000"), cause);
+    scratch.fails(&format!("{shuffle} cuda:0 --devices 0"), "cannot go with --device cuda:0");
+    for word in ["gpu", "cuda:", "cuda:-1", "cpu:0"] {
+        let refused = scratch.command(&format!("{shuffle} {word}")).output().unwrap();
+        let message = String::from_utf8(refused.stderr).unwrap();
+        assert!(message.contains("it is auto, cpu, cuda or cuda:N"), "{message}");
+    }
+    if has_gpu {
+        assert!(scratch.succeeds(&format!("{shuffle} cuda:0")).starts_with("back end:  cuda"));
+    }
 }

@@ -48,7 +48,7 @@ fn columns_that_are_not_used_are_not_read() {
     fs::write(path, bytes).unwrap();
     scratch.fails("distinct in/day=1 --on k --out out", "cannot read in/day=1/a");
 
-    scratch.succeeds("group-by in --on k --agg sum:day --out out");
+    scratch.succeeds("group-by in --on k --aggregate sum:day --out out");
     assert_eq!(sorted_integers(&scratch.verified("out")), [[Some(1), Some(6)]]);
     scratch.succeeds("group-by in --on day --agg count --out out --overwrite");
     assert_eq!(sorted_integers(&scratch.verified("out")), [[1, 2].map(Some), [2, 2].map(Some)]);
