@@ -19,9 +19,11 @@ use crate::backend::{Place, Placer, Plan};
 use crate::layout::ROWS;
 use crate::table::View;
 
-/// Each round costs a few launches, so there are only enough to keep scratch under 30% of the rows.
+/// Each round costs a few launches, so there are only enough to keep a large slice's scratch under
+/// 30% of its rows.
 const MAX_ROUNDS: usize = 7;
-const MIN_ROUND_BYTES: usize = 64 << 20;
+/// A smaller round's launches leave much of a large GPU idle.
+const MIN_ROUND_BYTES: usize = 128 << 20;
 
 /// One pass over one round.
 struct Step<'a> {
@@ -35,7 +37,7 @@ struct Step<'a> {
 
 fn round_count(cuda: &Cuda, plan: &Plan, counts: &[usize]) -> usize {
     let least_bytes = if cuda.hardware.takes_small_steps { 1 << 10 } else { MIN_ROUND_BYTES };
-    temporary_bytes(plan, counts).div_ceil(least_bytes).min(MAX_ROUNDS).min(counts[ROWS]).max(1)
+    (temporary_bytes(plan, counts) / least_bytes).min(MAX_ROUNDS).min(counts[ROWS]).max(1)
 }
 
 fn temporary_bytes(plan: &Plan, counts: &[usize]) -> usize {
