@@ -13,7 +13,8 @@ const SLOTS: usize = 16;
 /// Windows are multiples of this, so that the spill file sees whole blocks.
 const SMALLEST_SLOT: usize = crate::spill::BLOCK;
 const LARGEST_SLOT: usize = 2 << 20;
-/// Below this, waking another thread costs more than it saves.
+/// Below this, waking other threads costs more than it saves.
+const SMALLEST_SHARED_COPY: usize = 1 << 20;
 const SMALLEST_SHARED_WINDOW: usize = 256 << 10;
 
 /// Produces the bytes that start at an offset.
@@ -123,7 +124,8 @@ impl Staging {
             Some(ring) => (ring.memory.len() / SLOTS, workers.threads().min(SLOTS * 3 / 4)),
             None => (LARGEST_SLOT, workers.threads()),
         };
-        let window = (len / threads)
+        let sharers = if len < SMALLEST_SHARED_COPY { 1 } else { threads };
+        let window = (len / sharers)
             .max(SMALLEST_SHARED_WINDOW)
             .next_multiple_of(SMALLEST_SLOT)
             .min(largest);

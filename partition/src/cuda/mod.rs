@@ -107,7 +107,7 @@ impl Backend for Cuda {
     }
 
     fn task_bytes(&self) -> usize {
-        32 << 10
+        64 << 10
     }
 }
 
