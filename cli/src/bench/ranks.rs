@@ -32,7 +32,7 @@ pub struct Options {
     /// Each rank's device memory beside its input
     #[arg(long, value_name = "SIZE", default_value = "auto")]
     device_limit: Size,
-    /// Make the ranks threads of this process, all on the first GPU or the CPU
+    /// Make the ranks threads of this process, all on the one device that --device chooses
     #[arg(long)]
     in_process: bool,
     #[command(flatten)]
