@@ -41,6 +41,7 @@ pub mod ffi;
 mod keys;
 mod layout;
 mod modulus;
+mod nulls;
 mod pack;
 mod packed;
 mod packing;

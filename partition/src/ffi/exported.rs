@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use arrow_array::ffi::FFI_ArrowArray;
 use arrow_buffer::BooleanBufferBuilder;
-use arrow_buffer::bit_chunk_iterator::UnalignedBitChunk;
 use arrow_data::{ArrayData, layout};
 use arrow_schema::{DataType, Schema};
 use gpushuffle_memory::{Context, Event};
@@ -16,6 +15,7 @@ use super::array::RawArray;
 use super::{ArrowDeviceArray, DeviceType};
 use crate::Result;
 use crate::layout::child_types;
+use crate::nulls::count_nulls;
 
 /// Keeps buffers allocated.
 pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
@@ -130,7 +130,7 @@ impl Exported {
                 // SAFETY: the caller vouches for the bitmap.
                 let copy = unsafe { context.download_pieces(bytes.len(), &[(0, bytes)])? };
                 let bits = copy.as_slice().expect("it is host memory");
-                self.len - UnalignedBitChunk::new(bits, self.offset % 8, self.len).count_ones()
+                count_nulls(context, bits, self.offset % 8, self.len)
             }
         });
         let within = self.children.iter_mut().chain(self.dictionary.as_deref_mut());

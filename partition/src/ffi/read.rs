@@ -13,6 +13,7 @@ use gpushuffle_memory::Context;
 
 use super::{ArrowDeviceArray, Checked};
 use crate::layout::Layout;
+use crate::nulls::null_buffer;
 use crate::{Error, Result};
 
 /// The rows of a table of `schema`. If the array is on the host, the batch shares its memory and
@@ -198,7 +199,7 @@ impl<'a> Reader<'a> {
 
     fn nulls(&self, array: &Checked, elements: Range<usize>) -> Result<Option<NullBuffer>> {
         let bits = array.validity.map(|address| self.bits(address, array.in_buffers(elements)));
-        Ok(bits.transpose()?.map(NullBuffer::new))
+        Ok(bits.transpose()?.map(|bits| null_buffer(self.context, bits)))
     }
 
     fn bits(&self, address: usize, range: Range<usize>) -> Result<BooleanBuffer> {

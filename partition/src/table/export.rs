@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use arrow_buffer::alloc::Allocation;
-use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow_buffer::{BooleanBuffer, Buffer};
 use arrow_data::{ArrayData, ArrayDataBuilder, ByteView};
 use arrow_schema::DataType;
 use gpushuffle_memory::Context;
@@ -18,6 +18,7 @@ use super::view::View;
 use crate::Result;
 use crate::dictionary::Remaps;
 use crate::layout::{LaneId, Layout, Node, Shape};
+use crate::nulls::null_buffer;
 
 /// A view's offset into its buffer is a signed 32-bit number.
 const VIEW_BUFFER_BYTES: usize = i32::MAX as usize;
@@ -64,7 +65,8 @@ impl<'a> Exporter<'a> {
 
     pub(super) fn array(&self, node: &Node) -> Result<ArrayData> {
         let len = self.view.ranges[node.section].len();
-        let nulls = node.validity.and_then(|lane| self.bits(lane, len)).map(NullBuffer::new);
+        let validity = node.validity.and_then(|lane| self.bits(lane, len));
+        let nulls = validity.map(|bits| null_buffer(self.context, bits));
         let children = node.children().iter().map(|child| self.array(child));
         let mut children = children.collect::<Result<Vec<_>>>()?;
         if let Shape::RunEnds(values) = &node.shape {

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow_buffer::bit_chunk_iterator::UnalignedBitChunk;
-
 use super::export::Exporter;
 use super::view::View;
 use super::{Storage, Table};
 use crate::Result;
 use crate::ffi::{ArrowDeviceArray, Exported, Owner};
 use crate::layout::{LaneId, Node, Shape};
+use crate::nulls::count_nulls;
 
 impl Table {
     /// Exports the table, sharing its memory. The array outlives the table and its context, though
@@ -62,8 +61,7 @@ impl Table {
             let len = view.ranges[layout.lanes[lane].section].len();
             if let Some(start) = view.start(layout, lane).filter(|_| len > 0) {
                 let bytes = copy.as_slice().expect("it is host memory");
-                let bits = UnalignedBitChunk::new(bytes, start - 8 * copy.address(), len);
-                counts[lane] = len - bits.count_ones();
+                counts[lane] = count_nulls(&self.context, bytes, start - 8 * copy.address(), len);
             }
         }
         Ok(counts)
