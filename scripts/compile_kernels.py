@@ -16,7 +16,12 @@ ROOT = Path(__file__).resolve().parent.parent
 PARTITION = ROOT / "partition" / "kernels"
 COMPILER_VERSION = (12, 2)
 # Turing has no asynchronous copies to shared memory, so `scatter` gets a build for it.
-MODULES = ((PARTITION, 75), (PARTITION, 80), (ROOT / "ops" / "kernels", 75))
+MODULES = (
+    (PARTITION, 75),
+    (PARTITION, 80),
+    (ROOT / "ops" / "kernels", 75),
+    (ROOT / "parquet" / "kernels", 75),
+)
 
 
 def load_compiler() -> ctypes.CDLL:
@@ -50,7 +55,8 @@ def read_output(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, name: str) -> str:
 
 
 def compile_ptx(nvrtc: ctypes.CDLL, folder: Path, architecture: int) -> str:
-    headers = sorted({*PARTITION.glob("*.cuh"), *folder.glob("*.cuh")})
+    by_name = {path.name: path for path in (*PARTITION.glob("*.cuh"), *folder.glob("*.cuh"))}
+    headers = sorted(by_name.values())
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(
         ctypes.byref(program),

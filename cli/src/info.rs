@@ -3,6 +3,7 @@
 use gpushuffle::Device;
 use gpushuffle::comm::{NcclInfo, nccl_info};
 use gpushuffle::memory::{HumanBytes, cuda};
+use gpushuffle_parquet::{NvcompInfo, nvcomp_info};
 
 use crate::{Result, say};
 
@@ -27,8 +28,14 @@ pub fn run() -> Result<()> {
     }
     match nccl_info() {
         Ok(NcclInfo { version: (major, minor, patch), path, .. }) => {
-            say(format_args!("NCCL:    {major}.{minor}.{patch}, from {}", path.display()))
+            say(format_args!("NCCL:    {major}.{minor}.{patch}, from {}", path.display()))?
         }
-        Err(error) => say(format_args!("NCCL:    none, because {error}")),
+        Err(error) => say(format_args!("NCCL:    none, because {error}"))?,
+    }
+    match nvcomp_info() {
+        Ok(NvcompInfo { version: (major, minor, patch), path, .. }) => {
+            say(format_args!("nvCOMP:  {major}.{minor}.{patch}, from {}", path.display()))
+        }
+        Err(error) => say(format_args!("nvCOMP:  none, because {error}")),
     }
 }

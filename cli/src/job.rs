@@ -14,6 +14,11 @@ use crate::ranks::Ranks;
 use crate::summary::{StatsFile, Summary};
 use crate::{Result, say};
 
+/// A core shuffles about this much Parquet in the time that a GPU takes to start.
+const SMALL_BYTES_PER_CORE: u64 = 12 << 20;
+/// A small job cannot keep more busy.
+const MAX_CORES_FOR_SMALL_JOBS: usize = 16;
+
 #[derive(Args)]
 pub struct JobFlags {
     /// The directory for the partitions' files and _manifest.json
@@ -55,7 +60,14 @@ enum Compression {
 
 pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     let start = Instant::now();
-    let Some(seat) = options.ranks.seat_or_launch()? else { return Ok(()) };
+    let cores =
+        std::thread::available_parallelism().map_or(1, usize::from).min(MAX_CORES_FOR_SMALL_JOBS);
+    // The job itself says what is wrong with inputs that cannot be listed.
+    let is_small = || {
+        !options.limits.has_sized_pool()
+            && job.inputs_reach(cores as u64 * SMALL_BYTES_PER_CORE).is_ok_and(|reach| !reach)
+    };
+    let Some(seat) = options.ranks.seat_or_launch_unless(is_small)? else { return Ok(()) };
     let stats = options
         .stats_json
         .as_deref()

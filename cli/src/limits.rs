@@ -89,13 +89,18 @@ impl Limits {
         Ok(options.build()?)
     }
 
+    /// One that is sized for a GPU may not fit the host.
+    pub fn has_sized_pool(&self) -> bool {
+        self.pool_size != Size::None
+    }
+
     /// What a context from these flags has, by name.
     pub fn describe(&self, context: &Context) -> Vec<(String, Value)> {
         let limit = |tier| (format!("{tier}_limit_bytes"), json!(context.limit(tier)));
         let mut all = Vec::from([Tier::Device, Tier::Host, Tier::Disk].map(limit));
         if !context.device().is_cpu() {
             all.push(("allocator".into(), name_of(self.allocator)));
-            all.push(("sized_pool".into(), json!(self.pool_size != Size::None)));
+            all.push(("sized_pool".into(), json!(self.has_sized_pool())));
             all.push(("pinned_pool".into(), json!(context.has_pinned_pool())));
         }
         all

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use gpushuffle::comm::{CommunicatorOptions, Launch, TransportKind};
 use gpushuffle::memory::cuda;
-use gpushuffle::{Communicator, Context, Rank};
+use gpushuffle::{Communicator, Context, Device, Rank};
 
 use crate::Result;
 use crate::device::{CHOICES, Choice, Chosen};
@@ -16,8 +16,8 @@ use crate::launcher::{launch, nccl_settings};
 #[derive(Args)]
 #[command(next_help_heading = "Devices and ranks")]
 pub struct Ranks {
-    /// What partitions the rows: auto takes GPUs if there are any, and else the CPU
-    #[arg(long, value_name = CHOICES, default_value = "auto")]
+    /// What partitions the rows: auto takes GPUs if there are any and the input repays their start, and else the CPU
+    #[arg(long, value_name = CHOICES, default_value = "auto", env = "GPUSHUFFLE_DEVICE")]
     pub device: Choice,
     /// How many ranks to start on this host [default: one for each GPU, or one on the CPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
@@ -76,11 +76,23 @@ impl Ranks {
         self.seat_or_launch_each(None)
     }
 
+    /// The same, but one rank on the CPU if `auto` is left to choose and the input `is_small`. That
+    /// spares loading the driver too.
+    pub fn seat_or_launch_unless(&self, is_small: impl FnOnce() -> bool) -> Result<Option<Seat>> {
+        let is_free = self.device == Choice::Auto
+            && self.devices.is_empty()
+            && self.ranks.is_none_or(|ranks| ranks == 1);
+        if is_free && launched()?.is_none() && is_small() {
+            let reason = Some("the input is too small to repay a GPU's start".to_owned());
+            let chosen = Chosen { device: Device::cpu(), reason };
+            return Ok(Some(Seat { chosen, launch: None, on_device: 1, on_host: 1 }));
+        }
+        self.seat_or_launch()
+    }
+
     /// The same, with a number of ranks for each GPU, or on the CPU, in place of `--ranks`.
     pub fn seat_or_launch_each(&self, per_device: Option<u16>) -> Result<Option<Seat>> {
-        // An interactive shell under `srun` is a job of one, and may still start ranks.
-        let launched =
-            Launch::from_env()?.filter(|launch| launch.size > 1 || launch.rendezvous.is_some());
+        let launched = launched()?;
         if let Some(launch) = &launched {
             if self.ranks.is_some_and(|ranks| usize::from(ranks) != launch.size) {
                 return Err(format!(
@@ -179,6 +191,11 @@ impl Ranks {
         };
         Ok(options.join_launched(context, launch, file)?)
     }
+}
+
+/// An interactive shell under `srun` is a job of one, and may still start ranks.
+fn launched() -> Result<Option<Launch>> {
+    Ok(Launch::from_env()?.filter(|launch| launch.size > 1 || launch.rendezvous.is_some()))
 }
 
 /// How many GPUs the host has, if this process was shown only some.

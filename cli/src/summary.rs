@@ -9,6 +9,7 @@ use std::time::Duration;
 use gpushuffle::Communicator;
 use gpushuffle::memory::{HumanBytes, Tier};
 use gpushuffle_files::{Manifest, Report};
+use gpushuffle_parquet::CodecUse;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
@@ -123,6 +124,12 @@ impl<'a> Summary<'a> {
                 "total_count": counters.total_count,
             })
         };
+        let parquet = &self.report.parquet;
+        let codecs = |all: &[CodecUse]| {
+            Vec::from_iter(all.iter().map(|own| json!({"codec": own.codec, "by": own.by})))
+        };
+        let fallbacks =
+            parquet.fallbacks.iter().map(|own| json!({"column": own.column, "reason": own.reason}));
         json!({
             "rank": self.ranks.rank().0,
             "back_end": self.chosen.back_end(),
@@ -134,6 +141,11 @@ impl<'a> Summary<'a> {
                 "total": self.time.as_secs_f64(),
             },
             "tiers": {"device": tier(Tier::Device), "host": tier(Tier::Host), "disk": tier(Tier::Disk)},
+            "parquet": {
+                "fallbacks": Vec::from_iter(fallbacks),
+                "decompressed": codecs(&parquet.decompressed),
+                "compressed": codecs(&parquet.compressed),
+            },
             "peers": Vec::from_iter(self.ranks.traffic().into_iter().map(peer)),
         })
     }

@@ -181,6 +181,21 @@ impl From<gpushuffle_ops::Error> for Error {
     }
 }
 
+impl From<gpushuffle_parquet::Error> for Error {
+    fn from(error: gpushuffle_parquet::Error) -> Self {
+        use gpushuffle_parquet::Error::*;
+        match error {
+            Table(error) => error.into(),
+            Unreadable { name, reason } => Error::Unreadable { path: name, reason },
+            TimestampsDoNotFit { column } => Error::TimestampsDoNotFit { column },
+            NotForParquet { column, what } => Error::NotForParquet { column, what },
+            NoColumns => Error::NoColumnsForParquet,
+            // A writer adds the name of its file before it gets here.
+            other => Error::Unwritable { path: "the output".into(), reason: other.to_string() },
+        }
+    }
+}
+
 impl From<gpushuffle::memory::Error> for Error {
     fn from(error: gpushuffle::memory::Error) -> Self {
         Error::Shuffle(error.into())

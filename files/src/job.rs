@@ -1,17 +1,19 @@
 //! A whole job from files to a directory: its options and its phases.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use gpushuffle::memory::cuda::NvtxRange;
 use gpushuffle::{Communicator, Context, Rank, comm};
+use gpushuffle_parquet::internal::{Batch, Engine};
 
-use crate::budget::{Budgets, Demand};
-use crate::columns::has_dictionary;
+use crate::formats::AnyEncoding;
 use crate::meetings::{Meeting, Meetings};
 use crate::operations::{Operation, Outlet, Plan, Stage};
-use crate::output::{Directory, Encoding, Writers, staging_of};
+use crate::pipeline::{Budgets, Demand, Partitions, Readers, Writers};
+use crate::storage::{self, Commit, NewResult, Storage};
 use crate::{
     Compression, Error, Format, Manifest, PartFile, Phase, Progress, Report, Result, StoredScheme,
 };
@@ -21,6 +23,7 @@ use crate::{
 #[must_use]
 pub struct FileJob<T> {
     pub(crate) operation: T,
+    storage: Arc<dyn Storage>,
     out: PathBuf,
     format: Format,
     compression: Option<Compression>,
@@ -32,13 +35,15 @@ struct Prepared {
     plan: Plan,
     stage: Stage,
     budgets: Budgets,
-    encoding: Encoding,
+    engine: Engine,
+    encoding: AnyEncoding,
 }
 
 impl<T: Operation> FileJob<T> {
     pub(crate) fn of(operation: T, out: &Path) -> Self {
         FileJob {
             operation,
+            storage: storage::local(),
             out: out.to_owned(),
             format: Format::default(),
             compression: None,
@@ -68,6 +73,12 @@ impl<T: Operation> FileJob<T> {
         FileJob { on_progress: Box::new(callback), ..self }
     }
 
+    /// Whether the input files have at least this many bytes in all. It only lists them, so it can
+    /// help to choose a device.
+    pub fn inputs_reach(&self, bytes: u64) -> Result<bool> {
+        Ok(crate::dataset::stored_bytes(&self.operation.inputs().concat(), bytes)? >= bytes)
+    }
+
     /// Checks the inputs, the partitioning and the context's limits, and writes nothing.
     pub fn check(&self, context: &Context) -> Result<()> {
         self.prepare(&Communicator::in_process(std::slice::from_ref(context))?[0], None).map(drop)
@@ -93,7 +104,7 @@ impl<T: Operation> FileJob<T> {
         ranks: &Communicator,
         meetings: &Meetings,
         prepared: &mut Option<Prepared>,
-        output: &mut Option<Directory>,
+        output: &mut Option<Box<dyn Commit>>,
     ) -> Result<Report> {
         let start = Instant::now();
         let prepared = &*prepared.insert(self.prepare(ranks, Some(&meetings.planned))?);
@@ -101,10 +112,15 @@ impl<T: Operation> FileJob<T> {
         if ranks.rank() == Rank::ROOT {
             let files = plan.tables.iter().flat_map(|table| &table.files);
             let paths = Vec::from_iter(files.map(|file| &*file.path));
-            let count = self.operation.partitioning().partitions();
-            *output = Some(Directory::open(&self.out, &paths, self.format, count, self.overwrite)?);
+            *output = Some(self.storage.begin(&NewResult {
+                directory: &self.out,
+                inputs: &paths,
+                format: self.format,
+                partitions: self.operation.partitioning().partitions(),
+                overwrite: self.overwrite,
+            })?);
         }
-        let must_sync = output.as_ref().is_some_and(Directory::must_sync);
+        let must_sync = output.as_ref().is_some_and(|output| output.must_sync());
         let must_sync = meetings.prepared.attend(&[must_sync.into()])?[0] == [1];
 
         let read_start = Instant::now();
@@ -131,6 +147,7 @@ impl<T: Operation> FileJob<T> {
             prepare_time,
             read_time,
             write_time: write_start.elapsed(),
+            parquet: prepared.engine.statistics(),
         })
     }
 
@@ -138,32 +155,49 @@ impl<T: Operation> FileJob<T> {
     fn prepare(&self, ranks: &Communicator, planned: Option<&Meeting>) -> Result<Prepared> {
         let (_range, context) = (NvtxRange::new(c"gpushuffle::files::prepare"), ranks.context());
         let plan = self.operation.plan(context, self.format)?;
-        let encoding = Encoding::new(&plan.columns, self.format, self.compression)?;
+        let engine = Engine::new(context)?;
+        let encoding = self.format.encoding(&engine, &plan.columns, self.compression)?;
         planned.map_or(Ok(()), |meeting| agree(meeting, &plan, self.format))?;
         // Before the stage, whose own share of the limit is in the estimate.
-        let demand = Demand::of(context, &plan, self.operation.partitioning().partitions());
+        let demand = Demand::of(
+            context,
+            &plan.tables,
+            (&plan.columns, self.format),
+            self.operation.partitioning().partitions(),
+        );
         let stage = self.operation.start(ranks, &plan)?;
         let budgets = demand.share_out(context, &plan.tables, !stage.keeps_every_row())?;
-        Ok(Prepared { plan, stage, budgets, encoding })
+        Ok(Prepared { plan, stage, budgets, engine, encoding })
     }
 
     /// Inserts this rank's rows, and returns how many they were.
     fn read(&self, ranks: &Communicator, prepared: &Prepared) -> Result<u64> {
         let _range = NvtxRange::new(c"gpushuffle::files::read");
-        let Prepared { plan, stage, budgets, .. } = prepared;
+        let Prepared { plan, stage, budgets, engine, .. } = prepared;
         let (rank, size) = (ranks.rank().index(), ranks.size());
         let shares = Vec::from_iter(plan.tables.iter().map(|table| table.share_of(rank, size)));
         let total = shares.iter().map(|share| share.rows.end - share.rows.start).sum();
         let (count, mut rows_read) = (self.counter(Phase::Read, Some(total)), 0);
         for (index, (share, budget)) in shares.iter().zip(&budgets.read).enumerate() {
-            let _memory = ranks.context().reserve_host(budget.bytes)?;
-            plan.tables[index].for_each_batch(share, budget, |batch| {
-                stage.insert(index, &batch)?;
-                count(batch.num_rows());
-                rows_read += batch.num_rows() as u64;
-                // A rank that is alone would not otherwise notice that it has left the job.
-                Ok(ranks.check()?)
-            })?;
+            let prepack = |batch: &Batch| {
+                Ok(stage.prepack(index, batch)?.map(|own| (own, batch.rows().num_rows())))
+            };
+            Readers { inputs: &plan.tables[index], engine, budget }.for_each(
+                share,
+                prepack,
+                |next| {
+                    let rows = match next {
+                        Ok((prepacked, rows)) => prepacked.insert().map(|()| rows),
+                        Err(batch) => {
+                            stage.insert(index, batch.rows()).map(|()| batch.rows().num_rows())
+                        }
+                    }?;
+                    count(rows);
+                    rows_read += rows as u64;
+                    // A rank that is alone would not otherwise notice that it has left the job.
+                    Ok(ranks.check()?)
+                },
+            )?;
         }
         Ok(rows_read)
     }
@@ -172,28 +206,31 @@ impl<T: Operation> FileJob<T> {
     fn write(
         &self,
         ranks: &Communicator,
-        Prepared { plan, stage, budgets, encoding }: &Prepared,
+        Prepared { plan, stage, budgets, encoding, .. }: &Prepared,
         outlet: &Outlet<'_>,
         written: &Meeting,
         must_sync: bool,
     ) -> Result<Vec<(u32, PartFile)>> {
         let _range = NvtxRange::new(c"gpushuffle::files::write");
         let (context, budget) = (ranks.context(), &budgets.write);
-        let _memory = context.reserve_host(budget.bytes)?;
+        let _memory = context.reserve_host(budget.uncounted_bytes)?;
         let share = plan.tables[0].rows.div_ceil(ranks.size() as u64);
         let count = self.counter(Phase::Write, stage.keeps_every_row().then_some(share));
         let on_rows = &|rows| {
             count(rows);
             written.check()
         };
-        let (workers, directory) = (context.workers(), &staging_of(&self.out));
-        let writers = Writers { workers, directory, must_sync, budget, encoding, on_rows };
-        let needs_dictionaries =
-            self.format == Format::Arrow && plan.columns.schema.fields().iter().any(has_dictionary);
-        let ids = outlet.partitions();
-        outlet.set_concurrency(budget.shares_of_device(context, ids.len()));
-        writers.write_all(ids.into_iter(), |id| {
-            outlet.pieces(id, budget.piece_bytes, needs_dictionaries)
+        outlet.set_concurrency(budget.shares_of_device(context, outlet.ids().len()));
+        let (storage, directory, format) = (&*self.storage, &*self.out, self.format);
+        encoding.with(Writers {
+            context,
+            partitions: outlet,
+            storage,
+            directory,
+            format,
+            must_sync,
+            budget,
+            on_rows,
         })
     }
 

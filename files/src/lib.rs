@@ -1,6 +1,6 @@
 //! Shuffles Parquet and Arrow IPC files into one file per partition, within a context's memory
 //! limits, and [verifies](verify()) the result. [`FileJoin`], [`FileGroupBy`] and [`FileDistinct`]
-//! work the same way.
+//! work the same way, and [`FileTables`] only reads.
 //!
 //! ```
 //! use gpushuffle::{Context, Device, Partitioning};
@@ -16,28 +16,30 @@
 
 #![forbid(unsafe_code)]
 
-mod budget;
-mod columns;
-mod convert;
+mod dataset;
 mod error;
-mod input;
+mod formats;
 mod job;
 mod manifest;
 mod meetings;
 pub mod operations;
-mod output;
+mod pipeline;
 mod report;
 mod scheme;
+mod storage;
+mod tables;
 mod threads;
 mod verify;
 
 pub use error::{Error, Result};
+pub use formats::Format;
 pub use gpushuffle_ops::{Aggregate, Broadcast, JoinKind};
+pub use gpushuffle_parquet::Compression;
 pub use job::FileJob;
 pub use manifest::{Manifest, PartFile};
-pub use output::{Compression, Format};
 pub use report::{Phase, Progress, Report};
 pub use scheme::StoredScheme;
+pub use tables::FileTables;
 pub use verify::{Fault, FaultKind, verify};
 
 /// A shuffle from files to a directory. See the [crate's example](crate).

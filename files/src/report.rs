@@ -40,4 +40,6 @@ pub struct Report {
     pub read_time: Duration,
     /// [`Phase::Write`], and moving the files into place.
     pub write_time: Duration,
+    /// What decoded and compressed this rank's Parquet pages.
+    pub parquet: gpushuffle_parquet::Statistics,
 }

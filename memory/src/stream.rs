@@ -130,6 +130,12 @@ impl Stream {
         self.0.as_ref().map_or(Ok(()), |queue| queue.synchronize())
     }
 
+    /// As [`Stream::synchronize`], but leaves the core to other threads, and so wakes a little later.
+    #[doc(hidden)]
+    pub fn sleep_until_done(&self) -> Result<()> {
+        self.as_cuda().map_or_else(|| self.synchronize(), CudaStream::sleep_until_done)
+    }
+
     /// Enqueues a copy between any two kinds of memory that this stream's device can reach.
     ///
     /// # Safety

@@ -17,13 +17,15 @@ use crate::{Error, Result};
 pub struct Workers {
     helpers: Option<rayon::ThreadPool>,
     threads: Vec<JoinHandle<()>>,
+    /// The threads that are in [`Workers::occupying`].
+    occupied: AtomicUsize,
 }
 
 type Work<'a> = &'a (dyn Fn() + Sync);
 
 impl Workers {
     pub(crate) fn new(threads: usize) -> Result<Self> {
-        let mut workers = Workers { helpers: None, threads: Vec::new() };
+        let mut workers = Workers { helpers: None, threads: Vec::new(), occupied: 0.into() };
         if threads > 1 {
             let spawn = |helper: rayon::ThreadBuilder| {
                 let builder = thread::Builder::new().name(format!("gpushuffle-{}", helper.index()));
@@ -42,6 +44,20 @@ impl Workers {
     /// How many tasks can run at once.
     pub fn threads(&self) -> usize {
         1 + self.helpers.as_ref().map_or(0, rayon::ThreadPool::current_num_threads)
+    }
+
+    /// Runs `work`, which keeps a core busy by itself. Helpers take only the cores that such work
+    /// leaves, since a helper that loses its core holds up the caller.
+    pub fn occupying<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.occupied.fetch_add(1, Relaxed);
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        self.occupied.fetch_sub(1, Relaxed);
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    /// How many threads would share work that began now, the caller included.
+    pub fn available(&self) -> usize {
+        self.threads().saturating_sub(self.occupied.load(Relaxed).max(1)) + 1
     }
 
     /// Runs `task` on every item, and returns when all are done.
@@ -78,12 +94,13 @@ impl Workers {
 
     /// Runs `work` here, and on whichever helpers come free before it returns.
     fn share(&self, threads: usize, work: Work<'_>) {
+        let threads = threads.min(self.available());
         let (Some(helpers), 2..) = (&self.helpers, threads) else { return work() };
         // SAFETY: helpers use the reference only under the read lock, and it is taken out under
         // the write lock below, before this function returns or unwinds.
         let lent = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
         let shared = Arc::new((RwLock::new(Some(lent)), Mutex::new(None)));
-        for _ in 1..threads.min(self.threads()) {
+        for _ in 1..threads {
             let shared = shared.clone();
             helpers.spawn(move || {
                 let (work, panic) = &*shared;

@@ -32,6 +32,7 @@ mod group;
 mod join;
 mod kernels;
 mod outputs;
+mod prepacked;
 mod results;
 mod rows;
 mod share;
@@ -40,4 +41,6 @@ mod site;
 pub use error::{Error, Result};
 pub use group::{Aggregate, Distinct, GroupBy};
 pub use join::{Broadcast, Join, JoinKind, JoinRule, Side};
+#[doc(hidden)]
+pub use prepacked::Prepacked;
 pub use results::Results;

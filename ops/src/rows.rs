@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema, SchemaRef};
 use gpushuffle::partition::{Admitted, Door};
-use gpushuffle::{Rows, Shuffler, Table};
+use gpushuffle::{Rows, Table};
 
 use crate::compute::{Engine, Frame};
 use crate::share::cost;
@@ -54,21 +54,19 @@ impl Intake {
         &self,
         site: &Site,
         rows: Admitted<'_>,
-        shuffler: &Shuffler,
+        insert: impl Fn(Rows<'_>) -> Result<()>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             match rows {
-                _ if self.is_whole => Ok(shuffler.insert(rows)?),
-                _ if self.converts => self
-                    .for_each_slice(site, rows, usize::MAX, |table| Ok(shuffler.insert(&table)?)),
-                Admitted::Batch(batch) => Ok(shuffler.insert(&self.project(batch))?),
-                Admitted::Table(table) => Ok(shuffler.insert(&self.convert(
-                    &site.engine,
-                    table,
-                    &self.columns,
-                    usize::MAX,
-                )?)?),
+                _ if self.is_whole => insert(rows.into()),
+                _ if self.converts => {
+                    self.for_each_slice(site, rows, usize::MAX, |table| insert((&table).into()))
+                }
+                Admitted::Batch(batch) => insert((&self.project(batch)).into()),
+                Admitted::Table(table) => {
+                    insert((&self.convert(&site.engine, table, &self.columns, usize::MAX)?).into())
+                }
             }
         }
     }

@@ -105,6 +105,15 @@ impl Partitioner {
         &self.plan.partitioning
     }
 
+    /// Whether packing rows gives the same whatever was packed before them. It does not under a
+    /// round robin, or with dictionaries, whose entries keep the order in which they came.
+    #[doc(hidden)]
+    pub fn packs_in_any_order(&self) -> bool {
+        let counts_rows =
+            self.plan.partitioning.scheme() == Scheme::RoundRobin && self.plan.partitions() > 1;
+        !counts_rows && self.plan.layout.dictionaries.is_empty()
+    }
+
     /// Partitions and packs a table on the device, or a batch on the host.
     ///
     /// Many rows are taken in slices, so an owner may get several results. They are in row order.

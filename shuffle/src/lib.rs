@@ -31,6 +31,7 @@ mod extract;
 mod forms;
 mod life_cycle;
 mod peers;
+mod prepacked;
 mod route;
 mod shuffler;
 mod state;
@@ -44,5 +45,7 @@ pub use gpushuffle_memory::{self as memory, Context, Device, ErrorKind, Size};
 pub use gpushuffle_partition::{self as partition, PartitionId, Partitioning, Rows, Table};
 #[doc(hidden)]
 pub use life_cycle::check_owner;
+#[doc(hidden)]
+pub use prepacked::Prepacked;
 pub use shuffler::{PartitionSize, Shuffler};
 pub use {arrow_array, arrow_schema};

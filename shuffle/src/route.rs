@@ -34,6 +34,16 @@ impl Shuffler {
         self.distribute(packing)
     }
 
+    pub(crate) fn admit_packed(&self, packed: Vec<Packed>) -> Result<()> {
+        self.flush(&mut self.backlog.lock())?;
+        match &self.life.peers {
+            Some(peers) => self
+                .life
+                .or_end_everywhere(packed.iter().try_for_each(|own| self.deliver(peers, own))),
+            None => Ok(self.life.state.store()?.add(Rank::ROOT, packed)?),
+        }
+    }
+
     /// What is left to do once the last insert has ended.
     pub(crate) fn send_the_rest(&self) -> Result<()> {
         self.flush(&mut self.backlog.lock())?;

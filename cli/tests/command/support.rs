@@ -78,6 +78,11 @@ impl Scratch {
         let tests = std::env::current_exe().unwrap();
         let mut command = Command::new(tests.parent().unwrap().with_file_name("gpushuffle"));
         command.args(words.split_whitespace()).current_dir(&self.0).env_remove("RUST_BACKTRACE");
+        // `auto` would leave inputs as small as these to the CPU.
+        match back_ends().last() {
+            Some(&"cuda") => command.env("GPUSHUFFLE_DEVICE", "cuda"),
+            _ => command.env_remove("GPUSHUFFLE_DEVICE"),
+        };
         command
     }
 

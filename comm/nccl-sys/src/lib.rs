@@ -3,12 +3,11 @@
 //!
 //! This crate serves only `gpushuffle-comm`, and may change in any version.
 
-mod search;
-
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use gpushuffle_memory::cuda::LibrarySearch;
 use libloading::Library;
 
 /// Names the library's file, in place of the search.
@@ -106,7 +105,15 @@ impl Nccl {
     /// Loads it once. The error says where it was looked for.
     pub fn get() -> Result<&'static Nccl, &'static str> {
         static LOADED: OnceLock<Result<Nccl, String>> = OnceLock::new();
-        LOADED.get_or_init(search::find).as_ref().map_err(String::as_str)
+        let search = LibrarySearch {
+            name: "libnccl.so.2",
+            versions: "2.18 or later",
+            variable: LIBRARY_VARIABLE,
+            wheel_folder: "nvidia/nccl/lib",
+        };
+        let is_new_enough = |nccl: &Nccl| nccl.version() >= OLDEST_VERSION;
+        let open = |path| Nccl::open(path).map(|nccl| Some(nccl).filter(is_new_enough));
+        LOADED.get_or_init(|| search.find(open)).as_ref().map_err(String::as_str)
     }
 
     /// `major * 10000 + minor * 100 + patch`.

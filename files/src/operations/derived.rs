@@ -12,7 +12,7 @@ use parquet::basic::Repetition;
 use parquet::schema::types::{Type, TypePtr};
 
 use crate::Result;
-use crate::columns::{Columns, map_fields, with_views};
+use gpushuffle_parquet::internal::Columns;
 
 /// The input column that a result's column has its values from.
 pub(super) type Origin<'a> = Option<(&'a Columns, usize)>;
@@ -29,20 +29,14 @@ pub(super) fn places(columns: &[Column], schema: &Schema) -> Result<Vec<usize>> 
     columns.iter().map(|column| Ok(column.index_in(schema)?)).collect()
 }
 
-pub(super) fn columns(schema: &SchemaRef, origins: &[Origin<'_>]) -> Columns {
-    let mut each = origins.iter();
-    let carried = map_fields(schema, |field| match each.next() {
-        Some(Some((from, at))) if from.carried.field(*at) != from.schema.field(*at) => {
-            with_views(field)
-        }
-        _ => field.clone(),
-    });
+/// The result's schema comes from the files' own types, and from those that are carried.
+pub(super) fn columns([schema, carried]: [SchemaRef; 2], origins: &[Origin<'_>]) -> Columns {
     let declared = schema.fields().iter().zip(origins).map(|(field, origin)| {
         let (from, at) = (*origin)?;
         let is_as_it_was = from.schema.field(at).data_type() == field.data_type();
         redeclared(from.declared[at].as_ref().filter(|_| is_as_it_was)?, field)
     });
-    Columns { schema: schema.clone(), carried, declared: declared.collect(), key_values: None }
+    Columns { declared: declared.collect(), schema, carried, key_values: None }
 }
 
 /// The same Parquet type, with a field's name and nullability.

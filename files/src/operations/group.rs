@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use arrow_schema::SchemaRef;
 use gpushuffle::partition::Column;
 use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::{self as ops, Aggregate};
 
 use super::derived::{self, for_schema_only, places};
 use super::{Plan, Stage, Steps};
-use crate::input::{Inputs, Selection, owned};
+use crate::dataset::{Inputs, Selection, owned};
 use crate::meetings::SHUFFLE_ID;
 use crate::{FileDistinct, FileGroupBy, FileJob, Format, Result, StoredScheme};
 
@@ -56,12 +57,25 @@ impl Steps for GroupBy {
         &self.partitioning
     }
 
-    fn plan(&self, context: &Context, _: Format) -> Result<Plan> {
+    fn inputs(&self) -> Vec<&[PathBuf]> {
+        vec![&self.inputs]
+    }
+
+    fn plan(&self, context: &Context, format: Format) -> Result<Plan> {
         let (rule, keys) = (for_schema_only(&self.partitioning)?, self.partitioning.on());
         let used = keys.iter().chain(self.aggregates.iter().filter_map(column_of));
-        let inputs = Inputs::find(&self.inputs, &[], Selection::of(used))?;
+        let mut inputs = Inputs::find(context, &self.inputs, &[], Selection::of(used))?;
+        if format.is_encoded_on_device() {
+            inputs.carry_as_stored(keys);
+        }
         let (from, schema) = (&inputs.columns, &inputs.columns.schema);
-        let trial = ops::GroupBy::new(context, schema.clone(), &rule, &self.aggregates)?;
+        let result_of = |rows: &SchemaRef| -> Result<SchemaRef> {
+            Ok(ops::GroupBy::new(context, rows.clone(), &rule, &self.aggregates)?
+                .results()
+                .schema()
+                .clone())
+        };
+        let results = [result_of(schema)?, result_of(&from.carried)?];
 
         let picked = self.aggregates.iter().map(|aggregate| match aggregate {
             Aggregate::Min(column) | Aggregate::Max(column) => column.index_in(schema).ok(),
@@ -69,7 +83,7 @@ impl Steps for GroupBy {
         });
         let origins = places(keys, schema)?.into_iter().map(Some).chain(picked);
         let origins = Vec::from_iter(origins.map(|at| Some((from, at?))));
-        let columns = derived::columns(trial.results().schema(), &origins);
+        let columns = derived::columns(results, &origins);
         let scheme = StoredScheme::of(&self.partitioning, schema)?;
         Ok(Plan { columns, scheme, tables: vec![inputs] })
     }
@@ -85,8 +99,15 @@ impl Steps for Distinct {
         &self.partitioning
     }
 
-    fn plan(&self, _: &Context, _: Format) -> Result<Plan> {
-        let inputs = Inputs::find(&self.inputs, &[], Selection::All)?;
+    fn inputs(&self) -> Vec<&[PathBuf]> {
+        vec![&self.inputs]
+    }
+
+    fn plan(&self, context: &Context, format: Format) -> Result<Plan> {
+        let mut inputs = Inputs::find(context, &self.inputs, &[], Selection::All)?;
+        if format.is_encoded_on_device() {
+            inputs.carry_as_stored(self.partitioning.on());
+        }
         let scheme = StoredScheme::of(&self.partitioning, &inputs.columns.schema)?;
         Ok(Plan { columns: inputs.columns.clone(), scheme, tables: vec![inputs] })
     }

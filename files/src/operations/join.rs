@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use arrow_schema::SchemaRef;
 use gpushuffle::partition::Column;
 use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::{self as ops, Broadcast, JoinKind, JoinRule};
 
 use super::derived::{self, for_schema_only, places};
 use super::{Plan, Stage, Steps};
-use crate::input::{Inputs, Selection, owned};
+use crate::dataset::{Inputs, Selection, owned};
 use crate::meetings::SHUFFLE_ID;
 use crate::{FileJob, FileJoin, Format, Result, StoredScheme};
 
@@ -73,19 +74,19 @@ impl Join {
     }
 
     /// With the places of their keys.
-    fn find_sides(&self) -> Result<[(Inputs, Vec<usize>); 2]> {
+    fn find_sides(&self, context: &Context) -> Result<[(Inputs, Vec<usize>); 2]> {
         let right_columns = match self.kind {
             JoinKind::Semi | JoinKind::Anti => Selection::of(&self.right_keys),
             _ => Selection::All,
         };
-        let mut left = Inputs::find(&self.left, &[], Selection::All)?;
-        let mut right = Inputs::find(&self.right, &[], right_columns)?;
+        let mut left = Inputs::find(context, &self.left, &[], Selection::All)?;
+        let mut right = Inputs::find(context, &self.right, &[], right_columns)?;
         let left_keys = places(self.partitioning.on(), &left.columns.schema)?;
         let right_keys = places(&self.right_keys, &right.columns.schema)?;
         for (&ours, &theirs) in left_keys.iter().zip(&right_keys) {
             match (left.has_distant_int96(ours), right.has_distant_int96(theirs)) {
-                (true, false) => right = right.with_distant_int96(theirs)?,
-                (false, true) => left = left.with_distant_int96(ours)?,
+                (true, false) => right = right.with_distant_int96(context, theirs)?,
+                (false, true) => left = left.with_distant_int96(context, ours)?,
                 _ => {}
             }
         }
@@ -98,16 +99,31 @@ impl Steps for Join {
         &self.partitioning
     }
 
-    fn plan(&self, context: &Context, _: Format) -> Result<Plan> {
+    fn inputs(&self) -> Vec<&[PathBuf]> {
+        vec![&self.left, &self.right]
+    }
+
+    fn plan(&self, context: &Context, format: Format) -> Result<Plan> {
         let rule = self.rule(for_schema_only(&self.partitioning)?);
-        let [(left, left_keys), (right, right_keys)] = self.find_sides()?;
+        let [(mut left, left_keys), (mut right, right_keys)] = self.find_sides(context)?;
+        if format.is_encoded_on_device() {
+            left.carry_as_stored(self.partitioning.on());
+            right.carry_as_stored(&self.right_keys);
+        }
         let (ours, theirs) = (&left.columns, &right.columns);
-        let trial = ops::Join::new(context, ours.schema.clone(), theirs.schema.clone(), &rule)?;
+        let result_of = |left: &SchemaRef, right: &SchemaRef| -> Result<SchemaRef> {
+            Ok(ops::Join::new(context, left.clone(), right.clone(), &rule)?
+                .results()
+                .schema()
+                .clone())
+        };
+        let results =
+            [result_of(&ours.schema, &theirs.schema)?, result_of(&ours.carried, &theirs.carried)?];
 
         let own = (0..ours.declared.len()).map(|at| Some((ours, at)));
         let payload = (0..theirs.declared.len()).filter(|at| !right_keys.contains(at));
         let origins = Vec::from_iter(own.chain(payload.map(|at| Some((theirs, at)))));
-        let mut columns = derived::columns(trial.results().schema(), &origins);
+        let mut columns = derived::columns(results, &origins);
         // A full join's keys come from both sides, so Parquet must have held both.
         for (&at, &partner) in left_keys.iter().zip(&right_keys) {
             let has_held = theirs.declared[partner].is_some()

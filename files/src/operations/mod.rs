@@ -7,15 +7,17 @@ mod join;
 mod shuffle;
 mod stage;
 
+use std::path::PathBuf;
+
 use gpushuffle::{Communicator, Context, Partitioning};
 
 pub use self::group::{Distinct, GroupBy};
 pub use self::join::Join;
 pub use self::shuffle::Shuffle;
 pub(crate) use self::stage::{Outlet, Stage};
-use crate::columns::Columns;
-use crate::input::Inputs;
+use crate::dataset::Inputs;
 use crate::{Format, Result, StoredScheme};
+use gpushuffle_parquet::internal::Columns;
 
 /// One of this module's types, for code that takes any job.
 #[expect(private_bounds, reason = "that seals it")]
@@ -28,6 +30,9 @@ impl Operation for Distinct {}
 
 pub(crate) trait Steps {
     fn partitioning(&self) -> &Partitioning;
+
+    /// The paths of each of its tables.
+    fn inputs(&self) -> Vec<&[PathBuf]>;
 
     /// Looks at the files, without the other ranks.
     fn plan(&self, context: &Context, format: Format) -> Result<Plan>;

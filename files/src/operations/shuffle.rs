@@ -1,12 +1,13 @@
 //! The job that only moves rows.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use gpushuffle::partition::Scheme;
 use gpushuffle::{Communicator, Context, Partitioning, Shuffler};
 
 use super::{Plan, Stage, Steps};
-use crate::input::{Inputs, Selection, owned};
+use crate::dataset::{Inputs, Selection, owned};
 use crate::meetings::SHUFFLE_ID;
 use crate::{FileJob, FileShuffle, Format, Result, StoredScheme};
 
@@ -33,11 +34,15 @@ impl Steps for Shuffle {
         &self.partitioning
     }
 
-    fn plan(&self, _: &Context, format: Format) -> Result<Plan> {
+    fn inputs(&self) -> Vec<&[PathBuf]> {
+        vec![&self.inputs]
+    }
+
+    fn plan(&self, context: &Context, format: Format) -> Result<Plan> {
         let rule = &self.partitioning;
         let hashed = if matches!(rule.scheme(), Scheme::Hash(_)) { rule.on() } else { &[] };
-        let mut inputs = Inputs::find(&self.inputs, hashed, Selection::All)?;
-        if format == Format::Parquet {
+        let mut inputs = Inputs::find(context, &self.inputs, hashed, Selection::All)?;
+        if format.is_encoded_on_device() {
             inputs.carry_as_stored(rule.on());
         }
         let scheme = StoredScheme::of(rule, &inputs.columns.schema)?;
@@ -51,6 +56,6 @@ impl Steps for Shuffle {
             rule = rule.starting_at(u64::from(start) + share.rows.start);
         }
         let shuffler = Shuffler::across(ranks, SHUFFLE_ID, plan.columns.carried.clone(), &rule)?;
-        Ok(Stage::Shuffle(Box::new(shuffler)))
+        Ok(Stage::Shuffle(Arc::new(shuffler)))
     }
 }

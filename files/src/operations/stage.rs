@@ -1,15 +1,35 @@
 //! What stands between a job's readers and its writers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use arrow_array::RecordBatch;
-use gpushuffle::{PartitionId, Shuffler};
-use gpushuffle_ops::{Distinct, GroupBy, Join, Results};
+use gpushuffle::{PartitionId, Rows, Shuffler, Table};
+use gpushuffle_ops::{Distinct, GroupBy, Join, Results, Side};
+use gpushuffle_parquet::internal::Batch;
 
 use crate::Result;
+use crate::pipeline::Partitions;
+
+/// Fewer rows are left to the shuffler, which gathers them before it packs them.
+const LEAST_PREPACKED_BYTES: usize = 256 << 10;
+
+/// Rows that have been partitioned, and wait for their turn to be inserted.
+pub(crate) enum Prepacked {
+    Shuffled(gpushuffle::Prepacked),
+    ForOperation(gpushuffle_ops::Prepacked),
+}
+
+impl Prepacked {
+    pub(crate) fn insert(self) -> Result<()> {
+        match self {
+            Prepacked::Shuffled(own) => Ok(own.insert()?),
+            Prepacked::ForOperation(own) => Ok(own.insert()?),
+        }
+    }
+}
 
 pub(crate) enum Stage {
-    Shuffle(Box<Shuffler>),
+    Shuffle(Arc<Shuffler>),
     Join(Join),
     GroupBy(GroupBy),
     Distinct(Distinct),
@@ -24,7 +44,7 @@ pub(crate) enum Outlet<'a> {
 
 impl Stage {
     /// `table` is the input's place in the plan.
-    pub(crate) fn insert(&self, table: usize, batch: &RecordBatch) -> Result<()> {
+    pub(crate) fn insert(&self, table: usize, batch: Rows<'_>) -> Result<()> {
         match self {
             Stage::Shuffle(shuffler) => shuffler.insert(batch)?,
             Stage::Join(join) if table == 0 => join.insert_left(batch)?,
@@ -33,6 +53,25 @@ impl Stage {
             Stage::Distinct(distinct) => distinct.insert(batch)?,
         }
         Ok(())
+    }
+
+    /// Does an insert's work ahead of its turn, unless that depends on the rows before.
+    pub(crate) fn prepack(&self, table: usize, batch: &Batch) -> Result<Option<Prepacked>> {
+        let (rows, bytes) = match batch {
+            Batch::Host(own) => (batch.rows(), Table::bytes_of(own)?),
+            Batch::Device(own) => (batch.rows(), own.num_bytes()),
+        };
+        let prepacked = match self {
+            _ if bytes < LEAST_PREPACKED_BYTES => None,
+            Stage::Shuffle(own) if own.packs_in_any_order() => {
+                return Ok(Some(Prepacked::Shuffled(own.prepack(rows)?)));
+            }
+            Stage::Shuffle(_) => None,
+            Stage::Join(join) => join.prepack([Side::Left, Side::Right][table], rows)?,
+            Stage::GroupBy(group_by) => group_by.prepack(rows)?,
+            Stage::Distinct(distinct) => distinct.prepack(rows)?,
+        };
+        Ok(prepacked.map(Prepacked::ForOperation))
     }
 
     /// Returns once every rank has finished, and has all its rows.
@@ -61,42 +100,29 @@ impl Stage {
 }
 
 impl Outlet<'_> {
-    pub(crate) fn partitions(&self) -> Vec<PartitionId> {
+    pub(crate) fn set_concurrency(&self, partitions: usize) {
+        if let Outlet::Computed(results) = self {
+            results.set_concurrency(partitions);
+        }
+    }
+}
+
+impl Partitions for Outlet<'_> {
+    fn ids(&self) -> Vec<PartitionId> {
         match self {
             Outlet::Shuffled(shuffler) => shuffler.partitions().collect(),
             Outlet::Computed(results) => results.partitions().collect(),
         }
     }
 
-    pub(crate) fn set_concurrency(&self, partitions: usize) {
-        if let Outlet::Computed(results) = self {
-            results.set_concurrency(partitions);
-        }
+    fn next_piece(&self, id: PartitionId, max_bytes: usize) -> Result<Option<Table>> {
+        Ok(match self {
+            Outlet::Shuffled(shuffler) => shuffler.extract_piece(id, max_bytes)?,
+            Outlet::Computed(results) => results.extract_piece(id, max_bytes)?,
+        })
     }
 
-    /// A partition's rows, and whether each piece is known to be the last. With `at_least_one`, an empty one gives a piece that has the dictionaries.
-    pub(crate) fn pieces(
-        &self,
-        id: PartitionId,
-        max_bytes: usize,
-        mut at_least_one: bool,
-    ) -> impl Iterator<Item = Result<(RecordBatch, bool)>> {
-        let mut next = move || {
-            let piece = match self {
-                Outlet::Shuffled(shuffler) => shuffler.extract_piece(id, max_bytes)?,
-                Outlet::Computed(results) => results.extract_piece(id, max_bytes)?,
-            };
-            let piece = match (piece, std::mem::take(&mut at_least_one)) {
-                (None, true) => Some(self.empty_table()?),
-                (piece, _) => piece,
-            };
-            let is_last = matches!(self, Outlet::Shuffled(own) if own.size(id)?.rows == 0);
-            Ok(piece.map(|piece| (piece, is_last)))
-        };
-        std::iter::from_fn(move || next().transpose())
-    }
-
-    fn empty_table(&self) -> Result<RecordBatch> {
+    fn empty_table(&self) -> Result<Table> {
         Ok(match self {
             Outlet::Shuffled(shuffler) => shuffler.empty_table()?,
             Outlet::Computed(results) => results.empty_table()?,

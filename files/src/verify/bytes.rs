@@ -9,7 +9,7 @@ use gpushuffle::memory::Workers;
 use xxhash_rust::xxh64::Xxh64;
 
 use super::{Fault, FaultKind};
-use crate::output::checksum_text;
+use crate::storage::checksum_text;
 use crate::{Error, Manifest, PartFile, Result};
 
 /// How many files are summed at once, each of them open.

@@ -8,6 +8,8 @@ use std::path::Path;
 
 use gpushuffle::Context;
 
+use gpushuffle_parquet::internal::Engine;
+
 use crate::{Error, Manifest, Result, StoredScheme};
 
 /// Something that is wrong with one file of an output.
@@ -56,7 +58,8 @@ pub enum FaultKind {
 pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest> {
     let directory = directory.as_ref();
     let manifest = Manifest::read(directory)?;
-    let mut checker = rows::Checker::new(context, &manifest);
+    let engine = Engine::new(context)?;
+    let mut checker = rows::Checker::new(&engine, &manifest);
     let mut faults = Vec::new();
     let found = bytes::check_listed(directory, &manifest, context.workers())?;
     for (index, fault) in found.into_iter().enumerate() {

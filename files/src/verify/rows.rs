@@ -9,13 +9,14 @@ use gpushuffle::partition::{Column, Partitioner};
 use gpushuffle::{Context, Partitioning};
 
 use super::{Fault, FaultKind};
-use crate::budget::ReadBudget;
-use crate::columns::{children, view_of, with_children};
-use crate::input::Inputs;
-use crate::{Error, Manifest, Result, convert};
+use crate::dataset::Inputs;
+use crate::pipeline::{ReadBudget, Readers};
+use crate::{Error, Manifest, Result};
+use gpushuffle_parquet::internal::{Engine, children, convert_batch, view_of, with_children};
 
 pub(super) struct Checker<'a> {
     context: &'a Context,
+    engine: &'a Engine,
     manifest: &'a Manifest,
     rule: Option<Partitioning>,
     /// The first file that could be read, and its schema.
@@ -39,9 +40,9 @@ struct Strays {
 }
 
 impl<'a> Checker<'a> {
-    pub(super) fn new(context: &'a Context, manifest: &'a Manifest) -> Self {
+    pub(super) fn new(engine: &'a Engine, manifest: &'a Manifest) -> Self {
         let rule = manifest.scheme.rule(manifest.files.len());
-        Checker { context, manifest, rule, first: None, keys: None }
+        Checker { context: engine.context(), engine, manifest, rule, first: None, keys: None }
     }
 
     pub(super) fn check(&mut self, directory: &Path, index: usize) -> Result<Option<Fault>> {
@@ -62,7 +63,7 @@ impl<'a> Checker<'a> {
     }
 
     fn read(&mut self, path: &Path, index: usize) -> Result<Option<(FaultKind, String)>> {
-        let (file, inputs) = (&self.manifest.files[index], Inputs::of_file(path)?);
+        let (file, inputs) = (&self.manifest.files[index], Inputs::of_file(self.context, path)?);
         let schema = &inputs.columns.schema;
         if inputs.rows != file.rows {
             let evidence = format!("it has {} rows, not {}", inputs.rows, file.rows);
@@ -79,9 +80,10 @@ impl<'a> Checker<'a> {
             self.keys = Some(Keys::new(self.context, rule, schema)?);
         }
         let budget = ReadBudget::alone(self.context, &inputs)?;
-        let (_memory, mut strays) = (self.context.reserve_host(budget.bytes)?, Strays::default());
-        inputs.for_each_batch(&inputs.share_of(0, 1), &budget, |batch| match &self.keys {
-            Some(keys) => keys.count_strays(&batch, index, path, &mut strays),
+        let (readers, mut strays) =
+            (Readers { inputs: &inputs, engine: self.engine, budget: &budget }, Strays::default());
+        readers.for_each_batch(&inputs.share_of(0, 1), |batch| match &self.keys {
+            Some(keys) => keys.count_strays(&batch.into_host()?, index, path, &mut strays),
             None => Ok(()),
         })?;
         let Strays { rows, home } = strays;
@@ -115,7 +117,7 @@ impl Keys {
         strays: &mut Strays,
     ) -> Result<()> {
         let columns = self.columns.iter().map(|&index| batch.column(index));
-        let keys = convert::batch(columns, batch.num_rows(), self.partitioner.schema())
+        let keys = convert_batch(columns, batch.num_rows(), self.partitioner.schema())
             .map_err(|reason| Error::Unreadable { path: path.to_owned(), reason })?;
         for packed in self.partitioner.pack(&keys)? {
             for part in

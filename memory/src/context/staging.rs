@@ -7,7 +7,7 @@ use std::slice;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::{Buffer, Event, Result, Stream, Workers};
+use crate::{Buffer, Error, Event, Result, Stream, Workers};
 
 const SLOTS: usize = 16;
 /// Windows are multiples of this, so that the spill file sees whole blocks.
@@ -71,18 +71,36 @@ impl Staging {
         fill: Fill<'_>,
     ) -> Result<()> {
         self.for_each_window(workers, stream, len, &|offset, len| {
-            let Some(ring) = &self.ring else {
-                // SAFETY: the window is part of the caller's range, and only this task has it.
-                return fill(offset, unsafe { slice::from_raw_parts_mut((to + offset) as _, len) });
-            };
-            let mut slot = ring.take()?;
-            // SAFETY: the slot is ours until its copy is done, and the caller vouches for `to`.
-            unsafe {
-                fill(offset, slice::from_raw_parts_mut(slot.address as _, len))?;
-                stream.copy(to + offset, slot.address, len)?;
-            }
-            slot.record(stream)
+            // SAFETY: the window is part of the caller's range, and only this task has it.
+            unsafe { self.upload_window(stream, to + offset, len, |window| fill(offset, window)) }
         })
+    }
+
+    /// The most bytes of one window.
+    pub(crate) fn window_bytes(&self) -> usize {
+        self.ring.as_ref().map_or(LARGEST_SLOT, |ring| ring.memory.len() / SLOTS)
+    }
+
+    /// # Safety
+    /// As for [`Staging::upload`], and the range must fit in a window.
+    pub(crate) unsafe fn upload_window<E: From<Error>>(
+        &self,
+        stream: &Stream,
+        to: usize,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Some(ring) = &self.ring else {
+            // SAFETY: without a ring the range is host memory, and it is ours to write.
+            return fill(unsafe { slice::from_raw_parts_mut(to as _, len) });
+        };
+        let mut slot = ring.take()?;
+        // SAFETY: the slot is ours until its copy is done, and the caller vouches for `to`.
+        unsafe {
+            fill(slice::from_raw_parts_mut(slot.address as _, len))?;
+            stream.copy(to, slot.address, len)?;
+        }
+        Ok(slot.record(stream)?)
     }
 
     /// Hands `drain` the bytes at `from`, as they are after the work now on `stream`.
@@ -98,19 +116,32 @@ impl Staging {
         drain: Drain<'_>,
     ) -> Result<()> {
         self.for_each_window(workers, stream, len, &|offset, len| {
-            let Some(ring) = &self.ring else {
-                // SAFETY: the window is part of the caller's range.
-                return drain(offset, unsafe { slice::from_raw_parts((from + offset) as _, len) });
-            };
-            let mut slot = ring.take()?;
-            // SAFETY: the slot is ours, and is read only once the copy is done.
-            unsafe {
-                stream.copy(slot.address, from + offset, len)?;
-                slot.record(stream)?;
-                slot.last_copy.synchronize()?;
-                drain(offset, slice::from_raw_parts(slot.address as _, len))
-            }
+            // SAFETY: the window is part of the caller's range.
+            unsafe { self.download_window(stream, from + offset, len, |own| drain(offset, own)) }
         })
+    }
+
+    /// # Safety
+    /// As for [`Staging::download`], and the range must fit in a window.
+    pub(crate) unsafe fn download_window<E: From<Error>>(
+        &self,
+        stream: &Stream,
+        from: usize,
+        len: usize,
+        drain: impl FnOnce(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Some(ring) = &self.ring else {
+            // SAFETY: without a ring the range is host memory, and nothing writes it.
+            return drain(unsafe { slice::from_raw_parts(from as _, len) });
+        };
+        let mut slot = ring.take()?;
+        // SAFETY: the slot is ours, and is read only once the copy is done.
+        unsafe {
+            stream.copy(slot.address, from, len)?;
+            slot.record(stream)?;
+            slot.last_copy.synchronize()?;
+            drain(slice::from_raw_parts(slot.address as _, len))
+        }
     }
 
     fn for_each_window(
@@ -120,15 +151,15 @@ impl Staging {
         len: usize,
         task: &(dyn Fn(usize, usize) -> Result<()> + Sync),
     ) -> Result<()> {
-        let (largest, threads) = match &self.ring {
-            Some(ring) => (ring.memory.len() / SLOTS, workers.threads().min(SLOTS * 3 / 4)),
-            None => (LARGEST_SLOT, workers.threads()),
+        let threads = match &self.ring {
+            Some(_) => workers.threads().min(SLOTS * 3 / 4),
+            None => workers.threads(),
         };
         let sharers = if len < SMALLEST_SHARED_COPY { 1 } else { threads };
         let window = (len / sharers)
             .max(SMALLEST_SHARED_WINDOW)
             .next_multiple_of(SMALLEST_SLOT)
-            .min(largest);
+            .min(self.window_bytes());
         workers.try_for_each(len.div_ceil(window), threads, |index| {
             let _once = stream.as_cuda().map(|stream| stream.gpu().enter()).transpose()?;
             task(index * window, window.min(len - index * window))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::staging::{copy_out, for_each_overlap};
 use super::{Context, Core};
 use crate::resource::MemoryKind;
-use crate::{Buffer, Result, Stream};
+use crate::{Buffer, Error, Result, Stream};
 
 /// Below this, asking the driver about a piece and waiting for its copy cost more than staging it.
 const SMALLEST_STRAIGHT_UPLOAD: usize = 256 << 10;
@@ -93,6 +93,47 @@ impl Context {
         // SAFETY: the caller's promise.
         unsafe { self.core.download(&self.core.stream, pieces, &mut out)? };
         Ok(out)
+    }
+
+    /// Writes what `fill` produces to a range of addresses, a window at a time and in order. So a
+    /// file's bytes can be read straight into pinned memory. Later work on `stream` sees them.
+    ///
+    /// # Safety
+    /// The range must be device memory that is ours to write, until that work on `stream` is done.
+    #[doc(hidden)]
+    pub unsafe fn upload_in_order<E: From<Error>>(
+        &self,
+        stream: &Stream,
+        to: Range<usize>,
+        mut fill: impl FnMut(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.windows_of(to).try_for_each(|own| {
+            // SAFETY: the window is part of the caller's range.
+            unsafe { self.core.staging.upload_window(stream, own.start, own.len(), &mut fill) }
+        })
+    }
+
+    /// Hands `drain` the bytes at a range of addresses, a window at a time and in order.
+    ///
+    /// # Safety
+    /// The range must be device memory that is ready in the order of `stream`, and that nothing
+    /// writes during the call.
+    #[doc(hidden)]
+    pub unsafe fn download_in_order<E: From<Error>>(
+        &self,
+        stream: &Stream,
+        from: Range<usize>,
+        mut drain: impl FnMut(&[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.windows_of(from).try_for_each(|own| {
+            // SAFETY: the window is part of the caller's range.
+            unsafe { self.core.staging.download_window(stream, own.start, own.len(), &mut drain) }
+        })
+    }
+
+    fn windows_of(&self, all: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let step = self.core.staging.window_bytes();
+        all.clone().step_by(step).map(move |start| start..all.end.min(start + step))
     }
 }
 

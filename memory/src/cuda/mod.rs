@@ -4,8 +4,11 @@ mod driver;
 mod gpu;
 mod module;
 mod nvtx;
+mod search;
 mod stream;
 
+#[doc(hidden)]
+pub use self::search::LibrarySearch;
 pub(crate) use driver::{OUT_OF_MEMORY, call};
 pub(crate) use gpu::{Gpu, call_on};
 pub use gpu::{GpuInfo, driver_version, gpus};

@@ -75,6 +75,12 @@ impl CudaStream {
         unsafe { call_on!(self.gpu, cuEventRecord(event.handle, self.handle)) }
     }
 
+    pub(crate) fn sleep_until_done(&self) -> Result<()> {
+        let event = CudaEvent::new(&self.gpu, CUevent_flags::CU_EVENT_BLOCKING_SYNC)?;
+        self.record_into(&event)?;
+        event.synchronize()
+    }
+
     /// # Safety
     /// The event must live until this returns.
     pub(crate) unsafe fn wait_for_handle(&self, event: CUevent) -> Result<()> {
@@ -93,7 +99,7 @@ impl Queue for CudaStream {
     }
 
     fn record(&self) -> Result<Event> {
-        let event = CudaEvent::new(&self.gpu)?;
+        let event = CudaEvent::new(&self.gpu, CUevent_flags::CU_EVENT_DEFAULT)?;
         self.record_into(&event)?;
         Ok(Event::from_marker(Arc::new(event)))
     }
@@ -145,9 +151,9 @@ unsafe impl Send for CudaEvent {}
 unsafe impl Sync for CudaEvent {}
 
 impl CudaEvent {
-    fn new(gpu: &Arc<Gpu>) -> Result<Self> {
+    fn new(gpu: &Arc<Gpu>, waiting: CUevent_flags) -> Result<Self> {
         let mut handle = ptr::null_mut();
-        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 | waiting as u32;
         // SAFETY: the pointer is to a local.
         unsafe { call_on!(gpu, cuEventCreate(&mut handle, flags))? };
         Ok(CudaEvent { gpu: gpu.clone(), handle })

@@ -11,6 +11,7 @@ use super::reduce::Reducer;
 use crate::Result;
 use crate::compute::types::has_dictionary;
 use crate::outputs::{Output, Stream, flat_map};
+use crate::prepacked::{Deliver, Prepacked};
 use crate::results::Operation;
 use crate::rows::Intake;
 use crate::share::{Share, parts_of, splitter};
@@ -47,27 +48,31 @@ impl Grouper {
         Grouper { site: site.clone(), intake, reducer, reduced, raw, skips_left, joiner }
     }
 
-    pub(super) fn insert(&self, rows: Rows<'_>) -> Result<()> {
+    pub(super) fn prepack(&self, rows: Rows<'_>) -> Result<Option<Prepacked>> {
+        let is_free = self.raw.iter().chain([&self.reduced]).all(|own| own.packs_in_any_order());
+        is_free.then(|| Prepacked::of(&self.site, |deliver| self.insert(rows, deliver))).transpose()
+    }
+
+    pub(super) fn insert(&self, rows: Rows<'_>, deliver: Deliver<'_>) -> Result<()> {
         let (site, raw) = (&*self.site, self.raw.as_ref().unwrap_or(&self.reduced));
         let slice = |table: Table| {
             site.check()?;
             if self.skips_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
-                return Ok(raw.insert(&table)?);
+                return deliver(raw, (&table).into());
             }
             let reduced = self.reducer.reduce(&site.engine, &table, true)?;
             if 2 * reduced.num_bytes() > table.num_bytes() {
                 self.skips_left.store(SLICES_TO_SKIP, Relaxed);
             }
-            Ok(if reduced.num_bytes() <= table.num_bytes() {
-                self.reduced.insert(&reduced)
-            } else {
-                raw.insert(&table)
-            }?)
+            match reduced.num_bytes() <= table.num_bytes() {
+                true => deliver(&self.reduced, (&reduced).into()),
+                false => deliver(raw, (&table).into()),
+            }
         };
         // SAFETY: it is given admitted rows.
         self.intake.admit(site, rows, |rows| unsafe {
             match Rows::from(rows).num_rows() < MIN_ROWS_TO_REDUCE {
-                true => self.intake.insert(site, rows, raw),
+                true => self.intake.insert(site, rows, |rows| deliver(raw, rows)),
                 false => self.intake.for_each_slice(site, rows, MAX_ROWS_TO_REDUCE, slice),
             }
         })

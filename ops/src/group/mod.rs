@@ -14,6 +14,7 @@ pub use self::aggregates::Aggregate;
 use self::grouper::Grouper;
 use self::reduce::Reducer;
 use crate::compute::types::{retyped, without_runs};
+use crate::prepacked::{Prepacked, insert_now};
 use crate::rows::Intake;
 use crate::site::{Setup, positions, with_keys};
 use crate::{Error, Result, Results};
@@ -122,7 +123,13 @@ impl GroupBy {
 
     /// Adds rows. The caller may drop them on return.
     pub fn insert<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
-        self.grouper.insert(rows.into())
+        self.grouper.insert(rows.into(), &insert_now)
+    }
+
+    /// The first of an insert's two steps, or `None` if rows have to be inserted in order.
+    #[doc(hidden)]
+    pub fn prepack(&self, rows: Rows<'_>) -> Result<Option<Prepacked>> {
+        self.grouper.prepack(rows)
     }
 
     /// Says that no more inserts will begin. Saying it again does nothing.
@@ -156,6 +163,12 @@ impl Distinct {
     /// Adds rows. The caller may drop them on return.
     pub fn insert<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
         self.0.insert(rows)
+    }
+
+    /// The first of an insert's two steps, or `None` if rows have to be inserted in order.
+    #[doc(hidden)]
+    pub fn prepack(&self, rows: Rows<'_>) -> Result<Option<Prepacked>> {
+        self.0.prepack(rows)
     }
 
     /// Says that no more inserts will begin. Saying it again does nothing.

@@ -14,6 +14,7 @@ use gpushuffle::{Communicator, Context, Partitioning, Rows};
 use self::columns::Columns;
 use self::partition::Joiner;
 pub use self::rule::{Broadcast, JoinKind, JoinRule, Side};
+use crate::prepacked::{Deliver, Prepacked, insert_now};
 use crate::site::{Setup, with_keys};
 use crate::{Result, Results};
 
@@ -100,20 +101,28 @@ impl Join {
 
     /// Adds rows of the left side. The caller may drop them on return.
     pub fn insert_left<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
-        self.insert(Side::Left, rows.into())
+        self.insert(Side::Left, rows.into(), &insert_now)
     }
 
     /// Adds rows of the right side. The caller may drop them on return.
     pub fn insert_right<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
-        self.insert(Side::Right, rows.into())
+        self.insert(Side::Right, rows.into(), &insert_now)
     }
 
-    fn insert(&self, side: Side, rows: Rows<'_>) -> Result<()> {
+    /// The first of an insert's two steps, or `None` if this side has to be inserted in order.
+    #[doc(hidden)]
+    pub fn prepack(&self, side: Side, rows: Rows<'_>) -> Result<Option<Prepacked>> {
+        let prepack =
+            || Prepacked::of(&self.joiner.site, |deliver| self.insert(side, rows, deliver));
+        self.joiner.shufflers[side as usize].packs_in_any_order().then(prepack).transpose()
+    }
+
+    fn insert(&self, side: Side, rows: Rows<'_>, deliver: Deliver<'_>) -> Result<()> {
         let Joiner { site, columns, shufflers, .. } = &*self.joiner;
         let intake = &columns.intakes[side as usize];
         // SAFETY: it is given admitted rows.
         intake.admit(site, rows, |rows| unsafe {
-            intake.insert(site, rows, &shufflers[side as usize])
+            intake.insert(site, rows, |rows| deliver(&shufflers[side as usize], rows))
         })
     }
 

@@ -1,0 +1,138 @@
+//! Parquet, which `gpushuffle-parquet` decodes and encodes on the device.
+
+use std::sync::Arc;
+
+use arrow_schema::SchemaRef;
+use gpushuffle::Table;
+use gpushuffle_parquet::internal::{
+    Columns, Encoder, Engine, FileWriter, Joiner, OpenFile, ParquetFile, RowGroup, RowGroupSize,
+    RowRange, Surveys,
+};
+use gpushuffle_parquet::{Compression, Error};
+use parquet::file::metadata::KeyValue;
+use parquet::schema::types::TypePtr;
+
+use super::{
+    Emit, Encoding, Outcome, Piece, ReadRequest, Segment, SizeEstimate, Source, WriteError,
+};
+use crate::Result;
+use crate::storage::Sink;
+
+pub(super) struct ParquetSource(Arc<ParquetFile>);
+
+impl ParquetSource {
+    pub(super) fn open(
+        file: OpenFile,
+        surveys: &Surveys,
+        is_read: &dyn Fn(&str) -> bool,
+    ) -> Result<Self> {
+        Ok(ParquetSource(Arc::new(ParquetFile::open(file, surveys, is_read)?)))
+    }
+}
+
+impl Source for ParquetSource {
+    fn schema(&self) -> &SchemaRef {
+        self.0.schema()
+    }
+
+    fn segments(&self) -> Result<Vec<Segment>> {
+        let segment = |RowGroupSize { rows, decoder_bytes, bytes }| {
+            let row_bytes = bytes.div_ceil(rows.max(1));
+            Segment {
+                rows,
+                estimate: SizeEstimate { decoder_bytes, bytes, row_bytes, scattered_bytes: 0 },
+            }
+        };
+        Ok(self.0.sizes()?.into_iter().map(segment).collect())
+    }
+
+    fn row_counts(&self) -> Vec<usize> {
+        self.0.row_counts().collect()
+    }
+
+    fn has_row_groups(&self) -> bool {
+        true
+    }
+
+    fn footer_bytes(&self) -> usize {
+        self.0.footer_bytes()
+    }
+
+    fn read(&self, ReadRequest { segment, rows, columns, .. }: ReadRequest) -> Result<Piece> {
+        Ok(Piece::Pages(RowRange { file: self.0.clone(), row_group: segment, rows, columns }))
+    }
+
+    fn survey(&self, surveys: &mut Surveys) -> Result<()> {
+        Ok(self.0.survey(surveys)?)
+    }
+
+    fn declared(&self, column: usize) -> Option<TypePtr> {
+        self.0.declared(column)
+    }
+
+    fn key_values(&self) -> Option<Vec<KeyValue>> {
+        self.0.key_values()
+    }
+}
+
+pub(crate) struct ParquetEncoding {
+    encoder: Arc<Encoder>,
+    joiner: Box<Joiner>,
+}
+
+impl ParquetEncoding {
+    pub(super) fn new(
+        engine: &Engine,
+        columns: &Columns,
+        compression: Option<Compression>,
+    ) -> Result<Self> {
+        let encoder = Encoder::new(engine, columns, compression.unwrap_or(Compression::Snappy))?;
+        Ok(ParquetEncoding { encoder: Arc::new(encoder), joiner: Box::default() })
+    }
+}
+
+impl Encoding for ParquetEncoding {
+    type Encoded = RowGroup;
+    type File = FileWriter<Sink>;
+
+    fn needs_a_table(&self) -> bool {
+        false
+    }
+
+    fn join(&self, tables: Vec<Table>) -> Result<Vec<Table>> {
+        Ok(if tables.is_empty() { tables } else { vec![self.joiner.join(tables)?] })
+    }
+
+    fn encode(
+        &self,
+        tables: Vec<Table>,
+        max_bytes: usize,
+        emit: Emit<'_, RowGroup>,
+    ) -> Outcome<()> {
+        self.encoder.encode(tables, max_bytes, emit)
+    }
+
+    fn create(&self, sink: Sink) -> Outcome<Self::File> {
+        Ok(FileWriter::new(&self.encoder, sink)?)
+    }
+
+    fn append(&self, file: &mut Self::File, rows: RowGroup) -> Outcome<()> {
+        Ok(file.append(rows)?)
+    }
+
+    fn finish(&self, file: Self::File) -> Outcome<Sink> {
+        Ok(file.finish()?)
+    }
+}
+
+impl From<Error> for WriteError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Output(cause) => cause.into(),
+            Error::NotForParquet { .. } => {
+                WriteError::Unwritable(crate::Error::from(error).to_string())
+            }
+            other => WriteError::Other(other.into()),
+        }
+    }
+}

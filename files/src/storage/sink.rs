@@ -1,0 +1,42 @@
+//! A new file that is checksummed as it is written.
+
+use std::io::{self, Write};
+
+use xxhash_rust::xxh64::Xxh64;
+
+use super::NewFile;
+use crate::PartFile;
+
+pub(crate) struct Sink {
+    file: Box<dyn NewFile>,
+    hash: Xxh64,
+    bytes: u64,
+}
+
+impl Sink {
+    pub(crate) fn new(file: Box<dyn NewFile>) -> Self {
+        Sink { file, hash: Xxh64::new(0), bytes: 0 }
+    }
+
+    pub(crate) fn close(self, name: String, rows: u64, must_sync: bool) -> io::Result<PartFile> {
+        self.file.close(must_sync)?;
+        Ok(PartFile { name, rows, bytes: self.bytes, checksum: checksum_text(&self.hash) })
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.hash.update(&bytes[..written]);
+        self.bytes += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+pub(crate) fn checksum_text(hash: &Xxh64) -> String {
+    format!("xxh64:{:016x}", hash.digest())
+}

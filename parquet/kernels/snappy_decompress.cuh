@@ -1,0 +1,235 @@
+// Decompresses one Snappy stream with a whole block.
+//
+// Only finding the tags is serial, since each begins where the last one ends. So every byte of a
+// window is read as if it were a tag, and pointer jumping finds those that the first one leads to.
+// Copies of bytes that are not written yet are resolved by pointer jumping too.
+#pragma once
+
+#include "bytes.cuh"
+
+struct DecompressSnappy {
+  u64 from, to;
+  u32 from_len, to_len;
+  u32 fault, padding;
+};
+
+namespace snappy {
+
+// A warp finds tags in segments, with a byte for each lane.
+constexpr u32 SEGMENTS = 8;
+constexpr u32 WARP_BYTES = SEGMENTS * WARP;
+constexpr u32 WINDOW = SEGMENTS * THREADS;
+// A tag with its literal takes two bytes or more.
+constexpr u32 MAX_TAGS = WINDOW / 2;
+constexpr u32 MAX_HEADER = 5;
+// A literal of this length ends a window, and is copied by itself.
+constexpr u32 LONG_LITERAL = 512;
+constexpr u32 PAST_WINDOW = 2 * WINDOW;
+constexpr u32 CELLS_PER_THREAD = 16;
+constexpr u32 CELLS = CELLS_PER_THREAD * THREADS;
+// A cell with this bit holds a byte of output. Any other names the cell that it is a copy of.
+constexpr u32 RESOLVED = 0x8000;
+constexpr u32 IS_LITERAL = 1u << 31;
+
+struct Tag {
+  u32 header, len, distance;
+  bool is_literal;
+
+  u32 size() const { return header + (is_literal ? len : 0); }
+  bool is_long() const { return is_literal && len >= LONG_LITERAL; }
+};
+
+// `next` is the four bytes after `first`.
+inline Tag read_tag(u32 first, u32 next) {
+  u32 kind = first & 3, high = first >> 2;
+  if (kind == 1) return {2, 4 + (high & 7), (high >> 3) << 8 | (next & 0xFF), false};
+  if (kind == 2) return {3, high + 1, next & 0xFFFF, false};
+  if (kind == 3) return {5, high + 1, next, false};
+  u32 extra = high < 60 ? 0 : high - 59;
+  u32 less_one = extra ? next & ~0u >> (32 - 8 * extra) : high;
+  return {1 + extra, lesser(less_one, IS_LITERAL) + 1, 0, true};
+}
+
+struct Shared {
+  u32 input[WINDOW / 4 + 2];
+  // Where the tags from each byte on first leave the bytes of its warp.
+  u16 exits[WINDOW];
+  u16 positions[MAX_TAGS];
+  // Where each tag's output begins within the window's, and its distance or its literal's position.
+  u32 starts[MAX_TAGS + 1], sources[MAX_TAGS];
+  u16 cells[CELLS];
+  u32 consumed;
+
+  Tag tag_at(u32 position) const {
+    u64 bytes = (input[position / 4] | u64(input[position / 4 + 1]) << 32) >> 8 * (position % 4);
+    return read_tag(bytes & 0xFF, bytes >> 8);
+  }
+};
+
+inline void load_window(Shared &shared, Bytes rest) {
+  for (u32 word = threadIdx.x; word < WINDOW / 4 + 2; word += THREADS)
+    shared.input[word] = 4 * word < rest.len
+                             ? load_bytes(rest.address + 4 * word, lesser(4u, rest.len - 4 * word))
+                             : 0;
+  __syncthreads();
+}
+
+// Fills `positions`, and returns how many there are.
+inline u32 find_tags(Shared &shared, u32 len) {
+  u32 base = warp_id() * WARP_BYTES, visited[SEGMENTS], exits[SEGMENTS];
+#pragma unroll
+  for (u32 left = SEGMENTS; left > 0; left--) {
+    u32 segment = left - 1, begin = base + segment * WARP, position = begin + lane_id();
+    Tag tag = shared.tag_at(position);
+    bool is_end = position >= len || tag.is_long();
+    u32 next = is_end ? PAST_WINDOW : lane_id() + tag.size(), tags = is_end ? 0 : 1u << lane_id();
+#pragma unroll
+    for (u32 hops = 1; hops < WARP / 2; hops *= 2) {
+      u32 their_tags = __shfl_sync(ALL_LANES, tags, next % WARP);
+      u32 their_next = __shfl_sync(ALL_LANES, next, next % WARP);
+      if (next < WARP) tags |= their_tags, next = their_next;
+    }
+    visited[segment] = tags;
+    u32 exit = exits[segment] = begin + next;
+    shared.exits[position] = exit < base + WARP_BYTES ? shared.exits[exit] : exit;
+    __syncwarp();
+  }
+  __syncthreads();
+
+  u32 entry = 0, count = 0;
+  while (entry < base) entry = shared.exits[entry];
+#pragma unroll
+  for (u32 segment = 0; segment < SEGMENTS; segment++) {
+    u32 tags = __shfl_sync(ALL_LANES, visited[segment], entry % WARP);
+    u32 exit = __shfl_sync(ALL_LANES, exits[segment], entry % WARP);
+    bool is_entered = entry < base + (segment + 1) * WARP;
+    visited[segment] = is_entered ? tags : 0;
+    if (is_entered) entry = exit;
+    count += __popc(visited[segment]);
+  }
+  Scan<u32> scan = scan_warps(count);
+#pragma unroll
+  for (u32 segment = 0; segment < SEGMENTS; segment++) {
+    if (visited[segment] >> lane_id() & 1)
+      shared.positions[scan.before + __popc(visited[segment] & lanes_below())] =
+          base + segment * WARP + lane_id();
+    scan.before += __popc(visited[segment]);
+  }
+  __syncthreads();
+  return scan.total;
+}
+
+// Fills `starts`, `sources` and `consumed`. Returns false if a tag reaches outside either buffer.
+inline bool place_tags(Shared &shared, u32 count, u32 input_left, u32 written, u32 room) {
+  u32 share = (count + THREADS - 1) / THREADS, first = threadIdx.x * share;
+  u32 end = lesser(count, first + share), bytes = 0;
+  for (u32 index = first; index < end; index++) bytes += shared.tag_at(shared.positions[index]).len;
+  Scan<u32> scan = block_scan(bytes);
+  bool is_bad = scan.total > room;
+  for (u32 index = first; index < end; index++) {
+    u32 position = shared.positions[index];
+    Tag tag = shared.tag_at(position);
+    is_bad |= position + tag.size() > input_left;
+    is_bad |= !tag.is_literal && (tag.distance == 0 || tag.distance > written + scan.before);
+    shared.starts[index] = scan.before;
+    shared.sources[index] = tag.is_literal ? IS_LITERAL | (position + tag.header) : tag.distance;
+    scan.before += tag.len;
+    if (index + 1 == count)
+      shared.starts[count] = scan.total, shared.consumed = position + tag.size();
+  }
+  return !__syncthreads_or(is_bad);
+}
+
+// A thread's cells lie apart, so that the threads of a warp use different banks.
+inline u32 cell_of(u32 byte) { return byte % CELLS_PER_THREAD * THREADS + byte / CELLS_PER_THREAD; }
+
+// Writes the tags' output from `origin` on, as far as the cells go. `out + origin` is aligned, and
+// so `origin` may be negative.
+inline void write_output(Shared &shared, u32 count, u64 input, u64 out, i32 origin) {
+  i32 total = shared.starts[count], first = origin + i32(threadIdx.x * CELLS_PER_THREAD);
+  i32 unwritten = greater(origin, 0);
+  u32 tag = first_where(1, count, [&](u32 tag) { return i32(shared.starts[tag]) > first; }) - 1;
+  u32 cells[CELLS_PER_THREAD];
+  bool is_pending = false;
+#pragma unroll
+  for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++) {
+    i32 byte = first + cell;
+    cells[cell] = RESOLVED;
+    if (byte < 0 || byte >= total) continue;
+    if (i32(shared.starts[tag + 1]) <= byte) tag++;
+    u32 source = shared.sources[tag];
+    bool is_literal = source & IS_LITERAL;
+    i32 original = byte - i32(source & ~IS_LITERAL);
+    if (!is_literal && original >= unwritten) {
+      cells[cell] = cell_of(original - origin);
+      is_pending = true;
+    } else {
+      u64 literal = input + (source & ~IS_LITERAL) + (byte - shared.starts[tag]);
+      cells[cell] |= *at<u8>(is_literal ? literal : out + original);
+    }
+  }
+  for (;;) {
+#pragma unroll
+    for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++)
+      shared.cells[cell * THREADS + threadIdx.x] = cells[cell];
+    __syncthreads();
+    if (is_pending) {
+      u32 all = RESOLVED;
+#pragma unroll
+      for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++) {
+        if (cells[cell] < RESOLVED) cells[cell] = shared.cells[cells[cell]];
+        all &= cells[cell];
+      }
+      is_pending = !all;
+    }
+    if (!__syncthreads_or(is_pending)) break;
+  }
+  if (first >= 0 && first + i32(CELLS_PER_THREAD) <= total) {
+    u64 words[2] = {0, 0};
+#pragma unroll
+    for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++)
+      words[cell / 8] |= u64(cells[cell] & 0xFF) << 8 * (cell % 8);
+    at<u64>(out + first)[0] = words[0];
+    at<u64>(out + first)[1] = words[1];
+  } else {
+#pragma unroll
+    for (i32 cell = 0; cell < i32(CELLS_PER_THREAD); cell++)
+      if (first + cell >= 0 && first + cell < total) at<u8>(out)[first + cell] = cells[cell];
+  }
+  __syncthreads();
+}
+
+inline bool decompress(Cursor input, u64 out, u32 len) {
+  __shared__ Shared shared;
+  if (input.varint() != len) return false;
+  u32 written = 0;
+  while (input.is_ok && input.left > 0) {
+    u64 header = load_bytes(input.address, lesser(input.left, MAX_HEADER));
+    Tag tag = read_tag(header & 0xFF, header >> 8);
+    if (tag.is_long()) {
+      input.take(tag.header);
+      Bytes literal = input.take(tag.len);
+      if (literal.len > len - written) return false;
+      copy_bytes(out + written, literal.address, literal.len, threadIdx.x, THREADS);
+      written += literal.len;
+      __syncthreads();
+      continue;
+    }
+    load_window(shared, input.rest());
+    u32 count = find_tags(shared, lesser(input.left, WINDOW));
+    if (!place_tags(shared, count, input.left, written, len - written)) return false;
+    i32 total = shared.starts[count];
+    u64 window = input.take(shared.consumed).address, to = out + written;
+    for (i32 origin = -i32(to % CELLS_PER_THREAD); origin < total; origin += CELLS)
+      write_output(shared, count, window, to, origin);
+    written += total;
+  }
+  return input.is_ok && written == len;
+}
+
+} // namespace snappy
+
+inline void run(DecompressSnappy &task) {
+  bool is_ok = snappy::decompress(Bytes{task.from, task.from_len}, task.to, task.to_len);
+  if (!is_ok && threadIdx.x == 0) task.fault = BAD_COMPRESSION;
+}

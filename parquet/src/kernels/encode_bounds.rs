@@ -1,0 +1,196 @@
+//! Finds a page's least and greatest value.
+
+use std::cmp::Ordering;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::leaf::{Leaf, Selection, Storing};
+use super::{NONE, codes};
+
+codes! {
+    /// How a column's stored values compare.
+    Order {
+        UNDEFINED = 0,
+        SIGNED = 1,
+        UNSIGNED = 2,
+        /// IEEE 754's total order, in which -0 is less than 0.
+        FLOAT = 3,
+        BYTEWISE = 4,
+        /// Big-endian and signed.
+        DECIMAL = 5,
+    }
+}
+
+/// The first bytes of a stored value.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct Bound {
+    /// That of the whole value, or `NONE` if there is no value.
+    pub(crate) len: u32,
+    pub(crate) bytes: [u8; 68],
+}
+
+const SIGN: u64 = 1 << 63;
+
+impl Order {
+    /// A number that sorts as a stored number of this width does.
+    #[inline(always)]
+    pub(crate) fn key(self, number: u64, width: usize) -> u64 {
+        let key = number << (64 - 8 * width);
+        match self {
+            Order::UNSIGNED => key,
+            Order::FLOAT if key & SIGN != 0 => !key,
+            _ => key ^ SIGN,
+        }
+    }
+}
+
+/// Compares little-endian signed integers of one width.
+pub(super) fn compare_decimals(a: &[u8], b: &[u8]) -> Ordering {
+    let sign = |own: &[u8]| own[own.len() - 1] as i8;
+    sign(a).cmp(&sign(b)).then_with(|| a.iter().rev().cmp(b.iter().rev()))
+}
+
+/// Also returns how many values are NaN. Those are bounds only if all are.
+///
+/// # Safety
+/// The values must be within the leaf, in host memory.
+pub(super) unsafe fn find_bounds(
+    leaf: &Leaf,
+    order: Order,
+    values: Selection,
+) -> ([Bound; 2], u32) {
+    let mut bounds = [Bound { len: NONE, bytes: [0; 68] }; 2];
+    // SAFETY: the caller vouches for the values, and each type has the stored width.
+    unsafe {
+        let (numbers, nans) = match order {
+            _ if values.count == 0 => return (bounds, 0),
+            Order::UNDEFINED => return (bounds, 0),
+            Order::BYTEWISE | Order::DECIMAL => {
+                let indices = match order {
+                    Order::BYTEWISE => bytewise_extremes(leaf, values),
+                    _ => {
+                        let compare =
+                            |a: &usize, b: &usize| compare_decimals(leaf.bytes(*a), leaf.bytes(*b));
+                        [values.iter().min_by(compare), values.iter().max_by(compare)]
+                            .map(|own| own.expect("there are values"))
+                    }
+                };
+                for (bound, index) in bounds.iter_mut().zip(indices) {
+                    let is_string = leaf.storing == Storing::STRINGS;
+                    bound.len =
+                        if is_string { leaf.bytes(index).len() as u32 } else { leaf.stored_width };
+                    let kept = bound.bytes.len().min(bound.len as usize);
+                    leaf.store(index, &mut bound.bytes[..kept]);
+                }
+                return (bounds, 0);
+            }
+            Order::SIGNED if leaf.stored_width == 4 => {
+                (extremes(&leaf.numbers::<i32>(values)).map(|n| n as u64), 0)
+            }
+            Order::SIGNED if leaf.stored_width == 8 => {
+                (extremes(&leaf.numbers::<i64>(values)).map(|n| n as u64), 0)
+            }
+            Order::FLOAT
+                if leaf.stored_width == 4
+                    && let Some(found) = float_extremes(&leaf.numbers(values)) =>
+            {
+                (found, 0)
+            }
+            _ if leaf.stored_width == 8 => {
+                extremes_by_key(leaf.numbers::<u64>(values).iter().copied(), order, 8)
+            }
+            _ => extremes_by_key(
+                values.iter().map(|index| leaf.number(index)),
+                order,
+                leaf.stored_width as usize,
+            ),
+        };
+        for (bound, number) in bounds.iter_mut().zip(numbers) {
+            bound.len = leaf.stored_width;
+            bound.bytes[..8].copy_from_slice(&number.to_le_bytes());
+        }
+        (bounds, nans)
+    }
+}
+
+fn extremes<T: Copy + Ord>(values: &[T]) -> [T; 2] {
+    values
+        .iter()
+        .fold([values[0]; 2], |[least, greatest], &own| [least.min(own), greatest.max(own)])
+}
+
+/// The quick way for embeddings, which vectors can take. `None` if a NaN or a zero needs more care.
+fn float_extremes(values: &[f32]) -> Option<[u64; 2]> {
+    const LANES: usize = 16;
+    let (mut least, mut greatest, mut has_nan) =
+        ([values[0]; LANES], [values[0]; LANES], [0; LANES]);
+    let (blocks, rest) = values.as_chunks::<LANES>();
+    let last = std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or(values[0]));
+    for block in blocks.iter().chain([&last]) {
+        for (lane, &own) in block.iter().enumerate() {
+            least[lane] = if own < least[lane] { own } else { least[lane] };
+            greatest[lane] = if own > greatest[lane] { own } else { greatest[lane] };
+            has_nan[lane] |= u32::from(own.is_nan());
+        }
+    }
+    let found = [least.into_iter().reduce(f32::min)?, greatest.into_iter().reduce(f32::max)?];
+    (has_nan == [0; LANES] && !found.contains(&0.0)).then(|| found.map(|own| own.to_bits().into()))
+}
+
+#[inline(always)]
+fn extremes_by_key(
+    numbers: impl ExactSizeIterator<Item = u64> + Clone,
+    order: Order,
+    width: usize,
+) -> ([u64; 2], u32) {
+    let infinity = match width {
+        _ if order != Order::FLOAT => u64::MAX,
+        2 => 0x7C00,
+        4 => f32::INFINITY.to_bits().into(),
+        _ => f64::INFINITY.to_bits(),
+    };
+    let is_nan = |number: u64| number & u64::MAX >> (65 - 8 * width) > infinity;
+    let nans = numbers.clone().filter(|&number| is_nan(number)).count();
+    let takes_nans = nans == numbers.len();
+    let (mut keys, mut found) = ([u64::MAX, 0], [0; 2]);
+    for number in numbers.filter(|&number| takes_nans || !is_nan(number)) {
+        let key = order.key(number, width);
+        if key <= keys[0] {
+            (keys[0], found[0]) = (key, number);
+        }
+        if key >= keys[1] {
+            (keys[1], found[1]) = (key, number);
+        }
+    }
+    (found, nans as u32)
+}
+
+/// # Safety
+/// As for [`find_bounds`], and there must be a value.
+unsafe fn bytewise_extremes(leaf: &Leaf, values: Selection) -> [usize; 2] {
+    // SAFETY: the caller vouches for the values.
+    let (indices, bytes) = unsafe { (values.iter(), |index| leaf.bytes(index)) };
+    // Most values are told from both bounds by their first 7 bytes and their length up to 8.
+    let mut keyed = indices.map(|index| {
+        let (len, rest) = match leaf.storing {
+            // SAFETY: as above.
+            Storing::STRINGS => unsafe { leaf.string(index) },
+            _ => (leaf.width as usize, bytes(index)),
+        };
+        let head = super::little_endian(rest) & !(u64::MAX << (8 * len.min(7)));
+        (head.swap_bytes() | len.min(8) as u64, index)
+    });
+    let mut best = [keyed.next().expect("there is a value"); 2];
+    for (key, index) in keyed {
+        let is_long = key & 0xFF == 8;
+        if key < best[0].0 || (key == best[0].0 && is_long && bytes(index) < bytes(best[0].1)) {
+            best[0] = (key, index);
+        } else if key > best[1].0
+            || (key == best[1].0 && is_long && bytes(index) > bytes(best[1].1))
+        {
+            best[1] = (key, index);
+        }
+    }
+    best.map(|(_, index)| index)
+}

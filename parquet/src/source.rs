@@ -1,0 +1,112 @@
+//! Bytes that can be read at any offset, and a file of them that errors can name.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::{Error, Result};
+
+const CUT_SHORT: &str = "it is cut short or damaged";
+
+/// Where a file's bytes come from. Many threads read at once.
+pub trait ReadAt: Send + Sync {
+    /// How many bytes there are.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Fills `out` with the bytes from `offset` on, or fails.
+    fn read_exact_at(&self, out: &mut [u8], offset: u64) -> io::Result<()>;
+}
+
+impl ReadAt for File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read_exact_at(&self, out: &mut [u8], offset: u64) -> io::Result<()> {
+        FileExt::read_exact_at(self, out, offset)
+    }
+}
+
+impl ReadAt for Vec<u8> {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.len() as u64)
+    }
+
+    fn read_exact_at(&self, out: &mut [u8], offset: u64) -> io::Result<()> {
+        self.get(offset as usize..).unwrap_or_default().read_exact(out)
+    }
+}
+
+/// A file of any format. Clones share it.
+#[derive(Clone)]
+pub struct OpenFile {
+    name: Arc<Path>,
+    bytes: Arc<dyn ReadAt>,
+    /// Its size when it was opened.
+    pub len: u64,
+}
+
+impl OpenFile {
+    /// `name` is only for errors.
+    pub fn new(name: &Path, bytes: Arc<dyn ReadAt>) -> io::Result<Self> {
+        Ok(OpenFile { name: name.into(), len: bytes.size()?, bytes })
+    }
+
+    /// A reader of some of its bytes.
+    pub fn region(&self, bytes: Range<u64>) -> Region {
+        Region { file: self.clone(), bytes: bytes.start..bytes.end.min(self.len) }
+    }
+
+    /// Checks the range first, so a damaged length allocates nothing.
+    pub fn read(&self, at: u64, len: usize) -> io::Result<Vec<u8>> {
+        if at.saturating_add(len as u64) > self.len {
+            return Err(io::Error::other(CUT_SHORT));
+        }
+        let mut bytes = vec![0; len];
+        self.bytes.read_exact_at(&mut bytes, at)?;
+        Ok(bytes)
+    }
+
+    /// `None` if they cannot be read.
+    pub fn read_array<const N: usize>(&self, at: u64) -> Option<[u8; N]> {
+        self.read(at, N).ok()?.try_into().ok()
+    }
+
+    pub(crate) fn read_into(&self, at: u64, out: &mut [u8]) -> Result<()> {
+        self.bytes.read_exact_at(out, at).map_err(|error| self.unreadable(error.to_string()))
+    }
+
+    /// Runs a decoder, which may meet damage with a panic.
+    pub fn guarded<T, E: ToString>(&self, run: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        match catch_unwind(AssertUnwindSafe(run)) {
+            Ok(outcome) => outcome.map_err(|error| self.unreadable(error.to_string())),
+            Err(_) => Err(self.unreadable("its data is damaged")),
+        }
+    }
+
+    /// The error that names this file.
+    pub fn unreadable(&self, reason: impl Into<String>) -> Error {
+        Error::Unreadable { name: self.name.to_path_buf(), reason: reason.into() }
+    }
+}
+
+/// Reads a range of a file.
+pub struct Region {
+    file: OpenFile,
+    bytes: Range<u64>,
+}
+
+impl Read for Region {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let len = out.len().min(self.bytes.end.saturating_sub(self.bytes.start) as usize);
+        if len > 0 {
+            self.file.bytes.read_exact_at(&mut out[..len], self.bytes.start)?;
+        }
+        self.bytes.start += len as u64;
+        Ok(len)
+    }
+}

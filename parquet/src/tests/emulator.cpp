@@ -1,0 +1,189 @@
+// Runs the kernels' own source on the host, so that machines without a GPU test it.
+//
+// A block's threads are fibers of the calling thread. Each runs until it waits for its warp or its
+// block. A wait that the others never join aborts, where a GPU would hang.
+
+#include <csetjmp>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <ucontext.h>
+
+namespace emulator {
+
+constexpr unsigned WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 32 << 10;
+
+struct Barrier {
+  unsigned arrived = 0, round = 0;
+  // What the threads brought, in this round and the last.
+  unsigned long long values[2][WARP];
+  bool any[2] = {false, false};
+};
+
+struct Fiber {
+  jmp_buf resume;
+  // It can run again once this barrier has left this round.
+  const Barrier *barrier;
+  unsigned round;
+  bool is_done;
+  char stack[STACK_BYTES];
+};
+
+struct Block {
+  Fiber fibers[MAX_THREADS];
+  Barrier warps[MAX_THREADS / WARP], all;
+  jmp_buf scheduler;
+  void (*kernel)(void *);
+  void *task;
+};
+
+struct Index {
+  unsigned x;
+};
+
+thread_local std::unique_ptr<Block> owner;
+thread_local Block *block;
+thread_local Index threadIdx, blockDim;
+
+[[gnu::noinline]] void yield() {
+  if (!_setjmp(block->fibers[threadIdx.x].resume)) _longjmp(block->scheduler, 1);
+}
+
+// Returns which half of the barrier's values is this round's.
+unsigned wait(Barrier &barrier, unsigned threads) {
+  unsigned round = barrier.round;
+  if (++barrier.arrived == threads) barrier.arrived = 0, barrier.any[++barrier.round % 2] = false;
+  Fiber &fiber = block->fibers[threadIdx.x];
+  fiber.barrier = &barrier, fiber.round = round;
+  yield();
+  return round % 2;
+}
+
+const unsigned long long *exchange(unsigned long long value) {
+  Barrier &warp = block->warps[threadIdx.x / WARP];
+  warp.values[warp.round % 2][threadIdx.x % WARP] = value;
+  return warp.values[wait(warp, WARP)];
+}
+
+void fiber_main() {
+  for (;;) {
+    yield();
+    block->kernel(block->task);
+    block->fibers[threadIdx.x].is_done = true;
+  }
+}
+
+[[gnu::noinline]] void start_fiber(Fiber &fiber) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = fiber.stack, context.uc_stack.ss_size = STACK_BYTES;
+  makecontext(&context, fiber_main, 0);
+  if (!_setjmp(block->scheduler)) setcontext(&context);
+}
+
+[[gnu::noinline]] void resume(Fiber &fiber) {
+  if (!_setjmp(block->scheduler)) _longjmp(fiber.resume, 1);
+}
+
+// Threads take turns from the first up or from the last down, so a missing barrier shows either
+// way.
+void run_block(void (*kernel)(void *), void *task, unsigned threads, bool is_reversed) {
+  if (!block) {
+    owner.reset(block = new Block);
+    for (threadIdx.x = 0; threadIdx.x < MAX_THREADS; threadIdx.x++)
+      start_fiber(block->fibers[threadIdx.x]);
+  }
+  block->kernel = kernel, block->task = task, blockDim.x = threads;
+  for (unsigned thread = 0; thread < threads; thread++)
+    block->fibers[thread].barrier = nullptr, block->fibers[thread].is_done = false;
+  for (unsigned left = threads; left > 0;) {
+    bool has_run = false;
+    for (unsigned turn = 0; turn < threads; turn++) {
+      threadIdx.x = is_reversed ? threads - 1 - turn : turn;
+      Fiber &fiber = block->fibers[threadIdx.x];
+      if (fiber.is_done || (fiber.barrier && fiber.barrier->round == fiber.round)) continue;
+      resume(fiber);
+      has_run = true, left -= fiber.is_done;
+    }
+    if (!has_run) std::fputs("a kernel's threads wait for each other\n", stderr), std::abort();
+  }
+}
+
+} // namespace emulator
+
+using emulator::blockDim;
+using emulator::threadIdx;
+
+#define __shared__ static thread_local
+
+inline int __syncthreads_or(int flag) {
+  emulator::Barrier &all = emulator::block->all;
+  all.any[all.round % 2] |= flag != 0;
+  return all.any[emulator::wait(all, blockDim.x)];
+}
+
+inline void __syncthreads() { __syncthreads_or(0); }
+inline void __syncwarp() { emulator::exchange(0); }
+
+template <class T> T __shfl_sync(unsigned, T value, unsigned lane) {
+  return emulator::exchange(value)[lane % emulator::WARP];
+}
+
+template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned step) {
+  unsigned lane = threadIdx.x % emulator::WARP;
+  return __shfl_sync(mask, value, lane >= step ? lane - step : lane);
+}
+
+inline unsigned lanes_with(unsigned own, unsigned wanted) {
+  const unsigned long long *values = emulator::exchange(own);
+  unsigned lanes = 0;
+  for (unsigned lane = 0; lane < emulator::WARP; lane++)
+    lanes |= unsigned(values[lane] == wanted) << lane;
+  return lanes;
+}
+
+inline unsigned __match_any_sync(unsigned, unsigned value) { return lanes_with(value, value); }
+inline unsigned __ballot_sync(unsigned, int flag) { return lanes_with(flag != 0, 1); }
+
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (low | static_cast<unsigned long long>(high) << 32) >> shift % 32;
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+  unsigned long long bytes = low | static_cast<unsigned long long>(high) << 32;
+  unsigned picked = 0;
+  for (unsigned byte = 0; byte < 4; byte++)
+    picked |= (bytes >> 8 * (picks >> 4 * byte & 7) & 0xFF) << 8 * byte;
+  return picked;
+}
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline long long __double_as_longlong(double number) {
+  return __builtin_bit_cast(long long, number);
+}
+
+inline void atomicAnd(unsigned *word, unsigned bits) { *word &= bits; }
+inline void atomicOr(unsigned *word, unsigned bits) { *word |= bits; }
+inline void atomicMin(unsigned *word, unsigned other) { *word = other < *word ? other : *word; }
+
+inline unsigned atomicCAS(unsigned *word, unsigned expected, unsigned value) {
+  unsigned found = *word;
+  if (found == expected) *word = value;
+  return found;
+}
+
+#define KERNEL(name, Task, threads, bytes)                                                         \
+  extern "C" void name(Task *tasks, size_t count) {                                                \
+    static thread_local unsigned blocks_run;                                                       \
+    for (Task *task = tasks; task < tasks + count; task++)                                         \
+      emulator::run_block([](void *own) { run(*static_cast<Task *>(own)); }, task, threads,        \
+                          blocks_run++ % 2);                                                       \
+  }
+
+#include "../../kernels/kernels.cu"

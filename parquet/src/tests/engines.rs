@@ -1,0 +1,100 @@
+//! The engines that every test runs on.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, LazyLock};
+
+use gpushuffle_memory::resource::{MemoryKind, MemoryResource};
+use gpushuffle_memory::{ALIGNMENT, Allocator, Context, Device, Result, Stream};
+use gpushuffle_testing::{gpu, has_tool};
+use libloading::Library;
+
+use crate::engine::Engine;
+
+/// The kernels' source is not there on a GPU host that was given only the test programs.
+static EMULATOR: LazyLock<Option<Library>> = LazyLock::new(|| {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/tests/emulator.cpp");
+    (has_tool("c++", &["--version"]) && source.exists()).then(|| {
+        let library = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        // A GPU faults on a misaligned access. Fortified builds refuse to jump between stacks.
+        let checks = [
+            "-fsanitize=alignment,bounds",
+            "-fsanitize-undefined-trap-on-error",
+            "-U_FORTIFY_SOURCE",
+        ];
+        let options = [
+            "-std=c++17",
+            "-O1",
+            "-fno-strict-aliasing",
+            "-fcf-protection=none",
+            "-shared",
+            "-fPIC",
+            "-o",
+        ];
+        let status =
+            Command::new("c++").args(checks).args(options).arg(&library).arg(source).status();
+        assert!(status.unwrap().success());
+        // SAFETY: it has just been built, and runs nothing when it is loaded.
+        unsafe { Library::new(&*library).unwrap() }
+    })
+});
+
+/// By name. Each allocation is apart from all others, so that a stray access is caught.
+pub(super) fn engines() -> Vec<(&'static str, Engine)> {
+    let on_cpu = Context::builder(Device::cpu())
+        .device_resource(Arc::new(Guarded))
+        .threads(1)
+        .build()
+        .unwrap();
+    let on_gpu = gpu()
+        .map(|gpu| Context::builder(gpu).allocator(Allocator::Cuda).threads(1).build().unwrap());
+    let mut engines = vec![("the CPU", Engine::new(&on_cpu).unwrap())];
+    match on_gpu {
+        Some(context) => engines.push(("the GPU", Engine::new(&context).unwrap())),
+        None => engines
+            .extend(EMULATOR.as_ref().map(|own| ("the emulator", Engine::emulated(&on_cpu, own)))),
+    }
+    engines
+}
+
+/// Seeds for a test that runs `usual` of them in CI, and more under `GPUSHUFFLE_FUZZ_SECONDS`.
+pub(super) fn seeds(usual: u64) -> impl Iterator<Item = u64> {
+    let seconds = std::env::var("GPUSHUFFLE_FUZZ_SECONDS").map_or(0, |text| text.parse().unwrap());
+    let start = std::time::Instant::now();
+    (0..).take_while(move |&seed| seed < usual || start.elapsed().as_secs() < seconds)
+}
+
+/// Ends each allocation at a page that cannot be touched, and fills it with noise.
+struct Guarded;
+
+const PAGE: usize = 4096;
+
+fn spans(bytes: usize) -> (usize, usize) {
+    let len = bytes.next_multiple_of(ALIGNMENT);
+    (len, len.next_multiple_of(PAGE) + 2 * PAGE)
+}
+
+// SAFETY: mappings are separate and usable at once, and each allocation ends at a page's end.
+unsafe impl MemoryResource for Guarded {
+    fn allocate(&self, bytes: usize, _: &Stream) -> Result<usize> {
+        let ((len, mapped), flags) = (spans(bytes), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the mapping is new, and only the pages between its first and its last are written.
+        unsafe {
+            let start = libc::mmap(std::ptr::null_mut(), mapped, libc::PROT_NONE, flags, -1, 0);
+            assert_ne!(start, libc::MAP_FAILED);
+            libc::mprotect(start.add(PAGE), mapped - 2 * PAGE, libc::PROT_READ | libc::PROT_WRITE);
+            start.add(PAGE).write_bytes(0xA5, mapped - 2 * PAGE);
+            Ok(start as usize + mapped - PAGE - len)
+        }
+    }
+
+    unsafe fn deallocate(&self, address: usize, bytes: usize, _: &Stream) {
+        let (len, mapped) = spans(bytes);
+        // SAFETY: that is the mapping that the allocation is in.
+        unsafe { libc::munmap((address + len + PAGE - mapped) as _, mapped) };
+    }
+
+    fn kind(&self) -> MemoryKind {
+        MemoryKind::Pageable
+    }
+}

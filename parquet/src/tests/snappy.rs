@@ -1,0 +1,157 @@
+//! The Snappy and checksum kernels, against the `snap` and `crc32fast` crates.
+
+use gpushuffle_testing::random::Rng;
+
+use super::engines::{engines, seeds};
+use crate::engine::Engine;
+use crate::kernels::fault::Fault;
+use crate::kernels::{CheckPage, CompressSnappy, DecompressSnappy};
+use crate::thrift::write_varint;
+
+/// Noise, runs, and copies from near and far.
+fn sample(rng: &mut Rng) -> Vec<u8> {
+    let (len, longest) = (rng.usize(..1 << rng.clone().usize(..18)), 1 << rng.usize(2..12));
+    let mut bytes = Vec::new();
+    while bytes.len() < len {
+        let count = rng.usize(1..=longest);
+        if bytes.is_empty() || rng.u8(..3) == 0 {
+            bytes.extend((0..count).map(|_| rng.u8(..)));
+        } else {
+            let reach = 1 << rng.usize(..17);
+            let distance = rng.usize(1..=bytes.len().min(reach));
+            (0..count).for_each(|_| bytes.push(bytes[bytes.len() - distance]));
+        }
+    }
+    bytes.truncate(len);
+    bytes
+}
+
+/// Into a buffer at an odd address.
+fn decompress(engine: &Engine, stream: &[u8], len: usize) -> Option<Vec<u8>> {
+    let (from, to) = (engine.upload(stream).unwrap(), engine.context().allocate(len + 3).unwrap());
+    let (from_len, to_len) = (stream.len() as u32, len as u32);
+    let mut tasks = [DecompressSnappy {
+        from: from.address(),
+        to: to.address() + 3,
+        from_len,
+        to_len,
+        ..Default::default()
+    }];
+    // SAFETY: both buffers have those lengths.
+    unsafe { engine.run_on_gpu(&mut tasks).unwrap() };
+    (tasks[0].fault == Fault::NONE).then(|| to.to_vec().unwrap().split_off(3))
+}
+
+fn compress(engine: &Engine, bytes: &[u8]) -> Vec<u8> {
+    let mut stream = Vec::new();
+    write_varint(bytes.len() as u64, &mut stream);
+    for block in bytes.chunks(CompressSnappy::BLOCK_BYTES) {
+        let room = CompressSnappy::most_bytes(block.len());
+        let (from, to) = (engine.upload(block).unwrap(), engine.context().allocate(room).unwrap());
+        let mut tasks = [CompressSnappy {
+            from: from.address(),
+            to: to.address(),
+            from_len: block.len() as u32,
+            to_len: 0,
+        }];
+        // SAFETY: the output has the most room that a block can need.
+        unsafe { engine.run_on_gpu(&mut tasks).unwrap() };
+        stream.extend(&to.to_vec().unwrap()[..tasks[0].to_len as usize]);
+    }
+    stream
+}
+
+fn with_kernels() -> impl Iterator<Item = (&'static str, Engine)> {
+    engines().into_iter().filter(|(_, engine)| engine.has_gpu_kernels())
+}
+
+#[test]
+fn streams_go_both_ways_between_the_kernels_and_the_crate() {
+    for (name, engine) in with_kernels() {
+        let mut sizes = [0; 2];
+        for seed in seeds(120) {
+            let bytes = sample(&mut Rng::with_seed(seed));
+            let streams = [
+                compress(&engine, &bytes),
+                snap::raw::Encoder::new().compress_vec(&bytes).unwrap(),
+            ];
+            assert!(
+                snap::raw::Decoder::new().decompress_vec(&streams[0]).unwrap() == bytes,
+                "seed {seed} on {name}"
+            );
+            for (stream, size) in streams.iter().zip(&mut sizes) {
+                assert!(
+                    decompress(&engine, stream, bytes.len()) == Some(bytes.clone()),
+                    "seed {seed} on {name}"
+                );
+                *size += stream.len();
+            }
+        }
+        assert!(sizes[0] < sizes[1] + sizes[1] / 5, "{sizes:?}");
+    }
+}
+
+#[test]
+fn a_damaged_stream_is_refused_exactly_where_the_crate_refuses_it() {
+    for (name, engine) in with_kernels() {
+        for seed in seeds(300) {
+            let rng = &mut Rng::with_seed(seed);
+            let mut bytes = sample(rng);
+            bytes.truncate(9000);
+            let mut stream = snap::raw::Encoder::new().compress_vec(&bytes).unwrap();
+            let at = rng.usize(..stream.len());
+            match rng.u8(..4) {
+                0 => stream.truncate(at.max(1)),
+                1 => stream.extend([rng.u8(..), rng.u8(..)]),
+                // The longest literals, and the copies with four bytes of distance.
+                2 => {
+                    _ = stream.splice(
+                        at..at,
+                        [
+                            rng.choice([0xFC, 0xF8, 0xFF, 3]).unwrap(),
+                            rng.u8(..),
+                            0,
+                            0,
+                            rng.u8(..2) * 0xFF,
+                        ],
+                    )
+                }
+                _ => stream[at] = rng.u8(..),
+            }
+            let mut expected = vec![0; bytes.len()];
+            let is_whole = crate::codec::Codec::Snappy.decompress(&stream, &mut expected);
+            assert!(
+                decompress(&engine, &stream, bytes.len()) == is_whole.then_some(expected),
+                "seed {seed} on {name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_checksum_matches_only_its_own_bytes() {
+    for (name, engine) in engines() {
+        for seed in seeds(30) {
+            let bytes = sample(&mut Rng::with_seed(seed));
+            let (buffer, skip) = (engine.upload(&bytes).unwrap(), bytes.len().min(5));
+            let (data, len, sum) = (
+                buffer.address() + skip,
+                (bytes.len() - skip) as u32,
+                crc32fast::hash(&bytes[skip..]),
+            );
+            let mut tasks = [sum, sum ^ 1 << (seed % 32)].map(|expected| CheckPage {
+                data,
+                len,
+                expected,
+                ..Default::default()
+            });
+            // SAFETY: the buffer has those bytes.
+            unsafe { engine.run(&mut tasks).unwrap() };
+            assert_eq!(
+                tasks.map(|task| task.fault),
+                [Fault::NONE, Fault::BAD_CHECKSUM],
+                "seed {seed} on {name}"
+            );
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The parts of Thrift's compact protocol that page headers and footers need.
+
+/// The type tags.
+pub(crate) const STOP: u8 = 0;
+pub(crate) const TRUE: u8 = 1;
+pub(crate) const FALSE: u8 = 2;
+const BYTE: u8 = 3;
+const I16: u8 = 4;
+pub(crate) const I32: u8 = 5;
+const I64: u8 = 6;
+const DOUBLE: u8 = 7;
+const BINARY: u8 = 8;
+pub(crate) const LIST: u8 = 9;
+const SET: u8 = 10;
+const MAP: u8 = 11;
+pub(crate) const STRUCT: u8 = 12;
+const MAX_DEPTH: usize = 32;
+
+/// Takes values off the front of some bytes. Each call gives `None` if they are not Thrift, or end.
+pub(crate) struct Input<'a>(pub(crate) &'a [u8]);
+
+impl<'a> Input<'a> {
+    /// Calls `read(self, number, tag)` for each field of a struct, which must take its value.
+    pub(crate) fn fields(
+        &mut self,
+        mut read: impl FnMut(&mut Self, u64, u8) -> Option<()>,
+    ) -> Option<()> {
+        let mut number = 0u64;
+        loop {
+            let head = *self.0.split_off_first()?;
+            if head == STOP {
+                return Some(());
+            }
+            let step = u64::from(head >> 4);
+            number = if step == 0 { self.varint()? / 2 } else { number.checked_add(step)? };
+            read(self, number, head & 15)?;
+        }
+    }
+
+    /// The length of a list, and the tag of its items.
+    pub(crate) fn list(&mut self) -> Option<(u64, u8)> {
+        let head = *self.0.split_off_first()?;
+        Some((if head >> 4 == 15 { self.varint()? } else { u64::from(head >> 4) }, head & 15))
+    }
+
+    pub(crate) fn i32(&mut self) -> Option<i32> {
+        let zigzag = u32::try_from(self.varint()?).ok()?;
+        Some((zigzag >> 1) as i32 ^ -((zigzag & 1) as i32))
+    }
+
+    pub(crate) fn varint(&mut self) -> Option<u64> {
+        let len = self.0.iter().take(10).position(|digit| digit & 0x80 == 0)? + 1;
+        let digits = self.0.split_off(..len)?;
+        Some(digits.iter().rfold(0, |sum, digit| sum << 7 | u64::from(digit & 0x7F)))
+    }
+
+    /// Passes a field's value, and returns its bytes.
+    pub(crate) fn skip_field(&mut self, tag: u8) -> Option<&'a [u8]> {
+        self.bytes_of(|input| input.skip_field_within(tag, 0))
+    }
+
+    /// The bytes that `read` takes.
+    pub(crate) fn bytes_of<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Option<&'a [u8]> {
+        let before = self.0;
+        read(self)?;
+        Some(&before[..before.len() - self.0.len()])
+    }
+
+    /// A boolean field's tag is its value.
+    fn skip_field_within(&mut self, tag: u8, depth: usize) -> Option<()> {
+        if matches!(tag, TRUE | FALSE) { Some(()) } else { self.skip(tag, depth) }
+    }
+
+    fn skip(&mut self, tag: u8, depth: usize) -> Option<()> {
+        let depth = Some(depth + 1).filter(|&depth| depth < MAX_DEPTH)?;
+        match tag {
+            TRUE | FALSE | BYTE => self.0.split_off(..1).map(drop),
+            I16..=I64 => self.varint().map(drop),
+            DOUBLE => self.0.split_off(..8).map(drop),
+            BINARY => self.varint().and_then(|len| self.0.split_off(..len as usize).map(drop)),
+            LIST | SET => {
+                let (len, tag) = self.list()?;
+                (0..len).try_for_each(|_| self.skip(tag, depth))
+            }
+            MAP => {
+                let len = self.varint()?;
+                let tags = if len > 0 { *self.0.split_off_first()? } else { 0 };
+                let mut each = (0..len).flat_map(|_| [tags >> 4, tags & 15]);
+                each.try_for_each(|tag| self.skip(tag, depth))
+            }
+            STRUCT => self.fields(|input, _, tag| input.skip_field_within(tag, depth)),
+            _ => None,
+        }
+    }
+}
+
+/// Seven bits to a byte, as Snappy's lengths and the headers of runs are too.
+pub(crate) fn write_varint(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+/// Appends 32-bit fields that are not negative, with the numbers that follow the last field's.
+pub(crate) fn write_next_fields(values: &[u32], out: &mut Vec<u8>) {
+    for &value in values {
+        out.push(1 << 4 | I32);
+        write_varint(2 * u64::from(value), out);
+    }
+}

@@ -1,0 +1,23 @@
+//! From tables to Parquet's bytes.
+//!
+//! An [`Encoder`] turns many tables into [`RowGroup`]s at once, a phase for all their pages at a time:
+//! levels and bounds, dictionaries, the pages, and compression. A [`FileWriter`] appends row groups to a
+//! file, and ends it with the page index and the footer.
+
+mod bounds;
+mod chunks;
+mod compress;
+mod dictionary;
+mod encoder;
+mod file;
+mod leaves;
+mod metadata;
+mod page;
+mod schema;
+mod writer;
+
+pub use self::encoder::{Encoder, Joiner};
+pub use self::file::FileWriter;
+pub use self::page::RowGroup;
+pub use self::schema::Columns;
+pub use self::writer::{WriteOptions, Writer};
