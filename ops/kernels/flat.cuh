@@ -40,6 +40,20 @@ struct Bytes {
   }
 };
 
+// Takes 32 bytes at a time, so that their loads are in flight together.
+__device__ __noinline__ bool are_equal(u64 ours, u64 theirs, u64 length) {
+  for (u64 done = 0; done < length; done += 32) {
+    prefetch_ahead(ours + done, length - done), prefetch_ahead(theirs + done, length - done);
+    u32 differences = 0;
+#pragma unroll
+    for (u32 k = 0; k < 32; k += 4)
+      if (done + k < length)
+        differences |= Bytes{ours, length}.word(done + k) ^ Bytes { theirs, length }.word(done + k);
+    if (differences != 0) return false;
+  }
+  return true;
+}
+
 struct Flat {
   u64 values, validity, bytes, entries;
   Kind kind;
@@ -148,7 +162,8 @@ struct Keys {
         if (ours.word(entry) != theirs.word(other_entry)) return false;
       } else {
         Bytes own = ours.span(entry), wanted = theirs.span(other_entry);
-        if (own.length != wanted.length || own.compare(wanted) != 0) return false;
+        if (own.length != wanted.length || !are_equal(own.address, wanted.address, own.length))
+          return false;
       }
     }
     return true;

@@ -23,6 +23,12 @@ DEVICE Murmur spark_tail(Murmur hash, u32 word, u32 bytes) {
   return hash;
 }
 
+// One thread that walks a long string would wait for memory at every step.
+DEVICE void prefetch_ahead(u64 address, u64 bytes_left) {
+  constexpr u32 DISTANCE = 384;
+  if (bytes_left > DISTANCE) asm volatile("prefetch.L1 [%0];" ::"l"(address + DISTANCE));
+}
+
 // Reads only the aligned words that hold some of the bytes, 32 bytes at a time.
 template <bool IS_SPARK = false>
 __device__ __noinline__ u32 hash_bytes(u64 address, u32 length, u32 seed) {
@@ -37,6 +43,7 @@ __device__ __noinline__ u32 hash_bytes(u64 address, u32 length, u32 seed) {
     for (u32 k = 1; k <= BATCH; k++)
       window[k] = done + k < stored_words ? __ldg(words + done + k) : 0;
     u32 left = length - 4 * done, last = 0;
+    prefetch_ahead(address + 4 * done, left);
 #pragma unroll
     for (u32 k = 0; k < BATCH; k++) {
       u32 word = __funnelshift_r(window[k], window[k + 1], 8 * skew);

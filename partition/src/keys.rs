@@ -56,6 +56,8 @@ pub(crate) struct Keys {
     pub(crate) steps: Vec<KeyStep>,
     pub(crate) function: HashFunction,
     pub(crate) seed: u32,
+    /// Those of all the rows' strings.
+    pub(crate) string_bytes: usize,
     tables: Vec<Table>,
 }
 
@@ -64,7 +66,7 @@ pub(crate) type DictionaryTables<'a> = &'a dyn Fn(usize) -> Result<Table>;
 
 impl Keys {
     pub(crate) fn new(function: HashFunction, seed: u32) -> Self {
-        Keys { steps: Vec::new(), function, seed, tables: Vec::new() }
+        Keys { steps: Vec::new(), function, seed, string_bytes: 0, tables: Vec::new() }
     }
 
     /// Whether the keys can be hashed a column at a time.
@@ -87,6 +89,7 @@ impl Keys {
         let lane = match node.shape {
             Shape::Bytes { offsets, bytes } | Shape::Views { offsets, bytes } => {
                 detail = table.origin(bytes);
+                self.string_bytes += table.ranges[layout.lanes[bytes].section].len();
                 Some(offsets)
             }
             Shape::Bits(lane)

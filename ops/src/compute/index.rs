@@ -5,6 +5,7 @@ use arrow_schema::Schema;
 use super::{Engine, Frame, Numbers, Prefix};
 use crate::Result;
 use crate::kernels::flat::Keys;
+use crate::kernels::groups::NumberGroups;
 use crate::kernels::index::{Enlist, Find, Insert, Slots};
 use crate::kernels::prefix::Term;
 
@@ -26,6 +27,51 @@ pub(crate) struct Index {
 pub(crate) struct Members {
     pub(crate) starts: Numbers,
     pub(crate) rows: Numbers,
+}
+
+/// The groups of a frame, in the order of their first rows. Null is a key like any other.
+pub(crate) struct Groups {
+    /// The first row of each.
+    pub(crate) heads: Numbers,
+    /// The group of each row, if that was asked for.
+    pub(crate) of_row: Option<Numbers>,
+}
+
+impl Groups {
+    /// # Safety
+    /// The frame must have the schema's types.
+    pub(crate) unsafe fn new(
+        engine: &Engine,
+        table: (&Frame, &Schema),
+        columns: &[usize],
+        numbers_rows: bool,
+    ) -> Result<Self> {
+        // One core does the work of about this many that share a hash table.
+        const SHARING_COST: usize = 4;
+        let (context, rows) = (&engine.context, table.0.rows);
+        // SAFETY: the caller vouches for the types. The leaders are rows, and each array has its size.
+        unsafe {
+            if context.device().is_cpu() && context.workers().available() <= SHARING_COST {
+                let (keys, _memory) = keys_of(engine, table, columns, true)?;
+                let (of_row, heads) = (Numbers::new(engine, rows)?, Numbers::new(engine, rows)?);
+                let scratch = context.allocate(8 * NumberGroups::most_slots(rows))?;
+                let mut pass = NumberGroups {
+                    keys,
+                    rows,
+                    of_row: of_row.address(),
+                    heads: heads.address(),
+                    slots: scratch.address(),
+                    count: 0,
+                };
+                NumberGroups::run(&mut pass);
+                return Ok(Groups { heads: heads.slice(0..pass.count), of_row: Some(of_row) });
+            }
+            let leaders = Index::new(engine, table, columns, true)?.leaders(engine)?;
+            let firsts = Prefix::new(engine, &leaders, Term::IsOwn)?;
+            let of_row = numbers_rows.then(|| firsts.sums(engine)?.gather(engine, &leaders));
+            Ok(Groups { of_row: of_row.transpose()?, heads: firsts.select(engine)? })
+        }
+    }
 }
 
 /// # Safety

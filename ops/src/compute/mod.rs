@@ -20,7 +20,7 @@ use gpushuffle::partition::{self, RawArray};
 use gpushuffle::{Context, Table};
 use parking_lot::Mutex;
 
-pub(crate) use self::index::{Index, Members};
+pub(crate) use self::index::{Groups, Index, Members};
 pub(crate) use self::keys::flat;
 pub(crate) use self::numbers::{Numbers, Prefix};
 use crate::kernels::Launcher;

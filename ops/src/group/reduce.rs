@@ -8,10 +8,9 @@ use gpushuffle::partition::{RawArray, RawData};
 
 use super::aggregates::{Finish, State};
 use crate::compute::types::decoded;
-use crate::compute::{Engine, Frame, Index, Numbers, Prefix, Work, flat};
+use crate::compute::{Engine, Frame, Groups, Numbers, Work, flat};
 use crate::kernels::aggregate::{self, Best, Sum};
 use crate::kernels::flat::{Flat, Kind};
-use crate::kernels::prefix::Term;
 use crate::{Error, Result};
 
 /// With fewer sums than this, a GPU's threads would mostly wait for each other.
@@ -32,14 +31,6 @@ pub(super) struct Reducer {
     pub(super) schema: SchemaRef,
 }
 
-/// The groups of a table.
-struct Groups {
-    /// The first row of each.
-    heads: Numbers,
-    /// The group of each row.
-    of_row: Numbers,
-}
-
 impl Reducer {
     /// `is_raw` says which kind of rows the table has.
     pub(super) fn reduce(&self, engine: &Engine, table: &Table, is_raw: bool) -> Result<Table> {
@@ -49,17 +40,12 @@ impl Reducer {
         let (frame, mut work) = (Frame::new(engine, table)?, engine.work());
         // SAFETY: the frame has the schema, leaders are rows of it, and each state gets its field's type.
         unsafe {
-            let leaders =
-                Index::new(engine, (&frame, schema), &self.keys, true)?.leaders(engine)?;
-            let firsts = Prefix::new(engine, &leaders, Term::IsOwn)?;
-            let (heads, carried) = (firsts.select(engine)?, self.carried());
+            let Groups { heads, of_row } =
+                Groups::new(engine, (&frame, schema), &self.keys, !self.states.is_empty())?;
+            let carried = self.carried();
             let columns = frame.columns[..carried].iter().map(|column| work.take(column, &heads));
             let mut columns = columns.collect::<Result<Vec<_>>>()?;
-            if !self.states.is_empty() {
-                let groups = Groups {
-                    heads: heads.clone(),
-                    of_row: firsts.sums(engine)?.gather(engine, &leaders)?,
-                };
+            if let Some(of_row) = &of_row {
                 for (at, &state) in (carried..).zip(&self.states) {
                     let source = match state {
                         _ if !is_raw => Some(at),
@@ -72,7 +58,7 @@ impl Reducer {
                         &mut work,
                         source,
                         is_raw,
-                        &groups,
+                        (&heads, of_row),
                         self.reduced.field(at),
                     )?);
                 }
@@ -136,10 +122,10 @@ impl State {
         work: &mut Work<'_>,
         source: Option<(&RawArray, &DataType)>,
         is_raw: bool,
-        groups: &Groups,
+        (heads, of_row): (&Numbers, &Numbers),
         field: &Field,
     ) -> Result<RawArray> {
-        let (engine, len, rows) = (work.engine, groups.heads.len(), groups.of_row.len() as u32);
+        let (engine, len, rows) = (work.engine, heads.len(), of_row.len() as u32);
         let mut scratch = engine.work();
         // SAFETY: the caller's promise, and the heads and groups are of the source's table.
         unsafe {
@@ -150,8 +136,8 @@ impl State {
                 column = Flat { entries: rows, ..flat(entries, decoded(data_type)) };
             }
             if let (State::Best { is_max, .. }, Some((array, entries))) = (self, &array) {
-                let best = groups.heads.copy(engine)?;
-                let (groups, is_max) = (groups.of_row.address(), is_max.into());
+                let best = heads.copy(engine)?;
+                let (groups, is_max) = (of_row.address(), is_max.into());
                 engine.kernels.run(&Best { column, groups, best: best.address(), rows, is_max })?;
                 let best =
                     entries.as_ref().map_or(Ok(best.clone()), |all| all.gather(engine, &best))?;
@@ -162,7 +148,7 @@ impl State {
             let (group_count, limbs) = (len as u32, width as u32 / 8);
             let sum = Sum {
                 column,
-                groups: groups.of_row.address(),
+                groups: of_row.address(),
                 out: 0,
                 rows,
                 group_count,
@@ -180,7 +166,7 @@ impl State {
 unsafe fn run_sum(engine: &Engine, sum: Sum) -> Result<Buffer> {
     let (context, groups) = (&engine.context, sum.group_count.max(1) as usize);
     let wanted = if context.device().is_cpu() {
-        context.workers().threads()
+        context.workers().available()
     } else {
         MIN_SUMS_ON_GPU / groups
     };

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::ffi::CStr;
 use std::ops::Range;
 
-use super::flat::{Flat, Kind};
+use super::flat::{Flat, Kind, OnIntegers};
 use super::{Kernel, load, store, store_bits};
 
 /// Adds each valid value, or one if it `counts`, to a sum of `limbs` words. There are `copies` of
@@ -39,6 +39,17 @@ impl Kernel for Sum {
         let copy = self.out + rows.start / self.items_per_task() * groups * limbs * 8;
         // SAFETY: the caller's promise, and each task has a copy to itself.
         unsafe {
+            if self.groups != 0 && self.counts != 0 && column.entries == 0 {
+                for row in rows.filter(|&row| column.is_valid(row)) {
+                    let group = load::<u32>(self.groups, row) as usize;
+                    store(copy, group, load::<u64>(copy, group) + 1);
+                }
+                return;
+            }
+            let integers = IntegerSums { sum: self, copy, rows: rows.clone() };
+            if self.groups != 0 && limbs >= 2 && column.with_integers(integers) {
+                return;
+            }
             for row in rows.filter(|&row| column.is_valid(column.entry_of(row))) {
                 let group = if self.groups == 0 {
                     row % groups
@@ -58,6 +69,36 @@ impl Kernel for Sum {
                         store(sum, limb, total as u64);
                         total >> 64
                     });
+                }
+            }
+        }
+    }
+}
+
+/// One task's share of a [`Sum`] of two or more words.
+struct IntegerSums<'a> {
+    sum: &'a Sum,
+    copy: usize,
+    rows: Range<usize>,
+}
+
+impl OnIntegers for IntegerSums<'_> {
+    #[inline(always)]
+    unsafe fn run(self, value: impl Fn(usize) -> i128) {
+        let (Sum { column, groups, .. }, limbs) = (*self.sum, self.sum.limbs as usize);
+        // SAFETY: each row has a group, and the task has its copy of the sums to itself.
+        unsafe {
+            for row in self.rows.filter(|&row| column.is_valid(row)) {
+                let (sum, value) =
+                    (self.copy + load::<u32>(groups, row) as usize * limbs * 8, value(row));
+                let (low, carries) = load::<u128>(sum, 0).overflowing_add(value as u128);
+                store(sum, 0, low);
+                // The higher words get the carry and the value's sign, which mostly cancel.
+                let mut rest = i128::from(carries) - i128::from(value < 0);
+                for limb in 2..if rest == 0 { 0 } else { limbs } {
+                    rest += i128::from(load::<u64>(sum, limb));
+                    store(sum, limb, rest as u64);
+                    rest >>= 64;
                 }
             }
         }
@@ -91,6 +132,9 @@ impl Kernel for Best {
         // SAFETY: the caller's promise, and there is only this task.
         unsafe {
             let column = self.column;
+            if column.with_integers((self, rows.clone())) {
+                return;
+            }
             for row in rows.filter(|&row| column.is_valid(column.entry_of(row))) {
                 let group = load::<u32>(self.groups, row) as usize;
                 let rival = column.entry_of(load::<u32>(self.best, group) as usize);
@@ -98,6 +142,27 @@ impl Kernel for Best {
                 {
                     store(self.best, group, row as u32);
                 }
+            }
+        }
+    }
+}
+
+impl OnIntegers for (&Best, Range<usize>) {
+    #[inline(always)]
+    unsafe fn run(self, value: impl Fn(usize) -> i128) {
+        let (&Best { column, groups, best, is_max, .. }, rows) = self;
+        // SAFETY: each row has a group, whose best is a row of the column.
+        unsafe {
+            for row in rows.filter(|&row| column.is_valid(row)) {
+                let group = load::<u32>(groups, row) as usize;
+                let rival = load::<u32>(best, group) as usize;
+                let is_better =
+                    if is_max != 0 { value(row) > value(rival) } else { value(row) < value(rival) };
+                store(
+                    best,
+                    group,
+                    if is_better || !column.is_valid(rival) { row } else { rival } as u32,
+                );
             }
         }
     }

@@ -152,6 +152,33 @@ impl Flat {
     }
 }
 
+/// Work on a column of integers, which is compiled for each of their types.
+pub(super) trait OnIntegers {
+    /// # Safety
+    /// `value` reads a row, which must be within the column.
+    unsafe fn run(self, value: impl Fn(usize) -> i128);
+}
+
+impl Flat {
+    /// Does the work if the column has integers of 4 or 8 bytes and no dictionary, and says so.
+    /// That is several times faster than asking for its kind at each row.
+    #[inline(always)]
+    pub(super) unsafe fn with_integers(&self, work: impl OnIntegers) -> bool {
+        let values = self.values;
+        // SAFETY: each type has the column's width, and the work reads only rows within it.
+        unsafe {
+            match (self.kind, self.width, self.entries) {
+                (Kind::Signed, 4, 0) => work.run(|row| load::<i32>(values, row).into()),
+                (Kind::Signed, 8, 0) => work.run(|row| load::<i64>(values, row).into()),
+                (Kind::Unsigned, 4, 0) => work.run(|row| load::<u32>(values, row).into()),
+                (Kind::Unsigned, 8, 0) => work.run(|row| load::<u64>(values, row).into()),
+                _ => return false,
+            }
+        }
+        true
+    }
+}
+
 impl Keys {
     #[inline(always)]
     pub(super) unsafe fn get(&self, index: usize) -> &Flat {

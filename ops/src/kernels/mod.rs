@@ -6,6 +6,7 @@ pub(crate) mod aggregate;
 pub(crate) mod describe;
 pub(crate) mod flat;
 pub(crate) mod gather;
+pub(crate) mod groups;
 pub(crate) mod index;
 pub(crate) mod prefix;
 pub(crate) mod widen;

@@ -35,7 +35,7 @@ impl Pass<'_> {
         // SAFETY: the caller's promise, and what is uploaded is freed in the stream's order.
         unsafe {
             match assignment {
-                Assignment::Hash(keys) if keys.are_flat() => {
+                Assignment::Hash(keys) if keys.are_flat() && !self.has_long_strings(keys) => {
                     return self.hash_columns(keys).map(|()| true);
                 }
                 Assignment::Hash(keys) => self.hash_rows(keys)?,
@@ -51,6 +51,13 @@ impl Pass<'_> {
             }
         }
         Ok(false)
+    }
+
+    /// A block hashes a whole group of tiles a column at a time, which leaves most of a GPU idle
+    /// if the rows are few for their bytes.
+    fn has_long_strings(&self, keys: &Keys) -> bool {
+        const LONG_STRING_BYTES: usize = 256;
+        keys.string_bytes > LONG_STRING_BYTES * self.source.table.rows()
     }
 
     unsafe fn hash_columns(&self, keys: &Keys) -> Result<()> {
