@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use std::thread::JoinHandle;
 
 use arrow_schema::SchemaRef;
@@ -15,8 +15,8 @@ use crate::dataset::{Inputs, Selection, owned};
 use crate::pipeline::{ReadBudget, Readers};
 use crate::{Result, threads};
 
-/// The rows of files in order, as tables on a context's device. Threads read a little ahead, within
-/// a quarter of the context's limits. It ends after an error.
+/// The rows of files in order, as tables on a context's device. Once the first is asked for, threads
+/// read a little ahead, within a quarter of the context's limits. It ends after an error.
 ///
 /// ```
 /// use gpushuffle::{Context, Device};
@@ -35,12 +35,14 @@ use crate::{Result, threads};
 pub struct FileTables {
     schema: SchemaRef,
     engine: Engine,
+    /// Lets the thread begin.
+    start: Option<Sender<()>>,
     /// None once it has ended.
     reading: Option<(Receiver<Table>, JoinHandle<Result<()>>)>,
 }
 
 impl FileTables {
-    /// Checks the footers, and starts to read. `inputs` are as for a [`FileShuffle`](crate::FileShuffle).
+    /// Checks the footers. `inputs` are as for a [`FileShuffle`](crate::FileShuffle).
     pub fn new(
         context: &Context,
         inputs: impl IntoIterator<Item = impl AsRef<Path>>,
@@ -74,7 +76,11 @@ impl FileTables {
         inputs.columns.carried = schema.clone();
         let (engine, budget) = (Engine::new(context)?, ReadBudget::alone(context, &inputs)?);
         let ((sender, receiver), own) = (sync_channel(0), engine.clone());
+        let (start, started) = channel();
         let thread = threads::spawn_detached("gpushuffle-tables", move || {
+            if started.recv().is_err() {
+                return Ok(());
+            }
             let readers = Readers { inputs: &inputs, engine: &own, budget: &budget };
             readers.for_each_batch(&inputs.share_of(0, 1), |batch| {
                 sender
@@ -82,7 +88,7 @@ impl FileTables {
                     .map_err(|_| gpushuffle::Error::ShutDown.into())
             })
         })?;
-        Ok(FileTables { schema, engine, reading: Some((receiver, thread)) })
+        Ok(FileTables { schema, engine, start: Some(start), reading: Some((receiver, thread)) })
     }
 
     /// The schema of every table.
@@ -100,6 +106,9 @@ impl Iterator for FileTables {
     type Item = Result<Table>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if let Some(start) = self.start.take() {
+            _ = start.send(());
+        }
         if let Ok(table) = self.reading.as_ref()?.0.recv() {
             return Some(Ok(table));
         }
@@ -112,7 +121,7 @@ impl Iterator for FileTables {
 impl Drop for FileTables {
     fn drop(&mut self) {
         if let Some((receiver, thread)) = self.reading.take() {
-            drop(receiver);
+            drop((receiver, self.start.take()));
             _ = thread.join();
         }
     }

@@ -33,7 +33,8 @@ template <class T> inline bool decode_deltas(Cursor &stream, u32 wanted, u32 mos
         u64 whole = per_miniblock / 8 * width;
         addresses[index] = own.take(greater(needed, lesser<u64>(whole, own.left))).address;
         least_deltas[index] = least_delta, widths[index] = width;
-        own.is_ok &= width <= 8 * sizeof(T);
+        // DuckDB gives 33 bits to the deltas of 32-bit numbers.
+        own.is_ok &= width <= 64;
       }
       consumed = stream.left - own.left;
     }

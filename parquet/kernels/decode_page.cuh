@@ -27,7 +27,7 @@ struct MeasurePage {
   PageValues values;
   u64 string_bytes, joined_bytes;
   u32 elements[DEPTHS];
-  u32 rows, continues_row, dictionary_entries, fault;
+  u32 rows, first_repetition, last_definition, dictionary_entries, fault, padding;
   u64 suffixes, suffix_starts, prefixes;
 };
 
@@ -100,7 +100,9 @@ inline bool measure_levels(MeasurePage &page, Cursor &body, PageValues &values) 
     for (u32 entry = levels.first + threadIdx.x; entry < levels.end; entry += THREADS) {
       u32 definition = levels.definition(entry);
       least = lesser(least, definition), count += definition == max_definition;
-      is_bad |= definition < page.item_definitions[levels.repetition(entry)];
+      // The list that an entry adds to must have an item in the entry before too.
+      u32 before = entry > levels.first ? levels.definition(entry - 1) : definition;
+      is_bad |= lesser(before, definition) < page.item_definitions[levels.repetition(entry)];
     }
     if (__syncthreads_or(is_bad)) return false;
     levels.least_definition = block_reduce(least, [](u32 a, u32 b) { return lesser(a, b); });
@@ -120,7 +122,8 @@ inline bool measure_levels(MeasurePage &page, Cursor &body, PageValues &values) 
   __syncthreads();
   if (threadIdx.x == 0) {
     page.levels = levels, page.rows = rows;
-    page.continues_row = page.entries > 0 && levels.repetition(0) != 0;
+    if (page.entries > 0) page.first_repetition = levels.repetition(0);
+    if (levels.end > levels.first) page.last_definition = levels.definition(levels.end - 1);
   }
   return true;
 }
@@ -185,13 +188,15 @@ inline bool find_prefixed_strings(MeasurePage &page, Cursor body, PageValues &va
            (values.layout == FIXED && length(index) != values.width);
   });
   if (wrong) return false;
-  u64 total = sum_lengths(count, starts, length);
+  u64 total = sum_lengths(count, starts,
+                          [&](u32 index) { return index < values.first ? 0 : length(index); });
   if (threadIdx.x == 0) {
     page.joined_bytes = total, page.suffixes = body.address;
     page.prefixes = u64(prefixes), page.suffix_starts = u64(suffixes);
   }
   values.starts = page.scratch, values.stride = 0;
-  return total < NONE;
+  __syncthreads();
+  return true;
 }
 
 inline Fault expand_indices(Bytes runs, u32 bits, u32 entries, PageValues &values, u64 scratch) {
@@ -245,31 +250,42 @@ inline void run(MeasurePage &page) {
   Fault fault = measure_levels(page, body, values) ? NO_FAULT : BAD_LEVELS;
   if (!fault && page.encoding != NONE) fault = measure_values(page, body, values);
   u64 bytes = 0;
-  if (!fault && page.encoding != NONE && values.layout == VARIABLE)
+  bool has_strings = !fault && page.encoding != NONE && values.layout == VARIABLE;
+  if (has_strings && page.encoding != DELTA_BYTE_ARRAY)
     for (u32 value = threadIdx.x; value < values.count; value += THREADS)
       bytes += values.bytes(values.position(values.first + value)).len;
-  bytes = block_sum(bytes);
+  bytes = block_sum(bytes) + (has_strings ? page.joined_bytes : 0);
   if (threadIdx.x == 0) page.values = values, page.string_bytes = bytes, page.fault = fault;
 }
 
-// Rebuilds the strings of DELTA_BYTE_ARRAY.
+// Rebuilds the wanted strings of DELTA_BYTE_ARRAY.
 struct JoinPrefixes {
-  u64 prefixes, suffix_starts, suffixes, starts, to, count;
+  u64 prefixes, suffix_starts, suffixes, starts, to, first, end;
 };
 
 // A thread has the same bytes of every string, so it reads only what it wrote itself.
 inline void run(const JoinPrefixes &shared_task) {
   const JoinPrefixes task = shared_task;
   const u32 *starts = at<u32>(task.starts), *suffix_starts = at<u32>(task.suffix_starts);
-  u8 *out = at<u8>(task.to), first_byte = 0;
-  for (u32 index = 0; index < task.count; index++) {
-    u32 prefix = at<u32>(task.prefixes)[index], start = starts[index],
-        len = starts[index + 1] - start;
+  const u32 *prefixes = at<u32>(task.prefixes);
+  u8 *out = at<u8>(task.to);
+  // The first string's prefix is pieced together from the suffixes of those that are skipped.
+  for (u32 index = task.first, missing = prefixes[index]; missing > 0;) {
+    u32 prefix = prefixes[--index];
+    const u8 *suffix = at<u8>(task.suffixes + suffix_starts[index]);
+    for (u64 byte = prefix + u64(threadIdx.x); byte < missing; byte += THREADS)
+      out[byte] = suffix[byte - prefix];
+    missing = lesser(missing, prefix);
+  }
+  __syncthreads();
+  u8 first_byte = threadIdx.x < prefixes[task.first] ? out[threadIdx.x] : 0;
+  for (u32 index = task.first, previous = 0; index < task.end; previous = starts[index++]) {
+    u32 prefix = prefixes[index], start = starts[index], len = starts[index + 1] - start;
     const u8 *suffix = at<u8>(task.suffixes + suffix_starts[index]);
     if (threadIdx.x >= len) continue;
     if (threadIdx.x >= prefix) first_byte = suffix[threadIdx.x - prefix];
     out[start + threadIdx.x] = first_byte;
     for (u64 byte = threadIdx.x + THREADS; byte < len; byte += THREADS)
-      out[start + byte] = byte < prefix ? out[starts[index - 1] + byte] : suffix[byte - prefix];
+      out[start + byte] = byte < prefix ? out[previous + byte] : suffix[byte - prefix];
   }
 }

@@ -28,12 +28,6 @@ struct Candidate {
 
 constexpr u64 SIGN = 1ull << 63;
 
-inline bool is_nan(const Leaf &leaf, u32 index) {
-  u32 width = leaf.stored_width;
-  u64 infinity = width == 2 ? 0x7C00 : width == 4 ? 0x7F800000 : 0x7FF0000000000000;
-  return (leaf.stored_word(index, 0) & ~0ull >> (65 - 8 * width)) > infinity;
-}
-
 // Compares little-endian signed integers of one width, which is a multiple of 4.
 inline i32 compare_decimals(const u32 *a, const u32 *b, u32 width) {
   for (u32 word = width / 4, flip = 1u << 31; word > 0; word--, flip = 0)
@@ -62,25 +56,13 @@ inline Candidate better(const Leaf &leaf, u32 order, i32 sign, Candidate a, Cand
   return comparison * sign >= 0 ? a : b;
 }
 
-// Returns how many values are NaN. Those are bounds only if all are.
-inline u32 find_bounds(const Leaf &leaf, u32 order, Selection values, Bound *bounds) {
+// Floats are in their total order, so a page that has a NaN has one for a bound.
+inline void find_bounds(const Leaf &leaf, u32 order, Selection values, Bound *bounds) {
   Candidate best[2] = {{0, NONE}, {0, NONE}};
-  u32 nans = 0;
-  for (bool takes_nans = false; order != NO_ORDER; takes_nans = true) {
-    u32 own_nans = 0;
-    for (u32 value = threadIdx.x; value < values.count; value += THREADS) {
-      u32 index = values[value];
-      if (order == FLOAT_ORDER && !takes_nans && is_nan(leaf, index)) {
-        own_nans++;
-        continue;
-      }
-      Candidate own = {sort_key(leaf, order, index), index};
-      best[0] = better(leaf, order, -1, best[0], own),
-      best[1] = better(leaf, order, 1, best[1], own);
-    }
-    if (order != FLOAT_ORDER || takes_nans) break;
-    nans = block_sum(own_nans);
-    if (nans < values.count) break;
+  for (u32 value = threadIdx.x; order != NO_ORDER && value < values.count; value += THREADS) {
+    u32 index = values[value];
+    Candidate own = {sort_key(leaf, order, index), index};
+    best[0] = better(leaf, order, -1, best[0], own), best[1] = better(leaf, order, 1, best[1], own);
   }
 #pragma unroll
   for (i32 side = 0; side < 2; side++) {
@@ -95,5 +77,4 @@ inline u32 find_bounds(const Leaf &leaf, u32 order, Selection values, Bound *bou
                                              : leaf.stored_width;
     if (index != NONE) leaf.store(index, u64(bound.bytes), lesser(bound.len, BOUND_BYTES));
   }
-  return nans;
 }

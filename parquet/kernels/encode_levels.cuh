@@ -25,7 +25,7 @@ struct EncodeLevels {
   u32 key_width, key_count, node_count, first_row, rows, order;
   u32 least_decimal[8], greatest_decimal[8];
   u64 string_bytes;
-  u32 checks_decimals, entries, nans, fault;
+  u32 checks_decimals, entries, fault, padding;
   Bound bounds[2];
 };
 
@@ -177,9 +177,9 @@ inline void run(EncodeLevels &task) {
     }
   string_bytes = block_sum(string_bytes);
   is_too_large = __syncthreads_or(is_too_large);
-  u32 nans = find_bounds(leaf, task.order, values, task.bounds);
+  find_bounds(leaf, task.order, values, task.bounds);
   if (threadIdx.x == 0) {
-    task.string_bytes = string_bytes, task.nans = nans;
+    task.string_bytes = string_bytes;
     if (is_too_large) task.fault = BAD_DECIMAL;
   }
 }

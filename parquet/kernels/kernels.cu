@@ -21,8 +21,8 @@
 
 KERNEL(check_page, CheckPage, THREADS, 24)
 KERNEL(decompress_snappy, DecompressSnappy, THREADS, 32)
-KERNEL(measure_page, MeasurePage, THREADS, 232)
-KERNEL(join_prefixes, JoinPrefixes, THREADS, 48)
+KERNEL(measure_page, MeasurePage, THREADS, 240)
+KERNEL(join_prefixes, JoinPrefixes, THREADS, 56)
 KERNEL(decode_structure, DecodeStructure, THREADS, 88)
 KERNEL(decode_values, DecodeValues, THREADS, 144)
 KERNEL(encode_levels, EncodeLevels, THREADS, 352)

@@ -6,6 +6,7 @@
 
 use std::ffi::CStr;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -210,10 +211,13 @@ impl Engine {
         let stream = idle.pop().expect("it has been waited for");
         drop(idle);
         let waited = stream.wait_for(self.context.stream());
-        let outcome = waited.map_err(Into::into).and_then(|()| work(&stream));
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            waited.map_err(Into::into).and_then(|()| work(&stream))
+        }));
         let finished = stream.synchronize();
         cuda.idle_streams.lock().push(stream);
         cuda.stream_returned.notify_one();
+        let outcome = outcome.unwrap_or_else(|panic| resume_unwind(panic));
         finished?;
         outcome
     }
@@ -223,9 +227,10 @@ impl Engine {
         let Backend::Cuda(cuda) = &*self.backend else { return work(&Stream::host()) };
         // The stream is shared, so this thread does the waiting.
         self.context.stream().record()?.synchronize()?;
-        let outcome = work(&cuda.copies);
+        // A caller's reader or writer may panic, and the copies must end before their memory is freed.
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(&cuda.copies)));
         cuda.copies.record()?.synchronize()?;
-        outcome
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// # Safety

@@ -7,9 +7,9 @@ pub(crate) const FALSE: u8 = 2;
 const BYTE: u8 = 3;
 const I16: u8 = 4;
 pub(crate) const I32: u8 = 5;
-const I64: u8 = 6;
+pub(crate) const I64: u8 = 6;
 const DOUBLE: u8 = 7;
-const BINARY: u8 = 8;
+pub(crate) const BINARY: u8 = 8;
 pub(crate) const LIST: u8 = 9;
 const SET: u8 = 10;
 const MAP: u8 = 11;
@@ -106,10 +106,80 @@ pub(crate) fn write_varint(mut number: u64, out: &mut Vec<u8>) {
     out.push(number as u8);
 }
 
-/// Appends 32-bit fields that are not negative, with the numbers that follow the last field's.
-pub(crate) fn write_next_fields(values: &[u32], out: &mut Vec<u8>) {
-    for &value in values {
-        out.push(1 << 4 | I32);
-        write_varint(2 * u64::from(value), out);
+/// Appends the fields of a struct, whose numbers must rise by at most 15 at a time.
+pub(crate) struct Output<'a> {
+    out: &'a mut Vec<u8>,
+    last_field: u8,
+}
+
+impl<'a> Output<'a> {
+    /// Goes on with a struct whose fields up to this one have been written, or with 0 begins one.
+    pub(crate) fn after(last_field: u8, out: &'a mut Vec<u8>) -> Self {
+        Output { out, last_field }
     }
+
+    pub(crate) fn end(&mut self) {
+        self.out.push(STOP);
+    }
+
+    /// The value must follow, unless it is a boolean.
+    pub(crate) fn field(&mut self, number: u8, tag: u8) -> &mut Vec<u8> {
+        self.out.push((number - std::mem::replace(&mut self.last_field, number)) << 4 | tag);
+        self.out
+    }
+
+    pub(crate) fn i32(&mut self, number: u8, value: u32) -> &mut Self {
+        write_integer(value as usize, self.field(number, I32));
+        self
+    }
+
+    pub(crate) fn i64(&mut self, number: u8, value: usize) -> &mut Self {
+        write_integer(value, self.field(number, I64));
+        self
+    }
+
+    pub(crate) fn bool(&mut self, number: u8, value: bool) -> &mut Self {
+        self.field(number, if value { TRUE } else { FALSE });
+        self
+    }
+
+    pub(crate) fn binary(&mut self, number: u8, value: &[u8]) -> &mut Self {
+        write_binary(value, self.field(number, BINARY));
+        self
+    }
+
+    pub(crate) fn structure(&mut self, number: u8) -> Output<'_> {
+        Output::after(0, self.field(number, STRUCT))
+    }
+
+    /// The items must follow.
+    pub(crate) fn list_header(&mut self, number: u8, tag: u8, len: usize) -> &mut Vec<u8> {
+        let out = self.field(number, LIST);
+        out.push((len.min(15) as u8) << 4 | tag);
+        if len >= 15 {
+            write_varint(len as u64, out);
+        }
+        out
+    }
+
+    pub(crate) fn list<T>(
+        &mut self,
+        (number, tag): (u8, u8),
+        items: &[T],
+        mut write: impl FnMut(&T, &mut Vec<u8>),
+    ) -> &mut Self {
+        let out = self.list_header(number, tag, items.len());
+        items.iter().for_each(|item| write(item, out));
+        self
+    }
+}
+
+/// Of any width, and not negative.
+pub(crate) fn write_integer(value: usize, out: &mut Vec<u8>) {
+    write_varint(2 * value as u64, out);
+}
+
+pub(crate) fn write_binary(value: &[u8], out: &mut Vec<u8>) {
+    write_varint(value.len() as u64, out);
+    out.extend(value);
 }

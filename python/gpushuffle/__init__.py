@@ -22,6 +22,7 @@ from ._files import (
     verify,
 )
 from ._operations import Results, distinct, group_by, join
+from ._parquet import FileTables, read_parquet, write_parquet
 from ._profile import Measurement, Profile, profile
 from ._shuffler import PartitionSize, Shuffler, shuffle
 from ._table import Column, Data, Schema, Table
@@ -51,6 +52,7 @@ __all__ = [
     "CudaError",
     "Data",
     "Error",
+    "FileTables",
     "InternalError",
     "InvalidArgumentError",
     "IoError",
@@ -80,10 +82,12 @@ __all__ = [
     "join",
     "join_files",
     "profile",
+    "read_parquet",
     "set_default_context",
     "share_pool_with_cupy",
     "share_pool_with_torch",
     "shuffle",
     "shuffle_files",
     "verify",
+    "write_parquet",
 ]

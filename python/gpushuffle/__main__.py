@@ -4,15 +4,16 @@ import os
 import signal
 import sys
 
-from . import _native, _nccl
+from . import _native, _wheels
 
 
 def main() -> int:
     # Python's own handler would only set a flag that nothing reads.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if library := _nccl.in_wheel():
-        os.environ.setdefault(_nccl.LIBRARY_VARIABLE, library)
+    for library in _wheels.NCCL, _wheels.NVCOMP:
+        if path := library.in_wheel():
+            os.environ.setdefault(library.variable, path)
     return _native.run_command([sys.executable, "-P", "-m", "gpushuffle"], sys.argv[1:])
 
 

@@ -10,6 +10,7 @@ from .errors import InvalidArgumentError
 
 Keys = str | Iterable[str]
 Path = str | os.PathLike[str]
+Paths = Path | Iterable[Path]
 Hash = Literal["cudf", "spark"]
 
 
@@ -26,6 +27,10 @@ def key_names(keys: Keys) -> list[str]:
 
 def optional_key_names(keys: Keys | None) -> list[str] | None:
     return None if keys is None else key_names(keys)
+
+
+def path_list(paths: Paths) -> list[Path]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def natural(name: str, number: int, *, least: int = 0, bits: int = 32) -> int:

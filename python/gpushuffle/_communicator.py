@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from . import _native, _nccl
+from . import _native, _wheels
 from ._arguments import Path, natural
 from ._context import Context, default_context
 from .errors import InvalidArgumentError
@@ -171,7 +171,7 @@ class Root:
 def _ready(context: Context | None) -> Context:
     context = context or default_context()
     if context.device != "cpu":
-        _nccl.load()
+        _wheels.NCCL.load()
     return context
 
 

@@ -1,18 +1,16 @@
 """Jobs from files to a directory, as the command runs them."""
 
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from . import _native
-from ._arguments import Hash, Keys, Path, key_names, optional_key_names
+from . import _native, _wheels
+from ._arguments import Hash, Keys, Path, Paths, key_names, optional_key_names, path_list
 from ._communicator import Communicator, site_of
 from ._context import Context
 from ._operations import PARTITIONS, Broadcast, JoinKind
 
-Paths = Path | Iterable[Path]
 Format = Literal["parquet", "arrow"]
 Compression = Literal["snappy", "zstd", "lz4", "none"]
 
@@ -71,7 +69,7 @@ def shuffle_files(
         partitions, keys, hash=hash, seed=seed, round_robin=round_robin, by_column=by_column
     )
     output = _output(out, format, compression, overwrite, context, communicator)
-    return _manifest(output.shuffle(_paths(inputs), rule))
+    return _manifest(output.shuffle(path_list(inputs), rule))
 
 
 def join_files(
@@ -98,7 +96,7 @@ def join_files(
     rule = _native.Partitioning(partitions, key_names(on))
     options = _native.JoinRule(how, optional_key_names(right_on), nulls_match, broadcast)
     output = _output(out, format, compression, overwrite, context, communicator)
-    return _manifest(output.join(_paths(left), _paths(right), rule, options))
+    return _manifest(output.join(path_list(left), path_list(right), rule, options))
 
 
 def group_by_files(
@@ -117,7 +115,7 @@ def group_by_files(
     """Does what `gpushuffle group-by` does. See `group_by` and `shuffle_files`."""
     rule = _native.Partitioning(partitions, key_names(on))
     output = _output(out, format, compression, overwrite, context, communicator)
-    return _manifest(output.group_by(_paths(inputs), rule, key_names(aggregates)))
+    return _manifest(output.group_by(path_list(inputs), rule, key_names(aggregates)))
 
 
 def distinct_files(
@@ -135,12 +133,14 @@ def distinct_files(
     """Does what `gpushuffle distinct` does. See `distinct` and `shuffle_files`."""
     rule = _native.Partitioning(partitions, key_names(on))
     output = _output(out, format, compression, overwrite, context, communicator)
-    return _manifest(output.distinct(_paths(inputs), rule))
+    return _manifest(output.distinct(path_list(inputs), rule))
 
 
 def verify(directory: Path, *, context: Context | None = None) -> Manifest:
     """Does what `gpushuffle verify` does, by default on the CPU. The error names faulty files."""
-    return _manifest(_native.verify(directory, (context or Context("cpu"))._native))
+    native = (context or Context("cpu"))._native
+    _wheels.load_nvcomp(native)
+    return _manifest(_native.verify(directory, native))
 
 
 def _output(
@@ -152,12 +152,9 @@ def _output(
     communicator: Communicator | None,
 ) -> _native.Output:
     context, _ = site_of(context, communicator, 0)
+    _wheels.load_nvcomp(context._native)
     ranks = communicator or Communicator.in_process([context])[0]
     return _native.Output(ranks._native, out, format, compression, overwrite)
-
-
-def _paths(paths: Paths) -> list[Path]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def _manifest(text: str) -> Manifest:

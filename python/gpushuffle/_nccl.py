@@ -1,25 +1,6 @@
-"""Finds pip's NCCL, and sets NCCL's variables for a cluster's workers."""
+"""Sets NCCL's variables for a cluster's workers."""
 
-import contextlib
-import ctypes
 import os
-import sys
-
-LIBRARY_VARIABLE = "GPUSHUFFLE_NCCL_LIBRARY"
-
-
-def in_wheel() -> str | None:
-    """The native search cannot know this interpreter's path."""
-    paths = (os.path.join(entry, "nvidia/nccl/lib/libnccl.so.2") for entry in sys.path if entry)
-    return next(filter(os.path.isfile, paths), None)
-
-
-def load() -> None:
-    """Loads the wheel's library, which the native search then finds by its name."""
-    if LIBRARY_VARIABLE not in os.environ and (library := in_wheel()):
-        # The native search says why, if it finds no other.
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(library)
 
 
 def configure(*, shares_gpu: bool, is_one_host: bool) -> None:

@@ -142,14 +142,14 @@ class Table:
     def __arrow_c_device_array__(
         self, requested_schema: object = None, **options: object
     ) -> tuple[object, object]:
-        _refuse_options(options)
+        refuse_options(options)
         check_request(self._native.schema, requested_schema)
         return self.__arrow_c_schema__(), self._native.device_array()
 
     def __arrow_c_device_stream__(
         self, requested_schema: object = None, **options: object
     ) -> object:
-        _refuse_options(options)
+        refuse_options(options)
         check_request(self._native.schema, requested_schema)
         return self._native.device_stream()
 
@@ -281,7 +281,7 @@ def _capsule(name: str, array: Tensor, context: _native.Context) -> object:
         raise InvalidArgumentError(f"column {name!r} cannot be shared: {error}") from error
 
 
-def _refuse_options(options: Mapping[str, object]) -> None:
+def refuse_options(options: Mapping[str, object]) -> None:
     if unknown := [name for name, value in options.items() if value is not None]:
         raise NotImplementedError(f"these options are not supported: {unknown}")
 

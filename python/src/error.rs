@@ -1,6 +1,7 @@
 //! Turns failures into the exceptions of `gpushuffle.errors`, which follow the C library's statuses.
 
 use std::fmt::Display;
+use std::io;
 
 use gpushuffle::{ErrorKind as Kind, Rank, comm, memory, partition};
 use pyo3::prelude::*;
@@ -49,6 +50,19 @@ impl From<Error> for PyErr {
                 };
                 make().map_or_else(|error| error, PyErr::from_value)
             }),
+        }
+    }
+}
+
+/// For Arrow's streams, which carry a message and one of a few codes.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Own { kind: Kind::OutOfMemory, message, .. } => {
+                io::Error::new(io::ErrorKind::OutOfMemory, message)
+            }
+            Error::Own { message, .. } => io::Error::other(message),
+            Error::Python(error) => error.into(),
         }
     }
 }

@@ -46,10 +46,7 @@ impl Output {
         compression: Option<&str>,
         overwrite: bool,
     ) -> Result<Self> {
-        use Compression::*;
-        let codecs = [("snappy", Snappy), ("zstd", Zstd), ("lz4", Lz4), ("none", None)];
-        let compression =
-            compression.map(|word| choose("compression", word, &codecs)).transpose()?;
+        let compression = compression.map(compression_of).transpose()?;
         let format =
             choose("format", format, &[("parquet", Format::Parquet), ("arrow", Format::Arrow)])?;
         Ok(Output { ranks, out, format, compression, overwrite })
@@ -94,6 +91,11 @@ impl Output {
     ) -> Result<String> {
         self.run(py, FileDistinct::new(inputs, &self.out, rule.0.clone()))
     }
+}
+
+pub fn compression_of(word: &str) -> Result<Compression> {
+    use Compression::*;
+    choose("compression", word, &[("snappy", Snappy), ("zstd", Zstd), ("lz4", Lz4), ("none", None)])
 }
 
 /// It only reads, so Ctrl-C can leave it to end by itself.

@@ -9,6 +9,7 @@ mod error;
 mod files;
 mod join_rule;
 mod operation;
+mod parquet;
 mod partitioning;
 mod schema;
 mod shuffler;
@@ -26,6 +27,7 @@ mod _native {
         files::{Output, run_command, verify},
         join_rule::JoinRule,
         operation::Operation,
+        parquet::{FileTables, write_parquet},
         partitioning::Partitioning,
         schema::{Schema, count_fields},
         shuffler::Shuffler,

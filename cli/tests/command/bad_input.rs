@@ -120,8 +120,27 @@ fn without_a_gpu_cuda_fails_and_auto_says_why() {
     assert!(
         !refused.status.success() && reason.contains("driver") && !scratch.path("out").exists()
     );
-    let summary = String::from_utf8(run("auto").stdout).unwrap();
+    // A pool's size asks for a GPU however small the input is.
+    let summary = String::from_utf8(run("auto --pool-size 64MiB").stdout).unwrap();
     assert!(summary.starts_with(&format!("back end:  cpu, because {reason}")), "{summary}");
+}
+
+#[test]
+fn auto_leaves_a_small_input_to_the_cpu_and_a_variable_sets_the_default() {
+    let scratch = Scratch::new();
+    let run = |variable: &str, flags: &str| {
+        let words = "shuffle flights.parquet --on dest --partitions 1 --out out --overwrite";
+        let mut command = scratch.command(&format!("{words} {flags}"));
+        let output = command.env("GPUSHUFFLE_DEVICE", variable).output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let small = "back end:  cpu, because the input is too small to repay a GPU's start\n";
+    assert!(run("auto", "").starts_with(small) && run("cuda", "--device auto").starts_with(small));
+    assert!(run("cpu", "").starts_with("back end:  cpu\n"));
+    let has_gpu = back_ends().contains(&"cuda");
+    let on_gpu = if has_gpu { "back end:  cuda" } else { "error: cannot use a GPU" };
+    assert!(run("cuda", "").starts_with(on_gpu));
+    assert!(run("gpu", "").contains("it is auto, cpu, cuda or cuda:N"));
 }
 
 #[test]

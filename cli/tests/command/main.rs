@@ -12,6 +12,7 @@ mod known_answers;
 mod limits;
 mod output_directory;
 mod parquet_encoding;
+mod parquet_pipeline;
 mod parquet_quirks;
 mod parquet_types;
 mod ranks;

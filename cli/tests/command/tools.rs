@@ -6,11 +6,16 @@ use serde_json::Value;
 use crate::support::{Scratch, back_ends};
 
 #[test]
-fn info_names_the_driver_the_gpus_and_nccl() {
+fn info_names_the_driver_the_gpus_and_the_libraries() {
     let info = Scratch::new().succeeds("info");
     assert!(info.contains("\ndriver:  ") && info.contains("\nNCCL:    "), "{info}");
     let name = gpu().map_or("GPUs:    none".to_owned(), |gpu| gpu.gpu_info().unwrap().name.clone());
     assert!(info.contains(&name), "{info}");
+    let mut without = Scratch::new().command("info");
+    without.current_dir("/").env("GPUSHUFFLE_NVCOMP_LIBRARY", "/nowhere/nvcomp.so");
+    let info = String::from_utf8(without.output().unwrap().stdout).unwrap();
+    let line = info.lines().find(|line| line.starts_with("nvCOMP:")).unwrap();
+    assert!(line.contains("is not in /nowhere/nvcomp.so"), "{line}");
 }
 
 #[test]

@@ -17,6 +17,10 @@ const WRITE_SHARE: f64 = 3.0 / 8.0;
 const MOST_SHARE: f64 = 1.0 / 2.0;
 /// The share of the device limit that either has.
 const DEVICE_SHARE: f64 = 1.0 / 4.0;
+/// A launch takes as long as its slowest page, so under a limit a GPU's speed follows the bytes in
+/// flight. This is the share of one that nothing else computes on, and has room for fixed costs.
+const LARGE_GPU_SHARE: f64 = 1.0 / 2.0;
+const LARGE_GPU_BYTES: usize = 1 << 30;
 const LEAST_BYTES: usize = 4 * MIB;
 const MIN_BATCH_BYTES: usize = MIB / 4;
 const MAX_HOST_BATCH_BYTES: usize = 32 * MIB;
@@ -155,9 +159,16 @@ impl Demand {
         let device = context.device_capacity().filter(|_| computes).unwrap_or(usize::MAX);
         let most_writers =
             Tuning::of(context).threads.min(device / WANTED_DEVICE_BYTES_PER_WRITER).max(1);
+        let is_large_gpu = !context.device().is_cpu()
+            && context.limit(Tier::Device).is_some_and(|limit| limit >= LARGE_GPU_BYTES);
+        let of_device = if is_large_gpu && !computes { LARGE_GPU_SHARE } else { DEVICE_SHARE };
+        let (read, write) = (of_device, of_device);
         Ok(Budgets {
-            read: tables.iter().map(|table| ReadBudget::within(room, context, table)).collect(),
-            write: WriteBudget::within(room, context, &self.load, most_writers),
+            read: tables
+                .iter()
+                .map(|table| ReadBudget::within(room, read, context, table))
+                .collect(),
+            write: WriteBudget::within(room, write, context, &self.load, most_writers),
         })
     }
 }
@@ -191,9 +202,8 @@ fn share(room: usize, share: f64) -> usize {
 }
 
 /// What the threads of a phase may hold on the device, given what they may on the host.
-fn device_room(context: &Context, on_host: usize) -> usize {
-    let own =
-        context.limit(Tier::Device).map_or(usize::MAX / 8, |limit| share(limit, DEVICE_SHARE));
+fn device_room(context: &Context, of_device: f64, on_host: usize) -> usize {
+    let own = context.limit(Tier::Device).map_or(usize::MAX / 8, |limit| share(limit, of_device));
     if context.device().is_cpu() { own.min(on_host) } else { own }
 }
 
@@ -201,7 +211,7 @@ impl ReadBudget {
     /// For reading with nothing to write.
     pub(crate) fn alone(context: &Context, inputs: &Inputs) -> Result<Self> {
         let room = room(context, held(context) + footer_bytes(inputs), Self::least(inputs))?;
-        Ok(Self::within(room, context, inputs))
+        Ok(Self::within(room, DEVICE_SHARE, context, inputs))
     }
 
     /// One batch is being decoded, one is queued, and one is being inserted.
@@ -210,7 +220,7 @@ impl ReadBudget {
         inputs.heaviest.decoder_bytes.saturating_add(batch.saturating_mul(3))
     }
 
-    fn within(room: usize, context: &Context, inputs: &Inputs) -> Self {
+    fn within(room: usize, of_device: f64, context: &Context, inputs: &Inputs) -> Self {
         let (mut heaviest, mut least) = (inputs.heaviest, Self::least(inputs));
         let keeps_scattered =
             least.saturating_add(heaviest.scattered_bytes) <= share(room, READ_SHARE);
@@ -220,7 +230,7 @@ impl ReadBudget {
         }
         let (all, least_batch) =
             (share(room, READ_SHARE).max(least), heaviest.row_bytes.max(MIN_BATCH_BYTES));
-        let (tuning, on_device) = (Tuning::of(context), device_room(context, all));
+        let (tuning, on_device) = (Tuning::of(context), device_room(context, of_device, all));
         let is_paged = inputs.files.iter().all(|file| file.has_row_groups);
         // A reader wants to hold a whole segment and its pages, or else several pages of each column.
         let paged = heaviest.bytes.saturating_mul(3).min(heaviest.decoder_bytes.saturating_mul(6));
@@ -290,10 +300,16 @@ impl WriteBudget {
         pieces.saturating_add(load.columns * LEAST_WRITER_BYTES_PER_COLUMN)
     }
 
-    fn within(room: usize, context: &Context, load: &Load, most_threads: usize) -> Self {
+    fn within(
+        room: usize,
+        of_device: f64,
+        context: &Context,
+        load: &Load,
+        most_threads: usize,
+    ) -> Self {
         let all = share(room, WRITE_SHARE).max(Self::least(load));
         let wanted = Self::least(load) + load.columns * WANTED_WRITER_BYTES_PER_COLUMN;
-        let (tuning, on_device) = (Tuning::of(context), device_room(context, all));
+        let (tuning, on_device) = (Tuning::of(context), device_room(context, of_device, all));
         let is_on_host = context.device().is_cpu() || !load.format.is_encoded_on_device();
         // Beside a GPU, a thread holds on the host only what it is compressing there.
         let threads = if is_on_host {

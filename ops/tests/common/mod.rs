@@ -23,8 +23,12 @@ pub fn on_ranks<T: Send>(
     options: impl Fn(ContextBuilder) -> ContextBuilder,
     work: impl Fn(&Communicator) -> Vec<T> + Sync,
 ) -> Vec<T> {
+    // A CPU groups in one pass if it has few threads, and through a shared hash table if many.
+    let threads = if size == 1 { 6 } else { 2 };
     let context = |_| {
-        options(Context::builder(device.clone()).shared_by(size, size).threads(2)).build().unwrap()
+        options(Context::builder(device.clone()).shared_by(size, size).threads(threads))
+            .build()
+            .unwrap()
     };
     let contexts = Vec::from_iter((0..size).map(context));
     let run = |rank: Communicator| (work(&rank), rank.barrier().unwrap()).0;

@@ -96,7 +96,12 @@ impl Codec {
         Self::ALL.into_iter().find(is_it)
     }
 
-    pub(crate) fn stored(self) -> Stored {
+    /// As a footer has it.
+    pub(crate) fn number(self) -> u32 {
+        [0, 1, 6, 7, 2][self as usize]
+    }
+
+    fn stored(self) -> Stored {
         match self {
             Codec::None => Stored::UNCOMPRESSED,
             Codec::Snappy => Stored::SNAPPY,

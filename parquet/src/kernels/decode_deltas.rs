@@ -26,8 +26,8 @@ pub(super) fn decode_deltas<T>(
         if widths.is_empty() {
             (least_delta, widths) = (zigzag(stream)?, stream.0.split_off(..miniblocks)?);
         }
-        let width =
-            Some(usize::from(*widths.split_off_first()?)).filter(|&w| w <= 8 * size_of::<T>())?;
+        // DuckDB gives 33 bits to the deltas of 32-bit numbers.
+        let width = Some(usize::from(*widths.split_off_first()?)).filter(|&bits| bits <= 64)?;
         // The padding of the very last one may be cut off.
         let (len, bytes) = (per_miniblock.min(count - first), stream.0);
         let whole = (per_miniblock / 8 * width).min(bytes.len());

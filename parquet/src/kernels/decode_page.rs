@@ -61,10 +61,13 @@ pub(crate) struct MeasurePage {
     pub(crate) elements: [u32; DEPTHS],
     /// All that begin in the page.
     pub(crate) rows: u32,
-    /// Whether the first entry belongs to a row of the page before.
-    pub(crate) continues_row: u32,
+    /// That of the page's first entry. Unless it is 0, that belongs to a row of the page before.
+    pub(crate) first_repetition: u32,
+    /// That of the last wanted entry.
+    pub(crate) last_definition: u32,
     pub(crate) dictionary_entries: u32,
     pub(crate) fault: Fault,
+    pub(crate) padding: u32,
     /// For [`JoinPrefixes`].
     pub(crate) suffixes: usize,
     pub(crate) suffix_starts: usize,
@@ -125,7 +128,7 @@ impl MeasurePage {
             let repetitions =
                 expand(repetition_runs, max_repetition, self.levels.repetitions, needed)?;
             self.rows = count_levels(repetitions, |level| level == 0) as u32;
-            self.continues_row = repetitions.first().is_some_and(|&level| level != 0).into();
+            self.first_repetition = repetitions.first().map_or(0, |&level| level.into());
             let entry_of = |row: i32| match row {
                 ..0 => 0,
                 _ if row as u32 >= self.rows => needed,
@@ -166,10 +169,14 @@ impl MeasurePage {
         let (exists, least) = (&self.item_definitions, self.levels.least_definition as u8);
         let pairs = || levels.repetitions.iter().zip(levels.definitions);
         if least < exists[self.max_repetition as usize] {
-            pairs()
-                .all(|(&repetition, &own)| own >= exists[usize::from(repetition)])
-                .then_some(())?;
+            // The list that an entry adds to must have an item in the entry before too.
+            let mut before = u8::MAX;
+            let mut is_sound = |(&repetition, &own): (&u8, &u8)| {
+                own.min(std::mem::replace(&mut before, own)) >= exists[usize::from(repetition)]
+            };
+            pairs().all(&mut is_sound).then_some(())?;
         }
+        self.last_definition = levels.definition(levels.len.wrapping_sub(1)).into();
         for depth in 0..=self.max_repetition as u8 {
             let exists = exists[usize::from(depth)];
             self.elements[usize::from(depth)] = if least < exists {
@@ -248,7 +255,10 @@ impl MeasurePage {
             let has_its_width = self.values.layout != Layout::FIXED || *len == self.values.width;
             (prefix <= std::mem::replace(&mut previous, *len) && has_its_width).then_some(())?;
         }
-        self.joined_bytes = sum_lengths(starts).filter(|&total| total < NONE)? as usize;
+        starts[..self.values.first as usize].fill(0);
+        self.joined_bytes = starts[..count].iter().map(|&len| len as usize).sum();
+        // Starts that overflow are never used, since no table takes so many bytes.
+        _ = sum_lengths(starts);
         (self.prefixes, self.suffix_starts) =
             (prefixes.as_ptr() as usize, suffixes.as_ptr() as usize);
         (self.suffixes, self.values.starts, self.values.stride) =
@@ -259,6 +269,9 @@ impl MeasurePage {
     /// # Safety
     /// The values must have been measured, and be of the variable layout.
     unsafe fn sum_strings(&self) -> usize {
+        if self.encoding == Encoding::DELTA_BYTE_ARRAY {
+            return self.joined_bytes;
+        }
         let PageValues { starts, indices, stride, first, count, .. } = self.values;
         let (first, end) = (first as usize, (first + count) as usize);
         // SAFETY: there is a start for each value or entry, and one more. Indices are within those.
@@ -324,7 +337,8 @@ fn sum_lengths(starts: &mut [u32]) -> Option<u32> {
     Some(total)
 }
 
-/// Rebuilds the first `count` strings of a DELTA_BYTE_ARRAY page that has been measured.
+/// Rebuilds the wanted strings of a DELTA_BYTE_ARRAY page that has been measured. There must be
+/// some, of under 4 GiB.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct JoinPrefixes {
@@ -333,12 +347,13 @@ pub(crate) struct JoinPrefixes {
     pub(crate) suffixes: usize,
     pub(crate) starts: usize,
     pub(crate) to: usize,
-    pub(crate) count: usize,
+    pub(crate) first: usize,
+    pub(crate) end: usize,
 }
 
 impl Task for JoinPrefixes {
     unsafe fn run_on_cpu(&mut self) {
-        let count = self.count;
+        let (first, count) = (self.first, self.end);
         // SAFETY: measuring has made these arrays, whose last entries are the bytes of the other two.
         let (prefixes, suffix_starts, starts, suffixes, out) = unsafe {
             let [suffix_starts, starts] =
@@ -347,9 +362,16 @@ impl Task for JoinPrefixes {
             let out = array_mut::<u8>(self.to, starts[count] as usize);
             (array::<u32>(self.prefixes, count), suffix_starts, starts, suffixes, out)
         };
-        let mut previous = 0;
-        for ((&prefix, suffix), &start) in prefixes.iter().zip(suffix_starts.windows(2)).zip(starts)
-        {
+        // The first string's prefix is pieced together from the suffixes of those that are skipped.
+        let mut missing = prefixes[first] as usize;
+        for index in (0..first).rev() {
+            let prefix = missing.min(prefixes[index] as usize);
+            let suffix = &suffixes[suffix_starts[index] as usize..];
+            out[prefix..missing].copy_from_slice(&suffix[..missing - prefix]);
+            missing = prefix;
+        }
+        let (mut previous, all) = (0, prefixes.iter().zip(suffix_starts.windows(2)).zip(starts));
+        for ((&prefix, suffix), &start) in all.skip(first) {
             let (prefix, start) = (prefix as usize, start as usize);
             let suffix = &suffixes[suffix[0] as usize..suffix[1] as usize];
             out.copy_within(previous..previous + prefix, start);

@@ -51,21 +51,17 @@ pub(super) fn compare_decimals(a: &[u8], b: &[u8]) -> Ordering {
     sign(a).cmp(&sign(b)).then_with(|| a.iter().rev().cmp(b.iter().rev()))
 }
 
-/// Also returns how many values are NaN. Those are bounds only if all are.
+/// Floats are in their total order, so a page that has a NaN has one for a bound.
 ///
 /// # Safety
 /// The values must be within the leaf, in host memory.
-pub(super) unsafe fn find_bounds(
-    leaf: &Leaf,
-    order: Order,
-    values: Selection,
-) -> ([Bound; 2], u32) {
+pub(super) unsafe fn find_bounds(leaf: &Leaf, order: Order, values: Selection) -> [Bound; 2] {
     let mut bounds = [Bound { len: NONE, bytes: [0; 68] }; 2];
     // SAFETY: the caller vouches for the values, and each type has the stored width.
     unsafe {
-        let (numbers, nans) = match order {
-            _ if values.count == 0 => return (bounds, 0),
-            Order::UNDEFINED => return (bounds, 0),
+        let numbers = match order {
+            _ if values.count == 0 => return bounds,
+            Order::UNDEFINED => return bounds,
             Order::BYTEWISE | Order::DECIMAL => {
                 let indices = match order {
                     Order::BYTEWISE => bytewise_extremes(leaf, values),
@@ -83,19 +79,19 @@ pub(super) unsafe fn find_bounds(
                     let kept = bound.bytes.len().min(bound.len as usize);
                     leaf.store(index, &mut bound.bytes[..kept]);
                 }
-                return (bounds, 0);
+                return bounds;
             }
             Order::SIGNED if leaf.stored_width == 4 => {
-                (extremes(&leaf.numbers::<i32>(values)).map(|n| n as u64), 0)
+                extremes(&leaf.numbers::<i32>(values)).map(|n| n as u64)
             }
             Order::SIGNED if leaf.stored_width == 8 => {
-                (extremes(&leaf.numbers::<i64>(values)).map(|n| n as u64), 0)
+                extremes(&leaf.numbers::<i64>(values)).map(|n| n as u64)
             }
             Order::FLOAT
                 if leaf.stored_width == 4
                     && let Some(found) = float_extremes(&leaf.numbers(values)) =>
             {
-                (found, 0)
+                found
             }
             _ if leaf.stored_width == 8 => {
                 extremes_by_key(leaf.numbers::<u64>(values).iter().copied(), order, 8)
@@ -110,7 +106,7 @@ pub(super) unsafe fn find_bounds(
             bound.len = leaf.stored_width;
             bound.bytes[..8].copy_from_slice(&number.to_le_bytes());
         }
-        (bounds, nans)
+        bounds
     }
 }
 
@@ -139,22 +135,9 @@ fn float_extremes(values: &[f32]) -> Option<[u64; 2]> {
 }
 
 #[inline(always)]
-fn extremes_by_key(
-    numbers: impl ExactSizeIterator<Item = u64> + Clone,
-    order: Order,
-    width: usize,
-) -> ([u64; 2], u32) {
-    let infinity = match width {
-        _ if order != Order::FLOAT => u64::MAX,
-        2 => 0x7C00,
-        4 => f32::INFINITY.to_bits().into(),
-        _ => f64::INFINITY.to_bits(),
-    };
-    let is_nan = |number: u64| number & u64::MAX >> (65 - 8 * width) > infinity;
-    let nans = numbers.clone().filter(|&number| is_nan(number)).count();
-    let takes_nans = nans == numbers.len();
+fn extremes_by_key(numbers: impl Iterator<Item = u64>, order: Order, width: usize) -> [u64; 2] {
     let (mut keys, mut found) = ([u64::MAX, 0], [0; 2]);
-    for number in numbers.filter(|&number| takes_nans || !is_nan(number)) {
+    for number in numbers {
         let key = order.key(number, width);
         if key <= keys[0] {
             (keys[0], found[0]) = (key, number);
@@ -163,7 +146,7 @@ fn extremes_by_key(
             (keys[1], found[1]) = (key, number);
         }
     }
-    (found, nans as u32)
+    found
 }
 
 /// # Safety

@@ -53,8 +53,8 @@ pub(crate) struct EncodeLevels {
     pub(crate) string_bytes: usize,
     pub(crate) checks_decimals: u32,
     pub(crate) entries: u32,
-    pub(crate) nans: u32,
     pub(crate) fault: Fault,
+    pub(crate) padding: u32,
     pub(crate) bounds: [Bound; 2],
 }
 
@@ -248,7 +248,7 @@ impl Task for EncodeLevels {
             {
                 self.fault = Fault::BAD_DECIMAL;
             }
-            (self.bounds, self.nans) = find_bounds(leaf, self.order, values);
+            self.bounds = find_bounds(leaf, self.order, values);
         }
     }
 }

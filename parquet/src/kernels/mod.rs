@@ -54,8 +54,8 @@ macro_rules! kernels {
 kernels! {
     c"check_page", CheckPage, 256, 24;
     c"decompress_snappy", DecompressSnappy, 256, 32;
-    c"measure_page", decode_page::MeasurePage, 256, 232;
-    c"join_prefixes", decode_page::JoinPrefixes, 256, 48;
+    c"measure_page", decode_page::MeasurePage, 256, 240;
+    c"join_prefixes", decode_page::JoinPrefixes, 256, 56;
     c"decode_structure", decode_structure::DecodeStructure, 256, 88;
     c"decode_values", decode_values::DecodeValues, 256, 144;
     c"encode_levels", encode_levels::EncodeLevels, 256, 352;

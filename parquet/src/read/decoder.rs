@@ -19,6 +19,8 @@ use crate::{Result, convert};
 
 /// Keeps 32-bit offsets in range.
 const MAX_TABLE_BYTES: usize = 1 << 30;
+const MAX_ROW_BYTES: usize = i32::MAX as usize;
+const TOO_LARGE: &str = "its pages are too large for the memory limit";
 
 /// Rows on the host or on the device.
 #[derive(Clone, Debug)]
@@ -139,6 +141,9 @@ impl<I: Iterator<Item = RowRange>> Decoder<I> {
         while let Some(mut plan) = self.next_plan()? {
             let is_small = |plan: &Plan| plan.load_bytes(&plan.range.rows, keeps_stored) <= most;
             if !plan.range.is_whole() || !is_small(&plan) {
+                if plan.largest_uncounted_page(keeps_stored) > most {
+                    plan.fall_back(TOO_LARGE);
+                }
                 plan.count_rows(&self.engine, most)?;
             }
             bytes += plan.load_bytes(&plan.range.rows, keeps_stored);
@@ -162,7 +167,7 @@ impl<I: Iterator<Item = RowRange>> Decoder<I> {
         };
         // With less room, each page would be loaded many times over. The Parquet crate streams.
         if 2 * bytes(1) > self.limits.page_bytes {
-            plan.fall_back("its pages are too large for the memory limit");
+            plan.fall_back(TOO_LARGE);
             return None;
         }
         let mut step = 1;
@@ -272,8 +277,13 @@ impl Load {
             .iter()
             .sum::<usize>()
             .saturating_add(self.constant_bytes(&host_schema).saturating_mul(rows.len()));
-        if bytes > max_bytes && rows.len() > 1 {
-            return Ok(Err(bytes));
+        let joined = measured.pages.iter().map(|page| page.joined_bytes).sum::<usize>();
+        if bytes.saturating_add(joined) > max_bytes && rows.len() > 1 {
+            return Ok(Err(bytes.saturating_add(joined)));
+        } else if bytes.max(joined) > MAX_ROW_BYTES {
+            let (plan, _) = self.loaded.parts_of(rows).next().expect("there is a row");
+            let file = &self.loaded.plans[plan].range.file.file;
+            return Err(file.unreadable("it has a row of 2 GiB or more".to_owned()));
         } else if on_host.len() == makers.len() {
             return Ok(Ok(Batch::Host(self.host_columns(schema, rows)?)));
         }

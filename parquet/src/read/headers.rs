@@ -143,7 +143,7 @@ impl ChunkPages {
         let is_flat = chunk.column_descr().max_rep_level() == 0;
         if is_flat && entries != rows {
             return Err(format!("a row group holds {entries} rows, not {rows}"));
-        } else if !is_flat && !(rows..=values).contains(&entries) {
+        } else if !is_flat && (entries != values || entries < rows) {
             return Err(format!(
                 "its pages hold {entries} values, and its footer says {values} in {rows} rows"
             ));

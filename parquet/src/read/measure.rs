@@ -167,7 +167,7 @@ impl Plan {
                 // SAFETY: the pages stay loaded until this closure ends.
                 let (tasks, _) =
                     unsafe { tasks.run(engine, |_, reason| self.damaged(place, reason))? };
-                Ok(tasks.iter().map(|task| (task.rows, task.continues_row != 0)).collect())
+                Ok(tasks.iter().map(|task| (task.rows, task.first_repetition != 0)).collect())
             };
             let counts = counts.get(&Vec::from_iter(0..runs.len()), count)?;
             self.set_rows(place, counts.iter().flat_map(|run| run.iter().copied()))?;
@@ -314,18 +314,35 @@ impl Loaded {
         for (plan, leaf, own) in uncounted {
             plan.set_rows(
                 leaf,
-                pages[own].iter().map(|page| (page.rows, page.continues_row != 0)),
+                pages[own].iter().map(|page| (page.rows, page.first_repetition != 0)),
             )?;
+        }
+        for (leaf, own) in self.plans[0].leaves.iter().zip(&leaves) {
+            if let Some(page) = first_orphan(&leaf.item_definitions, &pages[own.clone()]) {
+                return Err(failed(own.start + page, Fault::BAD_LEVELS.reason()));
+            }
         }
         Ok(Measured { pages, plans, leaves, buffers: vec![scratch] })
     }
+}
+
+/// The first of a leaf's pages that adds to a list which the page before does not end in.
+fn first_orphan(item_definitions: &[u8], pages: &[MeasurePage]) -> Option<usize> {
+    let mut definition = 0;
+    pages.iter().position(|page| {
+        let PageLevels { first, end, .. } = page.levels;
+        let repetition = if first == 0 { page.first_repetition as usize } else { 0 };
+        first < end
+            && std::mem::replace(&mut definition, page.last_definition)
+                < item_definitions[repetition].into()
+    })
 }
 
 impl Measured {
     /// Rebuilds the strings of DELTA_BYTE_ARRAY pages, after which they are like any others.
     ///
     /// # Safety
-    /// The pages must still be loaded.
+    /// The pages must still be loaded, and each have under 4 GiB of strings to join.
     pub(super) unsafe fn join_prefixes(&mut self, engine: &Engine) -> Result<()> {
         let has_prefixes = |page: &&mut MeasurePage| {
             page.encoding == Encoding::DELTA_BYTE_ARRAY && page.values.count > 0
@@ -340,19 +357,41 @@ impl Measured {
         let mut tasks = Vec::from_iter(pages.into_iter().zip(offsets).map(|(page, offset)| {
             let MeasurePage { prefixes, suffix_starts, suffixes, values, .. } = page;
             (values.data, values.data_len) = (joined.address() + offset, page.joined_bytes as u32);
-            let (to, starts, count) =
-                (values.data, values.starts, (values.first + values.count) as usize);
+            let (to, starts) = (values.data, values.starts);
+            let (first, end) = (values.first as usize, (values.first + values.count) as usize);
+            (values.starts, values.first) = (starts + 4 * first, 0);
             JoinPrefixes {
                 prefixes: *prefixes,
                 suffix_starts: *suffix_starts,
                 suffixes: *suffixes,
                 starts,
                 to,
-                count,
+                first,
+                end,
             }
         }));
         self.buffers.push(joined);
         // SAFETY: measuring has checked the lengths, and each task has room for their sum.
         unsafe { engine.run(&mut tasks) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_may_only_add_to_a_list_that_the_page_before_ends_in() {
+        let page = |(first_repetition, last_definition)| MeasurePage {
+            first_repetition,
+            last_definition,
+            levels: PageLevels { end: 1, ..PageLevels::default() },
+            ..MeasurePage::default()
+        };
+        let orphan = |pages: [(u32, u32); 2]| first_orphan(&[0, 2, 3], &pages.map(page));
+        assert_eq!(orphan([(0, 3), (2, 0)]), None);
+        assert_eq!(orphan([(0, 2), (1, 3)]), None);
+        assert_eq!(orphan([(0, 2), (2, 3)]), Some(1));
+        assert_eq!(orphan([(0, 0), (1, 3)]), Some(1));
     }
 }

@@ -161,6 +161,16 @@ impl Plan {
         self.leaves.iter().zip(&self.chunks).enumerate().map(of_leaf).sum()
     }
 
+    /// Among the pages that must be loaded whole to find which rows they have.
+    pub(super) fn largest_uncounted_page(&self, keeps_stored: bool) -> usize {
+        let uncounted =
+            self.leaves.iter().zip(&self.chunks).filter(|(_, own)| own.rows.get().is_none());
+        let sizes = uncounted.flat_map(|(leaf, chunk)| {
+            chunk.pages.iter().map(move |page| load_bytes(leaf, page, keeps_stored))
+        });
+        sizes.max().unwrap_or(0)
+    }
+
     pub(super) fn stored_page(&self, leaf: usize, header: PageHeader) -> StoredPage<'_> {
         let codec = self.chunks[leaf].codec.expect("the plan has checked it");
         StoredPage { file: &self.range.file, leaf: self.leaves[leaf].index, codec, header }

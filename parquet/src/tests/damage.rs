@@ -7,24 +7,24 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use bytes::Bytes;
 use gpushuffle_memory::Tier;
 use gpushuffle_testing::random::Rng;
-use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression as Codec;
+use parquet::data_type::Int32Type;
 use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 
 use super::engines::{engines, seeds};
-use super::files::{assert_rows, random_batch, read, written_by_the_crate};
+use super::files::{assert_rows, file_with, random_batch, read, written_by_the_crate};
 use crate::Error;
 use crate::read::ReadLimits;
 
 fn plain_file(column: ArrayRef, codec: Codec) -> Vec<u8> {
     let batch = RecordBatch::try_from_iter([("the column", column)]).unwrap();
-    let properties =
-        WriterProperties::builder().set_compression(codec).set_dictionary_enabled(false);
-    let mut writer =
-        ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
-    writer.write(&batch).unwrap();
-    writer.into_inner().unwrap()
+    file_with(
+        &batch,
+        WriterProperties::builder().set_compression(codec).set_dictionary_enabled(false),
+    )
 }
 
 #[test]
@@ -103,6 +103,47 @@ fn a_page_that_claims_an_absurd_size_is_refused_before_anything_is_allocated() {
                 "{name}: {error}"
             );
             assert_eq!(engine.context().usage(Tier::Device).counters.total_count, 0);
+        }
+    }
+}
+
+/// Lists of lists with these levels. The Parquet crate checks none of them.
+fn file_of_levels(repetitions: &[i16], definitions: &[i16]) -> Vec<u8> {
+    let schema = "message m { optional group c (LIST) { repeated group list {
+        required group element (LIST) { repeated group list { required int32 element; } } } } }";
+    let properties = WriterProperties::builder().set_dictionary_enabled(false).build();
+    let mut writer = SerializedFileWriter::new(
+        Vec::new(),
+        parse_message_type(schema).unwrap().into(),
+        properties.into(),
+    )
+    .unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let values = vec![7; definitions.iter().filter(|&&level| level == 3).count()];
+    column.typed::<Int32Type>().write_batch(&values, Some(definitions), Some(repetitions)).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    writer.into_inner().unwrap()
+}
+
+#[test]
+fn items_that_belong_to_no_list_are_refused() {
+    let whole = file_of_levels(&[0, 2, 0, 2, 2], &[3; 5]);
+    // The first field of the data page's own header is its count of values.
+    let at = whole.windows(3).position(|own| own == [0x2C, 0x15, 10]).unwrap();
+    let mut short = whole.clone();
+    short[at + 2] = 8;
+    for (name, engine) in engines() {
+        let error = |file: &[u8]| read(&engine, file, None).unwrap_err().to_string();
+        assert_eq!(read(&engine, &whole, None).unwrap().len(), 2);
+        assert!(error(&short).contains("hold 4 values, and its footer says 5"), "{name}");
+        // They follow a null, an empty list, and a list whose last list is empty.
+        for (repetition, before) in [(2, 0), (1, 0), (1, 1), (2, 2)] {
+            assert!(
+                error(&file_of_levels(&[0, repetition], &[before, 3])).contains("levels"),
+                "{name}"
+            );
         }
     }
 }

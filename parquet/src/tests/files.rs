@@ -11,7 +11,7 @@ use gpushuffle_testing::value::{Value, rows};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression as Codec, Encoding, Type};
-use parquet::file::properties::{WriterProperties, WriterVersion};
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion};
 
 use crate::engine::Engine;
 use crate::fields::descend;
@@ -112,6 +112,13 @@ pub(super) fn written_by_the_crate(
         ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).ok()?;
     writer.write(batch).ok()?;
     writer.into_inner().ok()
+}
+
+pub(super) fn file_with(batch: &RecordBatch, properties: WriterPropertiesBuilder) -> Vec<u8> {
+    let mut writer =
+        ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
+    writer.write(batch).unwrap();
+    writer.into_inner().unwrap()
 }
 
 pub(super) fn read_by_the_crate(file: &[u8]) -> parquet::errors::Result<Rows> {

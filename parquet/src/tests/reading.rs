@@ -2,28 +2,28 @@
 
 use std::sync::Arc;
 
-use arrow_array::types::Int8Type;
+use arrow_array::types::{Int8Type, Int64Type};
 use arrow_array::{
-    ArrayRef, DictionaryArray, FixedSizeListArray, Int32Array, RecordBatch, StringArray,
+    ArrayRef, DictionaryArray, FixedSizeListArray, Int32Array, ListArray, RecordBatch, StringArray,
 };
+use gpushuffle_memory::Tier;
 use gpushuffle_testing::random::Rng;
 use gpushuffle_testing::test_data;
 use gpushuffle_testing::value::rows;
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression as Codec;
+use parquet::basic::{Compression as Codec, Encoding};
 use parquet::file::properties::WriterProperties;
 
 use super::engines::{engines, seeds};
-use super::files::{assert_rows, random_batch, read, read_by_the_crate, written_by_the_crate};
+use super::files::{
+    assert_rows, file_with, random_batch, read, read_by_the_crate, written_by_the_crate,
+};
 use crate::read::ReadLimits;
 use crate::{ReadOptions, Reader};
 
 fn file_of(columns: Vec<(&str, ArrayRef)>, codec: Codec) -> (RecordBatch, Vec<u8>) {
     let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let properties = WriterProperties::builder().set_compression(codec).build();
-    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
-    writer.write(&batch).unwrap();
-    (batch, writer.into_inner().unwrap())
+    let file = file_with(&batch, WriterProperties::builder().set_compression(codec));
+    (batch, file)
 }
 
 #[test]
@@ -108,6 +108,38 @@ fn strings_that_a_dictionary_hides_come_in_tables_within_the_limit() {
         let limits = ReadLimits { page_bytes: 1 << 20, table_bytes: 200_000, host_batch_bytes: 1 };
         assert_rows(&read(&engine, &file, Some(limits)).unwrap(), &rows(&batch), name);
         assert_eq!(engine.statistics().fallbacks, []);
+    }
+}
+
+#[test]
+fn strings_that_share_prefixes_are_rebuilt_only_for_the_rows_of_each_table() {
+    let text = (0..2000).map(|row| "x".repeat(4000 - row * 7 % 500) + &row.to_string());
+    let text: ArrayRef = Arc::new(StringArray::from_iter_values(text));
+    let batch = RecordBatch::try_from_iter([("text", text)]).unwrap();
+    let properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_encoding(Encoding::DELTA_BYTE_ARRAY);
+    let file = file_with(&batch, properties);
+    for (name, engine) in engines() {
+        let limits = ReadLimits { page_bytes: 1 << 20, table_bytes: 500_000, host_batch_bytes: 1 };
+        assert_rows(&read(&engine, &file, Some(limits)).unwrap(), &rows(&batch), name);
+        assert_eq!(engine.statistics().fallbacks, []);
+        assert!(engine.context().usage(Tier::Device).counters.peak_bytes < 2 << 20, "{name}");
+    }
+}
+
+#[test]
+fn a_page_of_lists_that_is_past_the_limit_is_never_loaded() {
+    let lists = (0..1000).map(|row| Some((0..100).map(move |item| Some(row * item))));
+    let lists: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists));
+    let batch = RecordBatch::try_from_iter([("lists", lists)]).unwrap();
+    let file = file_with(&batch, WriterProperties::builder().set_dictionary_enabled(false));
+    for (name, engine) in engines() {
+        let limits =
+            ReadLimits { page_bytes: 100_000, table_bytes: 100_000, host_batch_bytes: 50_000 };
+        assert_rows(&read(&engine, &file, Some(limits)).unwrap(), &rows(&batch), name);
+        assert!(engine.statistics().fallbacks[0].reason.contains("too large"));
+        assert!(engine.context().usage(Tier::Device).counters.peak_bytes < 400_000, "{name}");
     }
 }
 

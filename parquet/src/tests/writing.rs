@@ -8,7 +8,7 @@ use arrow_array::*;
 use bytes::Bytes;
 use gpushuffle_testing::random::Rng;
 use gpushuffle_testing::value::rows;
-use parquet::basic::{LogicalType, SortOrder, Type};
+use parquet::basic::{ColumnOrder, LogicalType, SortOrder, Type};
 use parquet::column::reader::get_typed_column_reader;
 use parquet::data_type::{self as stored, AsBytes};
 use parquet::file::metadata::{
@@ -92,12 +92,12 @@ fn check_statistics(file: &[u8], case: &str) {
                 Some(chunk.num_values() as u64 - values.len() as u64),
                 "{case}"
             );
-            let count = values.len();
-            values.retain(|value| !float_of(chunk, value).is_some_and(f64::is_nan));
-            assert_eq!(found.nan_count_opt().unwrap_or(0), (count - values.len()) as u64, "{case}");
+            if values.iter().any(|value| float_of(chunk, value).is_some_and(f64::is_nan)) {
+                values.clear();
+            }
             values.sort_by(|a, b| compare(chunk, a, b));
             let (Some(least), Some(greatest)) = (values.first(), values.last()) else {
-                assert_eq!(found.min_bytes_opt().is_some(), count > 0, "{case}");
+                assert_eq!(found.min_bytes_opt(), None, "{case}");
                 continue;
             };
             let (min, max) = (found.min_bytes_opt().expect(&case), found.max_bytes_opt().unwrap());
@@ -105,8 +105,9 @@ fn check_statistics(file: &[u8], case: &str) {
                 compare(chunk, min, least).is_le() && compare(chunk, max, greatest).is_ge(),
                 "{case}"
             );
+            let equal = |a, b| a == b || [a, b].map(|own| float_of(chunk, own)) == [Some(0.0); 2];
             assert_eq!(
-                [min == least, max == greatest],
+                [equal(min, least), equal(max, greatest)],
                 [least.len() <= 64, greatest.len() <= 64],
                 "{case}"
             );
@@ -142,9 +143,9 @@ fn random_tables_are_read_back_with_true_statistics() {
 fn bounds_hold_for_nan_zeros_unsigned_and_long_strings() {
     let (nan, long) = (f64::NAN, |tail: &str| "é".repeat(40) + tail);
     let columns: [(_, ArrayRef); 6] = [
-        ("zeros", Arc::new(Float64Array::from(vec![0.0, nan, -0.0, -nan]))),
-        ("nans", Arc::new(Float32Array::from(vec![Some(f32::NAN), None, Some(f32::NAN), None]))),
-        ("small", Arc::new(Float32Array::from(vec![0.0, 1.0, -0.0, 0.0]))),
+        ("zeros", Arc::new(Float64Array::from(vec![0.0; 4]))),
+        ("nans", Arc::new(Float32Array::from(vec![Some(1.0), None, Some(-f32::NAN), None]))),
+        ("nan", Arc::new(Float64Array::from(vec![0.0, 1.0, nan, 0.0]))),
         ("unsigned", Arc::new(UInt64Array::from(vec![u64::MAX, 1, 1 << 63, 7]))),
         ("narrow", Arc::new(UInt8Array::from(vec![255, 1, 128, 7]))),
         ("long", Arc::new(StringArray::from(vec![long("b"), long("a"), long("d"), long("c")]))),
@@ -158,10 +159,26 @@ fn bounds_hold_for_nan_zeros_unsigned_and_long_strings() {
             let found = footer.row_group(0).column(leaf).statistics().unwrap();
             [found.min_bytes_opt().unwrap(), found.max_bytes_opt().unwrap()]
         };
+        let orders = footer.file_metadata().column_orders().unwrap();
+        assert!(orders.iter().all(|own| matches!(own, ColumnOrder::TYPE_DEFINED_ORDER(_))));
         assert_eq!(bounds(0), [(-0f64).to_le_bytes(), 0f64.to_le_bytes()]);
         assert_eq!(bounds(3), [1u64.to_le_bytes(), u64::MAX.to_le_bytes()]);
         assert_eq!(bounds(5), ["é".repeat(32).as_bytes(), ("é".repeat(31) + "ê").as_bytes()]);
     }
+}
+
+#[test]
+fn the_footer_counts_against_the_host_limit_while_it_grows() {
+    let column = |n: i64| (format!("c{n}"), Arc::new(Int64Array::from(vec![n; 10])) as ArrayRef);
+    let batch = RecordBatch::try_from_iter((0..100).map(column)).unwrap();
+    let context = gpushuffle_memory::Context::new(gpushuffle_memory::Device::cpu()).unwrap();
+    let held =
+        || (context.release_unused(), context.usage(gpushuffle_memory::Tier::Host).held_bytes).1;
+    let options = WriteOptions::new().row_group_bytes(1);
+    let mut writer = Writer::new(&context, Vec::new(), batch.schema(), &options).unwrap();
+    let [first, second] = [(); 2].map(|()| (writer.write(&batch).unwrap(), held()).1);
+    let chunks = footer_of(&writer.finish().unwrap()).num_row_groups() * 100;
+    assert!((50..200).contains(&((second - first) / (chunks / 2))), "{first} {second} {chunks}");
 }
 
 #[test]

@@ -16,6 +16,12 @@ pub(super) struct Bound {
     pub(super) is_exact: bool,
 }
 
+impl Bound {
+    fn number(&self) -> u64 {
+        self.bytes.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte))
+    }
+}
+
 /// The least and the greatest.
 pub(super) type Bounds = [Bound; 2];
 
@@ -51,6 +57,25 @@ pub(super) fn shortened([least, greatest]: &[found::Bound; 2], cut: Cut) -> Opti
     ])
 }
 
+/// `None` if there is a NaN, which some readers take to be above every bound, and would skip.
+/// A zero stands for both zeros.
+pub(super) fn for_floats(mut bounds: Bounds) -> Option<Bounds> {
+    for (bound, sign_of_zero) in bounds.iter_mut().zip([0x80, 0]) {
+        let width = bound.bytes.len();
+        let infinity = match width {
+            2 => 0x7C00,
+            4 => f32::INFINITY.to_bits().into(),
+            _ => f64::INFINITY.to_bits(),
+        };
+        match bound.number() & u64::MAX >> (65 - 8 * width) {
+            0 => bound.bytes[width - 1] = sign_of_zero,
+            magnitude if magnitude > infinity => return None,
+            _ => {}
+        }
+    }
+    Some(bounds)
+}
+
 /// What is greater than every value that begins so.
 fn above(head: &[u8], cut: Cut) -> Option<Vec<u8>> {
     if cut == Cut::BetweenCharacters {
@@ -65,8 +90,7 @@ fn above(head: &[u8], cut: Cut) -> Option<Vec<u8>> {
 }
 
 pub(super) fn compare(order: Order, a: &Bound, b: &Bound) -> Ordering {
-    let number = |own: &Bound| own.bytes.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
-    let key = |own: &Bound| order.key(number(own), own.bytes.len());
+    let key = |own: &Bound| order.key(own.number(), own.bytes.len());
     match order {
         Order::BYTEWISE => a.bytes.cmp(&b.bytes),
         Order::DECIMAL => (a.bytes[0] as i8, &a.bytes).cmp(&(b.bytes[0] as i8, &b.bytes)),

@@ -7,15 +7,15 @@ use bytemuck::Zeroable;
 use gpushuffle_memory::Buffer;
 use parquet::basic::Type as Physical;
 
-use super::bounds::{Cut, shortened};
+use super::bounds::{Cut, for_floats, shortened};
 use super::dictionary::{Entries, LastDictionary};
 use super::leaves::{LeafArrays, LeafType, Values};
-use super::page::Page;
+use super::page::{EncodedChunk, MAX_PAGE_BYTES, Page};
 use crate::Result;
 use crate::engine::{Arena, Engine};
 use crate::kernels::decode_page::Encoding;
 use crate::kernels::encode_dictionary::EncodeDictionary;
-use crate::kernels::encode_levels::{EncodeLevels, Node};
+use crate::kernels::encode_levels::{EncodeLevels, Node, Order};
 use crate::kernels::encode_page::EncodePage;
 use crate::kernels::fault::Fault;
 use crate::kernels::leaf::{Leaf, Selection, Storing};
@@ -25,8 +25,6 @@ use crate::kernels::{NONE, bits_for};
 const MAX_PAGE_ROWS: usize = 20_000;
 /// As other writers have it.
 const MAX_DICTIONARY_BYTES: usize = 1 << 20;
-/// A page's sizes are signed 32-bit numbers, also after a codec has made it longer.
-const MAX_PAGE_BYTES: usize = 1750 << 20;
 
 /// One leaf of one table.
 pub(super) struct Chunk<'a> {
@@ -39,7 +37,8 @@ pub(super) struct Chunk<'a> {
 struct Dictionary {
     entries: Selection,
     bytes: usize,
-    /// Those of all its pages in turn. None if the pages' indices are their codes.
+    /// Those of all its pages in turn. None for a whole dictionary: the pages' indices are their
+    /// codes, and the host has its page.
     codes: usize,
 }
 
@@ -89,7 +88,7 @@ pub(super) unsafe fn encode(
     chunks: &[Chunk<'_>],
     page_bytes: usize,
     max_bytes: usize,
-) -> Result<Option<(Vec<Vec<Page>>, Buffer)>> {
+) -> Result<Option<(Vec<EncodedChunk>, Buffer)>> {
     let (entries, pages, page_ranges, dictionaries, scratch) = Default::default();
     let mut own = Encoded { engine, chunks, entries, pages, page_ranges, dictionaries, scratch };
     // SAFETY: the caller vouches for the tables, and each phase follows the one that it needs.
@@ -212,11 +211,10 @@ impl Encoded<'_> {
     unsafe fn choose_dictionaries(&mut self) -> Result<()> {
         let (mut arena, mut tasks, mut owners) = (Arena::default(), Vec::new(), Vec::new());
         for (index, Chunk { leaf, .. }) in self.chunks.iter().enumerate() {
-            let whole =
-                self.entries[index].as_ref().filter(|own| own.keys.is_none() && own.count > 0);
+            let whole = self.entries[index].as_ref().filter(|own| own.page.is_some());
             self.dictionaries.push(whole.map(|own| Dictionary {
                 entries: Selection::of_range(0..own.count),
-                bytes: leaf.plain_bytes(own.count, own.leaf.data_len as usize),
+                bytes: 0,
                 codes: 0,
             }));
             let (values, plain_bytes) = self.totals(index);
@@ -271,7 +269,7 @@ impl Encoded<'_> {
         Ok(())
     }
 
-    unsafe fn encode_pages(self, max_bytes: usize) -> Result<Option<(Vec<Vec<Page>>, Buffer)>> {
+    unsafe fn encode_pages(self, max_bytes: usize) -> Result<Option<(Vec<EncodedChunk>, Buffer)>> {
         let (mut arena, mut tasks, mut chunks) = (Arena::default(), Vec::new(), Vec::new());
         for index in 0..self.chunks.len() {
             let (mut own, pages): (Vec<_>, Vec<_>) = self.plan_pages(index).unzip();
@@ -280,7 +278,8 @@ impl Encoded<'_> {
             }
             own.iter_mut().for_each(|task| task.to = arena.reserve(task.len));
             tasks.append(&mut own);
-            chunks.push(pages);
+            let whole_dictionary = self.entries[index].as_ref().and_then(|own| own.page.clone());
+            chunks.push(EncodedChunk { whole_dictionary, pages });
         }
         if arena.len() > max_bytes || tasks.iter().any(|task| task.len > MAX_PAGE_BYTES) {
             return Ok(None);
@@ -290,7 +289,7 @@ impl Encoded<'_> {
         // SAFETY: the scratch still has the levels, indices and codes, and each page has the most
         // room that it can need.
         unsafe { self.engine.run(&mut tasks)? };
-        for (page, task) in chunks.iter_mut().flatten().zip(tasks) {
+        for (page, task) in chunks.iter_mut().flat_map(|chunk| &mut chunk.pages).zip(tasks) {
             (page.address, page.len) = (task.to, task.len);
         }
         Ok(Some((chunks, buffer)))
@@ -305,7 +304,7 @@ impl Encoded<'_> {
             Physical::BYTE_ARRAY => Cut::Anywhere,
             _ => Cut::Never,
         };
-        let first = dictionary.map(|own| {
+        let first = dictionary.filter(|own| own.codes != 0).map(|own| {
             let page = Page {
                 is_dictionary: true,
                 entries: own.entries.count as usize,
@@ -345,9 +344,11 @@ impl Encoded<'_> {
                 rows: found.rows as usize,
                 entries: found.entries as usize,
                 values,
-                nans: found.nans as usize,
                 string_bytes: found.string_bytes,
-                bounds: shortened(&found.bounds, cut),
+                bounds: shortened(&found.bounds, cut).and_then(|own| match leaf_type.order {
+                    Order::FLOAT => for_floats(own),
+                    _ => Some(own),
+                }),
                 ..Page::default()
             };
             (task, page)

@@ -28,7 +28,9 @@ pub(super) fn compress_on_device(
     codec: Codec,
     groups: &mut [RowGroup],
 ) -> Result<()> {
-    let pages = Vec::from_iter(groups.iter().flat_map(|group| group.chunks.iter().flatten()));
+    let pages = Vec::from_iter(
+        groups.iter().flat_map(|group| group.chunks.iter().flat_map(|chunk| &chunk.pages)),
+    );
     let runner = engine.runner(codec, Direction::Compress);
     // SAFETY: the row groups' buffers hold their plain pages, which start at multiples of 16.
     let compressed = unsafe {
@@ -127,7 +129,9 @@ unsafe fn lay_out(
     let (mut places, mut prefix) = (Vec::new(), Vec::new());
     for group in groups.iter_mut() {
         let start = end;
-        for (page, &count) in group.chunks.iter_mut().flatten().zip(&mut counts) {
+        for (page, &count) in
+            group.chunks.iter_mut().flat_map(|chunk| &mut chunk.pages).zip(&mut counts)
+        {
             let (own, from) =
                 (pieces.split_off(..count).expect("they were counted"), headers.len());
             prefix.clear();

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::chunks::{Chunk, encode};
 use super::compress::compress_on_device;
 use super::dictionary::LastDictionary;
+use super::footer::FileMetadata;
 use super::leaves::{LeafType, leaf_types};
 use super::page::RowGroup;
 use super::schema::{Columns, FileSchema};
@@ -29,7 +30,7 @@ const MAX_LEAF_SIZE: usize = i32::MAX as usize;
 pub struct Encoder {
     pub(super) engine: Engine,
     pub(super) codec: Codec,
-    pub(super) file: FileSchema,
+    pub(super) file: FileMetadata,
     pub(super) leaves: Vec<LeafType>,
     carried: SchemaRef,
     last_dictionaries: Vec<LastDictionary>,
@@ -40,7 +41,9 @@ impl Encoder {
     pub fn new(engine: &Engine, columns: &Columns, compression: Compression) -> Result<Self> {
         let file = FileSchema::new(columns)?;
         let leaves = leaf_types(columns, &file)?;
-        let last_dictionaries = leaves.iter().map(|_| LastDictionary::default()).collect();
+        let file = FileMetadata::new(&file)?;
+        let last_dictionaries =
+            leaves.iter().map(|_| LastDictionary::new(compression.into())).collect();
         let (engine, carried) = (engine.clone(), columns.carried.clone());
         Ok(Encoder { engine, codec: compression.into(), file, leaves, carried, last_dictionaries })
     }

@@ -76,6 +76,10 @@ pub(super) fn leaf_types(columns: &Columns, file: &FileSchema) -> Result<Vec<Lea
 }
 
 impl LeafType {
+    pub(super) fn is_top_level(&self) -> bool {
+        self.path.len() == 1
+    }
+
     fn new(
         descriptor: ColumnDescPtr,
         name: &str,

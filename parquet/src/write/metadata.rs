@@ -1,146 +1,158 @@
-//! What the footer and the page index say of one column chunk.
+//! What the footer and the page index say of one column chunk, by the field numbers of `parquet.thrift`.
 
-use parquet::basic::{BoundaryOrder, Encoding, PageType, Type as Physical};
-use parquet::data_type::ByteArray;
-use parquet::errors::Result;
-use parquet::file::metadata::{
-    ColumnChunkMetaData, ColumnIndexBuilder, OffsetIndexBuilder, PageEncodingStats,
-};
-use parquet::file::page_index::column_index::ColumnIndexMetaData;
-use parquet::file::page_index::offset_index::OffsetIndexMetaData;
-use parquet::file::statistics::{Statistics, ValueStatistics};
+use parquet::basic::Type as Physical;
 
-use super::bounds::{Bound, compare};
+use super::bounds::{Bound, Bounds, compare};
 use super::leaves::LeafType;
-use super::page::Page;
+use super::page::{DATA_PAGE, DICTIONARY_PAGE, EncodedChunk, Page};
 use crate::codec::Codec;
+use crate::kernels::decode_page::Encoding;
 use crate::kernels::encode_levels::Order;
+use crate::thrift::{BINARY, FALSE, I32, I64, Output, STRUCT, TRUE, write_binary, write_integer};
 
-pub(super) struct ChunkMetadata {
-    pub(super) chunk: ColumnChunkMetaData,
-    /// None unless every page with values has bounds.
-    pub(super) column_index: Option<ColumnIndexMetaData>,
-    pub(super) offset_index: OffsetIndexMetaData,
+/// A chunk whose pages have been stored.
+pub(super) struct StoredChunk<'a> {
+    leaf: &'a LeafType,
+    dictionary: Option<&'a Page>,
+    pages: &'a [Page],
+    /// Where it is in the file.
+    start: usize,
 }
 
-/// For pages that have been stored from `start` on.
-pub(super) fn describe(
-    leaf: &LeafType,
-    codec: Codec,
-    all: &[Page],
-    start: u64,
-) -> Result<ChunkMetadata> {
-    let (dictionary, pages) = all.split_at(all[0].is_dictionary.into());
-    let sum = |pages: &[Page], of: fn(&Page) -> usize| pages.iter().map(of).sum::<usize>() as i64;
-    let stored_bytes = |page: &Page| page.header_len + page.stored_len;
-    let (is_string, data_start) = (
-        leaf.descriptor.physical_type() == Physical::BYTE_ARRAY,
-        start as i64 + sum(dictionary, stored_bytes),
-    );
-
-    let (mut offsets, mut at) = (OffsetIndexBuilder::new(), data_start);
-    for page in pages {
-        offsets.append_row_count(page.rows as i64);
-        offsets.append_offset_and_size(at, stored_bytes(page) as i32);
-        offsets
-            .append_unencoded_byte_array_data_bytes(is_string.then_some(page.string_bytes as i64));
-        at += stored_bytes(page) as i64;
+impl<'a> StoredChunk<'a> {
+    pub(super) fn new(leaf: &'a LeafType, chunk: &'a EncodedChunk, start: usize) -> Self {
+        let (own, pages) = chunk.pages.split_at(chunk.pages[0].is_dictionary.into());
+        let dictionary = chunk.whole_dictionary.as_ref().map(|whole| &whole.page).or(own.first());
+        StoredChunk { leaf, dictionary, pages, start }
     }
-    // Readers learn from these whether the dictionary has every value.
-    let data_encoding =
-        if dictionary.is_empty() { Encoding::PLAIN } else { Encoding::RLE_DICTIONARY };
-    let counts = [
-        (PageType::DICTIONARY_PAGE, Encoding::PLAIN, dictionary.len()),
-        (PageType::DATA_PAGE, data_encoding, pages.len()),
-    ];
-    let counts = counts.into_iter().filter(|own| own.2 > 0);
-    let counts = counts.map(|(page_type, encoding, count)| PageEncodingStats {
-        page_type,
-        encoding,
-        count: count as i32,
-    });
-    let has_bounds = leaf.order != Order::UNDEFINED
-        && pages.iter().all(|page| page.bounds.is_some() || page.values == 0);
-    let chunk = ColumnChunkMetaData::builder(leaf.descriptor.clone())
-        .set_compression(codec.stored())
-        .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, data_encoding])
-        .set_page_encoding_stats(counts.collect())
-        .set_num_values(sum(pages, |page| page.entries))
-        .set_dictionary_page_offset(dictionary.first().map(|_| start as i64))
-        .set_data_page_offset(data_start)
-        .set_total_compressed_size(sum(all, stored_bytes))
-        .set_total_uncompressed_size(sum(all, |page| page.header_len + page.len))
-        .set_unencoded_byte_array_data_bytes(
-            is_string.then(|| sum(pages, |page| page.string_bytes)),
-        )
-        .set_statistics(statistics(leaf, pages, has_bounds));
-    let column_index = has_bounds.then(|| column_index(leaf, pages)).transpose()?;
-    Ok(ChunkMetadata { chunk: chunk.build()?, column_index, offset_index: offsets.build() })
+
+    pub(super) fn stored_bytes(&self) -> usize {
+        self.dictionary.into_iter().chain(self.pages).map(Page::stored_bytes).sum()
+    }
+
+    pub(super) fn plain_bytes(&self) -> usize {
+        self.dictionary.into_iter().chain(self.pages).map(|page| page.header_len + page.len).sum()
+    }
+
+    fn data_start(&self) -> usize {
+        self.start + self.dictionary.map_or(0, Page::stored_bytes)
+    }
+
+    fn has_strings(&self) -> bool {
+        self.leaf.descriptor.physical_type() == Physical::BYTE_ARRAY
+    }
+
+    /// Whether every page with values has them.
+    fn has_bounds(&self) -> bool {
+        self.leaf.order != Order::UNDEFINED
+            && self.pages.iter().all(|page| page.bounds.is_some() || page.values == 0)
+    }
+
+    fn bounds(&self) -> impl Iterator<Item = &'a Bounds> {
+        self.pages.iter().flat_map(|page| &page.bounds)
+    }
+
+    /// A `ColumnMetaData`.
+    pub(super) fn write_metadata(&self, codec: Codec, out: &mut Vec<u8>) {
+        let (descriptor, encoding) = (&self.leaf.descriptor, self.pages[0].encoding);
+        let encodings = [Encoding::PLAIN, Encoding::RLE, Encoding::RLE_DICTIONARY];
+        let encodings = &encodings[..2 + usize::from(self.dictionary.is_some())];
+        let mut own = Output::after(0, out);
+        own.i32(1, descriptor.physical_type() as u32)
+            .list((2, I32), encodings, |encoding, out| write_integer(encoding.0 as usize, out))
+            .list((3, BINARY), descriptor.path().parts(), |name, out| {
+                write_binary(name.as_bytes(), out)
+            })
+            .i32(4, codec.number())
+            .i64(5, self.pages.iter().map(|page| page.entries).sum())
+            .i64(6, self.plain_bytes())
+            .i64(7, self.stored_bytes())
+            .i64(9, self.data_start());
+        if self.dictionary.is_some() {
+            own.i64(11, self.start);
+        }
+        self.write_statistics(own.structure(12));
+        // Readers learn from these whether the dictionary has every value.
+        let counts =
+            [(DICTIONARY_PAGE, Encoding::PLAIN, 1), (DATA_PAGE, encoding, self.pages.len())];
+        let counts = &counts[usize::from(self.dictionary.is_none())..];
+        own.list((13, STRUCT), counts, |&(page_type, encoding, count), out| {
+            Output::after(0, out).i32(1, page_type).i32(2, encoding.0).i32(3, count as u32).end()
+        });
+        if self.has_strings() {
+            own.structure(16).i64(1, self.pages.iter().map(|page| page.string_bytes).sum()).end();
+        }
+        own.end();
+    }
+
+    fn write_statistics(&self, mut out: Output<'_>) {
+        let order = self.leaf.order;
+        let by_order = |a: &&Bound, b: &&Bound| compare(order, a, b);
+        let least = self.bounds().map(|own| &own[0]).min_by(by_order);
+        let greatest = self.bounds().map(|own| &own[1]).max_by(by_order);
+        let bounds = least.zip(greatest).filter(|_| self.has_bounds());
+        // Readers compare the old fields as signed numbers.
+        if let Some((least, greatest)) = bounds.filter(|_| order == Order::SIGNED) {
+            out.binary(1, &greatest.bytes).binary(2, &least.bytes);
+        }
+        out.i64(3, self.pages.iter().map(nulls).sum());
+        if let Some((least, greatest)) = bounds {
+            out.binary(5, &greatest.bytes).binary(6, &least.bytes);
+            out.bool(7, greatest.is_exact).bool(8, least.is_exact);
+            // Floats have bounds only if none is NaN.
+            if order == Order::FLOAT {
+                out.i64(9, 0);
+            }
+        }
+        out.end();
+    }
+
+    /// A `ColumnIndex`, or nothing if a page lacks its bounds.
+    pub(super) fn write_column_index(&self, out: &mut Vec<u8>) {
+        if !self.has_bounds() {
+            return;
+        }
+        let order = self.leaf.order;
+        let bound = |side: usize| {
+            move |page: &Page, out: &mut Vec<u8>| {
+                write_binary(page.bounds.as_ref().map_or(&[], |own| &own[side].bytes), out)
+            }
+        };
+        let is_ascending = self.bounds().is_sorted_by(|earlier, later| {
+            (0..2).all(|side| compare(order, &earlier[side], &later[side]).is_le())
+        });
+        let mut own = Output::after(0, out);
+        own.list((1, TRUE), self.pages, |page, out| {
+            out.push(if page.values == 0 { TRUE } else { FALSE })
+        })
+        .list((2, BINARY), self.pages, bound(0))
+        .list((3, BINARY), self.pages, bound(1))
+        .i32(4, is_ascending.into())
+        .list((5, I64), self.pages, |page, out| write_integer(nulls(page), out));
+        if order == Order::FLOAT {
+            own.list((8, I64), self.pages, |_, out| write_integer(0, out));
+        }
+        own.end();
+    }
+
+    /// An `OffsetIndex`.
+    pub(super) fn write_offset_index(&self, out: &mut Vec<u8>) {
+        let (mut own, mut offset, mut row) = (Output::after(0, out), self.data_start(), 0);
+        own.list((1, STRUCT), self.pages, |page, out| {
+            Output::after(0, out)
+                .i64(1, offset)
+                .i32(2, page.stored_bytes() as u32)
+                .i64(3, row)
+                .end();
+            (offset, row) = (offset + page.stored_bytes(), row + page.rows);
+        });
+        if self.has_strings() {
+            own.list((2, I64), self.pages, |page, out| write_integer(page.string_bytes, out));
+        }
+        own.end();
+    }
 }
 
-fn statistics(leaf: &LeafType, pages: &[Page], has_bounds: bool) -> Statistics {
-    // A page's bounds are NaN if all its values are, and the same goes for the chunk.
-    let has_numbers = |page: &&Page| page.nans < page.values;
-    let takes_nans = !pages.iter().any(|page| has_numbers(&page));
-    let bounds = pages
-        .iter()
-        .filter(|page| has_bounds && (takes_nans || has_numbers(page)))
-        .flat_map(|page| &page.bounds);
-    let by_order = |a: &&Bound, b: &&Bound| compare(leaf.order, a, b);
-    let summary = Summary {
-        bounds: [
-            bounds.clone().map(|own| &own[0]).min_by(by_order),
-            bounds.map(|own| &own[1]).max_by(by_order),
-        ],
-        nulls: pages.iter().map(|page| (page.entries - page.values) as u64).sum(),
-        nans: (leaf.order == Order::FLOAT).then(|| pages.iter().map(|page| page.nans as u64).sum()),
-        is_signed: leaf.order == Order::SIGNED,
-    };
-    match leaf.descriptor.physical_type() {
-        Physical::BOOLEAN => Statistics::Boolean(summary.typed(|bytes| bytes[0] != 0)),
-        Physical::INT32 => Statistics::Int32(summary.typed(bytemuck::pod_read_unaligned)),
-        Physical::INT64 => Statistics::Int64(summary.typed(bytemuck::pod_read_unaligned)),
-        Physical::FLOAT => Statistics::Float(summary.typed(bytemuck::pod_read_unaligned)),
-        Physical::DOUBLE => Statistics::Double(summary.typed(bytemuck::pod_read_unaligned)),
-        Physical::BYTE_ARRAY => Statistics::ByteArray(summary.typed(|bytes| bytes.into())),
-        _ => Statistics::FixedLenByteArray(summary.typed(|bytes| ByteArray::from(bytes).into())),
-    }
-}
-
-struct Summary<'a> {
-    bounds: [Option<&'a Bound>; 2],
-    nulls: u64,
-    nans: Option<u64>,
-    /// Whether the bounds also suit the old fields, which readers compare as signed numbers.
-    is_signed: bool,
-}
-
-impl Summary<'_> {
-    fn typed<T>(&self, value: impl Fn(&[u8]) -> T) -> ValueStatistics<T> {
-        let [min, max] = self.bounds.map(|own| own.map(|bound| value(&bound.bytes)));
-        let [is_min_exact, is_max_exact] =
-            self.bounds.map(|own| own.is_some_and(|bound| bound.is_exact));
-        ValueStatistics::new(min, max, None, Some(self.nulls), false)
-            .with_backwards_compatible_min_max(self.is_signed)
-            .with_min_is_exact(is_min_exact)
-            .with_max_is_exact(is_max_exact)
-            .with_nan_count(self.nans)
-    }
-}
-
-fn column_index(leaf: &LeafType, pages: &[Page]) -> Result<ColumnIndexMetaData> {
-    let mut index = ColumnIndexBuilder::new(leaf.descriptor.physical_type());
-    for page in pages {
-        let [min, max] =
-            page.bounds.clone().map(|own| own.map(|bound| bound.bytes)).unwrap_or_default();
-        let nans = (leaf.order == Order::FLOAT).then_some(page.nans as i64);
-        index.append(page.values == 0, min, max, (page.entries - page.values) as i64, nans);
-    }
-    let rises = |earlier: &&[Bound; 2], later: &&[Bound; 2]| {
-        (0..2).all(|side| compare(leaf.order, &earlier[side], &later[side]).is_le())
-    };
-    if pages.iter().flat_map(|page| &page.bounds).is_sorted_by(rises) {
-        index.set_boundary_order(BoundaryOrder::ASCENDING);
-    }
-    index.build()
+fn nulls(page: &Page) -> usize {
+    page.entries - page.values
 }

@@ -10,6 +10,7 @@ mod compress;
 mod dictionary;
 mod encoder;
 mod file;
+mod footer;
 mod leaves;
 mod metadata;
 mod page;

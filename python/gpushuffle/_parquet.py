@@ -1,0 +1,86 @@
+"""Parquet files to and from tables, decoded and encoded on a context's device."""
+
+from collections.abc import Iterator
+
+from . import _native, _wheels
+from ._arguments import Keys, Path, Paths, optional_key_names, path_list
+from ._context import Context, default_context
+from ._files import Compression
+from ._table import Data, Input, Schema, Source, Table, check_request, refuse_options
+
+
+class FileTables:
+    """The rows of files in order, as tables on a context's device.
+
+    Each loop over it, each call of this package that is given it, and each reader of Arrow streams
+    reads the files from the start. They are read as they are taken, so they may be larger than
+    memory. The host's stream protocol copies a GPU's rows, and the device's shares them.
+    """
+
+    def __init__(self, context: Context, inputs: list[Path], columns: list[str] | None) -> None:
+        self._arguments = context._native, inputs, columns
+        self._unread = [_native.FileTables(*self._arguments)]
+        self._schema = self._unread[0].schema
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self._schema)
+
+    def __iter__(self) -> Iterator[Table]:
+        return map(Table, self._open())
+
+    def _open(self) -> _native.FileTables:
+        try:
+            return self._unread.pop()
+        except IndexError:
+            pass
+        return _native.FileTables(*self._arguments)
+
+    def _as_source(self) -> Source:
+        tables = self._open()
+        return tables.schema, tables
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.capsule()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        check_request(self._schema, requested_schema)
+        return self._open().stream()
+
+    def __arrow_c_device_stream__(
+        self, requested_schema: object = None, **options: object
+    ) -> object:
+        refuse_options(options)
+        check_request(self._schema, requested_schema)
+        return self._open().device_stream()
+
+    def __repr__(self) -> str:
+        return f"FileTables({self._schema.names})"
+
+
+def read_parquet(
+    inputs: Paths, *, columns: Keys | None = None, context: Context | None = None
+) -> FileTables:
+    """Reads files, directories or glob patterns as the command does. Only footers are read here.
+
+    `columns` are the only ones to decode, in their order.
+
+    >>> import pyarrow as pa, tempfile
+    >>> with tempfile.TemporaryDirectory() as directory:
+    ...     write_parquet(pa.table({"city": ["Oslo"], "n": [1]}), f"{directory}/a.parquet")
+    ...     pa.table(read_parquet(directory, columns=["n"])).to_pydict()
+    {'n': [1]}
+    """
+    context = context or default_context()
+    _wheels.load_nvcomp(context._native)
+    return FileTables(context, path_list(inputs), optional_key_names(columns))
+
+
+def write_parquet(
+    data: Data, path: Path, *, compression: Compression = "snappy", context: Context | None = None
+) -> None:
+    """Writes the rows as one file, in order. It takes the place of an old one only once it is whole."""
+    context = context or default_context()
+    _wheels.load_nvcomp(context._native)
+    tables = Input(data, context)
+    _native.write_parquet(context._native, path, tables.schema, iter(tables), compression)

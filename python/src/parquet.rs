@@ -1,0 +1,174 @@
+//! Reads files as a stream of tables, and writes such a stream as one Parquet file.
+
+use std::fmt::Display;
+use std::fs::Permissions;
+use std::io::{self, BufWriter};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use arrow_array::RecordBatchIterator;
+use arrow_array::ffi_stream::FFI_ArrowArrayStream;
+use arrow_schema::{ArrowError, SchemaRef};
+use gpushuffle::ErrorKind;
+use gpushuffle::partition::ffi::{ArrowDeviceArrayStream, DeviceType};
+use gpushuffle_parquet::{WriteOptions, Writer};
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyIterator};
+use tempfile::NamedTempFile;
+
+use crate::calls::{abandonable, detached, guarded};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::files::compression_of;
+use crate::schema::{DEVICE_STREAM, STREAM, Schema};
+use crate::table::Table;
+
+/// One pass over files, by a loop or by a stream.
+#[pyclass(frozen)]
+pub struct FileTables {
+    schema: SchemaRef,
+    device_type: DeviceType,
+    /// None once a stream has taken it.
+    tables: Mutex<Option<gpushuffle_files::FileTables>>,
+}
+
+#[pymethods]
+impl FileTables {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        context: &Context,
+        inputs: Vec<PathBuf>,
+        columns: Option<Vec<String>>,
+    ) -> Result<Self> {
+        let context = context.0.clone();
+        let device_type =
+            if context.device().is_cpu() { DeviceType::CPU } else { DeviceType::CUDA };
+        let tables = abandonable(py, move || {
+            Ok(match columns {
+                Some(columns) => {
+                    gpushuffle_files::FileTables::with_columns(&context, inputs, columns)?
+                }
+                None => gpushuffle_files::FileTables::new(&context, inputs)?,
+            })
+        })?;
+        Ok(FileTables {
+            schema: tables.schema().clone(),
+            device_type,
+            tables: Mutex::new(Some(tables)),
+        })
+    }
+
+    #[getter]
+    fn schema(&self) -> Schema {
+        Schema(self.schema.clone())
+    }
+
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__(&self, py: Python<'_>) -> Result<Option<Table>> {
+        detached(py, || {
+            let next = self.tables.lock().as_mut().and_then(Iterator::next);
+            next.map(|table| Table::of(table?)).transpose()
+        })
+    }
+
+    fn stream<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
+        let batches = self.exported(|table| Ok(table.to_batch()?));
+        let batches = batches.map(|batch| batch.map_err(ArrowError::from));
+        let reader = Box::new(RecordBatchIterator::new(batches, self.schema.clone()));
+        Ok(PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(reader), STREAM)?)
+    }
+
+    fn device_stream<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
+        let arrays = self.exported(|table| Ok(table.to_device_array()?));
+        let stream = ArrowDeviceArrayStream::new(self.device_type, self.schema.clone(), arrays);
+        Ok(PyCapsule::new_with_value(py, stream, DEVICE_STREAM)?)
+    }
+}
+
+impl FileTables {
+    /// For a consumer's C code, which no panic may reach.
+    fn exported<T>(
+        &self,
+        export: fn(gpushuffle::Table) -> Result<T>,
+    ) -> impl Iterator<Item = io::Result<T>> + Send + use<T> {
+        let mut tables = self.tables.lock().take().into_iter().flatten();
+        std::iter::from_fn(move || {
+            let next = guarded(|| tables.next().map(|table| export(table?)).transpose());
+            next.map_err(io::Error::from).transpose()
+        })
+    }
+}
+
+#[pyfunction]
+pub fn write_parquet(
+    context: &Context,
+    path: PathBuf,
+    schema: &Schema,
+    tables: Bound<'_, PyIterator>,
+    compression: &str,
+) -> Result<()> {
+    let (py, options) =
+        (tables.py(), WriteOptions::new().compression(compression_of(compression)?));
+    let failure = |error: gpushuffle_parquet::Error| match error {
+        gpushuffle_parquet::Error::Output(cause) => unwritable(&path, cause),
+        gpushuffle_parquet::Error::Table(error) => error.into(),
+        other => Error::new(other.kind(), other),
+    };
+    let file = NewFile::create(&path).map_err(|cause| unwritable(&path, cause))?;
+    let out = BufWriter::new(file.temporary.as_file());
+    let mut writer =
+        detached(py, || Writer::new(&context.0, out, schema.0.clone(), &options).map_err(failure))?;
+    for table in tables {
+        let table: Py<Table> = table?.extract().map_err(PyErr::from)?;
+        detached(py, || writer.write(table.get().rows()).map_err(failure))?;
+        py.check_signals()?;
+    }
+    detached(py, || {
+        let flushed = writer.finish().map_err(failure)?.into_inner();
+        flushed.map(drop).map_err(|cause| unwritable(&path, cause.error()))
+    })?;
+    detached(py, || file.commit().map_err(|cause| unwritable(&path, cause)))
+}
+
+fn unwritable(path: &Path, cause: impl Display) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot write {}: {cause}", path.display()))
+}
+
+/// Has a hidden name until it is whole, and is deleted if it is dropped before.
+struct NewFile {
+    temporary: NamedTempFile,
+    target: PathBuf,
+    replaces: bool,
+}
+
+impl NewFile {
+    /// A link is written through, and a file that is replaced hands its permissions on.
+    fn create(path: &Path) -> io::Result<Self> {
+        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let old = target.metadata().ok();
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let temporary = tempfile::Builder::new()
+            .prefix(".gpushuffle-")
+            .permissions(
+                old.as_ref().map_or(Permissions::from_mode(0o666), |old| old.permissions()),
+            )
+            .tempfile_in(target.parent().expect("the root is a directory"))
+            // Its own words would name the hidden file.
+            .map_err(|error| io::Error::from(error.kind()))?;
+        Ok(NewFile { temporary, target, replaces: old.is_some() })
+    }
+
+    fn commit(self) -> io::Result<()> {
+        if self.replaces {
+            self.temporary.as_file().sync_all()?;
+        }
+        Ok(self.temporary.persist(self.target).map(drop)?)
+    }
+}
