@@ -12,6 +12,10 @@ struct FromRapids;
 #[cfg(doctest)]
 struct Operations;
 
+#[doc = include_str!("../../docs/parquet.md")]
+#[cfg(doctest)]
+struct Parquet;
+
 #[doc = include_str!("../../docs/rust.md")]
 #[cfg(doctest)]
 struct Rust;

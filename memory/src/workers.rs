@@ -66,13 +66,14 @@ impl Workers {
         items: impl ExactSizeIterator<Item = T> + Send,
         task: impl Fn(T) + Sync,
     ) {
-        let threads = items.len();
+        let threads = items.len().min(self.available());
         let items = Mutex::new(items);
         let next = || items.lock().next();
         self.share(threads, &|| std::iter::from_fn(next).for_each(&task));
     }
 
-    /// Runs `task(0..tasks)` on at most `threads` threads, and stops early at an error.
+    /// Runs `task(0..tasks)` on at most `threads` threads, and stops early at an error. It takes
+    /// occupied cores too: it serves spills, for which the threads on those are likely to be waiting.
     pub(crate) fn try_for_each(
         &self,
         tasks: usize,
@@ -94,7 +95,7 @@ impl Workers {
 
     /// Runs `work` here, and on whichever helpers come free before it returns.
     fn share(&self, threads: usize, work: Work<'_>) {
-        let threads = threads.min(self.available());
+        let threads = threads.min(self.threads());
         let (Some(helpers), 2..) = (&self.helpers, threads) else { return work() };
         // SAFETY: helpers use the reference only under the read lock, and it is taken out under
         // the write lock below, before this function returns or unwinds.

@@ -8,6 +8,7 @@
 #include "encode_dictionary.cuh"
 #include "encode_levels.cuh"
 #include "encode_page.cuh"
+#include "lz4_check.cuh"
 #include "snappy_compress.cuh"
 #include "snappy_decompress.cuh"
 
@@ -21,6 +22,7 @@
 
 KERNEL(check_page, CheckPage, THREADS, 24)
 KERNEL(decompress_snappy, DecompressSnappy, THREADS, 32)
+KERNEL(check_lz4, CheckLz4, WARP, 24)
 KERNEL(measure_page, MeasurePage, THREADS, 240)
 KERNEL(join_prefixes, JoinPrefixes, THREADS, 56)
 KERNEL(decode_structure, DecodeStructure, THREADS, 88)

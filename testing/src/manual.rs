@@ -1,7 +1,7 @@
 //! The manual's pages, and the examples in them.
 
 /// They are built in, since a bundle of the tests runs without a checkout.
-pub const PAGES: [&str; 13] = [
+pub const PAGES: [&str; 14] = [
     include_str!("../../README.md"),
     include_str!("../../docs/architecture.md"),
     include_str!("../../docs/c.md"),
@@ -12,6 +12,7 @@ pub const PAGES: [&str; 13] = [
     include_str!("../../docs/hashing-and-types.md"),
     include_str!("../../docs/memory.md"),
     include_str!("../../docs/operations.md"),
+    include_str!("../../docs/parquet.md"),
     include_str!("../../docs/performance.md"),
     include_str!("../../docs/python.md"),
     include_str!("../../docs/rust.md"),

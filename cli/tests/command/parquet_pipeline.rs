@@ -16,29 +16,29 @@ use crate::support::{Scratch, back_ends, table};
 fn numbered(rows: i64) -> RecordBatch {
     table([
         ("n", Arc::new(Int64Array::from_iter_values(0..rows))),
-        ("text", Arc::new(StringArray::from_iter_values((0..rows).map(|n| format!("{n:>40}"))))),
+        ("text", Arc::new(StringArray::from_iter_values((0..rows).map(|n| format!("{n:>60}"))))),
     ])
 }
 
 #[test]
 fn many_small_files_and_one_row_group_past_the_limit_give_the_same_rows() {
-    let (scratch, rows) = (Scratch::new(), numbered(600_000));
+    let (scratch, rows) = (Scratch::new(), numbered(1_200_000));
     scratch.write("one.parquet", &rows, rows.num_rows());
     for file in 0..600 {
-        scratch.write(&format!("many/{file:03}.parquet"), &rows.slice(file * 1000, 1000), 1000);
+        scratch.write(&format!("many/{file:03}.parquet"), &rows.slice(file * 2000, 2000), 2000);
     }
     for (input, device) in ["one.parquet", "many"]
         .into_iter()
         .flat_map(|input| back_ends().into_iter().map(move |device| (input, device)))
     {
         scratch.succeeds(&format!(
-            "shuffle {input} --round-robin --partitions 3 --device {device} --device-limit 24MiB \
+            "shuffle {input} --round-robin --partitions 3 --device {device} --device-limit 64MiB \
              --out out --overwrite --stats-json stats"
         ));
         scratch.assert_dealt("out", &rows, 3);
         let rank = &scratch.json("stats")["ranks"][0];
         assert_eq!(rank["parquet"]["fallbacks"], json!([]), "{input} on {device}");
-        assert!(rank["tiers"]["device"]["peak_held_bytes"].as_u64().unwrap() <= 24 << 20);
+        assert!(rank["tiers"]["device"]["peak_held_bytes"].as_u64().unwrap() <= 64 << 20);
     }
 }
 

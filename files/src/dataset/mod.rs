@@ -70,6 +70,9 @@ pub(crate) fn stored_bytes(paths: &[PathBuf], enough: u64) -> Result<u64> {
     Ok(bytes)
 }
 
+/// A file, and where each carried column comes from.
+pub(crate) type OpenInput = (Box<dyn Source>, Arc<[ColumnSource]>);
+
 impl Inputs {
     /// `paths` are files, directories and patterns. `keys` will be hashed, so they are not widened.
     pub(crate) fn find(
@@ -92,11 +95,8 @@ impl Inputs {
         Surveyor { context, keys: &[] }.survey(files, storage::local(), Selection::All)
     }
 
-    /// Opens one of its files for reading, and says where each carried column comes from.
-    pub(crate) fn open_again(
-        &self,
-        file: &InputFile,
-    ) -> Result<(Box<dyn Source>, Arc<[ColumnSource]>)> {
+    /// Opens one of its files for reading.
+    pub(crate) fn open_again(&self, file: &InputFile) -> Result<OpenInput> {
         let source = self.opener.open(&file.path)?;
         let (table, fields) = (self.columns.schema.fields(), file.fields(&*source));
         let has_same_rows =

@@ -18,7 +18,7 @@ const MOST_SHARE: f64 = 1.0 / 2.0;
 /// The share of the device limit that either has.
 const DEVICE_SHARE: f64 = 1.0 / 4.0;
 /// A launch takes as long as its slowest page, so under a limit a GPU's speed follows the bytes in
-/// flight. This is the share of one that nothing else computes on, and has room for fixed costs.
+/// flight. The writers have this share of one that nothing else computes on, in larger pieces.
 const LARGE_GPU_SHARE: f64 = 1.0 / 2.0;
 const LARGE_GPU_BYTES: usize = 1 << 30;
 const LEAST_BYTES: usize = 4 * MIB;
@@ -162,13 +162,9 @@ impl Demand {
         let is_large_gpu = !context.device().is_cpu()
             && context.limit(Tier::Device).is_some_and(|limit| limit >= LARGE_GPU_BYTES);
         let of_device = if is_large_gpu && !computes { LARGE_GPU_SHARE } else { DEVICE_SHARE };
-        let (read, write) = (of_device, of_device);
         Ok(Budgets {
-            read: tables
-                .iter()
-                .map(|table| ReadBudget::within(room, read, context, table))
-                .collect(),
-            write: WriteBudget::within(room, write, context, &self.load, most_writers),
+            read: tables.iter().map(|table| ReadBudget::within(room, context, table)).collect(),
+            write: WriteBudget::within(room, of_device, context, &self.load, most_writers),
         })
     }
 }
@@ -211,7 +207,7 @@ impl ReadBudget {
     /// For reading with nothing to write.
     pub(crate) fn alone(context: &Context, inputs: &Inputs) -> Result<Self> {
         let room = room(context, held(context) + footer_bytes(inputs), Self::least(inputs))?;
-        Ok(Self::within(room, DEVICE_SHARE, context, inputs))
+        Ok(Self::within(room, context, inputs))
     }
 
     /// One batch is being decoded, one is queued, and one is being inserted.
@@ -220,7 +216,7 @@ impl ReadBudget {
         inputs.heaviest.decoder_bytes.saturating_add(batch.saturating_mul(3))
     }
 
-    fn within(room: usize, of_device: f64, context: &Context, inputs: &Inputs) -> Self {
+    fn within(room: usize, context: &Context, inputs: &Inputs) -> Self {
         let (mut heaviest, mut least) = (inputs.heaviest, Self::least(inputs));
         let keeps_scattered =
             least.saturating_add(heaviest.scattered_bytes) <= share(room, READ_SHARE);
@@ -230,7 +226,7 @@ impl ReadBudget {
         }
         let (all, least_batch) =
             (share(room, READ_SHARE).max(least), heaviest.row_bytes.max(MIN_BATCH_BYTES));
-        let (tuning, on_device) = (Tuning::of(context), device_room(context, of_device, all));
+        let (tuning, on_device) = (Tuning::of(context), device_room(context, DEVICE_SHARE, all));
         let is_paged = inputs.files.iter().all(|file| file.has_row_groups);
         // A reader wants to hold a whole segment and its pages, or else several pages of each column.
         let paged = heaviest.bytes.saturating_mul(3).min(heaviest.decoder_bytes.saturating_mul(6));
@@ -315,7 +311,8 @@ impl WriteBudget {
         let threads = if is_on_host {
             all / wanted
         } else {
-            (all / LEAST_BYTES).min(on_device / wanted.max(tuning.least_bytes_per_thread))
+            let least = share(tuning.least_bytes_per_thread, of_device / DEVICE_SHARE);
+            (all / LEAST_BYTES).min(on_device / wanted.max(least))
         };
         let threads = threads.clamp(1, most_threads.min(load.partitions));
         let (per_writer, most_piece) = match load.format.is_encoded_on_device() {

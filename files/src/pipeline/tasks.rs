@@ -3,12 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gpushuffle_parquet::internal::ColumnSource;
 use parking_lot::Mutex;
 
 use super::budget::{MAX_PART_BYTES, ReadBudget};
-use crate::dataset::{InputFile, Inputs, Share};
-use crate::formats::Source;
+use crate::dataset::{InputFile, Inputs, OpenInput, Share};
 
 /// Rows that one thread reads in one go. They may be of many files.
 pub(super) type Task<'a> = Vec<Part<'a>>;
@@ -24,8 +22,7 @@ pub(super) struct Part<'a> {
 /// A file that the first thread to need it opens, and that is closed with its last part.
 pub(super) struct LazyFile<'a> {
     pub(super) input: &'a InputFile,
-    /// With where the table's columns come from.
-    pub(super) opened: Mutex<Option<(Box<dyn Source>, Arc<[ColumnSource]>)>>,
+    pub(super) opened: Mutex<Option<OpenInput>>,
 }
 
 pub(super) fn tasks<'a>(

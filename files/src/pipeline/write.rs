@@ -185,9 +185,10 @@ impl<E: Encoding> Writer<'_, E> {
             )?;
             self.written.push((id.0, file));
         }
-        Ok(if step.rows > 0 {
-            (writers.on_rows)(step.rows)?
-        })
+        if step.rows > 0 {
+            (writers.on_rows)(step.rows)?;
+        }
+        Ok(())
     }
 
     fn failure(&self, id: PartitionId, error: WriteError) -> Error {

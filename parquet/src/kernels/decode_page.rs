@@ -225,8 +225,8 @@ impl MeasurePage {
                 values.data = scratch;
                 let found = match width {
                     4 => decode_deltas(&mut body, most, words(count), |number| number as u32),
-                    // SAFETY: the scratch has 8 bytes for each value.
                     _ => {
+                        // SAFETY: the scratch has 8 bytes for each value.
                         decode_deltas(&mut body, most, unsafe { array_mut(scratch, count) }, |n| n)
                     }
                 };

@@ -54,6 +54,7 @@ macro_rules! kernels {
 kernels! {
     c"check_page", CheckPage, 256, 24;
     c"decompress_snappy", DecompressSnappy, 256, 32;
+    c"check_lz4", CheckLz4, 32, 24;
     c"measure_page", decode_page::MeasurePage, 256, 240;
     c"join_prefixes", decode_page::JoinPrefixes, 256, 56;
     c"decode_structure", decode_structure::DecodeStructure, 256, 88;
@@ -91,6 +92,17 @@ impl Task for CheckPage {
 pub(crate) struct DecompressSnappy {
     pub(crate) from: usize,
     pub(crate) to: usize,
+    pub(crate) from_len: u32,
+    pub(crate) to_len: u32,
+    pub(crate) fault: Fault,
+    pub(crate) padding: u32,
+}
+
+/// Fails unless an LZ4 block would give exactly `to_len` bytes, with every match within them.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub(crate) struct CheckLz4 {
+    pub(crate) from: usize,
     pub(crate) from_len: u32,
     pub(crate) to_len: u32,
     pub(crate) fault: Fault,

@@ -57,8 +57,11 @@ pub(super) struct ChunkPages {
     /// Known at once if the column has no list, and else only from the pages' levels.
     pub(super) rows: OnceLock<Vec<PageRows>>,
     /// Runs of pages, while threads count their rows.
-    pub(super) counting: OnceLock<(Vec<Range<usize>>, SharedList<Arc<[(u32, bool)]>>)>,
+    pub(super) counting: OnceLock<(Vec<Range<usize>>, SharedList<RowCounts>)>,
 }
+
+/// For each of some pages, the rows that begin in it, and whether it continues one.
+pub(super) type RowCounts = Arc<[(u32, bool)]>;
 
 impl PageHeader {
     pub(super) fn level_bytes(&self) -> usize {

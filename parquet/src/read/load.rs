@@ -12,7 +12,7 @@ use super::headers::PageHeader;
 use crate::codec::{Codec, Direction, Nvcomp, Runner, Transcoding};
 use crate::engine::{Arena, Engine};
 use crate::kernels::fault::Fault;
-use crate::kernels::{CheckPage, CopyRange, DecompressSnappy};
+use crate::kernels::{CheckLz4, CheckPage, CopyRange, DecompressSnappy};
 use crate::{Error, Result};
 
 /// Pages with no more than a header between them are read together.
@@ -305,6 +305,17 @@ impl<'a> Load<'a> {
         if bodies.is_empty() {
             return Ok(true);
         }
+        if codec == Codec::Lz4 {
+            let mut checks = Vec::from_iter(bodies.iter().map(|body| CheckLz4 {
+                from: body.from,
+                from_len: body.from_len as u32,
+                to_len: body.to_len as u32,
+                ..Default::default()
+            }));
+            // SAFETY: each body has been uploaded.
+            unsafe { self.engine.run_on_gpu(&mut checks)? };
+            self.first_fault(&pages, checks.iter().map(|check| check.fault))?;
+        }
         // It may ask for input that is aligned, which a page in a file is not.
         let mut arena = Arena::default();
         let offsets = Vec::from_iter(bodies.iter().map(|body| arena.reserve(body.from_len)));
@@ -314,7 +325,7 @@ impl<'a> Load<'a> {
             CopyRange { from: std::mem::replace(&mut body.from, to), to, len: body.from_len }
         }));
         // SAFETY: each body has been uploaded, and has room in both buffers. The runner is nvCOMP
-        // only for a codec whose input it checks, or if the caller has vouched for the input.
+        // only for LZ4, which has been checked, or if the caller has vouched for the input.
         let is_whole = unsafe {
             self.engine.run_on_gpu(&mut copies)?;
             Nvcomp::decompress(self.engine, codec, &bodies)?

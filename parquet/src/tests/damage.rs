@@ -37,7 +37,9 @@ fn damaged_pages_give_the_same_error_or_the_same_rows_everywhere() {
         Codec::SNAPPY,
         Codec::LZ4_RAW,
     ];
+    let mut seeds_run = 0;
     for seed in seeds(100) {
+        seeds_run += 1;
         let rng = &mut Rng::with_seed(seed);
         let batch = random_batch(rng, &engines[0].1, 120);
         let Some(whole) = written_by_the_crate(rng, &batch, &codecs) else { continue };
@@ -74,9 +76,6 @@ fn damaged_pages_give_the_same_error_or_the_same_rows_everywhere() {
                         assert!(error.to_string().starts_with(&start), "{case}: {error}");
                         errors += 1;
                     }
-                    // nvCOMP and the host's library need not draw the line at the same place.
-                    (Ok(_) | Err(Error::Unreadable { .. }), _)
-                        if chunk.compression() == Codec::LZ4_RAW => {}
                     (found, expected) => {
                         panic!("{case}: {:?}, {:?}", found.as_ref().err(), expected.as_ref().err())
                     }
@@ -84,7 +83,7 @@ fn damaged_pages_give_the_same_error_or_the_same_rows_everywhere() {
             }
         }
     }
-    assert!(errors > 200, "{errors}");
+    assert!(errors > 2 * seeds_run, "{errors}");
 }
 
 #[test]

@@ -57,9 +57,11 @@ pub(super) fn engines() -> Vec<(&'static str, Engine)> {
     engines
 }
 
-/// Seeds for a test that runs `usual` of them in CI, and more under `GPUSHUFFLE_FUZZ_SECONDS`.
+/// Seeds for a test that runs `usual` of them in CI, more under `GPUSHUFFLE_FUZZ_SECONDS`, and fewer
+/// for a sanitizer.
 pub(super) fn seeds(usual: u64) -> impl Iterator<Item = u64> {
     let seconds = std::env::var("GPUSHUFFLE_FUZZ_SECONDS").map_or(0, |text| text.parse().unwrap());
+    let usual = if std::env::var_os("GPUSHUFFLE_FEW_SEEDS").is_some() { usual / 5 } else { usual };
     let start = std::time::Instant::now();
     (0..).take_while(move |&seed| seed < usual || start.elapsed().as_secs() < seconds)
 }

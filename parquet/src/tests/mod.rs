@@ -1,9 +1,9 @@
 //! Holds the CPU's code, the kernels compiled for the host, and a GPU if there is one, to the
 //! `parquet` and `snap` crates.
 
+mod codecs;
 mod damage;
 mod engines;
 mod files;
 mod reading;
-mod snappy;
 mod writing;

@@ -70,7 +70,7 @@ fn every_file_of_parquet_testing_is_read_alike() {
 
 #[test]
 fn a_column_that_falls_back_is_named_and_leaves_the_others_to_the_kernels() {
-    let pairs = (0..900).map(|row| (row % 7 > 0).then(|| [Some(row), None]));
+    let pairs = (0..900).map(|row| (row % 7 > 0).then_some([Some(row), None]));
     let pairs =
         FixedSizeListArray::from_iter_primitive::<arrow_array::types::Int32Type, _, _>(pairs, 2);
     let labels =

@@ -174,12 +174,12 @@ impl Encoded<'_> {
         chunk: &Chunk<'_>,
         task: &mut EncodeLevels,
     ) -> Result<Option<Arc<Entries>>> {
-        let (keys, width, values) = match &chunk.arrays.values {
-            &Values::Plain(leaf) => {
+        let (keys, width, values) = match chunk.arrays.values {
+            Values::Plain(leaf) => {
                 task.leaf = leaf;
                 return Ok(None);
             }
-            &Values::Dictionary { keys, width, ref entries } => (keys, width, entries),
+            Values::Dictionary { keys, width, ref entries } => (keys, width, entries),
         };
         // SAFETY: a dictionary array has a key for each element.
         let entries = unsafe {

@@ -1,11 +1,11 @@
-//! The Snappy and checksum kernels, against the `snap` and `crc32fast` crates.
+//! The kernels for Snappy, LZ4 and checksums, against the host's crates.
 
 use gpushuffle_testing::random::Rng;
 
 use super::engines::{engines, seeds};
 use crate::engine::Engine;
 use crate::kernels::fault::Fault;
-use crate::kernels::{CheckPage, CompressSnappy, DecompressSnappy};
+use crate::kernels::{CheckLz4, CheckPage, CompressSnappy, DecompressSnappy};
 use crate::thrift::write_varint;
 
 /// Noise, runs, and copies from near and far.
@@ -124,6 +124,33 @@ fn a_damaged_stream_is_refused_exactly_where_the_crate_refuses_it() {
                 decompress(&engine, &stream, bytes.len()) == is_whole.then_some(expected),
                 "seed {seed} on {name}"
             );
+        }
+    }
+}
+
+#[test]
+fn an_lz4_block_passes_exactly_where_the_crate_decompresses_it() {
+    for (name, engine) in with_kernels() {
+        for seed in seeds(600) {
+            let rng = &mut Rng::with_seed(seed);
+            let mut bytes = sample(rng);
+            bytes.truncate(9000);
+            let mut block = lz4_flex::block::compress(&bytes);
+            let at = rng.usize(..block.len());
+            match rng.u8(..4) {
+                0 => block.truncate(at.max(1)),
+                1 => block[at] = rng.choice([0, 0xF0, 0xFF]).unwrap(),
+                2 => block[at] = rng.u8(..),
+                _ => {}
+            }
+            let from = engine.upload(&block).unwrap();
+            let (from_len, to_len) = (block.len() as u32, bytes.len() as u32);
+            let mut tasks =
+                [CheckLz4 { from: from.address(), from_len, to_len, ..Default::default() }];
+            // SAFETY: the buffer has that length.
+            unsafe { engine.run_on_gpu(&mut tasks).unwrap() };
+            let is_whole = crate::codec::Codec::Lz4.decompress(&block, &mut bytes);
+            assert_eq!(tasks[0].fault == Fault::NONE, is_whole, "seed {seed} on {name}");
         }
     }
 }
