@@ -40,16 +40,13 @@ struct Bytes {
   }
 };
 
-// Takes 32 bytes at a time, so that their loads are in flight together.
-__device__ __noinline__ bool are_equal(u64 ours, u64 theirs, u64 length) {
-  for (u64 done = 0; done < length; done += 32) {
-    prefetch_ahead(ours + done, length - done), prefetch_ahead(theirs + done, length - done);
-    u32 differences = 0;
-#pragma unroll
-    for (u32 k = 0; k < 32; k += 4)
-      if (done + k < length)
-        differences |= Bytes{ours, length}.word(done + k) ^ Bytes { theirs, length }.word(done + k);
-    if (differences != 0) return false;
+// A call here would make the kernels that find keys spill registers, for integers too.
+DEVICE bool are_equal(u64 ours, u64 theirs, u64 length) {
+#pragma unroll 1
+  for (u64 done = 0; done < length; done += 4) {
+    if (done % 32 == 0)
+      prefetch_ahead(ours + done, length - done), prefetch_ahead(theirs + done, length - done);
+    if (Bytes{ours, length}.word(done) != Bytes{theirs, length}.word(done)) return false;
   }
   return true;
 }

@@ -146,7 +146,9 @@ impl<'a> StoredChunk<'a> {
                 .end();
             (offset, row) = (offset + page.stored_bytes(), row + page.rows);
         });
-        if self.has_strings() {
+        // Readers pair these sizes with counts of values, which for lists only the histograms of
+        // levels give. Other writers give both or neither.
+        if self.has_strings() && self.has_bounds() && self.leaf.descriptor.max_rep_level() == 0 {
             own.list((2, I64), self.pages, |page, out| write_integer(page.string_bytes, out));
         }
         own.end();
