@@ -170,16 +170,16 @@ def test_what_others_write_by_default_is_read(context, tmp_path, peer):
     assert fallbacks(tmp_path, context) == []
 
 
+@pytest.mark.parametrize("seed, compression", list(enumerate(["snappy", "zstd", "lz4", "none"])))
 @pytest.mark.parametrize("peer", PEERS)
-def test_others_read_our_file_as_they_read_that_of_pyarrow(context, tmp_path, peer):
+def test_others_read_our_file_as_they_read_theirs(context, tmp_path, peer, seed, compression):
     ours, theirs = tmp_path / "ours.parquet", tmp_path / "theirs.parquet"
-    for seed, compression in enumerate(["snappy", "zstd", "lz4", "none"]):
-        # The first has several pages in each column.
-        table = random_table(seed, 45_000 if seed == 0 else 3000)
-        pq.write_table(table, theirs)
-        expected = peer().read(theirs)
-        gpushuffle.write_parquet(table, ours, compression=compression, context=context)
-        assert peer().read(ours) == expected, compression
+    # The first has several pages in each column.
+    table = random_table(seed, 45_000 if seed == 0 else 3000)
+    pq.write_table(table, theirs)
+    expected = peer().read(theirs)
+    gpushuffle.write_parquet(table, ours, compression=compression, context=context)
+    assert peer().read(ours) == expected
 
 
 def statistics(table, path, context):
