@@ -91,6 +91,15 @@ template <class T, class Combine> inline T block_reduce(T value, Combine combine
   return values[0];
 }
 
+// Runs serial work once, and gives every thread its result.
+template <class Work> inline u32 on_one_thread(Work work) {
+  __shared__ u32 result;
+  __syncthreads();
+  if (threadIdx.x == 0) result = work();
+  __syncthreads();
+  return result;
+}
+
 // The first index in `low..high` for which `is_past` holds, or `high`.
 template <class IsPast> inline u32 first_where(u32 low, u32 high, IsPast is_past) {
   while (low < high) {

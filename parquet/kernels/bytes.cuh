@@ -78,6 +78,12 @@ struct Bytes {
   u32 len;
 };
 
+// The whole block calls this.
+inline void fill_bytes(Bytes bytes, u8 value) {
+  for (u32 byte = threadIdx.x; byte < bytes.len; byte += THREADS)
+    at<u8>(bytes.address)[byte] = value;
+}
+
 // Takes bytes off the front of a range, and remembers if there were too few.
 struct Cursor {
   u64 address;

@@ -11,6 +11,7 @@
 #include "lz4_check.cuh"
 #include "snappy_compress.cuh"
 #include "snappy_decompress.cuh"
+#include "zstd_decompress.cuh"
 
 #ifndef KERNEL
 #define KERNEL(name, Task, threads, bytes)                                                         \
@@ -22,6 +23,7 @@
 
 KERNEL(check_page, CheckPage, THREADS, 24)
 KERNEL(decompress_snappy, DecompressSnappy, THREADS, 32)
+KERNEL(decompress_zstd, DecompressZstd, THREADS, 32)
 KERNEL(check_lz4, CheckLz4, WARP, 24)
 KERNEL(measure_page, MeasurePage, THREADS, 240)
 KERNEL(join_prefixes, JoinPrefixes, THREADS, 56)

@@ -2,18 +2,15 @@
 //
 // Only finding the tags is serial, since each begins where the last one ends. So every byte of a
 // window is read as if it were a tag, and pointer jumping finds those that the first one leads to.
-// Copies of bytes that are not written yet are resolved by pointer jumping too.
 #pragma once
 
-#include "bytes.cuh"
+#include "lz77.cuh"
 
-struct DecompressSnappy {
-  u64 from, to;
-  u32 from_len, to_len;
-  u32 fault, padding;
-};
+struct DecompressSnappy : Decompression {};
 
 namespace snappy {
+
+using lz77::IS_LITERAL;
 
 // A warp finds tags in segments, with a byte for each lane.
 constexpr u32 SEGMENTS = 8;
@@ -25,11 +22,6 @@ constexpr u32 MAX_HEADER = 5;
 // A literal of this length ends a window, and is copied by itself.
 constexpr u32 LONG_LITERAL = 512;
 constexpr u32 PAST_WINDOW = 2 * WINDOW;
-constexpr u32 CELLS_PER_THREAD = 16;
-constexpr u32 CELLS = CELLS_PER_THREAD * THREADS;
-// A cell with this bit holds a byte of output. Any other names the cell that it is a copy of.
-constexpr u32 RESOLVED = 0x8000;
-constexpr u32 IS_LITERAL = 1u << 31;
 
 struct Tag {
   u32 header, len, distance;
@@ -55,9 +47,7 @@ struct Shared {
   // Where the tags from each byte on first leave the bytes of its warp.
   u16 exits[WINDOW];
   u16 positions[MAX_TAGS];
-  // Where each tag's output begins within the window's, and its distance or its literal's position.
-  u32 starts[MAX_TAGS + 1], sources[MAX_TAGS];
-  u16 cells[CELLS];
+  lz77::Tags<MAX_TAGS> tags;
   u32 consumed;
 
   Tag tag_at(u32 position) const {
@@ -119,7 +109,7 @@ inline u32 find_tags(Shared &shared, u32 len) {
   return scan.total;
 }
 
-// Fills `starts`, `sources` and `consumed`. Returns false if a tag reaches outside either buffer.
+// Fills `tags` and `consumed`. Returns false if a tag reaches outside either buffer.
 inline bool place_tags(Shared &shared, u32 count, u32 input_left, u32 written, u32 room) {
   u32 share = (count + THREADS - 1) / THREADS, first = threadIdx.x * share;
   u32 end = lesser(count, first + share), bytes = 0;
@@ -131,72 +121,14 @@ inline bool place_tags(Shared &shared, u32 count, u32 input_left, u32 written, u
     Tag tag = shared.tag_at(position);
     is_bad |= position + tag.size() > input_left;
     is_bad |= !tag.is_literal && (tag.distance == 0 || tag.distance > written + scan.before);
-    shared.starts[index] = scan.before;
-    shared.sources[index] = tag.is_literal ? IS_LITERAL | (position + tag.header) : tag.distance;
+    shared.tags.starts[index] = scan.before;
+    shared.tags.sources[index] =
+        tag.is_literal ? IS_LITERAL | (position + tag.header) : tag.distance;
     scan.before += tag.len;
     if (index + 1 == count)
-      shared.starts[count] = scan.total, shared.consumed = position + tag.size();
+      shared.tags.starts[count] = scan.total, shared.consumed = position + tag.size();
   }
   return !__syncthreads_or(is_bad);
-}
-
-// A thread's cells lie apart, so that the threads of a warp use different banks.
-inline u32 cell_of(u32 byte) { return byte % CELLS_PER_THREAD * THREADS + byte / CELLS_PER_THREAD; }
-
-// Writes the tags' output from `origin` on, as far as the cells go. `out + origin` is aligned, and
-// so `origin` may be negative.
-inline void write_output(Shared &shared, u32 count, u64 input, u64 out, i32 origin) {
-  i32 total = shared.starts[count], first = origin + i32(threadIdx.x * CELLS_PER_THREAD);
-  i32 unwritten = greater(origin, 0);
-  u32 tag = first_where(1, count, [&](u32 tag) { return i32(shared.starts[tag]) > first; }) - 1;
-  u32 cells[CELLS_PER_THREAD];
-  bool is_pending = false;
-#pragma unroll
-  for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++) {
-    i32 byte = first + cell;
-    cells[cell] = RESOLVED;
-    if (byte < 0 || byte >= total) continue;
-    if (i32(shared.starts[tag + 1]) <= byte) tag++;
-    u32 source = shared.sources[tag];
-    bool is_literal = source & IS_LITERAL;
-    i32 original = byte - i32(source & ~IS_LITERAL);
-    if (!is_literal && original >= unwritten) {
-      cells[cell] = cell_of(original - origin);
-      is_pending = true;
-    } else {
-      u64 literal = input + (source & ~IS_LITERAL) + (byte - shared.starts[tag]);
-      cells[cell] |= *at<u8>(is_literal ? literal : out + original);
-    }
-  }
-  for (;;) {
-#pragma unroll
-    for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++)
-      shared.cells[cell * THREADS + threadIdx.x] = cells[cell];
-    __syncthreads();
-    if (is_pending) {
-      u32 all = RESOLVED;
-#pragma unroll
-      for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++) {
-        if (cells[cell] < RESOLVED) cells[cell] = shared.cells[cells[cell]];
-        all &= cells[cell];
-      }
-      is_pending = !all;
-    }
-    if (!__syncthreads_or(is_pending)) break;
-  }
-  if (first >= 0 && first + i32(CELLS_PER_THREAD) <= total) {
-    u64 words[2] = {0, 0};
-#pragma unroll
-    for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++)
-      words[cell / 8] |= u64(cells[cell] & 0xFF) << 8 * (cell % 8);
-    at<u64>(out + first)[0] = words[0];
-    at<u64>(out + first)[1] = words[1];
-  } else {
-#pragma unroll
-    for (i32 cell = 0; cell < i32(CELLS_PER_THREAD); cell++)
-      if (first + cell >= 0 && first + cell < total) at<u8>(out)[first + cell] = cells[cell];
-  }
-  __syncthreads();
 }
 
 inline bool decompress(Cursor input, u64 out, u32 len) {
@@ -218,11 +150,8 @@ inline bool decompress(Cursor input, u64 out, u32 len) {
     load_window(shared, input.rest());
     u32 count = find_tags(shared, lesser(input.left, WINDOW));
     if (!place_tags(shared, count, input.left, written, len - written)) return false;
-    i32 total = shared.starts[count];
-    u64 window = input.take(shared.consumed).address, to = out + written;
-    for (i32 origin = -i32(to % CELLS_PER_THREAD); origin < total; origin += CELLS)
-      write_output(shared, count, window, to, origin);
-    written += total;
+    written +=
+        lz77::execute(shared.tags, count, input.take(shared.consumed).address, out + written);
   }
   return input.is_ok && written == len;
 }

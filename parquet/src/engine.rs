@@ -126,6 +126,7 @@ impl Engine {
         match (&*self.backend, codec) {
             (Backend::Cpu, _) => Runner::Host,
             (_, Codec::None | Codec::Snappy) => Runner::Kernels,
+            (_, Codec::Zstd) if direction == Direction::Decompress => Runner::Kernels,
             (Backend::Cuda(_), _) if has_nvcomp() => Runner::Nvcomp,
             _ => Runner::Host,
         }

@@ -11,7 +11,7 @@ use super::{Codec, Direction, Transcoding};
 use crate::Result;
 use crate::engine::Engine;
 
-/// Set to 1, it lets nvCOMP decompress Zstandard and gzip. Damaged input is undefined behaviour
+/// Set to 1, it lets nvCOMP decompress gzip. Damaged input is undefined behaviour
 /// there, and unlike LZ4 cannot be found without decompressing it.
 const TRUST_VARIABLE: &str = "GPUSHUFFLE_TRUST_PAGES";
 const SUCCESS: c_int = 0;

@@ -54,6 +54,7 @@ macro_rules! kernels {
 kernels! {
     c"check_page", CheckPage, 256, 24;
     c"decompress_snappy", DecompressSnappy, 256, 32;
+    c"decompress_zstd", DecompressZstd, 256, 32;
     c"check_lz4", CheckLz4, 32, 24;
     c"measure_page", decode_page::MeasurePage, 256, 240;
     c"join_prefixes", decode_page::JoinPrefixes, 256, 56;
@@ -89,7 +90,7 @@ impl Task for CheckPage {
 /// Fails unless the stream gives exactly `to_len` bytes. Both lengths are under 2 GiB.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
-pub(crate) struct DecompressSnappy {
+pub(crate) struct Decompression {
     pub(crate) from: usize,
     pub(crate) to: usize,
     pub(crate) from_len: u32,
@@ -97,6 +98,14 @@ pub(crate) struct DecompressSnappy {
     pub(crate) fault: Fault,
     pub(crate) padding: u32,
 }
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct DecompressSnappy(Decompression);
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct DecompressZstd(Decompression);
 
 /// Fails unless an LZ4 block would give exactly `to_len` bytes, with every match within them.
 #[repr(C)]

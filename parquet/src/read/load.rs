@@ -12,7 +12,9 @@ use super::headers::PageHeader;
 use crate::codec::{Codec, Direction, Nvcomp, Runner, Transcoding};
 use crate::engine::{Arena, Engine};
 use crate::kernels::fault::Fault;
-use crate::kernels::{CheckLz4, CheckPage, CopyRange, DecompressSnappy};
+use crate::kernels::{
+    CheckLz4, CheckPage, CopyRange, DecompressSnappy, DecompressZstd, Decompression, GpuTask,
+};
 use crate::{Error, Result};
 
 /// Pages with no more than a header between them are read together.
@@ -157,8 +159,9 @@ impl<'a> Load<'a> {
         self.upload()?;
         self.decompress_on_host()?;
         self.check_sums()?;
-        self.decompress_snappy()?;
-        for codec in [Codec::Zstd, Codec::Lz4, Codec::Gzip] {
+        self.decompress_with::<DecompressSnappy>(Codec::Snappy)?;
+        self.decompress_with::<DecompressZstd>(Codec::Zstd)?;
+        for codec in [Codec::Lz4, Codec::Gzip] {
             if !self.decompress_with_nvcomp(codec)? {
                 return Ok(None);
             }
@@ -282,11 +285,11 @@ impl<'a> Load<'a> {
         self.first_fault(&pages, tasks.iter().map(|task| task.fault))
     }
 
-    fn decompress_snappy(&self) -> Result<()> {
-        let (pages, bodies) = self.bodies(Runner::Kernels, Codec::Snappy);
+    fn decompress_with<Kernel: GpuTask>(&self, codec: Codec) -> Result<()> {
+        let (pages, bodies) = self.bodies(Runner::Kernels, codec);
         let mut tasks =
             Vec::from_iter(bodies.iter().map(|&Transcoding { from, from_len, to, to_len }| {
-                DecompressSnappy {
+                Decompression {
                     from,
                     to,
                     from_len: from_len as u32,
@@ -295,7 +298,7 @@ impl<'a> Load<'a> {
                 }
             }));
         // SAFETY: each task has a page that has been uploaded, and the room that was reserved for it.
-        unsafe { self.engine.run_on_gpu(&mut tasks)? };
+        unsafe { self.engine.run_on_gpu::<Kernel>(bytemuck::cast_slice_mut(&mut tasks))? };
         self.first_fault(&pages, tasks.iter().map(|task| task.fault))
     }
 

@@ -5,11 +5,13 @@ use gpushuffle_testing::random::Rng;
 use super::engines::{engines, seeds};
 use crate::engine::Engine;
 use crate::kernels::fault::Fault;
-use crate::kernels::{CheckLz4, CheckPage, CompressSnappy, DecompressSnappy};
+use crate::kernels::{
+    CheckLz4, CheckPage, CompressSnappy, DecompressSnappy, Decompression, GpuTask,
+};
 use crate::thrift::write_varint;
 
 /// Noise, runs, and copies from near and far.
-fn sample(rng: &mut Rng) -> Vec<u8> {
+pub(super) fn sample(rng: &mut Rng) -> Vec<u8> {
     let (len, longest) = (rng.usize(..1 << rng.clone().usize(..18)), 1 << rng.usize(2..12));
     let mut bytes = Vec::new();
     while bytes.len() < len {
@@ -27,10 +29,14 @@ fn sample(rng: &mut Rng) -> Vec<u8> {
 }
 
 /// Into a buffer at an odd address.
-fn decompress(engine: &Engine, stream: &[u8], len: usize) -> Option<Vec<u8>> {
+pub(super) fn decompress<Kernel: GpuTask>(
+    engine: &Engine,
+    stream: &[u8],
+    len: usize,
+) -> Option<Vec<u8>> {
     let (from, to) = (engine.upload(stream).unwrap(), engine.context().allocate(len + 3).unwrap());
     let (from_len, to_len) = (stream.len() as u32, len as u32);
-    let mut tasks = [DecompressSnappy {
+    let mut tasks = [Decompression {
         from: from.address(),
         to: to.address() + 3,
         from_len,
@@ -38,7 +44,7 @@ fn decompress(engine: &Engine, stream: &[u8], len: usize) -> Option<Vec<u8>> {
         ..Default::default()
     }];
     // SAFETY: both buffers have those lengths.
-    unsafe { engine.run_on_gpu(&mut tasks).unwrap() };
+    unsafe { engine.run_on_gpu::<Kernel>(bytemuck::cast_slice_mut(&mut tasks)).unwrap() };
     (tasks[0].fault == Fault::NONE).then(|| to.to_vec().unwrap().split_off(3))
 }
 
@@ -61,7 +67,7 @@ fn compress(engine: &Engine, bytes: &[u8]) -> Vec<u8> {
     stream
 }
 
-fn with_kernels() -> impl Iterator<Item = (&'static str, Engine)> {
+pub(super) fn with_kernels() -> impl Iterator<Item = (&'static str, Engine)> {
     engines().into_iter().filter(|(_, engine)| engine.has_gpu_kernels())
 }
 
@@ -81,7 +87,8 @@ fn streams_go_both_ways_between_the_kernels_and_the_crate() {
             );
             for (stream, size) in streams.iter().zip(&mut sizes) {
                 assert!(
-                    decompress(&engine, stream, bytes.len()) == Some(bytes.clone()),
+                    decompress::<DecompressSnappy>(&engine, stream, bytes.len())
+                        == Some(bytes.clone()),
                     "seed {seed} on {name}"
                 );
                 *size += stream.len();
@@ -121,7 +128,8 @@ fn a_damaged_stream_is_refused_exactly_where_the_crate_refuses_it() {
             let mut expected = vec![0; bytes.len()];
             let is_whole = crate::codec::Codec::Snappy.decompress(&stream, &mut expected);
             assert!(
-                decompress(&engine, &stream, bytes.len()) == is_whole.then_some(expected),
+                decompress::<DecompressSnappy>(&engine, &stream, bytes.len())
+                    == is_whole.then_some(expected),
                 "seed {seed} on {name}"
             );
         }

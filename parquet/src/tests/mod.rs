@@ -7,3 +7,4 @@ mod engines;
 mod files;
 mod reading;
 mod writing;
+mod zstd_kernel;

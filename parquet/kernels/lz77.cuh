@@ -1,0 +1,98 @@
+// Writes the output of literals and copies with a whole block, for Snappy and Zstandard.
+//
+// Each byte of output gets a cell. Copies of bytes that are not written yet are resolved among the
+// cells, by pointer jumping.
+#pragma once
+
+#include "bytes.cuh"
+
+struct Decompression {
+  u64 from, to;
+  u32 from_len, to_len;
+  u32 fault, padding;
+};
+
+namespace lz77 {
+
+constexpr u32 CELLS_PER_THREAD = 16;
+constexpr u32 CELLS = CELLS_PER_THREAD * THREADS;
+// A cell with this bit holds a byte of output. Any other names the cell that it is a copy of.
+constexpr u32 RESOLVED = 0x8000;
+constexpr u32 IS_LITERAL = 1u << 31;
+
+// Literals and copies, none of them empty, in shared memory.
+template <u32 MOST> struct Tags {
+  // Where each one's output begins, and its distance or its literal's position.
+  u32 starts[MOST + 1], sources[MOST];
+  u16 cells[CELLS];
+};
+
+// A thread's cells lie apart, so that the threads of a warp use different banks.
+inline u32 cell_of(u32 byte) { return byte % CELLS_PER_THREAD * THREADS + byte / CELLS_PER_THREAD; }
+
+// Writes the tags' output from `origin` on, as far as the cells go. `out + origin` is aligned, and
+// so `origin` may be negative.
+template <u32 MOST>
+inline void write_cells(Tags<MOST> &tags, u32 count, u64 literals, u64 out, i32 origin) {
+  i32 total = tags.starts[count], first = origin + i32(threadIdx.x * CELLS_PER_THREAD);
+  i32 unwritten = greater(origin, 0);
+  u32 tag = first_where(1, count, [&](u32 tag) { return i32(tags.starts[tag]) > first; }) - 1;
+  u32 cells[CELLS_PER_THREAD];
+  bool is_pending = false;
+#pragma unroll
+  for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++) {
+    i32 byte = first + cell;
+    cells[cell] = RESOLVED;
+    if (byte < 0 || byte >= total) continue;
+    if (i32(tags.starts[tag + 1]) <= byte) tag++;
+    u32 source = tags.sources[tag];
+    bool is_literal = source & IS_LITERAL;
+    i32 original = byte - i32(source & ~IS_LITERAL);
+    if (!is_literal && original >= unwritten) {
+      cells[cell] = cell_of(original - origin);
+      is_pending = true;
+    } else {
+      u64 literal = literals + (source & ~IS_LITERAL) + (byte - tags.starts[tag]);
+      cells[cell] |= *at<u8>(is_literal ? literal : out + original);
+    }
+  }
+  for (;;) {
+#pragma unroll
+    for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++)
+      tags.cells[cell * THREADS + threadIdx.x] = cells[cell];
+    __syncthreads();
+    if (is_pending) {
+      u32 all = RESOLVED;
+#pragma unroll
+      for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++) {
+        if (cells[cell] < RESOLVED) cells[cell] = tags.cells[cells[cell]];
+        all &= cells[cell];
+      }
+      is_pending = !all;
+    }
+    if (!__syncthreads_or(is_pending)) break;
+  }
+  if (first >= 0 && first + i32(CELLS_PER_THREAD) <= total) {
+    u64 words[2] = {0, 0};
+#pragma unroll
+    for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++)
+      words[cell / 8] |= u64(cells[cell] & 0xFF) << 8 * (cell % 8);
+    at<u64>(out + first)[0] = words[0];
+    at<u64>(out + first)[1] = words[1];
+  } else {
+#pragma unroll
+    for (i32 cell = 0; cell < i32(CELLS_PER_THREAD); cell++)
+      if (first + cell >= 0 && first + cell < total) at<u8>(out)[first + cell] = cells[cell];
+  }
+  __syncthreads();
+}
+
+// Returns the bytes written. A literal may be in the output itself, at its own place or later.
+template <u32 MOST> inline u32 execute(Tags<MOST> &tags, u32 count, u64 literals, u64 out) {
+  i32 total = tags.starts[count];
+  for (i32 origin = -i32(out % CELLS_PER_THREAD); origin < total; origin += CELLS)
+    write_cells(tags, count, literals, out, origin);
+  return total;
+}
+
+} // namespace lz77
