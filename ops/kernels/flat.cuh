@@ -40,16 +40,57 @@ struct Bytes {
   }
 };
 
-// A call here would make the kernels that find keys spill registers, for integers too.
-DEVICE bool are_equal(u64 ours, u64 theirs, u64 length) {
-#pragma unroll 1
-  for (u64 done = 0; done < length; done += 4) {
-    if (done % 32 == 0)
-      prefetch_ahead(ours + done, length - done), prefetch_ahead(theirs + done, length - done);
-    if (Bytes{ours, length}.word(done) != Bytes{theirs, length}.word(done)) return false;
-  }
-  return true;
+DEVICE u64 mix_hash(u64 hash, u64 word) {
+  hash = (hash ^ word ^ word >> 32) * 0x9e3779b97f4a7c15;
+  return (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9;
 }
+
+// How the work on one row's keys is shared. `OneThread` and `WholeWarp` give different hashes.
+struct OneThread {
+  DEVICE static u64 row() { return thread_index(); }
+  DEVICE static bool is_first() { return true; }
+  DEVICE static u32 from_first(u32 value) { return value; }
+  DEVICE static u64 hash(Bytes bytes) {
+    return hash_bytes(bytes.address, bytes.length, 0x9747b28c);
+  }
+
+  // A call here would make the kernels that find keys spill registers, for integers too.
+  DEVICE static bool are_equal(u64 ours, u64 theirs, u64 length) {
+#pragma unroll 1
+    for (u64 done = 0; done < length; done += 4) {
+      if (done % 32 == 0)
+        prefetch_ahead(ours + done, length - done), prefetch_ahead(theirs + done, length - done);
+      if (Bytes{ours, length}.word(done) != Bytes{theirs, length}.word(done)) return false;
+    }
+    return true;
+  }
+};
+
+// For long keys, where a kernel would last as long as one thread takes over the longest.
+struct WholeWarp {
+  DEVICE static u64 row() { return thread_index() / WARP; }
+  DEVICE static bool is_first() { return lane_index() == 0; }
+  DEVICE static u32 from_first(u32 value) { return __shfl_sync(FULL_WARP, value, 0); }
+
+  DEVICE static u64 hash(Bytes bytes) {
+    u64 hash = mix_hash(lane_index(), bytes.length << 32);
+#pragma unroll 4
+    for (u64 done = 4 * lane_index(); done < bytes.length; done += 4 * WARP)
+      hash = mix_hash(hash, bytes.word(done));
+#pragma unroll
+    for (u32 step = 1; step < WARP; step *= 2) hash += __shfl_xor_sync(FULL_WARP, hash, step);
+    return hash;
+  }
+
+  // Keys get here only if their hashes agree in part, so stopping early would seldom pay.
+  DEVICE static bool are_equal(u64 ours, u64 theirs, u64 length) {
+    u32 differences = 0;
+#pragma unroll 4
+    for (u64 done = 4 * lane_index(); done < length; done += 4 * WARP)
+      differences |= Bytes{ours, length}.word(done) ^ Bytes { theirs, length }.word(done);
+    return __all_sync(FULL_WARP, differences == 0);
+  }
+};
 
 struct Flat {
   u64 values, validity, bytes, entries;
@@ -128,7 +169,7 @@ struct Keys {
   }
 
   // False if the row can match nothing. The hash owes nothing to the one that partitioned the rows.
-  DEVICE bool hash(u32 row, u64 &out) const {
+  template <typename Threads> DEVICE bool hash(u32 row, u64 &out) const {
     out = 0;
     for (u32 index = 0; index < count; index++) {
       Flat key = (*this)[index];
@@ -139,16 +180,14 @@ struct Keys {
       } else if (key.is_word()) {
         word = key.word(entry);
       } else {
-        Bytes bytes = key.span(entry);
-        word = hash_bytes(bytes.address, bytes.length, 0x9747b28c);
+        word = Threads::hash(key.span(entry));
       }
-      out = (out ^ word ^ word >> 32) * 0x9e3779b97f4a7c15;
-      out = (out ^ out >> 29) * 0xbf58476d1ce4e5b9;
+      out = mix_hash(out, word);
     }
     return true;
   }
 
-  DEVICE bool equal(u32 row, const Keys &other, u32 other_row) const {
+  template <typename Threads> DEVICE bool equal(u32 row, const Keys &other, u32 other_row) const {
     for (u32 index = 0; index < count; index++) {
       Flat ours = (*this)[index], theirs = other[index];
       u32 entry = ours.entry_of(row), other_entry = theirs.entry_of(other_row);
@@ -159,7 +198,8 @@ struct Keys {
         if (ours.word(entry) != theirs.word(other_entry)) return false;
       } else {
         Bytes own = ours.span(entry), wanted = theirs.span(other_entry);
-        if (own.length != wanted.length || !are_equal(own.address, wanted.address, own.length))
+        if (own.length != wanted.length ||
+            !Threads::are_equal(own.address, wanted.address, own.length))
           return false;
       }
     }

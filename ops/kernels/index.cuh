@@ -12,7 +12,7 @@ struct Slots {
 };
 
 // Goes through the slots that a hash may be in, reading a bucket of them at once.
-struct Path {
+template <typename Threads> struct Path {
   const Slots &slots;
   u32 tag, bucket, candidates = 0;
   u32 held[BUCKET];
@@ -33,6 +33,8 @@ struct Path {
       }
 #pragma unroll
       for (u32 k = 0; k < BUCKET; k++) candidates |= u32(held[k] == NONE || has_tag(held[k])) << k;
+      // Other warps write the slots, so two lanes may have read them differently.
+      candidates = Threads::from_first(candidates);
     }
     u32 first = __ffs(candidates) - 1;
     candidates &= candidates - 1;
@@ -51,19 +53,25 @@ struct Insert {
   u64 has_repeats, rows;
 };
 
-KERNEL(THREADS, 6) insert(ARGUMENT Insert a) {
-  u32 row = thread_index();
+template <typename Threads> DEVICE void insert_row(const Insert &a) {
+  u32 row = Threads::row();
   u64 hash;
-  if (row >= a.rows || !a.keys.hash(row, hash)) return;
-  for (Path path(a.slots, hash);;) {
+  if (row >= a.rows || !a.keys.hash<Threads>(row, hash)) return;
+  for (Path<Threads> path(a.slots, hash);;) {
     u32 own = path.tag | row, held, *slot = path.next(held);
-    if (held == NONE && (held = atomicCAS(slot, NONE, own)) == NONE) return;
-    if (!path.has_tag(held) || !a.keys.equal(row, a.keys, held & a.slots.row_mask)) continue;
+    if (held == NONE && Threads::is_first()) held = atomicCAS(slot, NONE, own);
+    if ((held = Threads::from_first(held)) == NONE) return;
+    if (!path.has_tag(held) || !a.keys.equal<Threads>(row, a.keys, held & a.slots.row_mask))
+      continue;
+    if (!Threads::is_first()) return;
     if (own < held) atomicMin(slot, own);
     if (__ldca(at<u32>(a.has_repeats)) == NONE) store(a.has_repeats, 0u);
     return;
   }
 }
+
+KERNEL(THREADS, 6) insert(ARGUMENT Insert a) { insert_row<OneThread>(a); }
+KERNEL(THREADS, 3) insert_long(ARGUMENT Insert a) { insert_row<WholeWarp>(a); }
 
 struct Find {
   Keys keys, inserted;
@@ -72,15 +80,15 @@ struct Find {
   u32 rows, finds_itself;
 };
 
-KERNEL(THREADS, 6) find(ARGUMENT Find a) {
-  u32 row = thread_index(), found = a.finds_itself ? row : NONE;
+template <typename Threads> DEVICE void find_row(const Find &a) {
+  u32 row = Threads::row(), found = a.finds_itself ? row : NONE;
   u64 hash;
   if (row >= a.rows) return;
-  if (a.keys.hash(row, hash)) {
-    Path path(a.slots, hash);
+  if (a.keys.hash<Threads>(row, hash)) {
+    Path<Threads> path(a.slots, hash);
     for (u32 held; path.next(held), held != NONE;) {
       u32 other = held & a.slots.row_mask;
-      if ((a.finds_itself && other == row) || a.keys.equal(row, a.inserted, other)) {
+      if ((a.finds_itself && other == row) || a.keys.equal<Threads>(row, a.inserted, other)) {
         found = other;
         if (a.hits != 0) store_at(a.hits, other, 0u);
         break;
@@ -89,6 +97,9 @@ KERNEL(THREADS, 6) find(ARGUMENT Find a) {
   }
   store_at(a.found, row, found);
 }
+
+KERNEL(THREADS, 6) find(ARGUMENT Find a) { find_row<OneThread>(a); }
+KERNEL(THREADS, 3) find_long(ARGUMENT Find a) { find_row<WholeWarp>(a); }
 
 struct Enlist {
   u64 leaders, counts, starts, members, rows;

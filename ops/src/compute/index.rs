@@ -2,22 +2,26 @@
 
 use arrow_schema::Schema;
 
+use super::keys::value_bytes;
 use super::{Engine, Frame, Numbers, Prefix};
 use crate::Result;
 use crate::kernels::flat::Keys;
 use crate::kernels::groups::NumberGroups;
-use crate::kernels::index::{Enlist, Find, Insert, Slots};
+use crate::kernels::index::{Enlist, Find, Insert, KeyKernel, LongKeys, Slots};
 use crate::kernels::prefix::Term;
 
 const SLOTS_PER_ROW: usize = 2;
 /// A GPU reads this many at once.
 const SLOTS_PER_BUCKET: usize = 8;
+/// Keys of this mean length keep a whole warp busy.
+const LONG_KEY_BYTES: usize = 256;
 
 /// The first row of each key of a frame, which is that key's leader.
 pub(crate) struct Index {
     keys: Keys,
     rows: usize,
     slots: Slots,
+    has_long_keys: bool,
     /// The slots, and then the flag for repeats.
     memory: Numbers,
     _keys: Frame,
@@ -106,16 +110,26 @@ impl Index {
         let memory = Numbers::filled(engine, count as usize + 1, u8::MAX)?;
         let row_mask = (rows as u32 + 1).next_power_of_two() - 1;
         let slots = Slots { address: memory.address(), count, row_mask };
+        let key_bytes: usize = columns.iter().map(|&own| value_bytes(&table.0.columns[own])).sum();
+        let has_long_keys = key_bytes > rows * LONG_KEY_BYTES;
         // SAFETY: the caller's promise, and there are more slots than rows.
         unsafe {
             let (keys, _keys) = keys_of(engine, table, columns, nulls_match)?;
-            engine.kernels.run(&Insert {
-                keys,
-                slots,
-                has_repeats: slots.address + 4 * count as usize,
-                rows,
-            })?;
-            Ok(Index { keys, rows, slots, memory, _keys })
+            let index = Index { keys, rows, slots, has_long_keys, memory, _keys };
+            let has_repeats = index.repeats().address();
+            index.run(engine, Insert { keys, slots, has_repeats, rows }).map(|()| index)
+        }
+    }
+
+    /// # Safety
+    /// The arrays must be as the kernel describes them.
+    unsafe fn run(&self, engine: &Engine, kernel: impl KeyKernel) -> Result<()> {
+        // SAFETY: both ways have the conditions that the caller vouches for.
+        unsafe {
+            match self.has_long_keys {
+                true => engine.kernels.run(&LongKeys(kernel)),
+                false => engine.kernels.run(&kernel),
+            }
         }
     }
 
@@ -155,7 +169,7 @@ impl Index {
     unsafe fn run_find(&self, engine: &Engine, find: Find) -> Result<Numbers> {
         let found = Numbers::new(engine, find.rows as usize)?;
         // SAFETY: the caller's promise.
-        unsafe { engine.kernels.run(&Find { found: found.address(), ..find }) }.map(|()| found)
+        unsafe { self.run(engine, Find { found: found.address(), ..find }) }.map(|()| found)
     }
 
     /// One number, which is not [`NONE`](crate::kernels::NONE) if two rows have one key.

@@ -43,6 +43,16 @@ pub(crate) fn flat(array: &RawArray, data_type: &DataType) -> Flat {
     }
 }
 
+/// About the bytes that hashing all of an array reads. A dictionary's entries are left out.
+pub(super) fn value_bytes(array: &RawArray) -> usize {
+    match &array.data {
+        RawData::Values { width, .. } => array.len * width,
+        RawData::List { items, .. } => value_bytes(items),
+        RawData::Struct(fields) => fields.iter().map(value_bytes).sum(),
+        _ => 0,
+    }
+}
+
 impl Work<'_> {
     /// The result also points into the arrays.
     pub(super) unsafe fn keys<'t>(

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::flat::Keys;
-use super::{Kernel, NONE, load, store};
+use super::{Kernel, NONE, THREADS, load, store};
 
 /// Hashes taken before their slots are read, so that the cache misses overlap.
 const BATCH: usize = 32;
+const WARP: usize = 32;
 
 /// Each is [`NONE`], or a row under `row_mask` and some bits of its hash above. One is always free.
 #[derive(Clone, Copy)]
@@ -159,6 +160,45 @@ impl Kernel for Find {
                 );
             })
         }
+    }
+}
+
+/// The same work with a warp for each row. On a GPU its hashes differ, so a table is filled and
+/// searched in one way.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct LongKeys<K>(pub(crate) K);
+
+pub(crate) trait KeyKernel: Kernel {
+    const LONG_NAME: &'static CStr;
+}
+
+impl KeyKernel for Insert {
+    const LONG_NAME: &'static CStr = c"insert_long";
+}
+
+impl KeyKernel for Find {
+    const LONG_NAME: &'static CStr = c"find_long";
+}
+
+impl<K: KeyKernel> Kernel for LongKeys<K> {
+    const NAME: &'static CStr = K::LONG_NAME;
+
+    fn items(&self) -> usize {
+        self.0.items()
+    }
+
+    fn blocks(&self) -> usize {
+        self.items().div_ceil(THREADS / WARP)
+    }
+
+    fn items_per_task(&self) -> usize {
+        self.0.items_per_task() / WARP
+    }
+
+    unsafe fn on_cpu(&self, rows: Range<usize>) {
+        // SAFETY: the argument and its conditions are those of the inner kernel.
+        unsafe { self.0.on_cpu(rows) }
     }
 }
 

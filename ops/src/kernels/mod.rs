@@ -37,7 +37,7 @@ const fn entry<K: Kernel>() -> (&'static CStr, usize) {
 }
 
 /// The name and the argument's size of each.
-const KERNELS: [(&CStr, usize); 13] = [
+const KERNELS: [(&CStr, usize); 15] = [
     entry::<aggregate::Sum>(),
     entry::<aggregate::Best>(),
     entry::<aggregate::Finish>(),
@@ -47,6 +47,8 @@ const KERNELS: [(&CStr, usize); 13] = [
     entry::<gather::Expand>(),
     entry::<index::Insert>(),
     entry::<index::Find>(),
+    entry::<index::LongKeys<index::Insert>>(),
+    entry::<index::LongKeys<index::Find>>(),
     entry::<index::Enlist>(),
     entry::<prefix::Total>(),
     entry::<prefix::Spread>(),

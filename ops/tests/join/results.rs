@@ -82,6 +82,35 @@ fn random_tables_match_the_oracle() {
     }
 }
 
+/// They differ in one byte, at any place, or only in their lengths. On a GPU they take other kernels.
+#[test]
+fn long_keys_match_the_oracle() {
+    let rng = &mut Rng::with_seed(3);
+    let keys = Vec::from_iter((0..600).map(|key| {
+        let mut bytes = vec![0u8; *rng.choice(&[0, 3, 127, 128, 129, 1000, 1001, 4099]).unwrap()];
+        if key % 4 > 0 && !bytes.is_empty() {
+            let at = if key % 4 == 1 { bytes.len() - 1 } else { rng.usize(..bytes.len()) };
+            bytes[at] = rng.u8(1..3);
+        }
+        (key % 50 > 0).then_some(bytes)
+    }));
+    let pool = column(BinaryArray::from_iter(&keys));
+    let sides = [200, 300].map(|rows| with_keys_from(rng, &pool, &schema(&[("p", "Int32")]), rows));
+    for (device, nulls_match) in
+        devices().into_iter().flat_map(|own| [(own.clone(), false), (own, true)])
+    {
+        let allocator = if device.is_cpu() { Allocator::Pool } else { Allocator::Cuda };
+        let rule = JoinRule::new(Full, Partitioning::hash([0], 1)).with_nulls_match(nulls_match);
+        let found = on_ranks(
+            &device,
+            1,
+            |options| options.allocator(allocator),
+            |rank| rows_of(fed(rank, &sides, &rule).results(), MIB, None),
+        );
+        assert_same_rows(found, oracle(&sides, 1, Full, nulls_match), "a full join");
+    }
+}
+
 /// One partition is far over the limit, and two keys are each too large for a piece on one side or both.
 #[test]
 fn partitions_that_are_too_large_are_split_or_taken_in_pieces() {
