@@ -1,11 +1,12 @@
-// Compresses up to 64 KiB into Snappy's tags with one warp. Blocks that are compressed apart join
-// into one stream, after its length.
+// Compresses up to 64 KiB into Snappy's tags with a block of threads. Parts that are compressed
+// apart join into one stream, after its length.
 //
-// Each lane looks for a match at one of 32 positions. The warp keeps those that a greedy serial
-// compressor would, and writes them side by side.
+// Every byte of a window looks for a match. Those that a serial compressor would keep are
+// then written side by side.
 #pragma once
 
 #include "bytes.cuh"
+#include "chain.cuh"
 
 struct CompressSnappy {
   u64 from, to;
@@ -22,28 +23,78 @@ struct Match {
   u32 len, distance;
 };
 
-// Also enters the position in the table. Of equal hashes the last one wins, whatever the timing.
-inline Match find_match(u16 *table, u64 input, u32 len, u32 position) {
-  bool has_word = position + MIN_MATCH <= len;
-  u32 word = has_word ? load_u32(input + position) : 0;
-  u32 hash = has_word ? word * 0x9E3779B1u >> (32 - HASH_BITS) : NONE;
-  u32 equals = __match_any_sync(ALL_LANES, hash), earlier = equals & lanes_below();
-  u32 candidate = position;
-  if (has_word) candidate = earlier ? position - lane_id() + (31 - __clz(earlier)) : table[hash];
-  __syncwarp();
-  if (has_word && equals >> lane_id() == 1) table[hash] = position;
-  __syncwarp();
-  if (candidate >= position || load_u32(input + candidate) != word) return {0, 0};
+struct Matches {
+  // By a hash of four bytes: where they were, above more bits of the hash.
+  u32 table[1 << HASH_BITS];
+  // For each byte of the window. A length of zero is no match.
+  u16 distances[chain::WINDOW];
+  u8 lens[chain::WINDOW];
+  chain::Shared chain;
+};
 
-  u32 matched = MIN_MATCH, most = lesser(MAX_MATCH, len - position);
-  while (matched < most) {
-    u32 step = lesser(8u, most - matched);
-    u64 difference = load_bytes(input + position + matched, step) ^
-                     load_bytes(input + candidate + matched, step);
-    if (difference) return {matched + (__ffsll(difference) - 1) / 8, position - candidate};
-    matched += step;
+// An earlier position that may have the same four bytes, or `NONE`. The block calls this for
+// consecutive positions, and the first of them with a hash takes its slot, whatever the timing.
+inline u32 find_candidate(u32 *table, u32 position, u32 word, bool has_word) {
+  constexpr u32 FIRST_IS_GREATEST = THREADS - 1;
+  u32 hash = word * 0x9E3779B1u, *slot = table + (hash >> (32 - HASH_BITS));
+  u32 older = *slot;
+  __syncthreads();
+  if (has_word) atomicMax(slot, (position ^ FIRST_IS_GREATEST) << 16 | u16(hash));
+  __syncthreads();
+  auto candidate = [&](u32 entry) {
+    u32 earlier = entry >> 16 ^ FIRST_IS_GREATEST;
+    return has_word && u16(entry) == u16(hash) && earlier < position ? earlier : NONE;
+  };
+  u32 nearer = candidate(*slot);
+  return nearer != NONE ? nearer : candidate(older);
+}
+
+inline u32 match_len(u64 ours, u64 earlier, u32 most) {
+#pragma unroll 1
+  for (u32 len = 0; len < most; len += 8) {
+    u32 step = lesser(8u, most - len);
+    u64 difference = load_bytes(ours + len, step) ^ load_bytes(earlier + len, step);
+    if (difference) return len + (__ffsll(difference) - 1) / 8;
   }
-  return {matched, position - candidate};
+  return most;
+}
+
+// Fills `distances` and `lens`, and returns whether there is any match.
+inline bool find_matches(Matches &shared, Bytes input, u32 window) {
+  auto position_of = [&](u32 round) { return window + round * THREADS + threadIdx.x; };
+  auto has_word = [&](u32 round) { return position_of(round) + MIN_MATCH <= input.len; };
+  u32 words[chain::SEGMENTS];
+#pragma unroll
+  for (u32 round = 0; round < chain::SEGMENTS; round++)
+    words[round] = has_word(round) ? load_u32(input.address + position_of(round)) : 0;
+#pragma unroll
+  for (u32 round = 0; round < chain::SEGMENTS; round++) {
+    u32 position = position_of(round);
+    u32 candidate = find_candidate(shared.table, position, words[round], has_word(round));
+    shared.distances[position - window] = candidate == NONE ? 0 : position - candidate;
+  }
+  bool has_any = false;
+#pragma unroll 1
+  for (u32 round = 0; round < chain::SEGMENTS; round++) {
+    u32 position = position_of(round), distance = shared.distances[position - window];
+    u64 ours = input.address + position;
+    u32 len =
+        distance ? match_len(ours, ours - distance, lesser(MAX_MATCH, input.len - position)) : 0;
+    shared.lens[position - window] = len >= MIN_MATCH ? len : 0;
+    has_any |= len >= MIN_MATCH;
+  }
+  return __syncthreads_or(has_any);
+}
+
+// Lists the matches that do not overlap, from `entry` on, and returns how many there are.
+inline u32 choose_matches(Matches &shared, u32 entry) {
+  return chain::follow(shared.chain, entry, [&](u32 position) {
+    u32 len = shared.lens[position];
+    // One more literal byte pays if the next match is longer by two.
+    if (position + 1 < chain::WINDOW && shared.lens[position + 1] > len + 1) len = 0;
+    u32 later = __ballot_sync(ALL_LANES, len) >> lane_id();
+    return chain::Link{len ? len : later ? __ffs(later) - 1 : WARP - lane_id(), len > 0};
+  });
 }
 
 // The bytes of a tag, from the lowest up.
@@ -65,49 +116,53 @@ inline Header copy_header(Match match) {
   return {2 | (match.len - 1) << 2 | match.distance << 8, 3};
 }
 
-// Writes each lane's literal and copy in turn, and returns their bytes.
+// Writes each thread's literal and copy in turn, and returns their bytes.
 inline u32 write_tags(u64 out, Bytes literal, Header copy) {
   Header header = literal_header(literal.len);
-  u32 size = header.len + literal.len + copy.len, end = warp_inclusive_sum(size);
-  u64 own = out + end - size;
+  Scan<u32> scan = block_scan(header.len + literal.len + copy.len);
+  u64 own = out + scan.before;
   store_bytes(own, header.bytes, header.len);
   copy_strings(own + header.len, literal.address, literal.len);
   store_bytes(own + header.len + literal.len, copy.bytes, copy.len);
-  return __shfl_sync(ALL_LANES, end, WARP - 1);
+  return scan.total;
+}
+
+inline u32 compress(Bytes input, u64 out) {
+  __shared__ Matches shared;
+  for (u32 slot = threadIdx.x; slot < 1 << HASH_BITS; slot += THREADS) shared.table[slot] = 0;
+  __syncthreads();
+  // The tags that are written stand for the input up to `emitted`.
+  u32 emitted = 0, written = 0;
+  for (u32 window = 0; window < input.len; window += chain::WINDOW) {
+    if (!find_matches(shared, input, window)) continue;
+    u32 count = choose_matches(shared, greater(emitted, window) - window);
+    auto end_of_first = [&](u32 matches) {
+      if (matches == 0) return emitted;
+      u32 last = shared.chain.positions[matches - 1];
+      return window + last + shared.lens[last];
+    };
+    for (u32 first = 0; first < count; first += THREADS) {
+      Bytes literal = {input.address, 0};
+      Header copy = {0, 0};
+      if (u32 own = first + threadIdx.x; own < count) {
+        u32 start = end_of_first(own), position = shared.chain.positions[own];
+        literal = {input.address + start, window + position - start};
+        copy = copy_header({shared.lens[position], shared.distances[position]});
+      }
+      written += write_tags(out + written, literal, copy);
+    }
+    emitted = end_of_first(count);
+  }
+  u32 left = input.len - emitted;
+  Header header = literal_header(left);
+  if (threadIdx.x == 0) store_bytes(out + written, header.bytes, header.len);
+  copy_bytes(out + written + header.len, input.address + emitted, left, threadIdx.x, THREADS);
+  return written + header.len + left;
 }
 
 } // namespace snappy
 
 inline void run(CompressSnappy &task) {
-  using namespace snappy;
-  __shared__ u16 table[1 << HASH_BITS];
-  for (u32 slot = lane_id(); slot < 1 << HASH_BITS; slot += WARP) table[slot] = 0;
-  __syncwarp();
-  u64 input = task.from, out = task.to;
-  u32 len = task.from_len, emitted = 0, written = 0, misses = 0;
-  for (u32 first = 0; first + MIN_MATCH <= len;) {
-    u32 position = first + lane_id();
-    Match match = find_match(table, input, len, position);
-    u32 left = __ballot_sync(ALL_LANES, match.len);
-    if (!left) {
-      // Data that does not shrink is passed over in ever longer steps.
-      first += WARP * (1 + misses++ / 4);
-      continue;
-    }
-    misses = 0;
-    Bytes literal = {input, 0};
-    Header copy = {0, 0};
-    while (left) {
-      u32 chosen = __ffs(left) - 1, end = chosen + __shfl_sync(ALL_LANES, match.len, chosen);
-      if (lane_id() == chosen)
-        literal = {input + emitted, position - emitted}, copy = copy_header(match);
-      emitted = first + end;
-      left = end < WARP ? left >> end << end : 0;
-    }
-    written += write_tags(out + written, literal, copy);
-    first = greater(first + WARP, emitted);
-  }
-  written +=
-      write_tags(out + written, {input + emitted, lane_id() == 0 ? len - emitted : 0}, {0, 0});
-  if (lane_id() == 0) task.to_len = written;
+  u32 len = snappy::compress({task.from, task.from_len}, task.to);
+  if (threadIdx.x == 0) task.to_len = len;
 }

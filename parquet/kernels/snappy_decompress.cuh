@@ -1,27 +1,24 @@
 // Decompresses one Snappy stream with a whole block.
 //
-// Only finding the tags is serial, since each begins where the last one ends. So every byte of a
-// window is read as if it were a tag, and pointer jumping finds those that the first one leads to.
+// Each tag begins where the last one ends. So every byte of a window is read as if it were a tag,
+// and those that the first one leads to are kept.
 #pragma once
 
+#include "chain.cuh"
 #include "lz77.cuh"
 
 struct DecompressSnappy : Decompression {};
 
 namespace snappy {
 
+using chain::WINDOW;
 using lz77::IS_LITERAL;
 
-// A warp finds tags in segments, with a byte for each lane.
-constexpr u32 SEGMENTS = 8;
-constexpr u32 WARP_BYTES = SEGMENTS * WARP;
-constexpr u32 WINDOW = SEGMENTS * THREADS;
 // A tag with its literal takes two bytes or more.
 constexpr u32 MAX_TAGS = WINDOW / 2;
 constexpr u32 MAX_HEADER = 5;
 // A literal of this length ends a window, and is copied by itself.
 constexpr u32 LONG_LITERAL = 512;
-constexpr u32 PAST_WINDOW = 2 * WINDOW;
 
 struct Tag {
   u32 header, len, distance;
@@ -44,9 +41,7 @@ inline Tag read_tag(u32 first, u32 next) {
 
 struct Shared {
   u32 input[WINDOW / 4 + 2];
-  // Where the tags from each byte on first leave the bytes of its warp.
-  u16 exits[WINDOW];
-  u16 positions[MAX_TAGS];
+  chain::Shared chain;
   lz77::Tags<MAX_TAGS> tags;
   u32 consumed;
 
@@ -64,60 +59,24 @@ inline void load_window(Shared &shared, Bytes rest) {
   __syncthreads();
 }
 
-// Fills `positions`, and returns how many there are.
 inline u32 find_tags(Shared &shared, u32 len) {
-  u32 base = warp_id() * WARP_BYTES, visited[SEGMENTS], exits[SEGMENTS];
-#pragma unroll
-  for (u32 left = SEGMENTS; left > 0; left--) {
-    u32 segment = left - 1, begin = base + segment * WARP, position = begin + lane_id();
+  return chain::follow(shared.chain, 0, [&](u32 position) {
     Tag tag = shared.tag_at(position);
     bool is_end = position >= len || tag.is_long();
-    u32 next = is_end ? PAST_WINDOW : lane_id() + tag.size(), tags = is_end ? 0 : 1u << lane_id();
-#pragma unroll
-    for (u32 hops = 1; hops < WARP / 2; hops *= 2) {
-      u32 their_tags = __shfl_sync(ALL_LANES, tags, next % WARP);
-      u32 their_next = __shfl_sync(ALL_LANES, next, next % WARP);
-      if (next < WARP) tags |= their_tags, next = their_next;
-    }
-    visited[segment] = tags;
-    u32 exit = exits[segment] = begin + next;
-    shared.exits[position] = exit < base + WARP_BYTES ? shared.exits[exit] : exit;
-    __syncwarp();
-  }
-  __syncthreads();
-
-  u32 entry = 0, count = 0;
-  while (entry < base) entry = shared.exits[entry];
-#pragma unroll
-  for (u32 segment = 0; segment < SEGMENTS; segment++) {
-    u32 tags = __shfl_sync(ALL_LANES, visited[segment], entry % WARP);
-    u32 exit = __shfl_sync(ALL_LANES, exits[segment], entry % WARP);
-    bool is_entered = entry < base + (segment + 1) * WARP;
-    visited[segment] = is_entered ? tags : 0;
-    if (is_entered) entry = exit;
-    count += __popc(visited[segment]);
-  }
-  Scan<u32> scan = scan_warps(count);
-#pragma unroll
-  for (u32 segment = 0; segment < SEGMENTS; segment++) {
-    if (visited[segment] >> lane_id() & 1)
-      shared.positions[scan.before + __popc(visited[segment] & lanes_below())] =
-          base + segment * WARP + lane_id();
-    scan.before += __popc(visited[segment]);
-  }
-  __syncthreads();
-  return scan.total;
+    return chain::Link{is_end ? WINDOW : tag.size(), !is_end};
+  });
 }
 
 // Fills `tags` and `consumed`. Returns false if a tag reaches outside either buffer.
 inline bool place_tags(Shared &shared, u32 count, u32 input_left, u32 written, u32 room) {
   u32 share = (count + THREADS - 1) / THREADS, first = threadIdx.x * share;
   u32 end = lesser(count, first + share), bytes = 0;
-  for (u32 index = first; index < end; index++) bytes += shared.tag_at(shared.positions[index]).len;
+  for (u32 index = first; index < end; index++)
+    bytes += shared.tag_at(shared.chain.positions[index]).len;
   Scan<u32> scan = block_scan(bytes);
   bool is_bad = scan.total > room;
   for (u32 index = first; index < end; index++) {
-    u32 position = shared.positions[index];
+    u32 position = shared.chain.positions[index];
     Tag tag = shared.tag_at(position);
     is_bad |= position + tag.size() > input_left;
     is_bad |= !tag.is_literal && (tag.distance == 0 || tag.distance > written + scan.before);

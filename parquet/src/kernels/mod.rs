@@ -63,7 +63,7 @@ kernels! {
     c"encode_levels", encode_levels::EncodeLevels, 256, 352;
     c"encode_dictionary", encode_dictionary::EncodeDictionary, 1024, 96;
     c"encode_page", encode_page::EncodePage, 256, 112;
-    c"compress_snappy", CompressSnappy, 32, 24;
+    c"compress_snappy", CompressSnappy, 256, 24;
     c"copy_range", CopyRange, 256, 24;
 }
 

@@ -135,16 +135,12 @@ template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned step) {
   return __shfl_sync(mask, value, lane >= step ? lane - step : lane);
 }
 
-inline unsigned lanes_with(unsigned own, unsigned wanted) {
-  const unsigned long long *values = emulator::exchange(own);
+inline unsigned __ballot_sync(unsigned, int flag) {
+  const unsigned long long *values = emulator::exchange(flag != 0);
   unsigned lanes = 0;
-  for (unsigned lane = 0; lane < emulator::WARP; lane++)
-    lanes |= unsigned(values[lane] == wanted) << lane;
+  for (unsigned lane = 0; lane < emulator::WARP; lane++) lanes |= unsigned(values[lane]) << lane;
   return lanes;
 }
-
-inline unsigned __match_any_sync(unsigned, unsigned value) { return lanes_with(value, value); }
-inline unsigned __ballot_sync(unsigned, int flag) { return lanes_with(flag != 0, 1); }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
@@ -170,6 +166,7 @@ inline long long __double_as_longlong(double number) {
 
 inline void atomicAnd(unsigned *word, unsigned bits) { *word &= bits; }
 inline void atomicOr(unsigned *word, unsigned bits) { *word |= bits; }
+inline void atomicMax(unsigned *word, unsigned other) { *word = other > *word ? other : *word; }
 inline void atomicMin(unsigned *word, unsigned other) { *word = other < *word ? other : *word; }
 
 inline unsigned atomicCAS(unsigned *word, unsigned expected, unsigned value) {
