@@ -9,6 +9,7 @@ use cudarc::driver::sys::CUpointer_attribute::*;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUmemorytype};
 
 use super::driver::{Driver, call};
+use super::event::SpareEvents;
 use crate::{Result, Unavailable};
 
 /// What the driver says of a GPU.
@@ -85,6 +86,7 @@ pub(crate) struct Gpu {
     pub(crate) driver: &'static Driver,
     pub(crate) info: GpuInfo,
     pub(crate) context: CUcontext,
+    pub(super) spare_events: SpareEvents,
     device: CUdevice,
 }
 
@@ -108,7 +110,7 @@ impl Gpu {
         let mut context = ptr::null_mut();
         // SAFETY: the pointer is to a local, and `drop` releases the context.
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))? };
-        Ok(Gpu { driver, info, context, device })
+        Ok(Gpu { driver, info, context, spare_events: SpareEvents::default(), device })
     }
 
     /// Makes the context current until the guard drops, and then restores the caller's.
@@ -166,6 +168,7 @@ pub(crate) use call_on;
 
 impl Drop for Gpu {
     fn drop(&mut self) {
+        self.spare_events.destroy(self);
         // SAFETY: `open` retained it, and whatever lives in the context holds this `Gpu`.
         unsafe { (self.driver.cuDevicePrimaryCtxRelease_v2)(self.device) };
     }

@@ -1,11 +1,11 @@
-//! CUDA streams and events.
+//! CUDA streams.
 
 use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUevent, CUstream, CUstream_flags};
 
-use super::driver::NOT_READY;
+use super::event::{CudaEvent, Waiting};
 use super::{Gpu, call_on};
 use crate::stream::{Marker, Queue};
 use crate::{Error, Event, Result};
@@ -72,11 +72,11 @@ impl CudaStream {
 
     pub(crate) fn record_into(&self, event: &CudaEvent) -> Result<()> {
         // SAFETY: both handles are live.
-        unsafe { call_on!(self.gpu, cuEventRecord(event.handle, self.handle)) }
+        unsafe { call_on!(self.gpu, cuEventRecord(event.handle(), self.handle)) }
     }
 
     pub(crate) fn sleep_until_done(&self) -> Result<()> {
-        let event = CudaEvent::new(&self.gpu, CUevent_flags::CU_EVENT_BLOCKING_SYNC)?;
+        let event = CudaEvent::new(&self.gpu, Waiting::Sleeps)?;
         self.record_into(&event)?;
         event.synchronize()
     }
@@ -99,7 +99,7 @@ impl Queue for CudaStream {
     }
 
     fn record(&self) -> Result<Event> {
-        let event = CudaEvent::new(&self.gpu, CUevent_flags::CU_EVENT_DEFAULT)?;
+        let event = CudaEvent::new(&self.gpu, Waiting::Spins)?;
         self.record_into(&event)?;
         Ok(Event::from_marker(Arc::new(event)))
     }
@@ -107,7 +107,7 @@ impl Queue for CudaStream {
     fn wait(&self, event: &Event) -> Result<()> {
         let Some(event) = event.as_cuda() else { return event.synchronize() };
         // SAFETY: the event is borrowed.
-        unsafe { self.wait_for_handle(event.handle) }
+        unsafe { self.wait_for_handle(event.handle()) }
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -136,56 +136,5 @@ impl Drop for CudaStream {
             // SAFETY: we made the stream. The driver lets its pending work finish.
             _ = unsafe { call_on!(self.gpu, cuStreamDestroy_v2(self.handle)) };
         }
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct CudaEvent {
-    gpu: Arc<Gpu>,
-    handle: CUevent,
-}
-
-// SAFETY: the driver lets any thread use an event.
-unsafe impl Send for CudaEvent {}
-// SAFETY: as above.
-unsafe impl Sync for CudaEvent {}
-
-impl CudaEvent {
-    fn new(gpu: &Arc<Gpu>, waiting: CUevent_flags) -> Result<Self> {
-        let mut handle = ptr::null_mut();
-        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 | waiting as u32;
-        // SAFETY: the pointer is to a local.
-        unsafe { call_on!(gpu, cuEventCreate(&mut handle, flags))? };
-        Ok(CudaEvent { gpu: gpu.clone(), handle })
-    }
-
-    pub(crate) fn handle(&self) -> CUevent {
-        self.handle
-    }
-}
-
-impl Marker for CudaEvent {
-    fn is_complete(&self) -> Result<bool> {
-        // SAFETY: the event is live.
-        match unsafe { call_on!(self.gpu, cuEventQuery(self.handle)) } {
-            Err(Error::Cuda { code: NOT_READY, .. }) => Ok(false),
-            outcome => outcome.map(|()| true),
-        }
-    }
-
-    fn synchronize(&self) -> Result<()> {
-        // SAFETY: the event is live.
-        unsafe { call_on!(self.gpu, cuEventSynchronize(self.handle)) }
-    }
-
-    fn as_cuda(&self) -> Option<&CudaEvent> {
-        Some(self)
-    }
-}
-
-impl Drop for CudaEvent {
-    fn drop(&mut self) {
-        // SAFETY: we made the event. The driver keeps it until pending waits are over.
-        _ = unsafe { call_on!(self.gpu, cuEventDestroy_v2(self.handle)) };
     }
 }
