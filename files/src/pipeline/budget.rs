@@ -18,7 +18,7 @@ const MOST_SHARE: f64 = 1.0 / 2.0;
 /// The share of the device limit that either has.
 const DEVICE_SHARE: f64 = 1.0 / 4.0;
 /// A launch takes as long as its slowest page, so under a limit a GPU's speed follows the bytes in
-/// flight. The writers have this share of one that nothing else computes on, in larger pieces.
+/// flight. Either has this share of a large one that nothing else computes on.
 const LARGE_GPU_SHARE: f64 = 1.0 / 2.0;
 const LARGE_GPU_BYTES: usize = 1 << 30;
 const LEAST_BYTES: usize = 4 * MIB;
@@ -163,7 +163,10 @@ impl Demand {
             && context.limit(Tier::Device).is_some_and(|limit| limit >= LARGE_GPU_BYTES);
         let of_device = if is_large_gpu && !computes { LARGE_GPU_SHARE } else { DEVICE_SHARE };
         Ok(Budgets {
-            read: tables.iter().map(|table| ReadBudget::within(room, context, table)).collect(),
+            read: tables
+                .iter()
+                .map(|table| ReadBudget::within(room, of_device, context, table))
+                .collect(),
             write: WriteBudget::within(room, of_device, context, &self.load, most_writers),
         })
     }
@@ -207,7 +210,7 @@ impl ReadBudget {
     /// For reading with nothing to write.
     pub(crate) fn alone(context: &Context, inputs: &Inputs) -> Result<Self> {
         let room = room(context, held(context) + footer_bytes(inputs), Self::least(inputs))?;
-        Ok(Self::within(room, context, inputs))
+        Ok(Self::within(room, DEVICE_SHARE, context, inputs))
     }
 
     /// One batch is being decoded, one is queued, and one is being inserted.
@@ -216,7 +219,7 @@ impl ReadBudget {
         inputs.heaviest.decoder_bytes.saturating_add(batch.saturating_mul(3))
     }
 
-    fn within(room: usize, context: &Context, inputs: &Inputs) -> Self {
+    fn within(room: usize, of_device: f64, context: &Context, inputs: &Inputs) -> Self {
         let (mut heaviest, mut least) = (inputs.heaviest, Self::least(inputs));
         let keeps_scattered =
             least.saturating_add(heaviest.scattered_bytes) <= share(room, READ_SHARE);
@@ -226,7 +229,7 @@ impl ReadBudget {
         }
         let (all, least_batch) =
             (share(room, READ_SHARE).max(least), heaviest.row_bytes.max(MIN_BATCH_BYTES));
-        let (tuning, on_device) = (Tuning::of(context), device_room(context, DEVICE_SHARE, all));
+        let (tuning, on_device) = (Tuning::of(context), device_room(context, of_device, all));
         let is_paged = inputs.files.iter().all(|file| file.has_row_groups);
         // A reader wants to hold a whole segment and its pages, or else several pages of each column.
         let paged = heaviest.bytes.saturating_mul(3).min(heaviest.decoder_bytes.saturating_mul(6));
@@ -238,7 +241,7 @@ impl ReadBudget {
         };
         let footer = if inputs.files.len() > 2 { largest_footer(inputs) } else { 0 };
         let by_device = if is_paged {
-            on_device / paged.max(tuning.least_bytes_per_thread)
+            on_device / paged.max(share(tuning.least_bytes_per_thread, of_device / DEVICE_SHARE))
         } else {
             usize::MAX
         };
