@@ -16,8 +16,8 @@ namespace lz77 {
 
 constexpr u32 CELLS_PER_THREAD = 16;
 constexpr u32 CELLS = CELLS_PER_THREAD * THREADS;
-// A cell with this bit holds a byte of output. Any other names the cell that it is a copy of.
-constexpr u32 RESOLVED = 0x8000;
+// A cell with this bit names the cell that it is a copy of. Any other holds a byte of output.
+constexpr u32 PENDING = 0x8000;
 constexpr u32 IS_LITERAL = 1u << 31;
 
 // Literals and copies, none of them empty, in shared memory.
@@ -39,22 +39,20 @@ inline void write_cells(Tags<MOST> &tags, u32 count, u64 literals, u64 out, i32 
   u32 tag = first_where(1, count, [&](u32 tag) { return i32(tags.starts[tag]) > first; }) - 1;
   u32 cells[CELLS_PER_THREAD];
   bool is_pending = false;
+  // Nothing here uses a loaded byte, so all the loads are in flight at once.
 #pragma unroll
   for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++) {
     i32 byte = first + cell;
-    cells[cell] = RESOLVED;
-    if (byte < 0 || byte >= total) continue;
-    if (i32(tags.starts[tag + 1]) <= byte) tag++;
-    u32 source = tags.sources[tag];
-    bool is_literal = source & IS_LITERAL;
-    i32 original = byte - i32(source & ~IS_LITERAL);
-    if (!is_literal && original >= unwritten) {
-      cells[cell] = cell_of(original - origin);
-      is_pending = true;
-    } else {
-      u64 literal = literals + (source & ~IS_LITERAL) + (byte - tags.starts[tag]);
-      cells[cell] |= *at<u8>(is_literal ? literal : out + original);
-    }
+    bool is_output = byte >= 0 && byte < total;
+    tag += is_output && i32(tags.starts[tag + 1]) <= byte;
+    bool is_literal = tags.sources[tag] & IS_LITERAL;
+    u32 source = tags.sources[tag] & ~IS_LITERAL;
+    i32 original = byte - i32(source);
+    bool waits = is_output && !is_literal && original >= unwritten;
+    u64 from = is_literal ? literals + source + (byte - tags.starts[tag]) : out + original;
+    cells[cell] = waits ? PENDING | cell_of(original - origin) : 0;
+    if (is_output && !waits) cells[cell] = *at<u8>(from);
+    is_pending |= waits;
   }
   for (;;) {
 #pragma unroll
@@ -62,13 +60,13 @@ inline void write_cells(Tags<MOST> &tags, u32 count, u64 literals, u64 out, i32 
       tags.cells[cell * THREADS + threadIdx.x] = cells[cell];
     __syncthreads();
     if (is_pending) {
-      u32 all = RESOLVED;
+      u32 any = 0;
 #pragma unroll
       for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++) {
-        if (cells[cell] < RESOLVED) cells[cell] = tags.cells[cells[cell]];
-        all &= cells[cell];
+        if (cells[cell] >= PENDING) cells[cell] = tags.cells[cells[cell] - PENDING];
+        any |= cells[cell];
       }
-      is_pending = !all;
+      is_pending = any >= PENDING;
     }
     if (!__syncthreads_or(is_pending)) break;
   }
@@ -76,7 +74,7 @@ inline void write_cells(Tags<MOST> &tags, u32 count, u64 literals, u64 out, i32 
     u64 words[2] = {0, 0};
 #pragma unroll
     for (u32 cell = 0; cell < CELLS_PER_THREAD; cell++)
-      words[cell / 8] |= u64(cells[cell] & 0xFF) << 8 * (cell % 8);
+      words[cell / 8] |= u64(cells[cell]) << 8 * (cell % 8);
     at<u64>(out + first)[0] = words[0];
     at<u64>(out + first)[1] = words[1];
   } else {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::Permissions;
-use std::io::{self, BufWriter};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -120,7 +120,7 @@ pub fn write_parquet(
         other => Error::new(other.kind(), other),
     };
     let file = NewFile::create(&path).map_err(|cause| unwritable(&path, cause))?;
-    let out = BufWriter::new(file.temporary.as_file());
+    let out = file.temporary.as_file();
     let mut writer =
         detached(py, || Writer::new(&context.0, out, schema.0.clone(), &options).map_err(failure))?;
     for table in tables {
@@ -128,10 +128,7 @@ pub fn write_parquet(
         detached(py, || writer.write(table.get().rows()).map_err(failure))?;
         py.check_signals()?;
     }
-    detached(py, || {
-        let flushed = writer.finish().map_err(failure)?.into_inner();
-        flushed.map(drop).map_err(|cause| unwritable(&path, cause.error()))
-    })?;
+    detached(py, || writer.finish().map(drop).map_err(failure))?;
     detached(py, || file.commit().map_err(|cause| unwritable(&path, cause)))
 }
 

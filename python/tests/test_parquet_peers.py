@@ -182,6 +182,18 @@ def test_others_read_our_file_as_they_read_theirs(context, tmp_path, peer, seed,
     assert peer().read(ours) == expected
 
 
+@pytest.mark.parametrize("peer", PEERS)
+def test_others_read_binaries_that_are_required_or_have_no_bounds(context, tmp_path, peer):
+    ours, theirs = tmp_path / "ours.parquet", tmp_path / "theirs.parquet"
+    types = [pa.binary(16), pa.binary(70), pa.binary()]
+    fields = [pa.field(f"c{at}", type, nullable=False) for at, type in enumerate(types)]
+    columns = [[b"%0*d" % (width, row) for row in range(30_000)] for width in (16, 70, 5)]
+    table = pa.table(columns, schema=pa.schema(fields))
+    pq.write_table(table, theirs)
+    gpushuffle.write_parquet(table, ours, context=context)
+    assert peer().read(ours) == peer().read(theirs)
+
+
 def statistics(table, path, context):
     gpushuffle.write_parquet(table, path, context=context)
     [group] = map(pq.read_metadata(path).row_group, range(pq.read_metadata(path).num_row_groups))

@@ -146,10 +146,16 @@ impl<'a> StoredChunk<'a> {
                 .end();
             (offset, row) = (offset + page.stored_bytes(), row + page.rows);
         });
-        // Readers pair these sizes with counts of values, which for lists only the histograms of
-        // levels give. Other writers give both or neither.
-        if self.has_strings() && self.has_bounds() && self.leaf.descriptor.max_rep_level() == 0 {
+        let descriptor = &self.leaf.descriptor;
+        // cuDF reads fixed-size binaries as strings. Without these sizes it takes their pages for
+        // empty, and writes out of bounds.
+        let is_fixed_binary = descriptor.physical_type() == Physical::FIXED_LEN_BYTE_ARRAY
+            && self.leaf.order != Order::DECIMAL;
+        if self.has_strings() {
             own.list((2, I64), self.pages, |page, out| write_integer(page.string_bytes, out));
+        } else if is_fixed_binary {
+            let width = descriptor.type_length() as usize;
+            own.list((2, I64), self.pages, |page, out| write_integer(page.values * width, out));
         }
         own.end();
     }
