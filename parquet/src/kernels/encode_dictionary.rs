@@ -98,9 +98,10 @@ impl EncodeDictionary {
             let count: usize = pages.iter().map(|page| page.count as usize).sum();
             let hashes = || pages.iter().flat_map(|page| page.iter()).map(|index| key(index).hash);
             // The first rows say too little: a daily snapshot repeats no id until its second day.
-            if (4 * GLANCE..8 * max_entries).contains(&count)
-                && distinct(hashes().take(GLANCE)) > GLANCE / 2
-                && distinct(hashes()) > max_entries + max_entries / 8
+            let sampled = if count < 8 * max_entries { count } else { 2 * max_entries };
+            if count >= 4 * GLANCE
+                && has_more_distinct(hashes().take(GLANCE), GLANCE / 2)
+                && has_more_distinct(hashes().take(sampled), max_entries + max_entries / 8)
             {
                 return None;
             }
@@ -148,10 +149,10 @@ impl EncodeDictionary {
 
 /// An estimate. A value is sampled by its hash, so wherever it repeats, it is seen to.
 #[inline(always)]
-fn distinct(hashes: impl Iterator<Item = u64>) -> usize {
+fn has_more_distinct(hashes: impl Iterator<Item = u64>, than: usize) -> bool {
     let mut seen = FxHashSet::default();
-    hashes.filter(|&hash| hash < u64::MAX / SAMPLING).for_each(|hash| _ = seen.insert(hash));
-    seen.len() * SAMPLING as usize
+    let mut sample = hashes.filter(|&hash| hash < u64::MAX / SAMPLING);
+    sample.any(|hash| seen.insert(hash) && seen.len() * SAMPLING as usize > than)
 }
 
 impl Task for EncodeDictionary {
