@@ -21,8 +21,9 @@
  * Tables     A table is a struct array with a child for each column, and no null rows. A call that
  *            takes an array moves it on success and releases it before returning, once the device
  *            has finished with it. On failure the array is untouched, and still the caller's.
- *            Schemas are only read. The caller releases each array and schema that it is given,
- *            and first finishes its own device work on the array.
+ *            Schemas are only read. The caller releases each array and schema that it is given.
+ *            Releasing one on a GPU waits for all the work that is queued there, unless
+ *            gsh_table_set_consumer_stream has named the caller's stream.
  */
 
 #ifndef GPUSHUFFLE_H
@@ -2201,6 +2202,15 @@ gsh_status gsh_context_move_table(const struct gsh_context *context,
                                   gsh_tier tier,
                                   struct ArrowDeviceArray *out,
                                   struct gsh_error **error);
+
+/**
+ * Promises that all device work on a table from this library is queued on `stream` before it is
+ * released. Its memory is then reused in that stream's order, and releasing it does not wait for
+ * the GPU. A borrowed stream must live until then. For a table on the host this does nothing.
+ */
+gsh_status gsh_table_set_consumer_stream(const struct ArrowDeviceArray *table,
+                                         const struct gsh_stream *stream,
+                                         struct gsh_error **error);
 
 /**
  * The owner of a partition, from zero.

@@ -245,6 +245,10 @@ public:
   Event record() const { return get<Event>(gsh_stream_record, *this); }
   void wait(const Event &event) const { call(gsh_stream_wait, *this, event); }
   void synchronize() const { call(gsh_stream_synchronize, *this); }
+  /// Promises that all device work on `table` is queued here before it is released.
+  void set_as_consumer(Table &table) const {
+    call(gsh_table_set_consumer_stream, table.get(), *this);
+  }
 };
 
 /// An allocator of the caller's, as `gsh_resource_callbacks` describes it.

@@ -21,6 +21,7 @@
  * Tables     A table is a struct array with a child for each column, and no null rows. A call that
  *            takes an array moves it on success and releases it before returning, once the device
  *            has finished with it. On failure the array is untouched, and still the caller's.
- *            Schemas are only read. The caller releases each array and schema that it is given,
- *            and first finishes its own device work on the array.
+ *            Schemas are only read. The caller releases each array and schema that it is given.
+ *            Releasing one on a GPU waits for all the work that is queued there, unless
+ *            gsh_table_set_consumer_stream has named the caller's stream.
  */

@@ -15,6 +15,7 @@ use gpushuffle::{Context, Rows, Table};
 use crate::boundary::{call_on, required};
 use crate::error::{Result, gsh_error, gsh_status};
 use crate::memory::context::gsh_context;
+use crate::memory::stream::gsh_stream;
 use crate::memory::{TIERS, gsh_tier};
 
 /// A table that the caller has passed.
@@ -152,4 +153,16 @@ pub unsafe extern "C" fn gsh_context_move_table(
         unsafe { out.write(taking(context, read_schema(schema)?, array.as_mut(), export)?) };
         Ok(())
     })
+}
+
+/// Promises that all device work on a table from this library is queued on `stream` before it is
+/// released. Its memory is then reused in that stream's order, and releasing it does not wait for
+/// the GPU. A borrowed stream must live until then. For a table on the host this does nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn gsh_table_set_consumer_stream(
+    table: Option<&ArrowDeviceArray>,
+    stream: Option<&gsh_stream>,
+    error: Option<&mut *mut gsh_error>,
+) -> gsh_status {
+    call_on(stream, error, |stream| Ok(required(table, "table")?.set_consumer_stream(stream)?))
 }

@@ -76,6 +76,12 @@ impl Stream {
         self.0.as_ref()?.as_cuda()
     }
 
+    /// Whether its work runs on this device.
+    #[doc(hidden)]
+    pub fn is_of(&self, device: &crate::Device) -> bool {
+        self.as_cuda().map(CudaStream::ordinal) == device.gpu_info().map(|gpu| gpu.ordinal)
+    }
+
     /// Whether this stream's GPU can copy the bytes by itself.
     pub(crate) fn is_pinned(&self, bytes: &[u8]) -> bool {
         self.as_cuda().is_some_and(|stream| stream.gpu().is_pinned(bytes))

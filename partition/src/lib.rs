@@ -55,6 +55,8 @@ mod table;
 mod unpack;
 
 pub use backlog::Backlog;
+#[doc(hidden)]
+pub use dictionary::ONE_ORDER_KEY;
 pub use dictionary::Translation;
 pub use error::{Error, Result};
 pub use packed::Packed;

@@ -142,6 +142,10 @@ struct ArrowDeviceArray device_rows(const gsh_context *context, int64_t first_id
   struct ArrowDeviceArray table = host_rows(first_id, count);
   OK(gsh_context_move_table(context, &schema, &table, GSH_TIER_DEVICE, &table, &error));
   EXPECT(table.device_type == (is_gpu ? ARROW_DEVICE_CUDA : ARROW_DEVICE_CPU));
+  gsh_stream *stream;
+  OK(gsh_context_stream(context, &stream, &error));
+  OK(gsh_table_set_consumer_stream(&table, stream, &error));
+  gsh_stream_free(stream);
   return table;
 }
 

@@ -9,18 +9,19 @@ use arrow_array::ffi::FFI_ArrowArray;
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_data::{ArrayData, layout};
 use arrow_schema::{DataType, Schema};
-use gpushuffle_memory::{Context, Event};
+use gpushuffle_memory::{Context, Event, Stream};
 
 use super::array::RawArray;
+use super::lease::Lease;
 use super::{ArrowDeviceArray, DeviceType};
-use crate::Result;
 use crate::layout::child_types;
 use crate::nulls::count_nulls;
+use crate::{Error, Result};
 
 /// Keeps buffers allocated.
 pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
 
-/// An array to export. Each has owners of its own, since a consumer may keep only some children.
+/// An array to export.
 #[derive(Default)]
 pub(crate) struct Exported {
     pub(crate) len: usize,
@@ -39,7 +40,7 @@ struct Private {
     /// The children, and then the dictionary. Dropping one releases it, unless it has been moved.
     arrays: Vec<FFI_ArrowArray>,
     pointers: Vec<*mut RawArray>,
-    _owners: Vec<Owner>,
+    lease: Arc<Lease>,
 }
 
 /// An event, and the handle that `sync_event` points to.
@@ -157,18 +158,19 @@ impl Exported {
         }
         array.device_id = context.device().gpu_info().map_or(-1, |gpu| gpu.ordinal as i64);
         array.device_type = DeviceType::of(context.device());
-        array.array = self.into_ffi();
+        array.array = self.into_ffi(&Arc::new(Lease::new(context)));
         Ok(array)
     }
 
-    fn into_ffi(self) -> FFI_ArrowArray {
+    fn into_ffi(self, lease: &Arc<Lease>) -> FFI_ArrowArray {
         let Exported { len, offset, null_count, buffers, children, dictionary, owners } = self;
+        lease.hold(owners);
         let n_children = children.len();
         let arrays = children.into_iter().chain(dictionary.map(|values| *values));
-        let mut arrays = Vec::from_iter(arrays.map(Exported::into_ffi));
+        let mut arrays = Vec::from_iter(arrays.map(|own| own.into_ffi(lease)));
         let first = arrays.as_mut_ptr().cast::<RawArray>();
         let pointers = Vec::from_iter((0..arrays.len()).map(|index| first.wrapping_add(index)));
-        let private = Box::new(Private { buffers, arrays, pointers, _owners: owners });
+        let private = Box::new(Private { buffers, arrays, pointers, lease: lease.clone() });
         let raw = RawArray {
             length: len as i64,
             null_count: null_count.map_or(-1, |count| count as i64),
@@ -190,6 +192,44 @@ impl Exported {
     }
 }
 
+impl ArrowDeviceArray {
+    /// Promises that all device work on a table of ours is queued on `stream` before it is released.
+    /// Its memory is then reused in that stream's order, and releasing it does not wait for the GPU.
+    ///
+    /// It fails for another library's array, or another GPU's stream, and does nothing on the host.
+    pub fn set_consumer_stream(&self, stream: &Stream) -> Result<()> {
+        self.set_owned_consumer_stream(stream, Arc::new(()))
+    }
+
+    /// The same, for a borrowed stream that lives as long as `owner`.
+    #[doc(hidden)]
+    pub fn set_owned_consumer_stream(&self, stream: &Stream, owner: Owner) -> Result<()> {
+        let refuse = |reason| {
+            Err(gpushuffle_memory::Error::InvalidOption { option: "the consumer's stream", reason })
+        };
+        let raw = RawArray::of(&self.array);
+        let is_ours =
+            |own| std::ptr::fn_addr_eq(own, release as unsafe extern "C" fn(*mut RawArray));
+        if !raw.release.is_some_and(is_ours) {
+            return if self.is_on_host() {
+                Ok(())
+            } else {
+                refuse("the array is not one of ours").map_err(Error::from)
+            };
+        }
+        // SAFETY: only `into_ffi` gives an array that callback, and this one has not been released.
+        let lease = unsafe { &(*raw.private_data.cast::<Private>()).lease };
+        if !stream.is_of(lease.context().device()) {
+            refuse("it is not of the array's GPU")?;
+        }
+        lease.hold([owner]);
+        lease.set_consumer(stream);
+        Ok(())
+    }
+}
+
+/// Its address tells our arrays from others.
+#[inline(never)]
 unsafe extern "C" fn release(array: *mut RawArray) {
     // SAFETY: Arrow has the consumer call this once, with a struct from `into_ffi`.
     unsafe {

@@ -24,6 +24,7 @@
 mod array;
 mod checked;
 mod exported;
+mod lease;
 mod read;
 mod schema;
 mod stream;

@@ -12,8 +12,9 @@ use crate::nulls::count_nulls;
 
 impl Table {
     /// Exports the table, sharing its memory. The array outlives the table and its context, though
-    /// not a stream that the context has borrowed. Its consumer must wait for `sync_event`, and
-    /// finish its own device work on the array before it releases it.
+    /// not a stream that the context has borrowed. Its consumer must wait for `sync_event`.
+    /// Releasing it waits for all the work that is queued on the GPU, unless the consumer has
+    /// [named its stream](ArrowDeviceArray::set_consumer_stream).
     ///
     /// This waits for the stream only to count the nulls of nullable columns. The values of
     /// dictionaries are copied from the host. String and list views, dense unions, run-end encoding
@@ -31,7 +32,8 @@ impl Table {
             Storage::Borrowed(host) => host.clone(),
             Storage::Shared(shared) => shared.clone(),
             Storage::Foreign(foreign) => {
-                let owner: Owner = foreign.array.clone();
+                // Dropping the table waits for the stream, and only then releases the array.
+                let owner: Owner = foreign.clone();
                 let mut array = Exported::alias(&foreign.array.array, &owner);
                 // SAFETY: the array was checked against this schema, and is ready on this stream.
                 unsafe { array.make_explicit(&self.context, self.schema())? };

@@ -339,3 +339,43 @@ fn an_array_is_released_only_after_our_work_on_it() {
         was_pending
     });
 }
+
+/// The consumer queues a copy of a column behind other work, and releases the array at once.
+#[test]
+fn memory_is_not_reused_while_a_consumer_reads_it() {
+    const BYTES: usize = 8 << 20;
+    for context in contexts() {
+        let device = context.device();
+        // Work on the CPU is late only on a stream that is named.
+        for names_stream in [true, false].into_iter().filter(|&own| own || !device.is_cpu()) {
+            let consumer = if device.is_cpu() {
+                gpushuffle_memory::Stream::deferred()
+            } else {
+                device.new_stream().unwrap()
+            };
+            let sevens = Arc::new(arrow_array::UInt8Array::from(vec![7; BYTES]));
+            let batch = RecordBatch::try_from_iter([("n", sevens as _)]).unwrap();
+            let array =
+                repacked(&context, &Table::from_batch(&context, &batch).unwrap()).share().unwrap();
+            let (copy, column) =
+                (context.allocate(BYTES).unwrap(), array.array.child(0).buffer(1) as usize);
+            context.stream().synchronize().unwrap();
+            if names_stream {
+                array.set_consumer_stream(&consumer).unwrap();
+            }
+            // SAFETY: both buffers have that size, and live until the stream has been waited for.
+            unsafe {
+                for _ in 0..if device.is_cpu() { 0 } else { 500 } {
+                    consumer.copy(copy.address(), column, BYTES).unwrap();
+                }
+                consumer.copy(copy.address(), column, BYTES).unwrap();
+            }
+            drop(array);
+            let mut later = [(); 4].map(|()| context.allocate(BYTES).unwrap());
+            later.iter_mut().for_each(|own| own.fill(0).unwrap());
+            assert!(later.iter().any(|own| own.address().abs_diff(column) < BYTES), "it is reused");
+            consumer.synchronize().unwrap();
+            assert!(copy.to_vec().unwrap() == vec![7; BYTES], "{names_stream} on {device}");
+        }
+    }
+}
