@@ -18,6 +18,9 @@ use crate::transport::Transport;
 use crate::transport::in_process::InProcess;
 use crate::{CommunicatorOptions, Error, Exchange, Rank, Result, TransportKind, staging};
 
+/// A term that safe code cannot give.
+const TRUSTED_CONTENT: &str = "the layout of the packed rows";
+
 /// One rank of a job. See the [crate's example](crate), and [`CommunicatorOptions`] for processes.
 ///
 /// Clones are the same rank, and any threads may use them. The rank leaves the job when the last
@@ -191,7 +194,27 @@ impl Communicator {
     /// each rank's first exchange of that id meets the others' first, and so on. `terms` are names
     /// and values that must be the same on every rank, or else the exchange fails on all.
     pub fn exchange(&self, id: u64, terms: impl IntoIterator<Item = (String, String)>) -> Exchange {
-        self.open(Channel::Id(id), terms.into_iter().collect())
+        let unreserved = |(name, value): (String, String)| match name == TRUSTED_CONTENT {
+            true => (format!("the caller's {name:?}"), value),
+            false => (name, value),
+        };
+        self.open(Channel::Id(id), terms.into_iter().map(unreserved).collect())
+    }
+
+    /// As [`Communicator::exchange`], but it meets only exchanges that were opened this way with
+    /// the same `content`. So what arrives is known to be that.
+    ///
+    /// # Safety
+    /// Every parcel that is sent on it must be what `content` describes.
+    #[doc(hidden)]
+    pub unsafe fn trusted_exchange(
+        &self,
+        id: u64,
+        mut terms: Vec<(String, String)>,
+        content: String,
+    ) -> Exchange {
+        terms.push((TRUSTED_CONTENT.to_owned(), content));
+        self.open(Channel::Id(id), terms)
     }
 
     pub(crate) fn open(&self, channel: Channel, terms: Terms) -> Exchange {

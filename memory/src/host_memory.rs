@@ -20,16 +20,12 @@ fn free_pages() -> usize {
 
 /// The least room in this process's memory cgroup and its ancestors, under version 1 or 2.
 fn cgroup_room(read: &dyn Fn(&Path) -> Option<String>) -> Option<usize> {
-    const V1: [&str; 4] = [
-        "/sys/fs/cgroup/memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        "total_inactive_file",
-    ];
-    const V2: [&str; 4] = ["/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"];
+    const V1: [&str; 4] =
+        ["/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"];
+    const V2: [&str; 4] = ["/sys/fs/cgroup", "memory.max", "memory.current", ""];
     let room_of_line = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let [mount, limit, usage, cache] = match controllers {
+        let [mount, limit, usage, prefix] = match controllers {
             "" => V2,
             _ if controllers.split(',').any(|name| name == "memory") => V1,
             _ => return None,
@@ -37,8 +33,10 @@ fn cgroup_room(read: &dyn Fn(&Path) -> Option<String>) -> Option<usize> {
         let room_in = |group: &Path| {
             let file = |name| read(&Path::new(mount).join(group).join(name));
             let number = |name| file(name)?.trim().parse::<usize>().ok();
-            // The kernel drops inactive page cache before it refuses memory.
-            let cache = file("memory.stat").and_then(|text| field(&text, cache)).unwrap_or(0);
+            // The kernel drops cached files before it refuses memory. Those in tmpfs are on other lists.
+            let statistics = file("memory.stat").unwrap_or_default();
+            let cache = |list| field(&statistics, &format!("{prefix}{list}_file ")).unwrap_or(0);
+            let cache = cache("active") + cache("inactive");
             Some(number(limit)?.saturating_sub(number(usage)?.saturating_sub(cache)))
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(room_in).min()
@@ -68,7 +66,10 @@ mod tests {
             ("/sys/fs/cgroup/job/step/memory.current", "100\n"),
             ("/sys/fs/cgroup/job/memory.max", "1000\n"),
             ("/sys/fs/cgroup/job/memory.current", "700\n"),
-            ("/sys/fs/cgroup/job/memory.stat", "anon 500\ninactive_file 200\n"),
+            (
+                "/sys/fs/cgroup/job/memory.stat",
+                "anon 500\nshmem 30\ninactive_file 50\nactive_file 150\n",
+            ),
         ];
         assert_eq!(room(&files), Some(500));
         assert_eq!(room(&files[..3]), None);

@@ -28,6 +28,7 @@ mod device;
 mod error;
 mod gate;
 mod host_memory;
+mod local_path;
 pub mod resource;
 mod size;
 mod spill;
@@ -49,3 +50,5 @@ pub use workers::Workers;
 
 /// Every allocation starts at a multiple of this many bytes, and takes a multiple of it.
 pub const ALIGNMENT: usize = 256;
+#[doc(hidden)]
+pub use local_path::refuse_url;

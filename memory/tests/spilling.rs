@@ -197,3 +197,28 @@ fn room_is_made_for_work_on_another_stream() {
         assert!(spilled == bytes);
     }
 }
+
+#[test]
+fn a_callers_storage_cannot_return_other_bytes_with_the_same_crc() {
+    struct Forging(fs::File);
+    impl gpushuffle_memory::SpillStorage for Forging {
+        fn write_at(&self, offset: u64, bytes: &[u8]) -> std::io::Result<()> {
+            self.0.write_all_at(bytes, offset)
+        }
+        fn read_at(&self, offset: u64, out: &mut [u8]) -> std::io::Result<()> {
+            self.0.read_exact_at(out, offset)?;
+            let before = crc32fast::hash(out);
+            // Adding the CRC's own polynomial does not change it.
+            out.iter_mut()
+                .zip([0x41, 0x06, 0x71, 0xDB, 0x01])
+                .for_each(|(byte, bits)| *byte ^= bits);
+            assert_eq!(crc32fast::hash(out), before);
+            Ok(())
+        }
+    }
+    let storage = Arc::new(Forging(tempfile::tempfile().unwrap()));
+    let context = Context::builder(Device::cpu()).spill_storage(storage).build().unwrap();
+    let (buffer, mut bytes) = random_buffer(&context, &mut fastrand::Rng::with_seed(0), 100);
+    buffer.spill(Tier::Disk).unwrap();
+    assert!(matches!(buffer.read(0, &mut bytes), Err(Error::CorruptSpill { .. })));
+}

@@ -23,9 +23,28 @@ pub(crate) struct Peers {
 impl Peers {
     /// None if there is one rank.
     pub(crate) fn open(communicator: &Communicator, id: u64, terms: Vec<Term>) -> Option<Self> {
-        let open =
-            || Peers { exchange: communicator.exchange(id, terms), arrived: Mutex::default() };
-        (communicator.size() > 1).then(open)
+        (communicator.size() > 1).then(|| Self::of(communicator.exchange(id, terms)))
+    }
+
+    /// The same, for packed rows, whose offsets and lengths the receiver does not check.
+    pub(crate) fn open_for_tables(
+        communicator: &Communicator,
+        id: u64,
+        schema: &Schema,
+        rule: Option<&Partitioning>,
+    ) -> Option<Self> {
+        // Each nested type is named by itself, since a field's name can imitate a type's text.
+        let types = schema.flattened_fields().into_iter().map(|own| own.data_type().to_string());
+        let (terms, content) =
+            (terms_for_tables(schema, rule), format!("{:?}", Vec::from_iter(types)));
+        #[allow(unsafe_code)]
+        // SAFETY: only a shuffler has the exchange, and it sends only what it has packed of this schema.
+        let open = || unsafe { communicator.trusted_exchange(id, terms, content) };
+        (communicator.size() > 1).then(open).map(Self::of)
+    }
+
+    fn of(exchange: Exchange) -> Self {
+        Peers { exchange, arrived: Mutex::default() }
     }
 
     pub(crate) fn rank(&self) -> Rank {
@@ -78,7 +97,7 @@ pub(crate) fn misplaced() -> Error {
 }
 
 /// Without a rule, those of an all-gather.
-pub(crate) fn terms_for_tables(schema: &Schema, rule: Option<&Partitioning>) -> Vec<Term> {
+fn terms_for_tables(schema: &Schema, rule: Option<&Partitioning>) -> Vec<Term> {
     let mut terms =
         vec![term("the operation", if rule.is_some() { "a shuffle" } else { "an all-gather" })];
     terms.push(term("the number of columns", schema.fields().len()));

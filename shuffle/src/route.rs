@@ -105,7 +105,7 @@ impl Shuffler {
             let translation = translations.as_ref().map(|all| &all[source.index()]);
             let data = data.clone().ok_or_else(misplaced)?;
             #[allow(unsafe_code)]
-            // SAFETY: a rank of this job packed it, on the terms that this one has.
+            // SAFETY: the exchange is a trusted one, so a shuffler of this schema packed it.
             let packed = unsafe { self.unpacker().assemble(label, data, translation) }?;
             if packed.owner() != self.owner().index() {
                 return Err(misplaced());

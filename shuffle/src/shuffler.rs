@@ -11,7 +11,7 @@ use gpushuffle_partition::{Backlog, Part, PartitionId, Partitioner, Partitioning
 use parking_lot::Mutex;
 
 use crate::life_cycle::{LifeCycle, check_owner};
-use crate::peers::{Peers, terms_for_tables};
+use crate::peers::Peers;
 use crate::route::JobDictionaries;
 use crate::state::Locked;
 use crate::store::{Status, Store};
@@ -102,7 +102,7 @@ impl Shuffler {
         schema: SchemaRef,
         rule: Option<&Partitioning>,
     ) -> Result<Self> {
-        let peers = Peers::open(communicator, id, terms_for_tables(&schema, rule));
+        let peers = Peers::open_for_tables(communicator, id, &schema, rule);
         let own = rule
             .map_or(Partitioning::single(), |rule| rule.clone().with_owners(communicator.size()));
         let capacity = communicator.least_capacity().unwrap_or(usize::MAX);

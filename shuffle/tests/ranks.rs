@@ -281,3 +281,22 @@ fn a_rank_without_partitions_may_drop_its_shuffler_once_it_has_finished() {
     drop(fed(&ranks[1], 0, &rule, &input).unwrap());
     assert_shuffled(&fed(&ranks[0], 0, &rule, &input).unwrap(), &rule, &input);
 }
+
+#[test]
+fn a_callers_own_exchange_cannot_pass_for_a_shuffle() {
+    let contexts = [(); 2].map(|()| Context::new(gpushuffle::Device::cpu()).unwrap());
+    let ranks = Communicator::in_process(&contexts).unwrap();
+    let schema = arrow_array::record_batch!(("k", Utf8, ["a"])).unwrap().schema();
+    let shuffler = Shuffler::all_gather(&ranks[0], 0, schema).unwrap();
+    let terms = [
+        ("the operation", "an all-gather"),
+        ("the number of columns", "1"),
+        ("column 0", r#""k" of Utf8, nullable,"#),
+        ("the layout of the packed rows", r#"["Utf8"]"#),
+    ];
+    let forged =
+        ranks[1].exchange(0, terms.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    forged.finish();
+    let error = shuffler.finish_inserting().and_then(|()| shuffler.wait(LONG)).unwrap_err();
+    assert!(error.to_string().contains("the layout of the packed rows"), "{error}");
+}

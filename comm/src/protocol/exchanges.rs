@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use sha2::{Digest, Sha256};
+
 use super::message::{Channel, Failure, Key, Message, ParcelId, Terms};
 use super::{Letter, Machine, Output, Violation, require};
 use crate::{Error, Parcel, Rank};
@@ -19,7 +21,7 @@ pub(super) struct Exchanges {
 
 pub(super) struct Exchange {
     /// With their digest, once it is open here.
-    terms: Option<(Terms, u64)>,
+    terms: Option<(Terms, u128)>,
     /// What ended it before it was open here.
     early_failure: Option<Error>,
     pub(super) peers: Vec<Peer>,
@@ -34,7 +36,7 @@ pub(super) struct Exchange {
 
 #[derive(Default)]
 pub(super) struct Peer {
-    digest: Option<u64>,
+    digest: Option<u128>,
     unoffered: VecDeque<Letter>,
     pub(super) offers_out: usize,
     pub(super) offers_in: usize,
@@ -74,7 +76,9 @@ impl Exchanges {
 
 impl Machine {
     pub(super) fn open(&mut self, key: Key, terms: Terms) {
-        let digest = xxhash_rust::xxh64::xxh64(format!("{terms:?}").as_bytes(), 0);
+        // Ranks that agree trust each other's bytes, so nobody may be able to forge a digest.
+        let digest = Sha256::digest(format!("{terms:?}"));
+        let digest = u128::from_le_bytes(*digest.first_chunk().expect("it has 32 bytes"));
         let exchange =
             self.exchanges.present_or_future(key, self.size).expect("generations count up");
         exchange.terms = Some((terms, digest));
@@ -87,7 +91,7 @@ impl Machine {
         self.others().for_each(|peer| self.compare_terms(key, peer));
     }
 
-    pub(super) fn on_open(&mut self, from: Rank, key: Key, digest: u64) -> Result<(), Violation> {
+    pub(super) fn on_open(&mut self, from: Rank, key: Key, digest: u128) -> Result<(), Violation> {
         let Some(exchange) = self.exchanges.present_or_future(key, self.size) else {
             return Ok(());
         };

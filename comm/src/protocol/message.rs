@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Rank};
 
 /// Ranks of different versions refuse each other.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 pub(crate) const MAX_LABEL_BYTES: usize = 63 << 20;
 pub(crate) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
@@ -41,7 +41,7 @@ pub(crate) enum Message {
     /// The sender has opened an exchange, with a digest of its terms.
     Open {
         key: Key,
-        digest: u64,
+        digest: u128,
     },
     /// The sender's terms in full, since the digests differ.
     Describe {

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::checksums::Checksums;
 use super::storage::{SpillStorage, default_directory, free_space, nameless_file};
 use crate::context::resources::Account;
 use crate::{Error, Reservation, Result, Size, Tier};
@@ -22,6 +22,7 @@ pub(crate) struct Disk {
     directory: PathBuf,
     /// Opened by the first spill, unless the caller named the place.
     storage: Mutex<Option<Arc<dyn SpillStorage>>>,
+    is_callers_storage: bool,
     /// The length of each free run of bytes, by its offset. The last one has no end.
     free: Mutex<BTreeMap<usize, usize>>,
 }
@@ -35,6 +36,7 @@ impl Disk {
     ) -> Result<Arc<Self>> {
         let named = directory.is_some();
         let directory = directory.unwrap_or_else(default_directory);
+        crate::refuse_url(&directory).map_err(|cause| Error::io("spill to", &directory, cause))?;
         let free = match limit {
             Size::Auto | Size::Percent(_) => free_space(&directory)
                 .map_err(|cause| Error::io("find the free space in", &directory, cause))?,
@@ -43,6 +45,7 @@ impl Disk {
         let disk = Disk {
             account: Account::new(Tier::Disk, limit.resolve(free / sharers, 0.9)),
             directory,
+            is_callers_storage: storage.is_some(),
             storage: Mutex::new(storage),
             free: Mutex::new(BTreeMap::from([(0, isize::MAX as usize)])),
         };
@@ -78,7 +81,7 @@ impl Disk {
             start += len;
         }
         self.account.ledger.add(len);
-        let checksums = (0..padded / BLOCK).map(|_| AtomicU32::new(0)).collect();
+        let checksums = Checksums::new(padded / BLOCK, self.is_callers_storage);
         Ok(Extent { disk: self.clone(), storage, len, runs, checksums, _reservation: reservation })
     }
 
@@ -107,7 +110,7 @@ pub(super) struct Extent {
     storage: Arc<dyn SpillStorage>,
     len: usize,
     runs: Vec<Run>,
-    checksums: Vec<AtomicU32>,
+    checksums: Checksums,
     _reservation: Reservation,
 }
 
@@ -115,8 +118,8 @@ impl Extent {
     /// Writes whole blocks, of which only the extent's last may be short.
     pub(super) fn write(&self, mut start: usize, mut bytes: &[u8]) -> Result<()> {
         debug_assert!(start.is_multiple_of(BLOCK));
-        for (checksum, block) in self.checksums[start / BLOCK..].iter().zip(bytes.chunks(BLOCK)) {
-            checksum.store(crc32fast::hash(block), Relaxed);
+        for (index, block) in (start / BLOCK..).zip(bytes.chunks(BLOCK)) {
+            self.checksums.record(index, block);
         }
         while !bytes.is_empty() {
             let (offset, len) = self.locate(start, bytes.len());
@@ -154,9 +157,8 @@ impl Extent {
         let (offset, _) = self.locate(start, out.len());
         let read = self.storage.read_at(offset, out);
         read.map_err(|cause| Error::io("read the spill file in", &self.disk.directory, cause))?;
-        let mut blocks = out.chunks(BLOCK).zip(&self.checksums[start / BLOCK..]);
-        match blocks.position(|(block, checksum)| crc32fast::hash(block) != checksum.load(Relaxed))
-        {
+        let mut blocks = (start / BLOCK..).zip(out.chunks(BLOCK));
+        match blocks.position(|(index, block)| !self.checksums.matches(index, block)) {
             Some(index) => Err(Error::CorruptSpill { offset: offset + (index * BLOCK) as u64 }),
             None => Ok(()),
         }

@@ -1,6 +1,7 @@
 //! Buffers that move between the device, the host and the disk.
 
 mod background;
+mod checksums;
 mod disk;
 mod evict;
 mod fetch;
