@@ -31,6 +31,8 @@ mod error;
 mod group;
 mod join;
 mod kernels;
+#[doc(hidden)]
+pub mod metadata;
 mod outputs;
 mod prepacked;
 mod results;

@@ -90,6 +90,11 @@ impl Stored {
         Ok(Arc::new(Stored { partitioner, pieces }))
     }
 
+    /// There must be a piece.
+    pub(crate) fn middle_piece(&self) -> Result<Table> {
+        Ok(self.partitioner.unpack(&self.pieces[self.pieces.len() / 2])?)
+    }
+
     pub(crate) fn read(self: &Arc<Self>) -> Stream<Table> {
         let own = self.clone();
         Box::new((0..own.pieces.len()).map(move |at| Ok(own.partitioner.unpack(&own.pieces[at])?)))

@@ -115,6 +115,15 @@ pub enum Error {
         /// The most that there can be.
         most: usize,
     },
+    /// The least or greatest of an ordered dictionary is wanted, and the inputs' orders differ.
+    #[error(
+        "the ordered dictionaries of column {column:?} differ, so it has no one order: give all \
+         the inputs the same dictionary"
+    )]
+    DictionaryOrder {
+        /// The column's name.
+        column: String,
+    },
     /// A batch, table or part was made with another schema.
     #[error("the data does not match the schema: {difference}")]
     SchemaMismatch {

@@ -33,6 +33,11 @@ impl Numbers {
         Ok(Numbers { buffer: Arc::new(buffer), range: 0..len })
     }
 
+    /// From zero up.
+    pub(crate) fn counting(engine: &Engine, len: usize) -> Result<Self> {
+        Numbers::filled(engine, len, u8::MAX)?.select(engine, Term::IsMissing)
+    }
+
     pub(crate) fn address(&self) -> usize {
         self.buffer.address() + 4 * self.range.start
     }

@@ -1,10 +1,31 @@
 //! Copies chosen rows of any array.
 
+use gpushuffle::Table;
 use gpushuffle::partition::{RawArray, RawData};
 
-use super::{Numbers, Prefix, Work};
+use super::{Engine, Frame, Numbers, Prefix, Work};
 use crate::kernels::gather::{Expand, Gather, GatherRuns, Lists};
 use crate::{Error, Result};
+
+impl Engine {
+    /// # Safety
+    /// The rows must be within the table.
+    pub(crate) unsafe fn take_rows(&self, table: &Table, rows: &Numbers) -> Result<Table> {
+        let (frame, mut work) = (Frame::new(self, table)?, self.work());
+        // SAFETY: the caller vouches for the rows, and each column keeps its type.
+        unsafe {
+            let columns = frame.columns.iter().map(|column| work.take(column, rows));
+            let columns = columns.collect::<Result<_>>()?;
+            work.finish(columns, rows.len()).into_table(self, table.schema())
+        }
+    }
+
+    /// Unlike a slice, it does not keep the whole table's memory.
+    pub(crate) fn copy_row(&self, table: &Table, row: usize) -> Result<Table> {
+        // SAFETY: the slice has one row, whose number is zero.
+        unsafe { self.take_rows(&table.slice(row..row + 1)?, &Numbers::filled(self, 1, 0)?) }
+    }
+}
 
 impl Work<'_> {
     pub(crate) unsafe fn take(&mut self, array: &RawArray, rows: &Numbers) -> Result<RawArray> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::DataType::{self, *};
 use arrow_schema::{Field, FieldRef};
+use gpushuffle::partition::ONE_ORDER_KEY;
 
 /// Run-end encoding does not show on the device.
 pub(crate) fn without_runs(data_type: &DataType) -> &DataType {
@@ -29,6 +30,23 @@ pub(crate) fn retyped(field: &Field, data_type: DataType) -> Field {
     let has_hidden_nulls = matches!(field.data_type(), Null | Dictionary(..) | RunEndEncoded(..));
     // An extension type may not suit the new storage.
     Field::new(field.name(), data_type, field.is_nullable() || has_hidden_nulls)
+}
+
+/// Whether its values are ordered by their places in its dictionary.
+pub(crate) fn is_category(field: &Field) -> bool {
+    let has_plain_values = matches!(field.data_type(), Dictionary(_, values) if decoded(values) == &**values && **values != Null);
+    field.dict_is_ordered() == Some(true) && has_plain_values
+}
+
+/// Makes a shuffle fail where merging the column's dictionaries would change the order of one.
+pub(crate) fn requiring_one_order(mut field: Field) -> Field {
+    field.metadata_mut().insert(ONE_ORDER_KEY, "");
+    field
+}
+
+pub(crate) fn allowing_any_order(mut field: Field) -> Field {
+    field.metadata_mut().remove(ONE_ORDER_KEY);
+    field
 }
 
 pub(super) fn item_of(data_type: &DataType) -> Option<&FieldRef> {

@@ -6,7 +6,7 @@ use arrow_schema::DataType::{self, *};
 use arrow_schema::{Field, SchemaRef};
 use gpushuffle::partition::Column;
 
-use crate::compute::types::{as_decimal, decoded, retyped};
+use crate::compute::types::{as_decimal, decoded, is_category, retyped};
 use crate::{Error, Result};
 
 /// A column of a [`GroupBy`](crate::GroupBy)'s result, named as in `max_delay`. All but the count
@@ -21,7 +21,7 @@ pub enum Aggregate {
     /// Integers give 64 bits of their own sign, decimals 38 digits, and floats a float64. An integer
     /// or decimal sum is exact, and an error if the total does not fit.
     Sum(Column),
-    /// The least. Strings go by their bytes, and NaN is above every number.
+    /// The least. Strings go by their bytes, an ordered dictionary by its order, and NaN is above every number.
     Min(Column),
     /// The greatest.
     Max(Column),
@@ -81,6 +81,9 @@ impl State {
                 Field::new("sum", Decimal128(38, 0), false)
             }
             State::Sum(_) => Field::new("sum", Decimal256(76, 0), false),
+            State::Best { column, .. } if is_category(intake.field(column)) => {
+                intake.field(column).clone().with_nullable(true)
+            }
             State::Best { column, .. } => {
                 retyped(intake.field(column), plain(column).clone()).with_name("best")
             }
@@ -91,6 +94,8 @@ impl State {
 /// How a column of the result comes from the states, which it names by their places.
 pub(super) enum Finish {
     AsItIs(usize),
+    /// The same, but a dictionary's values in place of its indices.
+    Decoded(usize),
     /// `scale` is zero for a sum, and otherwise what a mean is divided by.
     Sum {
         sum: usize,
@@ -133,7 +138,7 @@ pub(super) fn plan(
             if !plain.is_nested() && !matches!(plain, Interval(_)) =>
         {
             let best = State::Best { column, is_max: matches!(aggregate, Aggregate::Max(_)) };
-            (best.field(intake).with_name(name), Finish::AsItIs(need(best)))
+            (retyped(field, plain.clone()).with_name(name), Finish::Decoded(need(best)))
         }
         Aggregate::Sum(_) | Aggregate::Mean(_) => {
             let (sum_type, is_mean) =

@@ -13,7 +13,10 @@ use gpushuffle::{Communicator, Context, Partitioning, Rows};
 pub use self::aggregates::Aggregate;
 use self::grouper::Grouper;
 use self::reduce::Reducer;
-use crate::compute::types::{retyped, without_runs};
+use crate::compute::types::{
+    allowing_any_order, is_category, requiring_one_order, retyped, without_runs,
+};
+use crate::metadata::{self, Origin};
 use crate::prepacked::{Prepacked, insert_now};
 use crate::rows::Intake;
 use crate::site::{Setup, positions, with_keys};
@@ -185,7 +188,8 @@ impl Distinct {
 fn plan_distinct(schema: &SchemaRef, keys: Vec<usize>) -> Result<(Intake, Reducer)> {
     let intake =
         Intake::new(schema, schema.fields().iter().map(|field| Field::clone(field)).enumerate())?;
-    let [raw, reduced, schema] = [(); 3].map(|()| schema.clone());
+    let [raw, reduced, schema] =
+        [schema.clone(), metadata::for_other_rows(schema), metadata::for_other_rows(schema)];
     Ok((intake, Reducer { keys, raw, reduced, states: Vec::new(), finishes: None, schema }))
 }
 
@@ -200,9 +204,31 @@ fn plan_group_by(
         used.extend(column.filter(|column| !used.contains(column)));
         places.push(used.iter().position(|&other| Some(other) == column));
     }
-    let plain = |field: &Field| retyped(field, without_runs(field.data_type()).clone());
-    let intake =
-        Intake::new(schema, used.iter().map(|&column| (column, plain(schema.field(column)))))?;
+    let compared = aggregates
+        .iter()
+        .zip(&places)
+        .filter(|(own, _)| matches!(own, Aggregate::Min(_) | Aggregate::Max(_)));
+    let compared = Vec::from_iter(compared.filter_map(|(_, place)| *place));
+    let taken_in = used.iter().enumerate().map(|(place, &column)| {
+        let field =
+            retyped(schema.field(column), without_runs(schema.field(column).data_type()).clone());
+        (
+            column,
+            if compared.contains(&place) && is_category(&field) {
+                requiring_one_order(field)
+            } else {
+                field
+            },
+        )
+    });
+    let intake = Intake::new(schema, taken_in)?;
+    let of_aggregates = aggregates.iter().zip(&places).map(|(aggregate, place)| {
+        place.filter(|_| !matches!(aggregate, Aggregate::Count(_) | Aggregate::Mean(_)))
+    });
+    let origins = (0..keys.len()).map(Some).chain(of_aggregates);
+    let origins = Vec::from_iter(
+        origins.map(|place| Some(Origin { schema, column: used[place?], is_padded: false })),
+    );
     let (raw, mut states) = (intake.schema.clone(), Vec::new());
     let planned = aggregates
         .iter()
@@ -210,12 +236,11 @@ fn plan_group_by(
         .map(|(aggregate, at)| aggregates::plan(aggregate, at, &raw, &mut states));
     let (fields, finishes): (Vec<_>, Vec<_>) = planned.collect::<Result<_>>()?;
 
-    let after_keys = |rest: Vec<Field>| {
-        let keys = raw.fields()[..keys.len()].iter().cloned();
-        Arc::new(Schema::new(Vec::from_iter(keys.chain(rest.into_iter().map(Arc::new)))))
-    };
-    let (schema, reduced) =
-        (after_keys(fields), after_keys(states.iter().map(|state| state.field(&raw)).collect()));
+    let key_fields = raw.fields()[..keys.len()].iter().map(|field| Field::clone(field));
+    let state_fields = states.iter().map(|state| state.field(&raw));
+    let reduced = Arc::new(Schema::new(Vec::from_iter(key_fields.clone().chain(state_fields))));
+    let schema =
+        metadata::derived(key_fields.map(allowing_any_order).chain(fields).collect(), &origins);
     let mut names = std::collections::HashSet::new();
     if let Some(twice) = schema.fields().iter().find(|field| !names.insert(field.name())) {
         return Err(Error::DuplicateColumn { name: twice.name().clone() });

@@ -7,7 +7,7 @@ use gpushuffle::memory::cuda::NvtxRange;
 use gpushuffle::partition::{RawArray, RawData};
 
 use super::aggregates::{Finish, State};
-use crate::compute::types::decoded;
+use crate::compute::types::{decoded, is_category};
 use crate::compute::{Engine, Frame, Groups, Numbers, Work, flat};
 use crate::kernels::aggregate::{self, Best, Sum};
 use crate::kernels::flat::{Flat, Kind};
@@ -81,6 +81,14 @@ impl Reducer {
         for (finish, field) in finishes.iter().zip(&self.schema.fields()[carried..]) {
             columns.push(match finish {
                 Finish::AsItIs(at) => frame.columns[carried + at].clone(),
+                // SAFETY: the state is a column of the frame, and its indices are within its entries.
+                Finish::Decoded(at) => {
+                    match unsafe { work.look_through(&frame.columns[carried + at])? } {
+                        // SAFETY: `look_through` gives rows of those entries.
+                        (entries, Some(rows)) => unsafe { work.take(&entries, &rows)? },
+                        (plain, None) => plain,
+                    }
+                }
                 Finish::Sum { sum, count, scale, column } => {
                     let counts = count.map_or(0, |at| state(at).values);
                     // SAFETY: the states are columns of the frame.
@@ -137,8 +145,17 @@ impl State {
             }
             if let (State::Best { is_max, .. }, Some((array, entries))) = (self, &array) {
                 let best = heads.copy(engine)?;
+                let ranks =
+                    is_category(field).then(|| Numbers::counting(engine, array.len)).transpose()?;
+                if let Some(ranks) = &ranks {
+                    column =
+                        Flat { values: ranks.address(), kind: Kind::Unsigned, width: 4, ..column };
+                }
                 let (groups, is_max) = (of_row.address(), is_max.into());
                 engine.kernels.run(&Best { column, groups, best: best.address(), rows, is_max })?;
+                if let Some((indices, _)) = source.filter(|_| ranks.is_some()) {
+                    return work.take(indices, &best);
+                }
                 let best =
                     entries.as_ref().map_or(Ok(best.clone()), |all| all.gather(engine, &best))?;
                 return work.take(array, &best);

@@ -1,12 +1,12 @@
 //! The columns of a join's two sides, and of its result.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{Field, SchemaRef};
 
 use super::{JoinKind, JoinRule, Side};
 use crate::compute::types::{common_type, retyped};
+use crate::metadata::{self, Origin};
 use crate::rows::Intake;
 use crate::site::positions;
 use crate::{Error, Result};
@@ -63,11 +63,21 @@ impl Columns {
                     .with_nullable(field.is_nullable() || may_lack(Side::Right)),
             );
         }
+        let origin = |side: Side, column| {
+            Some(Origin { schema: schemas[side as usize], column, is_padded: may_lack(side) })
+        };
+        let of_left = (0..left.len()).map(|column| {
+            // A key comes from whichever side has the row.
+            origin(Side::Left, column)
+                .map(|own| Origin { is_padded: own.is_padded && !keys[0].contains(&column), ..own })
+        });
+        let of_right = right_payload.iter().map(|&column| origin(Side::Right, used[column].0));
+        let schema = metadata::derived(fields, &Vec::from_iter(of_left.chain(of_right)));
         let intakes = [
             Intake::new(schemas[0], left.into_iter().enumerate())?,
             Intake::new(schemas[1], used.into_iter())?,
         ];
-        Ok(Columns { intakes, keys, right_payload, schema: Arc::new(Schema::new(fields)) })
+        Ok(Columns { intakes, keys, right_payload, schema })
     }
 }
 

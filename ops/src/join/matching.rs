@@ -26,7 +26,7 @@ struct Piece {
 pub(super) struct Built {
     pub(super) side: Side,
     piece: Arc<Piece>,
-    index: Index,
+    pub(super) index: Index,
     /// Made only if a key repeats.
     members: Mutex<Option<Arc<Members>>>,
 }

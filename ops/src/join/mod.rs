@@ -4,6 +4,7 @@ mod columns;
 mod matching;
 mod partition;
 mod rule;
+mod skew;
 
 use std::fmt;
 use std::sync::Arc;

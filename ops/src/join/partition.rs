@@ -10,6 +10,7 @@ use super::matching::{Built, Wanted};
 use super::{JoinKind, JoinRule, Side};
 use crate::Result;
 use crate::compute::Frame;
+use crate::kernels::prefix::Term;
 use crate::outputs::{Output, Stream, flat_map};
 use crate::results::Operation;
 use crate::share::{Share, Stored, splitter};
@@ -17,6 +18,9 @@ use crate::site::Site;
 
 /// A row's slots and its key. A GPU's hash tables are several times faster in its second-level cache.
 const CACHE_BYTES_PER_ROW: usize = 16;
+
+/// Only keys that are made to collide get this deep, and their pieces are then matched in pairs.
+const MAX_LEVELS: u32 = 32;
 
 pub(super) struct Joiner {
     pub(super) site: Arc<Site>,
@@ -52,7 +56,7 @@ impl Joiner {
     }
 
     /// `limit` is the cost above which splitting has not helped, since a few keys have most rows.
-    fn join_shares(
+    pub(super) fn join_shares(
         self: &Arc<Self>,
         [left, right]: [Share; 2],
         limit: usize,
@@ -70,7 +74,12 @@ impl Joiner {
             (build.rows * CACHE_BYTES_PER_ROW) as f64 / cache as f64,
         );
         if excess <= 1.0 || cost > limit {
-            return self.probe(self.build(side, build)?, probe);
+            return match self.build(side, build)? {
+                Build::InPieces(side, build) if level < MAX_LEVELS => {
+                    self.join_around_hot_key((side, build), probe, level)
+                }
+                build => self.probe(build, probe),
+            };
         }
         let split = |side: Side, share: Share| -> Result<Arc<Shuffler>> {
             let (keys, ways) = (&self.columns.keys[side as usize], (2.0 * excess) as usize);
@@ -123,26 +132,32 @@ impl Joiner {
         };
         // Only the side that a table is made of learns which of its rows match in any piece of the other.
         let probe = Stored::new(&self.site, &schema, pieces)?;
-        let every_pair =
-            |side: Side, outer: &Arc<Stored>, inner: &Arc<Stored>, pairs: bool| -> Stream<Output> {
-                let (own, inner, wanted) = (
-                    self.clone(),
-                    inner.clone(),
-                    Wanted { pairs, built: kind.keeps(side), probing: None },
-                );
-                match pairs || wanted.built.is_some() {
-                    true => flat_map(outer.read(), move |piece| {
-                        own.run(own.index(side, &piece)?, inner.read(), wanted)
-                    }),
-                    false => Box::new(std::iter::empty()),
-                }
-            };
-        Ok(Box::new(every_pair(side, &build, &probe, pairs).chain(every_pair(
-            side.other(),
+        let from_build = self.every_pair(side, &build, &probe, pairs, kind.keeps(side));
+        let other = side.other();
+        Ok(Box::new(from_build.chain(self.every_pair(
+            other,
             &probe,
             &build,
             false,
+            kind.keeps(other),
         ))))
+    }
+
+    /// Matches each piece of `outer` with all of `inner`, and gives those of its rows that `keeps` picks.
+    pub(super) fn every_pair(
+        self: &Arc<Self>,
+        side: Side,
+        outer: &Arc<Stored>,
+        inner: &Arc<Stored>,
+        pairs: bool,
+        keeps: Option<Term>,
+    ) -> Stream<Output> {
+        if !pairs && keeps.is_none() {
+            return Box::new(std::iter::empty());
+        }
+        let (own, inner, wanted) =
+            (self.clone(), inner.clone(), Wanted { pairs, built: keeps, probing: None });
+        flat_map(outer.read(), move |piece| own.run(own.index(side, &piece)?, inner.read(), wanted))
     }
 }
 

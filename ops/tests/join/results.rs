@@ -111,6 +111,27 @@ fn long_keys_match_the_oracle() {
     }
 }
 
+/// Matching every piece with every other would allocate a hundred times as much for ten times the rows.
+#[test]
+fn work_on_a_hot_or_null_key_grows_with_its_rows() {
+    for (key, kind, rows_for_each) in
+        [(None, Left, 1), (None, Full, 2), (Some(7), Semi, 1), (Some(7), Anti, 0)]
+    {
+        let [few, many] = [20_000, 200_000].map(|rows| {
+            let context = Context::builder(Device::cpu()).device_limit(MIB).build().unwrap();
+            let rank = Communicator::in_process(std::slice::from_ref(&context)).unwrap().remove(0);
+            let side = keyed(std::iter::repeat_n(key, rows), 8);
+            let rule = JoinRule::new(kind, Partitioning::hash([0], 1));
+            let join = fed(&rank, &[side.clone(), side], &rule);
+            let next = || join.results().extract_any_piece::<Table>(MIB).unwrap();
+            let found: usize = std::iter::from_fn(next).map(|(_, piece)| piece.num_rows()).sum();
+            assert_eq!(found, rows_for_each * rows, "{kind:?}");
+            context.usage(Tier::Device).counters.total_bytes
+        });
+        assert!(many < 15 * few, "{kind:?}: {few} and {many}");
+    }
+}
+
 /// One partition is far over the limit, and two keys are each too large for a piece on one side or both.
 #[test]
 fn partitions_that_are_too_large_are_split_or_taken_in_pieces() {

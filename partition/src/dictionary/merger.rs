@@ -19,6 +19,7 @@ const ENTRY_BYTES: usize = 96;
 pub(super) struct Merger {
     layout: Arc<Layout>,
     max_index: usize,
+    needs_one_order: bool,
     entries: Builder,
     /// Those within the entries.
     nested: Dictionaries,
@@ -48,10 +49,15 @@ struct Memory {
 }
 
 impl Merger {
-    pub(super) fn new(context: &Context, dictionary: &DictionaryLayout) -> Self {
+    pub(super) fn new(
+        context: &Context,
+        dictionary: &DictionaryLayout,
+        needs_one_order: bool,
+    ) -> Self {
         let layout = dictionary.values.clone();
         Merger {
             max_index: dictionary.max_index,
+            needs_one_order,
             entries: Builder::new(&layout),
             nested: Dictionaries::new(context, &layout),
             positions: HashMap::new(),
@@ -94,6 +100,9 @@ impl Merger {
         let _lists = context.reserve_host(batch.rows() * (4 + size_of::<Range<usize>>()))?;
         let (targets, fresh) = self.place(context, &batch, &nested)?;
 
+        if self.needs_one_order && !targets.is_sorted() {
+            return Err(Error::DictionaryOrder { column: layout.schema.field(0).name().clone() });
+        }
         let is_identity = targets.iter().enumerate().all(|(index, &to)| to as usize == index);
         let mut reachable = targets.iter().take(self.max_index + 1);
         if reachable.any(|&target| target as usize > self.max_index) {

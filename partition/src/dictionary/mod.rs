@@ -19,6 +19,9 @@ pub(crate) use self::remap::{Indices, Remap, RemapTask, Remaps, remap_on_device,
 use crate::Result;
 use crate::layout::Layout;
 
+/// In a field's metadata, it refuses dictionaries whose order the merged one would not keep.
+pub const ONE_ORDER_KEY: &str = "gpushuffle:one_order";
+
 pub(crate) struct Dictionaries {
     context: Context,
     mergers: Vec<Mutex<Merger>>,
@@ -35,7 +38,13 @@ pub struct Translation {
 
 impl Dictionaries {
     pub(crate) fn new(context: &Context, layout: &Layout) -> Self {
-        let mergers = layout.dictionaries.iter().map(|own| Mutex::new(Merger::new(context, own)));
+        let strict = layout.columns.iter().zip(layout.schema.fields());
+        let strict = strict.filter(|(_, field)| field.metadata().contains_key(ONE_ORDER_KEY));
+        let strict = Vec::from_iter(strict.map(|(node, _)| node.lanes.clone()));
+        let mergers = layout.dictionaries.iter().map(|own| {
+            let needs_one_order = strict.iter().any(|lanes| lanes.contains(&own.indices));
+            Mutex::new(Merger::new(context, own, needs_one_order))
+        });
         Dictionaries { context: context.clone(), mergers: mergers.collect() }
     }
 
