@@ -6,13 +6,13 @@ use std::time::Instant;
 use clap::{Args, ValueEnum};
 use gpushuffle::{Communicator, Context, Rank};
 use gpushuffle_files::operations::Operation;
-use gpushuffle_files::{FileJob, Phase, Progress};
+use gpushuffle_files::{FileJob, HiveType, Phase, Progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::limits::Limits;
 use crate::ranks::Ranks;
 use crate::summary::{StatsFile, Summary};
-use crate::{Result, say};
+use crate::{Result, say, signals};
 
 /// A core shuffles about this much Parquet in the time that a GPU takes to start.
 const SMALL_BYTES_PER_CORE: u64 = 12 << 20;
@@ -33,6 +33,9 @@ pub struct JobFlags {
     /// Replace an earlier result, once the new ones are complete
     #[arg(long)]
     overwrite: bool,
+    /// Types for the columns of NAME=VALUE directories: string, bool, int8 to int64, float32, float64, date or timestamp
+    #[arg(long, value_name = "NAME:TYPE[,...]", value_delimiter = ',', value_parser = hive_type)]
+    hive_types: Vec<(String, HiveType)>,
     /// Write the time of each phase and the memory counters to this file
     #[arg(long, value_name = "FILE")]
     stats_json: Option<PathBuf>,
@@ -58,8 +61,15 @@ enum Compression {
     None,
 }
 
+fn hive_type(text: &str) -> Result<(String, HiveType)> {
+    let (name, own) = text.rsplit_once(':').ok_or("it is not NAME:TYPE")?;
+    Ok((name.to_owned(), own.parse()?))
+}
+
 pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     let start = Instant::now();
+    // Ranks meet beside it, before the job itself could refuse it.
+    crate::refuse_url(&options.out)?;
     let cores =
         std::thread::available_parallelism().map_or(1, usize::from).min(MAX_CORES_FOR_SMALL_JOBS);
     // The job itself says what is wrong with inputs that cannot be listed.
@@ -80,6 +90,7 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     let mut job = job
         .format(format)
         .overwrite(options.overwrite)
+        .hive_types(options.hive_types.clone())
         .on_progress(progress_bar(seat.rank() == Rank::ROOT)?);
     if let Some(compression) = options.compression {
         job = job.compression(match compression {
@@ -92,7 +103,7 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
 
     let work = || {
         let ranks = options.ranks.join(&seat, &options.limits.context(&seat)?, &options.out)?;
-        Ok((job.run_across(&ranks)?, ranks))
+        Ok((signals::interruptible(&ranks, || job.run_across(&ranks))?, ranks))
     };
     let (report, ranks) = work().map_err(|error| {
         options.limits.explain(error, |limits| {

@@ -4,14 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use gpushuffle::memory::cuda;
 use gpushuffle::{Rank, comm};
 
-use crate::{Result, shuffle_error};
+use crate::{Result, shuffle_error, signals};
 
 /// Names the file that a rank of this command leaves its error in, so that the job prints only one.
 const ERROR_FILE: &str = "GPUSHUFFLE_ERROR_FILE";
@@ -20,8 +19,6 @@ const ECHO: &str = "echo: ";
 /// After a failure, the other ranks get this long to notice it and clean up.
 const GRACE: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
-
-static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Args)]
 pub struct Options {
@@ -68,20 +65,7 @@ pub fn launch(
     arguments: &[OsString],
     settings: impl FnOnce() -> Vec<Vec<(&'static str, String)>>,
 ) -> Result<()> {
-    extern "C" fn note_interrupt(_: libc::c_int) {
-        IS_INTERRUPTED.store(true, Relaxed);
-    }
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: the handler only stores a flag. A signal that is ignored, as by nohup, stays so.
-        unsafe {
-            if libc::signal(signal, note_interrupt as *const () as libc::sighandler_t)
-                == libc::SIG_IGN
-                && signal == libc::SIGHUP
-            {
-                libc::signal(signal, libc::SIG_IGN);
-            }
-        }
-    }
+    signals::catch();
     let (directory, settings) = (tempfile::tempdir()?, settings());
     let mut children = Children(Vec::new());
     for rank in 0..size {
@@ -114,7 +98,7 @@ pub fn launch(
         })
     };
     match failures.iter().map(describe).min_by_key(|message| message.starts_with(ECHO)) {
-        _ if IS_INTERRUPTED.load(Relaxed) && !has_succeeded => Err("interrupted".into()),
+        _ if signals::was_interrupted() && !has_succeeded => Err("interrupted".into()),
         Some(message) => Err(message.trim_start_matches(ECHO).into()),
         None => Ok(()),
     }
@@ -157,7 +141,7 @@ impl Children {
                     Some(status) => failures.extend((!status.success()).then_some((rank, status))),
                 }
             }
-            let is_interrupted = IS_INTERRUPTED.load(Relaxed);
+            let is_interrupted = signals::was_interrupted();
             if deadline.is_none() && (is_interrupted || !failures.is_empty()) {
                 deadline = Some(Instant::now() + GRACE);
                 for &rank in running.iter().filter(|_| is_interrupted) {

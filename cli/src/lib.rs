@@ -13,6 +13,7 @@ mod manual;
 mod ranks;
 mod scheme;
 mod shuffle;
+mod signals;
 mod summary;
 mod verify;
 
@@ -120,6 +121,11 @@ fn shuffle_error<'a>(
         | (_, Some(gpushuffle_ops::Error::Shuffle(error))) => Some(error),
         _ => error.downcast_ref(),
     }
+}
+
+fn refuse_url(path: &std::path::Path) -> Result<()> {
+    gpushuffle::memory::refuse_url(path)
+        .map_err(|error| format!("cannot use {}: {error}", path.display()).into())
 }
 
 /// A choice as it is written on the command line.

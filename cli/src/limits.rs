@@ -77,6 +77,7 @@ impl Limits {
             options = options.spill_dir(directory);
         }
         if let Some(directory) = &self.alloc_log {
+            crate::refuse_url(directory)?;
             std::fs::create_dir_all(directory)
                 .map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
             for tier in [Tier::Device, Tier::Host] {

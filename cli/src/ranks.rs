@@ -189,6 +189,7 @@ impl Ranks {
             Some(file) => file.clone(),
             None => beside(out)?,
         };
+        crate::refuse_url(&file)?;
         Ok(options.join_launched(context, launch, file)?)
     }
 }

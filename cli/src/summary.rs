@@ -154,6 +154,7 @@ impl<'a> Summary<'a> {
 /// Refuses a path before the work and not after it. A file that is there must begin with `first`,
 /// as an earlier report does. The path may lie in `out`, which is made later.
 pub fn check_report_path(path: &Path, what: &str, first: u8, out: Option<&Path>) -> Result<()> {
+    crate::refuse_url(path)?;
     let (absolute, out) = (std::path::absolute(path)?, out.map(std::path::absolute).transpose()?);
     let is_data = |file: File| {
         BufReader::new(file).bytes().next().is_some_and(|byte| byte.is_ok_and(|byte| byte != first))

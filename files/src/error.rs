@@ -35,6 +35,28 @@ pub enum Error {
         /// The directory or pattern that has none, unless no path was given at all.
         place: Option<PathBuf>,
     },
+    /// A path is a URL.
+    #[error("cannot use {}: {reason}", path.display())]
+    UnsupportedUrl {
+        /// The URL.
+        path: PathBuf,
+        /// Which scheme it has.
+        reason: String,
+    },
+    /// An input directory belongs to a table whose log says which of its files count.
+    #[error("{} belongs to a table in the {format} format, which may hold files and rows that its log has removed: export the table to plain Parquet, or pass the data files of its current snapshot if it has no deleted rows", path.display())]
+    TableFormat {
+        /// The directory.
+        path: PathBuf,
+        /// Delta Lake, Iceberg or Hudi.
+        format: &'static str,
+    },
+    /// A type for a column of Hive directories cannot be used.
+    #[error("a Hive type is not valid: {reason}")]
+    InvalidHiveType {
+        /// Why not.
+        reason: String,
+    },
     /// An input is of another format.
     #[error("{} is not a Parquet file or an Arrow IPC file or stream, which are the formats that are read", path.display())]
     UnknownFormat {

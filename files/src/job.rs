@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use gpushuffle::memory::cuda::NvtxRange;
+use gpushuffle::partition::{HashFunction, Scheme};
 use gpushuffle::{Communicator, Context, Rank, comm};
 use gpushuffle_parquet::internal::{Batch, Engine};
 
+use crate::dataset::{HiveRules, HiveType, check_hive_types};
 use crate::formats::AnyEncoding;
 use crate::meetings::{Meeting, Meetings};
 use crate::operations::{Operation, Outlet, Plan, Stage};
@@ -28,6 +30,7 @@ pub struct FileJob<T> {
     format: Format,
     compression: Option<Compression>,
     overwrite: bool,
+    hive: HiveRules,
     on_progress: Box<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -41,7 +44,10 @@ struct Prepared {
 
 impl<T: Operation> FileJob<T> {
     pub(crate) fn of(operation: T, out: &Path) -> Self {
+        let infers_as_spark =
+            operation.partitioning().scheme() == Scheme::Hash(HashFunction::Spark);
         FileJob {
+            hive: HiveRules { infers_as_spark, ..HiveRules::default() },
             operation,
             storage: storage::local(),
             out: out.to_owned(),
@@ -66,6 +72,15 @@ impl<T: Operation> FileJob<T> {
     /// manifest lists are replaced, and only once the new ones are complete.
     pub fn overwrite(self, overwrite: bool) -> Self {
         FileJob { overwrite, ..self }
+    }
+
+    /// The types of columns that `name=value` directories give, in place of those that are inferred.
+    pub fn hive_types(
+        mut self,
+        types: impl IntoIterator<Item = (impl Into<String>, HiveType)>,
+    ) -> Self {
+        self.hive.given.extend(types.into_iter().map(|(name, own)| (name.into(), own)));
+        self
     }
 
     /// Reports progress, from any thread.
@@ -95,8 +110,12 @@ impl<T: Operation> FileJob<T> {
     pub fn run_across(&self, ranks: &Communicator) -> Result<Report> {
         // These outlive the word to the other ranks, which would otherwise see only their going.
         let (meetings, mut prepared, mut output) = (Meetings::open(ranks), None, None);
-        self.run_as(ranks, &meetings, &mut prepared, &mut output)
-            .map_err(|error| meetings.fail(error))
+        let outcome = self.run_as(ranks, &meetings, &mut prepared, &mut output);
+        let outcome = outcome.map_err(|error| meetings.fail(error));
+        drop(prepared);
+        // Removing the files earlier would fail the others' writes, and hide the first cause.
+        meetings.leave(outcome.is_err() && output.is_some());
+        outcome
     }
 
     fn run_as(
@@ -109,6 +128,7 @@ impl<T: Operation> FileJob<T> {
         let start = Instant::now();
         let prepared = &*prepared.insert(self.prepare(ranks, Some(&meetings.planned))?);
         let Prepared { plan, stage, .. } = prepared;
+        let scheme = if stage.broadcasts() { StoredScheme::None } else { plan.scheme.clone() };
         if ranks.rank() == Rank::ROOT {
             let files = plan.tables.iter().flat_map(|table| &table.files);
             let paths = Vec::from_iter(files.map(|file| &*file.path));
@@ -116,6 +136,7 @@ impl<T: Operation> FileJob<T> {
                 directory: &self.out,
                 inputs: &paths,
                 format: self.format,
+                scheme: &scheme,
                 partitions: self.operation.partitioning().partitions(),
                 overwrite: self.overwrite,
             })?);
@@ -128,7 +149,6 @@ impl<T: Operation> FileJob<T> {
 
         let write_start = Instant::now();
         let own = self.write(ranks, prepared, &outlet, &meetings.written, must_sync)?;
-        let scheme = if stage.broadcasts() { StoredScheme::None } else { plan.scheme.clone() };
         let manifest = Manifest::gather(&meetings.written, &own, self.format, scheme, &self.out)?;
         if stage.keeps_every_row() && manifest.rows() != plan.tables[0].rows {
             let reason = "the inputs changed while they were read".to_owned();
@@ -154,7 +174,9 @@ impl<T: Operation> FileJob<T> {
     /// Ranks meet before they start, so that all use the shuffle's id equally often whoever fails.
     fn prepare(&self, ranks: &Communicator, planned: Option<&Meeting>) -> Result<Prepared> {
         let (_range, context) = (NvtxRange::new(c"gpushuffle::files::prepare"), ranks.context());
-        let plan = self.operation.plan(context, self.format)?;
+        storage::refuse_url(&self.out)?;
+        let plan = self.operation.plan(context, &self.hive, self.format)?;
+        check_hive_types(&self.hive, &plan.tables)?;
         let engine = Engine::new(context)?;
         let encoding = self.format.encoding(&engine, &plan.columns, self.compression)?;
         planned.map_or(Ok(()), |meeting| agree(meeting, &plan, self.format))?;

@@ -46,7 +46,21 @@ impl Manifest {
 
     /// Reads the manifest of an output directory.
     pub fn read(directory: impl AsRef<Path>) -> Result<Self> {
+        crate::storage::refuse_url(directory.as_ref())?;
         Self::read_file(&directory.as_ref().join(Self::FILE_NAME))
+    }
+
+    /// Other tools write files of this name too. One that is cut short could be ours, and is an error.
+    pub(crate) fn read_if_ours(directory: &Path) -> Result<Option<Self>> {
+        let path = directory.join(Self::FILE_NAME);
+        let is_foreign = |text: Vec<u8>| {
+            serde_json::from_slice::<serde_json::Value>(&text)
+                .is_ok_and(|own| own.get("format_version").is_none() || own.get("scheme").is_none())
+        };
+        match !path.is_file() || fs::read(&path).is_ok_and(is_foreign) {
+            true => Ok(None),
+            false => Self::read_file(&path).map(Some),
+        }
     }
 
     /// Puts together the files that each rank wrote, by their partitions. `out` is for errors.

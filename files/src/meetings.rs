@@ -19,6 +19,8 @@ pub(crate) struct Meetings {
     pub(crate) prepared: Meeting,
     pub(crate) written: Meeting,
     pub(crate) committed: Meeting,
+    /// Nobody fails this one. Each rank finishes it once it has stopped writing.
+    stopped: Exchange,
 }
 
 pub(crate) struct Meeting {
@@ -32,7 +34,22 @@ impl Meetings {
             exchange: ranks.exchange(SHUFFLE_ID - below, []),
             is_over: false.into(),
         });
-        Meetings { planned, prepared, written, committed }
+        Meetings {
+            planned,
+            prepared,
+            written,
+            committed,
+            stopped: ranks.exchange(SHUFFLE_ID - 4, []),
+        }
+    }
+
+    /// Says that this rank has stopped writing, and if asked waits until all have, or one is lost.
+    pub(crate) fn leave(self, waits: bool) {
+        self.stopped.finish();
+        if waits {
+            _ = self.stopped.wait(self.stopped.communicator().timeout());
+        }
+        self.stopped.detach();
     }
 
     /// Tells the other ranks of an error, and returns it, or the failure that it only follows from.

@@ -1,5 +1,6 @@
 //! Files as a stream of tables on a device.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
@@ -11,7 +12,7 @@ use gpushuffle::{Context, Table};
 use gpushuffle_parquet::Statistics;
 use gpushuffle_parquet::internal::Engine;
 
-use crate::dataset::{Inputs, Selection, owned};
+use crate::dataset::{HiveRules, HiveType, Inputs, Selection, check_hive_types, owned};
 use crate::pipeline::{ReadBudget, Readers};
 use crate::{Result, threads};
 
@@ -47,7 +48,7 @@ impl FileTables {
         context: &Context,
         inputs: impl IntoIterator<Item = impl AsRef<Path>>,
     ) -> Result<Self> {
-        Self::of(context, Inputs::find(context, &owned(inputs), &[], Selection::All)?, None)
+        Self::with_hive_types(context, inputs, None, BTreeMap::new())
     }
 
     /// Reads only these columns, in this order. The others need not agree between the files.
@@ -57,14 +58,20 @@ impl FileTables {
         columns: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<Self> {
         let names = Vec::from_iter(columns.into_iter().map(Into::into));
-        Self::of(
-            context,
-            Inputs::find(context, &owned(inputs), &[], Selection::Named(names.clone()))?,
-            Some(names),
-        )
+        Self::with_hive_types(context, inputs, Some(names), BTreeMap::new())
     }
 
-    fn of(context: &Context, mut inputs: Inputs, names: Option<Vec<String>>) -> Result<Self> {
+    /// Either of the above, with [types](crate::FileJob::hive_types) for columns of Hive directories.
+    pub fn with_hive_types(
+        context: &Context,
+        inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+        names: Option<Vec<String>>,
+        hive_types: BTreeMap<String, HiveType>,
+    ) -> Result<Self> {
+        let hive = HiveRules { given: hive_types, infers_as_spark: false };
+        let selection = names.clone().map_or(Selection::All, Selection::Named);
+        let mut inputs = Inputs::find(context, &owned(inputs), &hive, &[], selection)?;
+        check_hive_types(&hive, std::slice::from_ref(&inputs))?;
         let mut schema = inputs.columns.schema.clone();
         if let Some(names) = names {
             let places = names.into_iter().map(|name| Column::Name(name).index_in(&schema));

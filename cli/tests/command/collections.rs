@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::{Int32Array, RecordBatch};
+use arrow_array::{Int32Array, RecordBatch, RecordBatchOptions};
 use gpushuffle_testing::test_data;
 
 use crate::support::{Scratch, back_ends, table};
@@ -17,6 +17,10 @@ fn comes_through(collection: &str, expected: impl Fn(&Scratch, &Path) -> RecordB
         let name = file.file_name().unwrap().to_str().unwrap();
         fs::copy(file, scratch.path(name)).unwrap();
         let input = expected(&scratch, name.as_ref());
+        let schema = gpushuffle_ops::metadata::for_other_rows(&input.schema());
+        let rows = RecordBatchOptions::new().with_row_count(Some(input.num_rows()));
+        let input =
+            RecordBatch::try_new_with_options(schema, input.columns().to_vec(), &rows).unwrap();
         for device in back_ends() {
             let out = format!("{device}-{name}");
             scratch.succeeds(&format!(

@@ -1,13 +1,16 @@
 //! The columns that `name=value` directories stand for.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int32Array, StringViewArray, new_null_array};
+use arrow_array::{ArrayRef, StringViewArray, new_null_array};
+use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field, FieldRef};
 use percent_encoding::percent_decode;
 
+use super::hive_types::HiveRules;
 use crate::storage::Found;
 use crate::{Error, Result};
 
@@ -16,34 +19,82 @@ const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// A column that has one value throughout a file.
 pub(crate) struct Constant {
     pub(crate) field: FieldRef,
-    value: Option<String>,
-}
-
-impl Constant {
     /// One element. A string is a view, so that a long one is not copied for each row.
-    pub(crate) fn value(&self) -> ArrayRef {
-        let Some(value) = &self.value else { return new_null_array(&DataType::Null, 1) };
-        match integer(value).filter(|_| self.field.data_type().is_integer()) {
-            Some(number) => Arc::new(Int32Array::from_value(number, 1)),
-            None => Arc::new(StringViewArray::from_iter_values([value])),
-        }
-    }
+    pub(crate) value: ArrayRef,
 }
 
-/// Each file's constants. A column is `Int32` if that holds its values in all the files.
-pub(crate) fn constants(files: &[Found]) -> Result<Vec<Vec<Constant>>> {
+/// Each file's constants.
+pub(crate) fn constants(files: &[Found], rules: &HiveRules) -> Result<Vec<Vec<Constant>>> {
     let pairs = files.iter().map(pairs_of).collect::<Result<Vec<_>>>()?;
-    let names_with = |is_integer: bool| -> HashSet<&String> {
-        let fits = |value: &String| integer(value).is_some() == is_integer;
-        let fitting = pairs.iter().flatten().filter(|(_, value)| value.as_ref().is_some_and(fits));
-        fitting.map(|(name, _)| name).collect()
-    };
-    let integers = &names_with(true) - &names_with(false);
+    // Each column's spellings, with a file that has each.
+    let mut spellings = BTreeMap::<&str, BTreeMap<&str, &Path>>::new();
+    for (file, (name, value)) in
+        files.iter().zip(&pairs).flat_map(|(file, all)| all.iter().map(move |own| (file, own)))
+    {
+        spellings.entry(name).or_default().extend(value.as_deref().map(|text| (text, &*file.path)));
+    }
+    let columns = spellings.iter().map(|(&name, own)| Ok((name, column(name, own, rules)?)));
+    let columns = columns.collect::<Result<HashMap<_, _>>>()?;
     let constant = |(name, value): &(String, Option<String>)| {
-        let data_type = if integers.contains(name) { DataType::Int32 } else { DataType::Utf8 };
-        Constant { field: Arc::new(Field::new(name, data_type, true)), value: value.clone() }
+        let (field, values) = &columns[&**name];
+        let value = value
+            .as_deref()
+            .map_or(new_null_array(&DataType::Null, 1), |text| values[text].clone());
+        Constant { field: field.clone(), value }
     };
     Ok(pairs.iter().map(|pairs| pairs.iter().map(constant).collect()).collect())
+}
+
+/// A column's field, and the value of each spelling.
+fn column<'a>(
+    name: &str,
+    spellings: &BTreeMap<&'a str, &Path>,
+    rules: &HiveRules,
+) -> Result<(FieldRef, HashMap<&'a str, ArrayRef>)> {
+    let parse_as = |data_type: DataType| {
+        let parse = |(&text, &path): (&&'a str, &&Path)| {
+            let view: ArrayRef = Arc::new(StringViewArray::from_iter_values([text]));
+            let to = if data_type == DataType::Utf8 { &DataType::Utf8View } else { &data_type };
+            // Arrow would cut the time off a date.
+            let is_too_long = *to == DataType::Date32 && text.len() > "0000-00-00".len();
+            let value =
+                cast_with_options(&view, to, &CastOptions { safe: false, ..Default::default() });
+            value.ok().filter(|_| !is_too_long).map(|value| (text, value)).ok_or_else(|| {
+                let reason =
+                    format!("its directory gives {name:?} the value {text:?}, which is no {to}");
+                Error::Unreadable { path: path.to_owned(), reason }
+            })
+        };
+        let values = spellings.iter().map(parse).collect::<Result<HashMap<_, _>>>()?;
+        Ok((Arc::new(Field::new(name, data_type, true)), values))
+    };
+    if let Some(given) = rules.given.get(name) {
+        return parse_as(given.data_type());
+    }
+    let inferred = rules.infer(spellings.keys().copied());
+    // `01234` and `1234` are two folders, and as numbers they would be one key.
+    let stay_apart = |(_, values): &(_, HashMap<_, ArrayRef>)| {
+        let bytes = values.values().map(|value| value.to_data().buffers()[0].to_vec());
+        inferred == DataType::Utf8 || HashSet::<_>::from_iter(bytes).len() == values.len()
+    };
+    parse_as(inferred.clone()).ok().filter(stay_apart).map_or_else(|| parse_as(DataType::Utf8), Ok)
+}
+
+/// Refuses a type for a column that no directory gives, since that is likely a slip.
+pub(crate) fn check_given<'a>(
+    rules: &HiveRules,
+    paths: impl Iterator<Item = &'a Path> + Clone,
+) -> Result<()> {
+    let is_found = |name: &&String| {
+        let mut pairs =
+            paths.clone().flat_map(|path| path.parent().into_iter().flatten()).filter_map(split);
+        pairs.any(|(own, _)| percent_decode(own).eq(name.bytes()))
+    };
+    rules.given.keys().find(|name| !is_found(name)).map_or(Ok(()), |name| {
+        Err(Error::InvalidHiveType {
+            reason: format!("no input has a directory that gives {name:?}"),
+        })
+    })
 }
 
 /// Those below where the search began count, and the unbroken run of them that ends there.
@@ -71,8 +122,4 @@ fn split(name: &OsStr) -> Option<(&[u8], &[u8])> {
     let bytes = name.as_encoded_bytes();
     let at = bytes.iter().position(|&byte| byte == b'=').filter(|&at| at > 0)?;
     Some((&bytes[..at], &bytes[at + 1..]))
-}
-
-fn integer(text: &str) -> Option<i32> {
-    text.parse().ok().filter(|_| !text.starts_with('+'))
 }

@@ -1,6 +1,7 @@
 //! Many files as one table: their common schema, their sizes, and each rank's share of their rows.
 
 mod hive;
+mod hive_types;
 mod selection;
 mod survey;
 mod unify;
@@ -15,6 +16,8 @@ use gpushuffle::partition::Column;
 use gpushuffle_parquet::internal::{ColumnSource, Columns, Surveys, positions};
 
 use self::hive::Constant;
+pub(crate) use self::hive_types::HiveRules;
+pub use self::hive_types::HiveType;
 pub(crate) use self::selection::Selection;
 use self::survey::Surveyor;
 use self::unify::unify;
@@ -78,12 +81,13 @@ impl Inputs {
     pub(crate) fn find(
         context: &Context,
         paths: &[PathBuf],
+        hive: &HiveRules,
         keys: &[Column],
         selection: Selection,
     ) -> Result<Self> {
         let storage = storage::local();
         let found = storage.list(paths)?;
-        let constants = hive::constants(&found)?;
+        let constants = hive::constants(&found, hive)?;
         let files =
             found.into_iter().zip(constants).map(|(file, all)| InputFile::new(file.path, all));
         Surveyor { context, keys }.survey(files.collect(), storage, selection)
@@ -111,7 +115,7 @@ impl Inputs {
             let place = place.or_else(|| fields.iter().position(|own| own.name() == wanted.name()));
             let place = place.expect("the schemas have been unified");
             place.checked_sub(stored).map_or(ColumnSource::Stored(place), |own| {
-                ColumnSource::Constant(file.constants[own].value())
+                ColumnSource::Constant(file.constants[own].value.clone())
             })
         };
         let columns = positions(carried, &fields).into_iter().zip(carried).map(column).collect();
@@ -161,6 +165,10 @@ impl InputFile {
         let constants = self.constants.iter().map(|constant| &constant.field);
         source.schema().fields().iter().chain(constants).cloned().collect()
     }
+}
+
+pub(crate) fn check_hive_types(rules: &HiveRules, tables: &[Inputs]) -> Result<()> {
+    hive::check_given(rules, tables.iter().flat_map(|table| &table.files).map(|file| &*file.path))
 }
 
 pub(crate) fn owned(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema, SchemaRef};
 use gpushuffle::Context;
 use gpushuffle::memory::Tier;
 use gpushuffle::partition::Column;
+use gpushuffle_ops::metadata;
 use gpushuffle_parquet::internal::{
     Columns, Surveys, compact, has_dictionary, has_distant_int96, least_row_bytes, map_fields,
     positions, with_views,
@@ -191,6 +192,7 @@ impl InputFile {
 /// What the files so far have in common.
 struct Merged {
     first: SchemaRef,
+    metadata: Metadata,
     fields: Vec<FieldRef>,
     keys: Vec<String>,
     declared: Vec<Option<TypePtr>>,
@@ -204,6 +206,7 @@ impl Merged {
         let keys = keys.iter().filter_map(|key| key.index_in(&schema).ok());
         Merged {
             first: first.schema.clone(),
+            metadata: first.schema.metadata().clone(),
             fields: first.fields.clone(),
             keys: keys.map(|index| first.fields[index].name().clone()).collect(),
             declared: first.declared.clone(),
@@ -218,7 +221,8 @@ impl Merged {
             common.take_if(|common| Some(&*common) != own);
         }
         self.fields = unified;
-        Ok(())
+        metadata::merge(&mut self.metadata, seen.schema.metadata())
+            .map_err(|metadata::Conflict { column, difference }| Conflict { column, difference })
     }
 
     /// Finds the file that the last of `files` conflicts with, which need not be the first.
@@ -240,14 +244,14 @@ impl Merged {
 
     fn into_columns(self, surveys: &Surveys) -> Columns {
         let is_as_first = self.fields[..] == self.first.fields()[..];
-        let mut metadata = self.first.metadata().clone();
+        let mut metadata = self.metadata;
         metadata.retain(|key, _| is_as_first || !SCHEMA_COPIES.contains(&key.as_str()));
-        let schema = Arc::new(Schema::new_with_metadata(self.fields, metadata));
+        let schema = metadata::for_other_rows(&Schema::new_with_metadata(self.fields, metadata));
         let carried = map_fields(&schema, |field| match surveys.get(field.name()) {
             Some(survey) if survey.hides_its_size => with_views(field),
             _ => field.clone(),
         });
-        let key_values = self.key_values.filter(|_| is_as_first);
+        let key_values = self.key_values.filter(|_| schema == self.first);
         Columns { schema, carried, declared: self.declared, key_values }
     }
 }

@@ -9,7 +9,7 @@ use gpushuffle_ops::{self as ops, Aggregate};
 
 use super::derived::{self, for_schema_only, places};
 use super::{Plan, Stage, Steps};
-use crate::dataset::{Inputs, Selection, owned};
+use crate::dataset::{HiveRules, Inputs, Selection, owned};
 use crate::meetings::SHUFFLE_ID;
 use crate::{FileDistinct, FileGroupBy, FileJob, Format, Result, StoredScheme};
 
@@ -61,10 +61,10 @@ impl Steps for GroupBy {
         vec![&self.inputs]
     }
 
-    fn plan(&self, context: &Context, format: Format) -> Result<Plan> {
+    fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan> {
         let (rule, keys) = (for_schema_only(&self.partitioning)?, self.partitioning.on());
         let used = keys.iter().chain(self.aggregates.iter().filter_map(column_of));
-        let mut inputs = Inputs::find(context, &self.inputs, &[], Selection::of(used))?;
+        let mut inputs = Inputs::find(context, &self.inputs, hive, &[], Selection::of(used))?;
         if format.is_encoded_on_device() {
             inputs.carry_as_stored(keys);
         }
@@ -103,8 +103,8 @@ impl Steps for Distinct {
         vec![&self.inputs]
     }
 
-    fn plan(&self, context: &Context, format: Format) -> Result<Plan> {
-        let mut inputs = Inputs::find(context, &self.inputs, &[], Selection::All)?;
+    fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan> {
+        let mut inputs = Inputs::find(context, &self.inputs, hive, &[], Selection::All)?;
         if format.is_encoded_on_device() {
             inputs.carry_as_stored(self.partitioning.on());
         }

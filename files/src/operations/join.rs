@@ -9,7 +9,7 @@ use gpushuffle_ops::{self as ops, Broadcast, JoinKind, JoinRule};
 
 use super::derived::{self, for_schema_only, places};
 use super::{Plan, Stage, Steps};
-use crate::dataset::{Inputs, Selection, owned};
+use crate::dataset::{HiveRules, Inputs, Selection, owned};
 use crate::meetings::SHUFFLE_ID;
 use crate::{FileJob, FileJoin, Format, Result, StoredScheme};
 
@@ -74,13 +74,13 @@ impl Join {
     }
 
     /// With the places of their keys.
-    fn find_sides(&self, context: &Context) -> Result<[(Inputs, Vec<usize>); 2]> {
+    fn find_sides(&self, context: &Context, hive: &HiveRules) -> Result<[(Inputs, Vec<usize>); 2]> {
         let right_columns = match self.kind {
             JoinKind::Semi | JoinKind::Anti => Selection::of(&self.right_keys),
             _ => Selection::All,
         };
-        let mut left = Inputs::find(context, &self.left, &[], Selection::All)?;
-        let mut right = Inputs::find(context, &self.right, &[], right_columns)?;
+        let mut left = Inputs::find(context, &self.left, hive, &[], Selection::All)?;
+        let mut right = Inputs::find(context, &self.right, hive, &[], right_columns)?;
         let left_keys = places(self.partitioning.on(), &left.columns.schema)?;
         let right_keys = places(&self.right_keys, &right.columns.schema)?;
         for (&ours, &theirs) in left_keys.iter().zip(&right_keys) {
@@ -103,9 +103,9 @@ impl Steps for Join {
         vec![&self.left, &self.right]
     }
 
-    fn plan(&self, context: &Context, format: Format) -> Result<Plan> {
+    fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan> {
         let rule = self.rule(for_schema_only(&self.partitioning)?);
-        let [(mut left, left_keys), (mut right, right_keys)] = self.find_sides(context)?;
+        let [(mut left, left_keys), (mut right, right_keys)] = self.find_sides(context, hive)?;
         if format.is_encoded_on_device() {
             left.carry_as_stored(self.partitioning.on());
             right.carry_as_stored(&self.right_keys);

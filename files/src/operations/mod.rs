@@ -15,7 +15,7 @@ pub use self::group::{Distinct, GroupBy};
 pub use self::join::Join;
 pub use self::shuffle::Shuffle;
 pub(crate) use self::stage::{Outlet, Stage};
-use crate::dataset::Inputs;
+use crate::dataset::{HiveRules, Inputs};
 use crate::{Format, Result, StoredScheme};
 use gpushuffle_parquet::internal::Columns;
 
@@ -35,7 +35,7 @@ pub(crate) trait Steps {
     fn inputs(&self) -> Vec<&[PathBuf]>;
 
     /// Looks at the files, without the other ranks.
-    fn plan(&self, context: &Context, format: Format) -> Result<Plan>;
+    fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan>;
 
     /// Every rank calls this, or none does.
     fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage>;

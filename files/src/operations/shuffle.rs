@@ -7,7 +7,7 @@ use gpushuffle::partition::Scheme;
 use gpushuffle::{Communicator, Context, Partitioning, Shuffler};
 
 use super::{Plan, Stage, Steps};
-use crate::dataset::{Inputs, Selection, owned};
+use crate::dataset::{HiveRules, Inputs, Selection, owned};
 use crate::meetings::SHUFFLE_ID;
 use crate::{FileJob, FileShuffle, Format, Result, StoredScheme};
 
@@ -38,10 +38,10 @@ impl Steps for Shuffle {
         vec![&self.inputs]
     }
 
-    fn plan(&self, context: &Context, format: Format) -> Result<Plan> {
+    fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan> {
         let rule = &self.partitioning;
         let hashed = if matches!(rule.scheme(), Scheme::Hash(_)) { rule.on() } else { &[] };
-        let mut inputs = Inputs::find(context, &self.inputs, hashed, Selection::All)?;
+        let mut inputs = Inputs::find(context, &self.inputs, hive, hashed, Selection::All)?;
         if format.is_encoded_on_device() {
             inputs.carry_as_stored(rule.on());
         }

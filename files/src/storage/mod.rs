@@ -10,7 +10,7 @@ use std::sync::Arc;
 use gpushuffle_parquet::internal::OpenFile;
 
 pub(crate) use self::sink::{Sink, checksum_text};
-use crate::{Format, Manifest, Result};
+use crate::{Error, Format, Manifest, Result, StoredScheme};
 
 pub(crate) trait Storage: Send + Sync {
     /// The files of each path, directory or pattern in turn. Those of one of them are sorted.
@@ -40,6 +40,7 @@ pub(crate) struct NewResult<'a> {
     /// It must not replace any of these.
     pub(crate) inputs: &'a [&'a Path],
     pub(crate) format: Format,
+    pub(crate) scheme: &'a StoredScheme,
     pub(crate) partitions: usize,
     pub(crate) overwrite: bool,
 }
@@ -54,6 +55,11 @@ pub(crate) trait Commit {
 
 pub(crate) trait NewFile: Write + Send {
     fn close(self: Box<Self>, must_sync: bool) -> io::Result<()>;
+}
+
+pub(crate) fn refuse_url(path: &Path) -> Result<()> {
+    gpushuffle::memory::refuse_url(path)
+        .map_err(|error| Error::UnsupportedUrl { path: path.to_owned(), reason: error.to_string() })
 }
 
 pub(crate) fn local() -> Arc<dyn Storage> {

@@ -11,6 +11,8 @@ const STAGING: &str = ".gpushuffle-incomplete";
 /// The earlier manifest's name in the staging directory, while its files are being replaced.
 const REPLACED: &str = "replaced.json";
 
+const REMOVAL_ATTEMPTS: usize = 100;
+
 pub(super) struct Directory {
     directory: PathBuf,
     staging: PathBuf,
@@ -22,7 +24,7 @@ pub(super) struct Directory {
 
 impl Directory {
     pub(super) fn open(output: &NewResult<'_>) -> Result<Self> {
-        let &NewResult { directory, inputs, format, partitions, overwrite } = output;
+        let &NewResult { directory, inputs, format, scheme, partitions, overwrite } = output;
         refuse_inputs_within(directory, inputs)?;
         let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
         let created = directory.ancestors().take_while(is_missing).map(Path::to_owned).collect();
@@ -35,8 +37,13 @@ impl Directory {
         let (directory, staging) = (directory.to_owned(), staging_of(directory));
         let mut output =
             Directory { directory, staging, created, replaces_earlier: false, _lock: lock };
-        output.recover()?;
-        output.replaces_earlier = output.check_room(format, partitions, overwrite)?;
+        // Nobody was told that such a result is there, so running its job again replaces it.
+        let is_this_job = |own: Manifest| {
+            (own.format, &own.scheme, own.files.len()) == (format, scheme, partitions)
+        };
+        let was_unfinished = output.recover()?.is_some_and(is_this_job);
+        output.replaces_earlier =
+            output.check_room(format, partitions, overwrite || was_unfinished)?;
         fs::create_dir(&output.staging).map_err(Error::io("write to", &output.directory))?;
         Ok(output)
     }
@@ -46,13 +53,15 @@ impl Directory {
     }
 
     /// Deals with what a killed shuffle left: finishes it if its files were whole, or drops it.
-    fn recover(&self) -> Result<()> {
-        let staged = self.staged(Manifest::FILE_NAME);
-        if staged.exists() {
-            return self.publish(&Manifest::read_file(&staged)?);
+    /// Gives the manifest of one that it finished.
+    fn recover(&self) -> Result<Option<Manifest>> {
+        if let Some(staged) = unfinished_move(&self.directory) {
+            let manifest = Manifest::read_file(&staged)?;
+            return self.publish(&manifest).map(|()| Some(manifest));
         }
         unless_missing(fs::remove_dir_all(&self.staging))
-            .map_err(Error::io("remove", &self.staging))
+            .map_err(Error::io("remove", &self.staging))?;
+        Ok(None)
     }
 
     /// Says whether there is an earlier result to replace.
@@ -121,8 +130,11 @@ impl Commit for Directory {
 impl Drop for Directory {
     fn drop(&mut self) {
         // A staged manifest means that the move has begun, and the next run has to finish it.
-        if !self.staged(Manifest::FILE_NAME).exists() {
-            _ = fs::remove_dir_all(&self.staging);
+        if unfinished_move(&self.directory).is_none() {
+            // A rank that has not heard of the end yet may add a file meanwhile.
+            let gained_a_file = |error: io::Error| error.kind() == ErrorKind::DirectoryNotEmpty;
+            _ = (0..REMOVAL_ATTEMPTS)
+                .all(|_| fs::remove_dir_all(&self.staging).is_err_and(gained_a_file));
         }
         // This removes only empty ones.
         _ = self.created.iter().try_for_each(fs::remove_dir);
@@ -132,6 +144,11 @@ impl Drop for Directory {
 /// Where every rank writes its files.
 pub(super) fn staging_of(directory: &Path) -> PathBuf {
     directory.join(STAGING)
+}
+
+/// The staged manifest, which is there from the start of a move to its end.
+pub(super) fn unfinished_move(directory: &Path) -> Option<PathBuf> {
+    Some(staging_of(directory).join(Manifest::FILE_NAME)).filter(|staged| staged.exists())
 }
 
 fn refuse_inputs_within(directory: &Path, inputs: &[&Path]) -> Result<()> {

@@ -7,13 +7,16 @@ use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
-use crate::storage::Found;
+use super::results::{files_of_result, refuse_unfinished};
+use super::table_formats::refuse_table_format;
+use crate::storage::{Found, refuse_url};
 use crate::{Error, Result};
 
 /// The files of each path in turn. Those of one directory or pattern are sorted.
 pub(super) fn find(paths: &[PathBuf]) -> Result<Vec<Found>> {
-    let mut found = Vec::new();
+    let (mut found, mut parents) = (Vec::new(), BTreeSet::new());
     for path in paths {
+        refuse_url(path)?;
         let mut files = BTreeSet::new();
         let base = if exists(path) || !has_wildcard(path.as_os_str()) {
             list(path, &mut Vec::new(), &mut files)?;
@@ -23,14 +26,23 @@ pub(super) fn find(paths: &[PathBuf]) -> Result<Vec<Found>> {
             let base = path.ancestors().find(is_literal).unwrap_or(Path::new(""));
             let pattern = Vec::from_iter(path.iter().skip(base.iter().count()));
             expand(base, &pattern, &mut files)?;
+            let depth = base.iter().count();
+            let searched = files
+                .iter()
+                .flat_map(|file| file.ancestors().skip(1).take(file.iter().count() - depth));
+            BTreeSet::from_iter(searched)
+                .into_iter()
+                .try_for_each(|own| refuse_table_format(or_here(own)))?;
             base
         };
         if files.is_empty() {
             return Err(Error::NoInput { place: Some(path.clone()) });
         }
+        parents.extend(files.iter().filter_map(|file| Some(file.parent()?.to_owned())));
         let base_depth = base.iter().count();
         found.extend(files.into_iter().map(|path| Found { path, base_depth }));
     }
+    parents.iter().try_for_each(|parent| refuse_unfinished(or_here(parent)))?;
     Ok(found)
 }
 
@@ -42,6 +54,11 @@ fn list(path: &Path, above: &mut Vec<PathBuf>, files: &mut BTreeSet<PathBuf>) ->
     }
     let real = path.canonicalize().map_err(Error::io("list", path))?;
     if above.contains(&real) {
+        return Ok(());
+    }
+    refuse_table_format(path)?;
+    if let Some(parts) = files_of_result(path)? {
+        files.extend(parts);
         return Ok(());
     }
     above.push(real);

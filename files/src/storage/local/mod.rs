@@ -3,6 +3,8 @@
 mod descriptors;
 mod directory;
 mod find;
+mod results;
+mod table_formats;
 
 use std::fs::File;
 use std::io;
