@@ -6,6 +6,7 @@ from typing import Literal, Self
 from . import _native, _wheels
 from ._arguments import Path, natural
 from ._context import Context, default_context
+from ._process import ProcessLocal
 from .errors import InvalidArgumentError
 
 Transport = Literal["auto", "nccl", "tcp"]
@@ -20,7 +21,7 @@ class Traffic:
     bytes_received: int
 
 
-class Communicator:
+class Communicator(ProcessLocal[_native.Communicator]):
     """One rank of a job. As a context manager, it leaves the job at the end.
 
     Rank 0 calls `listen`, and passes the address to the others for `join`. Ctrl-C in a barrier, a
@@ -151,7 +152,7 @@ class Communicator:
         return f"Communicator(rank {self.rank} of {self.size}, over {self.transport})"
 
 
-class Root:
+class Root(ProcessLocal[_native.Root]):
     """A job that is waiting for its ranks, from `Communicator.listen`."""
 
     def __init__(self, native: _native.Root) -> None:

@@ -1,11 +1,13 @@
 """A device with memory under hard limits."""
 
+import os
 import threading
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 from . import _native
 from ._arguments import Path, natural
+from ._process import ProcessLocal
 from .errors import InvalidArgumentError, UnavailableError
 
 Size = int | str | None
@@ -43,7 +45,7 @@ class Usage:
     total_count: int
 
 
-class Context:
+class Context(ProcessLocal[_native.Context]):
     """A device with a stream, threads, and memory under hard limits.
 
     `device` is "cpu", "cuda", "cuda:N", or "auto" for the first GPU if there is one. A size is
@@ -120,6 +122,14 @@ def device_name(gpu: int | None) -> str:
 
 _default: Context | None = None
 _default_lock = threading.Lock()
+
+
+def _forget_default() -> None:
+    global _default, _default_lock
+    _default, _default_lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_default)
 
 
 def default_context() -> Context:

@@ -1,7 +1,7 @@
 """Jobs from files to a directory, as the command runs them."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -56,19 +56,21 @@ def shuffle_files(
     format: Format = "parquet",
     compression: Compression | None = None,
     overwrite: bool = False,
+    hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
 ) -> Manifest:
     """Does what `gpushuffle shuffle` does: writes each partition's file under `out`.
 
     `inputs` are Parquet or Arrow IPC files, directories or glob patterns. With a communicator,
-    every rank calls this alike, and Ctrl-C leaves the job.
+    every rank calls this alike, and Ctrl-C leaves the job. `hive_types` gives columns of
+    `name=value` directories their types, as in `{"zip": "string"}`.
     """
     keys = optional_key_names(on)
     rule = _native.Partitioning(
         partitions, keys, hash=hash, seed=seed, round_robin=round_robin, by_column=by_column
     )
-    output = _output(out, format, compression, overwrite, context, communicator)
+    output = _output(out, format, compression, overwrite, hive_types, context, communicator)
     return _manifest(output.shuffle(path_list(inputs), rule))
 
 
@@ -86,6 +88,7 @@ def join_files(
     format: Format = "parquet",
     compression: Compression | None = None,
     overwrite: bool = False,
+    hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
 ) -> Manifest:
@@ -95,7 +98,7 @@ def join_files(
     """
     rule = _native.Partitioning(partitions, key_names(on))
     options = _native.JoinRule(how, optional_key_names(right_on), nulls_match, broadcast)
-    output = _output(out, format, compression, overwrite, context, communicator)
+    output = _output(out, format, compression, overwrite, hive_types, context, communicator)
     return _manifest(output.join(path_list(left), path_list(right), rule, options))
 
 
@@ -109,12 +112,13 @@ def group_by_files(
     format: Format = "parquet",
     compression: Compression | None = None,
     overwrite: bool = False,
+    hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
 ) -> Manifest:
     """Does what `gpushuffle group-by` does. See `group_by` and `shuffle_files`."""
     rule = _native.Partitioning(partitions, key_names(on))
-    output = _output(out, format, compression, overwrite, context, communicator)
+    output = _output(out, format, compression, overwrite, hive_types, context, communicator)
     return _manifest(output.group_by(path_list(inputs), rule, key_names(aggregates)))
 
 
@@ -127,12 +131,13 @@ def distinct_files(
     format: Format = "parquet",
     compression: Compression | None = None,
     overwrite: bool = False,
+    hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
 ) -> Manifest:
     """Does what `gpushuffle distinct` does. See `distinct` and `shuffle_files`."""
     rule = _native.Partitioning(partitions, key_names(on))
-    output = _output(out, format, compression, overwrite, context, communicator)
+    output = _output(out, format, compression, overwrite, hive_types, context, communicator)
     return _manifest(output.distinct(path_list(inputs), rule))
 
 
@@ -148,13 +153,16 @@ def _output(
     format: Format,
     compression: Compression | None,
     overwrite: bool,
+    hive_types: Mapping[str, str] | None,
     context: Context | None,
     communicator: Communicator | None,
 ) -> _native.Output:
     context, _ = site_of(context, communicator, 0)
     _wheels.load_nvcomp(context._native)
     ranks = communicator or Communicator.in_process([context])[0]
-    return _native.Output(ranks._native, out, format, compression, overwrite)
+    return _native.Output(
+        ranks._native, out, format, compression, overwrite, dict(hive_types or {})
+    )
 
 
 def _manifest(text: str) -> Manifest:

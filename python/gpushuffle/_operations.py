@@ -1,33 +1,38 @@
 """Join, group-by and distinct."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from . import _native
 from ._arguments import Keys, key_names, natural, optional_key_names
 from ._communicator import Communicator, site_of
 from ._context import Context
+from ._process import ProcessLocal
 from ._shuffler import PIECE_BYTES
 from ._table import Data, Input, Schema, Source, Table, check_request
+from .errors import InvalidArgumentError
 
 JoinKind = Literal["inner", "left", "full", "semi", "anti"]
 Broadcast = Literal["auto", "never", "left", "right"]
+Piece = tuple[int, Table]
 PARTITIONS = 64
 
 
-class Results:
+class Results(ProcessLocal[_native.Operation]):
     """The result of a join, a group-by or a distinct on one rank, in no set order of rows.
 
     It is worked out as it is taken, and only once. Iterating gives `(partition, table)` piece by
     piece, on the GPU if any input was, so it may be larger than memory. So does passing it to
     another call of this package. `pyarrow.table(it)` and other readers of Arrow streams take all
     that is left to the host at once, where it stays for the next such reader while this lives.
+    Using it again once its rows have been taken in any other way is an error.
     """
 
     def __init__(self, native: _native.Operation, *, to_host: bool) -> None:
         self._native, self._to_host = native, to_host
-        self._streamed: list[_native.Table] = []
+        self._streamed: list[Piece] = []
+        self._has_given_rows = self._was_passed_on = self._is_streamed = False
 
     @property
     def schema(self) -> Schema:
@@ -51,12 +56,14 @@ class Results:
         partition = natural("partition", partition)
         max_bytes = natural("max_bytes", max_bytes, bits=64)
         piece = self._native.extract_piece(partition, max_bytes, self._to_host)
+        self._has_given_rows |= piece is not None
         return None if piece is None else Table(piece)
 
     def extract_any_piece(self, max_bytes: int = PIECE_BYTES) -> tuple[int, Table] | None:
         """As `extract_piece`, for the first partition that has rows left."""
         max_bytes = natural("max_bytes", max_bytes, bits=64)
         found = self._native.extract_any_piece(max_bytes, self._to_host)
+        self._has_given_rows |= found is not None
         return None if found is None else (found[0], Table(found[1]))
 
     def empty_table(self) -> Table:
@@ -68,12 +75,28 @@ class Results:
         self._native.cancel()
 
     def __iter__(self) -> Iterator[tuple[int, Table]]:
-        return iter(self.extract_any_piece, None)
+        return itertools.chain(self._streamed, self._rest(self.extract_any_piece))
+
+    def _rest(self, take: Callable[[], Piece | None]) -> Iterator[Piece]:
+        """Fails where nothing is left because an earlier use has taken it."""
+        if not self._has_given_rows:
+            return iter(take, None)
+        if self._was_passed_on or (first := take()) is None:
+            raise InvalidArgumentError(
+                "the rows of these Results have been taken already: to use them twice, "
+                "keep them first, as with pyarrow.table(results)"
+            )
+        return itertools.chain([first], iter(take, None))
 
     def _as_source(self) -> Source:
         """For this package's own calls, which take a piece at a time and leave it where it is."""
-        pieces = (table._native for _, table in self)
-        return self._native.schema, itertools.chain(self._streamed, pieces)
+
+        def tables() -> Iterator[_native.Table]:
+            for _, table in self:
+                self._was_passed_on = self._has_given_rows
+                yield table._native
+
+        return self._native.schema, tables()
 
     def __arrow_c_schema__(self) -> object:
         return self._native.schema.capsule()
@@ -81,9 +104,17 @@ class Results:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         # An error inside a stream would lose its type, and some consumers ask for it twice.
         check_request(self._native.schema, requested_schema)
-        while found := self._native.extract_any_piece(PIECE_BYTES, True):
-            self._streamed.append(found[1])
-        return _native.Table.stream(self._native.schema, self._streamed)
+
+        def take() -> Piece | None:
+            found = self._native.extract_any_piece(PIECE_BYTES, True)
+            return found and (found[0], Table(found[1]))
+
+        if not self._is_streamed:
+            for piece in self._rest(take):
+                self._streamed.append(piece)
+            self._is_streamed = True
+        tables = [table._native for _, table in self._streamed]
+        return _native.Table.stream(self._native.schema, tables)
 
 
 def join(
@@ -156,7 +187,9 @@ def distinct(
     communicator: Communicator | None = None,
     id: int = 0,
 ) -> Results:
-    """Keeps the first row of each key, by rank and then by position. The default key is the row.
+    """Keeps the first row of each key, by rank and then by position.
+
+    The default key is the whole row, without a pandas frame's index.
 
     >>> import pyarrow as pa
     >>> pa.table(distinct(pa.table({"city": ["Oslo", "Oslo"], "day": [1, 2]}), "city")).to_pydict()
@@ -164,7 +197,9 @@ def distinct(
     """
     context, site = site_of(context, communicator, id)
     rows = Input(data, context)
-    rule = _native.Partitioning(partitions, rows.schema.names if on is None else key_names(on))
+    index, names = set(rows.schema.index_columns), rows.schema.names
+    whole_row = [name for name in names if name not in index] or names
+    rule = _native.Partitioning(partitions, whole_row if on is None else key_names(on))
     return _run(_native.Operation.distinct(site, rows.schema, rule), rows)
 
 

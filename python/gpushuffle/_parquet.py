@@ -1,6 +1,6 @@
 """Parquet files to and from tables, decoded and encoded on a context's device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from . import _native, _wheels
 from ._arguments import Keys, Path, Paths, optional_key_names, path_list
@@ -17,9 +17,15 @@ class FileTables:
     memory. The host's stream protocol copies a GPU's rows, and the device's shares them.
     """
 
-    def __init__(self, context: Context, inputs: list[Path], columns: list[str] | None) -> None:
-        self._arguments = context._native, inputs, columns
-        self._unread = [_native.FileTables(*self._arguments)]
+    def __init__(
+        self,
+        context: Context,
+        inputs: list[Path],
+        columns: list[str] | None,
+        hive_types: dict[str, str],
+    ) -> None:
+        self._context, self._arguments = context, (inputs, columns, hive_types)
+        self._unread = [_native.FileTables(context._native, *self._arguments)]
         self._schema = self._unread[0].schema
 
     @property
@@ -30,11 +36,12 @@ class FileTables:
         return map(Table, self._open())
 
     def _open(self) -> _native.FileTables:
+        context = self._context._native
         try:
             return self._unread.pop()
         except IndexError:
             pass
-        return _native.FileTables(*self._arguments)
+        return _native.FileTables(context, *self._arguments)
 
     def _as_source(self) -> Source:
         tables = self._open()
@@ -59,11 +66,15 @@ class FileTables:
 
 
 def read_parquet(
-    inputs: Paths, *, columns: Keys | None = None, context: Context | None = None
+    inputs: Paths,
+    *,
+    columns: Keys | None = None,
+    hive_types: Mapping[str, str] | None = None,
+    context: Context | None = None,
 ) -> FileTables:
     """Reads files, directories or glob patterns as the command does. Only footers are read here.
 
-    `columns` are the only ones to decode, in their order.
+    `columns` are the only ones to decode, in their order. `hive_types` is as for `shuffle_files`.
 
     >>> import pyarrow as pa, tempfile
     >>> with tempfile.TemporaryDirectory() as directory:
@@ -73,7 +84,9 @@ def read_parquet(
     """
     context = context or default_context()
     _wheels.load_nvcomp(context._native)
-    return FileTables(context, path_list(inputs), optional_key_names(columns))
+    return FileTables(
+        context, path_list(inputs), optional_key_names(columns), dict(hive_types or {})
+    )
 
 
 def write_parquet(

@@ -8,6 +8,7 @@ from . import _native
 from ._arguments import Hash, Keys, natural, optional_key_names
 from ._communicator import Communicator, site_of
 from ._context import Context, default_context
+from ._process import ProcessLocal
 from ._table import Data, HasSchema, Input, Schema, Table, schema_of, tables_in
 from .errors import InvalidArgumentError
 
@@ -22,7 +23,7 @@ class PartitionSize:
     bytes: int
 
 
-class Shuffler:
+class Shuffler(ProcessLocal[_native.Shuffler]):
     """Takes rows in any number of inserts, and gives them back partition by partition.
 
     Rows go by the hash of the columns `on`, by `round_robin`, to the partition that the column
@@ -69,14 +70,14 @@ class Shuffler:
             ownership=ownership,
         )
         self._context, site = site_of(context, communicator, id)
-        self._schema = schema_of(schema)
+        self._schema = schema_of(schema).for_other_rows()
         self._native = _native.Shuffler(site, self._schema, rule)
 
     @classmethod
     def all_gather(cls, schema: HasSchema, *, communicator: Communicator, id: int = 0) -> Self:
         """One in which every rank gets the rows of all, as its partition 0."""
         own = cls.__new__(cls)
-        own._context, own._schema = communicator.context, schema_of(schema)
+        own._context, own._schema = communicator.context, schema_of(schema).for_other_rows()
         id = natural("id", id, bits=64)
         own._native = _native.Shuffler.all_gather(communicator._native, id, own._schema)
         return own

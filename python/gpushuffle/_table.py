@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, TypeAlias, cast
 
 from . import _native
+from ._arguments import natural
 from ._context import Context, default_context, device_name
 from .errors import InvalidArgumentError
 
@@ -36,6 +37,10 @@ class HasDeviceArray(Protocol):
 class Tensor(Protocol):
     def __dlpack__(self, *arguments: Any, **options: Any) -> object: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+class CudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
 
 
 Rows: TypeAlias = HasStream | HasArray | HasDeviceStream | HasDeviceArray | Mapping[str, Tensor]
@@ -87,6 +92,7 @@ class Table:
                 "a Table is a result: pass other libraries' tables as they are"
             )
         self._native = native
+        self._consumer: tuple[int, object] | None = None
 
     @staticmethod
     def from_dlpack(columns: Mapping[str, Tensor], *, context: Context | None = None) -> "Table":
@@ -116,6 +122,17 @@ class Table:
         """The rows on a context's device. They are copied unless they are there."""
         return Table(self._native.to_device((context or default_context())._native))
 
+    def with_consumer_stream(self, stream: "CudaStream | int") -> "Table":
+        """The same rows, for a library that does all its device work on them on this stream.
+
+        When it lets go of them, their memory is reused in that stream's order, where otherwise the
+        whole GPU is waited for. A bare handle must stay valid until then, and 0 is the default stream.
+        """
+        handle = stream if isinstance(stream, int) else stream.__cuda_stream__()[1]
+        table = Table(self._native)
+        table._consumer = natural("a stream's handle", handle, bits=64), stream
+        return table
+
     def __len__(self) -> int:
         return self.num_rows
 
@@ -144,14 +161,14 @@ class Table:
     ) -> tuple[object, object]:
         refuse_options(options)
         check_request(self._native.schema, requested_schema)
-        return self.__arrow_c_schema__(), self._native.device_array()
+        return self.__arrow_c_schema__(), self._native.device_array(self._consumer)
 
     def __arrow_c_device_stream__(
         self, requested_schema: object = None, **options: object
     ) -> object:
         refuse_options(options)
         check_request(self._native.schema, requested_schema)
-        return self._native.device_stream()
+        return self._native.device_stream(self._consumer)
 
     def __reduce__(self) -> tuple[Callable[[Any], "Table"], tuple[object]]:
         """Pickling needs pyarrow, and gives a table on the host."""
@@ -201,6 +218,8 @@ class Input:
         # cuDF marks a field nullable only in the tables where it has nulls.
         known = [first, *sources] if isinstance(data, list | tuple) else [first]
         self.schema = functools.reduce(_native.Schema.widened, (schema for schema, _ in known))
+        if isinstance(data, Iterator) or len(known) > 1:
+            self.schema = self.schema.for_other_rows()
         self._sources = itertools.chain(known, sources)
         self.has_gpu_rows = False
 

@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use crate::calls::{abandonable, cancellable, detached, duration};
 use crate::context::Context;
 use crate::error::{Error, Result, choose};
+use crate::process_local::ProcessLocal;
 
 #[pyclass(frozen)]
 pub struct CommunicatorOptions(comm::CommunicatorOptions);
@@ -44,7 +45,7 @@ impl CommunicatorOptions {
     fn join(&self, py: Python<'_>, context: &Context, address: &[u8]) -> Result<Communicator> {
         let (options, context) = (self.0.clone(), context.0.clone());
         let address = RootAddress::from_bytes(address)?;
-        abandonable(py, move || Ok(Communicator(options.join(&context, &address)?)))
+        abandonable(py, move || Ok(Communicator(options.join(&context, &address)?.into())))
     }
 
     fn join_launched(
@@ -56,7 +57,9 @@ impl CommunicatorOptions {
         let (options, context, launch) = (self.0.clone(), context.0.clone(), launch()?);
         let file = rendezvous.or(launch.rendezvous.clone());
         let file = file.ok_or_else(|| Error::invalid("this launcher needs a rendezvous file"))?;
-        abandonable(py, move || Ok(Communicator(options.join_launched(&context, &launch, file)?)))
+        abandonable(py, move || {
+            Ok(Communicator(options.join_launched(&context, &launch, file)?.into()))
+        })
     }
 
     /// This process's number among the ranks of its host, and how many those are.
@@ -82,12 +85,12 @@ impl Root {
     fn accept(&self, py: Python<'_>, context: &Context) -> Result<Communicator> {
         let (root, context) = (self.waiting.lock().take(), context.0.clone());
         let root = root.ok_or_else(|| Error::invalid("a root accepts its ranks only once"))?;
-        abandonable(py, move || Ok(Communicator(root.accept(&context)?)))
+        abandonable(py, move || Ok(Communicator(root.accept(&context)?.into())))
     }
 }
 
 #[pyclass(frozen)]
-pub struct Communicator(pub gpushuffle::Communicator);
+pub struct Communicator(pub ProcessLocal<gpushuffle::Communicator>);
 
 #[pymethods]
 impl Communicator {
@@ -95,7 +98,7 @@ impl Communicator {
     fn in_process(py: Python<'_>, contexts: Vec<Py<Context>>) -> Result<Vec<Self>> {
         let contexts = Vec::from_iter(contexts.iter().map(|context| context.get().0.clone()));
         let ranks = detached(py, || Ok(gpushuffle::Communicator::in_process(&contexts)?))?;
-        Ok(ranks.into_iter().map(Communicator).collect())
+        Ok(ranks.into_iter().map(|rank| Communicator(rank.into())).collect())
     }
 
     #[getter]

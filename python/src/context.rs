@@ -10,9 +10,10 @@ use pyo3::prelude::*;
 
 use crate::calls::detached;
 use crate::error::{Error, Result, choose};
+use crate::process_local::ProcessLocal;
 
 #[pyclass(frozen)]
-pub struct Context(pub gpushuffle::Context);
+pub struct Context(pub ProcessLocal<gpushuffle::Context>);
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -54,7 +55,7 @@ impl Context {
             if let Some(threads) = options.threads {
                 builder = builder.threads(threads);
             }
-            Ok(Context(builder.build()?))
+            Ok(Context(builder.build()?.into()))
         })
     }
 

@@ -1,11 +1,13 @@
 //! Jobs from files to files, and the command.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use gpushuffle_files::operations::Operation;
 use gpushuffle_files::{
-    Compression, FileDistinct, FileGroupBy, FileJob, FileJoin, FileShuffle, Format, Manifest,
+    Compression, FileDistinct, FileGroupBy, FileJob, FileJoin, FileShuffle, Format, HiveType,
+    Manifest,
 };
 use pyo3::prelude::*;
 
@@ -25,11 +27,13 @@ pub struct Output {
     format: Format,
     compression: Option<Compression>,
     overwrite: bool,
+    hive_types: BTreeMap<String, HiveType>,
 }
 
 impl Output {
     fn run<T: Operation>(&self, py: Python<'_>, job: FileJob<T>) -> Result<String> {
-        let job = job.format(self.format).overwrite(self.overwrite);
+        let job =
+            job.format(self.format).overwrite(self.overwrite).hive_types(self.hive_types.clone());
         let (job, ranks) =
             (self.compression.into_iter().fold(job, FileJob::compression), &self.ranks.get().0);
         cancellable(py, || ranks.leave(), || Ok(json_of(&job.run_across(ranks)?.manifest)))
@@ -45,11 +49,19 @@ impl Output {
         format: &str,
         compression: Option<&str>,
         overwrite: bool,
+        hive_types: BTreeMap<String, String>,
     ) -> Result<Self> {
         let compression = compression.map(compression_of).transpose()?;
         let format =
             choose("format", format, &[("parquet", Format::Parquet), ("arrow", Format::Arrow)])?;
-        Ok(Output { ranks, out, format, compression, overwrite })
+        Ok(Output {
+            ranks,
+            out,
+            format,
+            compression,
+            overwrite,
+            hive_types: hive_types_of(hive_types)?,
+        })
     }
 
     fn shuffle(&self, py: Python<'_>, inputs: Vec<PathBuf>, rule: &Partitioning) -> Result<String> {
@@ -91,6 +103,10 @@ impl Output {
     ) -> Result<String> {
         self.run(py, FileDistinct::new(inputs, &self.out, rule.0.clone()))
     }
+}
+
+pub fn hive_types_of(words: BTreeMap<String, String>) -> Result<BTreeMap<String, HiveType>> {
+    words.into_iter().map(|(name, word)| Ok((name, word.parse()?))).collect()
 }
 
 pub fn compression_of(word: &str) -> Result<Compression> {

@@ -11,6 +11,7 @@ mod join_rule;
 mod operation;
 mod parquet;
 mod partitioning;
+mod process_local;
 mod schema;
 mod shuffler;
 mod source;

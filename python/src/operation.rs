@@ -9,11 +9,12 @@ use crate::calls::{cancellable, detached, duration};
 use crate::communicator::Site::{self, Across, Alone};
 use crate::error::Result;
 use crate::partitioning::Partitioning;
+use crate::process_local::ProcessLocal;
 use crate::schema::Schema;
 use crate::table::Table;
 
 #[pyclass(frozen)]
-pub struct Operation(Kind);
+pub struct Operation(ProcessLocal<Kind>);
 
 enum Kind {
     Join(Join),
@@ -23,7 +24,7 @@ enum Kind {
 
 impl Operation {
     fn results(&self) -> &Results {
-        match &self.0 {
+        match &*self.0 {
             Kind::Join(join) => join.results(),
             Kind::GroupBy(group_by) => group_by.results(),
             Kind::Distinct(distinct) => distinct.results(),
@@ -57,10 +58,13 @@ impl Operation {
         let rule = sizes.into_iter().fold(rule, |rule, (left, right)| rule.with_sizes(left, right));
         let [left, right] = schemas.map(|schema| schema.get().0.clone());
         detached(py, || {
-            Ok(Operation(Kind::Join(match &site {
-                Alone(context) => Join::new(&context.get().0, left, right, &rule)?,
-                Across(ranks, id) => Join::across(&ranks.get().0, *id, left, right, &rule)?,
-            })))
+            Ok(Operation(
+                Kind::Join(match &site {
+                    Alone(context) => Join::new(&context.get().0, left, right, &rule)?,
+                    Across(ranks, id) => Join::across(&ranks.get().0, *id, left, right, &rule)?,
+                })
+                .into(),
+            ))
         })
     }
 
@@ -75,10 +79,13 @@ impl Operation {
         let all = parse_aggregates(&aggregates)?;
         let (schema, rule) = (schema.0.clone(), &rule.0);
         detached(py, || {
-            Ok(Operation(Kind::GroupBy(match &site {
-                Alone(context) => GroupBy::new(&context.get().0, schema, rule, &all)?,
-                Across(ranks, id) => GroupBy::across(&ranks.get().0, *id, schema, rule, &all)?,
-            })))
+            Ok(Operation(
+                Kind::GroupBy(match &site {
+                    Alone(context) => GroupBy::new(&context.get().0, schema, rule, &all)?,
+                    Across(ranks, id) => GroupBy::across(&ranks.get().0, *id, schema, rule, &all)?,
+                })
+                .into(),
+            ))
         })
     }
 
@@ -86,10 +93,13 @@ impl Operation {
     fn distinct(py: Python<'_>, site: Site, schema: &Schema, rule: &Partitioning) -> Result<Self> {
         let (schema, rule) = (schema.0.clone(), &rule.0);
         detached(py, || {
-            Ok(Operation(Kind::Distinct(match &site {
-                Alone(context) => Distinct::new(&context.get().0, schema, rule)?,
-                Across(ranks, id) => Distinct::across(&ranks.get().0, *id, schema, rule)?,
-            })))
+            Ok(Operation(
+                Kind::Distinct(match &site {
+                    Alone(context) => Distinct::new(&context.get().0, schema, rule)?,
+                    Across(ranks, id) => Distinct::across(&ranks.get().0, *id, schema, rule)?,
+                })
+                .into(),
+            ))
         })
     }
 
@@ -109,7 +119,7 @@ impl Operation {
 
     /// `side` is 1 for the right of a join, and else 0.
     fn insert(&self, py: Python<'_>, table: &Table, side: usize) -> Result<()> {
-        self.call(py, || match &self.0 {
+        self.call(py, || match &*self.0 {
             Kind::Join(join) if side == 0 => join.insert_left(table.rows()),
             Kind::Join(join) => join.insert_right(table.rows()),
             Kind::GroupBy(group_by) => group_by.insert(table.rows()),
@@ -118,7 +128,7 @@ impl Operation {
     }
 
     fn finish_inserting(&self, py: Python<'_>) -> Result<()> {
-        self.call(py, || match &self.0 {
+        self.call(py, || match &*self.0 {
             Kind::Join(join) => join.finish_inserting(),
             Kind::GroupBy(group_by) => group_by.finish_inserting(),
             Kind::Distinct(distinct) => distinct.finish_inserting(),

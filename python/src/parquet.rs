@@ -1,5 +1,6 @@
 //! Reads files as a stream of tables, and writes such a stream as one Parquet file.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::Permissions;
 use std::io;
@@ -20,7 +21,8 @@ use tempfile::NamedTempFile;
 use crate::calls::{abandonable, detached, guarded};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::files::compression_of;
+use crate::files::{compression_of, hive_types_of};
+use crate::process_local::ProcessLocal;
 use crate::schema::{DEVICE_STREAM, STREAM, Schema};
 use crate::table::Table;
 
@@ -30,7 +32,7 @@ pub struct FileTables {
     schema: SchemaRef,
     device_type: DeviceType,
     /// None once a stream has taken it.
-    tables: Mutex<Option<gpushuffle_files::FileTables>>,
+    tables: Mutex<Option<ProcessLocal<gpushuffle_files::FileTables>>>,
 }
 
 #[pymethods]
@@ -41,22 +43,23 @@ impl FileTables {
         context: &Context,
         inputs: Vec<PathBuf>,
         columns: Option<Vec<String>>,
+        hive_types: BTreeMap<String, String>,
     ) -> Result<Self> {
         let context = context.0.clone();
         let device_type =
             if context.device().is_cpu() { DeviceType::CPU } else { DeviceType::CUDA };
         let tables = abandonable(py, move || {
-            Ok(match columns {
-                Some(columns) => {
-                    gpushuffle_files::FileTables::with_columns(&context, inputs, columns)?
-                }
-                None => gpushuffle_files::FileTables::new(&context, inputs)?,
-            })
+            Ok(gpushuffle_files::FileTables::with_hive_types(
+                &context,
+                inputs,
+                columns,
+                hive_types_of(hive_types)?,
+            )?)
         })?;
         Ok(FileTables {
             schema: tables.schema().clone(),
             device_type,
-            tables: Mutex::new(Some(tables)),
+            tables: Mutex::new(Some(tables.into())),
         })
     }
 
@@ -119,6 +122,8 @@ pub fn write_parquet(
         gpushuffle_parquet::Error::Table(error) => error.into(),
         other => Error::new(other.kind(), other),
     };
+    gpushuffle::memory::refuse_url(&path)
+        .map_err(|cause| Error::invalid(format!("cannot use {}: {cause}", path.display())))?;
     let file = NewFile::create(&path).map_err(|cause| unwritable(&path, cause))?;
     let out = file.temporary.as_file();
     let mut writer =

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use arrow_schema::ffi::FFI_ArrowSchema;
 use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
 use gpushuffle::partition::ffi::import_schema;
+use gpushuffle_ops::metadata::{self, Conflict};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -35,10 +36,26 @@ impl Schema {
 
     /// The same fields, nullable wherever either schema's are. Other differences are left for an
     /// insert to refuse.
-    fn widened(&self, other: &Schema) -> Self {
-        let (fields, metadata) =
+    fn widened(&self, other: &Schema) -> Result<Self> {
+        let (fields, mut both) =
             (all_widened(self.0.fields(), other.0.fields()), self.0.metadata().clone());
-        Schema(arrow_schema::Schema::new_with_metadata(fields, metadata).into())
+        metadata::merge(&mut both, other.0.metadata()).map_err(
+            |Conflict { column, difference }| {
+                Error::invalid(format!("two tables differ in column {column:?}: {difference}"))
+            },
+        )?;
+        Ok(Schema(arrow_schema::Schema::new_with_metadata(fields, both).into()))
+    }
+
+    /// Without the metadata that describes one table's rows.
+    fn for_other_rows(&self) -> Self {
+        Schema(metadata::for_other_rows(&self.0))
+    }
+
+    /// Those in which pandas has stored a frame's index.
+    #[getter]
+    fn index_columns(&self) -> Vec<String> {
+        metadata::index_columns(&self.0)
     }
 
     fn equals(&self, other: &Schema) -> bool {

@@ -8,11 +8,12 @@ use crate::calls::{cancellable, detached, duration};
 use crate::communicator::{Communicator, Site};
 use crate::error::Result;
 use crate::partitioning::Partitioning;
+use crate::process_local::ProcessLocal;
 use crate::schema::Schema;
 use crate::table::Table;
 
 #[pyclass(frozen)]
-pub struct Shuffler(gpushuffle::Shuffler);
+pub struct Shuffler(ProcessLocal<gpushuffle::Shuffler>);
 
 impl Shuffler {
     fn call<T: Send>(
@@ -32,19 +33,24 @@ impl Shuffler {
     fn new(py: Python<'_>, site: Site, schema: &Schema, rule: &Partitioning) -> Result<Self> {
         let (schema, rule) = (schema.0.clone(), &rule.0);
         detached(py, || {
-            Ok(Shuffler(match &site {
-                Site::Alone(context) => gpushuffle::Shuffler::new(&context.get().0, schema, rule)?,
-                Site::Across(ranks, id) => {
-                    gpushuffle::Shuffler::across(&ranks.get().0, *id, schema, rule)?
+            Ok(Shuffler(
+                match &site {
+                    Site::Alone(context) => {
+                        gpushuffle::Shuffler::new(&context.get().0, schema, rule)?
+                    }
+                    Site::Across(ranks, id) => {
+                        gpushuffle::Shuffler::across(&ranks.get().0, *id, schema, rule)?
+                    }
                 }
-            }))
+                .into(),
+            ))
         })
     }
 
     #[staticmethod]
     fn all_gather(py: Python<'_>, ranks: &Communicator, id: u64, schema: &Schema) -> Result<Self> {
         detached(py, || {
-            Ok(Shuffler(gpushuffle::Shuffler::all_gather(&ranks.0, id, schema.0.clone())?))
+            Ok(Shuffler(gpushuffle::Shuffler::all_gather(&ranks.0, id, schema.0.clone())?.into()))
         })
     }
 

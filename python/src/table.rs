@@ -1,5 +1,7 @@
 //! Rows on the host or a GPU, and their export by Arrow's PyCapsule protocols.
 
+use std::sync::Arc;
+
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use arrow_schema::SchemaRef;
@@ -11,6 +13,7 @@ use pyo3::types::PyCapsule;
 use crate::calls::detached;
 use crate::context::{Context, gpu_of};
 use crate::error::Result;
+use crate::process_local::ProcessLocal;
 use crate::schema::{ARRAY, DEVICE_ARRAY, DEVICE_STREAM, STREAM, Schema};
 
 #[pyclass(frozen)]
@@ -19,26 +22,29 @@ pub struct Table(pub Place);
 #[derive(Clone)]
 pub enum Place {
     Host(RecordBatch),
-    Gpu(gpushuffle::Table),
+    Gpu(Arc<ProcessLocal<gpushuffle::Table>>),
 }
+
+/// The stream that an exported table is read on, and the object that keeps it alive.
+type Consumer = Option<(usize, Py<PyAny>)>;
 
 impl Table {
     /// The CPU's tables are on the host.
     pub fn of(table: gpushuffle::Table) -> Result<Self> {
         match table.context().device().is_cpu() {
             true => Ok(table.to_batch()?.into()),
-            false => Ok(Table(Place::Gpu(table))),
+            false => Ok(Table::on_gpu(table)),
         }
     }
 
     pub fn on_gpu(table: gpushuffle::Table) -> Self {
-        Table(Place::Gpu(table))
+        Table(Place::Gpu(Arc::new(table.into())))
     }
 
     pub fn rows(&self) -> Rows<'_> {
         match &self.0 {
             Place::Host(batch) => batch.into(),
-            Place::Gpu(table) => table.into(),
+            Place::Gpu(table) => (&***table).into(),
         }
     }
 
@@ -56,10 +62,18 @@ impl Table {
         }
     }
 
-    fn in_place(&self, py: Python<'_>) -> Result<ArrowDeviceArray> {
+    fn in_place(&self, py: Python<'_>, consumer: Consumer) -> Result<ArrowDeviceArray> {
         match &self.0 {
             Place::Host(batch) => Ok(ArrowDeviceArray::from_batch(batch)),
-            Place::Gpu(table) => detached(py, || Ok(table.to_device_array()?)),
+            Place::Gpu(table) => detached(py, || {
+                let array = table.to_device_array()?;
+                if let Some((handle, owner)) = consumer {
+                    // SAFETY: the array keeps the stream's owner, or the caller keeps a bare handle alive.
+                    let stream = unsafe { table.context().device().borrow_stream(handle as _)? };
+                    array.set_owned_consumer_stream(&stream, Arc::new(owner))?;
+                }
+                Ok(array)
+            }),
         }
     }
 }
@@ -110,14 +124,25 @@ impl Table {
         Ok(PyCapsule::new_with_value(py, array, ARRAY)?)
     }
 
-    fn device_array<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
-        Ok(PyCapsule::new_with_value(py, self.in_place(py)?, DEVICE_ARRAY)?)
+    fn device_array<'py>(
+        &self,
+        py: Python<'py>,
+        consumer: Consumer,
+    ) -> Result<Bound<'py, PyCapsule>> {
+        Ok(PyCapsule::new_with_value(py, self.in_place(py, consumer)?, DEVICE_ARRAY)?)
     }
 
-    fn device_stream<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
+    fn device_stream<'py>(
+        &self,
+        py: Python<'py>,
+        consumer: Consumer,
+    ) -> Result<Bound<'py, PyCapsule>> {
         let kind = if self.gpu().is_some() { DeviceType::CUDA } else { DeviceType::CPU };
-        let stream =
-            ArrowDeviceArrayStream::new(kind, self.arrow_schema(), [Ok(self.in_place(py)?)]);
+        let stream = ArrowDeviceArrayStream::new(
+            kind,
+            self.arrow_schema(),
+            [Ok(self.in_place(py, consumer)?)],
+        );
         Ok(PyCapsule::new_with_value(py, stream, DEVICE_STREAM)?)
     }
 

@@ -175,8 +175,11 @@ def test_bad_input_names_its_cause_and_spoils_nothing(client, cluster):
     for call, message in [
         (lambda: gpushuffle.dask.shuffle(frame, "nope"), "'nope' does not name"),
         (lambda: gpushuffle.dask.shuffle(frame, "key", partitions=0), "partitions, not 0"),
-        (lambda: gpushuffle.dask.shuffle(frame, "key"), "'mixed' has the types int64 and string"),
-        (lambda: gpushuffle.dask.shuffle(frame.repartition(npartitions=1), "key"), "no Arrow type"),
+        (lambda: gpushuffle.dask.shuffle(frame, "mixed"), "'mixed' has the types int64 and string"),
+        (
+            lambda: gpushuffle.dask.shuffle(frame.repartition(npartitions=1), "mixed"),
+            "no Arrow type",
+        ),
         (lambda: gpushuffle.dask.shuffle(frame.compute(), "key"), "not a Dask DataFrame"),
         (lambda: gpushuffle.dask.merge(frame, frame, how="cross"), "how cannot be"),
         (lambda: gpushuffle.dask.Cluster(client, host_limit="lots"), "is not a size"),
@@ -247,3 +250,15 @@ def test_workers_take_the_gpus_of_their_host_in_turn():
 def test_the_manuals_example_runs(client, beside_examples, flights):
     names = run_here(manual_examples("dask"), client=client)
     assert len(names["by_plane"]) == len(names["joined"]) == len(flights)
+
+
+def test_python_objects_come_through_unchanged(cluster):
+    things = [{"a": 1}, {"b": 2}, (1, 2), 1, 2.5, "text", None, {3}]
+    frame = pd.DataFrame({"key": range(8), "thing": things})
+    ours = dd.from_pandas(frame, 3)
+    shuffled = gpushuffle.dask.shuffle(ours, "key").compute().sort_index()
+    merged = gpushuffle.dask.merge(ours[["key"]], ours, "key").compute().sort_values("key")
+    for found in shuffled, merged:
+        assert list(map(repr, found["thing"])) == list(map(repr, things))
+    with pytest.raises(gpushuffle.InvalidArgumentError, match="has dicts"):
+        gpushuffle.dask.shuffle(dd.from_pandas(frame[:2], 1), "thing")

@@ -1,5 +1,7 @@
 import json
+from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support import FLIGHTS, in_order, numbered, partitions_of
@@ -56,3 +58,21 @@ def test_verify_names_a_faulty_file(tmp_path):
     (tmp_path / "part.1.parquet").unlink()
     with pytest.raises(InvalidArgumentError, match="part.1.parquet is missing"):
         gpushuffle.verify(tmp_path)
+
+
+def test_hive_types_and_urls(cpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in/zip=01234").mkdir(parents=True)
+    rows, options = pa.table({"k": [1]}), {"hive_types": {"zip": "string"}, "context": cpu}
+    gpushuffle.write_parquet(rows, "in/zip=01234/a.parquet", context=cpu)
+    gpushuffle.distinct_files("in", "out", "k", **options)
+    for found in (
+        gpushuffle.read_parquet("in", **options),
+        gpushuffle.read_parquet("out", context=cpu),
+    ):
+        assert pa.table(found)["zip"].to_pylist() == ["01234"]
+    for url in "gs://bucket/a", Path("gs://bucket/a"):
+        with pytest.raises(gpushuffle.InvalidArgumentError, match="scheme gs"):
+            gpushuffle.distinct_files("in", url, "k", context=cpu)
+        with pytest.raises(gpushuffle.InvalidArgumentError, match="scheme gs"):
+            gpushuffle.write_parquet(rows, url, context=cpu)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from support import partitions_of, run_python
 
 import gpushuffle
@@ -109,3 +110,24 @@ def test_cupy_and_torch_allocate_from_the_pool(gpu):
         assert context.usage().peak_held_bytes <= 1024 * MIB
     """)
     assert printed.split() == ["100", "300", "0"]
+
+
+@pytest.mark.parametrize("names_stream", [False, True])
+def test_cudf_may_release_a_table_that_its_stream_has_yet_to_read(gpu, names_stream):
+    plc = pytest.importorskip("pylibcudf")
+    import cupy
+
+    wait = cupy.ElementwiseKernel("", "int8 out", "for (int n = 0; n < 100; n++) __nanosleep(1e6)")
+    rows, copies = pa.table({"key": np.arange(1 << 22)}), []
+    with gpushuffle.Shuffler(rows.schema, "key", partitions=4, context=gpu) as shuffler:
+        shuffler.insert(rows)
+        shuffler.finish_inserting()
+        for partition in range(4):
+            part = shuffler.extract(partition)
+            shared = plc.Table.from_arrow(part.with_consumer_stream(0) if names_stream else part)
+            # cuDF works on the default stream, so its copy queues behind this.
+            wait(cupy.empty(1, "i1"))
+            copies.append(plc.concatenate.concatenate([shared]))
+            del part, shared
+    for copy, expected in zip(copies, partitions_of(rows, "key", 4), strict=True):
+        assert copy.to_arrow().column(0) == expected["key"]

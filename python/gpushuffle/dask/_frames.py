@@ -1,5 +1,7 @@
 """Turns pandas partitions into Arrow and back. Columns are named by their positions meanwhile."""
 
+import pickle
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,31 +12,63 @@ from dask.dataframe.utils import has_known_categories
 from ..errors import InvalidArgumentError
 
 
-def to_arrow(frame: pd.DataFrame, with_index: bool) -> pa.Table:
+def to_arrow(frame: pd.DataFrame, with_index: bool, pickled: Collection[int]) -> pa.Table:
     """The levels of the index follow the columns."""
-    columns = [column for _, column in frame.items()]
-    if with_index:
-        columns += map(frame.index.get_level_values, range(frame.index.nlevels))
-    return pa.table({str(place): _array(column) for place, column in enumerate(columns)})
+    columns = enumerate(_columns(frame, with_index))
+    return pa.table(
+        {str(place): (_pickles if place in pickled else _array)(own) for place, own in columns}
+    )
+
+
+def object_places(meta: pd.DataFrame, with_index: bool, keys: Collection[int]) -> set[int]:
+    """The columns of Python objects that are only carried, and so travel pickled.
+
+    Arrow would give one type to all their values: dicts would gain each other's keys, and
+    tuples would come back as lists.
+    """
+    columns = enumerate(_columns(meta, with_index))
+    return {place for place, own in columns if own.dtype == object and place not in keys}
+
+
+def _columns(frame: pd.DataFrame, with_index: bool) -> list[Any]:
+    levels = range(frame.index.nlevels if with_index else 0)
+    return [*(column for _, column in frame.items()), *map(frame.index.get_level_values, levels)]
+
+
+def _pickles(column: Any) -> pa.Array:
+    return pa.array([pickle.dumps(value) for value in column], pa.large_binary())
+
+
+def _unpickled(column: pa.ChunkedArray) -> pd.Series:
+    values = (None if own is None else pickle.loads(own) for own in column.to_pylist())
+    return pd.Series(np.fromiter(values, object, len(column)), dtype=object, copy=False)
 
 
 def _array(column: Any) -> pa.Array | pa.ChunkedArray:
     try:
-        return pa.array(column, from_pandas=True)
+        array = pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError) as error:
         raise InvalidArgumentError(f"column {column.name!r} has no Arrow type: {error}") from error
+    if column.dtype == object and _has_struct(array.type):
+        raise InvalidArgumentError(f"column {column.name!r} has dicts, so it cannot be a key")
+    return array
 
 
-def to_pandas(columns: list[pa.ChunkedArray], meta: pd.DataFrame) -> pd.DataFrame:
+def _has_struct(kind: pa.DataType) -> bool:
+    children = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_struct(kind) or any(map(_has_struct, children))
+
+
+def to_pandas(
+    columns: list[pa.ChunkedArray], meta: pd.DataFrame, pickled: Collection[int]
+) -> pd.DataFrame:
     """A frame like `meta`. Any further columns are its index.
 
     It is a copy, so that it counts against Dask's memory limit and not the context's.
     """
     width, has_index = len(meta.columns), len(columns) > len(meta.columns)
-    likes = [column for _, column in meta.items()]
-    if has_index:
-        likes += map(meta.index.get_level_values, range(meta.index.nlevels))
-    values = [_series(column, like) for column, like in zip(columns, likes, strict=True)]
+    pairs = enumerate(zip(columns, _columns(meta, has_index), strict=True))
+    values = [_unpickled(own) if at in pickled else _series(own, like) for at, (own, like) in pairs]
     frame = pd.DataFrame(dict(enumerate(values[:width])), copy=False)
     frame.columns = meta.columns
     if isinstance(meta.index, pd.MultiIndex) and has_index:

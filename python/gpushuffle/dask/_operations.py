@@ -20,7 +20,7 @@ from .._arguments import Hash
 from .._blocks import common_type, survey, unify
 from ..errors import InvalidArgumentError
 from ._cluster import Cluster, current
-from ._frames import to_arrow
+from ._frames import object_places, to_arrow
 from ._member import Work
 from ._work import Merge, Shuffle, Side
 
@@ -51,13 +51,14 @@ def shuffle(
     default that has as many partitions, and the cluster is the last that was opened.
     """
     cluster, meta = current(cluster), _meta_of(frame)
-    keys = [str(place) for place in _places(meta, _labels(on))]
+    places = _places(meta, _labels(on))
+    keys, pickled = [str(place) for place in places], object_places(meta, not ignore_index, places)
     partitions = frame.npartitions if partitions is None else partitions
     # Bad options are refused before anything is computed.
     _native.Partitioning(partitions, keys, hash=hash, seed=seed)
-    blocks = _compute(cluster, frame, with_index=not ignore_index)
+    blocks = _compute(cluster, frame, pickled, with_index=not ignore_index)
     meta = meta.reset_index(drop=True) if ignore_index else meta
-    terms = blocks.schema, keys, partitions, hash, seed
+    terms = blocks.schema, keys, partitions, hash, seed, pickled
     return _run(cluster, [blocks], partitions, meta, Shuffle, *terms)
 
 
@@ -98,7 +99,11 @@ def merge(
     outputs = [shared[0].get(place, f"left{place}") for place in range(metas[0].shape[1])]
     outputs += kept[1].values()
 
-    inputs = [_compute(cluster, frame, with_index=False) for frame in (left, right)]
+    pickled = [object_places(own, False, keys) for own, keys in zip(metas, places, strict=True)]
+    pairs_in = zip((left, right), pickled, strict=True)
+    inputs = [_compute(cluster, frame, own, with_index=False) for frame, own in pairs_in]
+    names = {own.get(str(at)) for own, side in zip(kept, pickled, strict=True) for at in side}
+    pickled_outputs = {place for place, name in enumerate(outputs) if name in names}
     key_fields = [
         (key, common_type(label, [_decoded(inputs[side], places[side][index]) for side in (0, 1)]))
         for index, (key, label) in enumerate(zip(keys, labels[0], strict=True))
@@ -110,7 +115,7 @@ def merge(
         sides.append(Side(blocks.schema, sources, pa.schema([*key_fields, *others])))
     if how == "right":
         inputs, sides = inputs[::-1], sides[::-1]
-    terms = sides, keys, partitions, JOIN_KINDS[how], outputs
+    terms = sides, keys, partitions, JOIN_KINDS[how], outputs, pickled_outputs
     return _run(cluster, inputs, partitions, meta, Merge, *terms)
 
 
@@ -122,8 +127,11 @@ class Blocks:
     schema: pa.Schema
 
 
-def _compute(cluster: Cluster, frame: Any, *, with_index: bool) -> Blocks:
-    tables = [delayed(to_arrow)(partition, with_index) for partition in frame.to_delayed()]
+def _compute(cluster: Cluster, frame: Any, pickled: set[int], *, with_index: bool) -> Blocks:
+    tables = [
+        delayed(to_arrow)(partition, with_index, sorted(pickled))
+        for partition in frame.to_delayed()
+    ]
     futures = cluster._client.compute([*tables, *map(delayed(survey), tables)])
     labels = [*frame.columns, *frame._meta.index.names]
     surveys = cluster._client.gather(futures[len(tables) :])

@@ -30,9 +30,10 @@ class Shuffle:
         partitions: int,
         hash: Hash | None,
         seed: int | None,
+        pickled: set[int],
         meta: pd.DataFrame,
     ) -> None:
-        self._schema, self._meta = schema, meta
+        self._schema, self._meta, self._pickled = schema, meta, pickled
         self._shuffler = Shuffler(
             schema.append(SOURCE),
             keys,
@@ -51,7 +52,7 @@ class Shuffle:
     def extract(self, partition: int) -> pd.DataFrame:
         shuffler = self._shuffler
         rows = gather(lambda: shuffler.extract_piece(partition, to_host=True), shuffler.empty_table)
-        return to_pandas(_in_order_of_source(rows).columns[:-1], self._meta)
+        return to_pandas(_in_order_of_source(rows).columns[:-1], self._meta, self._pickled)
 
     def cancel(self) -> None:
         self._shuffler.cancel()
@@ -86,9 +87,11 @@ class Merge:
         partitions: int,
         how: str,
         outputs: list[str],
+        pickled: set[int],
         meta: pd.DataFrame,
     ) -> None:
         self._sides, self._outputs, self._meta = sides, outputs, meta
+        self._pickled = pickled
         self._context = member.joined().context
         site, rule = (member.joined()._native, id), _native.Partitioning(partitions, keys)
         schemas = [schema_of(side.joined) for side in sides]
@@ -108,7 +111,7 @@ class Merge:
     def extract(self, partition: int) -> pd.DataFrame:
         results = Results(self._join, to_host=True)
         rows = gather(lambda: results.extract_piece(partition), results.empty_table)
-        return to_pandas(rows.select(self._outputs).columns, self._meta)
+        return to_pandas(rows.select(self._outputs).columns, self._meta, self._pickled)
 
     def cancel(self) -> None:
         self._join.cancel()

@@ -1,0 +1,63 @@
+"""Objects that are used twice, or in a forked child."""
+
+import subprocess
+import sys
+import textwrap
+
+import pyarrow as pa
+import pytest
+from support import in_order, numbered
+
+import gpushuffle
+
+TAKEN = pytest.raises(gpushuffle.InvalidArgumentError, match="have been taken")
+
+
+def test_results_that_were_taken_are_not_taken_for_empty(context):
+    def results():
+        return gpushuffle.distinct(numbered(90), "key", context=context)
+
+    twice = results()
+    with TAKEN:
+        gpushuffle.join(twice, twice, "key", context=context)
+    for use_again in pa.table, list, gpushuffle.distinct:
+        iterated = results()
+        assert list(iterated)
+        with TAKEN:
+            use_again(iterated)
+
+
+def test_results_that_an_arrow_reader_has_seen_give_their_rows_again(context):
+    results = gpushuffle.distinct(numbered(90), "key", context=context)
+    rows = in_order(results)
+    assert in_order(pa.concat_tables(pa.table(piece) for _, piece in results)) == rows
+    assert in_order(gpushuffle.join(results, results, "key", how="semi", context=context)) == rows
+
+
+def test_a_forked_child_is_refused_its_parents_objects_and_ends_in_silence():
+    code = """
+        import os, sys, warnings, pyarrow as pa, gpushuffle
+        warnings.simplefilter("ignore")
+        rows = pa.table({"k": range(1 << 20)})
+        context = gpushuffle.Context("cpu", host_limit="8MiB")
+        gpushuffle.set_default_context(context)
+        ranks = gpushuffle.Communicator.in_process([context])
+        [part] = gpushuffle.shuffle(rows[:9], "k", partitions=1)
+        shuffler = gpushuffle.Shuffler(rows.schema, "k", partitions=16)
+        shuffler.insert([rows] * 2)
+        shuffler.finish_inserting()
+        assert context.usage("disk").spilled_bytes
+        if os.fork() == 0:
+            for use in context.usage, shuffler.extract_any, ranks[0].barrier:
+                try:
+                    use()
+                except gpushuffle.InvalidArgumentError as error:
+                    print("before a fork" in str(error))
+            print(len(pa.table(gpushuffle.distinct(part))))
+            sys.exit()
+        assert os.wait()[1] == 0
+        print(sum(len(shuffler.extract(partition)) for partition in range(16)))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100, check=False)
+    assert (done.stdout.split(), done.stderr) == (["True"] * 3 + ["9", str(2 << 20)], "")
