@@ -77,7 +77,9 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
         !options.limits.has_sized_pool()
             && job.inputs_reach(cores as u64 * SMALL_BYTES_PER_CORE).is_ok_and(|reach| !reach)
     };
-    let Some(seat) = options.ranks.seat_or_launch_unless(is_small)? else { return Ok(()) };
+    let Some(seat) = options.ranks.seat_or_launch_unless(&options.out, is_small)? else {
+        return Ok(());
+    };
     let stats = options
         .stats_json
         .as_deref()
@@ -102,7 +104,7 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     }
 
     let work = || {
-        let ranks = options.ranks.join(&seat, &options.limits.context(&seat)?, &options.out)?;
+        let ranks = seat.join(&options.limits.context(&seat)?)?;
         Ok((signals::interruptible(&ranks, || job.run_across(&ranks))?, ranks))
     };
     let (report, ranks) = work().map_err(|error| {
@@ -118,7 +120,7 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     })?;
     drop(job);
     ranks.context().flush_logs()?;
-    let summary = Summary::gather(&seat.chosen, &ranks, &report, start.elapsed())?;
+    let summary = Summary::gather(&seat, &ranks, &report, start.elapsed())?;
     if ranks.rank() != Rank::ROOT {
         return Ok(());
     }

@@ -33,10 +33,9 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let gpus = cuda::gpus().map_or(0, |gpus| gpus.len());
     let size = options.ranks.map_or(gpus.max(1), usize::from);
-    let settings = || {
-        Vec::from_iter((0..size as u32).map(|rank| nccl_settings(Rank(rank), size > gpus, true)))
-    };
-    launch(size, &options.program[0], &options.program[1..], settings)
+    // The program may be in any language, so this cannot wait until its ranks have met.
+    let settings = (0..size as u32).map(|rank| nccl_settings(Rank(rank), size > gpus, true));
+    launch(size, &options.program[0], &options.program[1..], &Vec::from_iter(settings))
 }
 
 /// NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
@@ -63,10 +62,10 @@ pub fn launch(
     size: usize,
     program: &OsStr,
     arguments: &[OsString],
-    settings: impl FnOnce() -> Vec<Vec<(&'static str, String)>>,
+    settings: &[Vec<(&'static str, String)>],
 ) -> Result<()> {
     signals::catch();
-    let (directory, settings) = (tempfile::tempdir()?, settings());
+    let directory = tempfile::tempdir()?;
     let mut children = Children(Vec::new());
     for rank in 0..size {
         let mut command = Command::new(program);

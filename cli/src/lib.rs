@@ -68,7 +68,6 @@ static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();
 #[doc(hidden)]
 pub fn main(program: &[OsString], arguments: &[OsString]) -> u8 {
     COMMAND_LINE.get_or_init(|| [program, arguments].concat());
-    keep_freed_memory();
     let command = Arguments::parse_from([&["gpushuffle".into()], arguments].concat()).command;
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|panic| {
@@ -99,17 +98,6 @@ pub fn main(program: &[OsString], arguments: &[OsString]) -> u8 {
     };
     _ = writeln!(std::io::stderr(), "error: {}", message.replace('\n', " "));
     1
-}
-
-/// The readers and writers free and allocate a few buffers of megabytes over and over. glibc would
-/// give each back to the system, and faulting it in again takes a tenth of a job's time.
-fn keep_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: these only set thresholds.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
-    }
 }
 
 /// The shuffle's error, whichever layer has passed it on.

@@ -87,7 +87,9 @@ impl Limits {
                 );
             }
         }
-        Ok(options.build()?)
+        let context = options.build()?;
+        keep_freed_memory(&context);
+        Ok(context)
     }
 
     /// One that is sized for a GPU may not fit the host.
@@ -134,6 +136,21 @@ impl Limits {
             refused = check(&raised).err().and_then(|error| refused_limit(&*error));
         }
         memory::Error::limit_too_small(tier, limit, least).into()
+    }
+}
+
+/// The readers and writers free and allocate a few buffers of megabytes over and over. glibc would
+/// give each back to the system, and faulting it in again takes a tenth of a job's time. What it
+/// keeps for each thread is outside the limit, so all of that comes to a sixteenth of it at most.
+#[cfg_attr(not(target_env = "gnu"), expect(unused_variables))]
+fn keep_freed_memory(context: &Context) {
+    let share = context.limit(Tier::Host).unwrap_or(usize::MAX) / 16 / context.workers().threads();
+    let kept = share.clamp(512 << 10, 32 << 20) as libc::c_int;
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only set thresholds.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, kept / 4);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, kept);
     }
 }
 

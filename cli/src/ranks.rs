@@ -1,11 +1,10 @@
 //! The flags for ranks: whether this process starts them or is one, and how it meets the others.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use gpushuffle::comm::{CommunicatorOptions, Launch, TransportKind};
+use gpushuffle::comm::{CommunicatorOptions, Launch, Meeting, TransportKind};
 use gpushuffle::memory::cuda;
 use gpushuffle::{Communicator, Context, Device, Rank};
 
@@ -41,7 +40,7 @@ pub struct Ranks {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Transport {
-    /// NCCL if every rank has that and a GPU, and else TCP
+    /// NCCL if every rank has a GPU and it starts on all, and else TCP
     Auto,
     /// NCCL
     Nccl,
@@ -53,6 +52,8 @@ enum Transport {
 pub struct Seat {
     pub chosen: Chosen,
     launch: Option<Launch>,
+    /// None if it is alone.
+    meeting: Option<Meeting>,
     /// How many ranks share its device and its host.
     pub on_device: usize,
     pub on_host: usize,
@@ -66,71 +67,87 @@ impl Seat {
     pub fn size(&self) -> usize {
         self.launch.as_ref().map_or(1, |launch| launch.size)
     }
+
+    pub fn join(&self, context: &Context) -> Result<Communicator> {
+        Ok(match &self.meeting {
+            Some(meeting) => meeting.join(context)?,
+            None => Communicator::in_process(std::slice::from_ref(context))?.remove(0),
+        })
+    }
+
+    /// Why rows that move between different GPUs go through sockets, if they do.
+    pub fn why_sockets(&self, ranks: &Communicator) -> Option<&'static str> {
+        let meeting = self.meeting.as_ref().filter(|meeting| meeting.gpu_count() > 1)?;
+        let network = std::env::var("NCCL_NET").ok();
+        let has_infiniband =
+            std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some());
+        let layout = (meeting.is_any_gpu_shared(), meeting.is_one_host());
+        why_sockets(ranks.transport(), layout, network.as_deref(), has_infiniband)
+    }
 }
 
 impl Ranks {
     /// `None` once ranks that were started as copies of this command have succeeded.
     ///
-    /// Call this before any thread starts, since it sets NCCL's variables.
-    pub fn seat_or_launch(&self) -> Result<Option<Seat>> {
-        self.seat_or_launch_each(None)
+    /// Ranks meet beside `out`, unless they were told where. Call this before any other thread
+    /// starts, since it sets NCCL's variables.
+    pub fn seat_or_launch(&self, out: &Path) -> Result<Option<Seat>> {
+        self.seat_or_launch_each(out, None)
     }
 
     /// The same, but one rank on the CPU if `auto` is left to choose and the input `is_small`. That
     /// spares loading the driver too.
-    pub fn seat_or_launch_unless(&self, is_small: impl FnOnce() -> bool) -> Result<Option<Seat>> {
+    pub fn seat_or_launch_unless(
+        &self,
+        out: &Path,
+        is_small: impl FnOnce() -> bool,
+    ) -> Result<Option<Seat>> {
         let is_free = self.device == Choice::Auto
             && self.devices.is_empty()
             && self.ranks.is_none_or(|ranks| ranks == 1);
         if is_free && launched()?.is_none() && is_small() {
             let reason = Some("the input is too small to repay a GPU's start".to_owned());
             let chosen = Chosen { device: Device::cpu(), reason };
-            return Ok(Some(Seat { chosen, launch: None, on_device: 1, on_host: 1 }));
+            return Ok(Some(Seat {
+                chosen,
+                launch: None,
+                meeting: None,
+                on_device: 1,
+                on_host: 1,
+            }));
         }
-        self.seat_or_launch()
+        self.seat_or_launch(out)
     }
 
     /// The same, with a number of ranks for each GPU, or on the CPU, in place of `--ranks`.
-    pub fn seat_or_launch_each(&self, per_device: Option<u16>) -> Result<Option<Seat>> {
+    pub fn seat_or_launch_each(&self, out: &Path, per_device: Option<u16>) -> Result<Option<Seat>> {
         let launched = launched()?;
-        if let Some(launch) = &launched {
-            if self.ranks.is_some_and(|ranks| usize::from(ranks) != launch.size) {
-                return Err(format!(
-                    "--ranks does not match the launcher, which started {}",
-                    launch.size
-                )
-                .into());
-            }
-            self.set_nccl_variables(launch)?;
+        if let Some(Launch { size, .. }) = launched
+            && self.ranks.is_some_and(|ranks| usize::from(ranks) != size)
+        {
+            return Err(format!("--ranks does not match the launcher, which started {size}").into());
         }
         let gpus = self.gpus()?;
         let size =
             self.ranks.map_or(gpus.len().max(1) * per_device.map_or(1, usize::from), usize::from);
         if launched.is_none() && size > 1 {
             let words = crate::COMMAND_LINE.get().expect("main has set it");
-            return launch(size, &words[0], &words[1..], Vec::new).map(|()| None);
+            return launch(size, &words[0], &words[1..], &[]).map(|()| None);
         }
-        let (local_rank, on_host) =
-            launched.as_ref().map_or((0, 1), |launch| (launch.local_rank, launch.local_size));
-        let gpu_of =
-            |local_rank: usize| gpus.get(local_rank % gpus.len().max(1)).copied().unwrap_or(0);
+        let local_rank = launched.as_ref().map_or(0, |launch| launch.local_rank);
         let names_gpus = !self.devices.is_empty() || matches!(self.device, Choice::Cuda(Some(_)));
         let choice = if names_gpus { Choice::Cuda(None) } else { self.device };
-        let chosen = choice.open(gpu_of(local_rank))?;
-        // A launcher may show each rank only a GPU of its own. Ours shows all ranks the same.
+        let chosen = choice.open(gpus.get(local_rank % gpus.len().max(1)).copied().unwrap_or(0))?;
+        let several = launched.as_ref().filter(|launch| launch.size > 1);
+        let meeting = several.map(|launch| self.meet(launch, &chosen.device, out)).transpose()?;
+        let (on_device, on_host) =
+            meeting.as_ref().map_or((1, 1), |all| (all.ranks_on_device(), all.ranks_on_host()));
         let is_outside = launched.as_ref().is_some_and(|launch| launch.rendezvous.is_none());
-        let has_own_gpu = is_outside && gpus.len() == 1 && !names_gpus && gpus_of_host() >= on_host;
-        let sharers = if has_own_gpu { local_rank..local_rank + 1 } else { 0..on_host };
-        let any_share = sharers.len() > BTreeSet::from_iter(&gpus).len();
-        let on_device = sharers.filter(|&other| gpu_of(other) == gpu_of(local_rank)).count();
         if per_device.is_some_and(|wanted| usize::from(wanted) != on_device) && is_outside {
             let found = format!("which put {on_device} on this device");
             return Err(format!("--chunks-per-dev does not match the launcher, {found}").into());
         }
-        if let Some(launch) = launched.as_ref().filter(|_| any_share && !chosen.device.is_cpu()) {
-            set_unless_set(nccl_settings(launch.rank, true, launch.local_size == launch.size));
-        }
-        Ok(Some(Seat { chosen, launch: launched, on_device, on_host }))
+        Ok(Some(Seat { chosen, launch: launched, meeting, on_device, on_host }))
     }
 
     fn gpus(&self) -> Result<Vec<usize>> {
@@ -160,21 +177,8 @@ impl Ranks {
         }
     }
 
-    fn set_nccl_variables(&self, launch: &Launch) -> Result<()> {
-        match self.interface(launch)?.map(|name| name_of_interface(name)) {
-            Some(name) => set_unless_set(vec![("NCCL_SOCKET_IFNAME", format!("={name}"))]),
-            None => {
-                set_unless_set(nccl_settings(launch.rank, false, launch.local_size == launch.size))
-            }
-        }
-        Ok(())
-    }
-
-    /// Ranks meet beside `out`, unless they were told where.
-    pub fn join(&self, seat: &Seat, context: &Context, out: &Path) -> Result<Communicator> {
-        let Some(launch) = seat.launch.as_ref().filter(|launch| launch.size > 1) else {
-            return Ok(Communicator::in_process(std::slice::from_ref(context))?.remove(0));
-        };
+    /// Meets the other ranks, and sets NCCL's variables by where they are.
+    fn meet(&self, launch: &Launch, device: &Device, out: &Path) -> Result<Meeting> {
         let timeout = Duration::from_secs(self.timeout.into());
         let mut options = CommunicatorOptions::new().timeout(timeout).join_timeout(timeout);
         options = match self.transport {
@@ -190,7 +194,16 @@ impl Ranks {
             None => beside(out)?,
         };
         crate::refuse_url(&file)?;
-        Ok(options.join_launched(context, launch, file)?)
+        let meeting = options.meet_launched(device, launch, file)?;
+        if let Some(name) = self.interface(launch)?.map(|name| name_of_interface(name)) {
+            set_unless_set(vec![("NCCL_SOCKET_IFNAME", format!("={name}"))]);
+        }
+        set_unless_set(nccl_settings(
+            launch.rank,
+            meeting.is_any_gpu_shared(),
+            meeting.is_one_host(),
+        ));
+        Ok(meeting)
     }
 }
 
@@ -199,11 +212,20 @@ fn launched() -> Result<Option<Launch>> {
     Ok(Launch::from_env()?.filter(|launch| launch.size > 1 || launch.rendezvous.is_some()))
 }
 
-/// How many GPUs the host has, if this process was shown only some.
-fn gpus_of_host() -> usize {
-    let is_narrowed = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some();
-    std::fs::read_dir("/proc/driver/nvidia/gpus")
-        .map_or(1, |gpus| if is_narrowed { gpus.count() } else { 1 })
+fn why_sockets(
+    transport: TransportKind,
+    (is_any_gpu_shared, is_one_host): (bool, bool),
+    nccl_network: Option<&str>,
+    has_infiniband: bool,
+) -> Option<&'static str> {
+    match nccl_network {
+        _ if transport == TransportKind::Tcp => Some("the transport is TCP"),
+        Some("Socket") if is_any_gpu_shared => Some("some ranks share a GPU"),
+        _ if is_one_host => None,
+        Some("Socket") => Some("NCCL_NET is Socket"),
+        None if !has_infiniband => Some("this host has no InfiniBand or RoCE device"),
+        _ => None,
+    }
 }
 
 /// NCCL takes only names.
@@ -225,7 +247,25 @@ fn beside(out: &Path) -> Result<PathBuf> {
 fn set_unless_set(variables: Vec<(&str, String)>) {
     for (name, value) in variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none())
     {
-        // SAFETY: none of our threads has started. The driver's, if it has any yet, are idle.
+        // SAFETY: the meeting's threads only wait on sockets, and the driver's are idle.
         unsafe { std::env::set_var(name, value) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sockets_between_gpus_have_their_reason() {
+        let nccl = |layout, network, infiniband| {
+            why_sockets(TransportKind::Nccl, layout, network, infiniband)
+        };
+        assert_eq!(nccl((false, true), None, false), None);
+        assert_eq!(nccl((false, false), None, true), None);
+        assert!(nccl((true, true), Some("Socket"), true).unwrap().contains("share"));
+        assert!(nccl((false, false), Some("Socket"), true).unwrap().contains("NCCL_NET"));
+        assert!(nccl((false, false), None, false).unwrap().contains("InfiniBand"));
+        assert!(why_sockets(TransportKind::Tcp, (false, true), None, true).is_some());
     }
 }

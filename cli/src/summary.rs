@@ -14,10 +14,10 @@ use indicatif::HumanCount;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::device::Chosen;
+use crate::ranks::Seat;
 
 pub struct Summary<'a> {
-    chosen: &'a Chosen,
+    seat: &'a Seat,
     ranks: &'a Communicator,
     report: &'a Report,
     time: Duration,
@@ -27,7 +27,8 @@ pub struct Summary<'a> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Summary { chosen, ranks, report, time, statistics } = self;
+        let Summary { seat, ranks, report, time, statistics } = self;
+        let chosen = &seat.chosen;
         write!(f, "back end:  {}", chosen.back_end())?;
         if let Some(gpu) = chosen.device.gpu_info() {
             write!(f, " ({})", gpu.name)?;
@@ -37,6 +38,15 @@ impl fmt::Display for Summary<'_> {
         }
         if let Some(reason) = &chosen.reason {
             write!(f, ", because {reason}")?;
+        }
+        if let Some(why) = ranks.why_not_nccl().filter(|_| !chosen.device.is_cpu()) {
+            write!(f, "\nwarning:   {why}")?;
+        }
+        if let Some(why) = seat.why_sockets(ranks) {
+            write!(
+                f,
+                "\nwarning:   rows move between GPUs through sockets, which is slow, because {why}"
+            )?;
         }
         let (rows, files) = (report.manifest.rows(), &report.manifest.files);
         writeln!(
@@ -87,12 +97,12 @@ impl fmt::Display for Summary<'_> {
 impl<'a> Summary<'a> {
     /// Every rank must call this.
     pub fn gather(
-        chosen: &'a Chosen,
+        seat: &'a Seat,
         ranks: &'a Communicator,
         report: &'a Report,
         time: Duration,
     ) -> Result<Self> {
-        let own = Summary { chosen, ranks, report, time, statistics: Vec::new() };
+        let own = Summary { seat, ranks, report, time, statistics: Vec::new() };
         let all = ranks.all_gather(own.own_statistics().to_string().as_bytes())?;
         let statistics =
             all.iter().map(|text| serde_json::from_slice(text)).collect::<Result<_, _>>()?;
@@ -132,8 +142,9 @@ impl<'a> Summary<'a> {
             parquet.fallbacks.iter().map(|own| json!({"column": own.column, "reason": own.reason}));
         json!({
             "rank": self.ranks.rank().0,
-            "back_end": self.chosen.back_end(),
+            "back_end": self.seat.chosen.back_end(),
             "rows_read": self.report.rows_read,
+            "peak_resident_bytes": peak_resident_bytes(),
             "seconds": {
                 "prepare": self.report.prepare_time.as_secs_f64(),
                 "read": self.report.read_time.as_secs_f64(),
@@ -149,6 +160,13 @@ impl<'a> Summary<'a> {
             "peers": Vec::from_iter(self.ranks.traffic().into_iter().map(peer)),
         })
     }
+}
+
+/// What the system says this process has held, counted or not.
+fn peak_resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10)
 }
 
 /// Refuses a path before the work and not after it. A file that is there must begin with `first`,

@@ -38,13 +38,13 @@ struct Shared {
     threads: Vec<JoinHandle<()>>,
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct Facts {
     pub(crate) rank: Rank,
     pub(crate) size: usize,
     pub(crate) timeout: Duration,
     pub(crate) transport: TransportKind,
     pub(crate) least_capacity: Option<usize>,
+    pub(crate) why_not_nccl: Option<String>,
 }
 
 /// What has moved between this rank and one other.
@@ -89,8 +89,14 @@ impl Communicator {
         let (senders, receivers): (Vec<_>, Vec<_>) = contexts.iter().map(|_| channel()).unzip();
         let transports = InProcess::connect(contexts.iter().map(Context::device))?;
         let start = |((rank, context), (transport, inputs)): ((Rank, &Context), _)| {
-            let facts =
-                Facts { rank, size, timeout, transport: TransportKind::InProcess, least_capacity };
+            let facts = Facts {
+                rank,
+                size,
+                timeout,
+                transport: TransportKind::InProcess,
+                least_capacity,
+                why_not_nccl: None,
+            };
             let links = Box::new(Mailboxes { own: rank, inputs: senders.clone() });
             let settings = staging::settings(context, rank, size, timeout)?;
             Self::start(
@@ -153,6 +159,11 @@ impl Communicator {
     /// What moves the bytes.
     pub fn transport(&self) -> TransportKind {
         self.0.facts.transport
+    }
+
+    /// Why the transport is TCP, if the choice was left open.
+    pub fn why_not_nccl(&self) -> Option<&str> {
+        self.0.facts.why_not_nccl.as_deref()
     }
 
     /// How long a frozen rank can go unnoticed.

@@ -158,6 +158,26 @@ impl Stream {
         Ok(())
     }
 
+    /// Enqueues a copy from the device memory of `peer` to that of this stream's device. Unlike
+    /// [`Stream::copy`], it needs no access between two GPUs or their pools.
+    ///
+    /// # Safety
+    /// As for [`Stream::copy`].
+    pub unsafe fn copy_from_peer(
+        &self,
+        to: usize,
+        (peer, from): (&crate::Device, usize),
+        bytes: usize,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the one that both ask for.
+        unsafe {
+            match self.as_cuda().filter(|_| bytes > 0) {
+                Some(own) => own.copy_from_peer(to, (peer.gpu("a peer copy")?, from), bytes),
+                None => self.copy(to, from, bytes),
+            }
+        }
+    }
+
     /// Enqueues setting `bytes` bytes to `value`.
     ///
     /// # Safety

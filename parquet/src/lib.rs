@@ -51,8 +51,8 @@ pub mod internal {
     pub use crate::fields::*;
     pub use crate::ipc_schema::{convert as convert_ipc_schema, limits as ipc_limits};
     pub use crate::read::{
-        Batch, ColumnSource, Decoder, Int96Needs, ParquetFile, ReadLimits, RowGroupSize, RowRange,
-        Survey, Surveys, has_distant_int96, repeat,
+        Batch, ColumnSource, Decoder, DictionarySizes, FooterWindow, Int96Needs, ParquetFile,
+        ReadLimits, RowGroupSize, RowRange, Survey, Surveys, has_distant_int96, repeat,
     };
     pub use crate::source::{OpenFile, Region};
     pub use crate::write::{Columns, Encoder, FileWriter, Joiner, RowGroup};

@@ -56,6 +56,14 @@ impl OpenFile {
         Ok(OpenFile { name: name.into(), len: bytes.size()?, bytes })
     }
 
+    pub(crate) fn name(&self) -> &Path {
+        &self.name
+    }
+
+    pub(crate) fn bytes(&self) -> Arc<dyn ReadAt> {
+        self.bytes.clone()
+    }
+
     /// A reader of some of its bytes.
     pub fn region(&self, bytes: Range<u64>) -> Region {
         Region { file: self.clone(), bytes: bytes.start..bytes.end.min(self.len) }

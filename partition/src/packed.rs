@@ -33,6 +33,7 @@ struct Shared {
     index: Spillable,
     /// The first partition of each block of records.
     fences: Vec<PartitionId>,
+    last_partition: Option<PartitionId>,
     _memory: Reservation,
 }
 
@@ -86,6 +87,10 @@ impl Packed {
             _memory: context
                 .reserve_host(HANDLE_BYTES + blocks.len() * size_of::<PartitionId>())?,
             fences: blocks.map(|block| Record(block).partition()).collect(),
+            last_partition: index
+                .rchunks(Record::words(layout))
+                .next()
+                .map(|own| Record(own).partition()),
             index: context.spillable_on_host(cast_slice(index))?,
             layout: layout.clone(),
             translation,
@@ -117,8 +122,11 @@ impl Packed {
     /// As [`Packed::parts`], without a handle for each.
     #[doc(hidden)]
     pub fn run(&self, partitions: impl RangeBounds<PartitionId>) -> Result<PartRun> {
-        let Shared { layout, index, fences, .. } = &*self.0;
+        let Shared { layout, index, fences, last_partition, .. } = &*self.0;
         let (start, end) = (partitions.start_bound().cloned(), partitions.end_bound().cloned());
+        if last_partition.is_none_or(|last| !(start, Unbounded).contains(&last)) {
+            return Ok(PartRun { packed: self.clone(), records: Vec::new() });
+        }
         // The range may begin in the last block that starts before it.
         let first = fences.partition_point(|id| !(start, Unbounded).contains(id)).saturating_sub(1);
         let last = fences.partition_point(|id| (Unbounded, end).contains(id)).max(first);

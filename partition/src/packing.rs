@@ -106,6 +106,10 @@ impl<'a> Packing<'a> {
         })
     }
 
+    pub(crate) fn with_runs(self, runs: Vec<Run>) -> Self {
+        Packing { runs: Some(runs), ..self }
+    }
+
     /// Packs the next slice, if there is one. After an error, the next call tries the same again.
     pub fn next_slice(&mut self) -> Result<Option<Vec<Packed>>> {
         let Some(rows) = self.slices.front() else { return Ok(None) };
@@ -169,7 +173,9 @@ impl<'a> Packing<'a> {
     fn assignment(&self, view: &View, rows: Range<usize>, rows_dealt: u64) -> Result<Assignment> {
         let plan = &self.partitioner.plan;
         let (rule, count) = (&plan.partitioning, plan.partitions() as u64);
-        Ok(match rule.scheme() {
+        // Rows that are packed again come with their partitions, whatever the scheme is.
+        let has_runs = self.runs.as_ref().is_some_and(|runs| !runs.is_empty());
+        Ok(match if has_runs { Scheme::ByOffsets } else { rule.scheme() } {
             Scheme::Hash(function) => {
                 let (mut keys, tables) =
                     (Keys::new(function, rule.seed()), |slot| self.dictionary(slot));

@@ -8,6 +8,7 @@ use arrow_schema::SchemaRef;
 use gpushuffle_memory::{Context, Spillable, Tier};
 
 use crate::assignment::IdColumn;
+use crate::assignment::Run;
 use crate::backend::{Backend, Plan};
 use crate::cpu::Cpu;
 use crate::cuda::Cuda;
@@ -217,6 +218,18 @@ impl Partitioner {
         let (plan, backend) = (&self.plan, &*self.backend);
         let unpack = || self.unpacker.unpack_runs(plan, backend, runs, (tables, table_of));
         plan.context.retrying_alone(unpack, Error::is_out_of_memory)
+    }
+
+    /// Packs the rows of parts again, so that each partition's come together in one part. They stay
+    /// in their partitions and in their order.
+    #[doc(hidden)]
+    pub fn repack(&self, parts: &[Part]) -> Result<Vec<Packed>> {
+        let (table, mut end) = (self.unpack(parts)?, 0);
+        let runs = parts.chunk_by(|one, next| one.partition() == next.partition()).map(|own| {
+            end += own.iter().map(Part::num_rows).sum::<usize>();
+            Run { end, partition: own[0].partition().index() }
+        });
+        self.packing(&table)?.with_runs(runs.collect()).finish()
     }
 
     /// The same rows on the device: in place, or else in a spillable copy of that part alone.

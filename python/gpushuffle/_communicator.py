@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from . import _native, _wheels
+from . import _native, _nccl, _wheels
 from ._arguments import Path, natural
 from ._context import Context, default_context
 from ._process import ProcessLocal
@@ -85,13 +85,16 @@ class Communicator(ProcessLocal[_native.Communicator]):
         ranks of a host take its GPUs in turn.
         """
         options = _native.CommunicatorOptions(None, interface, transport, timeout, join_timeout)
-        if context is None:
-            (place, on_host), gpus = _native.CommunicatorOptions.local_place(), _native.gpu_count()
-            turns = max(gpus, 1)
-            on_device = len(range(place % turns, on_host, turns))
-            device = f"cuda:{place % turns}" if gpus else "cpu"
-            context = Context(device, shared_by=(on_device, on_host))
-        return Communicator(options.join_launched(_ready(context)._native, rendezvous), context)
+        if context is not None:
+            gpu = None if context.device == "cpu" else int(context.device.removeprefix("cuda:"))
+        else:
+            gpus = _native.gpu_count()
+            gpu = _native.CommunicatorOptions.local_rank() % gpus if gpus else None
+        meeting = options.meet_launched(gpu, rendezvous)
+        device = "cpu" if gpu is None else f"cuda:{gpu}"
+        context = _ready(context or Context(device, shared_by=meeting.shared_by))
+        with _nccl.configured(shares_gpu=meeting.is_any_gpu_shared, on_loopback=False):
+            return Communicator(meeting.join(context._native), context)
 
     @staticmethod
     def in_process(contexts: list[Context]) -> list["Communicator"]:
@@ -114,6 +117,11 @@ class Communicator(ProcessLocal[_native.Communicator]):
     @property
     def transport(self) -> Literal["nccl", "tcp", "in_process"]:
         return self._native.transport
+
+    @property
+    def why_not_nccl(self) -> str | None:
+        """Why the transport is TCP, if the choice was left open."""
+        return self._native.why_not_nccl
 
     def traffic(self) -> list[Traffic]:
         """What has moved between this rank and each other."""

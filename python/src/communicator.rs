@@ -1,9 +1,10 @@
 //! Joining a job, and its collectives. Ctrl-C in one leaves the job.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use gpushuffle::Rank;
 use gpushuffle::comm::{self, Launch, RootAddress, TransportKind};
+use gpushuffle::{Device, Rank};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
@@ -48,24 +49,46 @@ impl CommunicatorOptions {
         abandonable(py, move || Ok(Communicator(options.join(&context, &address)?.into())))
     }
 
-    fn join_launched(
+    fn meet_launched(
         &self,
         py: Python<'_>,
-        context: &Context,
+        gpu: Option<usize>,
         rendezvous: Option<PathBuf>,
-    ) -> Result<Communicator> {
-        let (options, context, launch) = (self.0.clone(), context.0.clone(), launch()?);
+    ) -> Result<Meeting> {
+        let (options, launch) = (self.0.clone(), launch()?);
         let file = rendezvous.or(launch.rendezvous.clone());
         let file = file.ok_or_else(|| Error::invalid("this launcher needs a rendezvous file"))?;
         abandonable(py, move || {
-            Ok(Communicator(options.join_launched(&context, &launch, file)?.into()))
+            let device = gpu.map_or(Ok(Device::cpu()), Device::cuda)?;
+            Ok(Meeting(Arc::new(options.meet_launched(&device, &launch, file)?)))
         })
     }
 
-    /// This process's number among the ranks of its host, and how many those are.
+    /// This process's number among the ranks of its host.
     #[staticmethod]
-    fn local_place() -> Result<(usize, usize)> {
-        launch().map(|launch| (launch.local_rank, launch.local_size))
+    fn local_rank() -> Result<usize> {
+        launch().map(|launch| launch.local_rank)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Meeting(Arc<comm::Meeting>);
+
+#[pymethods]
+impl Meeting {
+    #[getter]
+    fn shared_by(&self) -> (usize, usize) {
+        (self.0.ranks_on_device(), self.0.ranks_on_host())
+    }
+
+    #[getter]
+    fn is_any_gpu_shared(&self) -> bool {
+        self.0.is_any_gpu_shared()
+    }
+
+    fn join(&self, py: Python<'_>, context: &Context) -> Result<Communicator> {
+        let (meeting, context) = (self.0.clone(), context.0.clone());
+        abandonable(py, move || Ok(Communicator(meeting.join(&context)?.into())))
     }
 }
 
@@ -118,6 +141,11 @@ impl Communicator {
             TransportKind::Tcp => "tcp",
             _ => "in_process",
         }
+    }
+
+    #[getter]
+    fn why_not_nccl(&self) -> Option<&str> {
+        self.0.why_not_nccl()
     }
 
     fn traffic(&self) -> Vec<(u32, u64, u64)> {

@@ -73,6 +73,15 @@ def test_rows_move_between_the_workers_and_keep_their_order(client, cluster):
     assert all(own.peak_bytes > table.nbytes / 4 for own in measured.workers.values())
 
 
+def test_workers_keep_none_of_the_variables_that_nccl_joined_by(client, cluster):
+    def variables():
+        import os
+
+        return {name for name in os.environ if name.startswith("NCCL_")}
+
+    assert all(own == variables() for own in client.run(variables).values())
+
+
 def test_two_workers_shuffle_and_merge_over_nccl(client):
     require_gpu()
     with gpushuffle.dask.Cluster(client, workers=2, device="cuda", transport="nccl") as cluster:

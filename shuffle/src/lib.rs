@@ -30,6 +30,7 @@ mod error;
 mod extract;
 mod forms;
 mod life_cycle;
+mod merge;
 mod peers;
 mod prepacked;
 mod route;

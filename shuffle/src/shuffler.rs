@@ -1,6 +1,7 @@
 //! The public shuffler.
 
 use std::fmt;
+use std::sync::Once;
 use std::time::Duration;
 
 use arrow_schema::SchemaRef;
@@ -36,6 +37,7 @@ pub struct Shuffler {
     pub(crate) gathers: bool,
     /// None on one rank, or if the schema has none.
     pub(crate) dictionaries: Option<JobDictionaries>,
+    merging: Once,
 }
 
 /// What is left of a partition.
@@ -135,7 +137,15 @@ impl Shuffler {
         let capacity = partitioner.context().device_capacity();
         let group_bytes = MAX_GROUP_BYTES.min(capacity.unwrap_or(usize::MAX) / GROUPS_PER_DEVICE);
         let backlog = Mutex::new(Backlog::new(&partitioner));
-        Ok(Shuffler { partitioner, group_bytes, life, backlog, gathers, dictionaries })
+        Ok(Shuffler {
+            partitioner,
+            group_bytes,
+            life,
+            backlog,
+            gathers,
+            dictionaries,
+            merging: Once::new(),
+        })
     }
 
     /// The schema of what goes in and comes out.
@@ -302,6 +312,8 @@ impl Shuffler {
     fn when(&self, is_ready: impl Fn(&Store) -> bool) -> Result<Locked<'_, Store>> {
         self.life.check_finished()?;
         self.life.wait(Duration::MAX, |peers, arrived| self.receive(peers, arrived))?;
+        // Merging only saves time. An extraction meets any error again if it matters.
+        self.merging.call_once_force(|_| _ = self.merge_tiny_parts());
         self.life.state.store_when(is_ready)
     }
 

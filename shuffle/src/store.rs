@@ -16,17 +16,19 @@ const MIN_GROUP_BYTES: usize = 1 << 20;
 pub(crate) struct ChunkId {
     source: u32,
     sequence: u32,
+    /// Its own number. It is its sequence number too, unless it has taken the place of others.
+    serial: u32,
 }
 
 impl ChunkId {
     pub(crate) fn next(self) -> Self {
-        ChunkId { sequence: self.sequence + 1, ..self }
+        ChunkId { serial: self.serial + 1, ..self }
     }
 }
 
 pub(crate) struct Store {
     chunks: BTreeMap<ChunkId, Packed>,
-    /// For every chunk that was added, by its sequence number.
+    /// For every chunk that was added, by its serial number.
     parts_left: Vec<u32>,
     bytes_added: usize,
     /// The partitions that are stored here are `first`, `first + step` and so on.
@@ -130,10 +132,45 @@ impl Store {
         self.partitions.iter_mut().zip(added).for_each(|(own, bytes)| own.bytes_left += bytes);
         for (packed, parts) in chunks.into_iter().zip(part_counts) {
             self.bytes_added += packed.data().len();
-            self.chunks.insert(ChunkId { source, sequence: self.parts_left.len() as u32 }, packed);
+            let serial = self.parts_left.len() as u32;
+            self.chunks.insert(ChunkId { source, sequence: serial, serial }, packed);
             self.parts_left.push(parts);
         }
         Ok(())
+    }
+
+    /// Puts chunks in the place of consecutive ones with the same rows, none of them extracted yet.
+    /// It replaces all or none.
+    pub(crate) fn replace(
+        &mut self,
+        old: &[ChunkId],
+        new: Vec<Packed>,
+    ) -> Result<Vec<(ChunkId, Packed)>> {
+        let mut sizes = Vec::from_iter(self.partitions.iter().map(|own| own.bytes_left));
+        for id in old {
+            self.chunks[id].run(..)?.sizes().for_each(|(id, bytes)| sizes[self.slot(id)] -= bytes);
+        }
+        let mut part_counts = Vec::new();
+        for packed in &new {
+            let run = packed.run(..)?;
+            run.sizes().for_each(|(id, bytes)| sizes[self.slot(id)] += bytes);
+            part_counts.push(run.sizes().len() as u32);
+        }
+        self.partitions.iter_mut().zip(sizes).for_each(|(own, bytes)| own.bytes_left = bytes);
+        for id in old {
+            self.chunks.remove(id);
+            self.parts_left[id.serial as usize] = 0;
+        }
+        let ids = (self.parts_left.len() as u32..).map(|serial| ChunkId { serial, ..old[0] });
+        let new = Vec::from_iter(ids.zip(new));
+        self.chunks.extend(new.iter().cloned());
+        self.parts_left.extend(part_counts);
+        Ok(new)
+    }
+
+    pub(crate) fn mean_part_bytes(&self) -> usize {
+        let parts = self.parts_left.iter().map(|&parts| parts as usize).sum::<usize>();
+        self.partitions.iter().map(|own| own.bytes_left).sum::<usize>() / parts.max(1)
     }
 
     pub(crate) fn partition(&self, id: PartitionId) -> &Partition {
@@ -203,7 +240,7 @@ impl Store {
             self.leading_extracted += 1;
         }
         for chunk in &progress.finished_chunks {
-            let parts_left = &mut self.parts_left[chunk.sequence as usize];
+            let parts_left = &mut self.parts_left[chunk.serial as usize];
             *parts_left -= 1;
             if *parts_left == 0 {
                 self.chunks.remove(chunk);

@@ -1,13 +1,16 @@
 //! Shuffles larger than memory, and memory that fails.
 
+use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use gpushuffle::memory::resource::{Cuda, LeakTracker, MemoryResource, Pageable, Pinned, Pool};
-use gpushuffle::memory::{self, Tier};
+use gpushuffle::memory::{self, SpillStorage, Tier};
 use gpushuffle::{Context, Device, Error, PartitionId, Partitioning, Shuffler, Table};
 use gpushuffle_testing::faults::{Faults, Faulty};
 use gpushuffle_testing::random::{self, Rng};
@@ -342,5 +345,46 @@ fn a_piece_keeps_to_the_limits_whatever_size_is_asked_for() {
             }
             assert_eq!(done, 700_000);
         }
+    }
+}
+
+struct CountedReads(File, AtomicUsize);
+
+impl SpillStorage for CountedReads {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_at(offset, bytes)
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.1.fetch_add(1, Relaxed);
+        self.0.read_at(offset, out)
+    }
+}
+
+#[test]
+fn tiny_spilled_parts_are_merged_and_keep_their_order() {
+    const PARTITIONS: usize = 1000;
+    let rng = &mut Rng::with_seed(41);
+    // One key has a tenth of the rows, so its partition is more than a merge takes at once.
+    let batches = Vec::from_iter((0..100).map(|at| {
+        let pairs = random::pairs(rng, at * 10_000, 10_000);
+        let keys = (0..10_000).map(|_| if rng.u8(..10) == 0 { 7 } else { rng.i64(..) });
+        let keys: ArrayRef = Arc::new(Int64Array::from_iter_values(keys));
+        RecordBatch::try_new(pairs.schema(), vec![keys, pairs.column(1).clone()]).unwrap()
+    }));
+    let expected = oracle::partitions(&batches[0].schema(), &batches, &[0], 0, PARTITIONS);
+    for device in devices() {
+        let storage = Arc::new(CountedReads(tempfile::tempfile().unwrap(), Default::default()));
+        let limits = Context::builder(device).device_limit(2 * MIB).host_limit(4 * MIB);
+        let context = limits.spill_storage(storage.clone()).build().unwrap();
+        let shuffler = new_shuffler(&context, &batches[0], PARTITIONS);
+        batches.iter().for_each(|batch| shuffler.insert(batch).unwrap());
+        shuffler.finish_inserting().unwrap();
+        assert_pieces(&shuffler, &expected, 64 << 10, |error| panic!("{error}"));
+        // Unmerged, each partition takes a read from each of 100 chunks or more.
+        let reads = storage.1.load(Relaxed);
+        assert!((1..40 * PARTITIONS).contains(&reads), "{reads}");
+        drop(shuffler);
+        assert_held_and_freed(&context);
     }
 }

@@ -96,7 +96,7 @@ static void nccl_is_found_or_said_to_be_missing(void) {
     FAILS(status, GSH_UNAVAILABLE, "libnccl");
     return;
   }
-  EXPECT(version >= 21800 && strstr(gsh_bytes_data(path), "nccl"));
+  EXPECT(version >= 21900 && strstr(gsh_bytes_data(path), "nccl"));
   gsh_bytes_free(path);
 }
 

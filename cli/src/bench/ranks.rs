@@ -47,9 +47,9 @@ pub fn run(options: &Options) -> Result<()> {
             .build()
     };
     if !options.in_process {
-        let Some(seat) = options.ranks.seat_or_launch()? else { return Ok(()) };
+        let Some(seat) = options.ranks.seat_or_launch(Path::new("bench"))? else { return Ok(()) };
         let context = context(seat.chosen.device.clone(), seat.on_device, seat.on_host)?;
-        return run_rank(options, &options.ranks.join(&seat, &context, Path::new("bench"))?);
+        return run_rank(options, &seat.join(&context)?);
     }
     let (device, size) =
         (options.ranks.device.open(0)?.device, options.ranks.ranks.map_or(2, usize::from));

@@ -17,6 +17,7 @@ mod parquet_pipeline;
 mod parquet_quirks;
 mod parquet_types;
 mod ranks;
+mod resident_size;
 mod results;
 mod schemes;
 mod support;

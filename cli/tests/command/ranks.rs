@@ -23,7 +23,9 @@ fn any_number_of_ranks_gives_the_same_rows() {
     let scratch = Scratch::new();
     let tight = "--host-limit 16MiB --device-limit 1MiB";
     for device in back_ends() {
-        for (ranks, flags) in [(2, ""), (4, ""), (2, tight), (4, tight), (3, "--transport tcp")] {
+        for (ranks, flags) in
+            [(2, ""), (5, ""), (9, ""), (2, tight), (4, tight), (3, "--transport tcp")]
+        {
             let summary = scratch.succeeds(&format!(
                 "{FLIGHTS} --device {device} --ranks {ranks} {flags} --stats-json stats"
             ));
@@ -39,11 +41,74 @@ fn any_number_of_ranks_gives_the_same_rows() {
                 serde_json::from_slice(&fs::read(scratch.path("stats")).unwrap()).unwrap();
             let [first, second] = [0, 1].map(|rank| &stats["ranks"][rank]);
             assert_eq!(stats["ranks"].as_array().unwrap().len(), ranks);
-            assert!(first["peers"][0]["bytes_sent"].as_u64() > Some(100_000));
+            assert!(first["peers"][0]["bytes_sent"].as_u64() > Some(10_000));
             assert_eq!(first["peers"][0]["bytes_sent"], second["peers"][0]["bytes_received"]);
             assert_eq!(first["tiers"]["host"]["spilled_bytes"] != 0, flags == tight, "{first}");
         }
     }
+}
+
+#[test]
+fn ranks_fall_back_to_tcp_together_if_nccl_does_not_start() {
+    let (Some(_), scratch) = (gpu(), Scratch::new()) else { return };
+    // The first fails on the root alone. The second makes NCCL find two ranks on one GPU.
+    for (name, value) in [("NCCL_SOCKET_IFNAME", "=nowhere0"), ("NCCL_HOSTID", "same")] {
+        let run = |flags: &str| {
+            let words = format!("{FLIGHTS} --device cuda:0 --ranks 2 {flags}");
+            scratch.command(&words).env(name, value).output().unwrap()
+        };
+        let summary = String::from_utf8(run("").stdout).unwrap();
+        assert!(
+            summary.contains("2 ranks over TCP") && summary.contains("cannot start NCCL"),
+            "{summary}"
+        );
+        assert_flights(&scratch);
+        assert!(errors(&run("--transport nccl")).contains("cannot start NCCL"));
+    }
+}
+
+#[test]
+fn ranks_divide_their_host_although_the_launcher_does_not_count_them() {
+    let scratch = Scratch::new();
+    let flags = "--device cpu --interface lo --host-limit 60% --stats-json stats";
+    let limits = || {
+        let stats: Value =
+            serde_json::from_slice(&fs::read(scratch.path("stats")).unwrap()).unwrap();
+        let ranks = stats["ranks"].as_array().unwrap().iter();
+        ranks.map(|rank| rank["tiers"]["host"]["limit"].as_f64().unwrap()).sum::<f64>()
+    };
+    scratch.succeeds(&format!("{FLIGHTS} {flags}"));
+    let alone = limits();
+    let ranks = ["0", "1", "2", "3"].map(|rank| {
+        let place = [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", "4")];
+        let mut command = scratch.command(&format!("{FLIGHTS} {flags}"));
+        command.envs(place).stdout(Stdio::null()).spawn().unwrap()
+    });
+    assert!(ranks.map(|mut rank| rank.wait().unwrap().success()) == [true; 4]);
+    // Counting by local rank gives 2.08 times as much.
+    assert!(limits() < 1.5 * alone);
+}
+
+#[test]
+fn a_restarted_rank_outlives_the_root_of_the_attempt_before() {
+    let scratch = Scratch::new();
+    let start = |rank, restarts| {
+        let mut command = scratch.command(&format!("{FLIGHTS} --device cpu --interface lo"));
+        as_rank(
+            command.env("TORCHELASTIC_RESTART_COUNT", restarts).stdout(Stdio::null()),
+            rank,
+            3,
+            3,
+        )
+    };
+    let mut earlier_root = start(0, "0");
+    wait_until(|| scratch.path(".out.rendezvous").exists());
+    let early = start(1, "1");
+    std::thread::sleep(Duration::from_millis(500));
+    earlier_root.kill().and_then(|()| earlier_root.wait()).unwrap();
+    let ranks = [early, start(0, "1"), start(2, "0")];
+    assert!(ranks.map(|mut rank| rank.wait().unwrap().success()) == [true; 3]);
+    assert_flights(&scratch);
 }
 
 #[test]

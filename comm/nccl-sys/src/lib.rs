@@ -12,8 +12,9 @@ use libloading::Library;
 
 /// Names the library's file, in place of the search.
 pub const LIBRARY_VARIABLE: &str = "GPUSHUFFLE_NCCL_LIBRARY";
-/// The oldest version that can be used, as [`Nccl::version`] gives it.
-pub const OLDEST_VERSION: c_int = 21_800;
+/// The oldest version that can be used, as [`Nccl::version`] gives it. Before it, the work of a
+/// non-blocking group belongs to the thread that began it, so another thread cannot abort it safely.
+pub const OLDEST_VERSION: c_int = 21_900;
 
 /// `ncclResult_t`.
 pub type Status = c_int;
@@ -107,7 +108,7 @@ impl Nccl {
         static LOADED: OnceLock<Result<Nccl, String>> = OnceLock::new();
         let search = LibrarySearch {
             name: "libnccl.so.2",
-            versions: "2.18 or later",
+            versions: "2.19 or later",
             variable: LIBRARY_VARIABLE,
             wheel_folder: "nvidia/nccl/lib",
         };

@@ -13,7 +13,7 @@ use gpushuffle_memory::Context;
 
 use super::member::CallError;
 use super::wire::ANSWER_TIME;
-use super::{CommunicatorOptions, RootAddress, member};
+use super::{CommunicatorOptions, Launch, RootAddress, member};
 use crate::{Communicator, Error, Result};
 
 const HEADER: &str = "gpushuffle rendezvous";
@@ -33,11 +33,10 @@ impl Published {
             if !may_replace(path)? {
                 return Err(io::Error::other("it holds something else"));
             }
-            let path = std::path::absolute(path)?;
             // A temporary file has mode 0600, and the rename shows it whole or not at all.
-            let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+            let mut file = tempfile::NamedTempFile::new_in(directory_of(path)?)?;
             file.write_all(&contents)?;
-            file.persist(&path).map(drop).map_err(|error| error.error)
+            file.persist(path).map(drop).map_err(|error| error.error)
         };
         write()
             .map_err(|error| Error::join(format!("cannot write {}: {error}", path.display())))?;
@@ -57,15 +56,21 @@ pub(super) fn join(
     options: &CommunicatorOptions,
     context: &Context,
     path: &Path,
-    job: &str,
+    launch: &Launch,
 ) -> Result<Communicator> {
     let deadline = Instant::now() + options.join_timeout;
     loop {
-        let attempt = address_in(path, job)
+        let attempt = address_in(path, &launch.job)
             .map_err(CallError::Unanswered)
-            .and_then(|address| member::call(options, context, &address, ANSWER_TIME));
+            .and_then(|address| member::call(options, context, &address, ANSWER_TIME))
+            .and_then(|heard| match heard.verdict() {
+                Ok(verdict) => Ok((heard, verdict)),
+                // It may have been the root of the attempt before, which the launcher has now killed.
+                Err(error) if launch.may_restart => Err(CallError::Unanswered(error)),
+                Err(error) => Err(CallError::Own(Error::join(format!("rank 0 has gone: {error}")))),
+            });
         match attempt {
-            Ok(heard) => return heard.finish(context),
+            Ok((heard, verdict)) => return heard.finish(context, verdict),
             Err(CallError::Own(error)) => return Err(error),
             Err(CallError::Unanswered(error)) if Instant::now() >= deadline => {
                 let (path, waited) = (path.display(), options.join_timeout);
@@ -75,6 +80,9 @@ pub(super) fn join(
             }
             Err(_) => std::thread::sleep(RETRY_INTERVAL),
         }
+        // NFS remembers for up to a minute that a name is missing. Opening its directory makes it ask
+        // the server again.
+        _ = directory_of(path).and_then(fs::read_dir);
     }
 }
 
@@ -90,13 +98,30 @@ fn may_replace(path: &Path) -> io::Result<bool> {
 fn address_in(path: &Path, job: &str) -> io::Result<RootAddress> {
     let (contents, facts) = read(path)?;
     // SAFETY: this call has no conditions.
-    if facts.uid() != unsafe { libc::geteuid() } || facts.mode() & 0o077 != 0 {
+    let user = unsafe { libc::geteuid() };
+    let owner_of_new_files = || Ok(tempfile::tempfile_in(directory_of(path)?)?.metadata()?.uid());
+    if !is_private((facts.uid(), facts.mode()), user, owner_of_new_files) {
         return Err(io::Error::other("the file is not private to this user"));
     }
     let address = contents
         .strip_prefix(&header(job)[..])
         .ok_or(io::Error::other("the file is another job's"))?;
     RootAddress::from_bytes(address).map_err(io::Error::other)
+}
+
+/// A server that squashes root gives this user's files to another, so a new file says who that is.
+fn is_private(
+    (owner, mode): (u32, u32),
+    user: u32,
+    owner_of_new_files: impl FnOnce() -> io::Result<u32>,
+) -> bool {
+    mode & 0o077 == 0 && (owner == user || owner_of_new_files().is_ok_and(|own| own == owner))
+}
+
+fn directory_of(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    path.pop();
+    Ok(path)
 }
 
 fn read(path: &Path) -> io::Result<(Vec<u8>, fs::Metadata)> {
@@ -109,4 +134,18 @@ fn read(path: &Path) -> io::Result<(Vec<u8>, fs::Metadata)> {
 
 fn header(job: &str) -> Vec<u8> {
     format!("{HEADER} {:016x}\n", xxhash_rust::xxh64::xxh64(job.as_bytes(), 0)).into_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_squashed_root_is_private_and_another_users_is_not() {
+        const NOBODY: u32 = 65_534;
+        assert!(is_private((NOBODY, 0o600), 0, || Ok(NOBODY)));
+        assert!(!is_private((NOBODY, 0o600), 0, || Ok(0)));
+        assert!(!is_private((1000, 0o600), 0, || Ok(NOBODY)));
+        assert!(!is_private((0, 0o640), 0, || Ok(0)));
+    }
 }

@@ -14,12 +14,14 @@ pub struct Launch {
     pub size: usize,
     /// Its number among the ranks of its host.
     pub local_rank: usize,
-    /// How many ranks its host has.
+    /// How many ranks its host has at least. A [`Meeting`](super::Meeting) counts them.
     pub local_size: usize,
     /// The file to meet through, if `GPUSHUFFLE_RENDEZVOUS` names one.
     pub rendezvous: Option<PathBuf>,
     /// Tells this job's file from that of another which is still waiting. It is no secret.
     pub(super) job: String,
+    /// Whether the launcher starts all ranks again when one fails.
+    pub(super) may_restart: bool,
 }
 
 /// The variables for rank, size, local rank and local size, and those that name the job. A launcher
@@ -28,7 +30,7 @@ const LAUNCHERS: [([&str; 4], &[&str]); 5] = [
     (["GPUSHUFFLE_RANK", "GPUSHUFFLE_SIZE", "GPUSHUFFLE_LOCAL_RANK", "GPUSHUFFLE_LOCAL_SIZE"], &[]),
     (
         ["RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"],
-        &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"],
+        &["TORCHELASTIC_RUN_ID", RESTART_COUNT],
     ),
     (
         [
@@ -47,6 +49,8 @@ const LAUNCHERS: [([&str; 4], &[&str]); 5] = [
     ),
 ];
 
+const RESTART_COUNT: &str = "TORCHELASTIC_RESTART_COUNT";
+
 impl Launch {
     /// For ranks that were started some other way, all on one host.
     pub fn new(rank: Rank, size: usize) -> Self {
@@ -57,18 +61,32 @@ impl Launch {
             local_size: size,
             rendezvous: None,
             job: String::new(),
+            may_restart: false,
         }
     }
 
     /// `None` if no launcher started this process.
     pub fn from_env() -> Result<Option<Self>> {
-        Self::from_variables(|name| std::env::var(name).ok())
+        let has_terminal = || std::fs::File::open("/dev/tty").is_ok();
+        Self::from_variables(|name| std::env::var(name).ok(), has_terminal)
     }
 
-    fn from_variables(get: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
+    fn from_variables(
+        get: impl Fn(&str) -> Option<String>,
+        has_terminal: impl Fn() -> bool,
+    ) -> Result<Option<Self>> {
         let is_set =
             |(names, _): &&([&str; 4], _)| names[..3].iter().all(|name| get(name).is_some());
         let Some((names, job)) = LAUNCHERS.iter().find(is_set) else { return Ok(None) };
+        // `srun --pty` gives its terminal to one task, and what that shell starts is no task itself.
+        let is_task = || get("SLURM_TASK_PID") == Some(std::process::id().to_string());
+        if names[0] == "SLURM_PROCID"
+            && get("SLURM_PTY_PORT").is_some()
+            && !is_task()
+            && has_terminal()
+        {
+            return Ok(None);
+        }
         let number = |name: &str| {
             let text = get(name).unwrap_or_default();
             let node = || get("SLURM_NODEID")?.parse().ok();
@@ -85,9 +103,21 @@ impl Launch {
                 names[0], names[2]
             )));
         }
-        let job = Vec::from_iter(job.iter().filter_map(|name| get(name))).join(" ");
+        // Each host counts its own restarts, so only a job of one host is named by that.
+        let is_one_host = get(names[3]).is_some() && local_size == size;
+        let job = job.iter().filter(|&&name| is_one_host || name != RESTART_COUNT);
+        let job = Vec::from_iter(job.filter_map(|name| get(name))).join(" ");
+        let may_restart = get(RESTART_COUNT).is_some();
         let rendezvous = get("GPUSHUFFLE_RENDEZVOUS").map(PathBuf::from);
-        Ok(Some(Launch { rank: Rank(rank as u32), size, local_rank, local_size, rendezvous, job }))
+        Ok(Some(Launch {
+            rank: Rank(rank as u32),
+            size,
+            local_rank,
+            local_size,
+            rendezvous,
+            job,
+            may_restart,
+        }))
     }
 }
 
@@ -110,15 +140,38 @@ fn tasks_on_node(list: &str, mut node: u32) -> Option<u32> {
 mod tests {
     use super::*;
 
-    fn launch(variables: &str) -> Result<Option<[usize; 4]>> {
+    fn read(variables: &str, has_terminal: bool) -> Result<Option<Launch>> {
         let get = |name: &str| {
             variables
                 .split(' ')
                 .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
                 .map(str::to_owned)
         };
-        Ok(Launch::from_variables(get)?
-            .map(|l| [l.rank.index(), l.size, l.local_rank, l.local_size]))
+        Launch::from_variables(get, || has_terminal)
+    }
+
+    fn launch(variables: &str) -> Result<Option<[usize; 4]>> {
+        Ok(read(variables, false)?.map(|l| [l.rank.index(), l.size, l.local_rank, l.local_size]))
+    }
+
+    #[test]
+    fn what_a_shell_under_srun_starts_is_no_rank() {
+        let step = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4 SLURM_LOCALID=0 SLURM_PTY_PORT=4000";
+        assert_eq!(read(&format!("{step} SLURM_TASK_PID=1"), true).unwrap(), None);
+        // The tasks of an `srun` that is typed into that shell inherit the port, but no terminal.
+        assert!(read(&format!("{step} SLURM_TASK_PID=1"), false).unwrap().is_some());
+        let task = format!("{step} SLURM_TASK_PID={}", std::process::id());
+        assert!(read(&task, true).unwrap().is_some());
+    }
+
+    #[test]
+    fn a_restart_is_another_job_unless_hosts_may_count_differently() {
+        let job = |on_host: usize, restarts: usize| {
+            let place = format!("RANK=0 WORLD_SIZE=4 LOCAL_RANK=0 LOCAL_WORLD_SIZE={on_host}");
+            read(&format!("{place} {RESTART_COUNT}={restarts}"), false).unwrap().unwrap().job
+        };
+        assert_ne!(job(4, 0), job(4, 1));
+        assert_eq!(job(2, 0), job(2, 1));
     }
 
     #[test]

@@ -68,11 +68,12 @@ pub(super) fn call(
 }
 
 impl Heard {
-    pub(super) fn finish(self, context: &Context) -> Result<Communicator> {
-        let Heard { root, door, token, verdict_by, join_timeout } = self;
-        let verdict = frames::read::<Verdict>(&root, MAX_BYTES, verdict_by);
-        let welcome =
-            verdict.map_err(|error| Error::join(format!("rank 0 has gone: {error}")))??;
+    pub(super) fn verdict(&self) -> io::Result<Verdict> {
+        frames::read(&self.root, MAX_BYTES, self.verdict_by)
+    }
+
+    pub(super) fn finish(self, context: &Context, verdict: Verdict) -> Result<Communicator> {
+        let (Heard { root, door, token, join_timeout, .. }, welcome) = (self, verdict?);
         if !(1..welcome.doors.len()).contains(&welcome.rank.index()) {
             return Err(Error::join("rank 0 gave a rank that is not in the job"));
         }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use gpushuffle_memory::Context;
 use gpushuffle_nccl_sys::Nccl;
 
+use super::vote::start_on_all;
 use super::wire::{ANSWER_TIME, Introduction, MAX_BYTES, Welcome};
 use crate::communicator::Facts;
 use crate::net::door::{Door, Token, knock};
@@ -48,31 +49,38 @@ impl Mesh {
         drop(self.door);
 
         let settings = staging::settings(context, rank, size, timeout)?;
-        let may_wait = || match Instant::now() < deadline {
-            true => check_alive(&control, "NCCL"),
-            false => Err(Error::join("NCCL did not connect in time")),
+        let connect = |may_wait: &dyn Fn() -> Result<()>| {
+            NcclTransport::connect(context, &self.welcome.nccl_id, rank, size, may_wait)
         };
-        let transport: Box<dyn Transport> = match kind {
-            TransportKind::Nccl => Box::new(NcclTransport::connect(
-                context,
-                &self.welcome.nccl_id,
-                rank,
-                size,
-                &may_wait,
-            )?),
-            _ => Box::new(Tcp::new(context, rank, data)?),
+        let nccl = (kind == TransportKind::Nccl).then(|| start_on_all(&control, deadline, connect));
+        let (nccl, why_not_nccl) = match nccl.transpose()? {
+            Some(Ok(nccl)) => (Some(nccl), None),
+            Some(Err(why)) if !self.welcome.may_fall_back => return Err(Error::join(why)),
+            Some(Err(why)) => (None, Some(why)),
+            None => (None, self.welcome.why_not_nccl),
+        };
+        if let Some(why) = why_not_nccl.as_ref().filter(|_| !context.device().is_cpu()) {
+            log::warn!("rows move over TCP, because {why}");
+        }
+        for socket in control.iter().chain(&data).flatten() {
+            let endless = socket.set_read_timeout(None).and(socket.set_write_timeout(None));
+            endless.map_err(Error::join)?;
+        }
+        let (kind, transport): (_, Box<dyn Transport>) = match nccl {
+            Some(nccl) => (TransportKind::Nccl, Box::new(nccl)),
+            None => (TransportKind::Tcp, Box::new(Tcp::new(context, rank, data)?)),
         };
         let channel = channel();
         let links = Box::new(TcpLinks::start(control, channel.0.clone())?);
-        let facts = Facts { rank, size, timeout, transport: kind, least_capacity };
+        let facts = Facts { rank, size, timeout, transport: kind, least_capacity, why_not_nccl };
         Communicator::start(context, facts, settings, (links, transport), channel)
     }
 
-    /// Those for control messages, and those for the TCP transport if it is used.
+    /// Those for control messages, and those for the TCP transport if it may be used.
     fn open_sockets(&mut self, deadline: Instant) -> Result<[Sockets; 2]> {
-        let Welcome { rank, ref doors, transport, .. } = self.welcome;
+        let Welcome { rank, ref doors, transport, may_fall_back, .. } = self.welcome;
         let mut sockets = [std::mem::take(&mut self.control), doors.iter().map(|_| None).collect()];
-        let kinds = if transport == TransportKind::Tcp { 2 } else { 1 };
+        let kinds = if transport == TransportKind::Tcp || may_fall_back { 2 } else { 1 };
         for (peer, kind) in
             (0..rank.index()).flat_map(|peer| (0..kinds).map(move |kind| (peer, kind)))
         {
@@ -115,12 +123,6 @@ impl Mesh {
             {
                 *place = Some(socket);
             }
-        }
-        for socket in sockets.iter().flatten().flatten() {
-            socket
-                .set_read_timeout(None)
-                .and(socket.set_write_timeout(None))
-                .map_err(Error::join)?;
         }
         Ok(sockets)
     }

@@ -3,18 +3,21 @@
 mod address;
 mod file;
 mod launch;
+mod meeting;
 mod member;
 mod mesh;
 mod root;
+mod vote;
 pub(crate) mod wire;
 
 use std::path::Path;
 use std::time::Duration;
 
-use gpushuffle_memory::Context;
+use gpushuffle_memory::{Context, Device};
 
 pub use self::address::RootAddress;
 pub use self::launch::Launch;
+pub use self::meeting::Meeting;
 use self::member::CallError;
 pub use self::root::Root;
 use crate::net::interfaces;
@@ -86,8 +89,8 @@ impl CommunicatorOptions {
         CommunicatorOptions { interface: Some(interface.into()), ..self }
     }
 
-    /// The root's choice of transport. By default it is NCCL if every rank has that and a GPU, and
-    /// else TCP.
+    /// The root's choice of transport. By default it is NCCL if every rank has a GPU and NCCL starts
+    /// on all, and else TCP.
     pub fn transport(self, transport: TransportKind) -> Self {
         CommunicatorOptions { transport: Some(transport), ..self }
     }
@@ -112,7 +115,12 @@ impl CommunicatorOptions {
     /// Joins a job, and waits until all its ranks have.
     pub fn join(&self, context: &Context, root: &RootAddress) -> Result<Communicator> {
         match member::call(self, context, root, self.join_timeout) {
-            Ok(heard) => heard.finish(context),
+            Ok(heard) => {
+                let verdict = heard
+                    .verdict()
+                    .map_err(|error| Error::join(format!("rank 0 has gone: {error}")))?;
+                heard.finish(context, verdict)
+            }
             Err(CallError::Own(error)) => Err(error),
             Err(CallError::Unanswered(error)) => {
                 Err(Error::join(format!("the root at {} does not answer: {error}", root.socket)))
@@ -131,20 +139,18 @@ impl CommunicatorOptions {
         launch: &Launch,
         file: impl AsRef<Path>,
     ) -> Result<Communicator> {
-        let options = CommunicatorOptions {
-            rank: Some(launch.rank),
-            size: Some(launch.size),
-            ..self.clone()
-        };
-        if launch.rank != Rank::ROOT {
-            return file::join(&options, context, file.as_ref(), &launch.job);
-        }
-        let root = match self.interface.is_none() && launch.local_size < launch.size {
-            true => Root::new(&options, launch.size, interfaces::only_external()?)?,
-            false => options.listen(launch.size)?,
-        };
-        let _published = file::Published::new(file.as_ref(), root.address(), &launch.job)?;
-        root.accept(context)
+        self.meet_launched(context.device(), launch, file)?.join(context)
+    }
+
+    /// The first half of [`CommunicatorOptions::join_launched`], which needs no context yet. So a
+    /// rank can learn how many share its host and its device before it chooses limits.
+    pub fn meet_launched(
+        &self,
+        device: &Device,
+        launch: &Launch,
+        file: impl AsRef<Path>,
+    ) -> Result<Meeting> {
+        Meeting::new(self, device, launch, file.as_ref())
     }
 }
 

@@ -126,19 +126,19 @@ impl Root {
             .zip(&ranks)
             .find_map(|(request, rank)| Some((*rank, request.lacks_nccl.clone()?)));
         let lacking = || lacking.or_else(|| Some((Rank::ROOT, lacks_nccl(context)?)));
-        let transport = match self.options.transport {
-            Some(TransportKind::Tcp) => TransportKind::Tcp,
-            wanted => match lacking() {
-                Some((rank, why)) if wanted.is_some() => {
-                    return Err(Refusal::Other(format!("rank {rank} cannot use NCCL: {why}")));
-                }
-                None if self.size > 1 => TransportKind::Nccl,
-                _ => TransportKind::Tcp,
-            },
+        let nccl_id = || match lacking() {
+            Some((rank, why)) => Err(format!("rank {rank} cannot use NCCL: {why}")),
+            None if self.size == 1 => Ok(None),
+            None => nccl::new_id()
+                .map(Some)
+                .map_err(|error| format!("rank 0 cannot start NCCL: {error}")),
         };
-        let nccl_id = (transport == TransportKind::Nccl).then(nccl::new_id).transpose();
-        let nccl_id =
-            nccl_id.map_err(|error| Refusal::Other(error.to_string()))?.unwrap_or_default();
+        let (nccl_id, why_not_nccl) = match self.options.transport {
+            Some(TransportKind::Tcp) => (None, None),
+            Some(_) => (nccl_id().map_err(Refusal::Other)?, None),
+            None => nccl_id().map_or_else(|why| (None, Some(why)), |id| (id, None)),
+        };
+        let transport = if nccl_id.is_some() { TransportKind::Nccl } else { TransportKind::Tcp };
         let least_capacity = requests
             .iter()
             .filter_map(|request| request.capacity)
@@ -150,9 +150,11 @@ impl Root {
                 rank: Rank::ROOT,
                 doors,
                 transport,
-                nccl_id,
+                nccl_id: nccl_id.unwrap_or_default(),
                 timeout: self.options.timeout,
                 least_capacity,
+                may_fall_back: self.options.transport.is_none(),
+                why_not_nccl,
             },
         ))
     }

@@ -33,6 +33,9 @@ pub(crate) struct Welcome {
     pub(super) nccl_id: Vec<u8>,
     pub(super) timeout: Duration,
     pub(super) least_capacity: Option<usize>,
+    /// Whether TCP will do if NCCL does not start.
+    pub(super) may_fall_back: bool,
+    pub(super) why_not_nccl: Option<String>,
 }
 
 /// These and their order stay the same in every version, so that any two can tell that they differ.

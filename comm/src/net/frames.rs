@@ -55,14 +55,24 @@ pub(crate) fn read<T: DeserializeOwned>(
 
 /// Whether the other end has closed and left nothing to read. This never blocks.
 pub(crate) fn has_ended(socket: &TcpStream) -> bool {
+    peek(socket) == Some(0)
+}
+
+/// Whether a read would find a byte or the end.
+pub(crate) fn is_readable(socket: &TcpStream) -> bool {
+    peek(socket).is_some()
+}
+
+/// One if a byte waits, and zero at the end.
+fn peek(socket: &TcpStream) -> Option<isize> {
     let (mut byte, flags) = (0u8, libc::MSG_PEEK | libc::MSG_DONTWAIT);
     // SAFETY: the descriptor is open, and the pointer is to the one byte asked for.
     match unsafe { libc::recv(socket.as_raw_fd(), (&raw mut byte).cast(), 1, flags) } {
-        -1 => !matches!(
-            io::Error::last_os_error().kind(),
-            ErrorKind::WouldBlock | ErrorKind::Interrupted
-        ),
-        len => len == 0,
+        -1 => match io::Error::last_os_error().kind() {
+            ErrorKind::WouldBlock | ErrorKind::Interrupted => None,
+            _ => Some(0),
+        },
+        len => Some(len),
     }
 }
 

@@ -58,7 +58,16 @@ fn fuzz_joining(garbler: &mut Garbler) {
     let doors: [SocketAddr; 2] = ["127.0.0.1:7000", "[::1]:7001"].map(|door| door.parse().unwrap());
     let (rank, capacity) = (Rank(1), Some(1usize << 30));
     let request = (Some(rank), Some(2usize), doors[1], capacity, Some("no library"));
-    let welcome = (rank, &doors[..], TransportKind::Nccl, vec![7u8; 16], TIMEOUT, capacity);
+    let welcome = (
+        rank,
+        &doors[..],
+        TransportKind::Nccl,
+        vec![7u8; 16],
+        TIMEOUT,
+        capacity,
+        true,
+        Some("no library"),
+    );
     fuzz_decoder::<Request>(garbler, &request);
     fuzz_decoder::<Verdict>(garbler, &Ok::<_, Refusal>(welcome));
     fuzz_decoder::<Verdict>(garbler, &Verdict::Err(Refusal::Missing(vec![rank], TIMEOUT)));

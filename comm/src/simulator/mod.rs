@@ -12,6 +12,7 @@ mod fuzz;
 mod garbler;
 mod hardware;
 mod heap;
+mod kernels;
 mod links;
 mod node;
 mod random;

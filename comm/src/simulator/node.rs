@@ -8,6 +8,7 @@ use super::caller::Caller;
 use super::checkers::check_posted_memory_is_within_quotas;
 use super::hardware::Hardware;
 use super::heap::{Account, charging};
+use super::kernels::kernels;
 use super::links::{Count, Link};
 use super::scenario::{Scenario, TIMEOUT};
 use super::transport::Port;
@@ -15,6 +16,7 @@ use super::world::World;
 use crate::Rank;
 use crate::protocol::{Input, Machine, Output};
 use crate::staging::{self, Job};
+use crate::transport::nccl_groups;
 
 pub(super) struct Node {
     /// None once the rank has died or left.
@@ -92,6 +94,7 @@ impl World<'_> {
     }
 
     fn act(&mut self, rank: Rank, output: Output) {
+        let size = self.nodes.len();
         let node = &mut self.nodes[rank.index()];
         match output {
             Output::Message(to, message) => self.send_message(rank, to, &message),
@@ -102,7 +105,10 @@ impl World<'_> {
                 node.jobs.push_back(job);
             }
             Output::Post(group) => {
-                node.port.post(group, &node.hardware, self.scenario.checks_readiness);
+                let budget = 1 << self.agenda.rng.u32(..4);
+                let groups = nccl_groups(group).into_iter();
+                let kernels = groups.flat_map(|group| kernels(group, (rank, size), budget));
+                node.port.post(kernels.collect(), &node.hardware, self.scenario.checks_readiness);
                 check_posted_memory_is_within_quotas(node);
                 self.agenda.after(Part::Transport, rank, Event::Move);
             }

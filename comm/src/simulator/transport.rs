@@ -1,4 +1,5 @@
-//! A transport as strict as NCCL: unbuffered, ordered per pair, size-checked, and late.
+//! A transport as strict as NCCL: unbuffered, ordered per pair, size-checked, late, and one kernel
+//! at a time.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::slice;
@@ -15,7 +16,9 @@ use crate::{Error, Rank};
 pub(super) struct Port {
     /// The memory of the posted group, which stays in use until all of the group is complete.
     posted: Vec<Operation>,
-    /// What has not moved yet, by peer. A send has the bytes that it was posted with.
+    /// The kernels that have not begun. An operation has the bytes that it was posted with.
+    waiting: VecDeque<Vec<(Operation, Vec<u8>)>>,
+    /// What the running kernel has not moved yet, by peer.
     sends: BTreeMap<Rank, VecDeque<(Operation, Vec<u8>)>>,
     receives: BTreeMap<Rank, VecDeque<Operation>>,
     unmoved: usize,
@@ -34,7 +37,13 @@ pub(super) enum Health {
 }
 
 impl Port {
-    pub(super) fn post(&mut self, group: Vec<Operation>, hardware: &Hardware, checks_stream: bool) {
+    pub(super) fn post(
+        &mut self,
+        kernels: Vec<Vec<Operation>>,
+        hardware: &Hardware,
+        checks_stream: bool,
+    ) {
+        let group = kernels.concat();
         assert!(self.health != Health::Aborted, "a post after the abort");
         assert!(self.posted.is_empty() && !group.is_empty(), "a post out of turn");
         for (index, operation) in group.iter().enumerate() {
@@ -46,23 +55,30 @@ impl Port {
             assert!(!group[..index].iter().any(|other| overlap(operation, other)), "an overlap");
             allocation.posts += 1;
         }
-        for &operation in &group {
-            match operation.direction {
-                Direction::Send => {
-                    let sends = self.sends.entry(operation.peer).or_default();
-                    sends.push_back((operation, bytes_of(&operation)));
-                }
-                Direction::Receive => {
-                    self.receives.entry(operation.peer).or_default().push_back(operation);
-                }
-            }
-        }
+        let with_bytes = |kernel: &Vec<_>| kernel.iter().map(|own| (*own, bytes_of(own))).collect();
+        self.waiting = kernels.iter().map(with_bytes).collect();
         if checks_stream {
             let before = Vec::from_iter(group.iter().map(bytes_of));
             hardware.context.stream().synchronize().unwrap();
             assert!(group.iter().map(bytes_of).eq(before), "posted memory has work pending");
         }
-        (self.unmoved, self.posted) = (group.len(), group);
+        self.posted = group;
+        self.begin_kernel();
+    }
+
+    /// Whether there was one.
+    fn begin_kernel(&mut self) -> bool {
+        for (operation, bytes) in self.waiting.pop_front().unwrap_or_default() {
+            let peer = operation.peer;
+            match operation.direction {
+                Direction::Send => {
+                    self.sends.entry(peer).or_default().push_back((operation, bytes))
+                }
+                Direction::Receive => self.receives.entry(peer).or_default().push_back(operation),
+            }
+            self.unmoved += 1;
+        }
+        self.unmoved > 0
     }
 
     pub(super) fn abort(&mut self, hardware: &Hardware) {
@@ -150,7 +166,8 @@ impl World<'_> {
         for (rank, port) in [(from, sender), (to, receiver)] {
             port.unmoved -= 1;
             if port.unmoved == 0 {
-                self.agenda.after(Part::Transport, rank, Event::Complete);
+                let next = if port.begin_kernel() { Event::Move } else { Event::Complete };
+                self.agenda.after(Part::Transport, rank, next);
             }
         }
         true

@@ -14,6 +14,8 @@ pub(crate) struct InProcess {
     /// The sends that wait for their receives, as `[from][to]`.
     mail: Arc<Vec<Vec<Mailbox>>>,
     stream: Stream,
+    /// Each rank's.
+    devices: Arc<[Device]>,
     sends: Vec<Arc<Send>>,
     unmatched: Vec<Operation>,
     last_copy: Event,
@@ -36,6 +38,7 @@ impl InProcess {
     pub(crate) fn connect<'a>(
         devices: impl ExactSizeIterator<Item = &'a Device>,
     ) -> Result<Vec<Self>> {
+        let devices = Arc::<[Device]>::from_iter(devices.cloned());
         let size = devices.len();
         let mail = Arc::new(Vec::from_iter(
             (0..size).map(|_| (0..size).map(|_| Mutex::default()).collect()),
@@ -46,12 +49,13 @@ impl InProcess {
                 rank,
                 mail: mail.clone(),
                 stream,
+                devices: devices.clone(),
                 sends: vec![],
                 unmatched: vec![],
                 last_copy,
             })
         };
-        Rank::all(size).zip(devices).map(of_rank).collect()
+        Rank::all(size).zip(devices.iter()).map(of_rank).collect()
     }
 
     fn copy(&mut self, send: &Send, receive: &Operation) -> Result<()> {
@@ -59,8 +63,9 @@ impl InProcess {
         if send.operation.len != receive.len || matches!(*progress, Progress::Aborted) {
             return Err(Error::transport("a send was aborted, or has another size"));
         }
+        let from = (&self.devices[receive.peer.index()], send.operation.address);
         // SAFETY: both ends keep their memory until this event, or until their drop has waited.
-        unsafe { self.stream.copy(receive.address, send.operation.address, receive.len)? };
+        unsafe { self.stream.copy_from_peer(receive.address, from, receive.len)? };
         self.last_copy = self.stream.record().inspect_err(|_| _ = self.stream.synchronize())?;
         *progress = Progress::Copying(self.last_copy.clone());
         Ok(())

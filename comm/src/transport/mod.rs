@@ -6,6 +6,7 @@ pub(crate) mod in_process;
 pub(crate) mod nccl;
 pub(crate) mod tcp;
 
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -35,7 +36,7 @@ impl fmt::Display for TransportKind {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Direction {
     Send,
     Receive,
@@ -48,6 +49,23 @@ pub(crate) struct Operation {
     pub(crate) peer: Rank,
     pub(crate) address: usize,
     pub(crate) len: usize,
+}
+
+/// Deals a round into NCCL groups, in none of which a peer has two sends or two receives.
+///
+/// Before 2.29.7, each rank cuts a group into kernels by its own count of operations. That reorders
+/// a peer's second operation against other peers' first, and ranks then wait for each other for ever.
+pub(crate) fn nccl_groups(round: Vec<Operation>) -> Vec<Vec<Operation>> {
+    let (mut groups, mut counts) = (Vec::<Vec<_>>::new(), HashMap::new());
+    for operation in round {
+        let earlier = counts.entry((operation.direction, operation.peer)).or_insert(0);
+        if *earlier == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[*earlier].push(operation);
+        *earlier += 1;
+    }
+    groups
 }
 
 /// An error, and the peer that it came from if that is known.

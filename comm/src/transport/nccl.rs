@@ -8,7 +8,7 @@ use std::time::Duration;
 use gpushuffle_memory::{Context, Device, Event, Stream};
 use gpushuffle_nccl_sys::{Comm, Config, IN_PROGRESS, Nccl, SUCCESS, Status, UINT8, UniqueId};
 
-use super::{Direction, Fault, Operation, Transport};
+use super::{Direction, Fault, Operation, Transport, nccl_groups};
 use crate::driver::spawn;
 use crate::{Error, Rank, Result};
 
@@ -45,7 +45,9 @@ pub(crate) struct NcclTransport {
     comm: Comm,
     device: Device,
     stream: Stream,
-    /// None while NCCL has yet to put the group on the stream.
+    /// The round's groups that NCCL has not been given yet.
+    waiting: std::vec::IntoIter<Vec<Operation>>,
+    /// None while NCCL has yet to put the last of them on the stream.
     group_end: Option<Event>,
     /// Memory of the first transfers, which must outlive an abort of them.
     warm_up: Option<Arc<gpushuffle_memory::Buffer>>,
@@ -79,6 +81,7 @@ impl NcclTransport {
             comm,
             device,
             stream,
+            waiting: Vec::new().into_iter(),
             group_end: None,
             warm_up: Some(memory.clone()),
         };
@@ -125,47 +128,57 @@ impl NcclTransport {
         Ok(())
     }
 
+    /// Gives NCCL each group as soon as it has put the one before on the stream.
     fn is_complete(&mut self) -> Result<bool> {
-        let mut state = SUCCESS;
-        // SAFETY: the communicator is live, and the pointer is to a local.
-        check(self.nccl, unsafe { (self.nccl.ncclCommGetAsyncError)(self.comm, &mut state) })?;
-        check(self.nccl, state)?;
-        if self.group_end.is_none() && state == SUCCESS {
-            self.group_end = Some(self.stream.record()?);
+        loop {
+            let mut state = SUCCESS;
+            // SAFETY: the communicator is live, and the pointer is to a local.
+            check(self.nccl, unsafe { (self.nccl.ncclCommGetAsyncError)(self.comm, &mut state) })?;
+            check(self.nccl, state)?;
+            if state != SUCCESS {
+                return Ok(false);
+            }
+            let Some(group) = self.waiting.next() else { break };
+            // SAFETY: the caller of `post` has vouched for the memory.
+            unsafe { self.launch(&group)? };
         }
-        Ok(self.group_end.as_ref().map_or(Ok(false), Event::is_complete)?)
+        let end = match &self.group_end {
+            Some(end) => end,
+            None => self.group_end.insert(self.stream.record()?),
+        };
+        Ok(end.is_complete()?)
+    }
+
+    /// # Safety
+    /// As for [`Transport::post`].
+    unsafe fn launch(&self, group: &[Operation]) -> Result<()> {
+        let NcclTransport { nccl, comm, .. } = *self;
+        let stream = self.stream.cuda_handle().expect("the device is a GPU");
+        // SAFETY: the communicator and the stream are live, and the caller vouches for the memory.
+        let add = |&Operation { direction, peer, address, len }| unsafe {
+            let status = match direction {
+                Direction::Send => {
+                    (nccl.ncclSend)(address as _, len, UINT8, peer.0 as _, comm, stream)
+                }
+                Direction::Receive => {
+                    (nccl.ncclRecv)(address as _, len, UINT8, peer.0 as _, comm, stream)
+                }
+            };
+            check(nccl, status)
+        };
+        // SAFETY: the group is ended whatever happens within it.
+        self.device.while_current(|| unsafe {
+            check(nccl, (nccl.ncclGroupStart)())?;
+            let added = group.iter().try_for_each(add);
+            added.and(check(nccl, (nccl.ncclGroupEnd)()))
+        })?
     }
 }
 
 impl Transport for NcclTransport {
     unsafe fn post(&mut self, group: Vec<Operation>) -> Result<(), Fault> {
-        let NcclTransport { nccl, comm, .. } = *self;
-        let stream = self.stream.cuda_handle().expect("the device is a GPU");
-        self.group_end = None;
-        // SAFETY: the communicator and the stream are live, and the caller vouches for the memory.
-        let post = || unsafe {
-            check(nccl, (nccl.ncclGroupStart)())?;
-            let added =
-                group.iter().try_for_each(|&Operation { direction, peer, address, len }| {
-                    check(
-                        nccl,
-                        match direction {
-                            Direction::Send => {
-                                (nccl.ncclSend)(address as _, len, UINT8, peer.0 as _, comm, stream)
-                            }
-                            Direction::Receive => {
-                                (nccl.ncclRecv)(address as _, len, UINT8, peer.0 as _, comm, stream)
-                            }
-                        },
-                    )
-                });
-            added.and(check(nccl, (nccl.ncclGroupEnd)()))
-        };
-        self.device
-            .while_current(post)
-            .map_err(Error::from)
-            .flatten()
-            .map_err(|error| (None, error))
+        (self.waiting, self.group_end) = (nccl_groups(group).into_iter(), None);
+        self.poll().map(drop)
     }
 
     fn poll(&mut self) -> Result<bool, Fault> {

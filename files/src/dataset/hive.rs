@@ -17,6 +17,7 @@ use crate::{Error, Result};
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// A column that has one value throughout a file.
+#[derive(Clone)]
 pub(crate) struct Constant {
     pub(crate) field: FieldRef,
     /// One element. A string is a view, so that a long one is not copied for each row.

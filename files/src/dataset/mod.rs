@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arrow_schema::FieldRef;
 use gpushuffle::Context;
 use gpushuffle::partition::Column;
-use gpushuffle_parquet::internal::{ColumnSource, Columns, Surveys, positions};
+use gpushuffle_parquet::internal::{ColumnSource, Columns, FooterWindow, Surveys, positions};
 
 use self::hive::Constant;
 pub(crate) use self::hive_types::HiveRules;
@@ -37,8 +37,10 @@ pub(crate) struct Inputs {
     opener: Opener,
 }
 
+/// A file, or some row groups of one that has very many.
 pub(crate) struct InputFile {
     pub(crate) path: PathBuf,
+    window: Option<FooterWindow>,
     pub(crate) rows: u64,
     pub(crate) segments: Vec<Segment>,
     /// As its [`Source`] gives them.
@@ -56,10 +58,12 @@ struct Opener {
 }
 
 impl Opener {
-    fn open(&self, path: &Path) -> Result<Box<dyn Source>> {
-        let source = formats::open(self.storage.open(path)?, &self.surveys, &|name| {
-            self.selection.has(name)
-        })?;
+    fn open(&self, InputFile { path, window, .. }: &InputFile) -> Result<Box<dyn Source>> {
+        let mut file = self.storage.open(path)?;
+        if let Some(window) = window {
+            file = window.of(&file).map_err(|error| file.unreadable(error.to_string()))?;
+        }
+        let source = formats::open(file, &self.surveys, &|name| self.selection.has(name))?;
         source.ok_or_else(|| Error::UnknownFormat { path: path.to_owned() })
     }
 }
@@ -101,7 +105,7 @@ impl Inputs {
 
     /// Opens one of its files for reading.
     pub(crate) fn open_again(&self, file: &InputFile) -> Result<OpenInput> {
-        let source = self.opener.open(&file.path)?;
+        let source = self.opener.open(file)?;
         let (table, fields) = (self.columns.schema.fields(), file.fields(&*source));
         let has_same_rows =
             source.row_counts().into_iter().eq(file.segments.iter().map(|own| own.rows));
@@ -152,12 +156,22 @@ impl InputFile {
     fn new(path: PathBuf, constants: Vec<Constant>) -> Self {
         InputFile {
             path,
+            window: None,
             rows: 0,
             segments: Vec::new(),
             has_row_groups: false,
             footer_bytes: 0,
             constants,
         }
+    }
+
+    /// Itself, or one for each window of a large footer.
+    fn in_windows(&self, storage: &dyn Storage) -> Vec<Self> {
+        let windows = storage.open(&self.path).ok().and_then(|file| FooterWindow::all_of(&file));
+        let with =
+            |window| InputFile { window, ..Self::new(self.path.clone(), self.constants.clone()) };
+        windows
+            .map_or_else(|| vec![with(None)], |all| all.into_iter().map(Some).map(with).collect())
     }
 
     /// Its own columns, and then its directories'.

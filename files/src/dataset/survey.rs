@@ -10,7 +10,7 @@ use gpushuffle::partition::Column;
 use gpushuffle_ops::metadata;
 use gpushuffle_parquet::internal::{
     Columns, Surveys, compact, has_dictionary, has_distant_int96, least_row_bytes, map_fields,
-    positions, with_views,
+    positions, view_of, with_views,
 };
 use parquet::basic::Type as Physical;
 use parquet::file::metadata::KeyValue;
@@ -53,6 +53,9 @@ impl Surveyor<'_> {
         storage: Arc<dyn Storage>,
         selection: Selection,
     ) -> Result<Inputs> {
+        let threads = self.context.workers().threads().min(MAX_THREADS);
+        let windows = threads::map(&mut files, threads, |file| file.in_windows(&*storage));
+        files = windows.into_iter().flatten().collect();
         let opener = Opener { storage, surveys: Surveys::new(), selection: Selection::All };
         if let Some(first) = files.first_mut() {
             selection.check(|| first.open(&opener).map(|source| first.fields(&*source)))?;
@@ -84,6 +87,7 @@ impl Surveyor<'_> {
                 for (name, own) in &seen.surveys {
                     let all = surveys.entry(name.clone()).or_default();
                     all.hides_its_size |= own.hides_its_size;
+                    all.dictionaries.add(own.dictionaries);
                     all.int96.range |= own.int96.range;
                     all.int96.nanoseconds |= own.int96.nanoseconds;
                 }
@@ -134,6 +138,16 @@ impl Inputs {
         *carried = map_fields(carried, |field| {
             let index = indices.next().expect("it has no end");
             let survey = self.opener.surveys.entry(field.name().clone()).or_default();
+            // One dictionary for all the rows would be held whole, and written to every row group.
+            if let DataType::Dictionary(key, values) = field.data_type()
+                && let Some(view) = view_of(values)
+                && survey.dictionaries.are_large()
+                && key.primitive_width() >= Some(size_of::<u32>())
+                && field.dict_is_ordered() != Some(true)
+            {
+                survey.is_expanded = true;
+                return Field::clone(field).with_data_type(view).into();
+            }
             let stored = declared[index].as_ref().filter(|own| own.is_primitive());
             let to = compact(field.data_type()).zip(stored).filter(|(to, stored)| {
                 match (to, stored.get_physical_type()) {
@@ -161,7 +175,7 @@ impl Inputs {
 impl InputFile {
     /// Also forgets the directories' columns that are not read.
     fn open(&mut self, opener: &Opener) -> Result<Box<dyn crate::formats::Source>> {
-        let source = opener.open(&self.path)?;
+        let source = opener.open(self)?;
         let is_read = |name: &str| {
             opener.selection.has(name) && source.schema().fields().find(name).is_none()
         };
@@ -234,7 +248,7 @@ impl Merged {
         with_all: Conflict,
     ) -> Error {
         let with_one = files.iter().find_map(|file| {
-            let theirs = file.fields(&*opener.open(&file.path).ok()?);
+            let theirs = file.fields(&*opener.open(file).ok()?);
             Some((file, unify(&theirs, fields, &self.keys).err()?))
         });
         let (first, Conflict { column, difference }) = with_one.unwrap_or((&files[0], with_all));

@@ -187,9 +187,10 @@ fn room(context: &Context, taken: usize, least: usize) -> Result<usize> {
     }
 }
 
-/// The footer of the file that is being read, and the next one's.
+/// The footer of the file that is being read, the next one's, and what is known of every segment.
 fn footer_bytes(inputs: &Inputs) -> usize {
-    largest_footer(inputs) * inputs.files.len().min(2)
+    let segments = inputs.files.iter().map(|file| size_of_val(&*file.segments));
+    largest_footer(inputs) * inputs.files.len().min(2) + segments.sum::<usize>()
 }
 
 fn largest_footer(inputs: &Inputs) -> usize {

@@ -46,6 +46,7 @@ driver_functions! {
     cuDeviceGetCount(*mut c_int);
     cuDeviceGet(*mut CUdevice, c_int);
     cuDeviceGetName(*mut c_char, c_int, CUdevice);
+    cuDeviceGetUuid_v2(*mut [u8; 16], CUdevice);
     cuDeviceGetAttribute(*mut c_int, CUdevice_attribute, CUdevice);
     cuDeviceTotalMem_v2(*mut usize, CUdevice);
     cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
@@ -79,6 +80,7 @@ driver_functions! {
     cuMemFreeAsync(usize, CUstream);
     cuPointerGetAttributes(c_uint, *const CUpointer_attribute, *const *mut c_void, usize);
     cuMemcpyAsync(usize, usize, usize, CUstream);
+    cuMemcpyPeerAsync(usize, CUcontext, usize, CUcontext, usize, CUstream);
     cuMemsetD8Async(usize, u8, usize, CUstream);
     cuProfilerStart();
     cuProfilerStop();

@@ -20,6 +20,8 @@ pub struct GpuInfo {
     pub ordinal: usize,
     /// Its product name.
     pub name: String,
+    /// What tells it from every other GPU or MIG instance, whatever its number is.
+    pub uuid: [u8; 16],
     /// Major and minor compute capability.
     pub compute_capability: (u32, u32),
     /// The bytes of device memory.
@@ -52,12 +54,13 @@ fn count(driver: &Driver) -> Result<usize> {
 }
 
 fn describe(driver: &Driver, ordinal: usize) -> Result<(CUdevice, GpuInfo)> {
-    let (mut device, mut total_memory, mut name) = (0, 0, [0u8; 256]);
+    let (mut device, mut total_memory, mut name, mut uuid) = (0, 0, [0u8; 256], [0; 16]);
     // SAFETY: the pointers are to locals, and the name's length leaves its last byte zero.
     unsafe {
         call!(driver, cuDeviceGet(&mut device, ordinal as c_int))?;
         call!(driver, cuDeviceTotalMem_v2(&mut total_memory, device))?;
         call!(driver, cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
+        call!(driver, cuDeviceGetUuid_v2(&mut uuid, device))?;
     }
     let attribute = |which: CUdevice_attribute| {
         let mut value = 0;
@@ -68,6 +71,7 @@ fn describe(driver: &Driver, ordinal: usize) -> Result<(CUdevice, GpuInfo)> {
     let info = GpuInfo {
         ordinal,
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+        uuid,
         compute_capability: (
             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,

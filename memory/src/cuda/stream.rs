@@ -36,6 +36,19 @@ impl CudaStream {
     }
 
     /// # Safety
+    /// As for [`crate::Stream::copy_from_peer`].
+    pub(crate) unsafe fn copy_from_peer(
+        &self,
+        to: usize,
+        (peer, from): (&Gpu, usize),
+        bytes: usize,
+    ) -> Result<()> {
+        let (own, handle) = (self.gpu.context, self.handle);
+        // SAFETY: both contexts are retained, and the caller vouches for the ranges.
+        unsafe { call_on!(self.gpu, cuMemcpyPeerAsync(to, own, from, peer.context, bytes, handle)) }
+    }
+
+    /// # Safety
     /// As for [`crate::Device::borrow_stream`].
     pub(crate) unsafe fn borrow(gpu: &Arc<Gpu>, handle: CUstream) -> Result<Self> {
         let refuse = |reason| Err(Error::InvalidOption { option: "the stream", reason });

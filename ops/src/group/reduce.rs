@@ -81,8 +81,8 @@ impl Reducer {
         for (finish, field) in finishes.iter().zip(&self.schema.fields()[carried..]) {
             columns.push(match finish {
                 Finish::AsItIs(at) => frame.columns[carried + at].clone(),
-                // SAFETY: the state is a column of the frame, and its indices are within its entries.
                 Finish::Decoded(at) => {
+                    // SAFETY: the state is a column of the frame, and its indices are within its entries.
                     match unsafe { work.look_through(&frame.columns[carried + at])? } {
                         // SAFETY: `look_through` gives rows of those entries.
                         (entries, Some(rows)) => unsafe { work.take(&entries, &rows)? },

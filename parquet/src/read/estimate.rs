@@ -26,6 +26,39 @@ pub struct RowGroupSize {
     pub bytes: usize,
 }
 
+/// What the footers show of the entries in a column's chunks, if it is a dictionary array.
+#[derive(Clone, Copy, Default)]
+pub struct DictionarySizes {
+    largest: usize,
+    /// Without the small ones, which mostly repeat each other.
+    sum: usize,
+}
+
+impl DictionarySizes {
+    const SMALL_BYTES: usize = 64 << 10;
+    /// The writer rebuilds a larger one anyway.
+    const MAX_BYTES: usize = 256 << 10;
+    const MAX_SUM: usize = 32 << 20;
+
+    /// An index takes two bytes at most, unless there are many entries anyway.
+    pub(super) fn of(chunk: &ColumnChunkMetaData) -> Self {
+        let largest =
+            count(chunk.uncompressed_size()).saturating_sub(2 * count(chunk.num_values()));
+        DictionarySizes { largest, sum: if largest > Self::SMALL_BYTES { largest } else { 0 } }
+    }
+
+    /// Adds those of other chunks.
+    pub fn add(&mut self, other: Self) {
+        (self.largest, self.sum) =
+            (self.largest.max(other.largest), self.sum.saturating_add(other.sum));
+    }
+
+    /// Whether merging them would cost more than it saves. All ranks must agree, so no limit decides.
+    pub fn are_large(&self) -> bool {
+        self.largest > Self::MAX_BYTES || self.sum > Self::MAX_SUM
+    }
+}
+
 pub(super) fn size_of_chunks<'a>(
     file: &Arc<CheckedPages>,
     chunks: impl Iterator<Item = &'a ColumnChunkMetaData>,

@@ -13,7 +13,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, RowGroupMetaData};
 use parquet::schema::types::{SchemaDescriptor, TypePtr};
 
 use super::checked_pages::CheckedPages;
-use super::estimate::{RowGroupSize, count, hides_its_size, size_of_chunks};
+use super::estimate::{DictionarySizes, RowGroupSize, count, hides_its_size, size_of_chunks};
 use super::footer;
 use super::headers::ChunkPages;
 use super::int96::Int96Needs;
@@ -33,6 +33,10 @@ pub struct Survey {
     pub hides_its_size: bool,
     /// Whether it is read in the form that Parquet stores, which is smaller than its own.
     pub is_compact: bool,
+    /// Whether a dictionary array is read as the views of its values.
+    pub is_expanded: bool,
+    /// How large its dictionaries are, if it is a dictionary array.
+    pub dictionaries: DictionarySizes,
     /// What its INT96 timestamps need, if it has any.
     pub int96: Int96Needs,
 }
@@ -189,6 +193,7 @@ impl ParquetFile {
             for group in self.groups() {
                 for chunk in &group.columns()[leaves.clone()] {
                     survey.hides_its_size |= hides_its_size(chunk);
+                    survey.dictionaries.add(DictionarySizes::of(chunk));
                     if chunk.column_type() == Type::INT96 {
                         let rows = count(group.num_rows());
                         self.decode(group, || survey.int96.add(&self.pages, chunk, rows))

@@ -73,7 +73,7 @@ pub(super) fn read(file: &OpenFile, schema: Option<TypePtr>) -> Result<ParquetMe
 }
 
 /// Before 1.2.9, parquet-mr left a dictionary page's header out of its chunk's size.
-fn omits_dictionary_headers(writer: &str) -> bool {
+pub(super) fn omits_dictionary_headers(writer: &str) -> bool {
     let Some(rest) = writer.strip_prefix("parquet-mr") else { return false };
     let numbers = rest.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse::<u32>().ok());
     !rest.contains("version") || numbers.take(3).lt([1, 2, 9])

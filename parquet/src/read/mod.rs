@@ -20,10 +20,12 @@ mod plan;
 mod reader;
 mod shared;
 mod types;
+mod windows;
 
 pub use self::decoder::{Batch, Decoder, ReadLimits, repeat};
-pub use self::estimate::RowGroupSize;
+pub use self::estimate::{DictionarySizes, RowGroupSize};
 pub use self::file::{ParquetFile, Survey, Surveys, has_distant_int96};
 pub use self::int96::Int96Needs;
 pub use self::plan::{ColumnSource, RowRange};
 pub use self::reader::{ReadOptions, Reader};
+pub use self::windows::FooterWindow;

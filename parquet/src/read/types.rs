@@ -100,6 +100,9 @@ impl StoredLeaf<'_> {
     pub(super) fn decoded_as(&self, field: Field) -> Field {
         use DataType::{Binary, BinaryView, Dictionary, Int32, Utf8, Utf8View};
         let data_type = match field.data_type() {
+            Dictionary(_, values) if self.survey.is_expanded => {
+                view_of(values).unwrap_or(*values.clone())
+            }
             // The decoder fails on a dictionary that fills its index type, or is of views.
             Dictionary(_, values) => match &**values {
                 Utf8View => Dictionary(Int32.into(), Utf8.into()),

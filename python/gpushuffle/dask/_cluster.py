@@ -100,7 +100,7 @@ class Cluster:
         kept = {worker: seat.gpu for worker, seat in self._seats.items()}
         self._seats = assign({worker: machines[worker] for worker in live}, kept)
         is_one_host = len({machine.host for machine in machines.values()}) == 1
-        self._call("sit", self._seats, self._options, is_one_host)
+        self._call("sit", self._seats, self._options)
         terms = len(live), is_one_host, self._wanted_transport, self._timeout
         address = self._call("listen", *terms, on=live[:1])[live[0]]
         self._transport = self._call("join", live, address, self._timeout)[live[0]]

@@ -26,6 +26,7 @@ class Member:
     context: Context | None = None
     _last_default: Context | None = None
     _root: Root | None = None
+    _shares_gpu = False
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
@@ -35,12 +36,11 @@ class Member:
     def machine(self, wants_gpu: bool) -> Machine:
         return Machine.here(wants_gpu=wants_gpu)
 
-    def sit(self, seats: dict[str, Seat], options: ContextOptions, is_one_host: bool) -> None:
+    def sit(self, seats: dict[str, Seat], options: ContextOptions) -> None:
         """The context outlives the communicators, so a pool that is shared stays the one in use."""
         self.leave()
         seat = seats[self.worker.address]
-        if seat.gpu is not None:
-            _nccl.configure(shares_gpu=seat.on_device > 1, is_one_host=is_one_host)
+        self._shares_gpu = seat.gpu is not None and seat.on_device > 1
         if self.context is not None:
             return
         own: ContextOptions = {"spill_dir": self.worker.local_directory}
@@ -65,12 +65,15 @@ class Member:
     def join(self, workers: list[str], address: bytes, timeout: float) -> str:
         root, self._root = self._root, None
         rank = workers.index(self.worker.address)
-        if root is not None:
-            self.communicator = root.accept(self.context)
-        else:
-            self.communicator = Communicator.join(
-                address, context=self.context, rank=rank, join_timeout=timeout
-            )
+        # A cluster whose workers listen on loopback cannot grow to a second host.
+        on_loopback = self.worker.ip in ("127.0.0.1", "::1", "localhost")
+        with _nccl.configured(shares_gpu=self._shares_gpu, on_loopback=on_loopback):
+            if root is not None:
+                self.communicator = root.accept(self.context)
+            else:
+                self.communicator = Communicator.join(
+                    address, context=self.context, rank=rank, join_timeout=timeout
+                )
         return self.communicator.transport
 
     def is_connected(self) -> bool:

@@ -73,13 +73,16 @@ fn run<C: Case>(
     make: impl FnOnce(&Communicator, &Context) -> Result<C>,
 ) -> Result<()> {
     flags.check_paths()?;
-    let Some(seat) = flags.ranks.seat_or_launch_each(flags.chunks_per_dev)? else { return Ok(()) };
+    let Some(seat) = flags.ranks.seat_or_launch_each(Path::new("bench"), flags.chunks_per_dev)?
+    else {
+        return Ok(());
+    };
     if flags.cuda_profile && seat.chosen.device.is_cpu() {
         return Err("--cuda-profile needs a GPU, and the device is the CPU".into());
     }
     let measured = || {
         let context = flags.limits.context(&seat)?;
-        let ranks = flags.ranks.join(&seat, &context, Path::new("bench"))?;
+        let ranks = seat.join(&context)?;
         let input = Context::builder(context.device().clone()).stream(context.stream().clone());
         let outcome = measure(flags, &seat, &ranks, &make(&ranks, &input.build()?)?)?;
         context.flush_logs()?;
