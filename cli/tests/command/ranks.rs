@@ -41,7 +41,8 @@ fn any_number_of_ranks_gives_the_same_rows() {
                 serde_json::from_slice(&fs::read(scratch.path("stats")).unwrap()).unwrap();
             let [first, second] = [0, 1].map(|rank| &stats["ranks"][rank]);
             assert_eq!(stats["ranks"].as_array().unwrap().len(), ranks);
-            assert!(first["peers"][0]["bytes_sent"].as_u64() > Some(10_000));
+            // With more ranks than row groups, some read nothing.
+            assert!(ranks > 4 || first["peers"][0]["bytes_sent"].as_u64() > Some(100_000));
             assert_eq!(first["peers"][0]["bytes_sent"], second["peers"][0]["bytes_received"]);
             assert_eq!(first["tiers"]["host"]["spilled_bytes"] != 0, flags == tight, "{first}");
         }
