@@ -413,6 +413,24 @@ public:
   }
 };
 
+/// Ranks that have found each other, and have yet to join.
+class Meeting : public Handle<gsh_meeting, gsh_meeting_free> {
+public:
+  using Handle::Handle;
+
+  Meeting(const Device &device, const Launch &launch, const char *file = nullptr,
+          const gsh_communicator_options &options = defaults<gsh_communicator_options>())
+      : Meeting(get<Meeting>(gsh_meeting_new, device, launch, file, &options)) {}
+
+  std::size_t ranks_on_host() const { return get<std::size_t>(gsh_meeting_ranks_on_host, *this); }
+  std::size_t ranks_on_device() const {
+    return get<std::size_t>(gsh_meeting_ranks_on_device, *this);
+  }
+  Communicator join(const Context &context) const {
+    return get<Communicator>(gsh_meeting_join, *this, context);
+  }
+};
+
 class Root : public Handle<gsh_root, gsh_root_free> {
 public:
   using Handle::Handle;

@@ -247,7 +247,7 @@ fn beside(out: &Path) -> Result<PathBuf> {
 fn set_unless_set(variables: Vec<(&str, String)>) {
     for (name, value) in variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none())
     {
-        // SAFETY: the meeting's threads only wait on sockets, and the driver's are idle.
+        // SAFETY: the meeting's threads have ended. The driver's, if it has any yet, are idle.
         unsafe { std::env::set_var(name, value) };
     }
 }

@@ -379,3 +379,17 @@ fn another_kind_of_file_is_not_overwritten() {
     }
     assert_eq!(fs::read(&text).unwrap(), b"results");
 }
+
+#[test]
+fn a_rank_that_meets_and_never_joins_is_named_in_time() {
+    let directory = tempfile::tempdir().unwrap();
+    let meet = |rank| {
+        let options = CommunicatorOptions::new().join_timeout(Duration::from_secs(2));
+        let (launch, file) = (Launch::new(Rank(rank), 2), directory.path().join("job"));
+        thread::spawn(move || options.meet_launched(cpu().device(), &launch, file).unwrap())
+    };
+    let [root, stalled] = [0, 1].map(meet).map(|thread| thread.join().unwrap());
+    assert_eq!((stalled.ranks_on_host(), stalled.ranks_on_device()), (2, 2));
+    let error = root.join(&cpu()).unwrap_err();
+    assert!(matches!(&error, Error::MissingRanks { ranks, .. } if ranks == &[Rank(1)]), "{error}");
+}

@@ -105,21 +105,14 @@ static int64_t sum_over_ranks(const gsh_communicator *communicator, size_t ranks
   return sum;
 }
 
-static gsh_context *open_context(const gsh_launch_info *place) {
+static gsh_device *open_device(const gsh_launch_info *place) {
   size_t gpus = 0;
   gsh_device *device;
   if (gsh_gpu_count(&gpus, NULL) == GSH_OK && gpus > 0)
     check(gsh_device_new_cuda(place->local_rank % gpus, &device, &error));
   else check(gsh_device_new_cpu(&device, &error));
   printf("rank %u is on %s\n", (unsigned)place->rank, gpus > 0 ? "a GPU" : "the CPU");
-
-  gsh_context_options options = {.struct_size = sizeof options,
-                                 .device_limit = {.text = "64MiB"},
-                                 .shared_by_on_host = place->local_size};
-  gsh_context *context;
-  check(gsh_context_new(device, &options, &context, &error));
-  gsh_device_free(device);
-  return context;
+  return device;
 }
 
 int main(int argc, char **argv) {
@@ -129,10 +122,18 @@ int main(int argc, char **argv) {
   gsh_launch_info place = {.struct_size = sizeof place};
   check(gsh_launch_get_info(launch, &place, &error));
 
-  gsh_context *context = open_context(&place);
-  gsh_communicator *communicator;
+  gsh_device *device = open_device(&place);
+  gsh_meeting *meeting;
   const char *rendezvous = argc > 1 ? argv[1] : NULL;
-  check(gsh_communicator_join_launched(context, launch, rendezvous, NULL, &communicator, &error));
+  check(gsh_meeting_new(device, launch, rendezvous, NULL, &meeting, &error));
+  gsh_context_options options = {.struct_size = sizeof options, .device_limit = {.text = "64MiB"}};
+  check(gsh_meeting_ranks_on_host(meeting, &options.shared_by_on_host, &error));
+  gsh_context *context;
+  check(gsh_context_new(device, &options, &context, &error));
+  gsh_communicator *communicator;
+  check(gsh_meeting_join(meeting, context, &communicator, &error));
+  gsh_meeting_free(meeting);
+  gsh_device_free(device);
 
   gsh_column key = {.name = "user"};
   gsh_partitioning by_user = {

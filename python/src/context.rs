@@ -111,6 +111,12 @@ pub fn gpu_count(py: Python<'_>) -> usize {
     py.detach(|| cuda::gpus().map_or(0, |gpus| gpus.len()))
 }
 
+#[pyfunction]
+pub fn gpu_uuids(py: Python<'_>) -> Vec<u128> {
+    let gpus = py.detach(|| cuda::gpus().unwrap_or_default());
+    gpus.iter().map(|gpu| u128::from_be_bytes(gpu.uuid)).collect()
+}
+
 pub fn gpu_of(context: &gpushuffle::Context) -> Option<usize> {
     context.device().gpu_info().map(|gpu| gpu.ordinal)
 }

@@ -23,7 +23,7 @@ mod _native {
     use crate::{
         allocator::{Allocation, serve_torch},
         communicator::{Communicator, CommunicatorOptions, Meeting, Root},
-        context::{Context, Scope, gpu_count},
+        context::{Context, Scope, gpu_count, gpu_uuids},
         dlpack::{column_to_dlpack, table_from_dlpack},
         files::{Output, run_command, verify},
         join_rule::JoinRule,

@@ -63,7 +63,15 @@ fn a_client_of_each_released_header_still_builds_and_runs() {
         compile("cc", &["-xc", "-std=c99"], &format!("#include <gpushuffle.h>\n{again}"));
 
         installed.copy("examples/c");
-        installed.build("cc", &["-std=c99", "-I", release.to_str().unwrap(), "shuffle.c"]);
+        installed.build(
+            "cc",
+            &[
+                "-std=c99",
+                "-I",
+                release.to_str().unwrap(),
+                release.join("shuffle.c").to_str().unwrap(),
+            ],
+        );
         crate::examples::run_three_ranks(&installed, |program| {
             installed.command(installed.path(program))
         });

@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::{
     ArrayRef, BooleanArray, DictionaryArray, Float32Array, Int64Array, ListArray, RecordBatch,
-    StringArray, StringViewArray,
+    StringArray, StringViewArray, StructArray,
 };
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field};
@@ -132,6 +132,10 @@ fn a_dictionary_that_is_larger_than_the_limit_keeps_its_type_and_values() {
         let names = DictionaryArray::<Int32Type>::new((0..ROWS as i32).collect(), values);
         let batch = table([("k", Arc::new(keys)), ("name", Arc::new(names))]);
         scratch.write(&format!("in/{part}.parquet"), &batch, ROWS);
+        scratch.write_ipc(&format!("ipc/{part}.arrow"), &batch);
+        let nested =
+            table([("k", batch["k"].clone()), ("all", Arc::new(StructArray::from(batch)))]);
+        scratch.write(&format!("nested/{part}.parquet"), &nested, ROWS);
     }
     let check = |rows: RecordBatch| {
         let of_strings = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
@@ -142,6 +146,10 @@ fn a_dictionary_that_is_larger_than_the_limit_keeps_its_type_and_values() {
     };
     assert_within(&scratch, "shuffle in --on name --partitions 4", 48, 6 * ROWS);
     check(scratch.verified("out"));
+    assert_within(&scratch, "shuffle ipc --on k --partitions 4", 80, 6 * ROWS);
+    check(scratch.rows_of("out"));
+    assert_within(&scratch, "shuffle nested --on k --partitions 4", 48, 6 * ROWS);
+    check(scratch.rows_of("out")["all"].as_struct().into());
     for device in back_ends() {
         scratch.succeeds(&format!(
             "distinct in --on name --device {device} --partitions 2 --out out --overwrite"

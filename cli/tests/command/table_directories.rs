@@ -91,6 +91,22 @@ fn two_spellings_of_a_folder_stay_two_values() {
 }
 
 #[test]
+fn two_spellings_on_two_sides_of_a_join_do_not_meet() {
+    let scratch = Scratch::new();
+    let joined = |left: &str, right: &str| {
+        let words = format!("join {left} {right} --on zip --out out --overwrite");
+        scratch.succeeds(&words);
+        scratch.rows_of("out")
+    };
+    for folder in ["padded/zip=01234", "bare/zip=1234", "both/zip=01234", "both/zip=1234"] {
+        scratch.write(&format!("{folder}/a.parquet"), &one_row(1), 10);
+    }
+    assert_eq!(joined("padded", "bare").num_rows(), 0);
+    assert_eq!(texts(&joined("both", "bare"), "zip"), ["1234"]);
+    assert_eq!(joined("padded", "padded")["zip"].data_type().to_string(), "Int32");
+}
+
+#[test]
 fn a_result_is_read_by_its_manifest() {
     let scratch = Scratch::new();
     scratch.succeeds("shuffle flights.parquet --on dest --partitions 3 --out first");

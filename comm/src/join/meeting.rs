@@ -6,6 +6,7 @@ use std::path::Path;
 use std::{fmt, fs};
 
 use gpushuffle_memory::{Context, Device};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{CommunicatorOptions, Launch, Root, RootAddress, file};
@@ -17,7 +18,9 @@ use crate::{Communicator, Error, Rank, Result, TransportKind};
 /// Its counts are what `ContextBuilder::shared_by` takes.
 pub struct Meeting {
     options: CommunicatorOptions,
-    ranks: Communicator,
+    /// Where the ranks join, and on rank 0 what waits for them there.
+    address: RootAddress,
+    root: Mutex<Option<Root>>,
     places: Places,
 }
 
@@ -46,17 +49,20 @@ impl Meeting {
         let options = CommunicatorOptions { rank, size, ..options.clone() };
         let first = options.clone().transport(TransportKind::Tcp);
         let context = Context::new(Device::cpu())?;
-        let ranks = if launch.rank == Rank::ROOT {
-            let root = listen(&first, launch.size, launch.local_size == launch.size)?;
-            let _published = file::Published::new(file, root.address(), &launch.job)?;
-            root.accept(&context)?
+        let (ranks, root) = if launch.rank == Rank::ROOT {
+            let (first, second) = (listen(&first, launch)?, listen(&options, launch)?);
+            let _published = file::Published::new(file, first.address(), &launch.job)?;
+            (first.accept(&context)?, Some(second))
         } else {
-            file::join(&first, &context, file, launch)?
+            (file::join(&first, &context, file, launch)?, None)
         };
+        let address = root.as_ref().map(|root| root.address().to_bytes()).unwrap_or_default();
+        let address = RootAddress::from_bytes(&ranks.broadcast(Rank::ROOT, &address)?)?;
         let own = Place::here(device);
         let all = ranks.all_gather(&postcard::to_stdvec(&own).map_err(Error::join)?)?;
         let all = all.iter().map(|bytes| postcard::from_bytes(bytes).map_err(Error::join));
-        Ok(Meeting { options, places: Places { own, all: all.collect::<Result<_>>()? }, ranks })
+        let places = Places { own, all: all.collect::<Result<_>>()? };
+        Ok(Meeting { options, address, root: Mutex::new(root), places })
     }
 
     /// How many ranks this host has.
@@ -85,32 +91,26 @@ impl Meeting {
         self.places.is_one_host()
     }
 
-    /// Connects the ranks' contexts. It works once, and a rank that has gone since the meeting is an
-    /// error at once.
+    /// Connects the ranks' contexts, once. It waits for the others as long as the meeting did.
     pub fn join(&self, context: &Context) -> Result<Communicator> {
-        let root = (self.ranks.rank() == Rank::ROOT)
-            .then(|| listen(&self.options, self.ranks.size(), self.is_one_host()))
-            .transpose()?;
-        let address = root.as_ref().map(|root| root.address().to_bytes()).unwrap_or_default();
-        let address = self.ranks.broadcast(Rank::ROOT, &address);
-        self.ranks.leave();
-        match (root, address?) {
-            (Some(root), _) => root.accept(context),
-            (None, address) => self.options.join(context, &RootAddress::from_bytes(&address)?),
+        if self.options.rank != Some(Rank::ROOT) {
+            return self.options.join(context, &self.address);
         }
+        let root = self.root.lock().take();
+        root.ok_or_else(|| Error::invalid("the ranks of a meeting join only once"))?.accept(context)
     }
 }
 
 impl fmt::Debug for Meeting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Meeting(rank {} of {})", self.ranks.rank(), self.ranks.size())
+        write!(f, "Meeting(of {} ranks)", self.places.all.len())
     }
 }
 
-fn listen(options: &CommunicatorOptions, size: usize, is_one_host: bool) -> Result<Root> {
-    match options.interface.is_none() && !is_one_host {
-        true => Root::new(options, size, interfaces::only_external()?),
-        false => options.listen(size),
+fn listen(options: &CommunicatorOptions, launch: &Launch) -> Result<Root> {
+    match options.interface.is_none() && launch.local_size < launch.size {
+        true => Root::new(options, launch.size, interfaces::only_external()?),
+        false => options.listen(launch.size),
     }
 }
 

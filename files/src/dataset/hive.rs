@@ -22,6 +22,7 @@ pub(crate) struct Constant {
     pub(crate) field: FieldRef,
     /// One element. A string is a view, so that a long one is not copied for each row.
     pub(crate) value: ArrayRef,
+    pub(super) spelling: Option<String>,
 }
 
 /// Each file's constants.
@@ -38,12 +39,20 @@ pub(crate) fn constants(files: &[Found], rules: &HiveRules) -> Result<Vec<Vec<Co
     let columns = columns.collect::<Result<HashMap<_, _>>>()?;
     let constant = |(name, value): &(String, Option<String>)| {
         let (field, values) = &columns[&**name];
+        let spelling = value.clone();
         let value = value
             .as_deref()
             .map_or(new_null_array(&DataType::Null, 1), |text| values[text].clone());
-        Constant { field: field.clone(), value }
+        Constant { field: field.clone(), value, spelling }
     };
     Ok(pairs.iter().map(|pairs| pairs.iter().map(constant).collect()).collect())
+}
+
+/// Whether these spellings would make one column a string.
+pub(super) fn are_strings<'a>(spellings: impl Iterator<Item = &'a str>) -> bool {
+    let spellings = spellings.map(|text| (text, Path::new(""))).collect();
+    column("", &spellings, &HiveRules::default())
+        .is_ok_and(|(field, _)| *field.data_type() == DataType::Utf8)
 }
 
 /// A column's field, and the value of each spelling.

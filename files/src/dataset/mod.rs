@@ -103,6 +103,15 @@ impl Inputs {
         Surveyor { context, keys: &[] }.survey(files, storage::local(), Selection::All)
     }
 
+    /// The values that directories give a column, as they are written.
+    fn spellings(&self, column: usize) -> impl Iterator<Item = &str> {
+        let name = self.columns.schema.field(column).name();
+        let constants = self.files.iter().flat_map(|file| &file.constants);
+        constants
+            .filter(move |own| own.field.name() == name)
+            .filter_map(|own| own.spelling.as_deref())
+    }
+
     /// Opens one of its files for reading.
     pub(crate) fn open_again(&self, file: &InputFile) -> Result<OpenInput> {
         let source = self.opener.open(file)?;
@@ -183,6 +192,21 @@ impl InputFile {
 
 pub(crate) fn check_hive_types(rules: &HiveRules, tables: &[Inputs]) -> Result<()> {
     hive::check_given(rules, tables.iter().flat_map(|table| &table.files).map(|file| &*file.path))
+}
+
+/// Makes two keys that directories give strings, if as one column they would be, since `01234` must
+/// not meet `1234`. Says whether it has changed the sides' rules.
+pub(crate) fn as_one_hive_column(sides: [(&Inputs, usize); 2], rules: &mut [HiveRules; 2]) -> bool {
+    let fields = sides.map(|(inputs, column)| inputs.columns.schema.field(column));
+    let [ours, theirs] = sides.map(|(inputs, column)| Vec::from_iter(inputs.spellings(column)));
+    let must_change = !(ours.is_empty() || theirs.is_empty())
+        && fields.iter().any(|field| field.data_type().is_integer())
+        && fields.iter().zip(&*rules).all(|(field, rules)| !rules.given.contains_key(field.name()))
+        && hive::are_strings(ours.into_iter().chain(theirs));
+    for (field, rules) in fields.iter().zip(rules).filter(|_| must_change) {
+        rules.given.insert(field.name().clone(), HiveType::String);
+    }
+    must_change
 }
 
 pub(crate) fn owned(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {

@@ -6,6 +6,7 @@ use gpushuffle::partition::Column;
 use crate::Result;
 
 /// The other columns are not decoded, and may differ between the files.
+#[derive(Clone)]
 pub(crate) enum Selection {
     All,
     Named(Vec<String>),

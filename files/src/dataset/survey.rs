@@ -10,7 +10,7 @@ use gpushuffle::partition::Column;
 use gpushuffle_ops::metadata;
 use gpushuffle_parquet::internal::{
     Columns, Surveys, compact, has_dictionary, has_distant_int96, least_row_bytes, map_fields,
-    positions, view_of, with_views,
+    map_leaves, positions, view_of, with_views,
 };
 use parquet::basic::Type as Physical;
 use parquet::file::metadata::KeyValue;
@@ -139,14 +139,9 @@ impl Inputs {
             let index = indices.next().expect("it has no end");
             let survey = self.opener.surveys.entry(field.name().clone()).or_default();
             // One dictionary for all the rows would be held whole, and written to every row group.
-            if let DataType::Dictionary(key, values) = field.data_type()
-                && let Some(view) = view_of(values)
-                && survey.dictionaries.are_large()
-                && key.primitive_width() >= Some(size_of::<u32>())
-                && field.dict_is_ordered() != Some(true)
-            {
+            if let Some(plain) = expanded(field).filter(|_| survey.dictionaries.are_large()) {
                 survey.is_expanded = true;
-                return Field::clone(field).with_data_type(view).into();
+                return plain;
             }
             let stored = declared[index].as_ref().filter(|own| own.is_primitive());
             let to = compact(field.data_type()).zip(stored).filter(|(to, stored)| {
@@ -170,6 +165,21 @@ impl Inputs {
         self.opener.surveys.entry(name).or_default().int96.range = true;
         Surveyor { context, keys: &[] }.with_one_unit(self)
     }
+}
+
+/// With views in place of its dictionaries, if it has any and all can be rebuilt from their values.
+/// A narrow index might not hold the values of a row group.
+fn expanded(field: &FieldRef) -> Option<FieldRef> {
+    let mut can_rebuild = has_dictionary(field);
+    let plain = map_leaves(field, &mut |leaf: Field| {
+        let DataType::Dictionary(key, values) = leaf.data_type() else { return leaf };
+        let view = view_of(values);
+        can_rebuild &= view.is_some()
+            && key.primitive_width() >= Some(size_of::<u32>())
+            && leaf.dict_is_ordered() != Some(true);
+        leaf.with_data_type(view.unwrap_or(DataType::Null))
+    });
+    can_rebuild.then_some(plain)
 }
 
 impl InputFile {

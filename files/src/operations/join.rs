@@ -79,10 +79,20 @@ impl Join {
             JoinKind::Semi | JoinKind::Anti => Selection::of(&self.right_keys),
             _ => Selection::All,
         };
-        let mut left = Inputs::find(context, &self.left, hive, &[], Selection::All)?;
-        let mut right = Inputs::find(context, &self.right, hive, &[], right_columns)?;
+        let find = |[ours, theirs]: &[HiveRules; 2]| -> Result<_> {
+            let left = Inputs::find(context, &self.left, ours, &[], Selection::All)?;
+            Ok((left, Inputs::find(context, &self.right, theirs, &[], right_columns.clone())?))
+        };
+        let mut rules = [hive.clone(), hive.clone()];
+        let (mut left, mut right) = find(&rules)?;
         let left_keys = places(self.partitioning.on(), &left.columns.schema)?;
         let right_keys = places(&self.right_keys, &right.columns.schema)?;
+        let changed = left_keys.iter().zip(&right_keys).filter(|&(&ours, &theirs)| {
+            crate::dataset::as_one_hive_column([(&left, ours), (&right, theirs)], &mut rules)
+        });
+        if changed.count() > 0 {
+            (left, right) = find(&rules)?;
+        }
         for (&ours, &theirs) in left_keys.iter().zip(&right_keys) {
             match (left.has_distant_int96(ours), right.has_distant_int96(theirs)) {
                 (true, false) => right = right.with_distant_int96(context, theirs)?,

@@ -42,8 +42,11 @@ impl DictionarySizes {
 
     /// An index takes two bytes at most, unless there are many entries anyway.
     pub(super) fn of(chunk: &ColumnChunkMetaData) -> Self {
-        let largest =
-            count(chunk.uncompressed_size()).saturating_sub(2 * count(chunk.num_values()));
+        Self::of_one(count(chunk.uncompressed_size()).saturating_sub(2 * count(chunk.num_values())))
+    }
+
+    /// Those of one dictionary of so many bytes.
+    pub fn of_one(largest: usize) -> Self {
         DictionarySizes { largest, sum: if largest > Self::SMALL_BYTES { largest } else { 0 } }
     }
 

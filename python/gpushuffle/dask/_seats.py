@@ -9,17 +9,15 @@ from .. import _native
 
 @dataclass(frozen=True)
 class Machine:
-    """What a worker sees. `gpus` names each visible GPU alike for all workers of the host."""
+    """What a worker sees. `gpus` has each visible GPU's UUID, since its number may be any."""
 
     host: str
     gpus: tuple[str, ...]
 
     @staticmethod
     def here(*, wants_gpu: bool) -> "Machine":
-        count = _native.gpu_count() if wants_gpu else 0
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        names = visible.split(",") if visible else [str(gpu) for gpu in range(count)]
-        return Machine(os.uname().nodename, tuple(name.strip() for name in names[:count]))
+        uuids = _native.gpu_uuids() if wants_gpu else []
+        return Machine(os.uname().nodename, tuple(f"{uuid:032x}" for uuid in uuids))
 
 
 @dataclass(frozen=True)
@@ -31,10 +29,10 @@ class Seat:
 
 def assign(machines: dict[str, Machine], kept: dict[str, int | None]) -> dict[str, Seat]:
     """Workers keep the GPUs in `kept`, and the others take the first that is least used."""
-    users: Counter[tuple[str, str | None]] = Counter()
+    users: Counter[tuple[str | None, str | None]] = Counter()
 
-    def device(machine: Machine, gpu: int | None) -> tuple[str, str | None]:
-        return machine.host, None if gpu is None else machine.gpus[gpu]
+    def device(machine: Machine, gpu: int | None) -> tuple[str | None, str | None]:
+        return (machine.host, None) if gpu is None else (None, machine.gpus[gpu])
 
     chosen = {}
     for worker in sorted(machines, key=lambda worker: worker not in kept):

@@ -14,13 +14,15 @@ mod rows;
 mod tests;
 mod write;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, SchemaRef};
 use gpushuffle_parquet::internal::{
-    Batch, ColumnSource, OpenFile, convert_batch, ipc_limits, least_row_bytes, repeat,
+    Batch, ColumnSource, DictionarySizes, OpenFile, Surveys, convert_batch, descend, ipc_limits,
+    least_row_bytes, repeat,
 };
 
 use self::index::{Entry, Index};
@@ -162,6 +164,20 @@ impl Source for Arc<IpcFile> {
 
     fn row_counts(&self) -> Vec<usize> {
         self.segments.iter().map(|(_, segment)| segment.rows).collect()
+    }
+
+    fn survey(&self, surveys: &mut Surveys) -> Result<()> {
+        let Index { batches, dictionaries, .. } = &self.index;
+        for column in self.schema.fields() {
+            for id in descend(column).iter().filter_map(|field| dictionary_id(field)) {
+                let versions = batches.iter().filter_map(|batch| batch.dictionaries.get(&id));
+                let sizes = &mut surveys.entry(column.name().clone()).or_default().dictionaries;
+                for &version in BTreeSet::from_iter(versions) {
+                    sizes.add(DictionarySizes::of_one(dictionaries[version].bytes));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn has_row_groups(&self) -> bool {
