@@ -276,11 +276,6 @@ typedef struct gsh_join gsh_join;
 typedef struct gsh_launch gsh_launch;
 
 /**
- * Ranks that have found each other, and have yet to join. Any threads may use it at once.
- */
-typedef struct gsh_meeting gsh_meeting;
-
-/**
  * A partition's messages, by source rank and then as they were inserted. Any threads may use it at
  * once.
  */
@@ -324,6 +319,11 @@ typedef struct gsh_part_list gsh_part_list;
  * once.
  */
 typedef struct gsh_partitioner gsh_partitioner;
+
+/**
+ * Ranks that have found each other, and have yet to join. Any threads may use it at once.
+ */
+typedef struct gsh_rendezvous gsh_rendezvous;
 
 /**
  * Bytes set aside until this is freed, which any thread may do.
@@ -1036,7 +1036,7 @@ typedef struct gsh_launch_info {
    */
   size_t size;
   /**
-   * How many ranks its host has at least. A `gsh_meeting` counts them.
+   * How many ranks its host has at least. A `gsh_rendezvous` counts them.
    */
   size_t local_size;
   /**
@@ -2680,39 +2680,39 @@ gsh_status gsh_communicator_join_launched(const struct gsh_context *context,
  * The first half of `gsh_communicator_join_launched`, which needs no context yet. So a rank can
  * learn how many share its host and its device before it chooses limits.
  */
-gsh_status gsh_meeting_new(const struct gsh_device *device,
-                           const struct gsh_launch *launch,
-                           const char *file,
-                           const struct gsh_communicator_options *options,
-                           struct gsh_meeting **out,
-                           struct gsh_error **error);
+gsh_status gsh_rendezvous_new(const struct gsh_device *device,
+                              const struct gsh_launch *launch,
+                              const char *file,
+                              const struct gsh_communicator_options *options,
+                              struct gsh_rendezvous **out,
+                              struct gsh_error **error);
 
 /**
  * How many ranks this host has, for a context's `shared_by_on_host`.
  */
-gsh_status gsh_meeting_ranks_on_host(const struct gsh_meeting *meeting,
-                                     size_t *out,
-                                     struct gsh_error **error);
+gsh_status gsh_rendezvous_ranks_on_host(const struct gsh_rendezvous *rendezvous,
+                                        size_t *out,
+                                        struct gsh_error **error);
 
 /**
  * How many ranks have this rank's GPU, or this host's CPU, for `shared_by_on_device`.
  */
-gsh_status gsh_meeting_ranks_on_device(const struct gsh_meeting *meeting,
-                                       size_t *out,
-                                       struct gsh_error **error);
+gsh_status gsh_rendezvous_ranks_on_device(const struct gsh_rendezvous *rendezvous,
+                                          size_t *out,
+                                          struct gsh_error **error);
 
 /**
  * Connects the ranks' contexts, once, and waits until all have.
  */
-gsh_status gsh_meeting_join(const struct gsh_meeting *meeting,
-                            const struct gsh_context *context,
-                            struct gsh_communicator **out,
-                            struct gsh_error **error);
+gsh_status gsh_rendezvous_join(const struct gsh_rendezvous *rendezvous,
+                               const struct gsh_context *context,
+                               struct gsh_communicator **out,
+                               struct gsh_error **error);
 
 /**
  * Frees the handle.
  */
-void gsh_meeting_free(struct gsh_meeting *meeting);
+void gsh_rendezvous_free(struct gsh_rendezvous *rendezvous);
 
 /**
  * Waits until every rank has called this. Ranks must make this call and the next two in one order.

@@ -414,20 +414,22 @@ public:
 };
 
 /// Ranks that have found each other, and have yet to join.
-class Meeting : public Handle<gsh_meeting, gsh_meeting_free> {
+class Rendezvous : public Handle<gsh_rendezvous, gsh_rendezvous_free> {
 public:
   using Handle::Handle;
 
-  Meeting(const Device &device, const Launch &launch, const char *file = nullptr,
-          const gsh_communicator_options &options = defaults<gsh_communicator_options>())
-      : Meeting(get<Meeting>(gsh_meeting_new, device, launch, file, &options)) {}
+  Rendezvous(const Device &device, const Launch &launch, const char *file = nullptr,
+             const gsh_communicator_options &options = defaults<gsh_communicator_options>())
+      : Rendezvous(get<Rendezvous>(gsh_rendezvous_new, device, launch, file, &options)) {}
 
-  std::size_t ranks_on_host() const { return get<std::size_t>(gsh_meeting_ranks_on_host, *this); }
+  std::size_t ranks_on_host() const {
+    return get<std::size_t>(gsh_rendezvous_ranks_on_host, *this);
+  }
   std::size_t ranks_on_device() const {
-    return get<std::size_t>(gsh_meeting_ranks_on_device, *this);
+    return get<std::size_t>(gsh_rendezvous_ranks_on_device, *this);
   }
   Communicator join(const Context &context) const {
-    return get<Communicator>(gsh_meeting_join, *this, context);
+    return get<Communicator>(gsh_rendezvous_join, *this, context);
   }
 };
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use gpushuffle::comm::{CommunicatorOptions, Launch, Meeting, TransportKind};
+use gpushuffle::comm::{CommunicatorOptions, Launch, Rendezvous, TransportKind};
 use gpushuffle::memory::cuda;
 use gpushuffle::{Communicator, Context, Device, Rank};
 
@@ -53,7 +53,7 @@ pub struct Seat {
     pub chosen: Chosen,
     launch: Option<Launch>,
     /// None if it is alone.
-    meeting: Option<Meeting>,
+    rendezvous: Option<Rendezvous>,
     /// How many ranks share its device and its host.
     pub on_device: usize,
     pub on_host: usize,
@@ -69,19 +69,20 @@ impl Seat {
     }
 
     pub fn join(&self, context: &Context) -> Result<Communicator> {
-        Ok(match &self.meeting {
-            Some(meeting) => meeting.join(context)?,
+        Ok(match &self.rendezvous {
+            Some(rendezvous) => rendezvous.join(context)?,
             None => Communicator::in_process(std::slice::from_ref(context))?.remove(0),
         })
     }
 
     /// Why rows that move between different GPUs go through sockets, if they do.
     pub fn why_sockets(&self, ranks: &Communicator) -> Option<&'static str> {
-        let meeting = self.meeting.as_ref().filter(|meeting| meeting.gpu_count() > 1)?;
+        let rendezvous =
+            self.rendezvous.as_ref().filter(|rendezvous| rendezvous.gpu_count() > 1)?;
         let network = std::env::var("NCCL_NET").ok();
         let has_infiniband =
             std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some());
-        let layout = (meeting.is_any_gpu_shared(), meeting.is_one_host());
+        let layout = (rendezvous.is_any_gpu_shared(), rendezvous.is_one_host());
         why_sockets(ranks.transport(), layout, network.as_deref(), has_infiniband)
     }
 }
@@ -111,7 +112,7 @@ impl Ranks {
             return Ok(Some(Seat {
                 chosen,
                 launch: None,
-                meeting: None,
+                rendezvous: None,
                 on_device: 1,
                 on_host: 1,
             }));
@@ -139,15 +140,16 @@ impl Ranks {
         let choice = if names_gpus { Choice::Cuda(None) } else { self.device };
         let chosen = choice.open(gpus.get(local_rank % gpus.len().max(1)).copied().unwrap_or(0))?;
         let several = launched.as_ref().filter(|launch| launch.size > 1);
-        let meeting = several.map(|launch| self.meet(launch, &chosen.device, out)).transpose()?;
+        let rendezvous =
+            several.map(|launch| self.meet(launch, &chosen.device, out)).transpose()?;
         let (on_device, on_host) =
-            meeting.as_ref().map_or((1, 1), |all| (all.ranks_on_device(), all.ranks_on_host()));
+            rendezvous.as_ref().map_or((1, 1), |all| (all.ranks_on_device(), all.ranks_on_host()));
         let is_outside = launched.as_ref().is_some_and(|launch| launch.rendezvous.is_none());
         if per_device.is_some_and(|wanted| usize::from(wanted) != on_device) && is_outside {
             let found = format!("which put {on_device} on this device");
             return Err(format!("--chunks-per-dev does not match the launcher, {found}").into());
         }
-        Ok(Some(Seat { chosen, launch: launched, meeting, on_device, on_host }))
+        Ok(Some(Seat { chosen, launch: launched, rendezvous, on_device, on_host }))
     }
 
     fn gpus(&self) -> Result<Vec<usize>> {
@@ -178,7 +180,7 @@ impl Ranks {
     }
 
     /// Meets the other ranks, and sets NCCL's variables by where they are.
-    fn meet(&self, launch: &Launch, device: &Device, out: &Path) -> Result<Meeting> {
+    fn meet(&self, launch: &Launch, device: &Device, out: &Path) -> Result<Rendezvous> {
         let timeout = Duration::from_secs(self.timeout.into());
         let mut options = CommunicatorOptions::new().timeout(timeout).join_timeout(timeout);
         options = match self.transport {
@@ -194,16 +196,16 @@ impl Ranks {
             None => beside(out)?,
         };
         crate::refuse_url(&file)?;
-        let meeting = options.meet_launched(device, launch, file)?;
+        let rendezvous = options.rendezvous(device, launch, file)?;
         if let Some(name) = self.interface(launch)?.map(|name| name_of_interface(name)) {
             set_unless_set(vec![("NCCL_SOCKET_IFNAME", format!("={name}"))]);
         }
         set_unless_set(nccl_settings(
             launch.rank,
-            meeting.is_any_gpu_shared(),
-            meeting.is_one_host(),
+            rendezvous.is_any_gpu_shared(),
+            rendezvous.is_one_host(),
         ));
-        Ok(meeting)
+        Ok(rendezvous)
     }
 }
 
@@ -247,7 +249,7 @@ fn beside(out: &Path) -> Result<PathBuf> {
 fn set_unless_set(variables: Vec<(&str, String)>) {
     for (name, value) in variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none())
     {
-        // SAFETY: the meeting's threads have ended. The driver's, if it has any yet, are idle.
+        // SAFETY: the rendezvous's threads have ended. The driver's, if it has any yet, are idle.
         unsafe { std::env::set_var(name, value) };
     }
 }

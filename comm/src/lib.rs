@@ -38,6 +38,6 @@ mod transport;
 pub use communicator::{Communicator, Traffic};
 pub use error::{Error, Result};
 pub use exchange::{Exchange, Parcel};
-pub use join::{CommunicatorOptions, Launch, Meeting, Root, RootAddress};
+pub use join::{CommunicatorOptions, Launch, Rendezvous, Root, RootAddress};
 pub use rank::Rank;
 pub use transport::{NcclInfo, TransportKind, nccl_info};

@@ -386,7 +386,7 @@ fn a_rank_that_meets_and_never_joins_is_named_in_time() {
     let meet = |rank| {
         let options = CommunicatorOptions::new().join_timeout(Duration::from_secs(2));
         let (launch, file) = (Launch::new(Rank(rank), 2), directory.path().join("job"));
-        thread::spawn(move || options.meet_launched(cpu().device(), &launch, file).unwrap())
+        thread::spawn(move || options.rendezvous(cpu().device(), &launch, file).unwrap())
     };
     let [root, stalled] = [0, 1].map(meet).map(|thread| thread.join().unwrap());
     assert_eq!((stalled.ranks_on_host(), stalled.ranks_on_device()), (2, 2));

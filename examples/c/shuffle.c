@@ -123,16 +123,16 @@ int main(int argc, char **argv) {
   check(gsh_launch_get_info(launch, &place, &error));
 
   gsh_device *device = open_device(&place);
-  gsh_meeting *meeting;
-  const char *rendezvous = argc > 1 ? argv[1] : NULL;
-  check(gsh_meeting_new(device, launch, rendezvous, NULL, &meeting, &error));
+  gsh_rendezvous *rendezvous;
+  const char *file = argc > 1 ? argv[1] : NULL;
+  check(gsh_rendezvous_new(device, launch, file, NULL, &rendezvous, &error));
   gsh_context_options options = {.struct_size = sizeof options, .device_limit = {.text = "64MiB"}};
-  check(gsh_meeting_ranks_on_host(meeting, &options.shared_by_on_host, &error));
+  check(gsh_rendezvous_ranks_on_host(rendezvous, &options.shared_by_on_host, &error));
   gsh_context *context;
   check(gsh_context_new(device, &options, &context, &error));
   gsh_communicator *communicator;
-  check(gsh_meeting_join(meeting, context, &communicator, &error));
-  gsh_meeting_free(meeting);
+  check(gsh_rendezvous_join(rendezvous, context, &communicator, &error));
+  gsh_rendezvous_free(rendezvous);
   gsh_device_free(device);
 
   gsh_column key = {.name = "user"};

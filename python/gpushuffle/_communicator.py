@@ -90,11 +90,11 @@ class Communicator(ProcessLocal[_native.Communicator]):
         else:
             gpus = _native.gpu_count()
             gpu = _native.CommunicatorOptions.local_rank() % gpus if gpus else None
-        meeting = options.meet_launched(gpu, rendezvous)
+        ranks = options.rendezvous(gpu, rendezvous)
         device = "cpu" if gpu is None else f"cuda:{gpu}"
-        context = _ready(context or Context(device, shared_by=meeting.shared_by))
-        with _nccl.configured(shares_gpu=meeting.is_any_gpu_shared, on_loopback=False):
-            return Communicator(meeting.join(context._native), context)
+        context = _ready(context or Context(device, shared_by=ranks.shared_by))
+        with _nccl.configured(shares_gpu=ranks.is_any_gpu_shared, on_loopback=False):
+            return Communicator(ranks.join(context._native), context)
 
     @staticmethod
     def in_process(contexts: list[Context]) -> list["Communicator"]:

@@ -49,18 +49,18 @@ impl CommunicatorOptions {
         abandonable(py, move || Ok(Communicator(options.join(&context, &address)?.into())))
     }
 
-    fn meet_launched(
+    fn rendezvous(
         &self,
         py: Python<'_>,
         gpu: Option<usize>,
         rendezvous: Option<PathBuf>,
-    ) -> Result<Meeting> {
+    ) -> Result<Rendezvous> {
         let (options, launch) = (self.0.clone(), launch()?);
         let file = rendezvous.or(launch.rendezvous.clone());
         let file = file.ok_or_else(|| Error::invalid("this launcher needs a rendezvous file"))?;
         abandonable(py, move || {
             let device = gpu.map_or(Ok(Device::cpu()), Device::cuda)?;
-            Ok(Meeting(Arc::new(options.meet_launched(&device, &launch, file)?)))
+            Ok(Rendezvous(Arc::new(options.rendezvous(&device, &launch, file)?)))
         })
     }
 
@@ -72,10 +72,10 @@ impl CommunicatorOptions {
 }
 
 #[pyclass(frozen)]
-pub struct Meeting(Arc<comm::Meeting>);
+pub struct Rendezvous(Arc<comm::Rendezvous>);
 
 #[pymethods]
-impl Meeting {
+impl Rendezvous {
     #[getter]
     fn shared_by(&self) -> (usize, usize) {
         (self.0.ranks_on_device(), self.0.ranks_on_host())
@@ -87,8 +87,8 @@ impl Meeting {
     }
 
     fn join(&self, py: Python<'_>, context: &Context) -> Result<Communicator> {
-        let (meeting, context) = (self.0.clone(), context.0.clone());
-        abandonable(py, move || Ok(Communicator(meeting.join(&context)?.into())))
+        let (ranks, context) = (self.0.clone(), context.0.clone());
+        abandonable(py, move || Ok(Communicator(ranks.join(&context)?.into())))
     }
 }
 

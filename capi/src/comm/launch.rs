@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::path::Path;
 
 use gpushuffle::Rank;
-use gpushuffle::comm::{Launch, Meeting};
+use gpushuffle::comm::{Launch, Rendezvous};
 
 use super::communicator::gsh_communicator;
 use super::join::{communicator_options, gsh_communicator_options};
@@ -20,8 +20,8 @@ pub struct gsh_launch(Guarded<Launch>);
 handle!(gsh_launch, Launch, "launch");
 
 /// Ranks that have found each other, and have yet to join. Any threads may use it at once.
-pub struct gsh_meeting(Guarded<Meeting>);
-handle!(gsh_meeting, Meeting, "meeting");
+pub struct gsh_rendezvous(Guarded<Rendezvous>);
+handle!(gsh_rendezvous, Rendezvous, "rendezvous");
 
 /// What a launcher says of this process.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ pub struct gsh_launch_info {
     pub struct_size: usize,
     /// How many ranks there are.
     pub size: usize,
-    /// How many ranks its host has at least. A `gsh_meeting` counts them.
+    /// How many ranks its host has at least. A `gsh_rendezvous` counts them.
     pub local_size: usize,
     /// Its rank.
     pub rank: u32,
@@ -108,7 +108,7 @@ pub unsafe extern "C" fn gsh_communicator_join_launched(
         Ok(gsh_communicator::new(options.join_launched(
             context,
             launch,
-            meeting_file(file, launch)?,
+            rendezvous_file(file, launch)?,
         )?))
     })
 }
@@ -116,62 +116,66 @@ pub unsafe extern "C" fn gsh_communicator_join_launched(
 /// The first half of `gsh_communicator_join_launched`, which needs no context yet. So a rank can
 /// learn how many share its host and its device before it chooses limits.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_meeting_new(
+pub unsafe extern "C" fn gsh_rendezvous_new(
     device: Option<&gsh_device>,
     launch: Option<&gsh_launch>,
     file: *const c_char,
     options: *const gsh_communicator_options,
-    out: Option<&mut *mut gsh_meeting>,
+    out: Option<&mut *mut gsh_rendezvous>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     make_from(device, out, error, |device| {
         let launch = gsh_launch::get(launch)?;
         // SAFETY: the header's contract.
         let (file, options) = unsafe { (optional_path(file), communicator_options(options)?) };
-        Ok(gsh_meeting::new(options.meet_launched(device, launch, meeting_file(file, launch)?)?))
+        Ok(gsh_rendezvous::new(options.rendezvous(
+            device,
+            launch,
+            rendezvous_file(file, launch)?,
+        )?))
     })
 }
 
 /// How many ranks this host has, for a context's `shared_by_on_host`.
 #[unsafe(no_mangle)]
-pub extern "C" fn gsh_meeting_ranks_on_host(
-    meeting: Option<&gsh_meeting>,
+pub extern "C" fn gsh_rendezvous_ranks_on_host(
+    rendezvous: Option<&gsh_rendezvous>,
     out: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(meeting, out, error, |meeting| Ok(meeting.ranks_on_host()))
+    make_from(rendezvous, out, error, |rendezvous| Ok(rendezvous.ranks_on_host()))
 }
 
 /// How many ranks have this rank's GPU, or this host's CPU, for `shared_by_on_device`.
 #[unsafe(no_mangle)]
-pub extern "C" fn gsh_meeting_ranks_on_device(
-    meeting: Option<&gsh_meeting>,
+pub extern "C" fn gsh_rendezvous_ranks_on_device(
+    rendezvous: Option<&gsh_rendezvous>,
     out: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(meeting, out, error, |meeting| Ok(meeting.ranks_on_device()))
+    make_from(rendezvous, out, error, |rendezvous| Ok(rendezvous.ranks_on_device()))
 }
 
 /// Connects the ranks' contexts, once, and waits until all have.
 #[unsafe(no_mangle)]
-pub extern "C" fn gsh_meeting_join(
-    meeting: Option<&gsh_meeting>,
+pub extern "C" fn gsh_rendezvous_join(
+    rendezvous: Option<&gsh_rendezvous>,
     context: Option<&gsh_context>,
     out: Option<&mut *mut gsh_communicator>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(meeting, out, error, |meeting| {
-        Ok(gsh_communicator::new(meeting.join(gsh_context::get(context)?)?))
+    make_from(rendezvous, out, error, |rendezvous| {
+        Ok(gsh_communicator::new(rendezvous.join(gsh_context::get(context)?)?))
     })
 }
 
 /// Frees the handle.
 #[unsafe(no_mangle)]
-pub extern "C" fn gsh_meeting_free(meeting: Option<Box<gsh_meeting>>) {
-    free(meeting);
+pub extern "C" fn gsh_rendezvous_free(rendezvous: Option<Box<gsh_rendezvous>>) {
+    free(rendezvous);
 }
 
-fn meeting_file<'a>(file: Option<&'a Path>, launch: &'a Launch) -> Result<&'a Path, gsh_error> {
+fn rendezvous_file<'a>(file: Option<&'a Path>, launch: &'a Launch) -> Result<&'a Path, gsh_error> {
     file.or(launch.rendezvous.as_deref()).ok_or_else(|| {
         gsh_error::invalid("file is null, and GPUSHUFFLE_RENDEZVOUS names none either")
     })

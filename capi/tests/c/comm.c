@@ -87,18 +87,18 @@ static void a_rank_that_never_comes_is_named(void) {
   gsh_launch_free(launch);
 
   gsh_device *device;
-  gsh_meeting *meeting;
+  gsh_rendezvous *rendezvous;
   size_t on_host = 0, on_device = 0;
   OK(gsh_device_new_cpu(&device, &error));
   OK(gsh_launch_new(0, 1, &launch, &error));
-  OK(gsh_meeting_new(device, launch, "meeting", NULL, &meeting, &error));
-  OK(gsh_meeting_ranks_on_host(meeting, &on_host, &error));
-  OK(gsh_meeting_ranks_on_device(meeting, &on_device, &error));
+  OK(gsh_rendezvous_new(device, launch, "meeting", NULL, &rendezvous, &error));
+  OK(gsh_rendezvous_ranks_on_host(rendezvous, &on_host, &error));
+  OK(gsh_rendezvous_ranks_on_device(rendezvous, &on_device, &error));
   EXPECT(on_host == 1 && on_device == 1);
-  OK(gsh_meeting_join(meeting, context, &communicator, &error));
+  OK(gsh_rendezvous_join(rendezvous, context, &communicator, &error));
   gsh_communicator_free(communicator);
-  REFUSED(gsh_meeting_join(meeting, context, &communicator, &error), "only once");
-  gsh_meeting_free(meeting);
+  REFUSED(gsh_rendezvous_join(rendezvous, context, &communicator, &error), "only once");
+  gsh_rendezvous_free(rendezvous);
   gsh_device_free(device);
   gsh_launch_free(launch);
   gsh_context_free(context);

@@ -14,7 +14,7 @@ pub struct Launch {
     pub size: usize,
     /// Its number among the ranks of its host.
     pub local_rank: usize,
-    /// How many ranks its host has at least. A [`Meeting`](super::Meeting) counts them.
+    /// How many ranks its host has at least. A [`Rendezvous`](super::Rendezvous) counts them.
     pub local_size: usize,
     /// The file to meet through, if `GPUSHUFFLE_RENDEZVOUS` names one.
     pub rendezvous: Option<PathBuf>,

@@ -3,9 +3,9 @@
 mod address;
 mod file;
 mod launch;
-mod meeting;
 mod member;
 mod mesh;
+mod rendezvous;
 mod root;
 mod vote;
 pub(crate) mod wire;
@@ -17,8 +17,8 @@ use gpushuffle_memory::{Context, Device};
 
 pub use self::address::RootAddress;
 pub use self::launch::Launch;
-pub use self::meeting::Meeting;
 use self::member::CallError;
+pub use self::rendezvous::Rendezvous;
 pub use self::root::Root;
 use crate::net::interfaces;
 use crate::{Communicator, Error, Rank, Result, TransportKind};
@@ -139,18 +139,18 @@ impl CommunicatorOptions {
         launch: &Launch,
         file: impl AsRef<Path>,
     ) -> Result<Communicator> {
-        self.meet_launched(context.device(), launch, file)?.join(context)
+        self.rendezvous(context.device(), launch, file)?.join(context)
     }
 
     /// The first half of [`CommunicatorOptions::join_launched`], which needs no context yet. So a
     /// rank can learn how many share its host and its device before it chooses limits.
-    pub fn meet_launched(
+    pub fn rendezvous(
         &self,
         device: &Device,
         launch: &Launch,
         file: impl AsRef<Path>,
-    ) -> Result<Meeting> {
-        Meeting::new(self, device, launch, file.as_ref())
+    ) -> Result<Rendezvous> {
+        Rendezvous::new(self, device, launch, file.as_ref())
     }
 }
 

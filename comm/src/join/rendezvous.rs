@@ -13,10 +13,10 @@ use super::{CommunicatorOptions, Launch, Root, RootAddress, file};
 use crate::net::interfaces;
 use crate::{Communicator, Error, Rank, Result, TransportKind};
 
-/// Ranks that have found each other, from [`CommunicatorOptions::meet_launched`].
+/// Ranks that have found each other, from [`CommunicatorOptions::rendezvous`].
 ///
 /// Its counts are what `ContextBuilder::shared_by` takes.
-pub struct Meeting {
+pub struct Rendezvous {
     options: CommunicatorOptions,
     /// Where the ranks join, and on rank 0 what waits for them there.
     address: RootAddress,
@@ -38,7 +38,7 @@ struct Places {
     all: Vec<Place>,
 }
 
-impl Meeting {
+impl Rendezvous {
     pub(super) fn new(
         options: &CommunicatorOptions,
         device: &Device,
@@ -62,7 +62,7 @@ impl Meeting {
         let all = ranks.all_gather(&postcard::to_stdvec(&own).map_err(Error::join)?)?;
         let all = all.iter().map(|bytes| postcard::from_bytes(bytes).map_err(Error::join));
         let places = Places { own, all: all.collect::<Result<_>>()? };
-        Ok(Meeting { options, address, root: Mutex::new(root), places })
+        Ok(Rendezvous { options, address, root: Mutex::new(root), places })
     }
 
     /// How many ranks this host has.
@@ -91,19 +91,20 @@ impl Meeting {
         self.places.is_one_host()
     }
 
-    /// Connects the ranks' contexts, once. It waits for the others as long as the meeting did.
+    /// Connects the ranks' contexts, once. It waits for the others as long as the rendezvous did.
     pub fn join(&self, context: &Context) -> Result<Communicator> {
         if self.options.rank != Some(Rank::ROOT) {
             return self.options.join(context, &self.address);
         }
         let root = self.root.lock().take();
-        root.ok_or_else(|| Error::invalid("the ranks of a meeting join only once"))?.accept(context)
+        root.ok_or_else(|| Error::invalid("the ranks of a rendezvous join only once"))?
+            .accept(context)
     }
 }
 
-impl fmt::Debug for Meeting {
+impl fmt::Debug for Rendezvous {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Meeting(of {} ranks)", self.places.all.len())
+        write!(f, "Rendezvous(of {} ranks)", self.places.all.len())
     }
 }
 
