@@ -1,18 +1,15 @@
 //! Shuffles larger than memory, and memory that fails.
 
-use std::fs::File;
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use gpushuffle::memory::resource::{Cuda, LeakTracker, MemoryResource, Pageable, Pinned, Pool};
-use gpushuffle::memory::{self, SpillStorage, Tier};
+use gpushuffle::memory::{self, Tier};
 use gpushuffle::{Context, Device, Error, PartitionId, Partitioning, Shuffler, Table};
-use gpushuffle_testing::faults::{Faults, Faulty};
+use gpushuffle_testing::faults::{CountedReads, Faults, Faulty};
 use gpushuffle_testing::random::{self, Rng};
 use gpushuffle_testing::{devices, oracle};
 
@@ -348,19 +345,6 @@ fn a_piece_keeps_to_the_limits_whatever_size_is_asked_for() {
     }
 }
 
-struct CountedReads(File, AtomicUsize);
-
-impl SpillStorage for CountedReads {
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_at(offset, bytes)
-    }
-
-    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.1.fetch_add(1, Relaxed);
-        self.0.read_at(offset, out)
-    }
-}
-
 #[test]
 fn tiny_spilled_parts_are_merged_and_keep_their_order() {
     const PARTITIONS: usize = 1000;
@@ -374,7 +358,7 @@ fn tiny_spilled_parts_are_merged_and_keep_their_order() {
     }));
     let expected = oracle::partitions(&batches[0].schema(), &batches, &[0], 0, PARTITIONS);
     for device in devices() {
-        let storage = Arc::new(CountedReads(tempfile::tempfile().unwrap(), Default::default()));
+        let storage = Arc::new(CountedReads::new(tempfile::tempfile().unwrap()));
         let limits = Context::builder(device).device_limit(2 * MIB).host_limit(4 * MIB);
         let context = limits.spill_storage(storage.clone()).build().unwrap();
         let shuffler = new_shuffler(&context, &batches[0], PARTITIONS);
@@ -382,7 +366,7 @@ fn tiny_spilled_parts_are_merged_and_keep_their_order() {
         shuffler.finish_inserting().unwrap();
         assert_pieces(&shuffler, &expected, 64 << 10, |error| panic!("{error}"));
         // Unmerged, each partition takes a read from each of 100 chunks or more.
-        let reads = storage.1.load(Relaxed);
+        let reads = storage.reads();
         assert!((1..40 * PARTITIONS).contains(&reads), "{reads}");
         drop(shuffler);
         assert_held_and_freed(&context);

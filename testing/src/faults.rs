@@ -74,3 +74,29 @@ impl SpillStorage for Faulty<File> {
         self.0.read_at(offset, out)
     }
 }
+
+/// Spill storage that counts its reads.
+pub struct CountedReads(File, AtomicUsize);
+
+impl CountedReads {
+    /// Over an empty file.
+    pub fn new(file: File) -> Self {
+        CountedReads(file, AtomicUsize::new(0))
+    }
+
+    /// How many there have been.
+    pub fn reads(&self) -> usize {
+        self.1.load(Relaxed)
+    }
+}
+
+impl SpillStorage for CountedReads {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_at(offset, bytes)
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        self.1.fetch_add(1, Relaxed);
+        self.0.read_at(offset, out)
+    }
+}

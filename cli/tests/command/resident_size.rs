@@ -15,6 +15,9 @@ use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field};
 use gpushuffle_files::Manifest;
 use gpushuffle_testing::random::Rng;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
 
 use crate::support::{Scratch, back_ends, table};
 
@@ -117,7 +120,18 @@ fn fifty_thousand_row_groups_keep_the_limit_and_their_order() {
 #[test]
 fn a_run_of_long_strings_keeps_the_limit() {
     let rng = &mut Rng::with_seed(37);
-    assert_shuffle_within(&with_key(rng, vec![skewed_text(200_000, 1500, 200_000)]), 200_000, 64);
+    let batch = with_key(rng, vec![skewed_text(200_000, 1500, 200_000)]);
+    let scratch = assert_shuffle_within(&batch, 200_000, 64);
+
+    // Brotli falls back to the Parquet crate, which writes out plain strings.
+    let text = arrow_cast::cast(&batch["c0"], &DataType::Utf8).unwrap();
+    let plain = with_key(rng, vec![text]);
+    let properties =
+        WriterProperties::builder().set_compression(Compression::BROTLI(Default::default()));
+    let file = fs::File::create(scratch.path("brotli")).unwrap();
+    let mut writer = ArrowWriter::try_new(file, plain.schema(), Some(properties.build())).unwrap();
+    writer.write(&plain).and_then(|()| writer.close()).unwrap();
+    assert_within(&scratch, "shuffle brotli --on k --partitions 8", 64, 200_000);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchR
 use super::checked_pages::CheckedPages;
 use super::file::in_column;
 use super::plan::{ColumnSource, RowRange};
+use super::row_sizes::fitting_rows;
 use crate::fields::least_row_bytes;
 use crate::{Error, Result, convert};
 
@@ -48,6 +49,11 @@ impl Fallback {
         let memory = Some(context.reserve_host(
             size.decoder_bytes.saturating_add(batch_rows.saturating_mul(row_bytes)),
         )?);
+        // Where this meets damage, so does the decoder, whose error names the column.
+        let leaves = columns.iter().flat_map(|&column| range.file.leaves[column].clone());
+        let fitting = || fitting_rows(range, leaves, batch_rows, batch_bytes.saturating_mul(2));
+        let measured = (size.bytes > batch_bytes).then(|| range.file.file.guarded(fitting).ok());
+        let batch_rows = measured.flatten().unwrap_or(batch_rows);
         Ok(Fallback {
             range: range.clone(),
             schema,

@@ -18,6 +18,7 @@ mod mapping;
 mod measure;
 mod plan;
 mod reader;
+mod row_sizes;
 mod shared;
 mod types;
 mod windows;
