@@ -2,7 +2,8 @@
 
 use gpushuffle::Device;
 use gpushuffle::comm::{NcclInfo, nccl_info};
-use gpushuffle::memory::{HumanBytes, cuda};
+use gpushuffle::memory::cuda;
+use gpushuffle::memory::internal::HumanBytes;
 use gpushuffle_parquet::{NvcompInfo, nvcomp_info};
 
 use crate::{Result, say};

@@ -112,7 +112,7 @@ fn shuffle_error<'a>(
 }
 
 fn refuse_url(path: &std::path::Path) -> Result<()> {
-    gpushuffle::memory::refuse_url(path)
+    gpushuffle::memory::internal::refuse_url(path)
         .map_err(|error| format!("cannot use {}: {error}", path.display()).into())
 }
 

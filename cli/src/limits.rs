@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use gpushuffle::Context;
+use gpushuffle::memory::internal::{Workers, limit_too_small};
 use gpushuffle::memory::{self, Size, Tier};
 use serde_json::{Value, json};
 
@@ -135,7 +136,7 @@ impl Limits {
             least = if refused_tier == tier { wanted } else { least };
             refused = check(&raised).err().and_then(|error| refused_limit(&*error));
         }
-        memory::Error::limit_too_small(tier, limit, least).into()
+        limit_too_small(tier, limit, least).into()
     }
 }
 
@@ -144,7 +145,8 @@ impl Limits {
 /// keeps for each thread is outside the limit, so all of that comes to a sixteenth of it at most.
 #[cfg_attr(not(target_env = "gnu"), expect(unused_variables))]
 fn keep_freed_memory(context: &Context) {
-    let share = context.limit(Tier::Host).unwrap_or(usize::MAX) / 16 / context.workers().threads();
+    let share =
+        context.limit(Tier::Host).unwrap_or(usize::MAX) / 16 / Workers::of(context).threads();
     let kept = share.clamp(512 << 10, 32 << 20) as libc::c_int;
     #[cfg(target_env = "gnu")]
     // SAFETY: these only set thresholds.

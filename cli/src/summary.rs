@@ -7,7 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use gpushuffle::Communicator;
-use gpushuffle::memory::{HumanBytes, Tier};
+use gpushuffle::memory::Tier;
+use gpushuffle::memory::internal::HumanBytes;
 use gpushuffle_files::{Manifest, Report};
 use gpushuffle_parquet::CodecUse;
 use indicatif::HumanCount;

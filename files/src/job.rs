@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use gpushuffle::memory::cuda::NvtxRange;
+use gpushuffle::memory::internal::NvtxRange;
 use gpushuffle::partition::{HashFunction, Scheme};
 use gpushuffle::{Communicator, Context, Rank, comm};
 use gpushuffle_parquet::internal::{Batch, Engine};

@@ -31,14 +31,11 @@ struct Point {
     id: u64,
 }
 
-impl Stream {
-    /// A stream of the CPU that is always as late as it may be, so a missing wait gives wrong bytes.
-    #[doc(hidden)]
-    pub fn deferred() -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 63);
-        let id = NEXT_ID.fetch_add(1, Relaxed);
-        Stream::from_queue(Arc::new(Point { backlog: Arc::default(), position: usize::MAX, id }))
-    }
+/// A stream of the CPU that is always as late as it may be, so a missing wait gives wrong bytes.
+pub fn deferred_stream() -> Stream {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 63);
+    let id = NEXT_ID.fetch_add(1, Relaxed);
+    Stream::from_queue(Arc::new(Point { backlog: Arc::default(), position: usize::MAX, id }))
 }
 
 impl Point {

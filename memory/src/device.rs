@@ -7,7 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::cuda::{CudaStream, Gpu, GpuInfo, Module, call_on};
+use crate::cuda::{CudaStream, Gpu, GpuInfo, call_on};
+use crate::internal::Module;
 use crate::{Error, Result, Stream, host_memory};
 
 /// Where kernels run: one GPU, or the CPU. Clones are the same device.
@@ -83,42 +84,39 @@ impl Device {
         Ok(Stream::from_queue(Arc::new(stream)))
     }
 
-    /// Runs `work` with this GPU's primary context current, as libraries on the CUDA runtime need.
-    #[doc(hidden)]
-    pub fn while_current<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
-        let _entered = self.0.as_ref().map(|cuda| cuda.gpu.enter()).transpose()?;
-        Ok(work())
-    }
-
-    /// Runs `work` between `cuProfilerStart` and `cuProfilerStop`, for a profiler that waits for them.
-    #[doc(hidden)]
-    pub fn while_profiling<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
-        let gpu = self.gpu("the CUDA profiler")?;
-        // SAFETY: it takes nothing but the current context.
-        unsafe { call_on!(gpu, cuProfilerStart())? };
-        let outcome = work();
-        // SAFETY: as above.
-        unsafe { call_on!(gpu, cuProfilerStop())? };
-        Ok(outcome)
-    }
-
-    /// Compiles `ptx` for this GPU. Later calls with the same text return the same module.
-    #[doc(hidden)]
-    pub fn module(&self, ptx: &'static CStr) -> Result<Module> {
-        let cuda = self.0.as_ref().ok_or(needs_gpu("PTX"))?;
-        let mut modules = cuda.modules_by_address.lock();
-        if let Some(module) = modules.get(&ptx.as_ptr().addr()) {
-            return Ok(module.clone());
-        }
-        let module = Module::load(&cuda.gpu, ptx)?;
-        modules.insert(ptx.as_ptr().addr(), module.clone());
-        Ok(module)
-    }
-
     /// The GPU, or an error saying that `option` needs one.
     pub(crate) fn gpu(&self, option: &'static str) -> Result<&Arc<Gpu>> {
         self.0.as_ref().map(|cuda| &cuda.gpu).ok_or(needs_gpu(option))
     }
+}
+
+/// Runs `work` with this GPU's primary context current, as libraries on the CUDA runtime need.
+pub fn while_current<T>(device: &Device, work: impl FnOnce() -> T) -> Result<T> {
+    let _entered = device.0.as_ref().map(|cuda| cuda.gpu.enter()).transpose()?;
+    Ok(work())
+}
+
+/// Runs `work` between `cuProfilerStart` and `cuProfilerStop`, for a profiler that waits for them.
+pub fn while_profiling<T>(device: &Device, work: impl FnOnce() -> T) -> Result<T> {
+    let gpu = device.gpu("the CUDA profiler")?;
+    // SAFETY: it takes nothing but the current context.
+    unsafe { call_on!(gpu, cuProfilerStart())? };
+    let outcome = work();
+    // SAFETY: as above.
+    unsafe { call_on!(gpu, cuProfilerStop())? };
+    Ok(outcome)
+}
+
+/// Compiles `ptx` for this GPU. Later calls with the same text return the same module.
+pub fn load_module(device: &Device, ptx: &'static CStr) -> Result<Module> {
+    let cuda = device.0.as_ref().ok_or(needs_gpu("PTX"))?;
+    let mut modules = cuda.modules_by_address.lock();
+    if let Some(module) = modules.get(&ptx.as_ptr().addr()) {
+        return Ok(module.clone());
+    }
+    let module = Module::load(&cuda.gpu, ptx)?;
+    modules.insert(ptx.as_ptr().addr(), module.clone());
+    Ok(module)
 }
 
 fn needs_gpu(option: &'static str) -> Error {

@@ -153,13 +153,6 @@ impl Error {
         Error::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
     }
 
-    /// Refuses `limit`, with `least` rounded up to whole MiB so that the message can be pasted.
-    #[doc(hidden)]
-    pub fn limit_too_small(tier: Tier, limit: usize, least: usize) -> Self {
-        let least = least.checked_next_multiple_of(1 << 20).unwrap_or(least);
-        Error::LimitTooSmall { tier, limit, least }
-    }
-
     /// What a caller can do about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
@@ -175,6 +168,12 @@ impl Error {
     pub fn is_out_of_memory(&self) -> bool {
         matches!(self, Error::OutOfMemory { .. })
     }
+}
+
+/// Refuses `limit`, with `least` rounded up to whole MiB so that the message can be pasted.
+pub fn limit_too_small(tier: Tier, limit: usize, least: usize) -> Error {
+    let least = least.checked_next_multiple_of(1 << 20).unwrap_or(least);
+    Error::LimitTooSmall { tier, limit, least }
 }
 
 fn within(limit: Option<usize>) -> String {

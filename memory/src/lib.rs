@@ -40,15 +40,29 @@ pub use buffer::Buffer;
 pub use context::{Allocator, Context, ContextBuilder, Usage};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result, Tier, Unavailable};
-#[doc(hidden)]
-pub use size::HumanBytes;
 pub use size::Size;
 pub use spill::{Fetched, Resident, SpillStorage, SpillWriter, Spillable};
 pub use stream::{Event, Stream};
-#[doc(hidden)]
-pub use workers::Workers;
 
 /// Every allocation starts at a multiple of this many bytes, and takes a multiple of it.
 pub const ALIGNMENT: usize = 256;
+
+/// What the project's other crates need of this one. It may change in any version.
 #[doc(hidden)]
-pub use local_path::refuse_url;
+pub mod internal {
+    pub use crate::context::retry::retry_exclusively;
+    pub use crate::context::transfers::{
+        download_in_order, download_pieces, upload_in_order, upload_into,
+    };
+    pub use crate::cuda::module::{Grid, Kernel, Module};
+    pub use crate::cuda::nvtx::NvtxRange;
+    pub use crate::cuda::search::LibrarySearch;
+    #[cfg(feature = "simulation")]
+    pub use crate::deferred::deferred_stream;
+    pub use crate::device::{load_module, while_current, while_profiling};
+    pub use crate::error::limit_too_small;
+    pub use crate::local_path::refuse_url;
+    pub use crate::size::HumanBytes;
+    pub use crate::stream::{is_stream_of, sleep_until_done};
+    pub use crate::workers::Workers;
+}

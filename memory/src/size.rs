@@ -15,7 +15,7 @@ use crate::{ALIGNMENT, Error};
 ///
 /// assert_eq!("1.5g".parse::<Size>()?, Size::Bytes(1_500_000_000));
 /// assert_eq!("512MiB".parse::<Size>()?, Size::Bytes(512 << 20));
-/// assert_eq!("25%".parse::<Size>()?.resolve(4096, 0.8), Some(1024));
+/// assert_eq!("25%".parse::<Size>()?, Size::Percent(25.0));
 /// # Ok::<(), gpushuffle_memory::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,8 +34,7 @@ pub enum Size {
 impl Size {
     /// The bytes meant when `free` are free and `auto` stands for the fraction `auto_share`,
     /// rounded down to 256. `None` is no bound.
-    #[doc(hidden)]
-    pub fn resolve(self, free: usize, auto_share: f64) -> Option<usize> {
+    pub(crate) fn resolve(self, free: usize, auto_share: f64) -> Option<usize> {
         let bytes = match self {
             Size::Bytes(bytes) => bytes,
             Size::Percent(percent) => (free as f64 * percent / 100.0) as usize,

@@ -76,12 +76,6 @@ impl Stream {
         self.0.as_ref()?.as_cuda()
     }
 
-    /// Whether its work runs on this device.
-    #[doc(hidden)]
-    pub fn is_of(&self, device: &crate::Device) -> bool {
-        self.as_cuda().map(CudaStream::ordinal) == device.gpu_info().map(|gpu| gpu.ordinal)
-    }
-
     /// Whether this stream's GPU can copy the bytes by itself.
     pub(crate) fn is_pinned(&self, bytes: &[u8]) -> bool {
         self.as_cuda().is_some_and(|stream| stream.gpu().is_pinned(bytes))
@@ -136,12 +130,6 @@ impl Stream {
         self.0.as_ref().map_or(Ok(()), |queue| queue.synchronize())
     }
 
-    /// As [`Stream::synchronize`], but leaves the core to other threads, and so wakes a little later.
-    #[doc(hidden)]
-    pub fn sleep_until_done(&self) -> Result<()> {
-        self.as_cuda().map_or_else(|| self.synchronize(), CudaStream::sleep_until_done)
-    }
-
     /// Enqueues a copy between any two kinds of memory that this stream's device can reach.
     ///
     /// # Safety
@@ -192,6 +180,16 @@ impl Stream {
         }
         Ok(())
     }
+}
+
+/// Whether the stream's work runs on this device.
+pub fn is_stream_of(stream: &Stream, device: &crate::Device) -> bool {
+    stream.as_cuda().map(CudaStream::ordinal) == device.gpu_info().map(|gpu| gpu.ordinal)
+}
+
+/// As [`Stream::synchronize`], but leaves the core to other threads, and so wakes a little later.
+pub fn sleep_until_done(stream: &Stream) -> Result<()> {
+    stream.as_cuda().map_or_else(|| stream.synchronize(), CudaStream::sleep_until_done)
 }
 
 impl PartialEq for Stream {

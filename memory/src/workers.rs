@@ -24,6 +24,11 @@ pub struct Workers {
 type Work<'a> = &'a (dyn Fn() + Sync);
 
 impl Workers {
+    /// The context's threads for host work.
+    pub fn of(context: &crate::Context) -> &Self {
+        &context.core.workers
+    }
+
     pub(crate) fn new(threads: usize) -> Result<Self> {
         let mut workers = Workers { helpers: None, threads: Vec::new(), occupied: 0.into() };
         if threads > 1 {

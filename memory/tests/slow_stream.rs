@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use gpushuffle_memory::cuda::Grid;
+use gpushuffle_memory::internal::{Grid, load_module};
 use gpushuffle_memory::resource::{Cuda, CudaAsync, MemoryResource, Pool};
 use gpushuffle_memory::{Buffer, Device, Stream};
 use gpushuffle_testing::gpu;
@@ -32,7 +32,7 @@ fn free_before_it_is_read(
     resource: Arc<dyn MemoryResource>,
     slow: &Stream,
 ) -> (usize, Buffer) {
-    let spin = gpu.module(SPIN).unwrap().kernel(c"spin").unwrap();
+    let spin = load_module(&gpu, SPIN).unwrap().kernel(c"spin").unwrap();
     let mut witness = Buffer::new(Arc::new(Cuda::new(gpu).unwrap()), LEN, slow).unwrap();
     let mut buffer = Buffer::new(resource, LEN, slow).unwrap();
     buffer.fill(1).unwrap();

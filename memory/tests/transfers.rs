@@ -1,5 +1,6 @@
 //! Uploads and downloads, from and to pageable and pinned memory.
 
+use gpushuffle_memory::internal::upload_into;
 use gpushuffle_memory::resource::MemoryKind;
 use gpushuffle_memory::{Context, Tier};
 use gpushuffle_testing::{devices, gpu};
@@ -46,7 +47,7 @@ fn results_use_the_pinned_pool_while_it_has_room_and_can_be_uploaded_again() {
     pieces.iter().for_each(|(at, piece)| expected[*at..][..piece.len()].copy_from_slice(piece));
     let mut again = context.allocate(expected.len()).unwrap();
     again.fill(0xEE).unwrap();
-    context.upload_into(&mut again, &pieces).unwrap();
+    upload_into(&context, &mut again, &pieces).unwrap();
     // The pieces are the caller's again, even at the end of the last one.
     pinned.as_mut_slice().unwrap().rchunks_mut(4096).for_each(|page| page.fill(1));
     assert!(again.to_vec().unwrap() == expected);

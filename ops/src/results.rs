@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use arrow_schema::SchemaRef;
+use gpushuffle::memory::internal::retry_exclusively;
 use gpushuffle::{PartitionId, Partitioning, Rank, Table, TableForm, partition};
 use parking_lot::Mutex;
 
@@ -157,7 +158,8 @@ impl Results {
                     match output.peek(max_bytes, self.site.piece_bytes())? {
                         Some(piece) => {
                             let rows = piece.num_rows();
-                            let piece = self.site.engine.context.retrying_alone(
+                            let piece = retry_exclusively(
+                                &self.site.engine.context,
                                 || T::from_table(piece.clone()),
                                 partition::Error::is_out_of_memory,
                             )?;

@@ -1,11 +1,12 @@
 //! Takes the caller's rows in.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema, SchemaRef};
-use gpushuffle::partition::{Admitted, Door};
+use gpushuffle::partition::internal::{
+    CheckedRows, SchemaCheck, device_bytes_of, split_until_accepted,
+};
 use gpushuffle::{Rows, Table};
 
 use crate::compute::{Engine, Frame};
@@ -15,7 +16,7 @@ use crate::{Error, Result};
 
 /// The columns that an operation uses of its input, in the types that it wants.
 pub(crate) struct Intake {
-    door: Door,
+    schema_check: SchemaCheck,
     columns: Vec<usize>,
     pub(crate) schema: SchemaRef,
     converts: bool,
@@ -35,7 +36,13 @@ impl Intake {
             pairs.any(|(&column, new)| declared.field(column).data_type() != new.data_type());
         let schema = Arc::new(Schema::new_with_metadata(fields, declared.metadata().clone()));
         let is_whole = schema == *declared && columns.iter().copied().eq(0..columns.len());
-        Ok(Intake { door: Door::new(declared.clone())?, columns, schema, converts, is_whole })
+        Ok(Intake {
+            schema_check: SchemaCheck::new(declared.clone())?,
+            columns,
+            schema,
+            converts,
+            is_whole,
+        })
     }
 
     /// Checks the rows, and gives `insert` them with exactly the declared fields.
@@ -43,9 +50,10 @@ impl Intake {
         &self,
         site: &Site,
         rows: Rows<'_>,
-        insert: impl FnOnce(Admitted<'_>) -> Result<()>,
+        insert: impl FnOnce(CheckedRows<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.door.admit(&site.engine.context, rows, |rows| site.inserting(|| insert(rows)))?
+        self.schema_check
+            .with_checked(&site.engine.context, rows, |rows| site.inserting(|| insert(rows)))?
     }
 
     /// # Safety
@@ -53,7 +61,7 @@ impl Intake {
     pub(crate) unsafe fn insert(
         &self,
         site: &Site,
-        rows: Admitted<'_>,
+        rows: CheckedRows<'_>,
         insert: impl Fn(Rows<'_>) -> Result<()>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
@@ -63,8 +71,8 @@ impl Intake {
                 _ if self.converts => {
                     self.for_each_slice(site, rows, usize::MAX, |table| insert((&table).into()))
                 }
-                Admitted::Batch(batch) => insert((&self.project(batch)).into()),
-                Admitted::Table(table) => {
+                CheckedRows::Batch(batch) => insert((&self.project(batch)).into()),
+                CheckedRows::Table(table) => {
                     insert((&self.convert(&site.engine, table, &self.columns, usize::MAX)?).into())
                 }
             }
@@ -78,21 +86,20 @@ impl Intake {
     pub(crate) unsafe fn for_each_slice(
         &self,
         site: &Site,
-        rows: Admitted<'_>,
+        rows: CheckedRows<'_>,
         max_rows: usize,
         mut visit: impl FnMut(Table) -> Result<()>,
     ) -> Result<()> {
         let (engine, in_order) = (&site.engine, Vec::from_iter(0..self.columns.len()));
-        let mut waiting: Vec<Range<usize>> = Vec::from_iter(Some(0..Rows::from(rows).num_rows()));
-        while let Some(range) = waiting.pop() {
+        split_until_accepted(0..Rows::from(rows).num_rows(), |range| {
             let ways = |bytes: usize| {
                 let by_size = cost(range.len(), bytes).div_ceil(site.piece_bytes());
                 by_size.max(range.len().div_ceil(max_rows)).min(range.len())
             };
             let (ways, slice) = match rows {
-                Admitted::Batch(batch) => {
+                CheckedRows::Batch(batch) => {
                     let slice = self.project(batch).slice(range.start, range.len());
-                    let ways = ways(Table::bytes_of(&slice)?);
+                    let ways = ways(device_bytes_of(&slice)?);
                     (
                         ways,
                         (ways <= 1)
@@ -100,12 +107,12 @@ impl Intake {
                             .transpose()?,
                     )
                 }
-                Admitted::Table(table) => {
+                CheckedRows::Table(table) => {
                     let slice = table.slice(range.clone())?;
                     (ways(slice.num_bytes()), Some(slice))
                 }
             };
-            let at = if let Admitted::Batch(_) = rows { &in_order } else { &self.columns };
+            let at = if let CheckedRows::Batch(_) = rows { &in_order } else { &self.columns };
             // Decoding a dictionary can take far more than its indices did.
             let allowance = if range.len() > 1 { site.piece_bytes() } else { usize::MAX };
             // SAFETY: the caller's promise.
@@ -113,16 +120,11 @@ impl Intake {
                 .filter(|_| ways <= 1)
                 .map(|slice| unsafe { self.convert(engine, &slice, at, allowance) });
             let is_too_large = |error: &Error| range.len() > 1 && error.wants_fewer_rows();
-            if let Some(table) = converted.filter(|made| !made.as_ref().is_err_and(is_too_large)) {
-                visit(table?)?;
-            } else {
-                let step = range.len().div_ceil(ways.max(2));
-                waiting.extend(
-                    range.clone().step_by(step).rev().map(|at| at..range.end.min(at + step)),
-                );
+            match converted.filter(|made| !made.as_ref().is_err_and(is_too_large)) {
+                Some(table) => visit(table?).map(|()| None),
+                None => Ok(Some(ways)),
             }
-        }
-        Ok(())
+        })
     }
 
     fn project(&self, batch: &RecordBatch) -> RecordBatch {

@@ -12,7 +12,8 @@ use arrow_array::{
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, IntervalUnit, SchemaRef};
 
-use crate::fields::{children, positions};
+use crate::fields::positions;
+use gpushuffle_partition::internal::children;
 
 /// Parquet's interval as it is stored: months, days and milliseconds, in 32 bits each.
 pub(crate) const STORED_INTERVAL: DataType = DataType::FixedSizeBinary(12);

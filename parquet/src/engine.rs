@@ -11,7 +11,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use gpushuffle_memory::cuda::{Grid, Kernel};
+use gpushuffle_memory::internal::{
+    Grid, Kernel, Workers, download_in_order, load_module, sleep_until_done, upload_in_order,
+};
 use gpushuffle_memory::{Buffer, Context, Stream};
 use parking_lot::{Condvar, Mutex};
 
@@ -63,7 +65,7 @@ impl Engine {
         let backend = if device.is_cpu() {
             Backend::Cpu
         } else {
-            let module = device.module(PTX)?;
+            let module = load_module(&device, PTX)?;
             let kernels = kernels::NAMES.iter().map(|name| module.kernel(name));
             let streams = (0..STREAMS).map(|_| device.new_stream());
             Backend::Cuda(Cuda {
@@ -143,7 +145,7 @@ impl Engine {
         work: impl Fn(T) -> Result<()> + Sync,
     ) -> Result<()> {
         let failure = Mutex::new(None);
-        self.context.workers().for_each(items.enumerate(), |(place, item)| {
+        Workers::of(&self.context).for_each(items.enumerate(), |(place, item)| {
             let is_first =
                 |failure: &Option<(usize, _)>| failure.as_ref().is_none_or(|own| place < own.0);
             if is_first(&failure.lock())
@@ -171,7 +173,7 @@ impl Engine {
             return unsafe { self.run_on_gpu(tasks) };
         }
         // SAFETY: the caller vouches for the addresses, which the CPU's device has on the host.
-        self.context.workers().for_each(tasks.iter_mut(), |task| unsafe { task.run_on_cpu() });
+        Workers::of(&self.context).for_each(tasks.iter_mut(), |task| unsafe { task.run_on_cpu() });
         Ok(())
     }
 
@@ -199,7 +201,7 @@ impl Engine {
             stream.copy(on_device, tasks.as_ptr() as usize, bytes)?;
             kernel.launch(stream, grid, &on_device)?;
             // A copy to pageable memory would do this wait inside the driver, and spin.
-            stream.sleep_until_done()?;
+            sleep_until_done(stream)?;
             Ok(stream.copy(tasks.as_mut_ptr() as usize, on_device, bytes)?)
         })
     }
@@ -244,7 +246,7 @@ impl Engine {
             Ok(())
         };
         // SAFETY: the caller vouches for the range, and the copies end before this call does.
-        self.copying(|stream| unsafe { context.upload_in_order(stream, range, fill) })
+        self.copying(|stream| unsafe { upload_in_order(context, stream, range, fill) })
     }
 
     /// As [`Engine::write`], for bytes that `fill` makes in one go. On the CPU it makes them in place.
@@ -321,7 +323,7 @@ impl Engine {
         drain: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         // SAFETY: the caller vouches for the range.
-        self.copying(|stream| unsafe { self.context.download_in_order(stream, from, drain) })
+        self.copying(|stream| unsafe { download_in_order(&self.context, stream, from, drain) })
     }
 }
 

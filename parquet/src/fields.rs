@@ -3,20 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
-
-/// The fields directly under a type. A dictionary has those of its values.
-pub fn children(data_type: &DataType) -> Vec<FieldRef> {
-    use DataType::*;
-    match data_type {
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => vec![item.clone()],
-        FixedSizeList(item, _) | Map(item, _) => vec![item.clone()],
-        Struct(fields) => fields.to_vec(),
-        Union(fields, _) => fields.iter().map(|(_, field)| field.clone()).collect(),
-        RunEndEncoded(ends, values) => vec![ends.clone(), values.clone()],
-        Dictionary(_, values) => children(values),
-        _ => Vec::new(),
-    }
-}
+use gpushuffle_partition::internal::children;
 
 /// The same kind of type, over as many other fields as it has [`children`].
 pub fn with_children(data_type: &DataType, fields: Vec<FieldRef>) -> DataType {
@@ -62,11 +49,6 @@ pub fn map_leaves(field: &FieldRef, change: &mut impl FnMut(Field) -> Field) -> 
 pub fn map_fields(schema: &Schema, change: impl FnMut(&FieldRef) -> FieldRef) -> SchemaRef {
     let fields = Vec::from_iter(schema.fields().iter().map(change));
     Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
-}
-
-/// Whether it is a dictionary or has one under it.
-pub fn has_dictionary(field: &FieldRef) -> bool {
-    descend(field).iter().any(|field| matches!(field.data_type(), DataType::Dictionary(..)))
 }
 
 /// The view layout of a string or binary type.

@@ -5,7 +5,8 @@ use arrow_ipc::convert::try_fb_to_schema;
 use arrow_schema::{DataType, Field, Metadata, Schema};
 use flatbuffers::VerifierOptions;
 
-use crate::fields::{children, descend};
+use crate::fields::descend;
+use gpushuffle_partition::internal::children;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 

@@ -41,6 +41,7 @@ pub mod ffi;
 mod keys;
 mod layout;
 mod modulus;
+mod nested_types;
 mod nulls;
 mod pack;
 mod packed;
@@ -55,20 +56,27 @@ mod table;
 mod unpack;
 
 pub use backlog::Backlog;
-#[doc(hidden)]
-pub use dictionary::ONE_ORDER_KEY;
 pub use dictionary::Translation;
 pub use error::{Error, Result};
 pub use packed::Packed;
 pub use packing::Packing;
 pub use part::Part;
-#[doc(hidden)]
-pub use part_run::PartRun;
 pub use partitioner::Partitioner;
 pub use partitioning::{Column, HashFunction, Ownership, PartitionId, Partitioning, Scheme};
 pub use rows::Rows;
-#[doc(hidden)]
-pub use rows::{Admitted, Door};
 pub use table::Table;
+
+/// What the project's other crates need of this one. It may change in any version.
 #[doc(hidden)]
-pub use table::{RawArray, RawData};
+pub mod internal {
+    pub use crate::dictionary::ONE_ORDER_KEY;
+    pub use crate::ffi::exported::set_owned_consumer_stream;
+    pub use crate::nested_types::{children, has_dictionary};
+    pub use crate::packed::part_run;
+    pub use crate::part_run::PartRun;
+    pub use crate::partitioner::{packs_in_any_order, repack, unpack_runs};
+    pub use crate::rows::{CheckedRows, SchemaCheck};
+    pub use crate::slices::split_until_accepted;
+    pub use crate::table::device_bytes_of;
+    pub use crate::table::raw::{RawArray, RawData, raw_columns, table_from_raw};
+}

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arrow_buffer::bit_chunk_iterator::UnalignedBitChunk;
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use gpushuffle_memory::Context;
+use gpushuffle_memory::internal::Workers;
 
 /// One thread counts far more slowly than the bus copies, but fewer bits are not worth waking another.
 const MIN_TASK_BITS: usize = 1 << 21;
@@ -13,7 +14,7 @@ const MIN_TASK_BITS: usize = 1 << 21;
 pub(crate) fn count_nulls(context: &Context, bitmap: &[u8], offset: usize, len: usize) -> usize {
     let tasks = (len / MIN_TASK_BITS).max(1);
     let (step, valid) = (len.div_ceil(tasks).max(1), AtomicUsize::new(0));
-    context.workers().for_each((0..len).step_by(step), |first| {
+    Workers::of(context).for_each((0..len).step_by(step), |first| {
         let bits = UnalignedBitChunk::new(bitmap, offset + first, step.min(len - first));
         valid.fetch_add(bits.count_ones(), Relaxed);
     });

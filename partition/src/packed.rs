@@ -8,8 +8,9 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use gpushuffle_memory::{Reservation, Spillable};
 
+use crate::internal::PartRun;
 use crate::layout::Layout;
-use crate::{Part, PartRun, PartitionId, Result, Translation};
+use crate::{Part, PartitionId, Result, Translation};
 
 /// Parts start and end at multiples of this, which lets 32 bits say where.
 const UNIT: usize = 16;
@@ -116,31 +117,7 @@ impl Packed {
 
     /// The parts of a range of partitions, in order. Their bytes follow each other.
     pub fn parts(&self, partitions: impl RangeBounds<PartitionId>) -> Result<Vec<Part>> {
-        Ok(Part::all_of(self.run(partitions)?))
-    }
-
-    /// As [`Packed::parts`], without a handle for each.
-    #[doc(hidden)]
-    pub fn run(&self, partitions: impl RangeBounds<PartitionId>) -> Result<PartRun> {
-        let Shared { layout, index, fences, last_partition, .. } = &*self.0;
-        let (start, end) = (partitions.start_bound().cloned(), partitions.end_bound().cloned());
-        if last_partition.is_none_or(|last| !(start, Unbounded).contains(&last)) {
-            return Ok(PartRun { packed: self.clone(), records: Vec::new() });
-        }
-        // The range may begin in the last block that starts before it.
-        let first = fences.partition_point(|id| !(start, Unbounded).contains(id)).saturating_sub(1);
-        let last = fences.partition_point(|id| (Unbounded, end).contains(id)).max(first);
-        let block_bytes = 4 * RECORDS_PER_BLOCK * Record::words(layout);
-        let bytes = first * block_bytes..index.len().min(last * block_bytes);
-        let mut records = vec![0; bytes.len() / 4];
-        index.read(bytes.start, cast_slice_mut(&mut records))?;
-        let words = Record::words(layout);
-        let is_outside = |record: &&[u32]| !partitions.contains(&Record(record).partition());
-        records.drain(..words * records.chunks(words).take_while(is_outside).count());
-        records.truncate(
-            records.len() - words * records.rchunks(words).take_while(is_outside).count(),
-        );
-        Ok(PartRun { packed: self.clone(), records })
+        Ok(Part::all_of(part_run(self, partitions)?))
     }
 
     /// The index, which [`Partitioner::assemble`](crate::Partitioner::assemble) takes with the data.
@@ -157,6 +134,27 @@ impl Packed {
     pub(crate) fn layout(&self) -> &Arc<Layout> {
         &self.0.layout
     }
+}
+
+/// As [`Packed::parts`], without a handle for each.
+pub fn part_run(packed: &Packed, partitions: impl RangeBounds<PartitionId>) -> Result<PartRun> {
+    let Shared { layout, index, fences, last_partition, .. } = &*packed.0;
+    let (start, end) = (partitions.start_bound().cloned(), partitions.end_bound().cloned());
+    if last_partition.is_none_or(|last| !(start, Unbounded).contains(&last)) {
+        return Ok(PartRun { packed: packed.clone(), records: Vec::new() });
+    }
+    // The range may begin in the last block that starts before it.
+    let first = fences.partition_point(|id| !(start, Unbounded).contains(id)).saturating_sub(1);
+    let last = fences.partition_point(|id| (Unbounded, end).contains(id)).max(first);
+    let block_bytes = 4 * RECORDS_PER_BLOCK * Record::words(layout);
+    let bytes = first * block_bytes..index.len().min(last * block_bytes);
+    let mut records = vec![0; bytes.len() / 4];
+    index.read(bytes.start, cast_slice_mut(&mut records))?;
+    let words = Record::words(layout);
+    let is_outside = |record: &&[u32]| !partitions.contains(&Record(record).partition());
+    records.drain(..words * records.chunks(words).take_while(is_outside).count());
+    records.truncate(records.len() - words * records.rchunks(words).take_while(is_outside).count());
+    Ok(PartRun { packed: packed.clone(), records })
 }
 
 impl fmt::Debug for Packed {

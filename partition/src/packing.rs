@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::ArrayRef;
 use gpushuffle_memory::Stream;
+use gpushuffle_memory::internal::retry_exclusively;
 
 use crate::assignment::{Assignment, IdColumn, Run, runs_of_offsets};
 use crate::backend::Plan;
@@ -115,10 +116,12 @@ impl<'a> Packing<'a> {
         let Some(rows) = self.slices.front() else { return Ok(None) };
         let Partitioner { plan, rows_dealt, .. } = self.partitioner;
         let before = rows_dealt.fetch_add(rows.len() as u64, Relaxed);
-        let packed = plan
-            .context
-            .retrying_alone(|| self.pack(rows.clone(), before), Error::is_out_of_memory)
-            .inspect_err(|_| _ = rows_dealt.fetch_sub(rows.len() as u64, Relaxed))?;
+        let packed = retry_exclusively(
+            &plan.context,
+            || self.pack(rows.clone(), before),
+            Error::is_out_of_memory,
+        )
+        .inspect_err(|_| _ = rows_dealt.fetch_sub(rows.len() as u64, Relaxed))?;
         self.slices.pop_front();
         Ok(Some(packed))
     }

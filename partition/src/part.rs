@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use gpushuffle_memory::{Context, Tier};
 
+use crate::internal::PartRun;
 use crate::layout::{Layout, ROWS};
 use crate::packed::Record;
-use crate::{Packed, PartRun, PartitionId, Result};
+use crate::{Packed, PartitionId, Result};
 
 /// The rows that one partition has in one [`Packed`], or a range of them. It keeps that alive.
 #[derive(Clone, Debug)]

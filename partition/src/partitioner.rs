@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use arrow_schema::SchemaRef;
+use gpushuffle_memory::internal::{limit_too_small, retry_exclusively};
 use gpushuffle_memory::{Context, Spillable, Tier};
 
 use crate::assignment::IdColumn;
@@ -13,12 +14,13 @@ use crate::backend::{Backend, Plan};
 use crate::cpu::Cpu;
 use crate::cuda::Cuda;
 use crate::dictionary::{Dictionaries, wire};
+use crate::internal::PartRun;
 use crate::keys::check_key;
 use crate::layout::Layout;
 use crate::part::{TableSize, leading_parts};
 use crate::unpack::Unpacker;
 use crate::{
-    Error, Packed, Packing, Part, PartRun, PartitionId, Partitioning, Result, Rows, Scheme, Table,
+    Error, Packed, Packing, Part, PartitionId, Partitioning, Result, Rows, Scheme, Table,
     Translation, decode,
 };
 
@@ -79,7 +81,7 @@ impl Partitioner {
         let device = self.backend.scratch_bytes(plan, &vec![0; plan.layout.sections.len()]);
         for (tier, fixed) in [(Tier::Device, device), (Tier::Host, crate::pack::host_bytes(plan))] {
             if let Some(limit) = plan.context.limit(tier).filter(|&limit| limit < 3 * fixed) {
-                Err(gpushuffle_memory::Error::limit_too_small(tier, limit, 3 * fixed))?;
+                Err(limit_too_small(tier, limit, 3 * fixed))?;
             }
         }
         Ok(())
@@ -104,15 +106,6 @@ impl Partitioner {
     /// The rule that it packs by.
     pub fn partitioning(&self) -> &Partitioning {
         &self.plan.partitioning
-    }
-
-    /// Whether packing rows gives the same whatever was packed before them. It does not under a
-    /// round robin, or with dictionaries, whose entries keep the order in which they came.
-    #[doc(hidden)]
-    pub fn packs_in_any_order(&self) -> bool {
-        let counts_rows =
-            self.plan.partitioning.scheme() == Scheme::RoundRobin && self.plan.partitions() > 1;
-        !counts_rows && self.plan.layout.dictionaries.is_empty()
     }
 
     /// Partitions and packs a table on the device, or a batch on the host.
@@ -203,33 +196,7 @@ impl Partitioner {
     /// As [`Partitioner::unpack`] for each group of parts, but in one launch.
     pub fn unpack_many(&self, groups: &[&[Part]]) -> Result<Vec<Table>> {
         let unpack = || self.unpacker.unpack(&self.plan, &*self.backend, groups);
-        self.plan.context.retrying_alone(unpack, Error::is_out_of_memory)
-    }
-
-    /// As [`Partitioner::unpack_many`], for `tables` tables. Each gets the parts that `table_of`
-    /// gives it, in the order of the runs.
-    #[doc(hidden)]
-    pub fn unpack_runs(
-        &self,
-        runs: &[PartRun],
-        tables: usize,
-        table_of: impl Fn(PartitionId) -> usize + Copy,
-    ) -> Result<Vec<Table>> {
-        let (plan, backend) = (&self.plan, &*self.backend);
-        let unpack = || self.unpacker.unpack_runs(plan, backend, runs, (tables, table_of));
-        plan.context.retrying_alone(unpack, Error::is_out_of_memory)
-    }
-
-    /// Packs the rows of parts again, so that each partition's come together in one part. They stay
-    /// in their partitions and in their order.
-    #[doc(hidden)]
-    pub fn repack(&self, parts: &[Part]) -> Result<Vec<Packed>> {
-        let (table, mut end) = (self.unpack(parts)?, 0);
-        let runs = parts.chunk_by(|one, next| one.partition() == next.partition()).map(|own| {
-            end += own.iter().map(Part::num_rows).sum::<usize>();
-            Run { end, partition: own[0].partition().index() }
-        });
-        self.packing(&table)?.with_runs(runs.collect()).finish()
+        retry_exclusively(&self.plan.context, unpack, Error::is_out_of_memory)
     }
 
     /// The same rows on the device: in place, or else in a spillable copy of that part alone.
@@ -251,6 +218,38 @@ impl Partitioner {
     pub fn leading_parts(&self, parts: &[Part], max_bytes: usize) -> Result<Vec<Part>> {
         leading_parts(&self.plan.layout, parts, max_bytes)
     }
+}
+
+/// Whether packing rows gives the same whatever was packed before them. It does not under a
+/// round robin, or with dictionaries, whose entries keep the order in which they came.
+pub fn packs_in_any_order(partitioner: &Partitioner) -> bool {
+    let counts_rows = partitioner.plan.partitioning.scheme() == Scheme::RoundRobin
+        && partitioner.plan.partitions() > 1;
+    !counts_rows && partitioner.plan.layout.dictionaries.is_empty()
+}
+
+/// As [`Partitioner::unpack_many`], for `tables` tables. Each gets the parts that `table_of`
+/// gives it, in the order of the runs.
+pub fn unpack_runs(
+    partitioner: &Partitioner,
+    runs: &[PartRun],
+    tables: usize,
+    table_of: impl Fn(PartitionId) -> usize + Copy,
+) -> Result<Vec<Table>> {
+    let (plan, backend) = (&partitioner.plan, &*partitioner.backend);
+    let unpack = || partitioner.unpacker.unpack_runs(plan, backend, runs, (tables, table_of));
+    retry_exclusively(&plan.context, unpack, Error::is_out_of_memory)
+}
+
+/// Packs the rows of parts again, so that each partition's come together in one part. They stay
+/// in their partitions and in their order.
+pub fn repack(partitioner: &Partitioner, parts: &[Part]) -> Result<Vec<Packed>> {
+    let (table, mut end) = (partitioner.unpack(parts)?, 0);
+    let runs = parts.chunk_by(|one, next| one.partition() == next.partition()).map(|own| {
+        end += own.iter().map(Part::num_rows).sum::<usize>();
+        Run { end, partition: own[0].partition().index() }
+    });
+    partitioner.packing(&table)?.with_runs(runs.collect()).finish()
 }
 
 impl fmt::Debug for Partitioner {

@@ -8,7 +8,8 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, SchemaRef};
 use gpushuffle_memory::Context;
 
-use crate::layout::{Layout, child_types};
+use crate::layout::Layout;
+use crate::nested_types::child_types;
 use crate::{Result, Table};
 
 /// Rows to pack or insert. A reference to either kind turns into this, as in the
@@ -50,42 +51,42 @@ impl Rows<'_> {
 
 /// Checks rows as a partitioner does, for a crate that works on them before it packs them.
 #[derive(Debug)]
-pub struct Door(Arc<Layout>);
+pub struct SchemaCheck(Arc<Layout>);
 
-/// Rows that have passed a [`Door`]. Unlike [`Rows`], another crate can match on all its kinds.
+/// Rows that have passed a [`SchemaCheck`]. Unlike [`Rows`], another crate can match on all its kinds.
 #[derive(Clone, Copy, Debug)]
-pub enum Admitted<'a> {
+pub enum CheckedRows<'a> {
     /// On the host.
     Batch(&'a RecordBatch),
     /// On the device.
     Table(&'a Table),
 }
 
-impl<'a> From<Admitted<'a>> for Rows<'a> {
-    fn from(rows: Admitted<'a>) -> Self {
+impl<'a> From<CheckedRows<'a>> for Rows<'a> {
+    fn from(rows: CheckedRows<'a>) -> Self {
         match rows {
-            Admitted::Batch(batch) => Rows::Batch(batch),
-            Admitted::Table(table) => Rows::Table(table),
+            CheckedRows::Batch(batch) => Rows::Batch(batch),
+            CheckedRows::Table(table) => Rows::Table(table),
         }
     }
 }
 
-impl Door {
+impl SchemaCheck {
     /// One for rows of this schema.
     pub fn new(schema: SchemaRef) -> Result<Self> {
-        Ok(Door(Arc::new(Layout::new(schema)?)))
+        Ok(SchemaCheck(Arc::new(Layout::new(schema)?)))
     }
 
     /// Gives `visit` the same rows with exactly the schema's fields, unless they are refused.
-    pub fn admit<T>(
+    pub fn with_checked<T>(
         &self,
         context: &Context,
         rows: Rows<'_>,
-        visit: impl FnOnce(Admitted<'_>) -> T,
+        visit: impl FnOnce(CheckedRows<'_>) -> T,
     ) -> Result<T> {
         Ok(match rows {
-            Rows::Batch(batch) => visit(Admitted::Batch(&*conformed(&self.0, batch)?)),
-            Rows::Table(table) => visit(Admitted::Table(&*table.conformed(context, &self.0)?)),
+            Rows::Batch(batch) => visit(CheckedRows::Batch(&*conformed(&self.0, batch)?)),
+            Rows::Table(table) => visit(CheckedRows::Table(&*table.conformed(context, &self.0)?)),
         })
     }
 }

@@ -28,8 +28,7 @@ pub(crate) fn slices(
     let (layout, geometry) = (&*plan.layout, &plan.layout.packed);
 
     let mut slices = Vec::new();
-    let mut waiting = Vec::from_iter((rows > 0).then_some(0..rows));
-    while let Some(range) = waiting.pop() {
+    let check = |range: Range<usize>| {
         let mut counts = counts(range.clone())?;
         counts.iter_mut().for_each(|count| *count = MAX_COUNT.min(*count));
         let bytes = geometry.bytes(counts.iter().copied());
@@ -47,16 +46,36 @@ pub(crate) fn slices(
         .max(largest as f64 / MAX_PART_BYTES as f64);
 
         if range.len() == 1 && largest > MAX_PART_BYTES {
-            return Err(Error::RowTooLarge { row: range.start, bytes: largest });
+            Err(Error::RowTooLarge { row: range.start, bytes: largest })
         } else if range.len() == 1 || excess <= 1.0 {
             slices.push(range);
+            Ok(None)
         } else {
             // The margin keeps rows of uneven size from splitting most slices again.
-            let pieces = ((excess * 1.03).ceil() as usize).min(range.len());
-            let step = range.len().div_ceil(pieces);
-            waiting
-                .extend(range.clone().step_by(step).rev().map(|at| at..range.end.min(at + step)));
+            Ok(Some((excess * 1.03).ceil() as usize))
         }
+    };
+    if rows > 0 {
+        split_until_accepted(0..rows, check)?;
     }
     Ok(slices)
+}
+
+/// Offers `visit` the range, and then smaller ranges in order until it has accepted all of it.
+///
+/// `visit` accepts a range with `None`, or says into how many pieces to cut it. It must accept or
+/// refuse a single row.
+pub fn split_until_accepted<E>(
+    all: Range<usize>,
+    mut visit: impl FnMut(Range<usize>) -> Result<Option<usize>, E>,
+) -> Result<(), E> {
+    let mut waiting = vec![all];
+    while let Some(range) = waiting.pop() {
+        if let Some(pieces) = visit(range.clone())? {
+            let step = range.len().div_ceil(pieces.max(2));
+            let starts = range.clone().step_by(step).rev();
+            waiting.extend(starts.map(|start| start..range.end.min(start + step)));
+        }
+    }
+    Ok(())
 }

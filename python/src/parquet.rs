@@ -122,7 +122,7 @@ pub fn write_parquet(
         gpushuffle_parquet::Error::Table(error) => error.into(),
         other => Error::new(other.kind(), other),
     };
-    gpushuffle::memory::refuse_url(&path)
+    gpushuffle::memory::internal::refuse_url(&path)
         .map_err(|cause| Error::invalid(format!("cannot use {}: {cause}", path.display())))?;
     let file = NewFile::create(&path).map_err(|cause| unwritable(&path, cause))?;
     let out = file.temporary.as_file();

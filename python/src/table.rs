@@ -7,6 +7,7 @@ use arrow_array::{RecordBatch, RecordBatchIterator};
 use arrow_schema::SchemaRef;
 use gpushuffle::Rows;
 use gpushuffle::partition::ffi::{ArrowDeviceArray, ArrowDeviceArrayStream, DeviceType};
+use gpushuffle::partition::internal::set_owned_consumer_stream;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -70,7 +71,7 @@ impl Table {
                 if let Some((handle, owner)) = consumer {
                     // SAFETY: the array keeps the stream's owner, or the caller keeps a bare handle alive.
                     let stream = unsafe { table.context().device().borrow_stream(handle as _)? };
-                    array.set_owned_consumer_stream(&stream, Arc::new(owner))?;
+                    set_owned_consumer_stream(&array, &stream, Arc::new(owner))?;
                 }
                 Ok(array)
             }),

@@ -1,9 +1,14 @@
 //! Takes a partition out of the store. The work happens outside the lock, and rows are used up only
 //! once the caller has them.
+//!
+//! An extraction makes at most two attempts, by the policy of `retry_exclusively`. The first runs
+//! beside other threads, and unpacks the next small partitions too, to save launches. If it finds no
+//! room, the second runs alone, frees all that was unpacked ahead, and unpacks only what was asked for.
 
 use std::cell::OnceCell;
 
-use gpushuffle_memory::cuda::NvtxRange;
+use gpushuffle_memory::internal::{NvtxRange, retry_exclusively};
+use gpushuffle_partition::internal::{part_run, unpack_runs};
 use gpushuffle_partition::{Part, PartitionId};
 
 use crate::state::Locked;
@@ -39,23 +44,20 @@ impl Shuffler {
             (Err(_), _) => {}
         });
 
-        if !followers.is_empty() {
-            ready = self.unpack_with(id, &followers);
-        }
-        ready = ready.filter(|_| fits_whole);
-        let mut attempt = || {
-            let unpacked = ready.take().map_or_else(|| self.unpack_alone(id, max_bytes), Ok)?;
+        let mut is_retry = false;
+        let attempt = || {
+            if std::mem::replace(&mut is_retry, true) {
+                self.life.state.store()?.drop_unpacked();
+            } else if !followers.is_empty() {
+                ready = self.unpack_with(id, &followers);
+            }
+            let ready = ready.take().filter(|_| fits_whole);
+            let unpacked = ready.map_or_else(|| self.unpack_alone(id, max_bytes), Ok)?;
             let rows = T::from_table(unpacked.table)?;
             progress.get_or_init(|| unpacked.progress);
             Ok(rows)
         };
-        let context = self.partitioner.context();
-        match context.retrying_alone(&mut attempt, Error::is_out_of_memory) {
-            Err(error) if error.is_out_of_memory() && self.life.state.store()?.drop_unpacked() => {
-                context.retrying_alone(attempt, Error::is_out_of_memory)
-            }
-            outcome => outcome,
-        }
+        retry_exclusively(self.partitioner.context(), attempt, Error::is_out_of_memory)
     }
 
     /// The parts that are left of a partition, with their chunks, until they pass `max_bytes`.
@@ -118,11 +120,11 @@ impl Shuffler {
         });
         let (last, step) = (followers[followers.len() - 1], followers[0].0 - id.0);
         let chunks = self.life.state.store().ok()?.chunks(ChunkId::default(), usize::MAX);
-        let runs = chunks.iter().map(|(_, packed)| packed.run(id..=last).ok());
+        let runs = chunks.iter().map(|(_, packed)| part_run(packed, id..=last).ok());
         let runs = runs.collect::<Option<Vec<_>>>()?;
         let (count, place) =
             (1 + followers.len(), |own: PartitionId| ((own.0 - id.0) / step) as usize);
-        let tables = self.unpacker().unpack_runs(&runs, count, place).ok()?;
+        let tables = unpack_runs(self.unpacker(), &runs, count, place).ok()?;
 
         let mean_parts = runs.iter().map(|run| run.sizes().len()).sum::<usize>().div_ceil(count);
         let mut progress = Vec::from_iter((0..count).map(|_| Progress::with_capacity(mean_parts)));

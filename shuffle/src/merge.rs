@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use gpushuffle_memory::Tier;
+use gpushuffle_partition::internal::{part_run, repack};
 use gpushuffle_partition::{Packed, Part, PartitionId};
 
 use crate::store::ChunkId;
@@ -48,7 +49,7 @@ impl Shuffler {
     fn merge(&self, chunks: Run) -> Result<Run> {
         let mut sizes = BTreeMap::<PartitionId, usize>::new();
         for (_, packed) in &chunks {
-            for (id, bytes) in packed.run(..)?.sizes() {
+            for (id, bytes) in part_run(packed, ..)?.sizes() {
                 *sizes.entry(id).or_default() += bytes + BYTES_PER_HANDLE;
             }
         }
@@ -63,7 +64,7 @@ impl Shuffler {
             parts.sort_by_key(Part::partition);
             // One partition alone may be more than a group.
             for parts in within(&parts, self.group_bytes, |part| part.byte_range().len()) {
-                merged.extend(self.unpacker().repack(parts)?);
+                merged.extend(repack(self.unpacker(), parts)?);
             }
         }
         let old = Vec::from_iter(chunks.iter().map(|&(id, _)| id));

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use gpushuffle_memory::cuda::NvtxRange;
+use gpushuffle_memory::internal::NvtxRange;
 use gpushuffle_partition::Packed;
+use gpushuffle_partition::internal::packs_in_any_order;
 
 use crate::{Result, Rows, Shuffler};
 
@@ -19,7 +20,7 @@ impl Shuffler {
     /// Whether packing rows gives the same whatever was packed before them.
     #[doc(hidden)]
     pub fn packs_in_any_order(&self) -> bool {
-        self.partitioner.packs_in_any_order()
+        packs_in_any_order(&self.partitioner)
     }
 
     /// The first step, for a shuffler that [packs in any order](Shuffler::packs_in_any_order).

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arrow_schema::SchemaRef;
 use gpushuffle_comm::{Communicator, Rank};
-use gpushuffle_memory::cuda::NvtxRange;
+use gpushuffle_memory::internal::NvtxRange;
 use gpushuffle_memory::{Context, Tier};
 use gpushuffle_partition::{Backlog, Part, PartitionId, Partitioner, Partitioning};
 use parking_lot::Mutex;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpushuffle_comm::Rank;
+use gpushuffle_partition::internal::part_run;
 use gpushuffle_partition::{Packed, Part, PartitionId, Result, Table};
 
 /// What a table costs beyond its rows: its handles, and the padding of its allocation.
@@ -125,7 +126,7 @@ impl Store {
     pub(crate) fn add(&mut self, Rank(source): Rank, chunks: Vec<Packed>) -> Result<()> {
         let (mut added, mut part_counts) = (vec![0; self.partitions.len()], Vec::new());
         for packed in &chunks {
-            let run = packed.run(..)?;
+            let run = part_run(packed, ..)?;
             run.sizes().for_each(|(id, bytes)| added[self.slot(id)] += bytes);
             part_counts.push(run.sizes().len() as u32);
         }
@@ -148,11 +149,13 @@ impl Store {
     ) -> Result<Vec<(ChunkId, Packed)>> {
         let mut sizes = Vec::from_iter(self.partitions.iter().map(|own| own.bytes_left));
         for id in old {
-            self.chunks[id].run(..)?.sizes().for_each(|(id, bytes)| sizes[self.slot(id)] -= bytes);
+            part_run(&self.chunks[id], ..)?
+                .sizes()
+                .for_each(|(id, bytes)| sizes[self.slot(id)] -= bytes);
         }
         let mut part_counts = Vec::new();
         for packed in &new {
-            let run = packed.run(..)?;
+            let run = part_run(packed, ..)?;
             run.sizes().for_each(|(id, bytes)| sizes[self.slot(id)] += bytes);
             part_counts.push(run.sizes().len() as u32);
         }
@@ -256,8 +259,7 @@ impl Store {
         self.unpacked.remove(&id)
     }
 
-    /// Says whether there were any.
-    pub(crate) fn drop_unpacked(&mut self) -> bool {
-        !std::mem::take(&mut self.unpacked).is_empty()
+    pub(crate) fn drop_unpacked(&mut self) {
+        self.unpacked.clear();
     }
 }

@@ -1,6 +1,7 @@
 //! A device with a stream, memory under limits, and threads.
 
 use gpushuffle::Context;
+use gpushuffle::memory::internal::Workers;
 
 use super::budget::gsh_reservation;
 use super::context_options::gsh_context_options;
@@ -107,7 +108,7 @@ pub unsafe extern "C" fn gsh_context_get_info(
         Ok(gsh_context_info {
             struct_size: 0,
             device_capacity: limit_to_c(context.device_capacity()),
-            threads: context.workers().threads() as u32,
+            threads: Workers::of(context).threads() as u32,
             has_pinned_pool: context.has_pinned_pool().into(),
         })
     };

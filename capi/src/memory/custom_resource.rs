@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use gpushuffle::Device;
+use gpushuffle::memory::internal::while_current;
 use gpushuffle::memory::resource::{MemoryKind, MemoryResource};
 use gpushuffle::memory::{self, ALIGNMENT, Stream, Tier};
 
@@ -118,7 +119,7 @@ unsafe impl MemoryResource for Custom {
         let (user_data, used) = (self.user_data.get(), self.stream_for(stream));
         // SAFETY: the header's contract for callbacks.
         let allocate = || unsafe { (self.allocate)(user_data, padded(bytes), cuda_handle(used)) };
-        let address = self.device.while_current(allocate)? as usize;
+        let address = while_current(&self.device, allocate)? as usize;
         if address == 0 {
             let tier = self.kind.tier();
             return Err(memory::Error::OutOfMemory { tier, requested: bytes, limit: None });
@@ -139,7 +140,7 @@ unsafe impl MemoryResource for Custom {
         // A stream that fails here has stopped, so it no longer uses the memory either.
         _ = used.wait_for(stream);
         // SAFETY: the caller's promise, and the header's contract for callbacks.
-        _ = self.device.while_current(|| unsafe {
+        _ = while_current(&self.device, || unsafe {
             (self.deallocate)(self.user_data.get(), address as _, padded(bytes), cuda_handle(used))
         });
     }
@@ -151,7 +152,7 @@ unsafe impl MemoryResource for Custom {
     fn release_unused(&self) {
         if let Some(release_unused) = self.release_unused {
             // SAFETY: the header's contract for callbacks.
-            _ = self.device.while_current(|| unsafe { release_unused(self.user_data.get()) });
+            _ = while_current(&self.device, || unsafe { release_unused(self.user_data.get()) });
         }
     }
 }

@@ -3,11 +3,11 @@
 //!
 //! This crate serves only `gpushuffle-comm`, and may change in any version.
 
+use gpushuffle_memory::internal::LibrarySearch;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use gpushuffle_memory::cuda::LibrarySearch;
 use libloading::Library;
 
 /// Names the library's file, in place of the search.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use gpushuffle_memory::internal::deferred_stream;
 use gpushuffle_memory::resource::{MemoryKind, MemoryResource};
 use gpushuffle_memory::{ALIGNMENT, Context, Device, Result, SpillStorage, Stream};
 use gpushuffle_testing::faults::{Faults, Faulty};
@@ -46,7 +47,7 @@ impl Hardware {
         let context = Context::builder(Device::cpu())
             .threads(1)
             .spill_ahead(false)
-            .stream(Stream::deferred())
+            .stream(deferred_stream())
             .device_limit(budget.device)
             .host_limit(budget.host)
             .disk_limit(budget.disk)

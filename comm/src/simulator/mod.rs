@@ -24,7 +24,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fastrand::Rng;
-use gpushuffle_memory::HumanBytes;
 
 use self::hardware::Shelf;
 use self::heap::Account;
@@ -33,6 +32,7 @@ use self::node::Node;
 use self::scenario::{KIB, Scenario};
 use self::world::World;
 use crate::{Error, Result};
+use gpushuffle_memory::internal::HumanBytes;
 
 const DEFAULT_SEEDS: Range<u64> = 0..1000;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
+use gpushuffle_memory::internal::while_current;
 use gpushuffle_memory::{Context, Device, Event, Stream};
 use gpushuffle_nccl_sys::{Comm, Config, IN_PROGRESS, Nccl, SUCCESS, Status, UINT8, UniqueId};
 
@@ -86,7 +87,7 @@ impl NcclTransport {
             warm_up: Some(memory.clone()),
         };
         // SAFETY: the pointers are to locals, and NCCL copies the configuration.
-        let status = own.device.while_current(|| unsafe {
+        let status = while_current(&own.device, || unsafe {
             (nccl.ncclCommInitRankConfig)(
                 &mut own.comm,
                 size as _,
@@ -167,7 +168,7 @@ impl NcclTransport {
             check(nccl, status)
         };
         // SAFETY: the group is ended whatever happens within it.
-        self.device.while_current(|| unsafe {
+        while_current(&self.device, || unsafe {
             check(nccl, (nccl.ncclGroupStart)())?;
             let added = group.iter().try_for_each(add);
             added.and(check(nccl, (nccl.ncclGroupEnd)()))
@@ -193,7 +194,8 @@ impl Drop for NcclTransport {
         }
         let (nccl, comm, device) = (self.nccl, self.comm as usize, self.device.clone());
         // SAFETY: nothing else uses the communicator from here on, and only one copy of this runs.
-        let abort = move || _ = device.while_current(|| unsafe { (nccl.ncclCommAbort)(comm as _) });
+        let abort =
+            move || _ = while_current(&device, || unsafe { (nccl.ncclCommAbort)(comm as _) });
         let ((alive, ended), on_thread) = (channel::<()>(), abort.clone());
         let thread = spawn("gpushuffle-abort", move || {
             on_thread();

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema, SchemaRef};
 use gpushuffle::Context;
 use gpushuffle::memory::Tier;
+use gpushuffle::memory::internal::Workers;
 use gpushuffle::partition::Column;
+use gpushuffle::partition::internal::has_dictionary;
 use gpushuffle_ops::metadata;
 use gpushuffle_parquet::internal::{
-    Columns, Surveys, compact, has_dictionary, has_distant_int96, least_row_bytes, map_fields,
-    map_leaves, positions, view_of, with_views,
+    Columns, Surveys, compact, has_distant_int96, least_row_bytes, map_fields, map_leaves,
+    positions, view_of, with_views,
 };
 use parquet::basic::Type as Physical;
 use parquet::file::metadata::KeyValue;
@@ -53,7 +55,7 @@ impl Surveyor<'_> {
         storage: Arc<dyn Storage>,
         selection: Selection,
     ) -> Result<Inputs> {
-        let threads = self.context.workers().threads().min(MAX_THREADS);
+        let threads = Workers::of(&self.context).threads().min(MAX_THREADS);
         let windows = threads::map(&mut files, threads, |file| file.in_windows(&*storage));
         files = windows.into_iter().flatten().collect();
         let opener = Opener { storage, surveys: Surveys::new(), selection: Selection::All };
@@ -98,7 +100,7 @@ impl Surveyor<'_> {
             }
             let room = self.context.limit(Tier::Host).map_or(usize::MAX, |limit| limit / 4);
             threads = (room / FILES_PER_THREAD / largest_footer)
-                .clamp(1, self.context.workers().threads().min(MAX_THREADS));
+                .clamp(1, Workers::of(&self.context).threads().min(MAX_THREADS));
         }
         let columns = merged.ok_or(Error::NoInput { place: None })?.into_columns(&surveys);
         let estimates =
@@ -170,7 +172,7 @@ impl Inputs {
 /// With views in place of its dictionaries, if it has any and all can be rebuilt from their values.
 /// A narrow index might not hold the values of a row group.
 fn expanded(field: &FieldRef) -> Option<FieldRef> {
-    let mut can_rebuild = has_dictionary(field);
+    let mut can_rebuild = has_dictionary(field.data_type());
     let plain = map_leaves(field, &mut |leaf: Field| {
         let DataType::Dictionary(key, values) = leaf.data_type() else { return leaf };
         let view = view_of(values);
@@ -204,7 +206,7 @@ impl InputFile {
         let (schema, fields) = (source.schema().clone(), self.fields(&*source));
         // A directory's value repeats, and another file's plain column makes this one's dictionary expand.
         for (place, field) in fields.iter().enumerate() {
-            if place >= schema.fields().len() || has_dictionary(field) {
+            if place >= schema.fields().len() || has_dictionary(field.data_type()) {
                 surveys.entry(field.name().clone()).or_default().hides_its_size = true;
             }
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, Field, FieldRef};
 
-use gpushuffle_parquet::internal::{children, positions, view_of, with_children};
+use gpushuffle::partition::internal::children;
+use gpushuffle_parquet::internal::{positions, view_of, with_children};
 
 /// Why two schemas have none in common.
 pub(crate) struct Conflict {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use gpushuffle::partition::internal::device_bytes_of;
 use gpushuffle::{PartitionId, Rows, Shuffler, Table};
 use gpushuffle_ops::{Distinct, GroupBy, Join, Results, Side};
 use gpushuffle_parquet::internal::Batch;
@@ -58,7 +59,7 @@ impl Stage {
     /// Does an insert's work ahead of its turn, unless that depends on the rows before.
     pub(crate) fn prepack(&self, table: usize, batch: &Batch) -> Result<Option<Prepacked>> {
         let (rows, bytes) = match batch {
-            Batch::Host(own) => (batch.rows(), Table::bytes_of(own)?),
+            Batch::Host(own) => (batch.rows(), device_bytes_of(own)?),
             Batch::Device(own) => (batch.rows(), own.num_bytes()),
         };
         let prepacked = match self {

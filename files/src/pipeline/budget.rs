@@ -2,7 +2,8 @@
 //!
 //! These are allowances. Pages, tables and scratch count against the limits as they are allocated.
 
-use gpushuffle::memory::{Error, Result, Tier};
+use gpushuffle::memory::internal::{Workers, limit_too_small};
+use gpushuffle::memory::{Result, Tier};
 use gpushuffle::{Context, Partitioning};
 use gpushuffle_parquet::internal::{Columns, ReadLimits, descend};
 
@@ -54,7 +55,7 @@ struct Tuning {
 
 impl Tuning {
     fn of(context: &Context) -> Self {
-        let cores = context.workers().threads().min(MAX_THREADS);
+        let cores = Workers::of(context).threads().min(MAX_THREADS);
         match context.device().is_cpu() {
             true => Tuning {
                 task_bytes: 32 * MIB,
@@ -182,7 +183,7 @@ fn room(context: &Context, taken: usize, least: usize) -> Result<usize> {
     let limit = context.limit(Tier::Host).unwrap_or(usize::MAX / 2);
     let needed = taken.saturating_add(((least as f64 / MOST_SHARE) as usize).max(LEAST_BYTES));
     match limit < needed {
-        true => Err(Error::limit_too_small(Tier::Host, limit, needed)),
+        true => Err(limit_too_small(Tier::Host, limit, needed)),
         false => Ok(limit - taken),
     }
 }

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 
 use gpushuffle::memory::Reservation;
+use gpushuffle::memory::internal::Workers;
 use gpushuffle_parquet::internal::{Batch, Decoder, Engine};
 
 use super::budget::ReadBudget;
@@ -64,7 +65,7 @@ impl Readers<'_> {
                     || Some(batches.next()?.and_then(|batch| self.item(batch, &prepare)));
                 loop {
                     let (item, bytes) = match catch_unwind(AssertUnwindSafe(|| {
-                        context.workers().occupying(&mut next)
+                        Workers::of(context).occupying(&mut next)
                     })) {
                         Ok(None) => break,
                         Ok(Some(Ok(sized))) => sized,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use gpushuffle::memory::Tier;
+use gpushuffle::memory::internal::Workers;
 use gpushuffle::{Context, PartitionId, Table};
 use parking_lot::Mutex;
 
@@ -80,8 +81,7 @@ impl WithEncoding for Writers<'_> {
         let team = &Team { writers: &self, encoding, ids, has_failed, extraction_turns };
         let work = |member: usize| {
             let writer = Writer { team, member, current: None, open: None, written: Vec::new() };
-            self.context
-                .workers()
+            Workers::of(&self.context)
                 .occupying(|| writer.run())
                 .inspect_err(|_| team.has_failed.store(true, Relaxed))
         };

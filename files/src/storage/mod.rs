@@ -58,7 +58,7 @@ pub(crate) trait NewFile: Write + Send {
 }
 
 pub(crate) fn refuse_url(path: &Path) -> Result<()> {
-    gpushuffle::memory::refuse_url(path)
+    gpushuffle::memory::internal::refuse_url(path)
         .map_err(|error| Error::UnsupportedUrl { path: path.to_owned(), reason: error.to_string() })
 }
 

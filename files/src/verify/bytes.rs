@@ -5,12 +5,12 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
-use gpushuffle::memory::Workers;
 use xxhash_rust::xxh64::Xxh64;
 
 use super::{Fault, FaultKind};
 use crate::storage::checksum_text;
 use crate::{Error, Manifest, PartFile, Result};
+use gpushuffle::memory::internal::Workers;
 
 /// How many files are summed at once, each of them open.
 const FILES_AT_ONCE: usize = 128;

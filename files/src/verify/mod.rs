@@ -7,6 +7,7 @@ use std::fmt;
 use std::path::Path;
 
 use gpushuffle::Context;
+use gpushuffle::memory::internal::Workers;
 
 use gpushuffle_parquet::internal::Engine;
 
@@ -61,7 +62,7 @@ pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest
     let engine = Engine::new(context)?;
     let mut checker = rows::Checker::new(&engine, &manifest);
     let mut faults = Vec::new();
-    let found = bytes::check_listed(directory, &manifest, context.workers())?;
+    let found = bytes::check_listed(directory, &manifest, Workers::of(context))?;
     for (index, fault) in found.into_iter().enumerate() {
         faults.extend(match fault {
             Some(fault) => Some(fault),

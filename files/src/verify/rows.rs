@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use gpushuffle::partition::internal::children;
 use gpushuffle::partition::{Column, Partitioner};
 use gpushuffle::{Context, Partitioning};
 
@@ -12,7 +13,7 @@ use super::{Fault, FaultKind};
 use crate::dataset::Inputs;
 use crate::pipeline::{ReadBudget, Readers};
 use crate::{Error, Manifest, Result};
-use gpushuffle_parquet::internal::{Engine, children, convert_batch, view_of, with_children};
+use gpushuffle_parquet::internal::{Engine, convert_batch, view_of, with_children};
 
 pub(super) struct Checker<'a> {
     context: &'a Context,

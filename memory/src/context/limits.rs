@@ -1,8 +1,9 @@
 //! Turns the sizes that a caller gave into bytes.
 
 use super::builder::{Allocator, ContextBuilder};
+use crate::internal::limit_too_small;
 use crate::resource::CudaAsync;
-use crate::{Error, Result, Size, Tier, host_memory};
+use crate::{Result, Size, Tier, host_memory};
 
 /// What a context needs in device and in host memory to make any progress.
 const LEAST_LIMIT: usize = 1 << 20;
@@ -56,7 +57,7 @@ impl Limits {
 
 fn at_least(tier: Tier, limit: Option<usize>, least: usize) -> Result<()> {
     match limit {
-        Some(limit) if limit < least => Err(Error::limit_too_small(tier, limit, least)),
+        Some(limit) if limit < least => Err(limit_too_small(tier, limit, least)),
         _ => Ok(()),
     }
 }
@@ -93,7 +94,7 @@ mod tests {
     #[test]
     fn a_refusal_names_a_limit_that_is_accepted() {
         let refused = limits(|options| options.pool_size(100 * MIB).host_limit(50 * MIB));
-        let Err(Error::LimitTooSmall { tier: Tier::Host, least, .. }) = refused else {
+        let Err(crate::Error::LimitTooSmall { tier: Tier::Host, least, .. }) = refused else {
             panic!("{refused:?}")
         };
         limits(|options| options.pool_size(100 * MIB).host_limit(least)).unwrap();

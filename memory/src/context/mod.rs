@@ -3,8 +3,9 @@
 mod builder;
 mod limits;
 pub(crate) mod resources;
+pub(crate) mod retry;
 pub(crate) mod staging;
-mod transfers;
+pub(crate) mod transfers;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,9 +14,10 @@ pub use self::builder::{Allocator, ContextBuilder};
 use self::resources::{Account, Resource, Resources};
 use self::staging::Staging;
 use crate::gate::Gate;
+use crate::internal::{HumanBytes, Workers, is_stream_of};
 use crate::resource::{Counters, MemoryResource, Scope};
 use crate::spill::{BackgroundSpiller, Disk, Registry};
-use crate::{Buffer, Device, Error, HumanBytes, Reservation, Result, Stream, Tier, Workers};
+use crate::{Buffer, Device, Error, Reservation, Result, Stream, Tier};
 
 /// A device with a stream, memory under hard limits, and threads. Clones share all of it.
 ///
@@ -50,7 +52,7 @@ pub(crate) struct Core {
     pub(crate) resources: Resources,
     pub(crate) disk: Arc<Disk>,
     pub(crate) registry: Registry,
-    /// The threads that are in [`Context::retrying_alone`].
+    /// The threads that are in [`retry::retry_exclusively`].
     workers_with_scratch: Arc<Gate>,
 }
 
@@ -126,12 +128,6 @@ impl Context {
         &self.core.stream
     }
 
-    /// The threads for host work.
-    #[doc(hidden)]
-    pub fn workers(&self) -> &Workers {
-        &self.core.workers
-    }
-
     /// The device's pool, for other work to allocate from. Nothing is spilled for such work, and
     /// it counts against the device limit only if the pool grows on demand on a GPU.
     pub fn shared_resource(&self) -> Arc<dyn MemoryResource> {
@@ -169,26 +165,6 @@ impl Context {
                 reserve()
             })
         })
-    }
-
-    /// Runs work that holds memory only while it lasts. If `is_out_of_memory` says so of its error,
-    /// runs it once more, after other threads' such work has ended and before any more begins.
-    #[doc(hidden)]
-    pub fn retrying_alone<T, E>(
-        &self,
-        mut work: impl FnMut() -> Result<T, E>,
-        is_out_of_memory: impl FnOnce(&E) -> bool,
-    ) -> Result<T, E> {
-        let gate = &self.core.workers_with_scratch;
-        let stay = gate.enter();
-        let outcome = work();
-        drop(stay);
-        if outcome.as_ref().is_err_and(is_out_of_memory)
-            && let Some(_alone) = gate.enter_alone()
-        {
-            return work();
-        }
-        outcome
     }
 
     /// The most bytes that the device could ever hold: on the CPU, the tighter of two limits.
@@ -245,7 +221,7 @@ impl Context {
 }
 
 fn check_device(stream: &Stream, device: &Device) -> Result<()> {
-    if stream.as_cuda().map(|stream| stream.ordinal()) != device.gpu_info().map(|gpu| gpu.ordinal) {
+    if !is_stream_of(stream, device) {
         let reason = "it belongs to another device";
         return Err(Error::InvalidOption { option: "the stream", reason });
     }

@@ -7,7 +7,8 @@ use std::slice;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::{Buffer, Error, Event, Result, Stream, Workers};
+use crate::internal::Workers;
+use crate::{Buffer, Error, Event, Result, Stream};
 
 const SLOTS: usize = 16;
 /// Windows are multiples of this, so that the spill file sees whole blocks.

@@ -25,46 +25,8 @@ impl Context {
     /// The pieces must be in order and not overlap. They are no longer needed on return.
     pub fn upload(&self, len: usize, pieces: &[(usize, &[u8])]) -> Result<Buffer> {
         let mut buffer = self.allocate(len)?;
-        self.upload_into(&mut buffer, pieces)?;
+        upload_into(self, &mut buffer, pieces)?;
         Ok(buffer)
-    }
-
-    /// As [`Context::upload`], over the whole of a buffer from [`Context::allocate`].
-    #[doc(hidden)]
-    pub fn upload_into(&self, buffer: &mut Buffer, pieces: &[(usize, &[u8])]) -> Result<()> {
-        self.check_on_stream(buffer)?;
-        let Core { staging, workers, stream, .. } = &*self.core;
-        let (mut stretches, mut end) = (Vec::with_capacity(2 * pieces.len() + 1), 0);
-        for &(offset, bytes) in pieces.iter().chain([&(buffer.len(), &[][..])]) {
-            buffer.address_of(end..offset)?;
-            let is_pinned = bytes.len() >= SMALLEST_STRAIGHT_UPLOAD && stream.is_pinned(bytes);
-            stretches.extend([
-                Stretch { offset: end, len: offset - end, bytes: None, is_pinned: false },
-                Stretch { offset, len: bytes.len(), bytes: Some(bytes), is_pinned },
-            ]);
-            end = offset + bytes.len();
-        }
-        let upload = |run: &[Stretch<'_>]| {
-            let (first, last) = (&run[0], &run[run.len() - 1]);
-            let (to, len) =
-                (buffer.address() + first.offset, last.offset + last.len - first.offset);
-            let fill = |offset, window: &mut [u8]| fill(run, first.offset + offset, window);
-            // SAFETY: the buffer is borrowed exclusively, and is on this stream. A pinned piece is
-            // borrowed until the wait below.
-            unsafe {
-                match first.bytes.filter(|_| first.is_pinned) {
-                    Some(bytes) => stream.copy(to, bytes.as_ptr() as usize, len),
-                    None => staging.upload(workers, stream, to, len, &fill),
-                }
-            }
-        };
-        let enqueued = stretches
-            .chunk_by(|left, right| !left.is_pinned && !right.is_pinned)
-            .try_for_each(upload);
-        if stretches.iter().any(|stretch| stretch.is_pinned) {
-            stream.synchronize()?;
-        }
-        enqueued
     }
 
     /// Copies part of a buffer from [`Context::allocate`] to new host memory, and waits for that.
@@ -73,62 +35,7 @@ impl Context {
         self.check_on_stream(buffer)?;
         let from = buffer.address_of(range.clone())?;
         // SAFETY: the buffer is borrowed, and is on this stream.
-        unsafe { self.download_pieces(range.len(), &[(0, from..from + range.len())]) }
-    }
-
-    /// As [`Context::download`], into `len` bytes with each range of addresses at its offset.
-    ///
-    /// # Safety
-    /// The ranges must be device memory that is ready in the order of the context's stream, and
-    /// that nothing writes during the call. Each must fit at its offset.
-    #[doc(hidden)]
-    pub unsafe fn download_pieces(
-        &self,
-        len: usize,
-        pieces: &[(usize, Range<usize>)],
-    ) -> Result<Buffer> {
-        let pinned = self.core.resources.pinned_pool.clone();
-        let pinned = pinned.and_then(|pool| Buffer::new(pool, len, &Stream::host()).ok());
-        let mut out = pinned.map_or_else(|| self.allocate_host(len), Ok)?;
-        // SAFETY: the caller's promise.
-        unsafe { self.core.download(&self.core.stream, pieces, &mut out)? };
-        Ok(out)
-    }
-
-    /// Writes what `fill` produces to a range of addresses, a window at a time and in order. So a
-    /// file's bytes can be read straight into pinned memory. Later work on `stream` sees them.
-    ///
-    /// # Safety
-    /// The range must be device memory that is ours to write, until that work on `stream` is done.
-    #[doc(hidden)]
-    pub unsafe fn upload_in_order<E: From<Error>>(
-        &self,
-        stream: &Stream,
-        to: Range<usize>,
-        mut fill: impl FnMut(&mut [u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.windows_of(to).try_for_each(|own| {
-            // SAFETY: the window is part of the caller's range.
-            unsafe { self.core.staging.upload_window(stream, own.start, own.len(), &mut fill) }
-        })
-    }
-
-    /// Hands `drain` the bytes at a range of addresses, a window at a time and in order.
-    ///
-    /// # Safety
-    /// The range must be device memory that is ready in the order of `stream`, and that nothing
-    /// writes during the call.
-    #[doc(hidden)]
-    pub unsafe fn download_in_order<E: From<Error>>(
-        &self,
-        stream: &Stream,
-        from: Range<usize>,
-        mut drain: impl FnMut(&[u8]) -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.windows_of(from).try_for_each(|own| {
-            // SAFETY: the window is part of the caller's range.
-            unsafe { self.core.staging.download_window(stream, own.start, own.len(), &mut drain) }
-        })
+        unsafe { download_pieces(self, range.len(), &[(0, from..from + range.len())]) }
     }
 
     fn windows_of(&self, all: Range<usize>) -> impl Iterator<Item = Range<usize>> {
@@ -137,11 +44,102 @@ impl Context {
     }
 }
 
+/// As [`Context::upload`], over the whole of a buffer from [`Context::allocate`].
+pub fn upload_into(
+    context: &Context,
+    buffer: &mut Buffer,
+    pieces: &[(usize, &[u8])],
+) -> Result<()> {
+    context.check_on_stream(buffer)?;
+    let Core { staging, workers, stream, .. } = &*context.core;
+    let (mut stretches, mut end) = (Vec::with_capacity(2 * pieces.len() + 1), 0);
+    for &(offset, bytes) in pieces.iter().chain([&(buffer.len(), &[][..])]) {
+        buffer.address_of(end..offset)?;
+        let is_pinned = bytes.len() >= SMALLEST_STRAIGHT_UPLOAD && stream.is_pinned(bytes);
+        stretches.extend([
+            Stretch { offset: end, len: offset - end, bytes: None, is_pinned: false },
+            Stretch { offset, len: bytes.len(), bytes: Some(bytes), is_pinned },
+        ]);
+        end = offset + bytes.len();
+    }
+    let upload = |run: &[Stretch<'_>]| {
+        let (first, last) = (&run[0], &run[run.len() - 1]);
+        let (to, len) = (buffer.address() + first.offset, last.offset + last.len - first.offset);
+        let fill = |offset, window: &mut [u8]| fill(run, first.offset + offset, window);
+        // SAFETY: the buffer is borrowed exclusively, and is on this stream. A pinned piece is
+        // borrowed until the wait below.
+        unsafe {
+            match first.bytes.filter(|_| first.is_pinned) {
+                Some(bytes) => stream.copy(to, bytes.as_ptr() as usize, len),
+                None => staging.upload(workers, stream, to, len, &fill),
+            }
+        }
+    };
+    let enqueued =
+        stretches.chunk_by(|left, right| !left.is_pinned && !right.is_pinned).try_for_each(upload);
+    if stretches.iter().any(|stretch| stretch.is_pinned) {
+        stream.synchronize()?;
+    }
+    enqueued
+}
+
+/// As [`Context::download`], into `len` bytes with each range of addresses at its offset.
+///
+/// # Safety
+/// The ranges must be device memory that is ready in the order of the context's stream, and
+/// that nothing writes during the call. Each must fit at its offset.
+pub unsafe fn download_pieces(
+    context: &Context,
+    len: usize,
+    pieces: &[(usize, Range<usize>)],
+) -> Result<Buffer> {
+    let pinned = context.core.resources.pinned_pool.clone();
+    let pinned = pinned.and_then(|pool| Buffer::new(pool, len, &Stream::host()).ok());
+    let mut out = pinned.map_or_else(|| context.allocate_host(len), Ok)?;
+    // SAFETY: the caller's promise.
+    unsafe { context.core.download(&context.core.stream, pieces, &mut out)? };
+    Ok(out)
+}
+
+/// Writes what `fill` produces to a range of addresses, a window at a time and in order. So a
+/// file's bytes can be read straight into pinned memory. Later work on `stream` sees them.
+///
+/// # Safety
+/// The range must be device memory that is ours to write, until that work on `stream` is done.
+pub unsafe fn upload_in_order<E: From<Error>>(
+    context: &Context,
+    stream: &Stream,
+    to: Range<usize>,
+    mut fill: impl FnMut(&mut [u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    context.windows_of(to).try_for_each(|own| {
+        // SAFETY: the window is part of the caller's range.
+        unsafe { context.core.staging.upload_window(stream, own.start, own.len(), &mut fill) }
+    })
+}
+
+/// Hands `drain` the bytes at a range of addresses, a window at a time and in order.
+///
+/// # Safety
+/// The range must be device memory that is ready in the order of `stream`, and that nothing
+/// writes during the call.
+pub unsafe fn download_in_order<E: From<Error>>(
+    context: &Context,
+    stream: &Stream,
+    from: Range<usize>,
+    mut drain: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    context.windows_of(from).try_for_each(|own| {
+        // SAFETY: the window is part of the caller's range.
+        unsafe { context.core.staging.download_window(stream, own.start, own.len(), &mut drain) }
+    })
+}
+
 impl Core {
     /// Copies ranges of addresses to their offsets in `out`, which is on the host stream.
     ///
     /// # Safety
-    /// As for [`Context::download_pieces`], in the order of `stream`.
+    /// As for [`download_pieces`], in the order of `stream`.
     pub(crate) unsafe fn download(
         &self,
         stream: &Stream,

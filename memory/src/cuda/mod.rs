@@ -3,19 +3,13 @@
 mod driver;
 mod event;
 mod gpu;
-mod module;
-mod nvtx;
-mod search;
+pub(crate) mod module;
+pub(crate) mod nvtx;
+pub(crate) mod search;
 mod stream;
 
-#[doc(hidden)]
-pub use self::search::LibrarySearch;
 pub(crate) use driver::{OUT_OF_MEMORY, call};
 pub(crate) use event::CudaEvent;
 pub(crate) use gpu::{Gpu, call_on};
 pub use gpu::{GpuInfo, driver_version, gpus};
-#[doc(hidden)]
-pub use module::{Grid, Kernel, Module};
-#[doc(hidden)]
-pub use nvtx::NvtxRange;
 pub(crate) use stream::CudaStream;

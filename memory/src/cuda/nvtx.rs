@@ -29,7 +29,7 @@ static FUNCTIONS: [[Slot; SLOTS]; 6] = [const { [const { Slot::new(null_mut()) }
 /// does nothing. It works on the CPU too.
 ///
 /// ```
-/// let _range = gpushuffle_memory::cuda::NvtxRange::new(c"decode");
+/// let _range = gpushuffle_memory::internal::NvtxRange::new(c"decode");
 /// ```
 #[must_use]
 #[derive(Debug)]

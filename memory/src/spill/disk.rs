@@ -36,7 +36,8 @@ impl Disk {
     ) -> Result<Arc<Self>> {
         let named = directory.is_some();
         let directory = directory.unwrap_or_else(default_directory);
-        crate::refuse_url(&directory).map_err(|cause| Error::io("spill to", &directory, cause))?;
+        crate::internal::refuse_url(&directory)
+            .map_err(|cause| Error::io("spill to", &directory, cause))?;
         let free = match limit {
             Size::Auto | Size::Percent(_) => free_space(&directory)
                 .map_err(|cause| Error::io("find the free space in", &directory, cause))?,

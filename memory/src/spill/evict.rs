@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::registry::{Entry, Placement};
 use crate::context::Core;
-use crate::{Buffer, Error, HumanBytes, Result, Stream, Tier};
+use crate::internal::HumanBytes;
+use crate::{Buffer, Error, Result, Stream, Tier};
 
 /// Spills in the background keep each tier below this share of its limit.
 const HIGH_WATER: f64 = 7.0 / 8.0;

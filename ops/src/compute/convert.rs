@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, RecordBatch, make_array, new_null_array};
 use arrow_data::transform::MutableArrayData;
 use arrow_schema::DataType::{self, *};
 use gpushuffle::Table;
-use gpushuffle::partition::{RawArray, RawData};
+use gpushuffle::partition::internal::{RawArray, RawData};
 
 use super::types::{self, item_of, offset_width, without_runs};
 use super::{Engine, Frame, Numbers, Work, flat};

@@ -9,6 +9,7 @@ use crate::kernels::flat::Keys;
 use crate::kernels::groups::NumberGroups;
 use crate::kernels::index::{Enlist, Find, Insert, KeyKernel, LongKeys, Slots};
 use crate::kernels::prefix::Term;
+use gpushuffle::memory::internal::Workers;
 
 const SLOTS_PER_ROW: usize = 2;
 /// A GPU reads this many at once.
@@ -55,7 +56,7 @@ impl Groups {
         let (context, rows) = (&engine.context, table.0.rows);
         // SAFETY: the caller vouches for the types. The leaders are rows, and each array has its size.
         unsafe {
-            if context.device().is_cpu() && context.workers().available() <= SHARING_COST {
+            if context.device().is_cpu() && Workers::of(context).available() <= SHARING_COST {
                 let (keys, _memory) = keys_of(engine, table, columns, true)?;
                 let (of_row, heads) = (Numbers::new(engine, rows)?, Numbers::new(engine, rows)?);
                 let scratch = context.allocate(8 * NumberGroups::most_slots(rows))?;

@@ -2,7 +2,6 @@
 
 use arrow_schema::DataType;
 use bytemuck::cast_slice;
-use gpushuffle::partition::{RawArray, RawData};
 
 use super::convert::unsigned;
 use super::types::{decoded, item_of, without_runs};
@@ -12,6 +11,7 @@ use crate::kernels::describe::Describe;
 use crate::kernels::flat::{Flat, INLINE_KEYS, Keys, Kind};
 use crate::kernels::prefix::Term;
 use crate::{Error, Result};
+use gpushuffle::partition::internal::{RawArray, RawData};
 
 /// An array of a flat type. Of any other, only the validity.
 pub(crate) fn flat(array: &RawArray, data_type: &DataType) -> Flat {

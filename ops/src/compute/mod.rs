@@ -16,7 +16,8 @@ use std::sync::{Arc, Weak};
 use arrow_array::Array;
 use arrow_schema::SchemaRef;
 use gpushuffle::memory::{Buffer, Reservation, Stream};
-use gpushuffle::partition::{self, RawArray};
+use gpushuffle::partition::internal::{RawArray, raw_columns, table_from_raw};
+use gpushuffle::partition::{self};
 use gpushuffle::{Context, Table};
 use parking_lot::Mutex;
 
@@ -77,7 +78,7 @@ impl Frame {
         }
         ours.stream().wait_for(theirs.stream())?;
         let owner = Arc::new(Lent(table.clone(), ours.stream().clone()));
-        Ok(Frame { columns: table.raw_columns(), rows: table.num_rows(), owner })
+        Ok(Frame { columns: raw_columns(&table), rows: table.num_rows(), owner })
     }
 
     /// # Safety
@@ -85,7 +86,7 @@ impl Frame {
     pub(crate) unsafe fn into_table(self, engine: &Engine, schema: &SchemaRef) -> Result<Table> {
         // SAFETY: the caller's promise, and the owner frees them in the order of this stream.
         Ok(unsafe {
-            Table::from_raw(&engine.context, schema.clone(), self.rows, &self.columns, self.owner)
+            table_from_raw(&engine.context, schema.clone(), self.rows, &self.columns, self.owner)
         }?)
     }
 }

@@ -1,7 +1,7 @@
 //! Copies chosen rows of any array.
 
 use gpushuffle::Table;
-use gpushuffle::partition::{RawArray, RawData};
+use gpushuffle::partition::internal::{RawArray, RawData};
 
 use super::{Engine, Frame, Numbers, Prefix, Work};
 use crate::kernels::gather::{Expand, Gather, GatherRuns, Lists};

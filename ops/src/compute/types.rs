@@ -1,10 +1,10 @@
 //! What this crate needs to know of Arrow's types.
 
+use gpushuffle::partition::internal::{ONE_ORDER_KEY, children, has_dictionary};
 use std::sync::Arc;
 
 use arrow_schema::DataType::{self, *};
 use arrow_schema::{Field, FieldRef};
-use gpushuffle::partition::ONE_ORDER_KEY;
 
 /// Run-end encoding does not show on the device.
 pub(crate) fn without_runs(data_type: &DataType) -> &DataType {
@@ -72,9 +72,15 @@ pub(crate) fn as_decimal(data_type: &DataType) -> Option<(u8, i8)> {
 
 /// How many times its own size the items of a list in this type can need, as scratch of `item_bytes` each.
 pub(crate) fn swelling(data_type: &DataType, item_bytes: usize) -> usize {
+    if matches!(data_type, Dictionary(..)) {
+        return 0;
+    }
     let own =
         item_of(data_type).map_or(0, |item| 8 * item_bytes / least_bits(item.data_type()).max(1));
-    children(data_type).into_iter().map(|child| swelling(child, item_bytes)).fold(own, usize::max)
+    children(data_type)
+        .iter()
+        .map(|child| swelling(child.data_type(), item_bytes))
+        .fold(own, usize::max)
 }
 
 fn least_bits(data_type: &DataType) -> usize {
@@ -85,19 +91,6 @@ fn least_bits(data_type: &DataType) -> usize {
         Dictionary(index, _) => least_bits(index),
         Union(..) => 8,
         other => 8 * other.primitive_width().unwrap_or(offset_width(other)),
-    }
-}
-
-pub(crate) fn has_dictionary(data_type: &DataType) -> bool {
-    matches!(data_type, Dictionary(..)) || children(data_type).into_iter().any(has_dictionary)
-}
-
-fn children(data_type: &DataType) -> Vec<&DataType> {
-    match data_type {
-        Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
-        Union(fields, _) => fields.iter().map(|(_, field)| field.data_type()).collect(),
-        RunEndEncoded(_, values) => vec![values.data_type()],
-        other => item_of(other).map(|item| item.data_type()).into_iter().collect(),
     }
 }
 

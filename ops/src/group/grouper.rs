@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use gpushuffle::partition::Partitioner;
+use gpushuffle::partition::internal::has_dictionary;
 use gpushuffle::{PartitionId, Partitioning, Rows, Shuffler, Table};
 use parking_lot::Mutex;
 
 use super::reduce::Reducer;
 use crate::Result;
-use crate::compute::types::has_dictionary;
 use crate::outputs::{Output, Stream, flat_map};
 use crate::prepacked::{Deliver, Prepacked};
 use crate::results::Operation;

@@ -3,8 +3,8 @@
 use arrow_schema::{DataType, Field, SchemaRef};
 use gpushuffle::Table;
 use gpushuffle::memory::Buffer;
-use gpushuffle::memory::cuda::NvtxRange;
-use gpushuffle::partition::{RawArray, RawData};
+use gpushuffle::memory::internal::{NvtxRange, Workers};
+use gpushuffle::partition::internal::{RawArray, RawData};
 
 use super::aggregates::{Finish, State};
 use crate::compute::types::{decoded, is_category};
@@ -183,7 +183,7 @@ impl State {
 unsafe fn run_sum(engine: &Engine, sum: Sum) -> Result<Buffer> {
     let (context, groups) = (&engine.context, sum.group_count.max(1) as usize);
     let wanted = if context.device().is_cpu() {
-        context.workers().available()
+        Workers::of(context).available()
     } else {
         MIN_SUMS_ON_GPU / groups
     };

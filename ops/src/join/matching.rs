@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use gpushuffle::Table;
-use gpushuffle::memory::cuda::NvtxRange;
+use gpushuffle::memory::internal::NvtxRange;
+use gpushuffle::partition::internal::raw_columns;
 use parking_lot::Mutex;
 
 use super::Side;
@@ -227,7 +228,7 @@ impl Joiner {
             return Ok(nulls.clone());
         }
         let like = self.shufflers[side as usize].empty_table::<Table>()?;
-        let columns = like.schema().fields().iter().zip(like.raw_columns());
+        let columns = like.schema().fields().iter().zip(raw_columns(&like));
         let made =
             columns.map(|(field, like)| self.site.engine.null_row(field.data_type(), Some(&like)));
         Ok(nulls.insert(made.collect::<Result<_>>()?).clone())

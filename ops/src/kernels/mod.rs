@@ -15,7 +15,7 @@ use std::ffi::CStr;
 use std::ops::Range;
 
 use gpushuffle::Context;
-use gpushuffle::memory::cuda::{self, Grid};
+use gpushuffle::memory::internal::{self, Grid, Workers, load_module};
 
 use crate::Result;
 
@@ -79,14 +79,14 @@ pub(crate) trait Kernel: Copy + Sync {
 pub(crate) struct Launcher {
     context: Context,
     /// In the order of [`KERNELS`], and none on the CPU.
-    loaded: Vec<cuda::Kernel>,
+    loaded: Vec<internal::Kernel>,
 }
 
 impl Launcher {
     pub(crate) fn new(context: &Context) -> Result<Self> {
         let mut loaded = Vec::new();
         if !context.device().is_cpu() {
-            let module = context.device().module(PTX)?;
+            let module = load_module(context.device(), PTX)?;
             loaded =
                 KERNELS.iter().map(|(name, _)| module.kernel(name)).collect::<Result<_, _>>()?;
         }
@@ -104,7 +104,7 @@ impl Launcher {
             return Ok(unsafe { on_gpu.launch(self.context.stream(), grid, kernel) }?);
         }
         let (items, step) = (kernel.items(), kernel.items_per_task().max(1));
-        self.context.workers().for_each((0..items).step_by(step), |first| {
+        Workers::of(&self.context).for_each((0..items).step_by(step), |first| {
             // SAFETY: the caller's promise.
             unsafe { kernel.on_cpu(first..items.min(first + step)) }
         });

@@ -4,12 +4,12 @@ use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use gpushuffle_memory::cuda::LibrarySearch;
 use libloading::Library;
 
 use super::{Codec, Direction, Transcoding};
 use crate::Result;
 use crate::engine::Engine;
+use gpushuffle_memory::internal::{LibrarySearch, sleep_until_done, while_current};
 
 /// Set to 1, it lets nvCOMP decompress gzip. Damaged input is undefined behaviour
 /// there, and unlike LZ4 cannot be found without decompressing it.
@@ -190,7 +190,7 @@ impl Nvcomp {
             (pages.len(), plain_lens.clone().max().unwrap_or(0), 0);
         let (context, total) = (&engine.context, plain_lens.sum());
         // SAFETY: the pointer is to a local.
-        let status = context.device().while_current(|| unsafe {
+        let status = while_current(context.device(), || unsafe {
             temp_size(count, largest, options, &mut temp_bytes, total)
         })?;
         let fits = context.device_capacity().is_none_or(|capacity| temp_bytes <= capacity / 8);
@@ -208,7 +208,7 @@ impl Nvcomp {
         let status = engine.on_stream(|stream| {
             let (handle, temp) = (stream.cuda_handle().expect("it is a GPU's"), temp.address());
             // SAFETY: the arrays have an entry for each page, and outlive the work on the stream.
-            let status = context.device().while_current(|| unsafe {
+            let status = while_current(context.device(), || unsafe {
                 match direction {
                     Direction::Compress => batched(
                         from, from_lens, largest, count, temp, temp_bytes, to, to_lens, options,
@@ -220,7 +220,7 @@ impl Nvcomp {
                     ),
                 }
             })?;
-            stream.sleep_until_done()?;
+            sleep_until_done(stream)?;
             Ok(status)
         })?;
         let mut results = vec![0usize; 2 * count];

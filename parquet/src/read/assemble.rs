@@ -1,7 +1,7 @@
 //! Lays out the arrays that measured pages make, and has the kernels fill them.
 
 use gpushuffle_memory::Buffer;
-use gpushuffle_partition::{RawArray, RawData};
+use gpushuffle_partition::internal::{RawArray, RawData};
 
 use super::mapping::{Node, Output, Shape};
 use super::measure::{Loaded, Measured};

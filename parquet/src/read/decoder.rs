@@ -7,6 +7,8 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt8Array};
 use arrow_schema::{Schema, SchemaRef};
 use gpushuffle_memory::Context;
+use gpushuffle_partition::internal::raw_columns;
+use gpushuffle_partition::internal::table_from_raw;
 use gpushuffle_partition::{Rows, Table};
 
 use super::assemble::Assembly;
@@ -296,8 +298,8 @@ impl Load {
             Ok(Table::from_batch(&engine.context, &self.host_columns(&host_schema, rows.clone())?)?)
         });
         let others = others.transpose()?;
-        let mut sources = [decoded, others.as_ref().map(Table::raw_columns).unwrap_or_default()]
-            .map(Vec::into_iter);
+        let mut sources =
+            [decoded, others.as_ref().map(raw_columns).unwrap_or_default()].map(Vec::into_iter);
         let columns = makers
             .iter()
             .flat_map(|maker| sources[usize::from(!matches!(maker, Maker::Kernels(_)))].next());
@@ -305,7 +307,7 @@ impl Load {
         // SAFETY: the kernels have checked the levels, the indices and the text, and their work is
         // done. The owner frees both kinds of columns on the context's stream.
         Ok(Ok(Batch::Device(unsafe {
-            Table::from_raw(&engine.context, schema.clone(), rows.len(), &columns, owner)?
+            table_from_raw(&engine.context, schema.clone(), rows.len(), &columns, owner)?
         })))
     }
 

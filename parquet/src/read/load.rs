@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use gpushuffle_memory::Buffer;
+use gpushuffle_memory::internal::upload_in_order;
 
 use super::file::ParquetFile;
 use super::headers::PageHeader;
@@ -212,7 +213,7 @@ impl<'a> Load<'a> {
         let all = self.stored.address()..self.stored.address() + self.stored.len();
         // SAFETY: the buffer is this load's own, and the copies end before the call does.
         self.engine
-            .copying(|stream| unsafe { self.engine.context.upload_in_order(stream, all, fill) })
+            .copying(|stream| unsafe { upload_in_order(&self.engine.context, stream, all, fill) })
     }
 
     fn decompress_on_host(&self) -> Result<()> {

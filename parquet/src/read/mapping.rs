@@ -5,10 +5,11 @@ use parquet::basic::Type as Physical;
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 
 use crate::convert::INTERVAL;
-use crate::fields::{children, view_of};
+use crate::fields::view_of;
 use crate::kernels::decode_page::DEPTHS;
 use crate::kernels::decode_values::Conversion;
 use crate::kernels::decoded::Layout;
+use gpushuffle_partition::internal::children;
 
 /// Why the kernels do not read a column.
 pub(super) type Reason = &'static str;

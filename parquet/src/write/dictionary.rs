@@ -7,6 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, LargeBinaryArray, RecordBatch};
 use gpushuffle_memory::Buffer;
 use gpushuffle_partition::Table;
+use gpushuffle_partition::internal::raw_columns;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -110,7 +111,7 @@ impl Entries {
         let batch =
             RecordBatch::try_from_iter([("entries", Arc::new(distinct.clone()) as ArrayRef)]);
         let values = Table::from_batch(&engine.context, &batch.expect("it has one column"))?;
-        let leaf = leaf.leaf(&values.raw_columns()[0].data);
+        let leaf = leaf.leaf(&raw_columns(&values)[0].data);
         Ok((
             Entries { leaf, count: seen.len(), codes, keys: None, page: None, _values: values },
             distinct,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use arrow_schema::SchemaRef;
+use gpushuffle_partition::internal::raw_columns;
 use gpushuffle_partition::{Partitioner, Partitioning, Table};
 use parking_lot::Mutex;
 
@@ -101,7 +102,7 @@ impl Encoder {
     ) -> Result<(usize, Vec<Chunk<'_>>)> {
         let (mut count, mut chunks, mut bytes) = (0, Vec::new(), 0);
         while let Some((_, table)) = waiting.get(count).filter(|_| count < most_tables) {
-            let (columns, rows) = (table.raw_columns(), table.num_rows());
+            let (columns, rows) = (raw_columns(&table), table.num_rows());
             let pairs = self.leaves.iter().zip(&self.last_dictionaries);
             let mut own = Vec::from_iter(pairs.map(|(leaf, last_dictionary)| Chunk {
                 leaf,

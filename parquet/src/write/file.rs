@@ -8,6 +8,7 @@ use super::footer::{Footer, MAGIC};
 use super::page::{EncodedChunk, Page, RowGroup};
 use crate::Result;
 use crate::codec::Codec;
+use gpushuffle_memory::internal::Workers;
 
 /// Small pages and their headers are written together.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -65,7 +66,7 @@ impl<W: Write> FileWriter<W> {
         while !runs.is_empty() {
             // One run for each core that is free keeps the memory small, and the bytes in its cache.
             let own = runs
-                .split_off_mut(..runs.len().min(engine.context.workers().available()))
+                .split_off_mut(..runs.len().min(Workers::of(&engine.context).available()))
                 .expect("it is that long");
             let mut stored = Vec::from_iter(own.iter().map(|_| None));
             engine.try_for_each(own.iter_mut().zip(&mut stored), |(pages, stored)| {

@@ -3,15 +3,16 @@
 use arrow_array::ArrayRef;
 use arrow_buffer::i256;
 use arrow_schema::{DataType, FieldRef, IntervalUnit};
-use gpushuffle_partition::{RawArray, RawData};
 use parquet::basic::{ColumnOrder, SortOrder, Type as Physical};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::schema::{Columns, FileSchema};
-use crate::fields::{children, view_of};
+use crate::fields::view_of;
 use crate::kernels::encode_levels::{Node, Order};
 use crate::kernels::leaf::{Leaf, Storing};
 use crate::{Error, Result};
+use gpushuffle_partition::internal::children;
+use gpushuffle_partition::internal::{RawArray, RawData};
 
 /// What all the tables have in common of one leaf.
 pub(super) struct LeafType {

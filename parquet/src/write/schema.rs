@@ -11,8 +11,9 @@ use parquet::file::metadata::KeyValue;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr};
 
 use crate::convert::{INTERVAL, STORED_INTERVAL};
-use crate::fields::{children, descend, leaves, map_fields, map_leaves, view_of};
+use crate::fields::{descend, leaves, map_fields, map_leaves, view_of};
 use crate::{Error, Result};
+use gpushuffle_partition::internal::children;
 
 /// The columns of a table, as those who read it describe them to those who write it.
 #[derive(Clone)]

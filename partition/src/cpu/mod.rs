@@ -10,6 +10,7 @@ mod sort;
 mod unpack;
 
 use gpushuffle_memory::Stream;
+use gpushuffle_memory::internal::Workers;
 
 pub(crate) use self::assign::first_invalid_id;
 use self::lanes::elements;
@@ -50,7 +51,7 @@ impl Backend for Cpu {
             let mut sorted = SortedTiles::new(plan, table, assignment)?;
             let places = place(&sorted.assign_starts(plan))?;
             scatter::prepare_parts(plan, &places);
-            plan.context.workers().for_each(sorted.tiles(), |tile| {
+            Workers::of(&plan.context).for_each(sorted.tiles(), |tile| {
                 scatter::scatter_tile(plan, table, &places, &tile);
             });
         }
@@ -66,7 +67,7 @@ impl Backend for Cpu {
     unsafe fn remap(&self, plan: &Plan, tasks: usize, count: usize) -> Result<()> {
         // SAFETY: the caller vouches for the tasks.
         let tasks = unsafe { elements::<RemapTask>(tasks, 0..count) };
-        plan.context.workers().for_each(tasks.iter(), |task| {
+        Workers::of(&plan.context).for_each(tasks.iter(), |task| {
             let (width, to) = (task.width as usize, task.to as *mut u8);
             let bytes = task.count as usize * width;
             // SAFETY: as above, and each task has its own indices.

@@ -8,6 +8,7 @@ use super::sort::{Run, SortedTile};
 use crate::backend::{Place, Plan};
 use crate::layout::{LaneId, LaneKind, ROWS};
 use crate::table::View;
+use gpushuffle_memory::internal::Workers;
 
 const PARTITIONS_PER_TASK: usize = 1024;
 /// A copy of this fixed size takes two instructions, where a call to `memcpy` takes dozens.
@@ -19,7 +20,7 @@ const SHORT_COPY: usize = 32;
 /// The places must be ours to write.
 pub(super) unsafe fn prepare_parts(plan: &Plan, places: &[Place]) {
     let partitions = plan.partitions();
-    plan.context.workers().for_each((0..partitions).step_by(PARTITIONS_PER_TASK), |first| {
+    Workers::of(&plan.context).for_each((0..partitions).step_by(PARTITIONS_PER_TASK), |first| {
         let last = partitions.min(first + PARTITIONS_PER_TASK);
         for partition in (first..last).filter(|&partition| places[partition].count > 0) {
             // SAFETY: the caller's promise, and each task has its own partitions.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use gpushuffle_memory::internal::Workers;
 use gpushuffle_memory::{Buffer, Reservation};
 
 use super::assign::assign;
@@ -35,7 +36,8 @@ pub(super) struct Tiling {
 
 impl Tiling {
     pub(super) fn new(plan: &Plan, rows: usize) -> Self {
-        let wanted = (plan.partitions() * WANTED_RUN).min(rows / plan.context.workers().threads());
+        let wanted =
+            (plan.partitions() * WANTED_RUN).min(rows / Workers::of(&plan.context).threads());
         let tile_rows = wanted.clamp(MIN_TILE_ROWS, MAX_TILE_ROWS);
         let tile_rows = rows.div_ceil(rows.div_ceil(tile_rows).max(1)).max(1);
         let run_words = 1 + 2 * plan.layout.sections.len();
@@ -103,7 +105,7 @@ impl SortedTiles {
     /// The table's lanes must be live, and the assignment theirs.
     pub(super) unsafe fn new(plan: &Plan, table: &View, assignment: &Assignment) -> Result<Self> {
         let (context, tiling) = (&plan.context, Tiling::new(plan, table.rows()));
-        let threads = context.workers().threads().min(tiling.tiles());
+        let threads = Workers::of(context).threads().min(tiling.tiles());
         let _thread_memory =
             context.reserve_host(threads * tiling.tile_rows * THREAD_BYTES_PER_ROW)?;
         let mut scratch = context.allocate(tiling.scratch_bytes())?;
@@ -113,7 +115,7 @@ impl SortedTiles {
         let (runs, order) = bytes.split_at_mut(tiling.run_bytes());
         let runs = cast_slice_mut(runs).chunks_mut(tiling.tile_words);
         let tiles = cast_slice_mut(order).chunks_mut(tiling.tile_rows).zip(runs).enumerate();
-        context.workers().for_each(tiles, |(tile, (order, runs))| {
+        Workers::of(context).for_each(tiles, |(tile, (order, runs))| {
             let (first, mut ids) = (first_row + tile * tiling.tile_rows, vec![0; order.len()]);
             // SAFETY: the tile is within the table, which the caller vouches for.
             unsafe {

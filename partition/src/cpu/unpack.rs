@@ -6,6 +6,7 @@ use super::bits::copy_bits;
 use super::lanes::elements;
 use crate::backend::Plan;
 use crate::unpack::{Job, JobLane, JobSection, Piece, Task};
+use gpushuffle_memory::internal::Workers;
 
 /// Tasks are often tiny, so a thread takes several at once.
 const BATCHES_PER_THREAD: usize = 8;
@@ -21,7 +22,7 @@ pub(super) unsafe fn run(plan: &Plan, job: &Job) {
             elements::<Task>(job.tasks as usize, 0..job.task_count),
         )
     };
-    let (workers, pieces) = (plan.context.workers(), job.pieces as usize);
+    let (workers, pieces) = (Workers::of(&plan.context), job.pieces as usize);
     let batch = tasks.len().div_ceil(workers.threads() * BATCHES_PER_THREAD);
     workers.for_each(tasks.chunks(batch), |tasks| {
         for task in tasks {

@@ -2,7 +2,7 @@
 
 use bytemuck::{bytes_of_mut, cast_slice};
 use gpushuffle_memory::Buffer;
-use gpushuffle_memory::cuda::Grid;
+use gpushuffle_memory::internal::Grid;
 
 use super::abi::{self, COUNT_THREADS, KEYS_PER_LAUNCH, Rule, padded};
 use super::pass::Pass;

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use gpushuffle_memory::Device;
-use gpushuffle_memory::cuda::Kernel;
+use gpushuffle_memory::internal::{Kernel, load_module};
 
 use crate::Result;
 
@@ -36,7 +36,7 @@ pub(super) struct Kernels {
 
 impl Kernels {
     pub(super) fn load(device: &Device, is_turing: bool) -> Result<Self> {
-        let module = device.module(if is_turing { TURING } else { AMPERE })?;
+        let module = load_module(&device, if is_turing { TURING } else { AMPERE })?;
         Ok(Kernels {
             assign: module.kernel(c"assign")?,
             hash_rows: module.kernel(c"hash_rows")?,

@@ -12,8 +12,6 @@ mod scatter;
 mod tables;
 mod tuning;
 
-use gpushuffle_memory::cuda::{Grid, Kernel};
-
 use self::kernels::Kernels;
 use self::pass::{Pass, Source, id_width};
 use self::scatter::run_scratch_bytes;
@@ -25,6 +23,7 @@ use crate::backend::{Backend, Placer, Plan};
 use crate::layout::ROWS;
 use crate::table::View;
 use crate::unpack::Job;
+use gpushuffle_memory::internal::{Grid, Kernel};
 
 pub(crate) struct Cuda {
     kernels: Kernels,

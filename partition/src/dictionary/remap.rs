@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
+use gpushuffle_memory::internal::upload_into;
 use gpushuffle_memory::{Buffer, Context, Spillable};
 use rustc_hash::FxHashMap;
 
@@ -153,7 +154,7 @@ pub(crate) unsafe fn remap_on_device(
             width: *width as u32,
         }));
     }
-    plan.context.upload_into(&mut buffer, &[(0, cast_slice(&tasks))])?;
+    upload_into(&plan.context, &mut buffer, &[(0, cast_slice(&tasks))])?;
     // SAFETY: the caller vouches for the indices, and the rest is freed in the stream's order.
     unsafe { backend.remap(plan, buffer.address(), count) }
 }

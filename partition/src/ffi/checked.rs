@@ -6,7 +6,8 @@ use arrow_data::{BufferSpec, layout};
 use arrow_schema::{DataType, UnionMode};
 
 use super::array::{ArrowDeviceArray, RawArray};
-use crate::layout::{Layout, child_types};
+use crate::layout::Layout;
+use crate::nested_types::child_types;
 use crate::{Error, Result};
 
 /// No buffer is this long, so sums and products of lengths below it cannot overflow.

@@ -9,12 +9,13 @@ use arrow_array::ffi::FFI_ArrowArray;
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_data::{ArrayData, layout};
 use arrow_schema::{DataType, Schema};
+use gpushuffle_memory::internal::{download_pieces, is_stream_of};
 use gpushuffle_memory::{Context, Event, Stream};
 
 use super::array::RawArray;
 use super::lease::Lease;
 use super::{ArrowDeviceArray, DeviceType};
-use crate::layout::child_types;
+use crate::nested_types::child_types;
 use crate::nulls::count_nulls;
 use crate::{Error, Result};
 
@@ -129,7 +130,7 @@ impl Exported {
                 let (start, end) = (self.offset / 8, (self.offset + self.len).div_ceil(8));
                 let bytes = self.buffers[0] + start..self.buffers[0] + end;
                 // SAFETY: the caller vouches for the bitmap.
-                let copy = unsafe { context.download_pieces(bytes.len(), &[(0, bytes)])? };
+                let copy = unsafe { download_pieces(context, bytes.len(), &[(0, bytes)])? };
                 let bits = copy.as_slice().expect("it is host memory");
                 count_nulls(context, bits, self.offset % 8, self.len)
             }
@@ -198,34 +199,36 @@ impl ArrowDeviceArray {
     ///
     /// It fails for another library's array, or another GPU's stream, and does nothing on the host.
     pub fn set_consumer_stream(&self, stream: &Stream) -> Result<()> {
-        self.set_owned_consumer_stream(stream, Arc::new(()))
+        set_owned_consumer_stream(self, stream, Arc::new(()))
     }
+}
 
-    /// The same, for a borrowed stream that lives as long as `owner`.
-    #[doc(hidden)]
-    pub fn set_owned_consumer_stream(&self, stream: &Stream, owner: Owner) -> Result<()> {
-        let refuse = |reason| {
-            Err(gpushuffle_memory::Error::InvalidOption { option: "the consumer's stream", reason })
+/// The same, for a borrowed stream that lives as long as `owner`.
+pub fn set_owned_consumer_stream(
+    array: &ArrowDeviceArray,
+    stream: &Stream,
+    owner: Owner,
+) -> Result<()> {
+    let refuse = |reason| {
+        Err(gpushuffle_memory::Error::InvalidOption { option: "the consumer's stream", reason })
+    };
+    let raw = RawArray::of(&array.array);
+    let is_ours = |own| std::ptr::fn_addr_eq(own, release as unsafe extern "C" fn(*mut RawArray));
+    if !raw.release.is_some_and(is_ours) {
+        return if array.is_on_host() {
+            Ok(())
+        } else {
+            refuse("the array is not one of ours").map_err(Error::from)
         };
-        let raw = RawArray::of(&self.array);
-        let is_ours =
-            |own| std::ptr::fn_addr_eq(own, release as unsafe extern "C" fn(*mut RawArray));
-        if !raw.release.is_some_and(is_ours) {
-            return if self.is_on_host() {
-                Ok(())
-            } else {
-                refuse("the array is not one of ours").map_err(Error::from)
-            };
-        }
-        // SAFETY: only `into_ffi` gives an array that callback, and this one has not been released.
-        let lease = unsafe { &(*raw.private_data.cast::<Private>()).lease };
-        if !stream.is_of(lease.context().device()) {
-            refuse("it is not of the array's GPU")?;
-        }
-        lease.hold([owner]);
-        lease.set_consumer(stream);
-        Ok(())
     }
+    // SAFETY: only `into_ffi` gives an array that callback, and this one has not been released.
+    let lease = unsafe { &(*raw.private_data.cast::<Private>()).lease };
+    if !is_stream_of(stream, lease.context().device()) {
+        refuse("it is not of the array's GPU")?;
+    }
+    lease.hold([owner]);
+    lease.set_consumer(stream);
+    Ok(())
 }
 
 /// Its address tells our arrays from others.

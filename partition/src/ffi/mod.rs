@@ -23,7 +23,7 @@
 
 mod array;
 mod checked;
-mod exported;
+pub(crate) mod exported;
 mod lease;
 mod read;
 mod schema;

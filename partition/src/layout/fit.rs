@@ -92,22 +92,6 @@ pub(crate) fn fits(found: &DataType, wanted: &DataType) -> bool {
     }
 }
 
-/// The types of an array's children. A dictionary's values count as one.
-pub(crate) fn child_types(data_type: &DataType) -> Vec<&DataType> {
-    use DataType::*;
-    match data_type {
-        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
-            vec![item.data_type()]
-        }
-        FixedSizeList(item, _) | Map(item, _) => vec![item.data_type()],
-        Struct(fields) => fields.iter().map(|field| field.data_type()).collect(),
-        Union(fields, _) => fields.iter().map(|(_, field)| field.data_type()).collect(),
-        RunEndEncoded(ends, values) => vec![ends.data_type(), values.data_type()],
-        Dictionary(_, values) => vec![values],
-        _ => Vec::new(),
-    }
-}
-
 fn type_mismatch(found: &Field, wanted: &Field) -> Result<()> {
     mismatch(format!(
         "column {:?} is {}, not {}",

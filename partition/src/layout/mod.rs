@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 
-pub(crate) use self::fit::child_types;
 pub(crate) use self::geometry::{Geometry, Position};
 use self::nodes::Drafter;
 pub(crate) use self::nodes::{MAX_DEPTH, Node, Shape};

@@ -6,7 +6,7 @@ mod conform;
 mod export;
 mod foreign;
 mod import;
-mod raw;
+pub(crate) mod raw;
 mod share;
 #[cfg(test)]
 mod tests;
@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
+use gpushuffle_memory::internal::download_pieces;
 use gpushuffle_memory::{Buffer, Context};
 
 pub(crate) use self::arrays::unsigned;
@@ -26,7 +27,6 @@ use self::export::Exporter;
 use self::foreign::ForeignTable;
 pub(crate) use self::import::{HostBatch, HostTable};
 use self::raw::SharedTable;
-pub use self::raw::{RawArray, RawData};
 pub(crate) use self::view::View;
 use crate::Result;
 use crate::layout::{LaneId, Layout, ROWS};
@@ -152,19 +152,6 @@ impl Table {
         unsafe { Exporter::new(context, layout, &view, dictionaries, owner) }.batch()
     }
 
-    /// What [`Table::num_bytes`] would be at most for a table made from a batch.
-    #[doc(hidden)]
-    pub fn bytes_of(batch: &RecordBatch) -> Result<usize> {
-        let layout = Layout::new(batch.schema())?;
-        let counts = HostBatch::new(&layout, batch)?.counts(0..batch.num_rows());
-        let lanes = layout
-            .lanes
-            .iter()
-            .enumerate()
-            .map(|(id, lane)| layout.lane_bytes(id, counts[lane.section]));
-        Ok(lanes.fold(0, usize::saturating_add))
-    }
-
     /// The context whose device it is on, and whose stream it is ready and freed on.
     pub fn context(&self) -> &Context {
         &self.context
@@ -213,12 +200,24 @@ impl Table {
             len = (len + bytes.len()).next_multiple_of(LANE_ALIGNMENT);
         }
         // SAFETY: the lanes are ready on the context's stream, and a table never changes.
-        let copy = unsafe { self.context.download_pieces(len, &pieces)? };
+        let copy = unsafe { download_pieces(&self.context, len, &pieces)? };
         for (lane, distance) in distances {
             view.relocate(layout, lane, distance.wrapping_add(copy.address()));
         }
         Ok((view, copy))
     }
+}
+
+/// What [`Table::num_bytes`] would be at most for a table made from a batch.
+pub fn device_bytes_of(batch: &RecordBatch) -> Result<usize> {
+    let layout = Layout::new(batch.schema())?;
+    let counts = HostBatch::new(&layout, batch)?.counts(0..batch.num_rows());
+    let lanes = layout
+        .lanes
+        .iter()
+        .enumerate()
+        .map(|(id, lane)| layout.lane_bytes(id, counts[lane.section]));
+    Ok(lanes.fold(0, usize::saturating_add))
 }
 
 /// The rows of a builder, as Arrow arrays that own it.

@@ -76,14 +76,6 @@ pub(super) struct SharedTable {
 impl std::panic::RefUnwindSafe for SharedTable {}
 
 impl Table {
-    /// Where the columns are, for as long as the table lives. They are ready in the order of its
-    /// context's stream, and are freed in that order.
-    #[doc(hidden)]
-    pub fn raw_columns(&self) -> Vec<RawArray> {
-        let view = self.view();
-        self.layout.columns.iter().map(|node| self.describe(&view, node)).collect()
-    }
-
     fn describe(&self, view: &View, node: &Node) -> RawArray {
         let layout = &*self.layout;
         let start = |lane: LaneId| view.start(layout, lane).expect("only validity can be absent");
@@ -135,35 +127,6 @@ impl Table {
         RawArray { len: view.ranges[node.section].len(), validity, data }
     }
 
-    /// A table of memory that `owner` keeps. Arrays of the wrong form or length are refused, and the
-    /// validity of a column that is not nullable is left out.
-    ///
-    /// # Safety
-    /// The arrays must hold valid Arrow data of the schema's types, aligned as Arrow asks. They must be
-    /// ready in the order of the context's stream, and stay unchanged until `owner` is dropped and the
-    /// work on that stream until then is done.
-    #[doc(hidden)]
-    pub unsafe fn from_raw(
-        context: &Context,
-        schema: SchemaRef,
-        rows: usize,
-        columns: &[RawArray],
-        owner: Arc<dyn Any + Send + Sync>,
-    ) -> Result<Self> {
-        let layout = Arc::new(Layout::new(schema)?);
-        let mut placer =
-            Placer { layout: &layout, view: View::empty(&layout), dictionaries: Vec::new() };
-        placer.view.ranges[ROWS] = 0..rows;
-        if placer.place_all(&layout.columns, columns).is_none() {
-            let difference = "the arrays do not have the forms and lengths of its types".to_owned();
-            return Err(Error::SchemaMismatch { difference });
-        }
-        let Placer { view, dictionaries, .. } = placer;
-        layout.check_counts(&view.counts())?;
-        let storage = Storage::Shared(Arc::new(SharedTable { view, _owner: owner }));
-        Ok(Table { context: context.clone(), layout, storage, dictionaries: dictionaries.into() })
-    }
-
     /// Some of the rows, in the same memory. With strings or lists, this waits for the device.
     ///
     /// # Panics
@@ -182,6 +145,41 @@ impl Table {
             Storage::Shared(Arc::new(SharedTable { view, _owner: Arc::new(self.storage.clone()) }));
         Ok(Table { storage, ..self.clone() })
     }
+}
+
+/// Where the columns are, for as long as the table lives. They are ready in the order of its
+/// context's stream, and are freed in that order.
+pub fn raw_columns(table: &Table) -> Vec<RawArray> {
+    let view = table.view();
+    table.layout.columns.iter().map(|node| table.describe(&view, node)).collect()
+}
+
+/// A table of memory that `owner` keeps. Arrays of the wrong form or length are refused, and the
+/// validity of a column that is not nullable is left out.
+///
+/// # Safety
+/// The arrays must hold valid Arrow data of the schema's types, aligned as Arrow asks. They must be
+/// ready in the order of the context's stream, and stay unchanged until `owner` is dropped and the
+/// work on that stream until then is done.
+pub unsafe fn table_from_raw(
+    context: &Context,
+    schema: SchemaRef,
+    rows: usize,
+    columns: &[RawArray],
+    owner: Arc<dyn Any + Send + Sync>,
+) -> Result<Table> {
+    let layout = Arc::new(Layout::new(schema)?);
+    let mut placer =
+        Placer { layout: &layout, view: View::empty(&layout), dictionaries: Vec::new() };
+    placer.view.ranges[ROWS] = 0..rows;
+    if placer.place_all(&layout.columns, columns).is_none() {
+        let difference = "the arrays do not have the forms and lengths of its types".to_owned();
+        return Err(Error::SchemaMismatch { difference });
+    }
+    let Placer { view, dictionaries, .. } = placer;
+    layout.check_counts(&view.counts())?;
+    let storage = Storage::Shared(Arc::new(SharedTable { view, _owner: owner }));
+    Ok(Table { context: context.clone(), layout, storage, dictionaries: dictionaries.into() })
 }
 
 struct Placer<'a> {

@@ -8,6 +8,7 @@ use arrow_array::{Array, RecordBatch, StructArray, make_array};
 use arrow_buffer::{BooleanBufferBuilder, Buffer};
 use arrow_data::{ArrayData, BufferSpec, layout};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, UnionMode};
+use gpushuffle_memory::internal::deferred_stream;
 use gpushuffle_memory::{Context, Event, Tier};
 use gpushuffle_testing::oracle::assert_same;
 use gpushuffle_testing::random::{self, Rng};
@@ -348,11 +349,8 @@ fn memory_is_not_reused_while_a_consumer_reads_it() {
         let device = context.device();
         // Work on the CPU is late only on a stream that is named.
         for names_stream in [true, false].into_iter().filter(|&own| own || !device.is_cpu()) {
-            let consumer = if device.is_cpu() {
-                gpushuffle_memory::Stream::deferred()
-            } else {
-                device.new_stream().unwrap()
-            };
+            let consumer =
+                if device.is_cpu() { deferred_stream() } else { device.new_stream().unwrap() };
             let sevens = Arc::new(arrow_array::UInt8Array::from(vec![7; BYTES]));
             let batch = RecordBatch::try_from_iter([("n", sevens as _)]).unwrap();
             let array =

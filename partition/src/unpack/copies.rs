@@ -10,7 +10,8 @@ use super::launch::{Source, launch_all};
 use super::{Piece, Task, Unpacker};
 use crate::backend::{Backend, Plan};
 use crate::dictionary::{Indices, Remaps, remap_on_device};
-use crate::{Packed, Part, PartRun, PartitionId, Result, Table};
+use crate::internal::PartRun;
+use crate::{Packed, Part, PartitionId, Result, Table};
 
 pub(super) struct Copies<'a> {
     unpacker: &'a Unpacker,

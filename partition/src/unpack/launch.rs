@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::cast_slice;
 use gpushuffle_memory::Spillable;
+use gpushuffle_memory::internal::upload_into;
 use rustc_hash::FxHashMap;
 
 use super::{Job, Piece, Task, Unpacker};
@@ -81,7 +82,7 @@ unsafe fn launch(
         (starts[2], cast_slice(pieces)),
         (starts[3], cast_slice(tasks)),
     ];
-    plan.context.upload_into(&mut arrays, &contents)?;
+    upload_into(&plan.context, &mut arrays, &contents)?;
     let job = Job {
         sections: (arrays.address() + starts[0]) as _,
         lanes: (arrays.address() + starts[1]) as _,

@@ -7,8 +7,9 @@ mod launch;
 use self::copies::Copies;
 pub(crate) use self::job::{Job, JobLane, JobSection, Piece, Task};
 use crate::backend::{Backend, Plan};
+use crate::internal::PartRun;
 use crate::layout::{LaneKind, Layout, ROWS};
-use crate::{Part, PartRun, PartitionId, Result, Table};
+use crate::{Part, PartitionId, Result, Table};
 
 /// A task of a very wide table still moves this much of each lane on average.
 const MIN_LANE_BYTES: usize = 1024;

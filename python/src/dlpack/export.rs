@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema};
 use gpushuffle::memory::{self, Stream};
-use gpushuffle::partition::{RawArray, RawData};
+use gpushuffle::partition::internal::{RawArray, RawData, raw_columns, table_from_raw};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -62,7 +62,7 @@ pub fn column_to_dlpack<'py>(
             (start + array.offset() * usize::from(bits / 8), array.null_count(), Box::new(array))
         }
         Place::Gpu(table) => detached(py, || {
-            let array = table.raw_columns().swap_remove(index);
+            let array = raw_columns(&table).swap_remove(index);
             let RawData::Values { address, .. } = array.data else {
                 unreachable!("it has numbers")
             };
@@ -109,9 +109,7 @@ fn null_count(table: &gpushuffle::Table, field: &Field, array: RawArray) -> Resu
     }
     let (schema, owner) = (Arc::new(Schema::new(vec![field.clone()])), Arc::new(table.clone()));
     // SAFETY: the array is the owner's own.
-    let column = unsafe {
-        gpushuffle::Table::from_raw(table.context(), schema, array.len, &[array], owner)?
-    };
+    let column = unsafe { table_from_raw(table.context(), schema, array.len, &[array], owner)? };
     Ok(column.to_device_array()?.array.child(0).null_count())
 }
 

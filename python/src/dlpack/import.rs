@@ -9,7 +9,7 @@ use arrow_buffer::Buffer;
 use arrow_data::ArrayData;
 use arrow_schema::{Field, Schema};
 use gpushuffle::memory::Stream;
-use gpushuffle::partition::{RawArray, RawData};
+use gpushuffle::partition::internal::{RawArray, RawData, table_from_raw};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -71,7 +71,7 @@ pub fn table_from_dlpack(
     }));
     let owner = Arc::new(Borrowed { stream: context.0.stream().clone(), _columns: columns });
     // SAFETY: they are aligned numbers, which their producers have made ready on this stream.
-    Table::of(unsafe { gpushuffle::Table::from_raw(&context.0, schema, rows, &arrays, owner)? })
+    Table::of(unsafe { table_from_raw(&context.0, schema, rows, &arrays, owner)? })
 }
 
 impl Column {

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::Args;
-use gpushuffle::memory::cuda::NvtxRange;
-use gpushuffle::memory::{HumanBytes, Tier};
+use gpushuffle::memory::Tier;
+use gpushuffle::memory::internal::{HumanBytes, NvtxRange, while_profiling};
 use gpushuffle::{Communicator, Context, Rank};
 use serde_json::{Value, json};
 
@@ -113,7 +113,7 @@ fn measure<C: Case>(flags: &Flags, seat: &Seat, ranks: &Communicator, case: &C) 
     let scopes = [Tier::Device, Tier::Host, Tier::Disk].map(|tier| (tier, context.scope(tier)));
     let timed = || (0..flags.runs).map(|_| timed_run(ranks, case)).collect::<Result<Vec<_>>>();
     let (runs, pairs) = traffic::while_sampling(ranks, || match flags.cuda_profile {
-        true => context.device().while_profiling(timed)?,
+        true => while_profiling(context.device(), timed)?,
         false => timed(),
     });
     let (seconds, rows): (Vec<_>, _) = runs?.into_iter().unzip();

@@ -8,8 +8,8 @@ use super::buffer::StoredBuffer;
 use super::message::Body;
 use super::{Outcome, damaged};
 use crate::formats::SizeEstimate;
+use gpushuffle::partition::internal::children;
 use gpushuffle_parquet::internal::OpenFile;
-use gpushuffle_parquet::internal::children;
 
 /// One array of a batch, not yet read.
 pub(super) struct Node {

@@ -157,7 +157,7 @@ impl Dictionaries {
                 None => return Ok(empty),
             },
             (other, _) => {
-                let below = gpushuffle_parquet::internal::children(other);
+                let below = gpushuffle::partition::internal::children(other);
                 below.iter().map(|child| self.empty(child)).collect::<Outcome<_>>()?
             }
         };

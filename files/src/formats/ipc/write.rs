@@ -7,7 +7,9 @@ use arrow_ipc::CompressionType;
 use arrow_ipc::writer::{FileWriter, IpcWriteOptions};
 use arrow_schema::{ArrowError, SchemaRef};
 use gpushuffle::Table;
-use gpushuffle_parquet::internal::{Columns, convert_batch, has_dictionary};
+use gpushuffle::memory::internal::retry_exclusively;
+use gpushuffle::partition::internal::has_dictionary;
+use gpushuffle_parquet::internal::{Columns, convert_batch};
 
 use crate::formats::{Emit, Encoding, Outcome, WriteError};
 use crate::storage::Sink;
@@ -35,7 +37,7 @@ impl Encoding for IpcEncoding {
     type File = FileWriter<BufWriter<Sink>>;
 
     fn needs_a_table(&self) -> bool {
-        self.schema.fields().iter().any(has_dictionary)
+        self.schema.fields().iter().any(|field| has_dictionary(field.data_type()))
     }
 
     fn join(&self, tables: Vec<Table>) -> Result<Vec<Table>> {
@@ -45,10 +47,9 @@ impl Encoding for IpcEncoding {
     fn encode(&self, tables: Vec<Table>, _: usize, emit: Emit<'_, RecordBatch>) -> Outcome<()> {
         tables.into_iter().enumerate().try_for_each(|(place, table)| {
             let download = || table.to_batch();
-            let piece = table
-                .context()
-                .retrying_alone(download, |error| error.is_out_of_memory())
-                .map_err(Error::from)?;
+            let piece =
+                retry_exclusively(table.context(), download, |error| error.is_out_of_memory())
+                    .map_err(Error::from)?;
             emit(
                 place,
                 convert_batch(piece.columns(), piece.num_rows(), &self.schema)

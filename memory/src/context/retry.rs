@@ -1,0 +1,28 @@
+//! The one policy for work that runs out of memory while other threads hold scratch.
+//!
+//! Scratch cannot be spilled, so work that fits by itself can fail beside other work. Such work is
+//! tried twice: first beside the other threads, and then alone. Before the second attempt, new work
+//! is held back and running work gets up to ten seconds to end. The wait is bounded because the
+//! running work may itself be waiting for this thread. The second attempt's outcome is final.
+
+use super::Context;
+
+/// Runs work that holds memory only while it lasts, and runs it again alone if it finds no room.
+///
+/// A call inside another's `work` is tried once, since the outer call retries all of it.
+pub fn retry_exclusively<T, E>(
+    context: &Context,
+    mut work: impl FnMut() -> Result<T, E>,
+    is_out_of_memory: impl FnOnce(&E) -> bool,
+) -> Result<T, E> {
+    let gate = &context.core.workers_with_scratch;
+    let shared = gate.enter();
+    let outcome = work();
+    drop(shared);
+    if outcome.as_ref().is_err_and(is_out_of_memory)
+        && let Some(_exclusive) = gate.enter_alone()
+    {
+        return work();
+    }
+    outcome
+}
