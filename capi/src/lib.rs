@@ -7,6 +7,7 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc, clippy::too_many_arguments)]
 
 mod boundary;
+mod operator;
 
 pub mod error;
 pub mod version;

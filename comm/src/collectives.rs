@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::protocol::message::Channel;
-use crate::{Communicator, Error, Parcel, Rank, Result};
+use crate::protocol::message::{Channel, Key};
+use crate::{Communicator, Error, Exchange, Parcel, Rank, Result};
 
 /// Up to this many bytes travel as a label, which takes no round.
 const MAX_INLINE_BYTES: usize = 16 << 10;
@@ -12,7 +12,7 @@ const MAX_INLINE_BYTES: usize = 16 << 10;
 impl Communicator {
     /// Waits until every rank has called this.
     pub fn barrier(&self) -> Result<()> {
-        self.share("a barrier".into(), None).map(drop)
+        self.collective("a barrier".into(), None).map(drop)
     }
 
     /// Returns the bytes that `root` passed, on every rank. The other ranks' are ignored.
@@ -20,7 +20,7 @@ impl Communicator {
         if root.index() >= self.size() {
             return Err(Error::invalid(format!("there is no rank {root} among {}", self.size())));
         }
-        let mut all = self.share(
+        let mut all = self.collective(
             format!("a broadcast from rank {root}"),
             (root == self.rank()).then_some(bytes),
         )?;
@@ -29,32 +29,40 @@ impl Communicator {
 
     /// Returns the bytes that each rank passed, in rank order, on every rank.
     pub fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.share("an all-gather".into(), Some(bytes))
+        self.collective("an all-gather".into(), Some(bytes))
     }
 
-    fn share(&self, call: String, own: Option<&[u8]>) -> Result<Vec<Vec<u8>>> {
-        let exchange = self.open(Channel::Collective, vec![("the call".into(), call)]);
-        let send = |bytes: &[u8]| {
-            let (label, data) = match bytes.len() <= MAX_INLINE_BYTES {
-                true => (bytes, None),
-                false => (&[][..], Some(Arc::new(self.context().spillable_on_host(bytes)?))),
-            };
-            let mut others = Rank::all(self.size()).filter(|&rank| rank != self.rank());
-            others.try_for_each(|rank| exchange.send(rank, label.to_vec(), data.clone()))
+    fn collective(&self, call: String, own: Option<&[u8]>) -> Result<Vec<Vec<u8>>> {
+        let channel = Channel::Collective;
+        let key = Key { channel, generation: self.reserve(channel, 1).start };
+        all_gather_on(&self.open(key, vec![("the call".into(), call)]), own)
+    }
+}
+
+/// Uses up an exchange to wait for all ranks. Returns the bytes that each gave, in rank order.
+pub fn all_gather_on(exchange: &Exchange, own: Option<&[u8]>) -> Result<Vec<Vec<u8>>> {
+    let ranks = exchange.communicator();
+    let send = |bytes: &[u8]| {
+        let (label, data) = match bytes.len() <= MAX_INLINE_BYTES {
+            true => (bytes, None),
+            false => (&[][..], Some(Arc::new(ranks.context().spillable_on_host(bytes)?))),
         };
-        if let Some(Err(Error::Memory(error))) = own.map(send) {
-            exchange.fail_for_memory(error);
-        }
-        exchange.finish();
-        exchange.wait(Duration::MAX)?;
-
-        let mut all = vec![Vec::new(); self.size()];
-        all[self.rank().index()] = own.unwrap_or_default().to_vec();
-        for Parcel { source, label, data, .. } in exchange.take_parcels() {
-            let bytes = &mut all[source.index()];
-            *bytes = data.as_ref().map_or(label, |data| vec![0; data.len()]);
-            data.map_or(Ok(()), |data| data.read(0, bytes))?;
-        }
-        Ok(all)
+        let mut others = Rank::all(ranks.size()).filter(|&rank| rank != ranks.rank());
+        others.try_for_each(|rank| exchange.send(rank, label.to_vec(), data.clone()))
+    };
+    // Any other error is the exchange's own, and the wait reports it.
+    if let Some(Err(error @ Error::Memory(_))) = own.filter(|_| ranks.size() > 1).map(send) {
+        exchange.abandon(error);
     }
+    exchange.finish();
+    exchange.wait(Duration::MAX)?;
+
+    let mut all = vec![Vec::new(); ranks.size()];
+    all[ranks.rank().index()] = own.unwrap_or_default().to_vec();
+    for Parcel { source, label, data, .. } in exchange.take_parcels() {
+        let bytes = &mut all[source.index()];
+        *bytes = data.as_ref().map_or(label, |data| vec![0; data.len()]);
+        data.map_or(Ok(()), |data| data.read(0, bytes))?;
+    }
+    Ok(all)
 }

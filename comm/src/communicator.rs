@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
@@ -14,12 +15,10 @@ use crate::driver::{self, Board, Driver, Links, Mailboxes};
 use crate::exchange::Status;
 use crate::protocol::message::{Channel, Key, Terms};
 use crate::protocol::{Input, Machine, Settings};
+use crate::scope::JobScope;
 use crate::transport::Transport;
 use crate::transport::in_process::InProcess;
 use crate::{CommunicatorOptions, Error, Exchange, Rank, Result, TransportKind, staging};
-
-/// A term that safe code cannot give.
-const TRUSTED_CONTENT: &str = "the layout of the packed rows";
 
 /// One rank of a job. See the [crate's example](crate), and [`CommunicatorOptions`] for processes.
 ///
@@ -33,7 +32,7 @@ struct Shared {
     facts: Facts,
     inputs: Sender<Input>,
     board: Arc<Mutex<Board>>,
-    /// How many exchanges each channel has had.
+    /// How many exchanges have been reserved on each channel.
     generations: Mutex<BTreeMap<Channel, u64>>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -205,33 +204,20 @@ impl Communicator {
     /// each rank's first exchange of that id meets the others' first, and so on. `terms` are names
     /// and values that must be the same on every rank, or else the exchange fails on all.
     pub fn exchange(&self, id: u64, terms: impl IntoIterator<Item = (String, String)>) -> Exchange {
-        let unreserved = |(name, value): (String, String)| match name == TRUSTED_CONTENT {
-            true => (format!("the caller's {name:?}"), value),
-            false => (name, value),
-        };
-        self.open(Channel::Id(id), terms.into_iter().map(unreserved).collect())
+        let scope = JobScope::<Error>::across(self, id, 1, terms.into_iter().collect());
+        scope.exchange(Vec::new()).expect("the scope is not local")
     }
 
-    /// As [`Communicator::exchange`], but it meets only exchanges that were opened this way with
-    /// the same `content`. So what arrives is known to be that.
-    ///
-    /// # Safety
-    /// Every parcel that is sent on it must be what `content` describes.
-    #[doc(hidden)]
-    pub unsafe fn trusted_exchange(
-        &self,
-        id: u64,
-        mut terms: Vec<(String, String)>,
-        content: String,
-    ) -> Exchange {
-        terms.push((TRUSTED_CONTENT.to_owned(), content));
-        self.open(Channel::Id(id), terms)
+    /// Takes a channel's next `count` generations. Each must be opened once, in any order.
+    pub(crate) fn reserve(&self, channel: Channel, count: u64) -> Range<u64> {
+        let mut generations = self.0.generations.lock();
+        let reserved = generations.entry(channel).or_default();
+        *reserved += count;
+        *reserved - count..*reserved
     }
 
-    pub(crate) fn open(&self, channel: Channel, terms: Terms) -> Exchange {
-        let (mut generations, status) = (self.0.generations.lock(), Arc::<Status>::default());
-        let opened = generations.entry(channel).or_default();
-        let key = Key { channel, generation: std::mem::replace(opened, *opened + 1) };
+    pub(crate) fn open(&self, key: Key, terms: Terms) -> Exchange {
+        let status = Arc::<Status>::default();
         self.0.board.lock().exchanges.insert(key, status.clone());
         if self.0.inputs.send(Input::Open(key, terms)).is_err() {
             status.resolve(self.check().and(Err(driver::has_ended())));
@@ -239,8 +225,29 @@ impl Communicator {
         Exchange::new(self.clone(), key, status)
     }
 
+    /// Fails a reserved or open exchange on every rank where it is not complete.
+    pub(crate) fn abandon(&self, key: Key, error: Error) {
+        self.input(Input::Abandon(key, error.clone()));
+        let status = self.0.board.lock().exchanges.get(&key).cloned();
+        status.inspect(|status| status.resolve(Err(error)));
+    }
+
     pub(crate) fn input(&self, input: Input) {
         _ = self.0.inputs.send(input);
+    }
+}
+
+#[cfg(test)]
+impl Communicator {
+    /// A rank without threads, whose inputs the simulator hands to its own protocol machine.
+    pub(crate) fn simulated(context: &Context, rank: Rank, size: usize) -> (Self, Receiver<Input>) {
+        let (timeout, transport) = (Duration::MAX, TransportKind::InProcess);
+        let facts =
+            Facts { rank, size, timeout, transport, least_capacity: None, why_not_nccl: None };
+        let ((inputs, receiver), (board, generations, threads)) = (channel(), Default::default());
+        let shared =
+            Shared { context: context.clone(), facts, inputs, board, generations, threads };
+        (Communicator(Arc::new(shared)), receiver)
     }
 }
 

@@ -8,7 +8,7 @@ use gpushuffle_memory::{Reservation, Spillable};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::protocol::message::{Key, MAX_LABEL_BYTES};
-use crate::protocol::{Input, Letter};
+use crate::protocol::{Input, OutgoingParcel};
 use crate::{Communicator, Error, Rank, Result};
 
 /// A buffer and its label, as one rank sent them to this one.
@@ -128,14 +128,14 @@ impl Exchange {
         } else if data.as_ref().is_some_and(|data| data.context() != own.context()) {
             return Err(Error::invalid("the buffer is not of the communicator's context"));
         }
-        let memory = own.context().reserve_host(size_of::<Letter>() + label.len())?;
+        let memory = own.context().reserve_host(size_of::<OutgoingParcel>() + label.len())?;
         let mut state = self.status.state.lock();
         state.check()?;
         if state.is_finished {
             return Err(Error::invalid("cannot send after finishing"));
         }
         state.unsent += 1;
-        own.input(Input::Send(self.key, to, Letter { label, data, memory }));
+        own.input(Input::Send(self.key, to, OutgoingParcel { label, data, memory }));
         Ok(())
     }
 
@@ -190,12 +190,6 @@ impl Exchange {
         self.abandon(Error::Cancelled { rank: self.communicator.rank() });
     }
 
-    /// Fails it likewise, because of a memory error on this rank.
-    #[doc(hidden)]
-    pub fn fail_for_memory(&self, error: gpushuffle_memory::Error) {
-        self.abandon(error.into());
-    }
-
     /// Fails it likewise, for any other reason.
     pub fn fail(&self, reason: impl fmt::Display) {
         self.abandon(Error::PeerFailed {
@@ -204,7 +198,7 @@ impl Exchange {
         });
     }
 
-    fn abandon(&self, error: Error) {
+    pub(crate) fn abandon(&self, error: Error) {
         self.communicator.input(Input::Abandon(self.key, error.clone()));
         self.status.resolve(Err(error));
     }

@@ -30,6 +30,7 @@ mod join;
 mod net;
 mod protocol;
 mod rank;
+mod scope;
 #[cfg(test)]
 mod simulator;
 mod staging;
@@ -41,3 +42,10 @@ pub use exchange::{Exchange, Parcel};
 pub use join::{CommunicatorOptions, Launch, Rendezvous, Root, RootAddress};
 pub use rank::Rank;
 pub use transport::{NcclInfo, TransportKind, nccl_info};
+
+/// What the project's other crates need of this one. It may change in any version.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::collectives::all_gather_on;
+    pub use crate::scope::{Cause, JobScope};
+}

@@ -3,22 +3,28 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use gpushuffle::comm::internal::all_gather_on;
+use gpushuffle::comm::{self, Exchange};
 use gpushuffle::memory::internal::NvtxRange;
+use gpushuffle::partition::internal::device_bytes_of;
 use gpushuffle::partition::{HashFunction, Scheme};
-use gpushuffle::{Communicator, Context, Rank, comm};
+use gpushuffle::{Communicator, Context, Rank};
 use gpushuffle_parquet::internal::{Batch, Engine};
 
+use crate::barriers::JobBarriers;
 use crate::dataset::{HiveRules, HiveType, check_hive_types};
 use crate::formats::AnyEncoding;
-use crate::meetings::{Meeting, Meetings};
-use crate::operations::{Operation, Outlet, Plan, Stage};
-use crate::pipeline::{Budgets, Demand, Partitions, Readers, Writers};
+use crate::operations::{Operation, Plan, Started};
+use crate::pipeline::{Budgets, Demand, Readers, Writers};
 use crate::storage::{self, Commit, NewResult, Storage};
 use crate::{
     Compression, Error, Format, Manifest, PartFile, Phase, Progress, Report, Result, StoredScheme,
 };
+
+/// Fewer rows are left to the shuffler, which gathers them before it packs them.
+const MIN_PREPACKED_BYTES: usize = 256 << 10;
 
 /// The options and the run that [`FileShuffle`](crate::FileShuffle), [`FileJoin`](crate::FileJoin),
 /// [`FileGroupBy`](crate::FileGroupBy) and [`FileDistinct`](crate::FileDistinct) have in common.
@@ -36,7 +42,7 @@ pub struct FileJob<T> {
 
 struct Prepared {
     plan: Plan,
-    stage: Stage,
+    started: Started,
     budgets: Budgets,
     engine: Engine,
     encoding: AnyEncoding,
@@ -106,29 +112,30 @@ impl<T: Operation> FileJob<T> {
 
     /// Runs as one of a communicator's ranks, which must all call this alike, and see the same
     /// inputs and output directory. They take consecutive rows, so those come out the same
-    /// for any number of ranks. It uses the five highest shuffle ids.
+    /// for any number of ranks. It uses the highest shuffle id.
     pub fn run_across(&self, ranks: &Communicator) -> Result<Report> {
-        // These outlive the word to the other ranks, which would otherwise see only their going.
-        let (meetings, mut prepared, mut output) = (Meetings::open(ranks), None, None);
-        let outcome = self.run_as(ranks, &meetings, &mut prepared, &mut output);
-        let outcome = outcome.map_err(|error| meetings.fail(error));
+        // These are dropped only after the other ranks have been told of a failure, so that they
+        // hear its cause first.
+        let (barriers, mut prepared, mut output) = (JobBarriers::open(ranks), None, None);
+        let outcome = self.run_as(ranks, &barriers, &mut prepared, &mut output);
+        let outcome = outcome.map_err(|error| barriers.fail(error));
         drop(prepared);
         // Removing the files earlier would fail the others' writes, and hide the first cause.
-        meetings.leave(outcome.is_err() && output.is_some());
+        barriers.leave(outcome.is_err() && output.is_some());
         outcome
     }
 
     fn run_as(
         &self,
         ranks: &Communicator,
-        meetings: &Meetings,
+        barriers: &JobBarriers,
         prepared: &mut Option<Prepared>,
         output: &mut Option<Box<dyn Commit>>,
     ) -> Result<Report> {
         let start = Instant::now();
-        let prepared = &*prepared.insert(self.prepare(ranks, Some(&meetings.planned))?);
-        let Prepared { plan, stage, .. } = prepared;
-        let scheme = if stage.broadcasts() { StoredScheme::None } else { plan.scheme.clone() };
+        let prepared = &*prepared.insert(self.prepare(ranks, Some(&barriers.planned))?);
+        let Prepared { plan, started, .. } = prepared;
+        let scheme = if started.broadcasts { StoredScheme::None } else { plan.scheme.clone() };
         if ranks.rank() == Rank::ROOT {
             let files = plan.tables.iter().flat_map(|table| &table.files);
             let paths = Vec::from_iter(files.map(|file| &*file.path));
@@ -142,21 +149,23 @@ impl<T: Operation> FileJob<T> {
             })?);
         }
         let must_sync = output.as_ref().is_some_and(|output| output.must_sync());
-        let must_sync = meetings.prepared.attend(&[must_sync.into()])?[0] == [1];
+        let must_sync = all_gather_on(&barriers.prepared, Some(&[must_sync.into()]))?[0] == [1];
 
         let read_start = Instant::now();
-        let (rows_read, outlet) = (self.read(ranks, prepared)?, stage.complete()?);
+        let rows_read = self.read(ranks, prepared)?;
+        started.operator.finish_inserting()?;
+        started.operator.wait(Duration::MAX)?;
 
         let write_start = Instant::now();
-        let own = self.write(ranks, prepared, &outlet, &meetings.written, must_sync)?;
-        let manifest = Manifest::gather(&meetings.written, &own, self.format, scheme, &self.out)?;
-        if stage.keeps_every_row() && manifest.rows() != plan.tables[0].rows {
+        let own = self.write(ranks, prepared, &barriers.written, must_sync)?;
+        let manifest = Manifest::gather(&barriers.written, &own, self.format, scheme, &self.out)?;
+        if started.keeps_every_row && manifest.rows() != plan.tables[0].rows {
             let reason = "the inputs changed while they were read".to_owned();
             return Err(Error::Unwritable { path: self.out.join(Manifest::FILE_NAME), reason });
         }
         output.as_ref().map_or(Ok(()), |output| output.commit(&manifest))?;
         // The commit is the point of success, whatever happens to other ranks after it.
-        let told = meetings.committed.attend(&[]);
+        let told = all_gather_on(&barriers.committed, None);
         if output.is_none() {
             told?;
         }
@@ -171,48 +180,55 @@ impl<T: Operation> FileJob<T> {
         })
     }
 
-    /// Ranks meet before they start, so that all use the shuffle's id equally often whoever fails.
-    fn prepare(&self, ranks: &Communicator, planned: Option<&Meeting>) -> Result<Prepared> {
+    /// The operator starts only once all ranks have planned, so that all use its id equally often.
+    fn prepare(&self, ranks: &Communicator, planned: Option<&Exchange>) -> Result<Prepared> {
         let (_range, context) = (NvtxRange::new(c"gpushuffle::files::prepare"), ranks.context());
         storage::refuse_url(&self.out)?;
         let plan = self.operation.plan(context, &self.hive, self.format)?;
         check_hive_types(&self.hive, &plan.tables)?;
         let engine = Engine::new(context)?;
         let encoding = self.format.encoding(&engine, &plan.columns, self.compression)?;
-        planned.map_or(Ok(()), |meeting| agree(meeting, &plan, self.format))?;
-        // Before the stage, whose own share of the limit is in the estimate.
+        planned.map_or(Ok(()), |barrier| agree(barrier, &plan, self.format))?;
+        // Before the operator, whose own share of the limit is in the estimate.
         let demand = Demand::of(
             context,
             &plan.tables,
             (&plan.columns, self.format),
             self.operation.partitioning().partitions(),
         );
-        let stage = self.operation.start(ranks, &plan)?;
-        let budgets = demand.share_out(context, &plan.tables, !stage.keeps_every_row())?;
-        Ok(Prepared { plan, stage, budgets, engine, encoding })
+        let started = self.operation.start(ranks, &plan)?;
+        let budgets = demand.share_out(context, &plan.tables, !started.keeps_every_row)?;
+        Ok(Prepared { plan, started, budgets, engine, encoding })
     }
 
     /// Inserts this rank's rows, and returns how many they were.
     fn read(&self, ranks: &Communicator, prepared: &Prepared) -> Result<u64> {
         let _range = NvtxRange::new(c"gpushuffle::files::read");
-        let Prepared { plan, stage, budgets, engine, .. } = prepared;
+        let Prepared { plan, started: Started { operator, .. }, budgets, engine, .. } = prepared;
         let (rank, size) = (ranks.rank().index(), ranks.size());
         let shares = Vec::from_iter(plan.tables.iter().map(|table| table.share_of(rank, size)));
         let total = shares.iter().map(|share| share.rows.end - share.rows.start).sum();
         let (count, mut rows_read) = (self.counter(Phase::Read, Some(total)), 0);
         for (index, (share, budget)) in shares.iter().zip(&budgets.read).enumerate() {
             let prepack = |batch: &Batch| {
-                Ok(stage.prepack(index, batch)?.map(|own| (own, batch.rows().num_rows())))
+                let bytes = match batch {
+                    Batch::Host(own) => device_bytes_of(own)?,
+                    Batch::Device(own) => own.num_bytes(),
+                };
+                if bytes < MIN_PREPACKED_BYTES {
+                    return Ok(None);
+                }
+                Ok(operator.prepack(index, batch.rows())?.map(|own| (own, batch.rows().num_rows())))
             };
             Readers { inputs: &plan.tables[index], engine, budget }.for_each(
                 share,
                 prepack,
                 |next| {
                     let rows = match next {
-                        Ok((prepacked, rows)) => prepacked.insert().map(|()| rows),
-                        Err(batch) => {
-                            stage.insert(index, batch.rows()).map(|()| batch.rows().num_rows())
-                        }
+                        Ok((insert, rows)) => insert().map(|()| rows),
+                        Err(batch) => operator
+                            .insert_into(index, batch.rows())
+                            .map(|()| batch.rows().num_rows()),
                     }?;
                     count(rows);
                     rows_read += rows as u64;
@@ -224,29 +240,29 @@ impl<T: Operation> FileJob<T> {
         Ok(rows_read)
     }
 
-    /// Writes this rank's partitions, until another rank fails the meeting after that.
+    /// Writes this rank's partitions, until another rank fails the job.
     fn write(
         &self,
         ranks: &Communicator,
-        Prepared { plan, stage, budgets, encoding, .. }: &Prepared,
-        outlet: &Outlet<'_>,
-        written: &Meeting,
+        Prepared { plan, started, budgets, encoding, .. }: &Prepared,
+        written: &Exchange,
         must_sync: bool,
     ) -> Result<Vec<(u32, PartFile)>> {
         let _range = NvtxRange::new(c"gpushuffle::files::write");
         let (context, budget) = (ranks.context(), &budgets.write);
         let _memory = context.reserve_host(budget.uncounted_bytes)?;
         let share = plan.tables[0].rows.div_ceil(ranks.size() as u64);
-        let count = self.counter(Phase::Write, stage.keeps_every_row().then_some(share));
+        let count = self.counter(Phase::Write, started.keeps_every_row.then_some(share));
         let on_rows = &|rows| {
             count(rows);
-            written.check()
+            Ok(written.check()?)
         };
-        outlet.set_concurrency(budget.shares_of_device(context, outlet.ids().len()));
+        let operator = &*started.operator;
+        operator.set_concurrency(budget.shares_of_device(context, operator.partitions().len()));
         let (storage, directory, format) = (&*self.storage, &*self.out, self.format);
         encoding.with(Writers {
             context,
-            partitions: outlet,
+            operator,
             storage,
             directory,
             format,
@@ -270,12 +286,12 @@ impl<T: Operation> FileJob<T> {
 }
 
 /// Waits until every rank has planned the same job.
-fn agree(meeting: &Meeting, plan: &Plan, format: Format) -> Result<()> {
+fn agree(barrier: &Exchange, plan: &Plan, format: Format) -> Result<()> {
     let files = plan.tables.iter().map(|table| &table.files);
     let files = files.map(|files| Vec::from_iter(files.iter().map(|file| (&file.path, file.rows))));
     let text = format!("{:?}", Vec::from_iter(files));
     let digest = xxhash_rust::xxh64::xxh64(text.as_bytes(), 0).to_le_bytes();
-    let all = meeting.attend(&[&digest[..], &[format as u8]].concat())?;
+    let all = all_gather_on(barrier, Some(&[&digest[..], &[format as u8]].concat()))?;
     for (bytes, what) in
         [(0..8, "the input files, their order or their rows"), (8..9, "the formats")]
     {

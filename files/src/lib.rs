@@ -16,12 +16,12 @@
 
 #![forbid(unsafe_code)]
 
+mod barriers;
 mod dataset;
 mod error;
 mod formats;
 mod job;
 mod manifest;
-mod meetings;
 pub mod operations;
 mod pipeline;
 mod report;

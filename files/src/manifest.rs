@@ -6,8 +6,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::meetings::Meeting;
 use crate::{Error, Format, Result, StoredScheme};
+use gpushuffle::comm::Exchange;
+use gpushuffle::comm::internal::all_gather_on;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -65,7 +66,7 @@ impl Manifest {
 
     /// Puts together the files that each rank wrote, by their partitions. `out` is for errors.
     pub(crate) fn gather(
-        meeting: &Meeting,
+        barrier: &Exchange,
         own: &[(u32, PartFile)],
         format: Format,
         scheme: StoredScheme,
@@ -76,7 +77,7 @@ impl Manifest {
             reason: error.to_string(),
         };
         let mut files = Vec::<(u32, PartFile)>::new();
-        for list in meeting.attend(&serde_json::to_vec(own).map_err(unwritable)?)? {
+        for list in all_gather_on(barrier, Some(&serde_json::to_vec(own).map_err(unwritable)?))? {
             files.append(&mut serde_json::from_slice(&list).map_err(unwritable)?);
         }
         files.sort_by_key(|(id, _)| *id);

@@ -97,6 +97,14 @@ pub enum Error {
     /// One row has more bytes or list items than can be addressed.
     #[error("a row has too many bytes or list items")]
     RowTooLarge,
+    /// Rows were given to an input that the operator does not have.
+    #[error("there is no input {input}: they are numbered from 0 to {}", count - 1)]
+    NoSuchInput {
+        /// The number given.
+        input: usize,
+        /// How many there are.
+        count: usize,
+    },
 }
 
 impl Error {
@@ -130,6 +138,12 @@ impl Error {
             self,
             Error::RowTooLarge | Error::Shuffle(Partition(partition::Error::OffsetOverflow { .. }))
         )
+    }
+}
+
+impl comm::internal::Cause for Error {
+    fn for_other_ranks(&self) -> Option<comm::Error> {
+        if let Error::Shuffle(error) = self { error.for_other_ranks() } else { None }
     }
 }
 

@@ -29,20 +29,29 @@
 mod compute;
 mod error;
 mod group;
+mod input;
 mod join;
 mod kernels;
-#[doc(hidden)]
-pub mod metadata;
+mod metadata;
+mod operator;
 mod outputs;
-mod prepacked;
+mod pieces;
 mod results;
-mod rows;
-mod share;
-mod site;
+mod state;
 
 pub use error::{Error, Result};
 pub use group::{Aggregate, Distinct, GroupBy};
 pub use join::{Broadcast, Join, JoinKind, JoinRule, Side};
-#[doc(hidden)]
-pub use prepacked::Prepacked;
+pub use operator::{Extract, Operator};
 pub use results::Results;
+
+/// What the project's other crates need of this one. It may change in any version.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::operator::{Prepack, Prepacked};
+
+    /// Rewrites a schema's metadata for a result's rows.
+    pub mod metadata {
+        pub use crate::metadata::*;
+    }
+}

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gpushuffle::Table;
 
-use crate::share::cost;
+use crate::pieces::cost;
 use crate::{Error, Result};
 
 pub(crate) type Stream<T> = Box<dyn Iterator<Item = Result<T>> + Send>;

@@ -8,18 +8,33 @@ use std::time::Duration;
 
 use arrow_schema::SchemaRef;
 use gpushuffle::memory::internal::retry_exclusively;
-use gpushuffle::{PartitionId, Partitioning, Rank, Table, TableForm, partition};
+use gpushuffle::{PartitionId, Partitioning, Rows, Shuffler, Table, TableForm, partition};
 use parking_lot::Mutex;
 
 use crate::outputs::{Output, Stream};
-use crate::site::Site;
+use crate::state::OperatorState;
 use crate::{Error, Result};
 
-/// What an operation does with the partitions of its shuffles.
-pub(crate) trait Operation: Send + Sync {
+/// What an insert does with the rows that it has made for one of its shuffles.
+pub(crate) type Deliver<'a, 'b> = &'b dyn Fn(&'a Shuffler, Rows<'_>) -> Result<()>;
+
+/// All that is particular to an operator: how rows go into its shuffles, and what it makes of their partitions.
+pub(crate) trait Algorithm: Send + Sync {
+    /// How many inputs it has.
+    fn inputs(&self) -> usize {
+        1
+    }
+
+    /// Checks an input's rows, and hands `deliver` what its shuffles should get of them.
+    fn insert<'a>(&'a self, input: usize, rows: Rows<'_>, deliver: Deliver<'a, '_>) -> Result<()>;
+
+    /// Whether the shuffles of an input give the same whatever order its rows are packed in.
+    fn packs_in_any_order(&self, input: usize) -> bool;
+
     /// The result of one of this rank's partitions, which is the `place`-th of them.
     fn outputs(self: Arc<Self>, id: PartitionId, place: usize) -> Result<Stream<Output>>;
 
+    /// A result without rows, which has the dictionaries of all its pieces.
     fn no_rows(&self) -> Result<Table>;
 }
 
@@ -27,11 +42,10 @@ pub(crate) trait Operation: Send + Sync {
 ///
 /// Any number of threads may use it at once, and those on different partitions work side by side.
 pub struct Results {
-    pub(crate) site: Arc<Site>,
-    operation: Arc<dyn Operation>,
+    pub(crate) state: Arc<OperatorState>,
+    pub(crate) algorithm: Arc<dyn Algorithm>,
     schema: SchemaRef,
     rule: Partitioning,
-    rank: Rank,
     partitions: Vec<PartitionId>,
     /// Those that have been begun.
     cursors: Mutex<BTreeMap<PartitionId, Arc<Mutex<Cursor>>>>,
@@ -47,24 +61,15 @@ enum Cursor {
 
 impl Results {
     pub(crate) fn new(
-        site: Arc<Site>,
-        operation: Arc<dyn Operation>,
+        state: Arc<OperatorState>,
+        algorithm: Arc<dyn Algorithm>,
         schema: SchemaRef,
         rule: &Partitioning,
-        (rank, size): (Rank, usize),
     ) -> Self {
-        let rule = rule.clone().with_owners(size);
-        let (partitions, cursors) = (rule.owned_by(rank.index()).collect(), Mutex::default());
-        Results {
-            site,
-            operation,
-            schema,
-            rule,
-            rank,
-            partitions,
-            cursors,
-            passed: AtomicUsize::new(0),
-        }
+        let rule = rule.clone().with_owners(state.scope.size());
+        let partitions = rule.owned_by(state.scope.rank().index()).collect();
+        let (cursors, passed) = Default::default();
+        Results { state, algorithm, schema, rule, partitions, cursors, passed }
     }
 
     /// The schema of the result.
@@ -74,18 +79,18 @@ impl Results {
 
     /// The partitions that can be extracted here, in order.
     pub fn partitions(&self) -> impl ExactSizeIterator<Item = PartitionId> + use<> {
-        self.rule.owned_by(self.rank.index())
+        self.rule.owned_by(self.state.scope.rank().index())
     }
 
     /// Says how many partitions will be under way at once, so that they share the memory limit.
     /// The default is one.
     pub fn set_concurrency(&self, partitions: usize) {
-        self.site.concurrency.store(partitions.max(1), Relaxed);
+        self.state.concurrency.store(partitions.max(1), Relaxed);
     }
 
     /// Waits until every rank has finished inserting, and has all its rows.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        self.site.wait(timeout)
+        self.state.wait(timeout)
     }
 
     /// Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row.
@@ -97,8 +102,8 @@ impl Results {
         id: PartitionId,
         max_bytes: usize,
     ) -> Result<Option<T>> {
-        self.site.wait_until_complete()?;
-        gpushuffle::check_owner(&self.rule, id, self.rank)?;
+        self.state.wait_until_complete()?;
+        gpushuffle::internal::check_owner(&self.rule, id, self.state.scope.rank())?;
         let place = self.partitions.partition_point(|&own| own < id);
         let cursor = self
             .cursors
@@ -107,7 +112,7 @@ impl Results {
             .or_insert_with(|| Arc::new(Mutex::new(Cursor::New)))
             .clone();
         let piece = self.advance(&mut cursor.lock(), (id, place), max_bytes);
-        piece.map_err(|error| self.site.check().err().unwrap_or(error))
+        piece.map_err(|error| self.state.check().err().unwrap_or(error))
     }
 
     /// As [`Results::extract_piece`], for the first partition that has rows left.
@@ -115,7 +120,7 @@ impl Results {
         &self,
         max_bytes: usize,
     ) -> Result<Option<(PartitionId, T)>> {
-        self.site.wait_until_complete()?;
+        self.state.wait_until_complete()?;
         for (place, &id) in self.partitions.iter().enumerate().skip(self.passed.load(Relaxed)) {
             if let Some(piece) = self.extract_piece(id, max_bytes)? {
                 return Ok(Some((id, piece)));
@@ -127,13 +132,13 @@ impl Results {
 
     /// A table without rows that has the result's dictionaries. It waits as an extraction does.
     pub fn empty_table<T: TableForm>(&self) -> Result<T> {
-        self.site.wait_until_complete()?;
-        Ok(T::from_table(self.operation.no_rows()?)?)
+        self.state.wait_until_complete()?;
+        Ok(T::from_table(self.algorithm.no_rows()?)?)
     }
 
     /// Frees what is left, and makes every waiting and later call fail, on every rank that is not complete.
     pub fn cancel(&self) {
-        self.site.cancel();
+        self.state.end(gpushuffle::Error::Cancelled { rank: self.state.scope.rank() }.into());
         drop(std::mem::take(&mut *self.cursors.lock()));
     }
 
@@ -144,10 +149,10 @@ impl Results {
         max_bytes: usize,
     ) -> Result<Option<T>> {
         loop {
-            self.site.check()?;
+            self.state.check()?;
             match cursor {
                 Cursor::New => {
-                    let outputs = self.operation.clone().outputs(id, place);
+                    let outputs = self.algorithm.clone().outputs(id, place);
                     *cursor = outputs.map_or_else(
                         |error| Cursor::Ended(Err(error)),
                         |all| Cursor::Open(None, all),
@@ -155,11 +160,11 @@ impl Results {
                 }
                 Cursor::Open(current @ Some(_), _) => {
                     let output = current.as_mut().expect("it is there");
-                    match output.peek(max_bytes, self.site.piece_bytes())? {
+                    match output.peek(max_bytes, self.state.piece_bytes())? {
                         Some(piece) => {
                             let rows = piece.num_rows();
                             let piece = retry_exclusively(
-                                &self.site.engine.context,
+                                &self.state.engine.context,
                                 || T::from_table(piece.clone()),
                                 partition::Error::is_out_of_memory,
                             )?;
@@ -184,6 +189,11 @@ impl Results {
 
 impl fmt::Debug for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Results({} partitions in {:?})", self.partitions.len(), self.site.engine.context)
+        write!(
+            f,
+            "Results({} partitions in {:?})",
+            self.partitions.len(),
+            self.state.engine.context
+        )
     }
 }

@@ -1,8 +1,11 @@
-//! A join, a group-by or a distinct. Ctrl-C in any call cancels it.
+//! The calls that all operators share, and the constructors of join, group-by and distinct. Ctrl-C in
+//! any call cancels the operator.
+
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use gpushuffle::PartitionId;
-use gpushuffle_ops::{Aggregate, Distinct, GroupBy, Join, JoinRule, Results};
+use gpushuffle_ops::{Aggregate, Distinct, GroupBy, Join, JoinRule, Operator};
 use pyo3::prelude::*;
 
 use crate::calls::{cancellable, detached, duration};
@@ -13,33 +16,25 @@ use crate::process_local::ProcessLocal;
 use crate::schema::Schema;
 use crate::table::Table;
 
-#[pyclass(frozen)]
-pub struct Operation(ProcessLocal<Kind>);
-
-enum Kind {
-    Join(Join),
-    GroupBy(GroupBy),
-    Distinct(Distinct),
-}
+#[pyclass(frozen, subclass)]
+pub struct Operation(ProcessLocal<Arc<dyn Operator>>);
 
 impl Operation {
-    fn results(&self) -> &Results {
-        match &*self.0 {
-            Kind::Join(join) => join.results(),
-            Kind::GroupBy(group_by) => group_by.results(),
-            Kind::Distinct(distinct) => distinct.results(),
-        }
+    pub fn new(operator: Arc<dyn Operator>) -> Self {
+        Operation(operator.into())
     }
 
     fn call<T: Send>(
         &self,
         py: Python<'_>,
-        work: impl FnOnce() -> gpushuffle_ops::Result<T> + Send,
+        work: impl FnOnce(&dyn Operator) -> gpushuffle_ops::Result<T> + Send,
     ) -> Result<T> {
-        cancellable(py, || self.results().cancel(), || Ok(work()?))
+        cancellable(py, || self.0.cancel(), || Ok(work(&**self.0)?))
     }
 }
 
+/// `to_host` must be set on the CPU. The copy is then part of the extraction, so that a host
+/// without room loses no rows.
 #[pymethods]
 impl Operation {
     #[staticmethod]
@@ -58,13 +53,10 @@ impl Operation {
         let rule = sizes.into_iter().fold(rule, |rule, (left, right)| rule.with_sizes(left, right));
         let [left, right] = schemas.map(|schema| schema.get().0.clone());
         detached(py, || {
-            Ok(Operation(
-                Kind::Join(match &site {
-                    Alone(context) => Join::new(&context.get().0, left, right, &rule)?,
-                    Across(ranks, id) => Join::across(&ranks.get().0, *id, left, right, &rule)?,
-                })
-                .into(),
-            ))
+            Ok(Operation::new(Arc::new(match &site {
+                Alone(context) => Join::new(&context.get().0, left, right, &rule)?,
+                Across(ranks, id) => Join::across(&ranks.get().0, *id, left, right, &rule)?,
+            })))
         })
     }
 
@@ -79,13 +71,10 @@ impl Operation {
         let all = parse_aggregates(&aggregates)?;
         let (schema, rule) = (schema.0.clone(), &rule.0);
         detached(py, || {
-            Ok(Operation(
-                Kind::GroupBy(match &site {
-                    Alone(context) => GroupBy::new(&context.get().0, schema, rule, &all)?,
-                    Across(ranks, id) => GroupBy::across(&ranks.get().0, *id, schema, rule, &all)?,
-                })
-                .into(),
-            ))
+            Ok(Operation::new(Arc::new(match &site {
+                Alone(context) => GroupBy::new(&context.get().0, schema, rule, &all)?,
+                Across(ranks, id) => GroupBy::across(&ranks.get().0, *id, schema, rule, &all)?,
+            })))
         })
     }
 
@@ -93,54 +82,42 @@ impl Operation {
     fn distinct(py: Python<'_>, site: Site, schema: &Schema, rule: &Partitioning) -> Result<Self> {
         let (schema, rule) = (schema.0.clone(), &rule.0);
         detached(py, || {
-            Ok(Operation(
-                Kind::Distinct(match &site {
-                    Alone(context) => Distinct::new(&context.get().0, schema, rule)?,
-                    Across(ranks, id) => Distinct::across(&ranks.get().0, *id, schema, rule)?,
-                })
-                .into(),
-            ))
+            Ok(Operation::new(Arc::new(match &site {
+                Alone(context) => Distinct::new(&context.get().0, schema, rule)?,
+                Across(ranks, id) => Distinct::across(&ranks.get().0, *id, schema, rule)?,
+            })))
         })
     }
 
     #[getter]
     fn schema(&self) -> Schema {
-        Schema(self.results().schema().clone())
+        Schema(self.0.schema().clone())
     }
 
     #[getter]
     fn partitions(&self) -> Vec<u32> {
-        self.results().partitions().map(|id| id.0).collect()
+        self.0.partitions().map(|id| id.0).collect()
     }
 
     fn set_concurrency(&self, partitions: usize) {
-        self.results().set_concurrency(partitions);
+        self.0.set_concurrency(partitions);
     }
 
-    /// `side` is 1 for the right of a join, and else 0.
+    /// `side` is 1 for the right of a join.
+    #[pyo3(signature = (table, side = 0))]
     fn insert(&self, py: Python<'_>, table: &Table, side: usize) -> Result<()> {
-        self.call(py, || match &*self.0 {
-            Kind::Join(join) if side == 0 => join.insert_left(table.rows()),
-            Kind::Join(join) => join.insert_right(table.rows()),
-            Kind::GroupBy(group_by) => group_by.insert(table.rows()),
-            Kind::Distinct(distinct) => distinct.insert(table.rows()),
-        })
+        self.call(py, |operator| operator.insert_into(side, table.rows()))
     }
 
     fn finish_inserting(&self, py: Python<'_>) -> Result<()> {
-        self.call(py, || match &*self.0 {
-            Kind::Join(join) => join.finish_inserting(),
-            Kind::GroupBy(group_by) => group_by.finish_inserting(),
-            Kind::Distinct(distinct) => distinct.finish_inserting(),
-        })
+        self.call(py, |operator| operator.finish_inserting())
     }
 
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> Result<()> {
         let timeout = duration(timeout)?;
-        self.call(py, || self.results().wait(timeout))
+        self.call(py, |operator| operator.wait(timeout))
     }
 
-    /// `to_host` must be set on the CPU.
     fn extract_piece(
         &self,
         py: Python<'_>,
@@ -148,11 +125,11 @@ impl Operation {
         max_bytes: usize,
         to_host: bool,
     ) -> Result<Option<Table>> {
-        let (results, id) = (self.results(), PartitionId(id));
-        self.call(py, || {
+        let id = PartitionId(id);
+        self.call(py, |operator| {
             Ok(match to_host {
-                true => results.extract_piece::<RecordBatch>(id, max_bytes)?.map(Table::from),
-                false => results.extract_piece(id, max_bytes)?.map(Table::on_gpu),
+                true => operator.extract_piece(id, max_bytes)?.map(RecordBatch::into),
+                false => operator.extract_piece(id, max_bytes)?.map(Table::on_gpu),
             })
         })
     }
@@ -163,25 +140,22 @@ impl Operation {
         max_bytes: usize,
         to_host: bool,
     ) -> Result<Option<(u32, Table)>> {
-        let results = self.results();
-        self.call(py, || {
+        self.call(py, |operator| {
             Ok(match to_host {
-                true => results
-                    .extract_any_piece::<RecordBatch>(max_bytes)?
-                    .map(|(id, rows)| (id.0, rows.into())),
-                false => results
-                    .extract_any_piece(max_bytes)?
+                true => (operator.extract_any_piece(max_bytes)?)
+                    .map(|(id, rows)| (id.0, RecordBatch::into(rows))),
+                false => (operator.extract_any_piece(max_bytes)?)
                     .map(|(id, rows)| (id.0, Table::on_gpu(rows))),
             })
         })
     }
 
     fn empty_table(&self, py: Python<'_>) -> Result<Table> {
-        self.call(py, || self.results().empty_table::<RecordBatch>().map(Table::from))
+        self.call(py, |operator| operator.empty_table().map(RecordBatch::into))
     }
 
     fn cancel(&self, py: Python<'_>) {
-        py.detach(|| self.results().cancel());
+        py.detach(|| self.0.cancel());
     }
 }
 

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use arrow_schema::ffi::FFI_ArrowSchema;
 use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
 use gpushuffle::partition::ffi::import_schema;
-use gpushuffle_ops::metadata::{self, Conflict};
+use gpushuffle_ops::internal::metadata::{self, Conflict};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 

@@ -5,12 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gpushuffle_comm::internal::JobScope;
 use gpushuffle_comm::{Communicator, Parcel, Rank};
 use gpushuffle_memory::{Context, Reservation, Spillable};
 use gpushuffle_partition::{Ownership, PartitionId, Partitioning};
 
-use crate::life_cycle::{LifeCycle, check_owner, owner_of};
-use crate::peers::{Peers, misplaced, terms_for_bytes};
+use crate::life_cycle::{LifeCycle, check_owner, owner_of, scope_across};
+use crate::peers::{misplaced, terms_for_bytes};
 use crate::state::Locked;
 use crate::{Error, Result, memory, partition};
 
@@ -60,7 +61,7 @@ type Store = BTreeMap<PartitionId, Vec<Message>>;
 impl ByteShuffler {
     /// A shuffle on one device.
     pub fn new(context: &Context, partitions: usize) -> Result<Self> {
-        Self::begin(context, Partitioning::by_offsets(partitions), None)
+        Self::begin(context, Partitioning::by_offsets(partitions), JobScope::local())
     }
 
     /// As [`Shuffler::across`](crate::Shuffler::across).
@@ -72,13 +73,13 @@ impl ByteShuffler {
     ) -> Result<Self> {
         let rule = Partitioning::by_offsets(partitions).with_owners(communicator.size());
         let rule = rule.with_ownership(ownership);
-        let peers = Peers::open(communicator, id, terms_for_bytes(&rule));
-        Self::begin(communicator.context(), rule, peers)
+        Self::begin(communicator.context(), rule, scope_across(communicator, id, 1, Vec::new()))
     }
 
-    fn begin(context: &Context, rule: Partitioning, peers: Option<Peers>) -> Result<Self> {
-        let (count, owner) = (rule.partitions(), peers.as_ref().map_or(Rank::ROOT, Peers::rank));
-        let (life, ()) = LifeCycle::begin(peers, || {
+    fn begin(context: &Context, rule: Partitioning, scope: JobScope<Error>) -> Result<Self> {
+        let (count, owner) = (rule.partitions(), scope.rank());
+        let exchange = scope.exchange(terms_for_bytes(&rule));
+        let (life, ()) = LifeCycle::begin(scope, exchange, || {
             if !(1..=Partitioning::MAX_PARTITIONS).contains(&count) {
                 return Err(partition::Error::PartitionCount { count }.into());
             }

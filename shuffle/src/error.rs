@@ -94,6 +94,17 @@ impl Error {
     }
 }
 
+impl comm::internal::Cause for Error {
+    fn for_other_ranks(&self) -> Option<comm::Error> {
+        match self.clone() {
+            Error::Memory(error) => Some(error.into()),
+            Error::Comm(error) => Some(error),
+            Error::Cancelled { rank } => Some(comm::Error::Cancelled { rank }),
+            _ => None,
+        }
+    }
+}
+
 impl From<partition::Error> for Error {
     fn from(error: partition::Error) -> Self {
         match error {

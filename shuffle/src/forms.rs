@@ -7,21 +7,22 @@ use gpushuffle_partition::{Result, Table};
 /// What an extraction gives: a [`RecordBatch`] on the host, a [`Table`] on the device, or an
 /// [`ArrowDeviceArray`] on the device for another library. The rows count as taken only once they
 /// have that form, so a copy that finds no room loses none. See the [crate's example](crate).
-pub trait TableForm: Sealed {
-    #[doc(hidden)]
+pub trait TableForm: FromTable {}
+
+impl TableForm for RecordBatch {}
+impl TableForm for Table {}
+impl TableForm for ArrowDeviceArray {}
+
+/// Makes a [`TableForm`] from a table on the device. Callers cannot name it, so it can change.
+pub trait FromTable: Sized {
+    /// Whether the form counts against the host limit.
     const IS_ON_HOST: bool = false;
-    #[doc(hidden)]
+
+    /// Converts the table.
     fn from_table(table: Table) -> Result<Self>;
 }
 
-/// Out of callers' reach, so that the trait can change.
-pub trait Sealed: Sized {}
-
-impl Sealed for RecordBatch {}
-impl Sealed for Table {}
-impl Sealed for ArrowDeviceArray {}
-
-impl TableForm for RecordBatch {
+impl FromTable for RecordBatch {
     const IS_ON_HOST: bool = true;
 
     fn from_table(table: Table) -> Result<Self> {
@@ -29,13 +30,13 @@ impl TableForm for RecordBatch {
     }
 }
 
-impl TableForm for Table {
+impl FromTable for Table {
     fn from_table(table: Table) -> Result<Self> {
         Ok(table)
     }
 }
 
-impl TableForm for ArrowDeviceArray {
+impl FromTable for ArrowDeviceArray {
     fn from_table(table: Table) -> Result<Self> {
         table.to_device_array()
     }

@@ -44,9 +44,14 @@ pub use forms::TableForm;
 pub use gpushuffle_comm::{self as comm, Communicator, Rank};
 pub use gpushuffle_memory::{self as memory, Context, Device, ErrorKind, Size};
 pub use gpushuffle_partition::{self as partition, PartitionId, Partitioning, Rows, Table};
-#[doc(hidden)]
-pub use life_cycle::check_owner;
-#[doc(hidden)]
-pub use prepacked::Prepacked;
 pub use shuffler::{PartitionSize, Shuffler};
 pub use {arrow_array, arrow_schema};
+
+/// What the project's other crates need of this one. It may change in any version.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::forms::FromTable;
+    pub use crate::life_cycle::{check_owner, scope_across};
+    pub use crate::prepacked::{packs_in_any_order, prepack};
+    pub use crate::shuffler::shuffler_in;
+}

@@ -1,9 +1,10 @@
-//! The course that every shuffle takes, whatever it moves: insert, finish, wait, extract or end.
+//! A shuffle's states, shared by the table and byte shufflers: inserting, finished, complete or ended.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use gpushuffle_comm::{Exchange, Parcel, Rank};
+use gpushuffle_comm::internal::{Cause, JobScope};
+use gpushuffle_comm::{Communicator, Exchange, Parcel, Rank};
 use gpushuffle_memory::Reservation;
 use gpushuffle_partition::{PartitionId, Partitioning};
 use parking_lot::Mutex;
@@ -16,25 +17,24 @@ pub(crate) struct LifeCycle<Store> {
     pub(crate) state: Shared<Store>,
     /// None on one rank.
     pub(crate) peers: Option<Peers>,
+    scope: JobScope<Error>,
     finishing: Mutex<()>,
 }
 
 impl<Store> LifeCycle<Store> {
     /// Tells the other ranks if this one cannot make its store, since they would wait for ever.
     pub(crate) fn begin<T>(
-        peers: Option<Peers>,
+        scope: JobScope<Error>,
+        exchange: Option<Exchange>,
         make: impl FnOnce() -> Result<(Store, Reservation, T)>,
     ) -> Result<(Self, T)> {
-        let (store, memory, rest) =
-            make().inspect_err(|error| peers.iter().for_each(|peers| peers.tell_of(error)))?;
-        Ok((
-            LifeCycle { state: Shared::new(store, memory), peers, finishing: Mutex::new(()) },
-            rest,
-        ))
+        let (store, memory, rest) = make().map_err(|error| scope.fail(error))?;
+        let (state, peers) = (Shared::new(store, memory), exchange.map(Peers::new));
+        Ok((LifeCycle { state, peers, scope, finishing: Mutex::new(()) }, rest))
     }
 
     pub(crate) fn rank(&self) -> Rank {
-        self.peers.as_ref().map_or(Rank::ROOT, Peers::rank)
+        self.scope.rank()
     }
 
     pub(crate) fn inserting(&self, insert: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -66,11 +66,7 @@ impl<Store> LifeCycle<Store> {
 
     /// Ends the shuffle on every rank if a step fails, since rows that have left cannot be taken back.
     pub(crate) fn or_end_everywhere(&self, outcome: Result<()>) -> Result<()> {
-        if let (Err(error), Some(peers)) = (&outcome, &self.peers) {
-            peers.tell_of(error);
-            self.state.end(error.clone());
-        }
-        outcome
+        outcome.inspect_err(|error| self.state.end(self.scope.fail(error.clone())))
     }
 
     /// Waits until the partitions are complete. `receive` takes the parcels that are not in the
@@ -85,7 +81,7 @@ impl<Store> LifeCycle<Store> {
         };
         match peers.exchange.wait(timeout).map_err(Error::from) {
             Err(timeout @ Error::Timeout { .. }) => return Err(timeout),
-            outcome => outcome.unwrap_or_else(|error| self.state.end(error)),
+            outcome => outcome.unwrap_or_else(|error| self.state.end(self.scope.fail(error))),
         }
         self.state.store().map(drop)?;
         receive(peers, &mut peers.arrived())?;
@@ -101,11 +97,11 @@ impl<Store> LifeCycle<Store> {
     }
 
     pub(crate) fn shut_down(&self) {
-        self.end(Error::ShutDown, |exchange| exchange.fail("it shut its shuffler down"));
+        self.shut_down_because("it shut its shuffler down");
     }
 
     pub(crate) fn cancel(&self) {
-        self.end(Error::Cancelled { rank: self.rank() }, Exchange::cancel);
+        self.free_rows(self.scope.fail(Error::Cancelled { rank: self.rank() }));
     }
 
     /// For the drop of a shuffler.
@@ -114,18 +110,32 @@ impl<Store> LifeCycle<Store> {
         let has_done_its_share = self.state.change(|state| {
             state.has_all_inserts && state.store().is_ok_and(|store| is_emptied(store))
         });
-        if let Some(peers) = self.peers.take_if(|_| has_done_its_share) {
-            peers.exchange.detach();
+        match self.peers.take_if(|_| has_done_its_share) {
+            Some(peers) => peers.exchange.detach(),
+            None => self.shut_down_because("it dropped its shuffler"),
         }
-        self.end(Error::ShutDown, |exchange| exchange.fail("it dropped its shuffler"));
     }
 
-    fn end(&self, error: Error, tell: impl FnOnce(&Exchange)) {
-        self.state.end(error);
-        if let Some(peers) = &self.peers {
-            tell(&peers.exchange);
-            drop(std::mem::take(&mut *peers.arrived()));
-        }
+    fn shut_down_because(&self, reason: &str) {
+        self.free_rows(self.scope.fail_as(Error::ShutDown, self.scope.failed_here(reason)));
+    }
+
+    fn free_rows(&self, cause: Error) {
+        self.state.end(cause);
+        self.peers.iter().for_each(|peers| drop(std::mem::take(&mut *peers.arrived())));
+    }
+}
+
+/// A scope for this many shuffles. It is local if there is one rank, whose rows need no exchange.
+pub fn scope_across<E: Cause>(
+    communicator: &Communicator,
+    id: u64,
+    shuffles: u64,
+    terms: Vec<(String, String)>,
+) -> JobScope<E> {
+    match communicator.size() {
+        1 => JobScope::local(),
+        _ => JobScope::across(communicator, id, shuffles, terms),
     }
 }
 

@@ -1,11 +1,12 @@
-//! A shuffler's dealings with the other ranks.
+//! A shuffler's exchange with the other ranks, and the terms that they must agree on.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow_schema::Schema;
-use gpushuffle_comm::{Communicator, Exchange, Parcel, Rank};
+use gpushuffle_comm::internal::JobScope;
+use gpushuffle_comm::{Exchange, Parcel, Rank};
 use gpushuffle_memory::Spillable;
 use gpushuffle_partition::{Column, Partitioning, Scheme};
 use parking_lot::{Mutex, MutexGuard};
@@ -21,29 +22,7 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    /// None if there is one rank.
-    pub(crate) fn open(communicator: &Communicator, id: u64, terms: Vec<Term>) -> Option<Self> {
-        (communicator.size() > 1).then(|| Self::of(communicator.exchange(id, terms)))
-    }
-
-    /// The same, for packed rows, whose offsets and lengths the receiver does not check.
-    pub(crate) fn open_for_tables(
-        communicator: &Communicator,
-        id: u64,
-        schema: &Schema,
-        rule: Option<&Partitioning>,
-    ) -> Option<Self> {
-        // Each nested type is named by itself, since a field's name can imitate a type's text.
-        let types = schema.flattened_fields().into_iter().map(|own| own.data_type().to_string());
-        let (terms, content) =
-            (terms_for_tables(schema, rule), format!("{:?}", Vec::from_iter(types)));
-        #[allow(unsafe_code)]
-        // SAFETY: only a shuffler has the exchange, and it sends only what it has packed of this schema.
-        let open = || unsafe { communicator.trusted_exchange(id, terms, content) };
-        (communicator.size() > 1).then(open).map(Self::of)
-    }
-
-    fn of(exchange: Exchange) -> Self {
+    pub(crate) fn new(exchange: Exchange) -> Self {
         Peers { exchange, arrived: Mutex::default() }
     }
 
@@ -53,13 +32,6 @@ impl Peers {
 
     pub(crate) fn all_ranks(&self) -> impl Iterator<Item = Rank> + use<> {
         (0..self.exchange.communicator().size() as u32).map(Rank)
-    }
-
-    pub(crate) fn tell_of(&self, error: &Error) {
-        match error {
-            Error::Memory(error) => self.exchange.fail_for_memory(error.clone()),
-            error => self.exchange.fail(error),
-        }
     }
 
     /// Repeats a step that runs out of memory for as long as queued rows keep leaving.
@@ -94,6 +66,24 @@ impl Peers {
 /// The error for a parcel that no rank of a sound job sends.
 pub(crate) fn misplaced() -> Error {
     gpushuffle_partition::Error::InvalidPacked { reason: "it is not this rank's" }.into()
+}
+
+/// Opens the exchange for packed rows, whose offsets and lengths the receiver does not check.
+pub(crate) fn exchange_for_tables(
+    scope: &JobScope<Error>,
+    schema: &Schema,
+    rule: Option<&Partitioning>,
+) -> Option<Exchange> {
+    // A local shuffle has no terms to spell out.
+    scope.communicator()?;
+    // Each nested type is named by itself, since a field's name can imitate a type's text.
+    let types = schema.flattened_fields().into_iter().map(|own| own.data_type().to_string());
+    let content = format!("{:?}", Vec::from_iter(types));
+    #[allow(unsafe_code)]
+    // SAFETY: only a shuffler has the exchange, and it sends only what it has packed of this schema.
+    unsafe {
+        scope.trusted_exchange(terms_for_tables(schema, rule), content)
+    }
 }
 
 /// Without a rule, those of an all-gather.

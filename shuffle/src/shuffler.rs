@@ -5,14 +5,15 @@ use std::sync::Once;
 use std::time::Duration;
 
 use arrow_schema::SchemaRef;
+use gpushuffle_comm::internal::JobScope;
 use gpushuffle_comm::{Communicator, Rank};
 use gpushuffle_memory::internal::NvtxRange;
 use gpushuffle_memory::{Context, Tier};
 use gpushuffle_partition::{Backlog, Part, PartitionId, Partitioner, Partitioning};
 use parking_lot::Mutex;
 
-use crate::life_cycle::{LifeCycle, check_owner};
-use crate::peers::Peers;
+use crate::life_cycle::{LifeCycle, check_owner, scope_across};
+use crate::peers::exchange_for_tables;
 use crate::route::JobDictionaries;
 use crate::state::Locked;
 use crate::store::{Status, Store};
@@ -53,8 +54,7 @@ pub struct PartitionSize {
 impl Shuffler {
     /// A shuffle on one device. Checks the schema, the partitioning and the context's limits.
     pub fn new(context: &Context, schema: SchemaRef, partitioning: &Partitioning) -> Result<Self> {
-        let rule = partitioning.clone().with_owners(1);
-        Self::begin(None, false, || Ok(Partitioner::new(context, schema.clone(), &rule)?))
+        shuffler_in(JobScope::local(), context, schema, Some(partitioning))
     }
 
     /// One rank's side of a shuffle across all the ranks of a communicator, in its context.
@@ -90,62 +90,14 @@ impl Shuffler {
         schema: SchemaRef,
         partitioning: &Partitioning,
     ) -> Result<Self> {
-        Self::with_peers(communicator, id, schema, Some(partitioning))
+        let scope = scope_across(communicator, id, 1, Vec::new());
+        shuffler_in(scope, communicator.context(), schema, Some(partitioning))
     }
 
     /// As [`Shuffler::across`], but every rank gets the rows of all, as its partition 0.
     pub fn all_gather(communicator: &Communicator, id: u64, schema: SchemaRef) -> Result<Self> {
-        Self::with_peers(communicator, id, schema, None)
-    }
-
-    fn with_peers(
-        communicator: &Communicator,
-        id: u64,
-        schema: SchemaRef,
-        rule: Option<&Partitioning>,
-    ) -> Result<Self> {
-        let peers = Peers::open_for_tables(communicator, id, &schema, rule);
-        let own = rule
-            .map_or(Partitioning::single(), |rule| rule.clone().with_owners(communicator.size()));
-        let capacity = communicator.least_capacity().unwrap_or(usize::MAX);
-        Self::begin(peers, rule.is_none(), || {
-            Ok(Partitioner::new(communicator.context(), schema.clone(), &own)?
-                .for_capacity(capacity))
-        })
-    }
-
-    fn begin(
-        peers: Option<Peers>,
-        gathers: bool,
-        new_partitioner: impl Fn() -> Result<Partitioner>,
-    ) -> Result<Self> {
-        let rank = peers.as_ref().map(Peers::rank);
-        let (life, (partitioner, dictionaries)) = LifeCycle::begin(peers, || {
-            let partitioner = new_partitioner()?;
-            let ids = partitioner
-                .partitioning()
-                .owned_by(rank.filter(|_| !gathers).map_or(0, Rank::index));
-            let memory =
-                partitioner.context().reserve_host(ids.len() * Store::BYTES_PER_PARTITION)?;
-            let mut dictionaries = None;
-            if rank.is_some() && !partitioner.dictionary_bytes()?.is_empty() {
-                let (unpacker, translations) = (new_partitioner()?, Mutex::default());
-                dictionaries = Some(JobDictionaries { unpacker, translations });
-            }
-            Ok((Store::new(ids), memory, (partitioner, dictionaries)))
-        })?;
-        let capacity = partitioner.context().device_capacity();
-        let group_bytes = MAX_GROUP_BYTES.min(capacity.unwrap_or(usize::MAX) / GROUPS_PER_DEVICE);
-        let backlog = Mutex::new(Backlog::new(&partitioner));
-        Ok(Shuffler {
-            partitioner,
-            group_bytes,
-            life,
-            backlog,
-            gathers,
-            dictionaries,
-            merging: Once::new(),
-        })
+        let scope = scope_across(communicator, id, 1, Vec::new());
+        shuffler_in(scope, communicator.context(), schema, None)
     }
 
     /// The schema of what goes in and comes out.
@@ -226,7 +178,7 @@ impl Shuffler {
 
     /// As [`Shuffler::extract`], for whichever partition is ready. `None` once all have been taken.
     pub fn extract_any<T: TableForm>(&self) -> Result<Option<(PartitionId, T)>> {
-        let store = self.when(|store| store.is_drained() || store.first_stored().is_some())?;
+        let store = self.when_any_is_stored()?;
         let Some(id) = store.first_stored() else { return Ok(None) };
         Ok(Some((id, self.take(store, id, None)?)))
     }
@@ -268,6 +220,19 @@ impl Shuffler {
         let host = context.limit(Tier::Host).filter(|_| T::IS_ON_HOST);
         let halves = context.device_capacity().into_iter().chain(host).map(|limit| limit / 2);
         self.take(store, id, Some(halves.fold(max_bytes, usize::min))).map(Some)
+    }
+
+    /// As [`Shuffler::extract_piece`], for whichever partition has rows left. `None` once none has.
+    pub fn extract_any_piece<T: TableForm>(
+        &self,
+        max_bytes: usize,
+    ) -> Result<Option<(PartitionId, T)>> {
+        loop {
+            let Some(id) = self.when_any_is_stored()?.first_stored() else { return Ok(None) };
+            if let Some(piece) = self.extract_piece(id, max_bytes)? {
+                return Ok(Some((id, piece)));
+            }
+        }
     }
 
     /// A table without rows that has the shuffle's dictionaries. It waits as an extraction does.
@@ -317,11 +282,50 @@ impl Shuffler {
         self.life.state.store_when(is_ready)
     }
 
+    /// The store, once it has a partition that no thread is unpacking, or has none left.
+    fn when_any_is_stored(&self) -> Result<Locked<'_, Store>> {
+        self.when(|store| store.is_drained() || store.first_stored().is_some())
+    }
+
     /// The store, once no other thread is unpacking the partition.
     fn when_idle(&self, partition: PartitionId) -> Result<Locked<'_, Store>> {
         check_owner(self.partitioner.partitioning(), partition, self.owner())?;
         self.when(|store| store.partition(partition).status != Status::Busy)
     }
+}
+
+/// A shuffler on the scope's next exchange. Without a rule it is an all-gather. Across ranks,
+/// `context` must be the communicator's.
+pub fn shuffler_in(
+    scope: JobScope<Error>,
+    context: &Context,
+    schema: SchemaRef,
+    rule: Option<&Partitioning>,
+) -> Result<Shuffler> {
+    let (exchange, gathers) = (exchange_for_tables(&scope, &schema, rule), rule.is_none());
+    let rule = rule.map_or(Partitioning::single(), |rule| rule.clone().with_owners(scope.size()));
+    let owner = if gathers { 0 } else { scope.rank().index() };
+    let least_capacity = scope.communicator().and_then(Communicator::least_capacity);
+    let new_partitioner = || -> Result<Partitioner> {
+        let partitioner = Partitioner::new(context, schema.clone(), &rule)?;
+        Ok(least_capacity.into_iter().fold(partitioner, Partitioner::for_capacity))
+    };
+    let has_peers = exchange.is_some();
+    let (life, (partitioner, dictionaries)) = LifeCycle::begin(scope, exchange, || {
+        let partitioner = new_partitioner()?;
+        let ids = rule.owned_by(owner);
+        let memory = context.reserve_host(ids.len() * Store::BYTES_PER_PARTITION)?;
+        let mut dictionaries = None;
+        if has_peers && !partitioner.dictionary_bytes()?.is_empty() {
+            let (unpacker, translations) = (new_partitioner()?, Mutex::default());
+            dictionaries = Some(JobDictionaries { unpacker, translations });
+        }
+        Ok((Store::new(ids), memory, (partitioner, dictionaries)))
+    })?;
+    let capacity = context.device_capacity().unwrap_or(usize::MAX);
+    let group_bytes = MAX_GROUP_BYTES.min(capacity / GROUPS_PER_DEVICE);
+    let (backlog, merging) = (Mutex::new(Backlog::new(&partitioner)), Once::new());
+    Ok(Shuffler { partitioner, group_bytes, life, backlog, gathers, dictionaries, merging })
 }
 
 impl Drop for Shuffler {

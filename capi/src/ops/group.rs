@@ -4,7 +4,7 @@ use arrow_schema::ffi::FFI_ArrowSchema;
 use gpushuffle::partition::ffi::ArrowDeviceArray;
 use gpushuffle_ops::{Aggregate, Distinct, GroupBy};
 
-use super::Fed;
+use super::OperatorHandle;
 use super::results::gsh_results;
 use crate::boundary::{
     Guarded, Handle, call_on, free, handle, make_from, read_sized, required, sized_struct,
@@ -49,12 +49,12 @@ sized_struct!(gsh_aggregate, first_size = 32);
 
 /// Gives one row for each key: its key columns, and then the aggregates. Null is a key like any
 /// other. Any threads may use it at once.
-pub struct gsh_group_by(Guarded<Fed<GroupBy>>);
-handle!(gsh_group_by, Fed<GroupBy>, "group-by");
+pub struct gsh_group_by(Guarded<OperatorHandle<GroupBy>>);
+handle!(gsh_group_by, OperatorHandle<GroupBy>, "group-by");
 
 /// Keeps the first row of each key, by source rank and then as inserted. Any threads may use it at once.
-pub struct gsh_distinct(Guarded<Fed<Distinct>>);
-handle!(gsh_distinct, Fed<Distinct>, "distinct");
+pub struct gsh_distinct(Guarded<OperatorHandle<Distinct>>);
+handle!(gsh_distinct, OperatorHandle<Distinct>, "distinct");
 
 /// # Safety
 /// The aggregates must be as the header says.
@@ -103,7 +103,7 @@ pub unsafe extern "C" fn gsh_group_by_new(
         };
         let schema = read_schema(schema)?;
         let group_by = GroupBy::new(context, schema.clone(), &rule, &aggregates)?;
-        Ok(gsh_group_by::new(Fed::new(group_by, context, [schema])))
+        Ok(gsh_group_by::new(OperatorHandle::new(group_by, context, [schema])))
     })
 }
 
@@ -126,7 +126,7 @@ pub unsafe extern "C" fn gsh_group_by_new_across(
         };
         let schema = read_schema(schema)?;
         let group_by = GroupBy::across(communicator, id, schema.clone(), &rule, &aggregates)?;
-        Ok(gsh_group_by::new(Fed::new(group_by, communicator.context(), [schema])))
+        Ok(gsh_group_by::new(OperatorHandle::new(group_by, communicator.context(), [schema])))
     })
 }
 
@@ -140,9 +140,7 @@ pub unsafe extern "C" fn gsh_group_by_insert(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     // SAFETY: the header's contract.
-    call_on(group_by, error, |own| unsafe {
-        own.insert(0, schema, array, |own, rows| own.insert(rows))
-    })
+    call_on(group_by, error, |own| unsafe { own.insert(0, schema, array) })
 }
 
 /// Says that no more inserts will begin, and waits for those under way. It may be said again.
@@ -151,7 +149,7 @@ pub extern "C" fn gsh_group_by_finish_inserting(
     group_by: Option<&gsh_group_by>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(group_by, error, |own| Ok(own.operation.finish_inserting()?))
+    call_on(group_by, error, |own| Ok(own.operator.finish_inserting()?))
 }
 
 /// A new handle to the result.
@@ -161,7 +159,7 @@ pub extern "C" fn gsh_group_by_results(
     out: Option<&mut *mut gsh_results>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(group_by, out, error, |own| Ok(gsh_results::of(&own.operation, GroupBy::results)))
+    make_from(group_by, out, error, |own| Ok(gsh_results::new(own.operator.clone())))
 }
 
 /// Frees the handle. The work ends once the handles to its result have been freed too.
@@ -183,7 +181,7 @@ pub unsafe extern "C" fn gsh_distinct_new(
         // SAFETY: the header's contract.
         let (rule, schema) = (unsafe { read_partitioning(partitioning)? }, read_schema(schema)?);
         let distinct = Distinct::new(context, schema.clone(), &rule)?;
-        Ok(gsh_distinct::new(Fed::new(distinct, context, [schema])))
+        Ok(gsh_distinct::new(OperatorHandle::new(distinct, context, [schema])))
     })
 }
 
@@ -201,7 +199,7 @@ pub unsafe extern "C" fn gsh_distinct_new_across(
         // SAFETY: the header's contract.
         let (rule, schema) = (unsafe { read_partitioning(partitioning)? }, read_schema(schema)?);
         let distinct = Distinct::across(communicator, id, schema.clone(), &rule)?;
-        Ok(gsh_distinct::new(Fed::new(distinct, communicator.context(), [schema])))
+        Ok(gsh_distinct::new(OperatorHandle::new(distinct, communicator.context(), [schema])))
     })
 }
 
@@ -215,9 +213,7 @@ pub unsafe extern "C" fn gsh_distinct_insert(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     // SAFETY: the header's contract.
-    call_on(distinct, error, |own| unsafe {
-        own.insert(0, schema, array, |own, rows| own.insert(rows))
-    })
+    call_on(distinct, error, |own| unsafe { own.insert(0, schema, array) })
 }
 
 /// Says that no more inserts will begin, and waits for those under way. It may be said again.
@@ -226,7 +222,7 @@ pub extern "C" fn gsh_distinct_finish_inserting(
     distinct: Option<&gsh_distinct>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(distinct, error, |own| Ok(own.operation.finish_inserting()?))
+    call_on(distinct, error, |own| Ok(own.operator.finish_inserting()?))
 }
 
 /// A new handle to the result.
@@ -236,7 +232,7 @@ pub extern "C" fn gsh_distinct_results(
     out: Option<&mut *mut gsh_results>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(distinct, out, error, |own| Ok(gsh_results::of(&own.operation, Distinct::results)))
+    make_from(distinct, out, error, |own| Ok(gsh_results::new(own.operator.clone())))
 }
 
 /// Frees the handle. The work ends once the handles to its result have been freed too.

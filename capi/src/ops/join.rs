@@ -4,7 +4,7 @@ use arrow_schema::ffi::FFI_ArrowSchema;
 use gpushuffle::partition::ffi::ArrowDeviceArray;
 use gpushuffle_ops::{Broadcast, Join, JoinKind, JoinRule};
 
-use super::Fed;
+use super::OperatorHandle;
 use super::results::gsh_results;
 use crate::boundary::{
     Constants, Guarded, Handle, call_on, free, handle, make_from, read_sized, sized_struct,
@@ -93,8 +93,8 @@ sized_struct!(gsh_join_rule, first_size = 64);
 
 /// Joins two tables on equal keys. The result has the left columns, and then the right ones that are
 /// not keys, with `_right` added to a name that the left has. Any threads may use it at once.
-pub struct gsh_join(Guarded<Fed<Join, 2>>);
-handle!(gsh_join, Fed<Join, 2>, "join");
+pub struct gsh_join(Guarded<OperatorHandle<Join, 2>>);
+handle!(gsh_join, OperatorHandle<Join, 2>, "join");
 
 /// # Safety
 /// `given` must be null, or as the header says.
@@ -135,7 +135,7 @@ pub unsafe extern "C" fn gsh_join_new(
         let (rule, schemas) =
             (unsafe { read_rule(rule)? }, [read_schema(left)?, read_schema(right)?]);
         let join = Join::new(context, schemas[0].clone(), schemas[1].clone(), &rule)?;
-        Ok(gsh_join::new(Fed::new(join, context, schemas)))
+        Ok(gsh_join::new(OperatorHandle::new(join, context, schemas)))
     })
 }
 
@@ -155,7 +155,7 @@ pub unsafe extern "C" fn gsh_join_new_across(
         let (rule, schemas) =
             (unsafe { read_rule(rule)? }, [read_schema(left)?, read_schema(right)?]);
         let join = Join::across(communicator, id, schemas[0].clone(), schemas[1].clone(), &rule)?;
-        Ok(gsh_join::new(Fed::new(join, communicator.context(), schemas)))
+        Ok(gsh_join::new(OperatorHandle::new(join, communicator.context(), schemas)))
     })
 }
 
@@ -169,9 +169,7 @@ pub unsafe extern "C" fn gsh_join_insert_left(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     // SAFETY: the header's contract.
-    call_on(join, error, |own| unsafe {
-        own.insert(0, schema, array, |own, rows| own.insert_left(rows))
-    })
+    call_on(join, error, |own| unsafe { own.insert(0, schema, array) })
 }
 
 /// The same for the right side.
@@ -183,9 +181,7 @@ pub unsafe extern "C" fn gsh_join_insert_right(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     // SAFETY: the header's contract.
-    call_on(join, error, |own| unsafe {
-        own.insert(1, schema, array, |own, rows| own.insert_right(rows))
-    })
+    call_on(join, error, |own| unsafe { own.insert(1, schema, array) })
 }
 
 /// The side that every rank gets whole, or `GSH_BROADCAST_NEVER`. If there is one, the result is spread
@@ -198,7 +194,7 @@ pub extern "C" fn gsh_join_broadcast_side(
 ) -> gsh_status {
     make_from(join, out, error, |own| {
         BROADCASTS
-            .constant_of(own.operation.broadcast_side().map_or(Broadcast::Never, Broadcast::from))
+            .constant_of(own.operator.broadcast_side().map_or(Broadcast::Never, Broadcast::from))
     })
 }
 
@@ -208,7 +204,7 @@ pub extern "C" fn gsh_join_finish_inserting(
     join: Option<&gsh_join>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(join, error, |own| Ok(own.operation.finish_inserting()?))
+    call_on(join, error, |own| Ok(own.operator.finish_inserting()?))
 }
 
 /// A new handle to the result.
@@ -218,7 +214,7 @@ pub extern "C" fn gsh_join_results(
     out: Option<&mut *mut gsh_results>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(join, out, error, |own| Ok(gsh_results::of(&own.operation, Join::results)))
+    make_from(join, out, error, |own| Ok(gsh_results::new(own.operator.clone())))
 }
 
 /// Frees the handle. The work ends once the handles to its result have been freed too.

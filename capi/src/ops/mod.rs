@@ -10,20 +10,21 @@ use arrow_schema::SchemaRef;
 use arrow_schema::ffi::FFI_ArrowSchema;
 use gpushuffle::Context;
 use gpushuffle::partition::ffi::ArrowDeviceArray;
+use gpushuffle_ops::Operator;
 
 use crate::error::Result;
 use crate::table::{Given, matching, taking};
 
-/// An operation, and what is needed to take the caller's tables in.
-pub(crate) struct Fed<T, const INPUTS: usize = 1> {
-    operation: Arc<T>,
+/// An operator, and what is needed to take the caller's tables in.
+pub(crate) struct OperatorHandle<T, const INPUTS: usize = 1> {
+    operator: Arc<T>,
     context: Context,
     schemas: [SchemaRef; INPUTS],
 }
 
-impl<T, const INPUTS: usize> Fed<T, INPUTS> {
-    fn new(operation: T, context: &Context, schemas: [SchemaRef; INPUTS]) -> Self {
-        Fed { operation: Arc::new(operation), context: context.clone(), schemas }
+impl<T: Operator, const INPUTS: usize> OperatorHandle<T, INPUTS> {
+    fn new(operator: T, context: &Context, schemas: [SchemaRef; INPUTS]) -> Self {
+        OperatorHandle { operator: Arc::new(operator), context: context.clone(), schemas }
     }
 
     /// # Safety
@@ -33,9 +34,8 @@ impl<T, const INPUTS: usize> Fed<T, INPUTS> {
         input: usize,
         schema: Option<&FFI_ArrowSchema>,
         array: Option<&mut ArrowDeviceArray>,
-        insert: impl FnOnce(&T, gpushuffle::Rows<'_>) -> gpushuffle_ops::Result<()>,
     ) -> Result<()> {
-        let insert = |given: Given| Ok(insert(&self.operation, given.rows())?);
+        let insert = |given: Given| Ok(self.operator.insert_into(input, given.rows())?);
         // SAFETY: the caller's promise.
         unsafe { taking(&self.context, matching(schema, &self.schemas[input])?, array, insert) }
     }

@@ -4,39 +4,20 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use arrow_schema::ffi::FFI_ArrowSchema;
-use gpushuffle::PartitionId;
 use gpushuffle::partition::ffi::ArrowDeviceArray;
-use gpushuffle_ops::Results;
+use gpushuffle_ops::Operator;
 
-use crate::boundary::{Guarded, Handle, call_on, free, handle, required, timeout};
+use crate::boundary::{Guarded, call_on, free, handle, required, timeout};
 use crate::error::{gsh_error, gsh_status};
 use crate::memory::gsh_tier;
+use crate::operator::{empty_table, extract_piece};
 use crate::shuffle::write_partitions;
 use crate::table::{Place, on_host, write_schema};
 
 /// The result of a join, a group-by or a distinct on one rank, which it keeps alive. It is worked out
 /// as it is extracted, and its order of rows is unspecified. Any threads may use it at once.
-pub struct gsh_results(Guarded<Box<dyn Source>>);
-handle!(gsh_results, Box<dyn Source>, "results");
-
-pub(crate) trait Source: Send + Sync {
-    fn get(&self) -> &Results;
-}
-
-impl<T: Send + Sync> Source for (Arc<T>, fn(&T) -> &Results) {
-    fn get(&self) -> &Results {
-        self.1(&self.0)
-    }
-}
-
-impl gsh_results {
-    pub(super) fn of<T: Send + Sync + 'static>(
-        operation: &Arc<T>,
-        results: fn(&T) -> &Results,
-    ) -> *mut Self {
-        Self::new(Box::new((operation.clone(), results)))
-    }
-}
+pub struct gsh_results(Guarded<Arc<dyn Operator>>);
+handle!(gsh_results, Arc<dyn Operator>, "results");
 
 /// The schema of the result.
 #[unsafe(no_mangle)]
@@ -45,7 +26,7 @@ pub extern "C" fn gsh_results_schema(
     out: Option<&mut MaybeUninit<FFI_ArrowSchema>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| write_schema(own.get().schema(), out))
+    call_on(results, error, |own| write_schema(own.schema(), out))
 }
 
 /// How many partitions can be extracted here. `out` gets the first `capacity` of them, in order.
@@ -59,7 +40,7 @@ pub unsafe extern "C" fn gsh_results_partitions(
 ) -> gsh_status {
     // SAFETY: the header's contract.
     call_on(results, error, |own| unsafe {
-        write_partitions(own.get().partitions(), capacity, out, out_count)
+        write_partitions(own.partitions(), capacity, out, out_count)
     })
 }
 
@@ -72,7 +53,7 @@ pub extern "C" fn gsh_results_set_concurrency(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(results, error, |own| {
-        own.get().set_concurrency(partitions);
+        own.set_concurrency(partitions);
         Ok(())
     })
 }
@@ -84,7 +65,7 @@ pub extern "C" fn gsh_results_wait(
     timeout_ms: i64,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| Ok(own.get().wait(timeout(timeout_ms))?))
+    call_on(results, error, |own| Ok(own.wait(timeout(timeout_ms))?))
 }
 
 /// Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row. Once it
@@ -99,15 +80,7 @@ pub extern "C" fn gsh_results_extract_piece(
     out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| {
-        let (out, id) = (required(out, "out")?, PartitionId(partition));
-        let piece = match Place::of(tier)? {
-            Place::Device => own.get().extract_piece(id, max_bytes)?,
-            Place::Host => own.get().extract_piece(id, max_bytes)?.map(on_host),
-        };
-        out.write(piece.unwrap_or_else(ArrowDeviceArray::empty));
-        Ok(())
-    })
+    call_on(results, error, |own| extract_piece(&**own, partition, max_bytes, tier, out))
 }
 
 /// The same for the first partition that has rows left. Once none has, `out` is a released array.
@@ -123,10 +96,8 @@ pub extern "C" fn gsh_results_extract_any_piece(
     call_on(results, error, |own| {
         let (partition, out) = (required(out_partition, "out_partition")?, required(out, "out")?);
         let found = match Place::of(tier)? {
-            Place::Device => own.get().extract_any_piece(max_bytes)?,
-            Place::Host => {
-                own.get().extract_any_piece(max_bytes)?.map(|(id, rows)| (id, on_host(rows)))
-            }
+            Place::Device => own.extract_any_piece(max_bytes)?,
+            Place::Host => own.extract_any_piece(max_bytes)?.map(|(id, rows)| (id, on_host(rows))),
         };
         let (id, piece) = found.unzip();
         *partition = id.map_or(u32::MAX, |id| id.0);
@@ -143,10 +114,7 @@ pub extern "C" fn gsh_results_empty_table(
     out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| {
-        required(out, "out")?.write(Place::of(tier)?.export(&own.get().empty_table()?)?);
-        Ok(())
-    })
+    call_on(results, error, |own| empty_table(&**own, tier, out))
 }
 
 /// Frees what is left, and makes every waiting and later call fail with `GSH_CANCELLED`, on every
@@ -157,7 +125,7 @@ pub extern "C" fn gsh_results_cancel(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(results, error, |own| {
-        own.get().cancel();
+        own.cancel();
         Ok(())
     })
 }

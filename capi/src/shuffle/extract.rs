@@ -10,6 +10,7 @@ use super::shuffler::{Shuffle, gsh_shuffler};
 use crate::boundary::{call_on, fill_from, required, sized_struct};
 use crate::error::{gsh_error, gsh_status};
 use crate::memory::gsh_tier;
+use crate::operator::{empty_table, extract_piece};
 use crate::table::{Place, on_host};
 
 /// What is left of a partition.
@@ -97,15 +98,7 @@ pub extern "C" fn gsh_shuffler_extract_piece(
     out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(shuffler, error, |own| {
-        let (out, id) = (required(out, "out")?, PartitionId(partition));
-        let piece = match Place::of(tier)? {
-            Place::Device => own.shuffler.extract_piece(id, max_bytes)?,
-            Place::Host => own.shuffler.extract_piece(id, max_bytes)?.map(on_host),
-        };
-        out.write(piece.unwrap_or_else(ArrowDeviceArray::empty));
-        Ok(())
-    })
+    call_on(shuffler, error, |own| extract_piece(&own.shuffler, partition, max_bytes, tier, out))
 }
 
 /// A table without rows that has the shuffle's dictionaries. It waits as an extraction does.
@@ -116,8 +109,5 @@ pub extern "C" fn gsh_shuffler_empty_table(
     out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(shuffler, error, |own| {
-        required(out, "out")?.write(Place::of(tier)?.export(&own.shuffler.empty_table()?)?);
-        Ok(())
-    })
+    call_on(shuffler, error, |own| empty_table(&own.shuffler, tier, out))
 }

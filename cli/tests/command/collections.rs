@@ -17,7 +17,7 @@ fn comes_through(collection: &str, expected: impl Fn(&Scratch, &Path) -> RecordB
         let name = file.file_name().unwrap().to_str().unwrap();
         fs::copy(file, scratch.path(name)).unwrap();
         let input = expected(&scratch, name.as_ref());
-        let schema = gpushuffle_ops::metadata::for_other_rows(&input.schema());
+        let schema = gpushuffle_ops::internal::metadata::for_other_rows(&input.schema());
         let rows = RecordBatchOptions::new().with_row_count(Some(input.num_rows()));
         let input =
             RecordBatch::try_new_with_options(schema, input.columns().to_vec(), &rows).unwrap();

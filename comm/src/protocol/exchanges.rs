@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use sha2::{Digest, Sha256};
 
 use super::message::{Channel, Failure, Key, Message, ParcelId, Terms};
-use super::{Letter, Machine, Output, Violation, require};
+use super::{Machine, OutgoingParcel, Output, Violation, require};
 use crate::{Error, Parcel, Rank};
 
 /// The parcels that one rank may have on offer to another in one exchange.
@@ -13,9 +13,10 @@ pub(super) const MAX_OFFERS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Exchanges {
-    /// Those that are open here, and those that only other ranks have opened so far.
+    /// Those that are open here, and those that this rank is yet to open.
     live: BTreeMap<Key, Exchange>,
-    /// How many this rank has opened on each channel.
+    /// For each channel, one past the highest generation that this rank has opened. An earlier
+    /// generation that is not live is over.
     opened: BTreeMap<Channel, u64>,
 }
 
@@ -37,7 +38,7 @@ pub(super) struct Exchange {
 #[derive(Default)]
 pub(super) struct Peer {
     digest: Option<u128>,
-    unoffered: VecDeque<Letter>,
+    unoffered: VecDeque<OutgoingParcel>,
     pub(super) offers_out: usize,
     pub(super) offers_in: usize,
     was_told_finish: bool,
@@ -79,11 +80,16 @@ impl Machine {
         // Ranks that agree trust each other's bytes, so nobody may be able to forge a digest.
         let digest = Sha256::digest(format!("{terms:?}"));
         let digest = u128::from_le_bytes(*digest.first_chunk().expect("it has 32 bytes"));
+        // A scope may open its reserved generations after later ones, so those must stay live.
+        let opened = self.exchanges.opened.get(&key.channel).copied().unwrap_or(0);
+        for generation in opened..key.generation {
+            self.exchanges.present_or_future(Key { generation, ..key }, self.size);
+        }
         let exchange =
-            self.exchanges.present_or_future(key, self.size).expect("generations count up");
+            self.exchanges.present_or_future(key, self.size).expect("each is opened once");
         exchange.terms = Some((terms, digest));
         let early_failure = exchange.early_failure.take();
-        self.exchanges.opened.insert(key.channel, key.generation + 1);
+        self.exchanges.opened.insert(key.channel, opened.max(key.generation + 1));
         if let Some(error) = early_failure.or_else(|| self.end_error()) {
             return self.fail(key, error);
         }
@@ -142,9 +148,9 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn enqueue(&mut self, key: Key, to: Rank, letter: Letter) {
-        let Some(exchange) = self.exchanges.open(key) else { return self.discard(letter) };
-        exchange.peers[to.index()].unoffered.push_back(letter);
+    pub(super) fn enqueue(&mut self, key: Key, to: Rank, outgoing: OutgoingParcel) {
+        let Some(exchange) = self.exchanges.open(key) else { return self.discard(outgoing) };
+        exchange.peers[to.index()].unoffered.push_back(outgoing);
         exchange.pending += 1;
         self.offer_more(key, to);
     }
@@ -165,10 +171,10 @@ impl Machine {
                 return;
             }
             if peer.offers_out < MAX_OFFERS
-                && let Some(letter) = peer.unoffered.pop_front()
+                && let Some(outgoing) = peer.unoffered.pop_front()
             {
                 peer.offers_out += 1;
-                self.offer(key, to, letter);
+                self.offer(key, to, outgoing);
                 continue;
             }
             if exchange.is_finished && peer.unoffered.is_empty() && !peer.was_told_finish {
@@ -226,11 +232,11 @@ impl Machine {
             self.discard(exchange);
             self.outputs.push_back(Output::Resolved(key, Err(error)));
         } else {
-            self.fail(key, error);
+            self.fail_now_or_when_opened(key, error);
         }
     }
 
-    pub(super) fn on_fail(&mut self, key: Key, error: Error) -> Result<(), Violation> {
+    pub(super) fn fail_now_or_when_opened(&mut self, key: Key, error: Error) {
         match self.exchanges.present_or_future(key, self.size) {
             Some(Exchange { terms: None, early_failure: early @ None, .. }) => {
                 let failure = Failure::of(early.insert(error), self.rank);
@@ -238,7 +244,6 @@ impl Machine {
             }
             _ => self.fail(key, error),
         }
-        Ok(())
     }
 
     /// Every rank passes a failure on, so that all learn the cause before they see anyone leave.

@@ -27,7 +27,7 @@ pub(crate) struct Key {
 pub(crate) type ParcelId = u64;
 
 /// Names and values that all ranks must agree on.
-pub(crate) type Terms = Vec<(String, String)>;
+pub type Terms = Vec<(String, String)>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Message {

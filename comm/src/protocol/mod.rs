@@ -42,7 +42,7 @@ pub(crate) struct Settings {
 }
 
 /// A parcel that is yet to be offered.
-pub(crate) struct Letter {
+pub(crate) struct OutgoingParcel {
     pub(crate) label: Vec<u8>,
     pub(crate) data: Option<Arc<Spillable>>,
     pub(crate) memory: Reservation,
@@ -50,9 +50,9 @@ pub(crate) struct Letter {
 
 pub(crate) enum Input {
     Open(Key, Terms),
-    Send(Key, Rank, Letter),
+    Send(Key, Rank, OutgoingParcel),
     Finish(Key),
-    /// The caller gives the exchange up. The error matters only if other ranks still need this one.
+    /// The caller gives the exchange up, perhaps before opening it. The error matters only if other ranks still need this one.
     Abandon(Key, Error),
     Close,
     Message(Rank, Message),
@@ -116,7 +116,7 @@ impl Machine {
     pub(crate) fn handle(&mut self, input: Input) {
         match input {
             Input::Open(key, terms) => self.open(key, terms),
-            Input::Send(key, to, letter) => self.enqueue(key, to, letter),
+            Input::Send(key, to, outgoing) => self.enqueue(key, to, outgoing),
             Input::Finish(key) => self.finish(key),
             Input::Abandon(key, error) => self.abandon(key, error),
             Input::Close => self.lose(self.rank, "it has left the job".into()),
@@ -153,7 +153,9 @@ impl Machine {
             Message::Describe { key, terms } => self.on_describe(from, key, &terms),
             Message::Finish { key } => self.on_finish(from, key),
             Message::Done { key } => self.on_done(from, key),
-            Message::Fail { key, failure } => self.on_fail(key, failure.into()),
+            Message::Fail { key, failure } => {
+                return self.fail_now_or_when_opened(key, failure.into());
+            }
             _ if self.has_ended() => Ok(()),
             Message::Offer { key, parcel, len, label } => {
                 self.on_offer(from, key, parcel, len, label)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gpushuffle_memory::{Buffer, Reservation, Resident, Spillable};
 
 use super::message::{Key, Message, ParcelId, Transfer};
-use super::{Letter, Machine, Output, Violation, require};
+use super::{Machine, OutgoingParcel, Output, Violation, require};
 use crate::Rank;
 use crate::staging::{Job, SendOutcome};
 
@@ -85,7 +85,12 @@ impl Sending {
 }
 
 impl Machine {
-    pub(super) fn offer(&mut self, key: Key, to: Rank, Letter { label, data, memory }: Letter) {
+    pub(super) fn offer(
+        &mut self,
+        key: Key,
+        to: Rank,
+        OutgoingParcel { label, data, memory }: OutgoingParcel,
+    ) {
         let (id, len) = (self.sending.next_id, data.as_ref().map_or(0, |data| data.len()));
         self.sending.next_id += 1;
         let parcel = Outgoing {

@@ -8,9 +8,10 @@ use super::agenda::{Event, Part};
 use super::checkers::Cause;
 use super::hardware::Hardware;
 use super::scenario::{KIB, MAX_PARCEL_BYTES, PATTERNS, ParcelPlan, Scenario, Step};
+use super::scopes::Scopes;
 use super::world::World;
 use crate::protocol::message::Key;
-use crate::protocol::{Input, Letter};
+use crate::protocol::{Input, OutgoingParcel};
 use crate::{Error, Parcel, Rank, Result};
 
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -25,12 +26,13 @@ pub(super) struct Caller {
     /// By the exchange's index in the scenario.
     pub(super) exchanges: Vec<Progress>,
     pub(super) hogged: Option<Buffer>,
+    pub(super) scopes: Option<Scopes>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Progress {
-    is_open: bool,
-    is_abandoned: bool,
+    pub(super) is_open: bool,
+    pub(super) is_abandoned: bool,
     pub(super) unsent: usize,
     pub(super) outcome: Option<Result<()>>,
 }
@@ -44,6 +46,7 @@ impl Caller {
             is_waiting: false,
             exchanges: vec![Progress::default(); scenario.exchanges.len()],
             hogged: hogged.transpose().unwrap(),
+            scopes: None,
         }
     }
 
@@ -67,13 +70,13 @@ impl ParcelPlan {
         &NOISE[self.pattern + 1..][..self.label_len]
     }
 
-    fn letter(&self, context: &Context) -> gpushuffle_memory::Result<Letter> {
+    fn outgoing(&self, context: &Context) -> gpushuffle_memory::Result<OutgoingParcel> {
         let on_device = || context.spillable(context.upload(self.len, &[(0, self.bytes())])?);
         let data = (self.len > 0 || self.pattern.is_multiple_of(2))
             .then(|| on_device().or_else(|_| context.spillable_on_host(self.bytes())))
             .transpose()?;
-        let memory = context.reserve_host(size_of::<Letter>() + self.label_len)?;
-        Ok(Letter { label: self.label().to_vec(), data: data.map(Arc::new), memory })
+        let memory = context.reserve_host(size_of::<OutgoingParcel>() + self.label_len)?;
+        Ok(OutgoingParcel { label: self.label().to_vec(), data: data.map(Arc::new), memory })
     }
 }
 
@@ -101,6 +104,7 @@ impl World<'_> {
             }
             Step::Send(index, parcel) => self.send_parcel(index, parcel),
             Step::Finish(index) => self.handle(rank, Input::Finish(scenario.exchanges[index].key)),
+            Step::Scope(index, step) => self.step_scope(rank, index, step),
             Step::WaitForAll => {}
             Step::Sleep(time) => next_call += time,
             Step::Squeeze => self.squeeze(rank),
@@ -114,11 +118,11 @@ impl World<'_> {
         if progress.is_abandoned || progress.outcome.is_some() {
             return;
         }
-        match as_caller(&node.hardware, |context| parcel.letter(context)) {
-            Ok(letter) => {
+        match as_caller(&node.hardware, |context| parcel.outgoing(context)) {
+            Ok(outgoing) => {
                 progress.unsent += 1;
                 let key = self.scenario.exchanges[index].key;
-                self.handle(parcel.from, Input::Send(key, parcel.to, letter));
+                self.handle(parcel.from, Input::Send(key, parcel.to, outgoing));
             }
             Err(error) => self.abandon(parcel.from, index, error.into()),
         }
@@ -135,6 +139,9 @@ impl World<'_> {
     }
 
     pub(super) fn abandon(&mut self, rank: Rank, index: usize, error: Error) {
+        if self.scenario.exchanges[index].scope.is_some() {
+            return self.abandon_scope(rank, index, error);
+        }
         let progress = &mut self.node(rank).caller.exchanges[index];
         if progress.is_under_way() && !std::mem::replace(&mut progress.is_abandoned, true) {
             match error {
@@ -172,8 +179,9 @@ impl World<'_> {
         assert!(progress.is_under_way(), "{key:?} was resolved out of turn");
         progress.outcome = Some(outcome.as_ref().map(drop).map_err(Error::clone));
         self.check_outcome(rank, index, &outcome);
-        if let Ok(parcels) = outcome {
-            self.agenda.after(Part::Caller, rank, Event::Release(parcels));
+        match outcome {
+            Ok(parcels) => self.agenda.after(Part::Caller, rank, Event::Release(parcels)),
+            Err(error) => self.fail_scope(rank, index, error),
         }
         // Dropping an exchange abandons it even when it is over.
         self.agenda.after(
@@ -186,7 +194,7 @@ impl World<'_> {
         }
     }
 
-    fn progress(&mut self, rank: Rank, key: Key) -> (usize, &mut Progress) {
+    pub(super) fn progress(&mut self, rank: Rank, key: Key) -> (usize, &mut Progress) {
         let index = self.scenario.exchanges.iter().position(|exchange| exchange.key == key);
         let index = index.expect("an exchange that nobody has opened");
         (index, &mut self.node(rank).caller.exchanges[index])

@@ -71,7 +71,7 @@ impl World<'_> {
             _ if self.garbler.is_some() => {}
             Ok(parcels) => self.check_delivery(rank, index, parcels),
             Err(error) => assert!(
-                self.explains(rank, index, error),
+                self.scenario.failing_with(index).any(|origin| self.explains(rank, origin, error)),
                 "exchange {index} failed on rank {rank} with {error:?} after {:?}",
                 self.causes
             ),
@@ -135,17 +135,19 @@ impl World<'_> {
             && Rank::all(self.nodes.len()).all(|rank| self.scenario.has_room(rank))
     }
 
-    /// One rank's lack of room must fail the exchange on all.
+    /// One rank's lack of room must fail the exchange, or its whole scope, on all.
     pub(super) fn check_agreement(&self) {
         for index in 0..self.scenario.exchanges.len() {
-            let outcomes = self.nodes.iter().flat_map(|node| &node.caller.exchanges[index].outcome);
-            let lacked_room = |outcome: &Result<()>| {
-                outcome.as_ref().is_err_and(|error| error.is_out_of_memory())
-            };
+            let outcomes = Vec::from_iter(self.nodes.iter().map(|node| {
+                let together = &node.caller.exchanges[self.scenario.failing_with(index)];
+                Vec::from_iter(together.iter().map(|progress| &progress.outcome))
+            }));
+            let lacked_room = |own: &_| matches!(own, &Some(Err::<(), Error>(ref error)) if error.is_out_of_memory());
+            let has_succeeded = |own: &Vec<_>| own.iter().all(|one| matches!(one, &&Some(Ok(()))));
             assert!(
-                !(outcomes.clone().any(Result::is_ok) && outcomes.clone().any(lacked_room)),
-                "exchange {index} has ended in {:?}",
-                Vec::from_iter(outcomes)
+                !(outcomes.iter().any(has_succeeded)
+                    && outcomes.iter().flatten().copied().any(lacked_room)),
+                "exchange {index} has ended in {outcomes:?}"
             );
         }
     }

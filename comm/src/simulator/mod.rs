@@ -1,4 +1,4 @@
-//! A seeded simulator, which runs the shipped protocol and staging code on real contexts.
+//! A seeded simulator, which runs the shipped protocol, job scope and staging code on real contexts.
 //!
 //! One seed picks the ranks, budgets, parcels, delays and faults, and always gives the same run.
 //! `GPUSHUFFLE_SIMULATOR_SEEDS=A..B` picks the seeds, and `GPUSHUFFLE_FUZZ_SECONDS` how long the
@@ -17,6 +17,7 @@ mod links;
 mod node;
 mod random;
 mod scenario;
+mod scopes;
 mod transport;
 mod world;
 

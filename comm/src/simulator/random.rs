@@ -1,18 +1,22 @@
 //! The scenario that a seed picks.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::scenario::{
     Budget, ExchangePlan, Fault, KIB, MAX_LABEL_BYTES, MAX_PARCEL_BYTES, MIB, PATTERNS, PLENTY,
-    ParcelPlan, RankPlan, Scenario, Step,
+    ParcelPlan, RankPlan, SCOPE_ID, Scenario, ScopeStep, Step,
 };
 use crate::Rank;
 use crate::protocol::message::{Channel, Key};
 
 /// What a rank holds from the start, under the least limits.
 const RING_AND_SLOTS_BYTES: usize = 192 * KIB;
+
+/// For each thread of a rank, steps whose order is fixed.
+type Threads = [Vec<Step>; 3];
 
 impl Scenario {
     pub(super) fn random(rng: &mut Rng) -> Self {
@@ -28,7 +32,10 @@ impl Scenario {
             reports_stopped_peers: rng.bool(),
         };
         for _ in 0..pick(rng, [1, 1, 2]) {
-            scenario.add_concurrent_exchanges(rng);
+            match rng.u8(..3) {
+                0 => scenario.add_concurrent_scopes(rng),
+                _ => scenario.add_concurrent_exchanges(rng),
+            }
         }
         if rng.u8(..10) == 0 {
             scenario.leave_room_only_for_sends(rng);
@@ -68,28 +75,66 @@ impl Scenario {
     }
 
     fn add_concurrent_exchanges(&mut self, rng: &mut Rng) {
-        let size = self.ranks.len();
-        // For each rank and channel, steps whose order is fixed.
-        let mut threads = vec![[const { Vec::new() }; 3]; size];
+        let mut threads = vec![Threads::default(); self.ranks.len()];
         for _ in 0..pick(rng, [1, 1, 2, 3]) {
-            let (index, thread) = (self.exchanges.len(), rng.usize(..3));
+            let thread = rng.usize(..3);
             let channel = [Channel::Collective, Channel::Id(0), Channel::Id(u64::MAX)][thread];
-            let earlier = self.exchanges.iter().filter(|other| other.key.channel == channel);
-            let key = Key { channel, generation: earlier.count() as u64 };
-            let dissenter = (size > 1 && rng.u8(..24) == 0).then(|| Rank(rng.u32(..size as u32)));
-            let mut parcels = vec![Vec::new(); size];
-            threads.iter_mut().for_each(|steps| steps[thread].push(Step::Open(index)));
-            for parcel in random_parcels(rng, size as u32) {
-                threads[parcel.from.index()][thread].push(Step::Send(index, parcel));
-                parcels[parcel.to.index()].push(parcel);
-            }
-            threads.iter_mut().for_each(|steps| steps[thread].push(Step::Finish(index)));
-            parcels.iter_mut().for_each(|parcels| parcels.sort_by_key(|parcel| parcel.from));
-            self.exchanges.push(ExchangePlan { key, dissenter, parcels });
+            let index = self.add_exchange(channel, None);
+            self.add_steps(rng, (&mut threads, thread), Step::Open(index));
         }
         for (rank, threads) in self.ranks.iter_mut().zip(threads) {
             rank.interleave(rng, threads);
         }
+    }
+
+    /// The scopes share an id, so each rank opens their generations in an order of its own.
+    fn add_concurrent_scopes(&mut self, rng: &mut Rng) {
+        let (mut threads, mut firsts) = (vec![Threads::default(); self.ranks.len()], Vec::new());
+        for thread in 0..pick(rng, [1, 2]) {
+            let (first, used, unused) = (self.exchanges.len(), rng.usize(1..=3), rng.usize(..2));
+            let members = first..first + used + unused;
+            for member in members.clone() {
+                let index = self.add_exchange(Channel::Id(SCOPE_ID), Some(members.clone()));
+                if member < first + used {
+                    self.add_steps(
+                        rng,
+                        (&mut threads, thread),
+                        Step::Scope(index, ScopeStep::Open),
+                    );
+                }
+            }
+            let release = Step::Scope(first, ScopeStep::ReleaseUnopened);
+            threads.iter_mut().for_each(|steps| steps[thread].push(release));
+            firsts.push(first);
+        }
+        for (rank, threads) in self.ranks.iter_mut().zip(threads) {
+            rank.steps.extend(firsts.iter().map(|&first| Step::Scope(first, ScopeStep::Begin)));
+            rank.interleave(rng, threads);
+            rank.steps.extend(firsts.iter().map(|&first| Step::Scope(first, ScopeStep::Drop)));
+        }
+    }
+
+    /// One without parcels. Returns its index.
+    fn add_exchange(&mut self, channel: Channel, scope: Option<Range<usize>>) -> usize {
+        let earlier = self.exchanges.iter().filter(|other| other.key.channel == channel);
+        let key = Key { channel, generation: earlier.count() as u64 };
+        let parcels = vec![Vec::new(); self.ranks.len()];
+        self.exchanges.push(ExchangePlan { key, scope, dissenter: None, parcels });
+        self.exchanges.len() - 1
+    }
+
+    /// Makes one thread of every rank open the last exchange, send random parcels and finish.
+    fn add_steps(&mut self, rng: &mut Rng, (threads, thread): (&mut [Threads], usize), open: Step) {
+        let (size, index) = (self.ranks.len() as u32, self.exchanges.len() - 1);
+        let ExchangePlan { dissenter, parcels, .. } = &mut self.exchanges[index];
+        *dissenter = (size > 1 && rng.u8(..24) == 0).then(|| Rank(rng.u32(..size)));
+        threads.iter_mut().for_each(|steps| steps[thread].push(open));
+        for parcel in random_parcels(rng, size) {
+            threads[parcel.from.index()][thread].push(Step::Send(index, parcel));
+            parcels[parcel.to.index()].push(parcel);
+        }
+        threads.iter_mut().for_each(|steps| steps[thread].push(Step::Finish(index)));
+        parcels.iter_mut().for_each(|parcels| parcels.sort_by_key(|parcel| parcel.from));
     }
 }
 
@@ -110,7 +155,7 @@ impl RankPlan {
         }
     }
 
-    fn interleave(&mut self, rng: &mut Rng, threads: [Vec<Step>; 3]) {
+    fn interleave(&mut self, rng: &mut Rng, threads: Threads) {
         let mut turns = Vec::from_iter((0..3).flat_map(|turn| vec![turn; threads[turn].len()]));
         rng.shuffle(&mut turns);
         let mut threads = threads.map(Vec::into_iter);

@@ -1,5 +1,6 @@
 //! What is decided before a run: the ranks, their budgets, their callers' steps and the faults.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use super::agenda::Pace;
@@ -14,6 +15,8 @@ pub(super) const MAX_PARCEL_BYTES: usize = 300 * KIB;
 pub(super) const MAX_LABEL_BYTES: usize = 20 * KIB;
 /// How many places in the noise a parcel's bytes can start at.
 pub(super) const PATTERNS: usize = 64 * KIB;
+/// The id of all job scopes, which no other exchange has.
+pub(super) const SCOPE_ID: u64 = 7;
 /// More than any scenario sends.
 pub(super) const PLENTY: usize = 256 * MIB;
 
@@ -47,6 +50,8 @@ pub(super) struct Budget {
 
 pub(super) struct ExchangePlan {
     pub(super) key: Key,
+    /// The exchanges of the job scope that it belongs to, if any.
+    pub(super) scope: Option<Range<usize>>,
     /// The rank that opens it on other terms.
     pub(super) dissenter: Option<Rank>,
     /// By destination, and then in the order that they must arrive in.
@@ -68,10 +73,20 @@ pub(super) enum Step {
     Open(usize),
     Send(usize, ParcelPlan),
     Finish(usize),
+    /// On the job scope that the exchange belongs to.
+    Scope(usize, ScopeStep),
     WaitForAll,
     Sleep(Duration),
     /// Allocates and frees all the device memory that transfers may not keep, which spills.
     Squeeze,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ScopeStep {
+    Begin,
+    Open,
+    ReleaseUnopened,
+    Drop,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,6 +124,7 @@ impl Scenario {
             ranks: Rank::all(size).map(rank).collect(),
             exchanges: vec![ExchangePlan {
                 key: Key { channel: Channel::Id(0), generation: 0 },
+                scope: None,
                 dissenter: None,
                 parcels: Rank::all(size).map(parcels_to).collect(),
             }],

@@ -9,7 +9,7 @@ use gpushuffle::memory::Tier;
 use gpushuffle::memory::internal::Workers;
 use gpushuffle::partition::Column;
 use gpushuffle::partition::internal::has_dictionary;
-use gpushuffle_ops::metadata;
+use gpushuffle_ops::internal::metadata;
 use gpushuffle_parquet::internal::{
     Columns, Surveys, compact, has_distant_int96, least_row_bytes, map_fields, map_leaves,
     positions, view_of, with_views,

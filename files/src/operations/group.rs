@@ -8,9 +8,9 @@ use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::{self as ops, Aggregate};
 
 use super::derived::{self, for_schema_only, places};
-use super::{Plan, Stage, Steps};
+use super::{Plan, Started, Steps};
+use crate::barriers::JOB_ID;
 use crate::dataset::{HiveRules, Inputs, Selection, owned};
-use crate::meetings::SHUFFLE_ID;
 use crate::{FileDistinct, FileGroupBy, FileJob, Format, Result, StoredScheme};
 
 /// What a [`FileGroupBy`] does.
@@ -88,9 +88,9 @@ impl Steps for GroupBy {
         Ok(Plan { columns, scheme, tables: vec![inputs] })
     }
 
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage> {
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started> {
         let (schema, rule) = (plan.tables[0].columns.carried.clone(), &self.partitioning);
-        Ok(Stage::GroupBy(ops::GroupBy::across(ranks, SHUFFLE_ID, schema, rule, &self.aggregates)?))
+        Ok(Started::new(ops::GroupBy::across(ranks, JOB_ID, schema, rule, &self.aggregates)?))
     }
 }
 
@@ -112,9 +112,9 @@ impl Steps for Distinct {
         Ok(Plan { columns: inputs.columns.clone(), scheme, tables: vec![inputs] })
     }
 
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage> {
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started> {
         let schema = plan.columns.carried.clone();
-        Ok(Stage::Distinct(ops::Distinct::across(ranks, SHUFFLE_ID, schema, &self.partitioning)?))
+        Ok(Started::new(ops::Distinct::across(ranks, JOB_ID, schema, &self.partitioning)?))
     }
 }
 

@@ -8,9 +8,9 @@ use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::{self as ops, Broadcast, JoinKind, JoinRule};
 
 use super::derived::{self, for_schema_only, places};
-use super::{Plan, Stage, Steps};
+use super::{Plan, Started, Steps};
+use crate::barriers::JOB_ID;
 use crate::dataset::{HiveRules, Inputs, Selection, owned};
-use crate::meetings::SHUFFLE_ID;
 use crate::{FileJob, FileJoin, Format, Result, StoredScheme};
 
 /// What a [`FileJoin`] does.
@@ -144,10 +144,11 @@ impl Steps for Join {
         Ok(Plan { columns, scheme, tables: vec![left, right] })
     }
 
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage> {
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started> {
         let [left, right] = [0, 1].map(|side| &plan.tables[side]);
         let rule = self.rule(self.partitioning.clone()).with_sizes(left.bytes, right.bytes);
         let [left, right] = [left, right].map(|side| side.columns.carried.clone());
-        Ok(Stage::Join(ops::Join::across(ranks, SHUFFLE_ID, left, right, &rule)?))
+        let join = ops::Join::across(ranks, JOB_ID, left, right, &rule)?;
+        Ok(Started { broadcasts: join.broadcast_side().is_some(), ..Started::new(join) })
     }
 }

@@ -5,16 +5,15 @@ mod derived;
 mod group;
 mod join;
 mod shuffle;
-mod stage;
 
 use std::path::PathBuf;
 
 use gpushuffle::{Communicator, Context, Partitioning};
+use gpushuffle_ops::Operator;
 
 pub use self::group::{Distinct, GroupBy};
 pub use self::join::Join;
 pub use self::shuffle::Shuffle;
-pub(crate) use self::stage::{Outlet, Stage};
 use crate::dataset::{HiveRules, Inputs};
 use crate::{Format, Result, StoredScheme};
 use gpushuffle_parquet::internal::Columns;
@@ -38,7 +37,7 @@ pub(crate) trait Steps {
     fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan>;
 
     /// Every rank calls this, or none does.
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage>;
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started>;
 }
 
 pub(crate) struct Plan {
@@ -48,4 +47,19 @@ pub(crate) struct Plan {
     pub(crate) columns: Columns,
     /// Unless a side is broadcast.
     pub(crate) scheme: StoredScheme,
+}
+
+/// The operator that stands between a job's readers and its writers.
+pub(crate) struct Started {
+    pub(crate) operator: Box<dyn Operator>,
+    /// Whether the rows that come out are those that went in.
+    pub(crate) keeps_every_row: bool,
+    /// Whether a side of a join goes to every rank, so that the result is not partitioned by its keys.
+    pub(crate) broadcasts: bool,
+}
+
+impl Started {
+    fn new(operator: impl Operator + 'static) -> Self {
+        Started { operator: Box::new(operator), keeps_every_row: false, broadcasts: false }
+    }
 }

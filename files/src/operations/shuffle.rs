@@ -1,14 +1,13 @@
 //! The job that only moves rows.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use gpushuffle::partition::Scheme;
 use gpushuffle::{Communicator, Context, Partitioning, Shuffler};
 
-use super::{Plan, Stage, Steps};
+use super::{Plan, Started, Steps};
+use crate::barriers::JOB_ID;
 use crate::dataset::{HiveRules, Inputs, Selection, owned};
-use crate::meetings::SHUFFLE_ID;
 use crate::{FileJob, FileShuffle, Format, Result, StoredScheme};
 
 /// What a [`FileShuffle`] does.
@@ -49,13 +48,13 @@ impl Steps for Shuffle {
         Ok(Plan { columns: inputs.columns.clone(), scheme, tables: vec![inputs] })
     }
 
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Stage> {
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started> {
         let mut rule = self.partitioning.clone();
         if let StoredScheme::RoundRobin { start } = plan.scheme {
             let share = plan.tables[0].share_of(ranks.rank().index(), ranks.size());
             rule = rule.starting_at(u64::from(start) + share.rows.start);
         }
-        let shuffler = Shuffler::across(ranks, SHUFFLE_ID, plan.columns.carried.clone(), &rule)?;
-        Ok(Stage::Shuffle(Arc::new(shuffler)))
+        let shuffler = Shuffler::across(ranks, JOB_ID, plan.columns.carried.clone(), &rule)?;
+        Ok(Started { keeps_every_row: true, ..Started::new(shuffler) })
     }
 }

@@ -11,4 +11,4 @@ mod write;
 
 pub(crate) use self::budget::{Budgets, Demand, ReadBudget};
 pub(crate) use self::read::Readers;
-pub(crate) use self::write::{Partitions, Writers};
+pub(crate) use self::write::Writers;

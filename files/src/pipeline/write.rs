@@ -7,6 +7,7 @@ use std::thread;
 use gpushuffle::memory::Tier;
 use gpushuffle::memory::internal::Workers;
 use gpushuffle::{Context, PartitionId, Table};
+use gpushuffle_ops::Operator;
 use parking_lot::Mutex;
 
 use super::budget::{EXTRACTIONS_AT_ONCE, WriteBudget};
@@ -15,20 +16,9 @@ use crate::storage::{Sink, Storage};
 use crate::threads::spawn;
 use crate::{Error, Format, PartFile, Result};
 
-/// Where the rows come from.
-pub(crate) trait Partitions: Sync {
-    fn ids(&self) -> Vec<PartitionId>;
-
-    /// A partition's next rows. All pieces share their dictionaries.
-    fn next_piece(&self, id: PartitionId, max_bytes: usize) -> Result<Option<Table>>;
-
-    /// One that has those dictionaries.
-    fn empty_table(&self) -> Result<Table>;
-}
-
 pub(crate) struct Writers<'a> {
     pub(crate) context: &'a Context,
-    pub(crate) partitions: &'a dyn Partitions,
+    pub(crate) operator: &'a dyn Operator,
     pub(crate) storage: &'a dyn Storage,
     pub(crate) directory: &'a Path,
     pub(crate) format: Format,
@@ -41,7 +31,7 @@ pub(crate) struct Writers<'a> {
 struct Team<'a, E> {
     writers: &'a Writers<'a>,
     encoding: &'a E,
-    ids: Mutex<std::vec::IntoIter<PartitionId>>,
+    ids: Mutex<Box<dyn ExactSizeIterator<Item = PartitionId> + Send>>,
     has_failed: AtomicBool,
     extraction_turns: [Mutex<()>; EXTRACTIONS_AT_ONCE],
 }
@@ -77,7 +67,7 @@ impl WithEncoding for Writers<'_> {
 
     fn run(self, encoding: &impl Encoding) -> Self::Output {
         let (ids, (has_failed, extraction_turns)) =
-            (Mutex::new(self.partitions.ids().into_iter()), Default::default());
+            (Mutex::new(self.operator.partitions()), Default::default());
         let team = &Team { writers: &self, encoding, ids, has_failed, extraction_turns };
         let work = |member: usize| {
             let writer = Writer { team, member, current: None, open: None, written: Vec::new() };
@@ -128,7 +118,7 @@ impl<E: Encoding> Writer<'_, E> {
 
     /// Extracts about a piece's worth, from several partitions if they are small.
     fn gather(&mut self) -> Result<(Vec<Step>, Vec<Table>)> {
-        let Team { writers: Writers { budget, partitions, .. }, encoding, ids, .. } = self.team;
+        let Team { writers: Writers { budget, operator, .. }, encoding, ids, .. } = self.team;
         let (mut steps, mut tables, mut bytes) = (Vec::new(), Vec::new(), 0);
         let is_full = |bytes: usize| bytes > budget.piece_bytes / 2;
         while !is_full(bytes) && steps.len() < budget.partitions_at_once {
@@ -146,7 +136,7 @@ impl<E: Encoding> Writer<'_, E> {
             }
             has_table |= !own.is_empty();
             if !has_table && encoding.needs_a_table() {
-                own.push(partitions.empty_table()?);
+                own.push(operator.empty_table()?);
             }
             let rows = own.iter().map(Table::num_rows).sum();
             tables.extend(encoding.join(own)?);
@@ -157,12 +147,12 @@ impl<E: Encoding> Writer<'_, E> {
     }
 
     fn extract(&self, id: PartitionId) -> Result<Option<Table>> {
-        let Team { writers: Writers { context, partitions, budget, .. }, extraction_turns, .. } =
+        let Team { writers: Writers { context, operator, budget, .. }, extraction_turns, .. } =
             self.team;
         let has_spilled =
             [Tier::Host, Tier::Disk].iter().any(|&tier| context.usage(tier).spilled_bytes > 0);
         let _turn = has_spilled.then(|| extraction_turns[self.member % EXTRACTIONS_AT_ONCE].lock());
-        partitions.next_piece(id, budget.piece_bytes)
+        Ok(operator.extract_piece(id, budget.piece_bytes)?)
     }
 
     fn part(&mut self, id: PartitionId) -> Outcome<&mut OpenPart<E::File>> {

@@ -71,7 +71,7 @@ pub(crate) fn as_decimal(data_type: &DataType) -> Option<(u8, i8)> {
 }
 
 /// How many times its own size the items of a list in this type can need, as scratch of `item_bytes` each.
-pub(crate) fn swelling(data_type: &DataType, item_bytes: usize) -> usize {
+pub(crate) fn scratch_factor(data_type: &DataType, item_bytes: usize) -> usize {
     if matches!(data_type, Dictionary(..)) {
         return 0;
     }
@@ -79,7 +79,7 @@ pub(crate) fn swelling(data_type: &DataType, item_bytes: usize) -> usize {
         item_of(data_type).map_or(0, |item| 8 * item_bytes / least_bits(item.data_type()).max(1));
     children(data_type)
         .iter()
-        .map(|child| swelling(child.data_type(), item_bytes))
+        .map(|child| scratch_factor(child.data_type(), item_bytes))
         .fold(own, usize::max)
 }
 

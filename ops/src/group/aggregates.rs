@@ -59,7 +59,7 @@ impl FromStr for Aggregate {
     }
 }
 
-/// A value for each group that merges with those from other rows. Each names a column of the intake.
+/// A value for each group that merges with those from other rows. Each names a column of the input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
     Count(Option<usize>),
@@ -72,8 +72,8 @@ pub(super) enum State {
 }
 
 impl State {
-    pub(super) fn field(self, intake: &SchemaRef) -> Field {
-        let plain = |column: usize| decoded(intake.field(column).data_type());
+    pub(super) fn field(self, input: &SchemaRef) -> Field {
+        let plain = |column: usize| decoded(input.field(column).data_type());
         match self {
             State::Count(_) => Field::new("count", Int64, false),
             State::Sum(column) if plain(column).is_floating() => Field::new("sum", Float64, false),
@@ -81,11 +81,11 @@ impl State {
                 Field::new("sum", Decimal128(38, 0), false)
             }
             State::Sum(_) => Field::new("sum", Decimal256(76, 0), false),
-            State::Best { column, .. } if is_category(intake.field(column)) => {
-                intake.field(column).clone().with_nullable(true)
+            State::Best { column, .. } if is_category(input.field(column)) => {
+                input.field(column).clone().with_nullable(true)
             }
             State::Best { column, .. } => {
-                retyped(intake.field(column), plain(column).clone()).with_name("best")
+                retyped(input.field(column), plain(column).clone()).with_name("best")
             }
         }
     }
@@ -109,7 +109,7 @@ pub(super) enum Finish {
 pub(super) fn plan(
     aggregate: &Aggregate,
     column: Option<usize>,
-    intake: &SchemaRef,
+    input: &SchemaRef,
     states: &mut Vec<State>,
 ) -> Result<(Field, Finish)> {
     let mut need = |state: State| {
@@ -121,7 +121,7 @@ pub(super) fn plan(
     let Some(column) = column else {
         return Ok((Field::new("count", Int64, false), Finish::AsItIs(need(State::Count(None)))));
     };
-    let (field, function) = (intake.field(column), aggregate.function().0);
+    let (field, function) = (input.field(column), aggregate.function().0);
     let (plain, name) = (decoded(field.data_type()), format!("{function}_{}", field.name()));
     let has_nulls = retyped(field, plain.clone()).is_nullable() || *plain == Null;
     let count = State::Count(has_nulls.then_some(column));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use gpushuffle::internal::packs_in_any_order;
 use gpushuffle::partition::Partitioner;
 use gpushuffle::partition::internal::has_dictionary;
 use gpushuffle::{PartitionId, Partitioning, Rows, Shuffler, Table};
@@ -10,12 +11,11 @@ use parking_lot::Mutex;
 
 use super::reduce::Reducer;
 use crate::Result;
+use crate::input::InputProjection;
 use crate::outputs::{Output, Stream, flat_map};
-use crate::prepacked::{Deliver, Prepacked};
-use crate::results::Operation;
-use crate::rows::Intake;
-use crate::share::{Share, parts_of, splitter};
-use crate::site::Site;
+use crate::pieces::{Share, parts_of, splitter};
+use crate::results::{Algorithm, Deliver};
+use crate::state::OperatorState;
 
 /// Fewer rows are left to the shuffle, which gathers them with others.
 const MIN_ROWS_TO_REDUCE: usize = 2048;
@@ -25,8 +25,8 @@ const MAX_ROWS_TO_REDUCE: usize = 1 << 21;
 const SLICES_TO_SKIP: usize = 7;
 
 pub(super) struct Grouper {
-    site: Arc<Site>,
-    intake: Intake,
+    state: Arc<OperatorState>,
+    input: InputProjection,
     reducer: Reducer,
     reduced: Arc<Shuffler>,
     /// For rows that have not been reduced, unless those have the same form.
@@ -38,44 +38,14 @@ pub(super) struct Grouper {
 
 impl Grouper {
     pub(super) fn new(
-        site: &Arc<Site>,
-        intake: Intake,
+        state: &Arc<OperatorState>,
+        input: InputProjection,
         reducer: Reducer,
         reduced: Arc<Shuffler>,
         raw: Option<Arc<Shuffler>>,
     ) -> Self {
         let (skips_left, joiner) = Default::default();
-        Grouper { site: site.clone(), intake, reducer, reduced, raw, skips_left, joiner }
-    }
-
-    pub(super) fn prepack(&self, rows: Rows<'_>) -> Result<Option<Prepacked>> {
-        let is_free = self.raw.iter().chain([&self.reduced]).all(|own| own.packs_in_any_order());
-        is_free.then(|| Prepacked::of(&self.site, |deliver| self.insert(rows, deliver))).transpose()
-    }
-
-    pub(super) fn insert(&self, rows: Rows<'_>, deliver: Deliver<'_>) -> Result<()> {
-        let (site, raw) = (&*self.site, self.raw.as_ref().unwrap_or(&self.reduced));
-        let slice = |table: Table| {
-            site.check()?;
-            if self.skips_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
-                return deliver(raw, (&table).into());
-            }
-            let reduced = self.reducer.reduce(&site.engine, &table, true)?;
-            if 2 * reduced.num_bytes() > table.num_bytes() {
-                self.skips_left.store(SLICES_TO_SKIP, Relaxed);
-            }
-            match reduced.num_bytes() <= table.num_bytes() {
-                true => deliver(&self.reduced, (&reduced).into()),
-                false => deliver(raw, (&table).into()),
-            }
-        };
-        // SAFETY: it is given admitted rows.
-        self.intake.admit(site, rows, |rows| unsafe {
-            match Rows::from(rows).num_rows() < MIN_ROWS_TO_REDUCE {
-                true => self.intake.insert(site, rows, |rows| deliver(raw, rows)),
-                false => self.intake.for_each_slice(site, rows, MAX_ROWS_TO_REDUCE, slice),
-            }
-        })
+        Grouper { state: state.clone(), input, reducer, reduced, raw, skips_left, joiner }
     }
 
     /// `limit` is the number of rows from which on splitting has not helped, since each is too large.
@@ -86,7 +56,7 @@ impl Grouper {
         limit: usize,
         level: u32,
     ) -> Result<Stream<Output>> {
-        let (engine, budget) = (&self.site.engine, self.site.piece_bytes());
+        let (engine, budget) = (&self.state.engine, self.state.piece_bytes());
         let rows = reduced.rows + raw.as_ref().map_or(0, |raw| raw.rows);
         let cost = reduced.cost()
             + raw.as_ref().map_or(0, |raw| raw.cost() + raw.rows * self.reducer.state_bytes());
@@ -97,7 +67,7 @@ impl Grouper {
         let pieces =
             pieces(reduced, false).chain(raw.into_iter().flat_map(|raw| pieces(raw, true)));
         let reduce = |piece: Result<(Table, bool)>| {
-            self.site.check()?;
+            self.state.check()?;
             piece.and_then(|(table, is_raw)| self.reducer.reduce(engine, &table, is_raw))
         };
         let (mut tables, mut first) = (pieces.map(reduce), Vec::new());
@@ -115,7 +85,7 @@ impl Grouper {
         // A key has one row in each piece by now, so even a hot one shrinks.
         let ways = 2 * cost.div_ceil(budget);
         let splitter =
-            splitter(&self.site, &self.reducer.reduced, &self.reducer.keys, ways, level)?;
+            splitter(&self.state, &self.reducer.reduced, &self.reducer.keys, ways, level)?;
         splitter.insert(&self.joiner()?.unpack(&[])?)?;
         first
             .into_iter()
@@ -142,7 +112,11 @@ impl Grouper {
             tables.iter().map(|table| parts_of(&joiner, table)).collect::<Result<Vec<_>>>()?;
         let all = joiner.unpack(&parts.concat())?;
         drop(parts);
-        if tables.len() > 1 { self.reducer.reduce(&self.site.engine, &all, false) } else { Ok(all) }
+        if tables.len() > 1 {
+            self.reducer.reduce(&self.state.engine, &all, false)
+        } else {
+            Ok(all)
+        }
     }
 
     fn joiner(&self) -> Result<Arc<Partitioner>> {
@@ -150,7 +124,7 @@ impl Grouper {
         if let Some(joiner) = &*joiner {
             return Ok(joiner.clone());
         }
-        let (engine, schema) = (&self.site.engine, self.reducer.reduced.clone());
+        let (engine, schema) = (&self.state.engine, self.reducer.reduced.clone());
         let new = Partitioner::new(&engine.context, schema, &Partitioning::single())?;
         new.pack(&self.reduced.empty_table::<Table>()?)?;
         if let Some(raw) = &self.raw {
@@ -160,13 +134,42 @@ impl Grouper {
     }
 }
 
-impl Operation for Grouper {
+impl Algorithm for Grouper {
+    fn insert<'a>(&'a self, _: usize, rows: Rows<'_>, deliver: Deliver<'a, '_>) -> Result<()> {
+        let (state, raw) = (&*self.state, self.raw.as_ref().unwrap_or(&self.reduced));
+        let slice = |table: Table| {
+            state.check()?;
+            if self.skips_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
+                return deliver(raw, (&table).into());
+            }
+            let reduced = self.reducer.reduce(&state.engine, &table, true)?;
+            if 2 * reduced.num_bytes() > table.num_bytes() {
+                self.skips_left.store(SLICES_TO_SKIP, Relaxed);
+            }
+            match reduced.num_bytes() <= table.num_bytes() {
+                true => deliver(&self.reduced, (&reduced).into()),
+                false => deliver(raw, (&table).into()),
+            }
+        };
+        // SAFETY: it is given admitted rows.
+        self.input.admit(state, rows, |rows| unsafe {
+            match Rows::from(rows).num_rows() < MIN_ROWS_TO_REDUCE {
+                true => self.input.insert(state, rows, |rows| deliver(raw, rows)),
+                false => self.input.for_each_slice(state, rows, MAX_ROWS_TO_REDUCE, slice),
+            }
+        })
+    }
+
+    fn packs_in_any_order(&self, _: usize) -> bool {
+        self.raw.iter().chain([&self.reduced]).all(|own| packs_in_any_order(own))
+    }
+
     fn outputs(self: Arc<Self>, id: PartitionId, _: usize) -> Result<Stream<Output>> {
         let raw = self.raw.as_ref().map(|raw| Share::new(raw, id)).transpose()?;
         self.finish_shares(Share::new(&self.reduced, id)?, raw, usize::MAX, 0)
     }
 
     fn no_rows(&self) -> Result<Table> {
-        self.reducer.finish(&self.site.engine, self.merge(&[])?)
+        self.reducer.finish(&self.state.engine, self.merge(&[])?)
     }
 }

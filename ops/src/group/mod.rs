@@ -16,10 +16,10 @@ use self::reduce::Reducer;
 use crate::compute::types::{
     allowing_any_order, is_category, requiring_one_order, retyped, without_runs,
 };
+use crate::input::InputProjection;
 use crate::metadata::{self, Origin};
-use crate::prepacked::{Prepacked, insert_now};
-use crate::rows::Intake;
-use crate::site::{Setup, positions, with_keys};
+use crate::operator::{HasResults, Operator};
+use crate::state::{OperatorState, Ranks, positions, with_keys};
 use crate::{Error, Result, Results};
 
 /// Gives one row for each key: its key columns, and then the aggregates. Null is a key like any other.
@@ -43,7 +43,6 @@ use crate::{Error, Result, Results};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct GroupBy {
-    grouper: Arc<Grouper>,
     results: Results,
 }
 
@@ -76,7 +75,7 @@ impl GroupBy {
         partitioning: &Partitioning,
         aggregates: &[Aggregate],
     ) -> Result<Self> {
-        Self::begin(Setup::alone(context), &schema, partitioning, Some(aggregates))
+        Self::begin(Ranks::One(context), &schema, partitioning, Some(aggregates))
     }
 
     /// One rank's side of a group-by across all the ranks of a communicator, as
@@ -88,12 +87,12 @@ impl GroupBy {
         partitioning: &Partitioning,
         aggregates: &[Aggregate],
     ) -> Result<Self> {
-        Self::begin(Setup::across(communicator, id), &schema, partitioning, Some(aggregates))
+        Self::begin(Ranks::All(communicator, id), &schema, partitioning, Some(aggregates))
     }
 
     /// Without aggregates, a distinct.
     fn begin(
-        setup: Setup<'_>,
+        ranks: Ranks<'_>,
         schema: &SchemaRef,
         rule: &Partitioning,
         aggregates: Option<&[Aggregate]>,
@@ -110,34 +109,29 @@ impl GroupBy {
             Some(_) => format!("a group-by that gives {:?}", Vec::from_iter(names)),
             None => "a distinct".to_owned(),
         };
-        let place = setup.place();
-        let (site, (intake, reducer, reduced, raw)) = setup.finish(operation, |setup| {
-            let (intake, reducer) = planned?;
-            let rule = with_keys(rule, reducer.keys.iter().copied())?;
-            let reduced = setup.shuffle(&reducer.reduced, &rule)?;
-            let raw = aggregates.map(|_| setup.shuffle(&reducer.raw, &rule)).transpose()?;
-            setup.allow_for(&reducer.raw, &reducer.keys);
-            Ok((intake, reducer, reduced, raw))
-        })?;
+        let (state, (input, reducer, reduced, raw)) =
+            OperatorState::open(ranks, operation, |state| {
+                let (input, reducer) = planned?;
+                let rule = with_keys(rule, reducer.keys.iter().copied())?;
+                let reduced = state.add_shuffle(&reducer.reduced, Some(&rule))?;
+                let raw =
+                    aggregates.map(|_| state.add_shuffle(&reducer.raw, Some(&rule))).transpose()?;
+                state.allow_scratch_for(&reducer.raw, &reducer.keys);
+                Ok((input, reducer, reduced, raw))
+            })?;
         let schema = reducer.schema.clone();
-        let grouper = Arc::new(Grouper::new(&site, intake, reducer, reduced, raw));
-        Ok(GroupBy { results: Results::new(site, grouper.clone(), schema, rule, place), grouper })
+        let grouper = Arc::new(Grouper::new(&state, input, reducer, reduced, raw));
+        Ok(GroupBy { results: Results::new(state, grouper, schema, rule) })
     }
 
     /// Adds rows. The caller may drop them on return.
     pub fn insert<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
-        self.grouper.insert(rows.into(), &insert_now)
-    }
-
-    /// The first of an insert's two steps, or `None` if rows have to be inserted in order.
-    #[doc(hidden)]
-    pub fn prepack(&self, rows: Rows<'_>) -> Result<Option<Prepacked>> {
-        self.grouper.prepack(rows)
+        self.insert_into(0, rows.into())
     }
 
     /// Says that no more inserts will begin. Saying it again does nothing.
     pub fn finish_inserting(&self) -> Result<()> {
-        self.results.site.finish_inserting()
+        Operator::finish_inserting(self)
     }
 
     /// The result.
@@ -149,7 +143,7 @@ impl GroupBy {
 impl Distinct {
     /// A distinct on one device. `partitioning` is a hash of the keys.
     pub fn new(context: &Context, schema: SchemaRef, partitioning: &Partitioning) -> Result<Self> {
-        GroupBy::begin(Setup::alone(context), &schema, partitioning, None).map(Distinct)
+        GroupBy::begin(Ranks::One(context), &schema, partitioning, None).map(Distinct)
     }
 
     /// One rank's side of a distinct across all the ranks of a communicator, as
@@ -160,18 +154,12 @@ impl Distinct {
         schema: SchemaRef,
         partitioning: &Partitioning,
     ) -> Result<Self> {
-        GroupBy::begin(Setup::across(communicator, id), &schema, partitioning, None).map(Distinct)
+        GroupBy::begin(Ranks::All(communicator, id), &schema, partitioning, None).map(Distinct)
     }
 
     /// Adds rows. The caller may drop them on return.
     pub fn insert<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
         self.0.insert(rows)
-    }
-
-    /// The first of an insert's two steps, or `None` if rows have to be inserted in order.
-    #[doc(hidden)]
-    pub fn prepack(&self, rows: Rows<'_>) -> Result<Option<Prepacked>> {
-        self.0.prepack(rows)
     }
 
     /// Says that no more inserts will begin. Saying it again does nothing.
@@ -185,19 +173,33 @@ impl Distinct {
     }
 }
 
-fn plan_distinct(schema: &SchemaRef, keys: Vec<usize>) -> Result<(Intake, Reducer)> {
-    let intake =
-        Intake::new(schema, schema.fields().iter().map(|field| Field::clone(field)).enumerate())?;
+impl HasResults for GroupBy {
+    fn results(&self) -> &Results {
+        &self.results
+    }
+}
+
+impl HasResults for Distinct {
+    fn results(&self) -> &Results {
+        &self.0.results
+    }
+}
+
+fn plan_distinct(schema: &SchemaRef, keys: Vec<usize>) -> Result<(InputProjection, Reducer)> {
+    let input = InputProjection::new(
+        schema,
+        schema.fields().iter().map(|field| Field::clone(field)).enumerate(),
+    )?;
     let [raw, reduced, schema] =
         [schema.clone(), metadata::for_other_rows(schema), metadata::for_other_rows(schema)];
-    Ok((intake, Reducer { keys, raw, reduced, states: Vec::new(), finishes: None, schema }))
+    Ok((input, Reducer { keys, raw, reduced, states: Vec::new(), finishes: None, schema }))
 }
 
 fn plan_group_by(
     schema: &SchemaRef,
     keys: &[usize],
     aggregates: &[Aggregate],
-) -> Result<(Intake, Reducer)> {
+) -> Result<(InputProjection, Reducer)> {
     let (mut used, mut places) = (keys.to_vec(), Vec::new());
     for column in aggregates.iter().map(|aggregate| aggregate.function().1) {
         let column = column.map(|column| column.index_in(schema)).transpose()?;
@@ -221,7 +223,7 @@ fn plan_group_by(
             },
         )
     });
-    let intake = Intake::new(schema, taken_in)?;
+    let input = InputProjection::new(schema, taken_in)?;
     let of_aggregates = aggregates.iter().zip(&places).map(|(aggregate, place)| {
         place.filter(|_| !matches!(aggregate, Aggregate::Count(_) | Aggregate::Mean(_)))
     });
@@ -229,7 +231,7 @@ fn plan_group_by(
     let origins = Vec::from_iter(
         origins.map(|place| Some(Origin { schema, column: used[place?], is_padded: false })),
     );
-    let (raw, mut states) = (intake.schema.clone(), Vec::new());
+    let (raw, mut states) = (input.schema.clone(), Vec::new());
     let planned = aggregates
         .iter()
         .zip(places)
@@ -246,7 +248,7 @@ fn plan_group_by(
         return Err(Error::DuplicateColumn { name: twice.name().clone() });
     }
     let keys = Vec::from_iter(0..keys.len());
-    Ok((intake, Reducer { keys, raw, reduced, states, finishes: Some(finishes), schema }))
+    Ok((input, Reducer { keys, raw, reduced, states, finishes: Some(finishes), schema }))
 }
 
 impl fmt::Debug for GroupBy {

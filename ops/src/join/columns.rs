@@ -6,15 +6,15 @@ use arrow_schema::{Field, SchemaRef};
 
 use super::{JoinKind, JoinRule, Side};
 use crate::compute::types::{common_type, retyped};
+use crate::input::InputProjection;
 use crate::metadata::{self, Origin};
-use crate::rows::Intake;
-use crate::site::positions;
+use crate::state::positions;
 use crate::{Error, Result};
 
 pub(super) struct Columns {
     /// By side.
-    pub(super) intakes: [Intake; 2],
-    /// The keys' places in what each intake gives.
+    pub(super) inputs: [InputProjection; 2],
+    /// The keys' places in what each input gives.
     pub(super) keys: [Vec<usize>; 2],
     /// The right columns that follow the left ones in the result.
     pub(super) right_payload: Vec<usize>,
@@ -73,11 +73,11 @@ impl Columns {
         });
         let of_right = right_payload.iter().map(|&column| origin(Side::Right, used[column].0));
         let schema = metadata::derived(fields, &Vec::from_iter(of_left.chain(of_right)));
-        let intakes = [
-            Intake::new(schemas[0], left.into_iter().enumerate())?,
-            Intake::new(schemas[1], used.into_iter())?,
+        let inputs = [
+            InputProjection::new(schemas[0], left.into_iter().enumerate())?,
+            InputProjection::new(schemas[1], used.into_iter())?,
         ];
-        Ok(Columns { intakes, keys, right_payload, schema })
+        Ok(Columns { inputs, keys, right_payload, schema })
     }
 }
 

@@ -42,10 +42,10 @@ pub(super) struct Wanted {
 
 impl Joiner {
     fn piece(&self, side: Side, table: &Table) -> Result<Arc<Piece>> {
-        assert_eq!(table.schema().fields(), self.columns.intakes[side as usize].schema.fields());
+        assert_eq!(table.schema().fields(), self.columns.inputs[side as usize].schema.fields());
         Ok(Arc::new(Piece {
             side,
-            frame: Frame::new(&self.site.engine, table)?,
+            frame: Frame::new(&self.state.engine, table)?,
             row_bytes: row_bytes(table),
         }))
     }
@@ -55,7 +55,7 @@ impl Joiner {
         let (piece, keys) = (self.piece(side, table)?, &self.columns.keys[side as usize]);
         // SAFETY: the frame is of the table.
         let index = unsafe {
-            Index::new(&self.site.engine, (&piece.frame, table.schema()), keys, self.nulls_match)?
+            Index::new(&self.state.engine, (&piece.frame, table.schema()), keys, self.nulls_match)?
         };
         Ok(Arc::new(Built { side, piece, index, members: Mutex::new(None) }))
     }
@@ -66,7 +66,7 @@ impl Joiner {
         pieces: Stream<Table>,
         wanted: Wanted,
     ) -> Result<Stream<Output>> {
-        let new_hits = |_| Numbers::filled(&self.site.engine, built.piece.frame.rows, u8::MAX);
+        let new_hits = |_| Numbers::filled(&self.state.engine, built.piece.frame.rows, u8::MAX);
         let hits = wanted.built.map(new_hits).transpose()?;
         let (own, with, marks) = (self.clone(), built.clone(), hits.clone());
         let outputs =
@@ -74,7 +74,7 @@ impl Joiner {
         let Some((term, hits)) = wanted.built.zip(hits) else { return Ok(outputs) };
         let own = self.clone();
         Ok(Box::new(outputs.chain(later(move || {
-            let engine = &own.site.engine;
+            let engine = &own.state.engine;
             // SAFETY: leaders are rows of the piece, and there is a hit for each of those.
             let by_row = unsafe { hits.gather(engine, &built.index.leaders(engine)?)? };
             own.alone(built.piece.clone(), &by_row, term)
@@ -89,12 +89,12 @@ impl Joiner {
         wanted: Wanted,
     ) -> Result<Stream<Output>> {
         let _range = NvtxRange::new(c"gpushuffle::join::probe");
-        self.site.check()?;
+        self.state.check()?;
         let piece = self.piece(built.side.other(), table)?;
         let keys = &self.columns.keys[piece.side as usize];
         // SAFETY: both sides' keys have been given the same types, and the hits are for this index.
         let found = unsafe {
-            built.index.find(&self.site.engine, (&piece.frame, table.schema()), keys, hits)?
+            built.index.find(&self.state.engine, (&piece.frame, table.schema()), keys, hits)?
         };
         let pairs = wanted.pairs.then(|| self.pairs(built, &piece, &found));
         let own = self.clone();
@@ -108,7 +108,7 @@ impl Joiner {
         probing: &Arc<Piece>,
         found: &Numbers,
     ) -> Result<Output> {
-        let engine = &self.site.engine;
+        let engine = &self.state.engine;
         let ([rows, leaders], repeats) = found.select_found(engine, &built.index.repeats())?;
         let (own, pieces) = (self.clone(), [built.piece.clone(), probing.clone()]);
         let row_bytes = built.piece.row_bytes + probing.row_bytes;
@@ -132,7 +132,7 @@ impl Joiner {
         };
         Ok(Output::new(total, row_bytes, move |range, max_bytes| {
             let (engine, offsets, count) =
-                (&own.site.engine, members.starts.address(), range.len());
+                (&own.state.engine, members.starts.address(), range.len());
             let (items, owners) = (Numbers::new(engine, count)?, Numbers::new(engine, count)?);
             let (indices, sums) = (leaders.address(), sums.address());
             let lists = Lists {
@@ -165,13 +165,13 @@ impl Joiner {
         if let Some(members) = &*members {
             return Ok(members.clone());
         }
-        Ok(members.insert(Arc::new(built.index.members(&self.site.engine)?)).clone())
+        Ok(members.insert(Arc::new(built.index.members(&self.state.engine)?)).clone())
     }
 
     /// The rows of a piece for whose `marks` the term is one.
     fn alone(self: &Arc<Self>, piece: Arc<Piece>, marks: &Numbers, term: Term) -> Result<Output> {
-        let (own, rows) = (self.clone(), marks.select(&self.site.engine, term)?);
-        let others = self.columns.intakes[piece.side.other() as usize].schema.fields().iter();
+        let (own, rows) = (self.clone(), marks.select(&self.state.engine, term)?);
+        let others = self.columns.inputs[piece.side.other() as usize].schema.fields().iter();
         let null_bytes: usize =
             others.map(|field| field.data_type().primitive_width().unwrap_or(8)).sum();
         let row_bytes =
@@ -185,7 +185,7 @@ impl Joiner {
     pub(super) fn no_pairs(&self) -> Result<Table> {
         let piece = |side: Side| self.piece(side, &self.shufflers[side as usize].empty_table()?);
         let (left, right, none) =
-            (piece(Side::Left)?, piece(Side::Right)?, Numbers::new(&self.site.engine, 0)?);
+            (piece(Side::Left)?, piece(Side::Right)?, Numbers::new(&self.state.engine, 0)?);
         // SAFETY: no row is chosen.
         unsafe { self.assemble(&[(&left, &none), (&right, &none)], usize::MAX) }
     }
@@ -196,13 +196,13 @@ impl Joiner {
     /// The rows must be within their pieces, and equally many.
     unsafe fn assemble(&self, chosen: &[(&Piece, &Numbers)], max_bytes: usize) -> Result<Table> {
         let _range = NvtxRange::new(c"gpushuffle::join::gather");
-        let (engine, columns, count) = (&self.site.engine, &self.columns, chosen[0].1.len());
+        let (engine, columns, count) = (&self.state.engine, &self.columns, chosen[0].1.len());
         let of = |side: Side| chosen.iter().find(|(piece, _)| piece.side == side);
         let mut nulls = None;
         if let ([(piece, _)], true) = (chosen, self.kind.has_pairs()) {
             nulls = Some((self.nulls_of(piece.side.other())?, Numbers::filled(engine, count, 0)?));
         }
-        let left = (0..columns.intakes[0].schema.fields().len()).map(|column| {
+        let left = (0..columns.inputs[0].schema.fields().len()).map(|column| {
             match columns.keys[0].iter().position(|&key| key == column) {
                 Some(key) if of(Side::Left).is_none() => (Side::Right, columns.keys[1][key]),
                 _ => (Side::Left, column),
@@ -230,7 +230,7 @@ impl Joiner {
         let like = self.shufflers[side as usize].empty_table::<Table>()?;
         let columns = like.schema().fields().iter().zip(raw_columns(&like));
         let made =
-            columns.map(|(field, like)| self.site.engine.null_row(field.data_type(), Some(&like)));
+            columns.map(|(field, like)| self.state.engine.null_row(field.data_type(), Some(&like)));
         Ok(nulls.insert(made.collect::<Result<_>>()?).clone())
     }
 }

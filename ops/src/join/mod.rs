@@ -10,13 +10,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
+use gpushuffle::partition::Partitioner;
 use gpushuffle::{Communicator, Context, Partitioning, Rows};
 
 use self::columns::Columns;
 use self::partition::Joiner;
 pub use self::rule::{Broadcast, JoinKind, JoinRule, Side};
-use crate::prepacked::{Deliver, Prepacked, insert_now};
-use crate::site::{Setup, with_keys};
+use crate::operator::{HasResults, Operator};
+use crate::state::{OperatorState, Ranks, with_keys};
 use crate::{Result, Results};
 
 /// Joins two tables on equal keys. See the [crate's example](crate).
@@ -27,7 +28,8 @@ use crate::{Result, Results};
 ///
 /// Any number of threads may use it at once.
 pub struct Join {
-    joiner: Arc<Joiner>,
+    kind: JoinKind,
+    broadcast: Option<Side>,
     results: Results,
 }
 
@@ -39,7 +41,7 @@ impl Join {
         right: SchemaRef,
         rule: &JoinRule,
     ) -> Result<Self> {
-        Self::begin(Setup::alone(context), [&left, &right], rule)
+        Self::begin(Ranks::One(context), [&left, &right], rule)
     }
 
     /// One rank's side of a join across all the ranks of a communicator, as
@@ -51,12 +53,12 @@ impl Join {
         right: SchemaRef,
         rule: &JoinRule,
     ) -> Result<Self> {
-        Self::begin(Setup::across(communicator, id), [&left, &right], rule)
+        Self::begin(Ranks::All(communicator, id), [&left, &right], rule)
     }
 
-    fn begin(setup: Setup<'_>, schemas: [&SchemaRef; 2], rule: &JoinRule) -> Result<Self> {
-        let (place @ (rank, size), count) = (setup.place(), rule.partitioning.partitions());
-        let broadcast = rule.choose(size);
+    fn begin(ranks: Ranks<'_>, schemas: [&SchemaRef; 2], rule: &JoinRule) -> Result<Self> {
+        let size = if let Ranks::All(all, _) = ranks { all.size() } else { 1 };
+        let (broadcast, count) = (rule.choose(size), rule.partitioning.partitions());
         let operation = format!(
             "a join ({}, into {count} partitions with {:?} ownership, with nulls {}matching and {} broadcast)",
             rule.kind,
@@ -68,73 +70,59 @@ impl Join {
                 "nothing".to_owned()
             },
         );
-        let (site, (columns, broadcast, shufflers)) = setup.finish(operation, |setup| {
-            let (columns, broadcast) = (Columns::new(schemas, rule)?, broadcast?);
-            let mut shuffler = |side: Side| {
-                let schema = &columns.intakes[side as usize].schema;
-                let hashed =
-                    with_keys(&rule.partitioning, columns.keys[side as usize].iter().copied())?;
-                if broadcast.is_some() {
-                    setup.check_keys(schema, &hashed)?;
-                }
-                let owned = hashed.clone().with_owners(size).owned_by(rank.index()).len();
-                match broadcast {
-                    None => setup.shuffle(schema, &hashed),
-                    Some(small) if small == side => setup.all_gather(schema),
-                    Some(_) => setup.keep_here(schema, &Partitioning::round_robin(owned)),
-                }
-            };
-            let shufflers = [shuffler(Side::Left)?, shuffler(Side::Right)?];
-            columns
-                .intakes
-                .iter()
-                .zip(&columns.keys)
-                .for_each(|(own, keys)| setup.allow_for(&own.schema, keys));
-            Ok((columns, broadcast, shufflers))
-        })?;
+        let (state, (columns, broadcast, shufflers)) =
+            OperatorState::open(ranks, operation, |state| {
+                let (columns, broadcast) = (Columns::new(schemas, rule)?, broadcast?);
+                let mut shuffler = |side: Side| {
+                    let schema = &columns.inputs[side as usize].schema;
+                    let hashed =
+                        with_keys(&rule.partitioning, columns.keys[side as usize].iter().copied())?;
+                    if broadcast.is_some() {
+                        // Refuses the keys that a shuffle would.
+                        Partitioner::new(&state.engine.context, schema.clone(), &hashed)?;
+                    }
+                    let owned =
+                        hashed.clone().with_owners(size).owned_by(state.scope.rank().index()).len();
+                    match broadcast {
+                        None => state.add_shuffle(schema, Some(&hashed)),
+                        Some(small) if small == side => state.add_shuffle(schema, None),
+                        Some(_) => {
+                            state.add_local_shuffle(schema, &Partitioning::round_robin(owned))
+                        }
+                    }
+                };
+                let shufflers = [shuffler(Side::Left)?, shuffler(Side::Right)?];
+                columns
+                    .inputs
+                    .iter()
+                    .zip(&columns.keys)
+                    .for_each(|(own, keys)| state.allow_scratch_for(&own.schema, keys));
+                Ok((columns, broadcast, shufflers))
+            })?;
         let schema = columns.schema.clone();
-        let joiner = Arc::new(Joiner::new(&site, rule, columns, shufflers, broadcast));
-        Ok(Join {
-            results: Results::new(site, joiner.clone(), schema, &rule.partitioning, place),
-            joiner,
-        })
+        let joiner = Arc::new(Joiner::new(&state, rule, columns, shufflers, broadcast));
+        let results = Results::new(state, joiner, schema, &rule.partitioning);
+        Ok(Join { kind: rule.kind, broadcast, results })
     }
 
     /// Adds rows of the left side. The caller may drop them on return.
     pub fn insert_left<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
-        self.insert(Side::Left, rows.into(), &insert_now)
+        self.insert_into(Side::Left as usize, rows.into())
     }
 
     /// Adds rows of the right side. The caller may drop them on return.
     pub fn insert_right<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
-        self.insert(Side::Right, rows.into(), &insert_now)
-    }
-
-    /// The first of an insert's two steps, or `None` if this side has to be inserted in order.
-    #[doc(hidden)]
-    pub fn prepack(&self, side: Side, rows: Rows<'_>) -> Result<Option<Prepacked>> {
-        let prepack =
-            || Prepacked::of(&self.joiner.site, |deliver| self.insert(side, rows, deliver));
-        self.joiner.shufflers[side as usize].packs_in_any_order().then(prepack).transpose()
-    }
-
-    fn insert(&self, side: Side, rows: Rows<'_>, deliver: Deliver<'_>) -> Result<()> {
-        let Joiner { site, columns, shufflers, .. } = &*self.joiner;
-        let intake = &columns.intakes[side as usize];
-        // SAFETY: it is given admitted rows.
-        intake.admit(site, rows, |rows| unsafe {
-            intake.insert(site, rows, |rows| deliver(&shufflers[side as usize], rows))
-        })
+        self.insert_into(Side::Right as usize, rows.into())
     }
 
     /// Says that no more inserts will begin, on either side. Saying it again does nothing.
     pub fn finish_inserting(&self) -> Result<()> {
-        self.results.site.finish_inserting()
+        Operator::finish_inserting(self)
     }
 
     /// The side that every rank gets whole. The result is then spread evenly, and not by its keys.
     pub fn broadcast_side(&self) -> Option<Side> {
-        self.joiner.broadcast
+        self.broadcast
     }
 
     /// The result.
@@ -143,8 +131,14 @@ impl Join {
     }
 }
 
+impl HasResults for Join {
+    fn results(&self) -> &Results {
+        &self.results
+    }
+}
+
 impl fmt::Debug for Join {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Join({}, {:?})", self.joiner.kind, self.results)
+        write!(f, "Join({}, {:?})", self.kind, self.results)
     }
 }

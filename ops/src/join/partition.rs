@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use gpushuffle::{PartitionId, Shuffler, Table};
+use gpushuffle::internal::packs_in_any_order;
+use gpushuffle::{PartitionId, Rows, Shuffler, Table};
 use parking_lot::Mutex;
 
 use super::columns::Columns;
@@ -12,9 +13,9 @@ use crate::Result;
 use crate::compute::Frame;
 use crate::kernels::prefix::Term;
 use crate::outputs::{Output, Stream, flat_map};
-use crate::results::Operation;
-use crate::share::{Share, Stored, splitter};
-use crate::site::Site;
+use crate::pieces::{Share, Stored, splitter};
+use crate::results::{Algorithm, Deliver};
+use crate::state::OperatorState;
 
 /// A row's slots and its key. A GPU's hash tables are several times faster in its second-level cache.
 const CACHE_BYTES_PER_ROW: usize = 16;
@@ -23,7 +24,7 @@ const CACHE_BYTES_PER_ROW: usize = 16;
 const MAX_LEVELS: u32 = 32;
 
 pub(super) struct Joiner {
-    pub(super) site: Arc<Site>,
+    pub(super) state: Arc<OperatorState>,
     pub(super) kind: JoinKind,
     pub(super) nulls_match: bool,
     pub(super) columns: Columns,
@@ -44,15 +45,15 @@ enum Build {
 
 impl Joiner {
     pub(super) fn new(
-        site: &Arc<Site>,
+        state: &Arc<OperatorState>,
         rule: &JoinRule,
         columns: Columns,
         shufflers: [Arc<Shuffler>; 2],
         broadcast: Option<Side>,
     ) -> Self {
-        let (kind, nulls_match, site) = (rule.kind, rule.nulls_match, site.clone());
+        let (kind, nulls_match, state) = (rule.kind, rule.nulls_match, state.clone());
         let (broadcast_build, nulls) = Default::default();
-        Joiner { site, kind, nulls_match, columns, shufflers, broadcast, broadcast_build, nulls }
+        Joiner { state, kind, nulls_match, columns, shufflers, broadcast, broadcast_build, nulls }
     }
 
     /// `limit` is the cost above which splitting has not helped, since a few keys have most rows.
@@ -66,9 +67,9 @@ impl Joiner {
             true => (Side::Left, left, right),
             false => (Side::Right, right, left),
         };
-        let (cost, budget) = (build.cost(), self.site.piece_bytes());
+        let (cost, budget) = (build.cost(), self.state.piece_bytes());
         let cache =
-            self.site.engine.context.device().gpu_info().map_or(usize::MAX, |gpu| gpu.cache_bytes);
+            self.state.engine.context.device().gpu_info().map_or(usize::MAX, |gpu| gpu.cache_bytes);
         let excess = f64::max(
             cost as f64 / budget as f64,
             (build.rows * CACHE_BYTES_PER_ROW) as f64 / cache as f64,
@@ -83,10 +84,10 @@ impl Joiner {
         }
         let split = |side: Side, share: Share| -> Result<Arc<Shuffler>> {
             let (keys, ways) = (&self.columns.keys[side as usize], (2.0 * excess) as usize);
-            let splitter = splitter(&self.site, share.shuffler.schema(), keys, ways, level)?;
+            let splitter = splitter(&self.state, share.shuffler.schema(), keys, ways, level)?;
             splitter.insert(&share.shuffler.empty_table::<Table>()?)?;
             share.pieces(budget).try_for_each(|piece| {
-                self.site.check().and_then(|()| Ok(splitter.insert(&piece?)?))
+                self.state.check().and_then(|()| Ok(splitter.insert(&piece?)?))
             })?;
             splitter.finish_inserting()?;
             Ok(splitter)
@@ -105,20 +106,20 @@ impl Joiner {
 
     fn build(&self, side: Side, share: Share) -> Result<Build> {
         let (rows, shuffler) = (share.rows, share.shuffler.clone());
-        let mut pieces = share.pieces(self.site.piece_bytes());
+        let mut pieces = share.pieces(self.state.piece_bytes());
         let first = pieces.next().unwrap_or_else(|| Ok(shuffler.empty_table()?))?;
         Ok(match first.num_rows() == rows {
             true => Build::Whole(self.index(side, &first)?),
             false => Build::InPieces(
                 side,
-                Stored::new(&self.site, shuffler.schema(), [Ok(first)].into_iter().chain(pieces))?,
+                Stored::new(&self.state, shuffler.schema(), [Ok(first)].into_iter().chain(pieces))?,
             ),
         })
     }
 
     fn probe(self: &Arc<Self>, build: Build, probe: Share) -> Result<Stream<Output>> {
         let (kind, schema) = (self.kind, probe.shuffler.schema().clone());
-        let (pieces, pairs) = (probe.pieces(self.site.piece_bytes()), kind.has_pairs());
+        let (pieces, pairs) = (probe.pieces(self.state.piece_bytes()), kind.has_pairs());
         let (side, build) = match build {
             Build::Whole(built) => {
                 let wanted = Wanted {
@@ -131,7 +132,7 @@ impl Joiner {
             Build::InPieces(side, build) => (side, build),
         };
         // Only the side that a table is made of learns which of its rows match in any piece of the other.
-        let probe = Stored::new(&self.site, &schema, pieces)?;
+        let probe = Stored::new(&self.state, &schema, pieces)?;
         let from_build = self.every_pair(side, &build, &probe, pairs, kind.keeps(side));
         let other = side.other();
         Ok(Box::new(from_build.chain(self.every_pair(
@@ -161,7 +162,23 @@ impl Joiner {
     }
 }
 
-impl Operation for Joiner {
+impl Algorithm for Joiner {
+    fn inputs(&self) -> usize {
+        2
+    }
+
+    fn insert<'a>(&'a self, side: usize, rows: Rows<'_>, deliver: Deliver<'a, '_>) -> Result<()> {
+        let (state, input) = (&self.state, &self.columns.inputs[side]);
+        // SAFETY: it is given admitted rows.
+        input.admit(state, rows, |rows| unsafe {
+            input.insert(state, rows, |rows| deliver(&self.shufflers[side], rows))
+        })
+    }
+
+    fn packs_in_any_order(&self, side: usize) -> bool {
+        packs_in_any_order(&self.shufflers[side])
+    }
+
     fn outputs(self: Arc<Self>, id: PartitionId, place: usize) -> Result<Stream<Output>> {
         let share = |side: Side, id| Share::new(&self.shufflers[side as usize], id);
         let Some(small) = self.broadcast else {

@@ -15,7 +15,7 @@ use crate::compute::{Frame, Index, Numbers};
 use crate::kernels::NONE;
 use crate::kernels::prefix::Term;
 use crate::outputs::{Output, Stream, flat_map};
-use crate::share::{Share, Stored};
+use crate::pieces::{Share, Stored};
 
 /// One side's rows, by whether they have the key.
 struct Divided {
@@ -33,7 +33,7 @@ impl Joiner {
         probe: Share,
         level: u32,
     ) -> Result<Stream<Output>> {
-        let (engine, keys) = (&self.site.engine, &self.columns.keys[side as usize]);
+        let (engine, keys) = (&self.state.engine, &self.columns.keys[side as usize]);
         let piece = build.middle_piece()?;
         let row = engine.copy_row(&piece, piece.num_rows() / 2)?;
         drop(piece);
@@ -42,7 +42,7 @@ impl Joiner {
             unsafe { Index::new(engine, (&Frame::new(engine, &row)?, row.schema()), keys, true)? };
         let ours = self.divide(side, build.read(), &key)?;
         drop(build);
-        let theirs = self.divide(side.other(), probe.pieces(self.site.piece_bytes()), &key)?;
+        let theirs = self.divide(side.other(), probe.pieces(self.state.piece_bytes()), &key)?;
         let mut sides = [ours, theirs];
         sides.rotate_left(side as usize);
         let [left, right] = sides;
@@ -68,7 +68,7 @@ impl Joiner {
 
     fn divide(&self, side: Side, pieces: Stream<Table>, key: &Index) -> Result<Divided> {
         let (engine, empty) =
-            (&self.site.engine, self.shufflers[side as usize].empty_table::<Table>()?);
+            (&self.state.engine, self.shufflers[side as usize].empty_table::<Table>()?);
         let others = Arc::new(Shuffler::new(
             &engine.context,
             empty.schema().clone(),
@@ -77,7 +77,7 @@ impl Joiner {
         others.insert(&empty)?;
         let mut example = empty.clone();
         let with_key = pieces.map(|piece| {
-            self.site.check()?;
+            self.state.check()?;
             let piece = piece?;
             let found = self.find(key, side, &piece)?;
             // SAFETY: there is a mark for each row of the piece.
@@ -91,13 +91,13 @@ impl Joiner {
             Ok(own)
         });
         let with_key = with_key.filter(|own| own.as_ref().map_or(true, |own| own.num_rows() > 0));
-        let with_key = Stored::new(&self.site, empty.schema(), with_key)?;
+        let with_key = Stored::new(&self.state, empty.schema(), with_key)?;
         others.finish_inserting()?;
         Ok(Divided { with_key, example, others: Share::new(&others, PartitionId(0))? })
     }
 
     fn find(&self, index: &Index, side: Side, table: &Table) -> Result<Numbers> {
-        let (engine, keys) = (&self.site.engine, &self.columns.keys[side as usize]);
+        let (engine, keys) = (&self.state.engine, &self.columns.keys[side as usize]);
         // SAFETY: the frame is of the table, and both sides' keys have been given the same types.
         unsafe { index.find(engine, (&Frame::new(engine, table)?, table.schema()), keys, None) }
     }

@@ -10,12 +10,12 @@ use gpushuffle::partition::internal::{
 use gpushuffle::{Rows, Table};
 
 use crate::compute::{Engine, Frame};
-use crate::share::cost;
-use crate::site::Site;
+use crate::pieces::cost;
+use crate::state::OperatorState;
 use crate::{Error, Result};
 
 /// The columns that an operation uses of its input, in the types that it wants.
-pub(crate) struct Intake {
+pub(crate) struct InputProjection {
     schema_check: SchemaCheck,
     columns: Vec<usize>,
     pub(crate) schema: SchemaRef,
@@ -24,7 +24,7 @@ pub(crate) struct Intake {
     is_whole: bool,
 }
 
-impl Intake {
+impl InputProjection {
     /// Each new field must have a type that its column can be [converted](crate::compute::Work::convert) to.
     pub(crate) fn new(
         declared: &SchemaRef,
@@ -36,7 +36,7 @@ impl Intake {
             pairs.any(|(&column, new)| declared.field(column).data_type() != new.data_type());
         let schema = Arc::new(Schema::new_with_metadata(fields, declared.metadata().clone()));
         let is_whole = schema == *declared && columns.iter().copied().eq(0..columns.len());
-        Ok(Intake {
+        Ok(InputProjection {
             schema_check: SchemaCheck::new(declared.clone())?,
             columns,
             schema,
@@ -48,19 +48,19 @@ impl Intake {
     /// Checks the rows, and gives `insert` them with exactly the declared fields.
     pub(crate) fn admit(
         &self,
-        site: &Site,
+        state: &OperatorState,
         rows: Rows<'_>,
         insert: impl FnOnce(CheckedRows<'_>) -> Result<()>,
     ) -> Result<()> {
         self.schema_check
-            .with_checked(&site.engine.context, rows, |rows| site.inserting(|| insert(rows)))?
+            .with_checked(&state.engine.context, rows, |rows| state.inserting(|| insert(rows)))?
     }
 
     /// # Safety
     /// The rows must have been admitted.
     pub(crate) unsafe fn insert(
         &self,
-        site: &Site,
+        state: &OperatorState,
         rows: CheckedRows<'_>,
         insert: impl Fn(Rows<'_>) -> Result<()>,
     ) -> Result<()> {
@@ -69,11 +69,11 @@ impl Intake {
             match rows {
                 _ if self.is_whole => insert(rows.into()),
                 _ if self.converts => {
-                    self.for_each_slice(site, rows, usize::MAX, |table| insert((&table).into()))
+                    self.for_each_slice(state, rows, usize::MAX, |table| insert((&table).into()))
                 }
                 CheckedRows::Batch(batch) => insert((&self.project(batch)).into()),
                 CheckedRows::Table(table) => {
-                    insert((&self.convert(&site.engine, table, &self.columns, usize::MAX)?).into())
+                    insert((&self.convert(&state.engine, table, &self.columns, usize::MAX)?).into())
                 }
             }
         }
@@ -85,15 +85,15 @@ impl Intake {
     /// The rows must have been admitted.
     pub(crate) unsafe fn for_each_slice(
         &self,
-        site: &Site,
+        state: &OperatorState,
         rows: CheckedRows<'_>,
         max_rows: usize,
         mut visit: impl FnMut(Table) -> Result<()>,
     ) -> Result<()> {
-        let (engine, in_order) = (&site.engine, Vec::from_iter(0..self.columns.len()));
+        let (engine, in_order) = (&state.engine, Vec::from_iter(0..self.columns.len()));
         split_until_accepted(0..Rows::from(rows).num_rows(), |range| {
             let ways = |bytes: usize| {
-                let by_size = cost(range.len(), bytes).div_ceil(site.piece_bytes());
+                let by_size = cost(range.len(), bytes).div_ceil(state.piece_bytes());
                 by_size.max(range.len().div_ceil(max_rows)).min(range.len())
             };
             let (ways, slice) = match rows {
@@ -114,7 +114,7 @@ impl Intake {
             };
             let at = if let CheckedRows::Batch(_) = rows { &in_order } else { &self.columns };
             // Decoding a dictionary can take far more than its indices did.
-            let allowance = if range.len() > 1 { site.piece_bytes() } else { usize::MAX };
+            let allowance = if range.len() > 1 { state.piece_bytes() } else { usize::MAX };
             // SAFETY: the caller's promise.
             let converted = slice
                 .filter(|_| ways <= 1)

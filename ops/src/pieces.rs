@@ -8,7 +8,7 @@ use gpushuffle::{PartitionId, Partitioning, Shuffler, Table};
 
 use crate::Result;
 use crate::outputs::{Stream, flat_map};
-use crate::site::Site;
+use crate::state::OperatorState;
 
 /// A hash table's slots, and the few row numbers that each row needs on the way.
 const SCRATCH_BYTES_PER_ROW: usize = 32;
@@ -60,7 +60,7 @@ impl Share {
 
 /// A shuffle on this device that spreads keys which have come together `level` times before.
 pub(crate) fn splitter(
-    site: &Site,
+    state: &OperatorState,
     schema: &SchemaRef,
     keys: &[usize],
     ways: usize,
@@ -69,7 +69,7 @@ pub(crate) fn splitter(
     // With an odd count, not even the caller's own seed leaves a power of two of them together.
     let rule = Partitioning::hash(keys.iter().copied(), ways.clamp(MIN_WAYS, MAX_WAYS) | 1);
     let rule = rule.with_seed(0x9e37_79b9u32.wrapping_mul(level + 1));
-    Ok(Arc::new(Shuffler::new(&site.engine.context, schema.clone(), &rule)?))
+    Ok(Arc::new(Shuffler::new(&state.engine.context, schema.clone(), &rule)?))
 }
 
 /// Pieces that can be spilled, and read any number of times.
@@ -80,12 +80,12 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub(crate) fn new(
-        site: &Site,
+        state: &OperatorState,
         schema: &SchemaRef,
         pieces: impl Iterator<Item = Result<Table>>,
     ) -> Result<Arc<Self>> {
         let partitioner =
-            Partitioner::new(&site.engine.context, schema.clone(), &Partitioning::single())?;
+            Partitioner::new(&state.engine.context, schema.clone(), &Partitioning::single())?;
         let pieces = pieces.map(|piece| parts_of(&partitioner, &piece?)).collect::<Result<_>>()?;
         Ok(Arc::new(Stored { partitioner, pieces }))
     }

@@ -1,0 +1,190 @@
+//! What an operator's threads share: its job scope, its shuffles and its budget of memory.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use arrow_schema::SchemaRef;
+use gpushuffle::comm::internal::JobScope;
+use gpushuffle::internal::{scope_across, shuffler_in};
+use gpushuffle::partition::{Column, Scheme};
+use gpushuffle::{Communicator, Context, Partitioning, Shuffler};
+use parking_lot::RwLock;
+
+use crate::compute::Engine;
+use crate::compute::types::scratch_factor;
+use crate::{Error, Result};
+
+/// One partition's work holds about four pieces, and leaves as much again to the shuffles.
+const PIECES_PER_DEVICE: usize = 8;
+/// Keeps the rows and the 32-bit offsets of two pieces together in range.
+const MAX_PIECE_BYTES: usize = 1000 << 20;
+/// Copying a list's item takes its index, and comparing it a length, an offset and a string.
+const ITEM_BYTES: usize = 4;
+const KEY_ITEM_BYTES: usize = 16;
+/// Every operator reserves this many, so that an id stays usable after ranks opened different ones.
+const MAX_SHUFFLES_ACROSS_RANKS: u64 = 2;
+
+/// Where an operator runs.
+#[derive(Clone, Copy)]
+pub(crate) enum Ranks<'a> {
+    One(&'a Context),
+    /// With the id that all of them gave.
+    All(&'a Communicator, u64),
+}
+
+pub(crate) struct OperatorState {
+    pub(crate) engine: Engine,
+    pub(crate) scope: JobScope<Error>,
+    /// Those across ranks come first, so that a wait hears of another rank's failure.
+    shufflers: Vec<Arc<Shuffler>>,
+    /// An insert holds it for all its steps, so that a finish never comes between them.
+    inserts: RwLock<()>,
+    is_finished: AtomicBool,
+    is_complete: AtomicBool,
+    pub(crate) concurrency: AtomicUsize,
+    /// How many times its own size a piece can need as scratch, for the items of its lists.
+    scratch_factor: usize,
+}
+
+impl OperatorState {
+    /// Lets `add_shuffles` fill a new state, and tells the other ranks if that fails. They must all
+    /// give the same `description`.
+    pub(crate) fn open<T>(
+        ranks: Ranks<'_>,
+        description: String,
+        add_shuffles: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(Arc<Self>, T)> {
+        let terms = vec![("the operation".to_owned(), description)];
+        let (context, scope) = match ranks {
+            Ranks::One(context) => (context, JobScope::local()),
+            Ranks::All(all, id) => {
+                (all.context(), scope_across(all, id, MAX_SHUFFLES_ACROSS_RANKS, terms))
+            }
+        };
+        let engine = Engine::new(context).map_err(|error| scope.fail(error))?;
+        let (shufflers, inserts, is_finished, is_complete) = Default::default();
+        let (concurrency, scratch_factor) = (AtomicUsize::new(1), 0);
+        let mut state = OperatorState {
+            engine,
+            scope,
+            shufflers,
+            inserts,
+            is_finished,
+            is_complete,
+            concurrency,
+            scratch_factor,
+        };
+        let added = add_shuffles(&mut state).map_err(|error| state.scope.fail(error))?;
+        state.scope.release_unopened();
+        Ok((Arc::new(state), added))
+    }
+
+    /// Adds a shuffle across the ranks. Without a rule, every rank gets every row.
+    pub(crate) fn add_shuffle(
+        &mut self,
+        schema: &SchemaRef,
+        rule: Option<&Partitioning>,
+    ) -> Result<Arc<Shuffler>> {
+        let new = shuffler_in(self.scope.nested(), &self.engine.context, schema.clone(), rule)?;
+        self.shufflers.insert(0, Arc::new(new));
+        Ok(self.shufflers[0].clone())
+    }
+
+    /// Adds a shuffle whose rows stay on this rank.
+    pub(crate) fn add_local_shuffle(
+        &mut self,
+        schema: &SchemaRef,
+        rule: &Partitioning,
+    ) -> Result<Arc<Shuffler>> {
+        let new = Arc::new(Shuffler::new(&self.engine.context, schema.clone(), rule)?);
+        self.shufflers.push(new.clone());
+        Ok(new)
+    }
+
+    /// Leaves room for work on the lists of rows with this schema, which a shuffle has accepted.
+    pub(crate) fn allow_scratch_for(&mut self, schema: &SchemaRef, keys: &[usize]) {
+        for (column, field) in schema.fields().iter().enumerate() {
+            let item_bytes = if keys.contains(&column) { KEY_ITEM_BYTES } else { ITEM_BYTES };
+            let own = scratch_factor(field.data_type(), item_bytes);
+            self.scratch_factor = self.scratch_factor.max(own);
+        }
+    }
+
+    /// The most device memory that one table should take, leaving room for its scratch.
+    pub(crate) fn piece_bytes(&self) -> usize {
+        let capacity = self.engine.context.device_capacity().unwrap_or(usize::MAX);
+        let share = capacity / PIECES_PER_DEVICE / self.concurrency.load(SeqCst);
+        (share.min(MAX_PIECE_BYTES) / (1 + self.scratch_factor)).max(1)
+    }
+
+    /// Fails if the operator has ended.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.scope.check()
+    }
+
+    /// Ends the operator if a step fails, since some of its rows may be in the shuffles already.
+    fn or_end(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.check()?;
+        step().map_err(|error| self.end(error))
+    }
+
+    pub(crate) fn inserting(&self, insert: impl FnOnce() -> Result<()>) -> Result<()> {
+        let _open = self.inserts.read();
+        match self.is_finished.load(SeqCst) {
+            true => self.check().and(Err(gpushuffle::Error::InsertAfterFinish.into())),
+            false => self.or_end(insert),
+        }
+    }
+
+    pub(crate) fn finish_inserting(&self) -> Result<()> {
+        let _exclusive = self.inserts.write();
+        self.or_end(|| Ok(self.shufflers.iter().try_for_each(|own| own.finish_inserting())?))?;
+        self.is_finished.store(true, SeqCst);
+        Ok(())
+    }
+
+    pub(crate) fn wait_until_complete(&self) -> Result<()> {
+        self.check()?;
+        if !self.is_finished.load(SeqCst) {
+            return Err(gpushuffle::Error::StillInserting.into());
+        } else if !self.is_complete.load(SeqCst) {
+            self.wait(Duration::MAX)?;
+            self.is_complete.store(true, SeqCst);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn wait(&self, timeout: Duration) -> Result<()> {
+        self.check()?;
+        let start = Instant::now();
+        let left = || timeout.saturating_sub(start.elapsed());
+        match self.shufflers.iter().try_for_each(|own| own.wait(left())) {
+            Err(gpushuffle::Error::Timeout { .. }) => {
+                Err(gpushuffle::Error::Timeout { waited: timeout }.into())
+            }
+            outcome => self.or_end(|| Ok(outcome?)),
+        }
+    }
+
+    /// Tells the other ranks, frees the rows, and returns the first cause.
+    pub(crate) fn end(&self, error: Error) -> Error {
+        let cause = self.scope.fail(error);
+        self.shufflers.iter().for_each(|own| own.shut_down());
+        cause
+    }
+}
+
+/// The same hash and partitions, for keys at other places.
+pub(crate) fn with_keys(
+    rule: &Partitioning,
+    keys: impl IntoIterator<Item = usize>,
+) -> Result<Partitioning> {
+    let Scheme::Hash(function) = rule.scheme() else { return Err(Error::NotHashed) };
+    let new = Partitioning::hash(keys, rule.partitions()).with_ownership(rule.ownership());
+    Ok(new.with_hash(function).with_seed(rule.seed()))
+}
+
+pub(crate) fn positions(columns: &[Column], schema: &SchemaRef) -> Result<Vec<usize>> {
+    columns.iter().map(|column| Ok(column.index_in(schema)?)).collect()
+}
