@@ -107,7 +107,7 @@ impl<E: Cause> JobScope<E> {
         }
     }
 
-    /// Fails with the first cause, if this rank has ended the job.
+    /// Fails with the first cause, if the job has failed on this rank.
     pub fn check(&self) -> Result<(), E> {
         self.first_cause.lock().clone().map_or(Ok(()), Err)
     }

@@ -11,7 +11,7 @@ use gpushuffle_memory::{Context, Reservation, Spillable};
 use gpushuffle_partition::{Ownership, PartitionId, Partitioning};
 
 use crate::life_cycle::{LifeCycle, check_owner, owner_of, scope_across};
-use crate::peers::{misplaced, terms_for_bytes};
+use crate::peers::{misrouted, terms_for_bytes};
 use crate::state::Locked;
 use crate::{Error, Result, memory, partition};
 
@@ -39,7 +39,7 @@ const MESSAGE_BYTES: usize = 384;
 pub struct ByteShuffler {
     context: Context,
     rule: Partitioning,
-    life: LifeCycle<Store>,
+    life_cycle: LifeCycle<Store>,
 }
 
 /// What one [`ByteShuffler::insert`] gave.
@@ -79,7 +79,7 @@ impl ByteShuffler {
     fn begin(context: &Context, rule: Partitioning, scope: JobScope<Error>) -> Result<Self> {
         let (count, owner) = (rule.partitions(), scope.rank());
         let exchange = scope.exchange(terms_for_bytes(&rule));
-        let (life, ()) = LifeCycle::begin(scope, exchange, || {
+        let (life_cycle, ()) = LifeCycle::begin(scope, exchange, || {
             if !(1..=Partitioning::MAX_PARTITIONS).contains(&count) {
                 return Err(partition::Error::PartitionCount { count }.into());
             }
@@ -88,12 +88,12 @@ impl ByteShuffler {
                 context.reserve_host(ids.len() * size_of::<(PartitionId, Vec<Message>)>())?;
             Ok((ids.map(|id| (id, Vec::new())).collect(), memory, ()))
         })?;
-        Ok(ByteShuffler { context: context.clone(), rule, life })
+        Ok(ByteShuffler { context: context.clone(), rule, life_cycle })
     }
 
     /// The partitions that can be extracted here, in order.
     pub fn partitions(&self) -> impl ExactSizeIterator<Item = PartitionId> + use<> {
-        self.rule.owned_by(self.life.rank().index())
+        self.rule.owned_by(self.life_cycle.rank().index())
     }
 
     /// Adds a buffer of the shuffle's context to a partition, without copying it. The label stays
@@ -104,8 +104,8 @@ impl ByteShuffler {
             let reason = "it is not of the shuffle's context";
             return Err(memory::Error::InvalidOption { option: "the buffer", reason }.into());
         }
-        self.life.inserting(|| {
-            match self.life.peers.as_ref().filter(|peers| peers.rank() != owner) {
+        self.life_cycle.inserting(|| {
+            match self.life_cycle.peers.as_ref().filter(|peers| peers.rank() != owner) {
                 Some(peers) => {
                     peers.send(owner, || Ok([&partition.0.to_le_bytes(), label].concat()), &data)
                 }
@@ -116,19 +116,19 @@ impl ByteShuffler {
 
     /// Says that no more inserts will begin, and waits for those under way. Saying it again does nothing.
     pub fn finish_inserting(&self) -> Result<()> {
-        self.life.finish_inserting(|| Ok(()))
+        self.life_cycle.finish_inserting(|| Ok(()))
     }
 
     /// As [`Shuffler::wait`](crate::Shuffler::wait).
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        self.life.wait(timeout, |_, arrived| self.receive(arrived))
+        self.life_cycle.wait(timeout, |_, arrived| self.receive(arrived))
     }
 
     /// Takes out a partition's messages, by source rank and then as they were inserted.
     ///
     /// Inserting must have been finished. The call waits until the partitions are complete.
     pub fn extract(&self, partition: PartitionId) -> Result<Vec<Message>> {
-        check_owner(&self.rule, partition, self.life.rank())?;
+        check_owner(&self.rule, partition, self.life_cycle.rank())?;
         let messages = self.complete_store()?.remove(&partition);
         messages.map(in_order).ok_or(Error::AlreadyExtracted { partition })
     }
@@ -140,17 +140,17 @@ impl ByteShuffler {
 
     /// Whether every partition has been extracted.
     pub fn is_drained(&self) -> bool {
-        self.life.state.store().is_ok_and(|store| store.is_empty())
+        self.life_cycle.state.store().is_ok_and(|store| store.is_empty())
     }
 
     /// As [`Shuffler::shut_down`](crate::Shuffler::shut_down).
     pub fn shut_down(&self) {
-        self.life.shut_down();
+        self.life_cycle.shut_down();
     }
 
     /// As [`Shuffler::cancel`](crate::Shuffler::cancel).
     pub fn cancel(&self) {
-        self.life.cancel();
+        self.life_cycle.cancel();
     }
 
     fn store(
@@ -162,13 +162,13 @@ impl ByteShuffler {
     ) -> Result<()> {
         let _memory = self.context.reserve_host(MESSAGE_BYTES + label.len())?;
         let message = Message { source, label: label.to_vec(), data, _memory };
-        self.life.state.store()?.get_mut(&partition).ok_or_else(misplaced)?.push(message);
+        self.life_cycle.state.store()?.get_mut(&partition).ok_or_else(misrouted)?.push(message);
         Ok(())
     }
 
     fn receive(&self, arrived: &mut VecDeque<Parcel>) -> Result<()> {
         while let Some(Parcel { source, label, data, .. }) = arrived.front() {
-            let (id, label) = label.split_first_chunk().ok_or_else(misplaced)?;
+            let (id, label) = label.split_first_chunk().ok_or_else(misrouted)?;
             let data = match data {
                 Some(data) => data.clone(),
                 None => Arc::new(self.context.spillable_on_host(&[])?),
@@ -180,13 +180,13 @@ impl ByteShuffler {
     }
 
     fn complete_store(&self) -> Result<Locked<'_, Store>> {
-        self.life.check_finished()?;
+        self.life_cycle.check_finished()?;
         self.wait(Duration::MAX)?;
-        self.life.state.store()
+        self.life_cycle.state.store()
     }
 }
 
-/// This rank's own were stored first.
+/// Sorts by source rank, since this rank's own messages were stored before the others arrived.
 fn in_order(mut messages: Vec<Message>) -> Vec<Message> {
     messages.sort_by_key(|message| message.source);
     messages
@@ -194,7 +194,7 @@ fn in_order(mut messages: Vec<Message>) -> Vec<Message> {
 
 impl Drop for ByteShuffler {
     fn drop(&mut self) {
-        self.life.close(Store::is_empty);
+        self.life_cycle.close(Store::is_empty);
     }
 }
 

@@ -19,8 +19,8 @@ use crate::{Error, Result, Shuffler, TableForm};
 const CHUNKS_AT_ONCE: usize = 64;
 
 impl Shuffler {
-    /// All that is left of a stored partition, or what fits in `max_bytes`.
-    pub(crate) fn take<T: TableForm>(
+    /// Extracts all that is left of a stored partition, or what fits in `max_bytes`.
+    pub(crate) fn extract_stored<T: TableForm>(
         &self,
         mut store: Locked<'_, Store>,
         id: PartitionId,
@@ -30,29 +30,30 @@ impl Shuffler {
         let mut ready = store.take_unpacked(id);
         // Views on the host can take six times what a part's offsets do.
         let fits_whole = max_bytes.is_none_or(|max| store.partition(id).bytes_left < max / 6);
-        let followers = match ready.is_none() && fits_whole {
-            true => store.followers(id, self.group_bytes),
+        let ahead = match ready.is_none() && fits_whole {
+            true => store.partitions_to_unpack_ahead(id, self.ahead_bytes),
             false => Vec::new(),
         };
-        [id].iter().chain(&followers).for_each(|&id| store.set_status(id, Status::Busy));
-        store.is_grouping |= !followers.is_empty();
+        [id].iter().chain(&ahead).for_each(|&id| store.set_status(id, Status::Busy));
+        store.is_unpacking_ahead |= !ahead.is_empty();
         drop(store);
         let progress = OnceCell::new();
-        let _release = self.life.state.on_exit(|state| match (state.store(), progress.get()) {
-            (Ok(store), Some(progress)) => store.advance(id, progress),
-            (Ok(store), None) => store.set_status(id, Status::Stored),
-            (Err(_), _) => {}
-        });
+        let _release =
+            self.life_cycle.state.on_exit(|state| match (state.store(), progress.get()) {
+                (Ok(store), Some(progress)) => store.advance(id, progress),
+                (Ok(store), None) => store.set_status(id, Status::Stored),
+                (Err(_), _) => {}
+            });
 
         let mut is_retry = false;
         let attempt = || {
             if std::mem::replace(&mut is_retry, true) {
-                self.life.state.store()?.drop_unpacked();
-            } else if !followers.is_empty() {
-                ready = self.unpack_with(id, &followers);
+                self.life_cycle.state.store()?.drop_unpacked();
+            } else if !ahead.is_empty() {
+                ready = self.unpack_ahead(id, &ahead);
             }
             let ready = ready.take().filter(|_| fits_whole);
-            let unpacked = ready.map_or_else(|| self.unpack_alone(id, max_bytes), Ok)?;
+            let unpacked = ready.map_or_else(|| self.unpack_one(id, max_bytes), Ok)?;
             let rows = T::from_table(unpacked.table)?;
             progress.get_or_init(|| unpacked.progress);
             Ok(rows)
@@ -66,12 +67,12 @@ impl Shuffler {
         id: PartitionId,
         max_bytes: usize,
     ) -> Result<(Vec<ChunkId>, Vec<Part>)> {
-        let store = self.life.state.store()?;
-        let (partition, mut rest) = (*store.partition(id), store.rest_of(id));
+        let store = self.life_cycle.state.store()?;
+        let (partition, mut rest) = (*store.partition(id), store.remainder_of(id));
         drop(store);
         let (mut found, mut bytes, mut next) = ((Vec::new(), Vec::new()), 0, partition.next_chunk);
         loop {
-            let chunks = self.life.state.store()?.chunks(next, CHUNKS_AT_ONCE);
+            let chunks = self.life_cycle.state.store()?.chunks(next, CHUNKS_AT_ONCE);
             if chunks.is_empty() {
                 return Ok(found);
             }
@@ -90,7 +91,7 @@ impl Shuffler {
         }
     }
 
-    fn unpack_alone(&self, id: PartitionId, max_bytes: Option<usize>) -> Result<Unpacked> {
+    fn unpack_one(&self, id: PartitionId, max_bytes: Option<usize>) -> Result<Unpacked> {
         let (chunks, offered) = self.parts_left(id, max_bytes.unwrap_or(usize::MAX))?;
         let mut taken = match max_bytes {
             Some(max_bytes) => self.unpacker().leading_parts(&offered, max_bytes)?,
@@ -109,21 +110,20 @@ impl Shuffler {
         Ok(Unpacked { table: self.unpacker().unpack(&taken)?, progress })
     }
 
-    /// Unpacks a partition, and leaves its followers unpacked in the store. An error is dropped,
-    /// since it may be a follower's, or for want of room for them all.
-    fn unpack_with(&self, id: PartitionId, followers: &[PartitionId]) -> Option<Unpacked> {
-        let _release = self.life.state.on_exit(|state| {
+    /// Unpacks a partition with those `ahead` of it, and leaves those in the store. `None` after any
+    /// error, since the partition by itself may still succeed.
+    fn unpack_ahead(&self, id: PartitionId, ahead: &[PartitionId]) -> Option<Unpacked> {
+        let _release = self.life_cycle.state.on_exit(|state| {
             if let Ok(store) = state.store() {
-                followers.iter().for_each(|&id| store.set_status(id, Status::Stored));
-                store.is_grouping = false;
+                ahead.iter().for_each(|&id| store.set_status(id, Status::Stored));
+                store.is_unpacking_ahead = false;
             }
         });
-        let (last, step) = (followers[followers.len() - 1], followers[0].0 - id.0);
-        let chunks = self.life.state.store().ok()?.chunks(ChunkId::default(), usize::MAX);
+        let (last, step) = (ahead[ahead.len() - 1], ahead[0].0 - id.0);
+        let chunks = self.life_cycle.state.store().ok()?.chunks(ChunkId::default(), usize::MAX);
         let runs = chunks.iter().map(|(_, packed)| part_run(packed, id..=last).ok());
         let runs = runs.collect::<Option<Vec<_>>>()?;
-        let (count, place) =
-            (1 + followers.len(), |own: PartitionId| ((own.0 - id.0) / step) as usize);
+        let (count, place) = (1 + ahead.len(), |own: PartitionId| ((own.0 - id.0) / step) as usize);
         let tables = unpack_runs(self.unpacker(), &runs, count, place).ok()?;
 
         let mean_parts = runs.iter().map(|run| run.sizes().len()).sum::<usize>().div_ceil(count);
@@ -133,8 +133,8 @@ impl Shuffler {
         }
         let mut unpacked =
             tables.into_iter().zip(progress).map(|(table, progress)| Unpacked { table, progress });
-        let (first, mut store) = (unpacked.next(), self.life.state.store().ok()?);
-        followers.iter().zip(unpacked).for_each(|(&id, table)| store.keep_unpacked(id, table));
+        let (first, mut store) = (unpacked.next(), self.life_cycle.state.store().ok()?);
+        ahead.iter().zip(unpacked).for_each(|(&id, table)| store.keep_unpacked(id, table));
         first
     }
 }

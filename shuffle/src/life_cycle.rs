@@ -10,11 +10,11 @@ use gpushuffle_partition::{PartitionId, Partitioning};
 use parking_lot::Mutex;
 
 use crate::peers::Peers;
-use crate::state::Shared;
+use crate::state::SharedState;
 use crate::{Error, Result};
 
 pub(crate) struct LifeCycle<Store> {
-    pub(crate) state: Shared<Store>,
+    pub(crate) state: SharedState<Store>,
     /// None on one rank.
     pub(crate) peers: Option<Peers>,
     scope: JobScope<Error>,
@@ -22,14 +22,15 @@ pub(crate) struct LifeCycle<Store> {
 }
 
 impl<Store> LifeCycle<Store> {
-    /// Tells the other ranks if this one cannot make its store, since they would wait for ever.
+    /// `make` gives the empty store, its memory and anything else that may fail. If it does, the other
+    /// ranks are told, since they would wait for ever.
     pub(crate) fn begin<T>(
         scope: JobScope<Error>,
         exchange: Option<Exchange>,
         make: impl FnOnce() -> Result<(Store, Reservation, T)>,
     ) -> Result<(Self, T)> {
         let (store, memory, rest) = make().map_err(|error| scope.fail(error))?;
-        let (state, peers) = (Shared::new(store, memory), exchange.map(Peers::new));
+        let (state, peers) = (SharedState::new(store, memory), exchange.map(Peers::new));
         Ok((LifeCycle { state, peers, scope, finishing: Mutex::new(()) }, rest))
     }
 
@@ -37,6 +38,7 @@ impl<Store> LifeCycle<Store> {
         self.scope.rank()
     }
 
+    /// Runs an insert, unless inserting has been finished. A finish waits for it.
     pub(crate) fn inserting(&self, insert: impl FnOnce() -> Result<()>) -> Result<()> {
         self.state.change(|state| {
             state.store()?;
@@ -49,7 +51,7 @@ impl<Store> LifeCycle<Store> {
 
     /// Runs `last` once, after the inserts under way. If that fails, inserting is open again.
     pub(crate) fn finish_inserting(&self, last: impl FnOnce() -> Result<()>) -> Result<()> {
-        let _alone = self.finishing.lock();
+        let _exclusive = self.finishing.lock();
         if !self.state.change(|state| std::mem::take(&mut state.is_inserting)) {
             return self.state.store().map(drop);
         }
@@ -65,7 +67,7 @@ impl<Store> LifeCycle<Store> {
     }
 
     /// Ends the shuffle on every rank if a step fails, since rows that have left cannot be taken back.
-    pub(crate) fn or_end_everywhere(&self, outcome: Result<()>) -> Result<()> {
+    pub(crate) fn fail_job_on_error(&self, outcome: Result<()>) -> Result<()> {
         outcome.inspect_err(|error| self.state.end(self.scope.fail(error.clone())))
     }
 
@@ -89,7 +91,7 @@ impl<Store> LifeCycle<Store> {
     }
 
     pub(crate) fn check_finished(&self) -> Result<()> {
-        let _settled = self.finishing.lock();
+        let _no_finish_under_way = self.finishing.lock();
         match self.state.change(|state| state.store().map(drop).map(|()| state.is_inserting))? {
             true => Err(Error::StillInserting),
             false => Ok(()),
@@ -104,13 +106,13 @@ impl<Store> LifeCycle<Store> {
         self.free_rows(self.scope.fail(Error::Cancelled { rank: self.rank() }));
     }
 
-    /// For the drop of a shuffler.
+    /// Ends the shuffle when its shuffler is dropped. That fails the other ranks, unless this one is done.
     pub(crate) fn close(&mut self, is_emptied: impl FnOnce(&Store) -> bool) {
         // A rank that owns no partition has nothing to wait for, though its rows may not have left.
-        let has_done_its_share = self.state.change(|state| {
+        let is_done = self.state.change(|state| {
             state.has_all_inserts && state.store().is_ok_and(|store| is_emptied(store))
         });
-        match self.peers.take_if(|_| has_done_its_share) {
+        match self.peers.take_if(|_| is_done) {
             Some(peers) => peers.exchange.detach(),
             None => self.shut_down_because("it dropped its shuffler"),
         }

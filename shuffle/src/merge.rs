@@ -13,9 +13,9 @@ use crate::store::ChunkId;
 use crate::{Result, Shuffler};
 
 /// Reading a smaller part from disk costs more than merging it does.
-const LEAST_PART_BYTES: usize = 2 << 10;
-const LEAST_SPILLED_CHUNKS: usize = 32;
-/// What a merge reads of a chunk at once, which sets how many runs it takes.
+const MIN_PART_BYTES: usize = 2 << 10;
+const MIN_SPILLED_CHUNKS: usize = 32;
+/// What a merge reads of each chunk at once, which sets its fan-in.
 const READ_BYTES: usize = 16 << 10;
 const MIN_FAN_IN: usize = 4;
 const MAX_FAN_IN: usize = 256;
@@ -28,14 +28,14 @@ type Run = Vec<(ChunkId, Packed)>;
 impl Shuffler {
     /// Call it before any extraction. After an error, each run is merged or as it was.
     pub(crate) fn merge_tiny_parts(&self) -> Result<()> {
-        let chunks = self.life.state.store()?.chunks(ChunkId::default(), usize::MAX);
+        let chunks = self.life_cycle.state.store()?.chunks(ChunkId::default(), usize::MAX);
         let is_spilled = |(_, packed): &&(_, Packed)| packed.data().tier() == Tier::Disk;
-        if chunks.iter().filter(is_spilled).count() < LEAST_SPILLED_CHUNKS.max(chunks.len() / 2) {
+        if chunks.iter().filter(is_spilled).count() < MIN_SPILLED_CHUNKS.max(chunks.len() / 2) {
             return Ok(());
         }
-        let fan_in = (self.group_bytes / READ_BYTES).clamp(MIN_FAN_IN, MAX_FAN_IN);
+        let fan_in = (self.ahead_bytes / READ_BYTES).clamp(MIN_FAN_IN, MAX_FAN_IN);
         let mut runs = Vec::from_iter(chunks.into_iter().map(|chunk| vec![chunk]));
-        while runs.len() > 1 && self.life.state.store()?.mean_part_bytes() < LEAST_PART_BYTES {
+        while runs.len() > 1 && self.life_cycle.state.store()?.mean_part_bytes() < MIN_PART_BYTES {
             // Each run's old chunks are freed as soon as it is merged.
             let mut left = runs.into_iter().peekable();
             runs = Vec::new();
@@ -54,26 +54,26 @@ impl Shuffler {
             }
         }
         let mut merged = Vec::new();
-        for group in within(&Vec::from_iter(sizes), self.group_bytes, |&(_, bytes)| bytes) {
+        for group in cut_by_bytes(&Vec::from_iter(sizes), self.ahead_bytes, |&(_, bytes)| bytes) {
             // A shuffle that has been cancelled stops here.
-            drop(self.life.state.store()?);
+            drop(self.life_cycle.state.store()?);
             let mut parts = Vec::new();
             for (_, packed) in &chunks {
                 parts.extend(packed.parts(group[0].0..=group[group.len() - 1].0)?);
             }
             parts.sort_by_key(Part::partition);
-            // One partition alone may be more than a group.
-            for parts in within(&parts, self.group_bytes, |part| part.byte_range().len()) {
+            // A single partition may be over the limit too.
+            for parts in cut_by_bytes(&parts, self.ahead_bytes, |part| part.byte_range().len()) {
                 merged.extend(repack(self.unpacker(), parts)?);
             }
         }
         let old = Vec::from_iter(chunks.iter().map(|&(id, _)| id));
-        Ok(self.life.state.store()?.replace(&old, merged)?)
+        Ok(self.life_cycle.state.store()?.replace(&old, merged)?)
     }
 }
 
 /// Cuts items into slices of at most `max_bytes`, or else of one item.
-fn within<T>(
+fn cut_by_bytes<T>(
     mut items: &[T],
     max_bytes: usize,
     bytes_of: impl Fn(&T) -> usize,

@@ -34,8 +34,8 @@ impl Peers {
         (0..self.exchange.communicator().size() as u32).map(Rank)
     }
 
-    /// Repeats a step that runs out of memory for as long as queued rows keep leaving.
-    pub(crate) fn once_there_is_room<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
+    /// Repeats a step that runs out of memory, for as long as queued sends complete and so free some.
+    pub(crate) fn retry_after_sends<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
             self.exchange.check()?;
             let sent = self.exchange.parcels_sent();
@@ -52,7 +52,7 @@ impl Peers {
         label: impl Fn() -> Result<Vec<u8>>,
         data: &Arc<Spillable>,
     ) -> Result<()> {
-        self.once_there_is_room(|| Ok(self.exchange.send(to, label()?, Some(data.clone()))?))
+        self.retry_after_sends(|| Ok(self.exchange.send(to, label()?, Some(data.clone()))?))
     }
 
     /// The parcels of a complete exchange that are not in the store yet.
@@ -63,9 +63,12 @@ impl Peers {
     }
 }
 
-/// The error for a parcel that no rank of a sound job sends.
-pub(crate) fn misplaced() -> Error {
-    gpushuffle_partition::Error::InvalidPacked { reason: "it is not this rank's" }.into()
+/// The error for a parcel that is for another rank, or lacks its data. Only a faulty rank sends one.
+pub(crate) fn misrouted() -> Error {
+    gpushuffle_partition::Error::InvalidPacked {
+        reason: "another rank sent data that is not for this rank's partitions",
+    }
+    .into()
 }
 
 /// Opens the exchange for packed rows, whose offsets and lengths the receiver does not check.
@@ -86,7 +89,7 @@ pub(crate) fn exchange_for_tables(
     }
 }
 
-/// Without a rule, those of an all-gather.
+/// The terms of a shuffle by this rule, or without one of an all-gather.
 fn terms_for_tables(schema: &Schema, rule: Option<&Partitioning>) -> Vec<Term> {
     let mut terms =
         vec![term("the operation", if rule.is_some() { "a shuffle" } else { "an all-gather" })];

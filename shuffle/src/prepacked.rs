@@ -17,12 +17,12 @@ pub fn prepack<'a>(
 ) -> Result<impl FnOnce() -> Result<()> + Send + use<'a>> {
     let _range = NvtxRange::new(c"gpushuffle::insert");
     let (mut packing, mut packed) = (shuffler.partitioner.packing(rows)?, Vec::new());
-    let mut next = || match &shuffler.life.peers {
-        Some(peers) => peers.once_there_is_room(|| Ok(packing.next_slice()?)),
+    let mut next = || match &shuffler.life_cycle.peers {
+        Some(peers) => peers.retry_after_sends(|| Ok(packing.next_slice()?)),
         None => Ok(packing.next_slice()?),
     };
     while let Some(slice) = next()? {
         packed.extend(slice);
     }
-    Ok(move || shuffler.life.inserting(|| shuffler.admit_packed(packed)))
+    Ok(move || shuffler.life_cycle.inserting(|| shuffler.insert_packed(packed)))
 }

@@ -7,19 +7,20 @@ use gpushuffle_comm::{Parcel, Rank};
 use gpushuffle_partition::{Backlog, Packed, Packing, Partitioner, Translation};
 use parking_lot::Mutex;
 
-use crate::peers::{Peers, misplaced};
+use crate::peers::{Peers, misrouted};
 use crate::{Result, Shuffler};
 
 /// The dictionaries of all ranks. Each rank sends its own last, in a parcel without a label.
 pub(crate) struct JobDictionaries {
-    /// It packs nothing, so it sees the ranks' entries in the same order on every rank.
+    /// Merges the ranks' dictionaries in rank order. It packs no rows, so it ends up the same on every rank.
     pub(crate) unpacker: Partitioner,
-    /// By rank.
+    /// From each rank's indices to the merged ones.
     pub(crate) translations: Mutex<Vec<Translation>>,
 }
 
 impl Shuffler {
-    pub(crate) fn admit(&self, packing: Packing<'_>) -> Result<()> {
+    /// Adds rows to the backlog if they are few, and otherwise packs them after the backlog's.
+    pub(crate) fn insert_packing(&self, packing: Packing<'_>) -> Result<()> {
         let mut backlog = self.backlog.lock();
         if backlog.is_full() {
             self.flush(&mut backlog)?;
@@ -34,29 +35,31 @@ impl Shuffler {
         self.distribute(packing)
     }
 
-    pub(crate) fn admit_packed(&self, packed: Vec<Packed>) -> Result<()> {
+    pub(crate) fn insert_packed(&self, packed: Vec<Packed>) -> Result<()> {
         self.flush(&mut self.backlog.lock())?;
-        match &self.life.peers {
+        match &self.life_cycle.peers {
             Some(peers) => self
-                .life
-                .or_end_everywhere(packed.iter().try_for_each(|own| self.deliver(peers, own))),
-            None => Ok(self.life.state.store()?.add(Rank::ROOT, packed)?),
+                .life_cycle
+                .fail_job_on_error(packed.iter().try_for_each(|own| self.deliver(peers, own))),
+            None => Ok(self.life_cycle.state.store()?.add(Rank::ROOT, packed)?),
         }
     }
 
-    /// What is left to do once the last insert has ended.
-    pub(crate) fn send_the_rest(&self) -> Result<()> {
+    /// Runs once, after the last insert.
+    pub(crate) fn flush_and_send_dictionaries(&self) -> Result<()> {
         self.flush(&mut self.backlog.lock())?;
-        let (Some(peers), Some(_)) = (&self.life.peers, &self.dictionaries) else { return Ok(()) };
+        let (Some(peers), Some(_)) = (&self.life_cycle.peers, &self.dictionaries) else {
+            return Ok(());
+        };
         let send = || {
-            let data = Arc::new(peers.once_there_is_room(|| {
+            let data = Arc::new(peers.retry_after_sends(|| {
                 let bytes = self.partitioner.dictionary_bytes()?;
                 Ok(self.partitioner.context().spillable_on_host(&bytes)?)
             })?);
             let mut others = peers.all_ranks().filter(|&rank| rank != peers.rank());
             others.try_for_each(|rank| peers.send(rank, || Ok(Vec::new()), &data))
         };
-        self.life.or_end_everywhere(send())
+        self.life_cycle.fail_job_on_error(send())
     }
 
     fn flush(&self, backlog: &mut Backlog) -> Result<()> {
@@ -69,24 +72,25 @@ impl Shuffler {
 
     /// Across ranks, each slice is on its way before the next is packed.
     fn distribute(&self, mut packing: Packing<'_>) -> Result<()> {
-        let Some(peers) = &self.life.peers else {
+        let Some(peers) = &self.life_cycle.peers else {
             let packed = packing.finish()?;
-            return Ok(self.life.state.store()?.add(Rank::ROOT, packed)?);
+            return Ok(self.life_cycle.state.store()?.add(Rank::ROOT, packed)?);
         };
         let mut pack_and_send = || {
-            while let Some(slice) = peers.once_there_is_room(|| Ok(packing.next_slice()?))? {
+            while let Some(slice) = peers.retry_after_sends(|| Ok(packing.next_slice()?))? {
                 slice.iter().try_for_each(|packed| self.deliver(peers, packed))?;
             }
             Ok(())
         };
-        self.life.or_end_everywhere(pack_and_send())
+        self.life_cycle.fail_job_on_error(pack_and_send())
     }
 
     fn deliver(&self, peers: &Peers, packed: &Packed) -> Result<()> {
-        for rank in peers.all_ranks().filter(|rank| self.gathers || rank.index() == packed.owner())
+        for rank in
+            peers.all_ranks().filter(|rank| self.is_all_gather || rank.index() == packed.owner())
         {
             match rank == peers.rank() {
-                true => self.life.state.store()?.add(rank, vec![packed.clone()])?,
+                true => self.life_cycle.state.store()?.add(rank, vec![packed.clone()])?,
                 false => peers.send(rank, || Ok(packed.index_bytes()?), packed.data())?,
             }
         }
@@ -103,14 +107,15 @@ impl Shuffler {
         }
         while let Some(Parcel { source, label, data, .. }) = arrived.front() {
             let translation = translations.as_ref().map(|all| &all[source.index()]);
-            let data = data.clone().ok_or_else(misplaced)?;
+            let data = data.clone().ok_or_else(misrouted)?;
             #[allow(unsafe_code)]
-            // SAFETY: the exchange is a trusted one, so a shuffler of this schema packed it.
+            // SAFETY: the label and data must be what a partitioner of this schema packed. The exchange is
+            // a trusted one, so only such a shuffler can have sent them, and `translation` is that rank's.
             let packed = unsafe { self.unpacker().assemble(label, data, translation) }?;
             if packed.owner() != self.owner().index() {
-                return Err(misplaced());
+                return Err(misrouted());
             }
-            self.life.state.store()?.add(*source, vec![packed])?;
+            self.life_cycle.state.store()?.add(*source, vec![packed])?;
             arrived.pop_front();
         }
         Ok(())
@@ -121,14 +126,14 @@ impl Shuffler {
         rank: Rank,
         arrived: &mut VecDeque<Parcel>,
     ) -> Result<Translation> {
-        if rank == self.life.rank() {
+        if rank == self.life_cycle.rank() {
             return Ok(self
                 .unpacker()
                 .merge_dictionaries(&self.partitioner.dictionary_bytes()?)?);
         }
         let last = arrived.partition_point(|parcel| parcel.source <= rank).wrapping_sub(1);
         let parcel = arrived.get(last).filter(|last| last.source == rank && last.label.is_empty());
-        let data = parcel.and_then(|parcel| parcel.data.as_ref()).ok_or_else(misplaced)?;
+        let data = parcel.and_then(|parcel| parcel.data.as_ref()).ok_or_else(misrouted)?;
         let _memory = self.partitioner.context().reserve_host(data.len())?;
         let mut bytes = vec![0; data.len()];
         data.read(0, &mut bytes)?;

@@ -1,4 +1,4 @@
-//! The public shuffler.
+//! The shuffler of tables: its constructors, and the calls that insert and extract.
 
 use std::fmt;
 use std::sync::Once;
@@ -20,9 +20,9 @@ use crate::store::{Status, Store};
 use crate::{Error, Result, Rows, TableForm};
 
 /// Small partitions are unpacked together up to this size, which hides the cost of a launch.
-const MAX_GROUP_BYTES: usize = 256 << 20;
-/// A group cannot be spilled, so it takes only a small share of the device.
-const GROUPS_PER_DEVICE: usize = 16;
+const MAX_AHEAD_BYTES: usize = 256 << 20;
+/// What is unpacked ahead cannot be spilled, so it takes only a small share of the device.
+const AHEAD_DEVICE_DIVISOR: usize = 16;
 
 /// Takes rows in any number of inserts, and gives them back partition by partition. See the
 /// [crate's example](crate).
@@ -31,11 +31,13 @@ const GROUPS_PER_DEVICE: usize = 16;
 /// out of memory can be repeated once some has been freed. The exception is an insert across ranks.
 pub struct Shuffler {
     pub(crate) partitioner: Partitioner,
-    pub(crate) group_bytes: usize,
-    pub(crate) life: LifeCycle<Store>,
+    /// The most that is unpacked at once beyond what a caller asks for: ahead of extractions, or by a merge.
+    pub(crate) ahead_bytes: usize,
+    pub(crate) life_cycle: LifeCycle<Store>,
+    /// Small inserts, gathered until they are worth packing.
     pub(crate) backlog: Mutex<Backlog>,
     /// Whether every rank gets every row.
-    pub(crate) gathers: bool,
+    pub(crate) is_all_gather: bool,
     /// None on one rank, or if the schema has none.
     pub(crate) dictionaries: Option<JobDictionaries>,
     merging: Once,
@@ -117,7 +119,7 @@ impl Shuffler {
     /// Across ranks, a rank that can make no room for them fails the shuffle on every rank.
     pub fn insert<'a>(&self, rows: impl Into<Rows<'a>>) -> Result<()> {
         let _range = NvtxRange::new(c"gpushuffle::insert");
-        self.life.inserting(|| self.admit(self.partitioner.packing(rows.into())?))
+        self.life_cycle.inserting(|| self.insert_packing(self.partitioner.packing(rows.into())?))
     }
 
     /// As [`Shuffler::insert`], for [`Partitioning::by_offsets`]. `offsets` has the row at which
@@ -136,26 +138,27 @@ impl Shuffler {
     /// ```
     pub fn insert_split<'a>(&self, rows: impl Into<Rows<'a>>, offsets: &[usize]) -> Result<()> {
         let _range = NvtxRange::new(c"gpushuffle::insert");
-        self.life
-            .inserting(|| self.admit(self.partitioner.packing(rows.into())?.split_at(offsets)?))
+        self.life_cycle.inserting(|| {
+            self.insert_packing(self.partitioner.packing(rows.into())?.split_at(offsets)?)
+        })
     }
 
     /// Says that no more inserts will begin, waits for those under way, and packs the last rows.
     /// Saying it again does nothing.
     pub fn finish_inserting(&self) -> Result<()> {
         let _range = NvtxRange::new(c"gpushuffle::finish_inserting");
-        self.life.finish_inserting(|| self.send_the_rest())
+        self.life_cycle.finish_inserting(|| self.flush_and_send_dictionaries())
     }
 
     /// Waits until the partitions are complete: every rank has finished inserting, and has all its rows.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
         let _range = NvtxRange::new(c"gpushuffle::wait");
-        self.life.wait(timeout, |peers, arrived| self.receive(peers, arrived))
+        self.life_cycle.wait(timeout, |peers, arrived| self.receive(peers, arrived))
     }
 
     /// The size of what is left of a partition, without unpacking it.
     pub fn size(&self, id: PartitionId) -> Result<PartitionSize> {
-        let store = self.when_idle(id)?;
+        let store = self.store_when_idle(id)?;
         if store.partition(id).status == Status::Extracted {
             return Ok(PartitionSize { rows: 0, bytes: 0 });
         }
@@ -169,18 +172,18 @@ impl Shuffler {
     ///
     /// Inserting must have been finished. The call waits until the partitions are complete.
     pub fn extract<T: TableForm>(&self, id: PartitionId) -> Result<T> {
-        let store = self.when_idle(id)?;
+        let store = self.store_when_idle(id)?;
         if store.partition(id).status == Status::Extracted {
             return Err(Error::AlreadyExtracted { partition: id });
         }
-        self.take(store, id, None)
+        self.extract_stored(store, id, None)
     }
 
     /// As [`Shuffler::extract`], for whichever partition is ready. `None` once all have been taken.
     pub fn extract_any<T: TableForm>(&self) -> Result<Option<(PartitionId, T)>> {
-        let store = self.when_any_is_stored()?;
+        let store = self.store_when_any_is_ready()?;
         let Some(id) = store.first_stored() else { return Ok(None) };
-        Ok(Some((id, self.take(store, id, None)?)))
+        Ok(Some((id, self.extract_stored(store, id, None)?)))
     }
 
     /// Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row.
@@ -210,7 +213,7 @@ impl Shuffler {
         id: PartitionId,
         max_bytes: usize,
     ) -> Result<Option<T>> {
-        let mut store = self.when_idle(id)?;
+        let mut store = self.store_when_idle(id)?;
         if store.partition(id).bytes_left == 0 {
             store.take_unpacked(id);
             store.advance(id, &Default::default());
@@ -219,7 +222,7 @@ impl Shuffler {
         let context = self.partitioner.context();
         let host = context.limit(Tier::Host).filter(|_| T::IS_ON_HOST);
         let halves = context.device_capacity().into_iter().chain(host).map(|limit| limit / 2);
-        self.take(store, id, Some(halves.fold(max_bytes, usize::min))).map(Some)
+        self.extract_stored(store, id, Some(halves.fold(max_bytes, usize::min))).map(Some)
     }
 
     /// As [`Shuffler::extract_piece`], for whichever partition has rows left. `None` once none has.
@@ -228,7 +231,7 @@ impl Shuffler {
         max_bytes: usize,
     ) -> Result<Option<(PartitionId, T)>> {
         loop {
-            let Some(id) = self.when_any_is_stored()?.first_stored() else { return Ok(None) };
+            let Some(id) = self.store_when_any_is_ready()?.first_stored() else { return Ok(None) };
             if let Some(piece) = self.extract_piece(id, max_bytes)? {
                 return Ok(Some((id, piece)));
             }
@@ -237,60 +240,61 @@ impl Shuffler {
 
     /// A table without rows that has the shuffle's dictionaries. It waits as an extraction does.
     pub fn empty_table<T: TableForm>(&self) -> Result<T> {
-        drop(self.when(|_| true)?);
+        drop(self.store_when(|_| true)?);
         Ok(T::from_table(self.unpacker().unpack(&[])?)?)
     }
 
     /// Whether every partition has been extracted.
     pub fn is_drained(&self) -> bool {
-        self.life.state.store().is_ok_and(|store| store.is_drained())
+        self.life_cycle.state.store().is_ok_and(|store| store.is_drained())
     }
 
     /// Frees the rows that are left, as a drop does, and makes every waiting and later call fail.
     /// Tables that have been extracted stay valid.
     pub fn shut_down(&self) {
-        self.life.shut_down();
+        self.life_cycle.shut_down();
         self.drop_backlog();
     }
 
     /// As [`Shuffler::shut_down`], but every rank that is not complete gets [`Error::Cancelled`].
     pub fn cancel(&self) {
-        self.life.cancel();
+        self.life_cycle.cancel();
         self.drop_backlog();
     }
 
-    /// Does not wait for an insert that is packing it.
+    /// Skips the backlog if an insert is packing it, so that a cancel never waits.
     fn drop_backlog(&self) {
         self.backlog.try_lock().iter_mut().for_each(|backlog| backlog.clear());
     }
 
     /// This rank's number among the partitioning's owners.
     pub(crate) fn owner(&self) -> Rank {
-        if self.gathers { Rank::ROOT } else { self.life.rank() }
+        if self.is_all_gather { Rank::ROOT } else { self.life_cycle.rank() }
     }
 
+    /// Across ranks with dictionaries, rows are unpacked against the merged dictionaries of all ranks.
     pub(crate) fn unpacker(&self) -> &Partitioner {
         self.dictionaries.as_ref().map_or(&self.partitioner, |all| &all.unpacker)
     }
 
     /// The store, once the partitions are complete and `is_ready` holds.
-    fn when(&self, is_ready: impl Fn(&Store) -> bool) -> Result<Locked<'_, Store>> {
-        self.life.check_finished()?;
-        self.life.wait(Duration::MAX, |peers, arrived| self.receive(peers, arrived))?;
+    fn store_when(&self, is_ready: impl Fn(&Store) -> bool) -> Result<Locked<'_, Store>> {
+        self.life_cycle.check_finished()?;
+        self.life_cycle.wait(Duration::MAX, |peers, arrived| self.receive(peers, arrived))?;
         // Merging only saves time. An extraction meets any error again if it matters.
         self.merging.call_once_force(|_| _ = self.merge_tiny_parts());
-        self.life.state.store_when(is_ready)
+        self.life_cycle.state.store_when(is_ready)
     }
 
     /// The store, once it has a partition that no thread is unpacking, or has none left.
-    fn when_any_is_stored(&self) -> Result<Locked<'_, Store>> {
-        self.when(|store| store.is_drained() || store.first_stored().is_some())
+    fn store_when_any_is_ready(&self) -> Result<Locked<'_, Store>> {
+        self.store_when(|store| store.is_drained() || store.first_stored().is_some())
     }
 
     /// The store, once no other thread is unpacking the partition.
-    fn when_idle(&self, partition: PartitionId) -> Result<Locked<'_, Store>> {
+    fn store_when_idle(&self, partition: PartitionId) -> Result<Locked<'_, Store>> {
         check_owner(self.partitioner.partitioning(), partition, self.owner())?;
-        self.when(|store| store.partition(partition).status != Status::Busy)
+        self.store_when(|store| store.partition(partition).status != Status::Busy)
     }
 }
 
@@ -302,16 +306,16 @@ pub fn shuffler_in(
     schema: SchemaRef,
     rule: Option<&Partitioning>,
 ) -> Result<Shuffler> {
-    let (exchange, gathers) = (exchange_for_tables(&scope, &schema, rule), rule.is_none());
+    let (exchange, is_all_gather) = (exchange_for_tables(&scope, &schema, rule), rule.is_none());
     let rule = rule.map_or(Partitioning::single(), |rule| rule.clone().with_owners(scope.size()));
-    let owner = if gathers { 0 } else { scope.rank().index() };
+    let owner = if is_all_gather { 0 } else { scope.rank().index() };
     let least_capacity = scope.communicator().and_then(Communicator::least_capacity);
     let new_partitioner = || -> Result<Partitioner> {
         let partitioner = Partitioner::new(context, schema.clone(), &rule)?;
         Ok(least_capacity.into_iter().fold(partitioner, Partitioner::for_capacity))
     };
     let has_peers = exchange.is_some();
-    let (life, (partitioner, dictionaries)) = LifeCycle::begin(scope, exchange, || {
+    let (life_cycle, (partitioner, dictionaries)) = LifeCycle::begin(scope, exchange, || {
         let partitioner = new_partitioner()?;
         let ids = rule.owned_by(owner);
         let memory = context.reserve_host(ids.len() * Store::BYTES_PER_PARTITION)?;
@@ -323,14 +327,22 @@ pub fn shuffler_in(
         Ok((Store::new(ids), memory, (partitioner, dictionaries)))
     })?;
     let capacity = context.device_capacity().unwrap_or(usize::MAX);
-    let group_bytes = MAX_GROUP_BYTES.min(capacity / GROUPS_PER_DEVICE);
+    let ahead_bytes = MAX_AHEAD_BYTES.min(capacity / AHEAD_DEVICE_DIVISOR);
     let (backlog, merging) = (Mutex::new(Backlog::new(&partitioner)), Once::new());
-    Ok(Shuffler { partitioner, group_bytes, life, backlog, gathers, dictionaries, merging })
+    Ok(Shuffler {
+        partitioner,
+        ahead_bytes,
+        life_cycle,
+        backlog,
+        is_all_gather,
+        dictionaries,
+        merging,
+    })
 }
 
 impl Drop for Shuffler {
     fn drop(&mut self) {
-        self.life.close(Store::is_drained);
+        self.life_cycle.close(Store::is_drained);
     }
 }
 

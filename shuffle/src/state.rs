@@ -9,13 +9,13 @@ use crate::{Error, Result};
 
 pub(crate) type Locked<'a, Store> = MappedMutexGuard<'a, Store>;
 
-pub(crate) struct Shared<Store> {
+pub(crate) struct SharedState<Store> {
     state: Mutex<State<Store>>,
     changed: Condvar,
 }
 
 pub(crate) struct State<Store> {
-    /// Or what ended the shuffle.
+    /// The rows, or the error that ended the shuffle and freed them.
     store: Result<(Store, Reservation)>,
     pub(crate) is_inserting: bool,
     pub(crate) inserts_under_way: usize,
@@ -29,7 +29,7 @@ impl<Store> State<Store> {
     }
 }
 
-impl<Store> Shared<Store> {
+impl<Store> SharedState<Store> {
     pub(crate) fn new(store: Store, memory: Reservation) -> Self {
         let state = State {
             store: Ok((store, memory)),
@@ -37,7 +37,7 @@ impl<Store> Shared<Store> {
             inserts_under_way: 0,
             has_all_inserts: false,
         };
-        Shared { state: Mutex::new(state), changed: Condvar::new() }
+        SharedState { state: Mutex::new(state), changed: Condvar::new() }
     }
 
     /// Changes the state, and wakes those who wait.
@@ -47,7 +47,7 @@ impl<Store> Shared<Store> {
         outcome
     }
 
-    /// Does so when the result is dropped, however the caller ends.
+    /// Makes a change when the returned guard is dropped, so also after an error or a panic.
     pub(crate) fn on_exit<F: FnMut(&mut State<Store>)>(&self, change: F) -> OnExit<'_, Store, F> {
         OnExit(self, change)
     }
@@ -71,7 +71,7 @@ impl<Store> Shared<Store> {
         while !is_ready(state.store()?) {
             self.changed.wait(&mut state);
         }
-        Ok(MutexGuard::map(state, |state| state.store().expect("it was there just now")))
+        Ok(MutexGuard::map(state, |state| state.store().expect("the loop has checked it")))
     }
 
     pub(crate) fn wait_until(
@@ -93,7 +93,7 @@ impl<Store> Shared<Store> {
     }
 }
 
-pub(crate) struct OnExit<'a, Store, F: FnMut(&mut State<Store>)>(&'a Shared<Store>, F);
+pub(crate) struct OnExit<'a, Store, F: FnMut(&mut State<Store>)>(&'a SharedState<Store>, F);
 
 impl<Store, F: FnMut(&mut State<Store>)> Drop for OnExit<'_, Store, F> {
     fn drop(&mut self) {

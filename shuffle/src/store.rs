@@ -1,4 +1,7 @@
 //! The packed data of a shuffle, and how far each partition has been extracted.
+//!
+//! A chunk is one packed slice of inserted rows, and has a part for each partition that got any of
+//! them. It is freed when its last part has been extracted.
 
 use std::collections::BTreeMap;
 
@@ -8,16 +11,16 @@ use gpushuffle_partition::{Packed, Part, PartitionId, Result, Table};
 
 /// What a table costs beyond its rows: its handles, and the padding of its allocation.
 const TABLE_OVERHEAD_BYTES: usize = 1024;
-/// A group is a second copy of its rows, so it is a small share of them.
-const GROUPS_PER_SHUFFLE: usize = 16;
-const MIN_GROUP_BYTES: usize = 1 << 20;
+/// Partitions that are unpacked ahead are a second copy of their rows, so they are a small share of all.
+const AHEAD_SHUFFLE_DIVISOR: usize = 16;
+const MIN_AHEAD_BYTES: usize = 1 << 20;
 
 /// A chunk's place in the order of rows.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ChunkId {
     source: u32,
     sequence: u32,
-    /// Its own number. It is its sequence number too, unless it has taken the place of others.
+    /// Unique in the store. A chunk made by a merge has a new one, and the first old chunk's `sequence`.
     serial: u32,
 }
 
@@ -29,7 +32,7 @@ impl ChunkId {
 
 pub(crate) struct Store {
     chunks: BTreeMap<ChunkId, Packed>,
-    /// For every chunk that was added, by its serial number.
+    /// How many parts of each chunk are not extracted yet, by its serial number.
     parts_left: Vec<u32>,
     bytes_added: usize,
     /// The partitions that are stored here are `first`, `first + step` and so on.
@@ -38,23 +41,23 @@ pub(crate) struct Store {
     partitions: Vec<Partition>,
     /// How many partitions at the start have been extracted.
     leading_extracted: usize,
-    /// The rows that are left of parts that were split between pieces.
-    rests: BTreeMap<PartitionId, Part>,
-    /// Whole partitions that were unpacked along with another. Their chunks are still here, so
-    /// these can be dropped for room.
+    /// Where a piece ended inside a part: the rest of that part.
+    remainders: BTreeMap<PartitionId, Part>,
+    /// Whole partitions that were unpacked ahead of their extraction. Their chunks are still here, so
+    /// these can be dropped to free memory.
     unpacked: BTreeMap<PartitionId, Unpacked>,
-    /// Whether a thread is unpacking such a group now.
-    pub(crate) is_grouping: bool,
+    /// Whether a thread is unpacking ahead now.
+    pub(crate) is_unpacking_ahead: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Partition {
     /// The packed size of the parts that are not wholly extracted.
     pub(crate) bytes_left: usize,
-    /// No earlier chunk has rows of it left.
+    /// The first chunk that may still have rows of it.
     pub(crate) next_chunk: ChunkId,
     pub(crate) status: Status,
-    is_touched: bool,
+    is_partly_extracted: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -66,18 +69,19 @@ pub(crate) enum Status {
     Extracted,
 }
 
-/// Rows that are ready to hand out, and what handing them out uses up.
+/// A table that is ready for the caller, and the stored parts that it was made from.
 pub(crate) struct Unpacked {
     pub(crate) table: Table,
     pub(crate) progress: Progress,
 }
 
+/// How far one extraction takes a partition.
 #[derive(Default)]
 pub(crate) struct Progress {
-    /// In order.
+    /// The chunks whose part it takes whole, in order.
     finished_chunks: Vec<ChunkId>,
     finished_bytes: usize,
-    /// The part that was split, and its chunk.
+    /// If it ends inside a part, that part's chunk and its remaining rows.
     pub(crate) rest: Option<(ChunkId, Part)>,
 }
 
@@ -108,9 +112,9 @@ impl Store {
             step: ids.next().map_or(1, |id| id.0 - first),
             partitions,
             leading_extracted: 0,
-            rests: BTreeMap::new(),
+            remainders: BTreeMap::new(),
             unpacked: BTreeMap::new(),
-            is_grouping: false,
+            is_unpacking_ahead: false,
         }
     }
 
@@ -140,8 +144,8 @@ impl Store {
         Ok(())
     }
 
-    /// Puts chunks in the place of consecutive ones with the same rows, none of them extracted yet.
-    /// It replaces all or none.
+    /// Replaces consecutive chunks with new ones that hold the same rows. Nothing may have been
+    /// extracted yet. After an error the store is unchanged.
     pub(crate) fn replace(
         &mut self,
         old: &[ChunkId],
@@ -180,8 +184,8 @@ impl Store {
         &self.partitions[self.slot(id)]
     }
 
-    pub(crate) fn rest_of(&self, id: PartitionId) -> Option<Part> {
-        self.rests.get(&id).cloned()
+    pub(crate) fn remainder_of(&self, id: PartitionId) -> Option<Part> {
+        self.remainders.get(&id).cloned()
     }
 
     pub(crate) fn set_status(&mut self, id: PartitionId, status: Status) {
@@ -199,18 +203,28 @@ impl Store {
         (self.leading_extracted..self.partitions.len()).find(is_stored).map(|slot| self.id(slot))
     }
 
-    /// The partitions after `first` that are worth unpacking with it: untouched ones, up to
-    /// `max_bytes` in all. There is one group at a time, and only for callers who go in order.
-    pub(crate) fn followers(&self, first: PartitionId, max_bytes: usize) -> Vec<PartitionId> {
-        if self.is_grouping || !self.unpacked.is_empty() || self.first_stored() != Some(first) {
+    /// The partitions after `first` that are worth unpacking in the same launch: whole ones, up to
+    /// `max_bytes` in all. None while earlier ones are waiting, or if the caller extracts out of order.
+    pub(crate) fn partitions_to_unpack_ahead(
+        &self,
+        first: PartitionId,
+        max_bytes: usize,
+    ) -> Vec<PartitionId> {
+        if self.is_unpacking_ahead
+            || !self.unpacked.is_empty()
+            || self.first_stored() != Some(first)
+        {
             return Vec::new();
         }
-        let max_bytes = max_bytes.min((self.bytes_added / GROUPS_PER_SHUFFLE).max(MIN_GROUP_BYTES));
+        let max_bytes =
+            max_bytes.min((self.bytes_added / AHEAD_SHUFFLE_DIVISOR).max(MIN_AHEAD_BYTES));
         let mut bytes = 0;
         let group = (self.slot(first)..self.partitions.len()).take_while(|&slot| {
             let partition = &self.partitions[slot];
             bytes += partition.bytes_left + TABLE_OVERHEAD_BYTES;
-            partition.status == Status::Stored && !partition.is_touched && bytes <= max_bytes
+            partition.status == Status::Stored
+                && !partition.is_partly_extracted
+                && bytes <= max_bytes
         });
         group.skip(1).map(|slot| self.id(slot)).collect()
     }
@@ -220,18 +234,18 @@ impl Store {
         self.chunks.range(first..).take(count).map(|(&id, packed)| (id, packed.clone())).collect()
     }
 
-    /// Records rows as handed out, and frees the chunks that are used up.
+    /// Records rows as extracted, and frees the chunks that are used up.
     pub(crate) fn advance(&mut self, id: PartitionId, progress: &Progress) {
         let slot = self.slot(id);
         let partition = &mut self.partitions[slot];
         partition.bytes_left -= progress.finished_bytes;
-        partition.is_touched = true;
+        partition.is_partly_extracted = true;
         partition.status =
             if partition.bytes_left == 0 { Status::Extracted } else { Status::Stored };
-        self.rests.remove(&id);
+        self.remainders.remove(&id);
         if let Some((chunk, rest)) = &progress.rest {
             partition.next_chunk = *chunk;
-            self.rests.insert(id, rest.clone());
+            self.remainders.insert(id, rest.clone());
         } else if let Some(last) = progress.finished_chunks.last() {
             partition.next_chunk = last.next();
         }
