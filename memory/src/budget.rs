@@ -36,7 +36,7 @@ impl Budget {
 
     /// Sets `bytes` aside until the reservation is dropped.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        self.take(bytes)?;
+        self.charge(bytes)?;
         Ok(Reservation { budget: self.clone(), bytes })
     }
 
@@ -55,7 +55,8 @@ impl Budget {
         self.0.peak.load(Relaxed)
     }
 
-    pub(crate) fn take(&self, bytes: usize) -> Result<()> {
+    /// Reserves without a guard. The caller undoes it with [`Budget::release`].
+    pub(crate) fn charge(&self, bytes: usize) -> Result<()> {
         let Counts { tier, limit, used, peak } = &*self.0;
         let fits = |total: &usize| limit.is_none_or(|limit| *total <= limit);
         let before = used
@@ -65,7 +66,7 @@ impl Budget {
         Ok(())
     }
 
-    pub(crate) fn give_back(&self, bytes: usize) {
+    pub(crate) fn release(&self, bytes: usize) {
         self.0.used.fetch_sub(bytes, Relaxed);
     }
 }
@@ -87,7 +88,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.give_back(self.bytes);
+        self.budget.release(self.bytes);
     }
 }
 

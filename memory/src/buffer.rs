@@ -29,13 +29,13 @@ pub struct Buffer {
     stream: Stream,
 }
 
-// A panic cannot leave a buffer half-changed, and Arrow asks this of the owner of its memory.
+// Arrow requires this trait of its memory's owner. A panic cannot leave a buffer half-changed.
 impl std::panic::RefUnwindSafe for Buffer {}
 
 impl Buffer {
     /// Allocates `len` bytes on `stream`. They hold whatever was there before.
     pub fn new(resource: Arc<dyn MemoryResource>, len: usize, stream: &Stream) -> Result<Self> {
-        check_reach(resource.kind(), stream)?;
+        check_accessible(resource.kind(), stream)?;
         let address = resource.allocate(len, stream)?;
         Ok(Buffer { address, len, resource, stream: stream.clone() })
     }
@@ -55,7 +55,7 @@ impl Buffer {
         self.len == 0
     }
 
-    /// Who can reach the memory.
+    /// The kind of memory, which decides whether the host and the GPU can access it.
     pub fn kind(&self) -> MemoryKind {
         self.resource.kind()
     }
@@ -67,7 +67,7 @@ impl Buffer {
 
     /// Hands the buffer to `stream`, which waits for the work on the old one.
     pub fn move_to(&mut self, stream: &Stream) -> Result<()> {
-        check_reach(self.kind(), stream)?;
+        check_accessible(self.kind(), stream)?;
         stream.wait_for(&self.stream)?;
         self.stream = stream.clone();
         Ok(())
@@ -75,21 +75,24 @@ impl Buffer {
 
     /// The bytes, if the buffer belongs to [`Stream::host`].
     pub fn as_slice(&self) -> Option<&[u8]> {
-        // SAFETY: the host can reach what is on its stream, and no work on it is pending.
+        // SAFETY: the bytes must be readable and stay unchanged. `check_accessible` keeps GPU
+        // memory off the host stream, that stream has no pending work, and writing needs
+        // `&mut self`.
         self.is_on_host()
             .then(|| unsafe { std::slice::from_raw_parts(self.address as _, self.len) })
     }
 
     /// The bytes, if the buffer belongs to [`Stream::host`].
     pub fn as_mut_slice(&mut self) -> Option<&mut [u8]> {
-        // SAFETY: as in `as_slice`, and the borrow is exclusive.
+        // SAFETY: the bytes must be host memory that nothing else uses. `check_accessible` keeps
+        // GPU memory off the host stream, that stream has no pending work, and `self` is `&mut`.
         self.is_on_host()
             .then(|| unsafe { std::slice::from_raw_parts_mut(self.address as _, self.len) })
     }
 
     /// Enqueues setting every byte to `value`.
     pub fn fill(&mut self, value: u8) -> Result<()> {
-        // SAFETY: the range is ours, and its free is ordered after this.
+        // SAFETY: the range is this buffer, whose other uses and free are ordered on its stream.
         unsafe { self.stream_for_access()?.fill(self.address, value, self.len) }
     }
 
@@ -97,7 +100,8 @@ impl Buffer {
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         let to = self.address_of(offset..offset.saturating_add(bytes.len()))?;
         let stream = self.stream_for_access()?;
-        // SAFETY: both ranges are borrowed until the copy is done.
+        // SAFETY: `address_of` checked the bounds, `&mut self` rules out overlap with `bytes`, and
+        // both stay borrowed until the wait below has seen the copy finish.
         unsafe { stream.copy(to, bytes.as_ptr() as usize, bytes.len())? };
         stream.synchronize()
     }
@@ -106,7 +110,8 @@ impl Buffer {
     pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let from = self.address_of(offset..offset.saturating_add(out.len()))?;
         let stream = self.stream_for_access()?;
-        // SAFETY: both ranges are borrowed until the copy is done.
+        // SAFETY: `address_of` checked the bounds, `out` is `&mut` and so cannot overlap the
+        // buffer, and both stay borrowed until the wait below has seen the copy finish.
         unsafe { stream.copy(out.as_mut_ptr() as usize, from, out.len())? };
         stream.synchronize()
     }
@@ -127,7 +132,8 @@ impl Buffer {
             std::mem::swap(&mut copier, &mut other);
         }
         copier.wait_for(&other)?;
-        // SAFETY: the buffers are distinct, and later work on either stream waits for the copy.
+        // SAFETY: `address_of` checked both ranges, and `&mut self` makes the buffers distinct. The
+        // waits around the copy order it with all other work on both streams, the frees included.
         unsafe { copier.copy(to, from, range.len())? };
         other.wait_for(&copier).inspect_err(|_| _ = copier.synchronize())
     }
@@ -142,7 +148,8 @@ impl Buffer {
         self.stream == Stream::host()
     }
 
-    /// The driver may touch pageable memory out of stream order, so the host does that instead.
+    /// The stream on which to read or write the bytes. The driver may access pageable memory out of
+    /// stream order, so for that memory this waits for the GPU and returns the host stream.
     fn stream_for_access(&self) -> Result<Stream> {
         if self.kind() != MemoryKind::Pageable || self.stream.as_cuda().is_none() {
             return Ok(self.stream.clone());
@@ -157,7 +164,7 @@ pub(crate) fn check_bounds(range: &Range<usize>, len: usize) -> Result<()> {
     if start <= end && end <= len { Ok(()) } else { Err(Error::OutOfBounds { start, end, len }) }
 }
 
-fn check_reach(kind: MemoryKind, stream: &Stream) -> Result<()> {
+fn check_accessible(kind: MemoryKind, stream: &Stream) -> Result<()> {
     if kind == MemoryKind::Device && *stream == Stream::host() {
         let reason = "the host cannot reach a GPU's memory";
         return Err(Error::InvalidOption { option: "the host stream", reason });
@@ -167,7 +174,8 @@ fn check_reach(kind: MemoryKind, stream: &Stream) -> Result<()> {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: the allocation is ours, and all use of it is ordered on this stream.
+        // SAFETY: `new` got this address and length from this resource, only this drop frees them,
+        // and every use of the buffer is ordered on its stream.
         unsafe { self.resource.deallocate(self.address, self.len, &self.stream) }
     }
 }

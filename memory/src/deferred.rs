@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use crate::cuda::{CudaEvent, CudaStream};
-use crate::stream::{Marker, Queue};
+use crate::stream::{AsyncEvent, AsyncStream};
 use crate::{Event, Result, Stream};
 
 #[derive(Debug)]
@@ -18,53 +18,57 @@ enum Work {
 }
 
 #[derive(Debug, Default)]
-struct Backlog {
+struct WorkQueue {
     work: VecDeque<Work>,
     done: usize,
 }
 
-/// A place in a backlog. As a queue, it is the end of it.
+/// An event, which completes once `position` items of the queue are done. It also serves as the
+/// stream itself, with the position `usize::MAX`.
 #[derive(Debug)]
-struct Point {
-    backlog: Arc<Mutex<Backlog>>,
+struct QueuePosition {
+    queue: Arc<Mutex<WorkQueue>>,
     position: usize,
     id: u64,
 }
 
-/// A stream of the CPU that is always as late as it may be, so a missing wait gives wrong bytes.
+/// A CPU stream that delays all work until someone waits for it, so a missing wait gives wrong
+/// bytes.
 pub fn deferred_stream() -> Stream {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 63);
     let id = NEXT_ID.fetch_add(1, Relaxed);
-    Stream::from_queue(Arc::new(Point { backlog: Arc::default(), position: usize::MAX, id }))
+    Stream::from_async(Arc::new(QueuePosition { queue: Arc::default(), position: usize::MAX, id }))
 }
 
-impl Point {
+impl QueuePosition {
     fn push(&self, work: Work) -> Result<()> {
-        self.backlog.lock().work.push_back(work);
+        self.queue.lock().work.push_back(work);
         Ok(())
     }
 }
 
-impl Marker for Point {
+impl AsyncEvent for QueuePosition {
     fn is_complete(&self) -> Result<bool> {
-        Ok(self.backlog.lock().done >= self.position)
+        Ok(self.queue.lock().done >= self.position)
     }
 
     fn synchronize(&self) -> Result<()> {
-        let backlog = &mut *self.backlog.lock();
-        while backlog.done < self.position
-            && let Some(work) = backlog.work.pop_front()
+        let queue = &mut *self.queue.lock();
+        while queue.done < self.position
+            && let Some(work) = queue.work.pop_front()
         {
             match work {
-                // SAFETY: whoever enqueued it keeps the memory until it is done.
+                // SAFETY: the caller of `Stream::copy` keeps both ranges allocated, separate and
+                // free of other writers until the copy is done, which is now.
                 Work::Copy { to, from, bytes } => unsafe { Stream::host().copy(to, from, bytes)? },
-                // SAFETY: as above.
+                // SAFETY: the caller of `Stream::fill` keeps the range allocated and otherwise
+                // unused until the fill is done, which is now.
                 Work::Fill { to, value, bytes } => unsafe {
                     Stream::host().fill(to, value, bytes)?
                 },
                 Work::Wait(event) => event.synchronize()?,
             }
-            backlog.done += 1;
+            queue.done += 1;
         }
         Ok(())
     }
@@ -74,7 +78,7 @@ impl Marker for Point {
     }
 }
 
-impl Queue for Point {
+impl AsyncStream for QueuePosition {
     fn id(&self) -> u64 {
         self.id
     }
@@ -84,10 +88,10 @@ impl Queue for Point {
     }
 
     fn record(&self) -> Result<Event> {
-        let backlog = self.backlog.lock();
-        let position = backlog.done + backlog.work.len();
-        Ok(Event::from_marker(Arc::new(Point {
-            backlog: self.backlog.clone(),
+        let queue = self.queue.lock();
+        let position = queue.done + queue.work.len();
+        Ok(Event::from_async(Arc::new(QueuePosition {
+            queue: self.queue.clone(),
             position,
             id: self.id,
         })))
@@ -98,7 +102,7 @@ impl Queue for Point {
     }
 
     fn synchronize(&self) -> Result<()> {
-        Marker::synchronize(self)
+        AsyncEvent::synchronize(self)
     }
 
     unsafe fn copy(&self, to: usize, from: usize, bytes: usize) -> Result<()> {

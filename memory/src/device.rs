@@ -1,4 +1,4 @@
-//! The CPU or one GPU.
+//! The device that work runs on, which is the CPU or one GPU.
 
 use std::ffi::{CStr, c_void};
 use std::fmt;
@@ -70,7 +70,7 @@ impl Device {
     /// A new stream, which does not wait for CUDA's default stream.
     pub fn new_stream(&self) -> Result<Stream> {
         let Some(cuda) = &self.0 else { return Ok(Stream::host()) };
-        Ok(Stream::from_queue(Arc::new(CudaStream::new(&cuda.gpu)?)))
+        Ok(Stream::from_async(Arc::new(CudaStream::new(&cuda.gpu)?)))
     }
 
     /// Wraps a `CUstream` or `cudaStream_t` that the caller owns. Null is the default stream.
@@ -79,9 +79,9 @@ impl Device {
     /// The stream must live while the result is used, and until every context and buffer on it
     /// has been dropped. Pools do not need it after that.
     pub unsafe fn borrow_stream(&self, handle: *mut c_void) -> Result<Stream> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `handle` must outlive every use of the result, which `# Safety` above requires.
         let stream = unsafe { CudaStream::borrow(self.gpu("a CUDA stream")?, handle.cast())? };
-        Ok(Stream::from_queue(Arc::new(stream)))
+        Ok(Stream::from_async(Arc::new(stream)))
     }
 
     /// The GPU, or an error saying that `option` needs one.
@@ -90,24 +90,26 @@ impl Device {
     }
 }
 
-/// Runs `work` with this GPU's primary context current, as libraries on the CUDA runtime need.
+/// Runs `work` with the primary context of `device` current, as libraries on the CUDA runtime need.
+/// On the CPU it just runs `work`.
 pub fn while_current<T>(device: &Device, work: impl FnOnce() -> T) -> Result<T> {
-    let _entered = device.0.as_ref().map(|cuda| cuda.gpu.enter()).transpose()?;
+    let _current = device.0.as_ref().map(|cuda| cuda.gpu.make_current()).transpose()?;
     Ok(work())
 }
 
-/// Runs `work` between `cuProfilerStart` and `cuProfilerStop`, for a profiler that waits for them.
+/// Runs `work` between `cuProfilerStart` and `cuProfilerStop` on `device`, which must be a GPU, so
+/// that a profiler can capture only that work.
 pub fn while_profiling<T>(device: &Device, work: impl FnOnce() -> T) -> Result<T> {
     let gpu = device.gpu("the CUDA profiler")?;
-    // SAFETY: it takes nothing but the current context.
+    // SAFETY: the call needs only a current context, which `call_on!` sets.
     unsafe { call_on!(gpu, cuProfilerStart())? };
     let outcome = work();
-    // SAFETY: as above.
+    // SAFETY: the call needs only a current context, which `call_on!` sets.
     unsafe { call_on!(gpu, cuProfilerStop())? };
     Ok(outcome)
 }
 
-/// Compiles `ptx` for this GPU. Later calls with the same text return the same module.
+/// Compiles `ptx` for `device`, which must be a GPU. The module is cached by the address of `ptx`.
 pub fn load_module(device: &Device, ptx: &'static CStr) -> Result<Module> {
     let cuda = device.0.as_ref().ok_or(needs_gpu("PTX"))?;
     let mut modules = cuda.modules_by_address.lock();

@@ -1,4 +1,4 @@
-//! What can go wrong with memory, streams and spill files.
+//! The errors of memory, streams and spill files, and the error kinds that all the crates share.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -31,18 +31,18 @@ impl fmt::Display for Tier {
     }
 }
 
-/// What a caller can do about an error of any of the gpushuffle crates. C's statuses and Python's
-/// exceptions have the same names.
+/// The category of an error from any of the gpushuffle crates, for callers to act on. C's statuses
+/// and Python's exceptions have the same names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// An argument or some data is refused, a call is out of order, or ranks disagree.
     InvalidArgument,
-    /// This rank or another can make no room within its limits.
+    /// This rank or another ran out of memory within its limits, even after spilling.
     OutOfMemory,
     /// Another rank failed or is gone.
     PeerFailed,
-    /// A wait ended first.
+    /// A wait timed out.
     Timeout,
     /// The work was cancelled or shut down.
     Cancelled,
@@ -54,13 +54,13 @@ pub enum ErrorKind {
     Nccl,
     /// The machine lacks a GPU, a driver, NCCL or a thread.
     Unavailable,
-    /// Memory ran out in the middle of a partition's join or group-by, and asking again cannot help.
+    /// Memory ran out in the middle of a partition's join or group-by, and a retry cannot help.
     PartitionLost,
     /// A bug. A Rust call panics instead, so only bindings that catch panics give this.
     Internal,
 }
 
-/// A failure of this crate. None leaves a resource or a context unusable, unless CUDA says so.
+/// An error of this crate. Resources and contexts stay usable after any but a sticky CUDA error.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -121,7 +121,7 @@ pub enum Error {
         call: &'static str,
         /// Its `CUresult`.
         code: u32,
-        /// The driver's words for that code.
+        /// The driver's description of that code.
         message: String,
     },
     /// A file could not be made, written or read.
@@ -134,7 +134,7 @@ pub enum Error {
         /// The system's error.
         cause: Arc<io::Error>,
     },
-    /// Spilled bytes came back different.
+    /// Bytes read from the spill file do not match their checksum.
     #[error("spilled data fails its checksum at byte {offset} of the spill file")]
     CorruptSpill {
         /// Where the damaged block starts.
@@ -143,7 +143,7 @@ pub enum Error {
     /// The system would not start a thread.
     #[error("cannot start a thread: {message}")]
     Thread {
-        /// The system's words.
+        /// The system's error message.
         message: String,
     },
 }
@@ -153,7 +153,7 @@ impl Error {
         Error::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
     }
 
-    /// What a caller can do about it.
+    /// The error's category.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Error::OutOfMemory { .. } => ErrorKind::OutOfMemory,
@@ -170,7 +170,8 @@ impl Error {
     }
 }
 
-/// Refuses `limit`, with `least` rounded up to whole MiB so that the message can be pasted.
+/// An [`Error::LimitTooSmall`], with `least` rounded up to whole MiB so that the figure in the
+/// message works as a limit.
 pub fn limit_too_small(tier: Tier, limit: usize, least: usize) -> Error {
     let least = least.checked_next_multiple_of(1 << 20).unwrap_or(least);
     Error::LimitTooSmall { tier, limit, least }
@@ -193,7 +194,7 @@ pub enum Unavailable {
     /// The driver is installed but does not start.
     #[error("the NVIDIA driver does not start: {message}")]
     DriverFailed {
-        /// The driver's words.
+        /// The driver's error message.
         message: String,
     },
     /// The driver shows no GPU with that number.

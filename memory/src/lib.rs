@@ -5,7 +5,7 @@
 //! - A [`Context`] joins a device, a stream and resources under device, host and disk limits. It
 //!   keeps within them by moving [`Spillable`]s down a [`Tier`].
 //!
-//! There is no global state to set up, and the NVIDIA driver is loaded only when a GPU is asked for.
+//! There is no global state to set up, and the NVIDIA driver is loaded only when a GPU is opened.
 //!
 //! ```
 //! use gpushuffle_memory::{Context, Device, Size, Tier};
@@ -18,6 +18,7 @@
 //! # Ok::<(), gpushuffle_memory::Error>(())
 //! ```
 
+mod advisory_lock;
 mod budget;
 mod buffer;
 mod context;
@@ -26,7 +27,6 @@ pub mod cuda;
 mod deferred;
 mod device;
 mod error;
-mod gate;
 mod host_memory;
 mod local_path;
 pub mod resource;
@@ -47,7 +47,7 @@ pub use stream::{Event, Stream};
 /// Every allocation starts at a multiple of this many bytes, and takes a multiple of it.
 pub const ALIGNMENT: usize = 256;
 
-/// What the project's other crates need of this one. It may change in any version.
+/// Items for the project's other crates. They are not public API, and may change in any version.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::context::retry::retry_exclusively;

@@ -1,4 +1,4 @@
-//! Sizes as people write them.
+//! Parses and formats sizes such as `512MiB`, `80%` and `auto`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -21,19 +21,19 @@ use crate::{ALIGNMENT, Error};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Size {
-    /// So many bytes.
+    /// An exact number of bytes.
     Bytes(usize),
     /// A share of the free memory, from 0 to 100.
     Percent(f64),
-    /// The share that suits the option, which each option states.
+    /// A default share of the free memory, which each option documents.
     Auto,
     /// No bound: written `none`.
     None,
 }
 
 impl Size {
-    /// The bytes meant when `free` are free and `auto` stands for the fraction `auto_share`,
-    /// rounded down to 256. `None` is no bound.
+    /// Converts to bytes, rounded down to [`ALIGNMENT`], or to `None` for no bound. A percentage is
+    /// of `free`, and `auto` is the fraction `auto_share` of it.
     pub(crate) fn resolve(self, free: usize, auto_share: f64) -> Option<usize> {
         let bytes = match self {
             Size::Bytes(bytes) => bytes,
@@ -96,7 +96,7 @@ fn parse(text: &str) -> Option<Size> {
 /// Shows a byte count in binary units, in a form that [`Size`] parses.
 ///
 /// ```
-/// assert_eq!(gpushuffle_memory::HumanBytes(3 << 19).to_string(), "1.5MiB");
+/// assert_eq!(gpushuffle_memory::internal::HumanBytes(3 << 19).to_string(), "1.5MiB");
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct HumanBytes(pub usize);

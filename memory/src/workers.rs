@@ -9,15 +9,16 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::{Error, Result};
 
-/// A fixed set of threads, of which the caller is one.
+/// A fixed-size thread pool for parallel loops. The calling thread takes part in each loop.
 ///
 /// A waiting caller never runs other callers' tasks, as a rayon worker would. So it may hold a
 /// lock across [`Workers::for_each`], even when it is itself a worker of the application's pool.
 #[derive(Debug)]
 pub struct Workers {
-    helpers: Option<rayon::ThreadPool>,
+    /// The threads other than the caller. `None` if there are none.
+    pool: Option<rayon::ThreadPool>,
     threads: Vec<JoinHandle<()>>,
-    /// The threads that are in [`Workers::occupying`].
+    /// How many threads are in [`Workers::occupying`].
     occupied: AtomicUsize,
 }
 
@@ -26,33 +27,34 @@ type Work<'a> = &'a (dyn Fn() + Sync);
 impl Workers {
     /// The context's threads for host work.
     pub fn of(context: &crate::Context) -> &Self {
-        &context.core.workers
+        &context.inner.workers
     }
 
     pub(crate) fn new(threads: usize) -> Result<Self> {
-        let mut workers = Workers { helpers: None, threads: Vec::new(), occupied: 0.into() };
+        let mut workers = Workers { pool: None, threads: Vec::new(), occupied: 0.into() };
         if threads > 1 {
-            let spawn = |helper: rayon::ThreadBuilder| {
-                let builder = thread::Builder::new().name(format!("gpushuffle-{}", helper.index()));
-                workers.threads.push(builder.spawn(|| helper.run())?);
+            let spawn = |worker: rayon::ThreadBuilder| {
+                let builder = thread::Builder::new().name(format!("gpushuffle-{}", worker.index()));
+                workers.threads.push(builder.spawn(|| worker.run())?);
                 Ok(())
             };
             let pool =
                 rayon::ThreadPoolBuilder::new().num_threads(threads - 1).spawn_handler(spawn);
             let pool =
                 pool.build().map_err(|error| Error::Thread { message: error.to_string() })?;
-            workers.helpers = Some(pool);
+            workers.pool = Some(pool);
         }
         Ok(workers)
     }
 
     /// How many tasks can run at once.
     pub fn threads(&self) -> usize {
-        1 + self.helpers.as_ref().map_or(0, rayon::ThreadPool::current_num_threads)
+        1 + self.pool.as_ref().map_or(0, rayon::ThreadPool::current_num_threads)
     }
 
-    /// Runs `work`, which keeps a core busy by itself. Helpers take only the cores that such work
-    /// leaves, since a helper that loses its core holds up the caller.
+    /// Runs `work` on this thread, and counts one core as busy meanwhile. [`Workers::for_each`]
+    /// uses only the remaining cores, since a pool thread that is descheduled delays the whole
+    /// loop.
     pub fn occupying<T>(&self, work: impl FnOnce() -> T) -> T {
         self.occupied.fetch_add(1, Relaxed);
         let outcome = catch_unwind(AssertUnwindSafe(work));
@@ -60,7 +62,7 @@ impl Workers {
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    /// How many threads would share work that began now, the caller included.
+    /// How many threads a [`Workers::for_each`] would use now, the caller included.
     pub fn available(&self) -> usize {
         self.threads().saturating_sub(self.occupied.load(Relaxed).max(1)) + 1
     }
@@ -74,11 +76,12 @@ impl Workers {
         let threads = items.len().min(self.available());
         let items = Mutex::new(items);
         let next = || items.lock().next();
-        self.share(threads, &|| std::iter::from_fn(next).for_each(&task));
+        self.run_on_threads(threads, &|| std::iter::from_fn(next).for_each(&task));
     }
 
-    /// Runs `task(0..tasks)` on at most `threads` threads, and stops early at an error. It takes
-    /// occupied cores too: it serves spills, for which the threads on those are likely to be waiting.
+    /// Runs `task(0..tasks)` on at most `threads` threads, and stops early at an error. It uses
+    /// occupied cores too, because it serves spills, which those cores are likely to be waiting
+    /// for.
     pub(crate) fn try_for_each(
         &self,
         tasks: usize,
@@ -87,7 +90,7 @@ impl Workers {
     ) -> Result<()> {
         let next = AtomicUsize::new(0);
         let outcome = Mutex::new(Ok(()));
-        self.share(tasks.min(threads), &|| {
+        self.run_on_threads(tasks.min(threads), &|| {
             while let Some(index) = Some(next.fetch_add(1, Relaxed)).filter(|&i| i < tasks) {
                 if let Err(error) = task(index) {
                     next.store(tasks, Relaxed);
@@ -98,17 +101,18 @@ impl Workers {
         outcome.into_inner()
     }
 
-    /// Runs `work` here, and on whichever helpers come free before it returns.
-    fn share(&self, threads: usize, work: Work<'_>) {
+    /// Runs `work` on this thread, and on up to `threads - 1` pool threads that become free in
+    /// time.
+    fn run_on_threads(&self, threads: usize, work: Work<'_>) {
         let threads = threads.min(self.threads());
-        let (Some(helpers), 2..) = (&self.helpers, threads) else { return work() };
-        // SAFETY: helpers use the reference only under the read lock, and it is taken out under
-        // the write lock below, before this function returns or unwinds.
-        let lent = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
-        let shared = Arc::new((RwLock::new(Some(lent)), Mutex::new(None)));
+        let (Some(pool), 2..) = (&self.pool, threads) else { return work() };
+        // SAFETY: the reference must not be used after this call. Pool threads use it only under
+        // the read lock, and it is removed under the write lock below, even if `work` panics.
+        let erased = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
+        let shared = Arc::new((RwLock::new(Some(erased)), Mutex::new(None)));
         for _ in 1..threads {
             let shared = shared.clone();
-            helpers.spawn(move || {
+            pool.spawn(move || {
                 let (work, panic) = &*shared;
                 let Some(work) = work.try_read() else { return };
                 if let Some(Err(payload)) = work.map(|work| catch_unwind(AssertUnwindSafe(work))) {
@@ -124,10 +128,10 @@ impl Workers {
     }
 }
 
-/// Rayon would let its threads outlive the context, and leak checkers report those.
+/// Joins the threads. Rayon would let them outlive the context, which leak checkers report.
 impl Drop for Workers {
     fn drop(&mut self) {
-        self.helpers = None;
+        self.pool = None;
         self.threads.drain(..).for_each(|thread| _ = thread.join());
     }
 }
@@ -149,7 +153,7 @@ mod tests {
     }
 
     #[test]
-    fn a_panic_reaches_the_caller_and_spares_the_threads() {
+    fn a_panic_reaches_the_caller_and_the_pool_still_works() {
         let workers = Workers::new(3).unwrap();
         let run = || workers.for_each(0..100, |i| assert_ne!(i, 70));
         assert!(catch_unwind(AssertUnwindSafe(run)).is_err());

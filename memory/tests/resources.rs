@@ -1,4 +1,4 @@
-//! One suite for every resource, and what each wrapper adds.
+//! A conformance suite that runs on every resource, and tests of each wrapper's own behaviour.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -34,7 +34,7 @@ fn conforms(resource: Resource, device: &Device) {
     };
     thread::scope(|scope| (0..3).for_each(|seed| _ = scope.spawn(move || churn(seed))));
 
-    // Managed memory can be promised beyond what the machine has.
+    // Managed memory can be overcommitted, so a huge request may succeed.
     let too_much =
         if resource.kind() == MemoryKind::Managed { &[][..] } else { &[1 << 60, usize::MAX] };
     for &bytes in too_much {

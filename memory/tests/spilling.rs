@@ -52,7 +52,8 @@ fn bytes_survive_any_moves_and_the_limits_hold() {
             } else {
                 let fetched = context.fetch(&[(buffer, range.clone())]).unwrap();
                 let (to, from) = (found.as_mut_ptr() as usize, fetched.addresses()[0]);
-                // SAFETY: both ranges live until the copy is done.
+                // SAFETY: `fetched` and `found` hold separate ranges of this length until the wait
+                // below.
                 unsafe { context.stream().copy(to, from, range.len()).unwrap() };
                 context.stream().synchronize().unwrap();
             }
@@ -134,8 +135,8 @@ fn the_spill_file_is_private_and_gone_after_a_kill() {
     let mut open =
         fs::read_dir(format!("/proc/{}/fd", child.id())).unwrap().map(|fd| fd.unwrap().path());
     let file = open.find(|fd| fs::read_link(fd).is_ok_and(|path| path.starts_with(&directory)));
-    let facts = fs::metadata(file.unwrap()).unwrap();
-    assert!(facts.len() >= MIB as u64 && facts.permissions().mode() & 0o077 == 0);
+    let metadata = fs::metadata(file.unwrap()).unwrap();
+    assert!(metadata.len() >= MIB as u64 && metadata.permissions().mode() & 0o077 == 0);
     child.kill().unwrap();
     child.wait().unwrap();
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);

@@ -48,7 +48,7 @@ fn results_use_the_pinned_pool_while_it_has_room_and_can_be_uploaded_again() {
     let mut again = context.allocate(expected.len()).unwrap();
     again.fill(0xEE).unwrap();
     upload_into(&context, &mut again, &pieces).unwrap();
-    // The pieces are the caller's again, even at the end of the last one.
+    // The upload has finished reading the pieces, so overwriting them from the end changes nothing.
     pinned.as_mut_slice().unwrap().rchunks_mut(4096).for_each(|page| page.fill(1));
     assert!(again.to_vec().unwrap() == expected);
     assert!(pageable.as_slice().unwrap() == bytes);

@@ -12,7 +12,7 @@ use crate::{Device, Result, Size, Stream, Tier};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Allocator {
-    /// A [`Pool`](crate::resource::Pool). The only one that the CPU has.
+    /// A [`Pool`](crate::resource::Pool). This is the only allocator for the CPU.
     #[default]
     Pool,
     /// [`Cuda`](crate::resource::Cuda) with no pool: slow, but tools see every allocation.
@@ -35,8 +35,8 @@ pub struct ContextBuilder {
     pub(super) device_limit: Size,
     pub(super) host_limit: Size,
     pub(super) disk_limit: Size,
-    pub(super) device_sharers: usize,
-    pub(super) host_sharers: usize,
+    pub(super) contexts_on_device: usize,
+    pub(super) contexts_on_host: usize,
     pub(super) spill_dir: Option<PathBuf>,
     pub(super) spill_storage: Option<Arc<dyn SpillStorage>>,
     pub(super) device_resource: Option<Arc<dyn MemoryResource>>,
@@ -58,8 +58,8 @@ impl ContextBuilder {
             device_limit: Size::Auto,
             host_limit: Size::Auto,
             disk_limit: Size::None,
-            device_sharers: 1,
-            host_sharers: 1,
+            contexts_on_device: 1,
+            contexts_on_host: 1,
             spill_dir: None,
             spill_storage: None,
             device_resource: None,
@@ -89,14 +89,14 @@ impl ContextBuilder {
     /// By default, and with `none`, the pool grows on demand up to the device limit.
     ///
     /// A sized pool can be shared through [`Context::shared_resource`]. The device limit then
-    /// bounds only the context's use of it, and its shares are of the pool.
+    /// bounds only the context's use of it, and a percentage or `auto` is a share of the pool.
     pub fn pool_size(self, size: impl Into<Size>) -> Self {
         ContextBuilder { pool_size: size.into(), ..self }
     }
 
-    /// Pins this much host memory at once, for spills and results to use first. It counts against the host
-    /// limit, and `auto` is half of that. The default is `none`. If it cannot be pinned, or there
-    /// is no GPU, they go to pageable memory.
+    /// Pins this much host memory at once, for spills and results to use first. It counts against
+    /// the host limit, and `auto` is half of that. The default is `none`. If it cannot be pinned,
+    /// or there is no GPU, they go to pageable memory.
     pub fn pinned_pool_size(self, size: impl Into<Size>) -> Self {
         ContextBuilder { pinned_pool_size: size.into(), ..self }
     }
@@ -122,7 +122,8 @@ impl ContextBuilder {
     /// How many contexts share the device and the host, this one included. Sizes given as `auto`
     /// or a percentage, and the default number of threads, are divided between them.
     pub fn shared_by(self, on_device: usize, on_host: usize) -> Self {
-        ContextBuilder { device_sharers: on_device.max(1), host_sharers: on_host.max(1), ..self }
+        let (contexts_on_device, contexts_on_host) = (on_device.max(1), on_host.max(1));
+        ContextBuilder { contexts_on_device, contexts_on_host, ..self }
     }
 
     /// The directory of the spill file. The default is the system's temporary directory, or
@@ -132,7 +133,7 @@ impl ContextBuilder {
     }
 
     /// Whether a thread spills before room runs out, which overlaps copies with other work. The
-    /// default is that it does. Without it, what is spilled when does not depend on timing.
+    /// default is that it does. Without it, the choice and order of spills do not depend on timing.
     pub fn spill_ahead(self, spills_ahead: bool) -> Self {
         ContextBuilder { spills_ahead, ..self }
     }

@@ -1,4 +1,4 @@
-//! Turns the sizes that a caller gave into bytes.
+//! Resolves a context's limits and pool sizes to bytes, and rejects limits that are too small.
 
 use super::builder::{Allocator, ContextBuilder};
 use crate::internal::limit_too_small;
@@ -6,7 +6,7 @@ use crate::resource::CudaAsync;
 use crate::{Result, Size, Tier, host_memory};
 
 /// What a context needs in device and in host memory to make any progress.
-const LEAST_LIMIT: usize = 1 << 20;
+const MIN_LIMIT: usize = 1 << 20;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Limits {
@@ -23,11 +23,11 @@ impl Limits {
 
     fn given_free(options: &ContextBuilder, free_device: usize, free_host: usize) -> Result<Self> {
         let on_cpu = options.device.is_cpu();
-        let free_host = free_host / options.host_sharers;
+        let free_host = free_host / options.contexts_on_host;
         let host = options.host_limit.resolve(free_host, 0.5);
         let free_device = match host {
             Some(host) if on_cpu => host,
-            _ => free_device / options.device_sharers,
+            _ => free_device / options.contexts_on_device,
         };
         let pool = options.pool_size.resolve(free_device, 0.9);
         let device = match (options.device_limit, pool) {
@@ -43,14 +43,14 @@ impl Limits {
             size => size.resolve(free_host, 0.0).filter(|&bytes| bytes > 0),
         };
 
-        let least_device = match options.allocator {
+        let min_device = match options.allocator {
             Allocator::Async if !on_cpu => CudaAsync::GROWTH_STEP,
-            _ => LEAST_LIMIT,
+            _ => MIN_LIMIT,
         };
-        at_least(Tier::Device, device, least_device)?;
+        at_least(Tier::Device, device, min_device)?;
         let pools = pinned_pool.unwrap_or(0).saturating_add(pool.filter(|_| on_cpu).unwrap_or(0));
         // A sixteenth of the limit may go to the staging ring.
-        at_least(Tier::Host, host, pools.saturating_add(pools / 15).saturating_add(LEAST_LIMIT))?;
+        at_least(Tier::Host, host, pools.saturating_add(pools / 15).saturating_add(MIN_LIMIT))?;
         Ok(Limits { device, host, pool, pinned_pool })
     }
 }

@@ -11,9 +11,9 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use self::builder::{Allocator, ContextBuilder};
-use self::resources::{Account, Resource, Resources};
+use self::resources::{Resource, Resources, TierAccounting};
 use self::staging::Staging;
-use crate::gate::Gate;
+use crate::advisory_lock::AdvisoryLock;
 use crate::internal::{HumanBytes, Workers, is_stream_of};
 use crate::resource::{Counters, MemoryResource, Scope};
 use crate::spill::{BackgroundSpiller, Disk, Registry};
@@ -36,12 +36,12 @@ use crate::{Buffer, Device, Error, Reservation, Result, Stream, Tier};
 /// ```
 #[derive(Clone)]
 pub struct Context {
-    pub(crate) core: Arc<Core>,
+    pub(crate) inner: Arc<ContextInner>,
     pub(crate) background: Arc<BackgroundSpiller>,
 }
 
-/// The part of a context that its spilling thread holds too.
-pub(crate) struct Core {
+/// The state that a context shares with its background spilling thread.
+pub(crate) struct ContextInner {
     pub(crate) device: Device,
     pub(crate) stream: Stream,
     /// Spills run here, beside the kernels on `stream`.
@@ -52,8 +52,8 @@ pub(crate) struct Core {
     pub(crate) resources: Resources,
     pub(crate) disk: Arc<Disk>,
     pub(crate) registry: Registry,
-    /// The threads that are in [`retry::retry_exclusively`].
-    workers_with_scratch: Arc<Gate>,
+    /// Held by the threads that are in [`retry::retry_exclusively`].
+    scratch_lock: Arc<AdvisoryLock>,
 }
 
 /// The state of one tier of a [`Context`].
@@ -88,25 +88,26 @@ impl Context {
         let stream = options.stream.clone().map_or_else(|| device.new_stream(), Ok)?;
         check_device(&stream, &device)?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = options.threads.unwrap_or(cores.div_ceil(options.contexts_on_host));
         let (resources, staging) = Resources::new(&options)?;
-        let core = Core {
+        let inner = ContextInner {
             spills_ahead: options.spills_ahead,
             spill_stream: device.new_stream()?,
-            workers: Workers::new(options.threads.unwrap_or(cores.div_ceil(options.host_sharers)))?,
+            workers: Workers::new(threads)?,
             disk: Disk::new(
                 options.spill_dir,
                 options.spill_storage,
                 options.disk_limit,
-                options.host_sharers,
+                options.contexts_on_host,
             )?,
             registry: Registry::default(),
-            workers_with_scratch: Arc::default(),
+            scratch_lock: Arc::default(),
             device,
             stream,
             staging,
             resources,
         };
-        let context = Context { core: Arc::new(core), background: Arc::default() };
+        let context = Context { inner: Arc::new(inner), background: Arc::default() };
         let limit = |tier| context.limit(tier).map_or("none".into(), |l| HumanBytes(l).to_string());
         log::info!(
             "made a context on {}, with the limits {} (device), {} (host) and {} (disk)",
@@ -120,46 +121,46 @@ impl Context {
 
     /// The device that the context works on.
     pub fn device(&self) -> &Device {
-        &self.core.device
+        &self.inner.device
     }
 
     /// The stream that all of the context's device work and device buffers are on.
     pub fn stream(&self) -> &Stream {
-        &self.core.stream
+        &self.inner.stream
     }
 
     /// The device's pool, for other work to allocate from. Nothing is spilled for such work, and
     /// it counts against the device limit only if the pool grows on demand on a GPU.
     pub fn shared_resource(&self) -> Arc<dyn MemoryResource> {
-        self.core.resources.shared.clone()
+        self.inner.resources.shared.clone()
     }
 
     /// Allocates device memory on the context's stream.
     pub fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.allocate_from(&self.core.resources.device, bytes, &self.core.stream)
+        self.allocate_from(&self.inner.resources.device, bytes, &self.inner.stream)
     }
 
     /// As [`Context::allocate`], for other work on another stream of the device. Unlike memory from
-    /// [`Context::shared_resource`], it is in the context's statistics, and room is made for it.
+    /// [`Context::shared_resource`], it is in the statistics, and the context spills for it.
     pub fn allocate_on(&self, bytes: usize, stream: &Stream) -> Result<Buffer> {
         check_device(stream, self.device())?;
-        self.allocate_from(&self.core.resources.device, bytes, stream)
+        self.allocate_from(&self.inner.resources.device, bytes, stream)
     }
 
-    /// Allocates host memory, which [`Buffer::as_mut_slice`] gives at once.
+    /// Allocates host memory on the host stream, so [`Buffer::as_mut_slice`] can access it at once.
     pub fn allocate_host(&self, bytes: usize) -> Result<Buffer> {
-        self.allocate_from(&self.core.resources.host, bytes, &Stream::host())
+        self.allocate_from(&self.inner.resources.host, bytes, &Stream::host())
     }
 
     fn allocate_from(&self, resource: &Resource, bytes: usize, stream: &Stream) -> Result<Buffer> {
-        self.core.making_room(|| Buffer::new(resource.clone(), bytes, stream))
+        self.inner.spill_and_retry(|| Buffer::new(resource.clone(), bytes, stream))
     }
 
     /// Counts memory that the caller gets elsewhere against the host limit.
     pub fn reserve_host(&self, bytes: usize) -> Result<Reservation> {
-        let resources = &self.core.resources;
-        let reserve = || resources.host_account.budget.reserve(bytes);
-        self.core.making_room(|| {
+        let resources = &self.inner.resources;
+        let reserve = || resources.host_accounting.budget.reserve(bytes);
+        self.inner.spill_and_retry(|| {
             reserve().or_else(|_| {
                 resources.host.release_unused();
                 reserve()
@@ -175,18 +176,18 @@ impl Context {
 
     /// The limit of a tier, in bytes.
     pub fn limit(&self, tier: Tier) -> Option<usize> {
-        self.core.account(tier).budget.limit()
+        self.inner.accounting(tier).budget.limit()
     }
 
-    /// What a tier holds and has held.
+    /// A tier's current and peak usage.
     pub fn usage(&self, tier: Tier) -> Usage {
-        let Account { budget, ledger } = self.core.account(tier);
+        let TierAccounting { budget, counters } = self.inner.accounting(tier);
         Usage {
             limit: budget.limit(),
             held_bytes: budget.used(),
             peak_held_bytes: budget.peak(),
-            counters: ledger.counters(),
-            spilled_bytes: self.core.registry.spilled_into(tier),
+            counters: counters.overall(),
+            spilled_bytes: self.inner.registry.spilled_into(tier),
         }
     }
 
@@ -194,23 +195,23 @@ impl Context {
     ///
     /// [`Statistics::scope`]: crate::resource::Statistics::scope
     pub fn scope(&self, tier: Tier) -> Scope {
-        self.core.account(tier).ledger.scope()
+        self.inner.accounting(tier).counters.scope()
     }
 
     /// Whether the context has the pinned pool that was asked for.
     pub fn has_pinned_pool(&self) -> bool {
-        self.core.resources.pinned_pool.is_some()
+        self.inner.resources.pinned_pool.is_some()
     }
 
     /// Gives the slabs that hold nothing back to the driver and the system.
     pub fn release_unused(&self) {
-        self.core.resources.device.release_unused();
-        self.core.resources.host.release_unused();
+        self.inner.resources.device.release_unused();
+        self.inner.resources.host.release_unused();
     }
 
     /// Writes out the allocation logs, and reports the first error that any met.
     pub fn flush_logs(&self) -> Result<()> {
-        self.core.resources.logs.iter().try_for_each(|log| log.flush())
+        self.inner.resources.logs.iter().try_for_each(|log| log.flush())
     }
 
     pub(crate) fn check_on_stream(&self, buffer: &Buffer) -> Result<()> {
@@ -228,12 +229,12 @@ fn check_device(stream: &Stream, device: &Device) -> Result<()> {
     Ok(())
 }
 
-impl Core {
-    pub(crate) fn account(&self, tier: Tier) -> &Account {
+impl ContextInner {
+    pub(crate) fn accounting(&self, tier: Tier) -> &TierAccounting {
         match tier {
-            Tier::Device => &self.resources.device_account,
-            Tier::Host => &self.resources.host_account,
-            Tier::Disk => &self.disk.account,
+            Tier::Device => &self.resources.device_accounting,
+            Tier::Host => &self.resources.host_accounting,
+            Tier::Disk => &self.disk.accounting,
         }
     }
 }
@@ -247,7 +248,7 @@ impl fmt::Debug for Context {
 /// Clones are equal.
 impl PartialEq for Context {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.core, &other.core)
+        Arc::ptr_eq(&self.inner, &other.inner)
     }
 }
 

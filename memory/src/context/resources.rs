@@ -1,4 +1,5 @@
-//! Stacks up a context's resources from its options.
+//! Builds a context's memory resources from its options, by wrapping each allocator in the pool,
+//! limit, logs and statistics that they ask for.
 
 use std::sync::Arc;
 
@@ -6,22 +7,23 @@ use super::builder::{Allocator, ContextBuilder};
 use super::limits::Limits;
 use super::staging::Staging;
 use crate::resource::{
-    Cuda, CudaAsync, Ledger, Limited, Logged, Managed, MemoryKind, MemoryResource, Pageable,
-    Pinned, Pool, Statistics,
+    Cuda, CudaAsync, Limited, Logged, Managed, MemoryKind, MemoryResource, Pageable, Pinned, Pool,
+    SharedCounters, Statistics,
 };
 use crate::{Budget, Buffer, Error, Result, Stream, Tier};
 
 pub(crate) type Resource = Arc<dyn MemoryResource>;
 
-/// What is held in one tier, and how it is used.
-pub(crate) struct Account {
+/// One tier's accounting. `budget` counts the bytes held against the limit, idle parts of slabs
+/// included, and `counters` the allocations that callers made.
+pub(crate) struct TierAccounting {
     pub(crate) budget: Budget,
-    pub(crate) ledger: Ledger,
+    pub(crate) counters: SharedCounters,
 }
 
-impl Account {
+impl TierAccounting {
     pub(crate) fn new(tier: Tier, limit: Option<usize>) -> Self {
-        Account { budget: Budget::new(tier, limit), ledger: Ledger::new() }
+        TierAccounting { budget: Budget::new(tier, limit), counters: SharedCounters::new() }
     }
 }
 
@@ -29,10 +31,11 @@ pub(crate) struct Resources {
     pub(crate) device: Resource,
     pub(crate) host: Resource,
     pub(crate) pinned_pool: Option<Resource>,
-    /// The device resource beneath the context's own statistics, and its limit if the pool is sized.
+    /// The device resource for other libraries. It bypasses the context's statistics, and bypasses
+    /// the device limit too unless it is a GPU's pool that grows on demand.
     pub(crate) shared: Resource,
-    pub(crate) device_account: Account,
-    pub(crate) host_account: Account,
+    pub(crate) device_accounting: TierAccounting,
+    pub(crate) host_accounting: TierAccounting,
     pub(crate) logs: Vec<Arc<Logged<Resource>>>,
     host_pool: Option<Arc<Pool<Limited<Pageable>>>>,
 }
@@ -41,22 +44,22 @@ impl Resources {
     pub(super) fn new(options: &ContextBuilder) -> Result<(Self, Staging)> {
         check_kinds(options)?;
         let limits = Limits::of(options)?;
-        let device_account = Account::new(Tier::Device, limits.device);
-        let host_account = Account::new(Tier::Host, limits.host);
-        let host_budget = &host_account.budget;
+        let device_accounting = TierAccounting::new(Tier::Device, limits.device);
+        let host_accounting = TierAccounting::new(Tier::Host, limits.host);
+        let host_budget = &host_accounting.budget;
 
         let (host, host_pool): (Resource, _) = match &options.host_resource {
-            Some(own) => (Arc::new(Limited::new(own.clone(), host_budget.clone())), None),
+            Some(custom) => (Arc::new(Limited::new(custom.clone(), host_budget.clone())), None),
             None => {
                 let pool = Arc::new(growing_pool(Pageable::new(), host_budget)?);
                 (pool.clone(), Some(pool))
             }
         };
         let (shared, device) =
-            device_resources(options, &limits, &device_account.budget, host_budget, &host)?;
+            device_resources(options, &limits, &device_accounting.budget, host_budget, &host)?;
 
         let pinned = match &options.pinned_resource {
-            Some(own) => Some(own.clone()),
+            Some(custom) => Some(custom.clone()),
             None => Pinned::new(&options.device).ok().map(|pinned| Arc::new(pinned) as Resource),
         };
         let pinned =
@@ -79,39 +82,37 @@ impl Resources {
         });
 
         let mut logs = Vec::new();
-        let mut observed = |mut resource: Resource, tier, ledger: &Ledger| -> Result<Resource> {
+        let mut instrumented = |mut resource: Resource, tier, accounting| -> Result<Resource> {
             for (_, path) in options.logs.iter().filter(|(logged, _)| *logged == tier) {
                 let log = Arc::new(Logged::create(resource, path)?);
                 logs.push(log.clone());
                 resource = log;
             }
-            Ok(Arc::new(Statistics::with_ledger(resource, ledger.clone())))
+            Ok(counted(resource, accounting))
         };
         let resources = Resources {
-            device: observed(device, Tier::Device, &device_account.ledger)?,
-            host: observed(host, Tier::Host, &host_account.ledger)?,
-            pinned_pool: pinned_pool.map(|pool| {
-                Arc::new(Statistics::with_ledger(pool, host_account.ledger.clone())) as Resource
-            }),
+            device: instrumented(device, Tier::Device, &device_accounting)?,
+            host: instrumented(host, Tier::Host, &host_accounting)?,
+            pinned_pool: pinned_pool.map(|pool| counted(pool, &host_accounting)),
             shared,
-            device_account,
-            host_account,
+            device_accounting,
+            host_accounting,
             logs,
             host_pool,
         };
         Ok((resources, Staging::new(ring)))
     }
 
-    /// The bytes of a tier that freeing nothing would make available.
+    /// The bytes of a tier that are in use. The idle parts of slabs do not count.
     pub(crate) fn in_use(&self, tier: Tier) -> usize {
         if tier == Tier::Device {
-            return self.device_account.ledger.counters().current_bytes as usize;
+            return self.device_accounting.counters.overall().current_bytes as usize;
         }
         let idle = self
             .host_pool
             .as_ref()
             .map_or(0, |pool| pool.held_bytes().saturating_sub(pool.used_bytes()));
-        self.host_account.budget.used().saturating_sub(idle)
+        self.host_accounting.budget.used().saturating_sub(idle)
     }
 }
 
@@ -126,8 +127,8 @@ fn device_resources(
     let device = &options.device;
     let on_host = |resource| -> Resource { Arc::new(Limited::new(resource, host_budget.clone())) };
     let source: Resource = match (&options.device_resource, options.allocator) {
-        (Some(own), _) if device.is_cpu() => on_host(own.clone()),
-        (Some(own), _) => own.clone(),
+        (Some(custom), _) if device.is_cpu() => on_host(custom.clone()),
+        (Some(custom), _) => custom.clone(),
         (None, Allocator::Pool) if device.is_cpu() && limits.pool.is_none() => host.clone(),
         (None, Allocator::Pool) if device.is_cpu() => on_host(Arc::new(Pageable::new())),
         (None, Allocator::Pool | Allocator::Cuda) => Arc::new(Cuda::new(device)?),
@@ -152,9 +153,13 @@ fn device_resources(
     Ok((shared.clone(), Arc::new(Limited::new(shared, budget.clone()))))
 }
 
+fn counted(upstream: Resource, accounting: &TierAccounting) -> Resource {
+    Arc::new(Statistics::with_counters(upstream, accounting.counters.clone()))
+}
+
 fn growing_pool<R: MemoryResource>(upstream: R, budget: &Budget) -> Result<Pool<Limited<R>>> {
     let slab = budget.limit().map_or(usize::MAX, |limit| limit / 32);
-    Pool::builder(Limited::new(upstream, budget.clone())).largest_spare_slab(slab).build()
+    Pool::builder(Limited::new(upstream, budget.clone())).max_growth(slab).build()
 }
 
 fn sized_pool(upstream: Resource, size: usize) -> Result<Resource> {
@@ -165,9 +170,9 @@ fn check_kinds(options: &ContextBuilder) -> Result<()> {
     let refuse = |option, reason| Err(Error::InvalidOption { option, reason });
     let is =
         |resource: &Option<Resource>, kind| resource.as_ref().is_some_and(|r| r.kind() == kind);
-    let out_of_reach =
+    let inaccessible =
         if options.device.is_cpu() { MemoryKind::Device } else { MemoryKind::Pageable };
-    if is(&options.device_resource, out_of_reach) {
+    if is(&options.device_resource, inaccessible) {
         return refuse("the device resource", "the device cannot reach that kind of memory");
     }
     if is(&options.host_resource, MemoryKind::Device)
@@ -176,7 +181,7 @@ fn check_kinds(options: &ContextBuilder) -> Result<()> {
         return refuse("the host resource", "the host cannot reach a GPU's memory");
     }
     if options.logs.iter().any(|(tier, _)| *tier == Tier::Disk) {
-        return refuse("an allocation log", "only the device and the host have one");
+        return refuse("an allocation log", "only the device and host tiers can be logged");
     }
     Ok(())
 }

@@ -2,12 +2,16 @@
 //!
 //! Scratch cannot be spilled, so work that fits by itself can fail beside other work. Such work is
 //! tried twice: first beside the other threads, and then alone. Before the second attempt, new work
-//! is held back and running work gets up to ten seconds to end. The wait is bounded because the
-//! running work may itself be waiting for this thread. The second attempt's outcome is final.
+//! is held back and running work gets up to [`MAX_EXCLUSIVE_WAIT`] (ten seconds) to end. The wait
+//! is bounded because the running work may itself be waiting for this thread. The second attempt's
+//! outcome is final.
+//!
+//! [`MAX_EXCLUSIVE_WAIT`]: crate::advisory_lock::MAX_EXCLUSIVE_WAIT
 
 use super::Context;
 
-/// Runs work that holds memory only while it lasts, and runs it again alone if it finds no room.
+/// Runs `work`, which holds scratch memory of `context` only while it runs. If it runs out of
+/// memory, it is run once more, while other threads' calls on that context wait.
 ///
 /// A call inside another's `work` is tried once, since the outer call retries all of it.
 pub fn retry_exclusively<T, E>(
@@ -15,12 +19,12 @@ pub fn retry_exclusively<T, E>(
     mut work: impl FnMut() -> Result<T, E>,
     is_out_of_memory: impl FnOnce(&E) -> bool,
 ) -> Result<T, E> {
-    let gate = &context.core.workers_with_scratch;
-    let shared = gate.enter();
+    let lock = &context.inner.scratch_lock;
+    let shared = lock.lock_shared();
     let outcome = work();
     drop(shared);
     if outcome.as_ref().is_err_and(is_out_of_memory)
-        && let Some(_exclusive) = gate.enter_alone()
+        && let Some(_exclusive) = lock.lock_exclusive()
     {
         return work();
     }

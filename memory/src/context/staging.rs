@@ -1,6 +1,7 @@
 //! Copies between ordinary host memory and the device, window by window on several threads.
 //!
-//! Pinning costs more than copying twice, so a GPU's copies pass through a small pinned ring.
+//! Pinning memory costs more than copying it twice, so a GPU's copies pass through a small ring of
+//! pinned *slots*. A *window* is the part of a copy that goes through one slot.
 
 use std::collections::VecDeque;
 use std::slice;
@@ -15,13 +16,13 @@ const SLOTS: usize = 16;
 const SMALLEST_SLOT: usize = crate::spill::BLOCK;
 const LARGEST_SLOT: usize = 2 << 20;
 /// Below this, waking other threads costs more than it saves.
-const SMALLEST_SHARED_COPY: usize = 1 << 20;
-const SMALLEST_SHARED_WINDOW: usize = 256 << 10;
+const SMALLEST_PARALLEL_COPY: usize = 1 << 20;
+const SMALLEST_PARALLEL_WINDOW: usize = 256 << 10;
 
-/// Produces the bytes that start at an offset.
-pub(crate) type Fill<'a> = &'a (dyn Fn(usize, &mut [u8]) -> Result<()> + Sync);
-/// Consumes the bytes that start at an offset.
-pub(crate) type Drain<'a> = &'a (dyn Fn(usize, &[u8]) -> Result<()> + Sync);
+/// Writes one window of an upload, given the window's offset in the whole copy.
+pub(crate) type Producer<'a> = &'a (dyn Fn(usize, &mut [u8]) -> Result<()> + Sync);
+/// Reads one window of a download, given the window's offset in the whole copy.
+pub(crate) type Consumer<'a> = &'a (dyn Fn(usize, &[u8]) -> Result<()> + Sync);
 
 pub(crate) struct Staging {
     /// The CPU has none: its threads work on device memory directly.
@@ -30,7 +31,7 @@ pub(crate) struct Staging {
 
 struct Ring {
     memory: Buffer,
-    /// Each slot's address and its last copy, oldest first.
+    /// Each idle slot's address and the event of its last copy, oldest first.
     idle: Mutex<VecDeque<(usize, Event)>>,
     returned: Condvar,
 }
@@ -59,21 +60,23 @@ impl Staging {
         Staging { ring }
     }
 
-    /// Writes what `fill` produces to `to`. Later work on `stream` sees it.
+    /// Uploads `len` bytes from `produce` to the address `to`. Later work on `stream` sees them.
     ///
     /// # Safety
-    /// The range must be device memory that is ours to write, in the order of `stream`.
+    /// The range must be device memory that stays allocated, and that nothing outside the order of
+    /// `stream` accesses, until the upload is done.
     pub(crate) unsafe fn upload(
         &self,
         workers: &Workers,
         stream: &Stream,
         to: usize,
         len: usize,
-        fill: Fill<'_>,
+        produce: Producer<'_>,
     ) -> Result<()> {
         self.for_each_window(workers, stream, len, &|offset, len| {
-            // SAFETY: the window is part of the caller's range, and only this task has it.
-            unsafe { self.upload_window(stream, to + offset, len, |window| fill(offset, window)) }
+            // SAFETY: `for_each_window` splits the caller's writable range into disjoint windows of
+            // at most `window_bytes`, and gives each to one task.
+            unsafe { self.upload_window(stream, to + offset, len, |out| produce(offset, out)) }
         })
     }
 
@@ -83,28 +86,32 @@ impl Staging {
     }
 
     /// # Safety
-    /// As for [`Staging::upload`], and the range must fit in a window.
+    /// The range must be device memory that stays allocated, and that nothing outside the order of
+    /// `stream` accesses, until the upload is done. `len` must be at most `window_bytes`.
     pub(crate) unsafe fn upload_window<E: From<Error>>(
         &self,
         stream: &Stream,
         to: usize,
         len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+        produce: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let Some(ring) = &self.ring else {
-            // SAFETY: without a ring the range is host memory, and it is ours to write.
-            return fill(unsafe { slice::from_raw_parts_mut(to as _, len) });
+            // SAFETY: only the CPU has no ring, so the range is host memory with no pending work,
+            // and the caller ensures that nothing else accesses it.
+            return produce(unsafe { slice::from_raw_parts_mut(to as _, len) });
         };
         let mut slot = ring.take()?;
-        // SAFETY: the slot is ours until its copy is done, and the caller vouches for `to`.
+        // SAFETY: `len` fits in the slot, which only this call holds, and whose last copy `take`
+        // waited for. The event below delays its reuse until this copy is done. The caller keeps
+        // `to` valid.
         unsafe {
-            fill(slice::from_raw_parts_mut(slot.address as _, len))?;
+            produce(slice::from_raw_parts_mut(slot.address as _, len))?;
             stream.copy(to, slot.address, len)?;
         }
         Ok(slot.record(stream)?)
     }
 
-    /// Hands `drain` the bytes at `from`, as they are after the work now on `stream`.
+    /// Passes `consume` the bytes at `from`, as they are after the work now on `stream`.
     ///
     /// # Safety
     /// The range must be device memory that nothing writes during the call.
@@ -114,34 +121,38 @@ impl Staging {
         stream: &Stream,
         from: usize,
         len: usize,
-        drain: Drain<'_>,
+        consume: Consumer<'_>,
     ) -> Result<()> {
         self.for_each_window(workers, stream, len, &|offset, len| {
-            // SAFETY: the window is part of the caller's range.
-            unsafe { self.download_window(stream, from + offset, len, |own| drain(offset, own)) }
+            // SAFETY: `for_each_window` keeps the window to at most `window_bytes`, and within the
+            // caller's range, which nothing writes.
+            unsafe { self.download_window(stream, from + offset, len, |src| consume(offset, src)) }
         })
     }
 
     /// # Safety
-    /// As for [`Staging::download`], and the range must fit in a window.
+    /// The range must be device memory that nothing writes during the call, and `len` must be at
+    /// most `window_bytes`.
     pub(crate) unsafe fn download_window<E: From<Error>>(
         &self,
         stream: &Stream,
         from: usize,
         len: usize,
-        drain: impl FnOnce(&[u8]) -> Result<(), E>,
+        consume: impl FnOnce(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let Some(ring) = &self.ring else {
-            // SAFETY: without a ring the range is host memory, and nothing writes it.
-            return drain(unsafe { slice::from_raw_parts(from as _, len) });
+            // SAFETY: only the CPU has no ring, so the range is host memory with no pending work,
+            // and the caller ensures that nothing writes it.
+            return consume(unsafe { slice::from_raw_parts(from as _, len) });
         };
         let mut slot = ring.take()?;
-        // SAFETY: the slot is ours, and is read only once the copy is done.
+        // SAFETY: `len` fits in the slot, which only this call holds, and which is read only after
+        // the wait for the copy. The caller keeps `from` allocated and unwritten until then.
         unsafe {
             stream.copy(slot.address, from, len)?;
             slot.record(stream)?;
             slot.last_copy.synchronize()?;
-            drain(slice::from_raw_parts(slot.address as _, len))
+            consume(slice::from_raw_parts(slot.address as _, len))
         }
     }
 
@@ -156,13 +167,14 @@ impl Staging {
             Some(_) => workers.threads().min(SLOTS * 3 / 4),
             None => workers.threads(),
         };
-        let sharers = if len < SMALLEST_SHARED_COPY { 1 } else { threads };
-        let window = (len / sharers)
-            .max(SMALLEST_SHARED_WINDOW)
+        let splits = if len < SMALLEST_PARALLEL_COPY { 1 } else { threads };
+        let window = (len / splits)
+            .max(SMALLEST_PARALLEL_WINDOW)
             .next_multiple_of(SMALLEST_SLOT)
             .min(self.window_bytes());
         workers.try_for_each(len.div_ceil(window), threads, |index| {
-            let _once = stream.as_cuda().map(|stream| stream.gpu().enter()).transpose()?;
+            // Made current once here, so that each driver call need not push and pop the context.
+            let _current = stream.as_cuda().map(|cuda| cuda.gpu().make_current()).transpose()?;
             task(index * window, window.min(len - index * window))
         })
     }
@@ -185,9 +197,9 @@ impl Ring {
 }
 
 impl Slot<'_> {
-    /// The threads contend for the driver, so the slot's event is kept and not made anew.
+    /// Marks the end of the slot's copy. Its event is reused, since threads contend for the driver.
     fn record(&mut self, stream: &Stream) -> Result<()> {
-        stream.record_again(&mut self.last_copy).inspect_err(|_| _ = stream.synchronize())
+        stream.record_reusing(&mut self.last_copy).inspect_err(|_| _ = stream.synchronize())
     }
 }
 
@@ -206,20 +218,22 @@ impl Drop for Ring {
     }
 }
 
-/// Copies a window of a download of `total` bytes. A large one is written past the cache, which
-/// spares reading each line first, and keeps the ring there.
+/// Copies one window of a download of `total` bytes. A large download uses non-temporal stores,
+/// which avoid reading each destination line first, and do not evict the ring from the CPU's cache.
 ///
 /// # Safety
-/// So many bytes at `to` must be ours to write.
+/// `to` must be valid for writing `bytes.len()` bytes, which nothing else accesses during the call.
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut, unused_variables))]
-pub(crate) unsafe fn copy_out(mut bytes: &[u8], mut to: usize, total: usize) {
+pub(crate) unsafe fn copy_window_to_host(mut bytes: &[u8], mut to: usize, total: usize) {
     #[cfg(target_arch = "x86_64")]
     if total >= SLOTS * LARGEST_SLOT && to.is_multiple_of(16) {
         use std::arch::x86_64::*;
         const PREFETCH_DISTANCE: usize = 2048;
         let lines;
         (lines, bytes) = bytes.as_chunks::<64>();
-        // SAFETY: the caller's promise. The stores are aligned, and fenced before any other access.
+        // SAFETY: the loads stay in `lines`, and the stores in as many of the caller's writable
+        // bytes. `to` is a multiple of 16, as the stores need, and the fence precedes any other
+        // access.
         unsafe {
             for line in lines.iter().map(|line| line.as_ptr()) {
                 _mm_prefetch(line.wrapping_add(PREFETCH_DISTANCE).cast(), _MM_HINT_T1);
@@ -231,22 +245,23 @@ pub(crate) unsafe fn copy_out(mut bytes: &[u8], mut to: usize, total: usize) {
             _mm_sfence();
         }
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `to` has advanced as far as `bytes` has, so the rest fits in the caller's writable
+    // range. Nothing else accesses that range, so it does not overlap `bytes`.
     unsafe { (to as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
 }
 
 /// Calls `copy(piece, offset in the piece, part of the window)` for each piece that overlaps the
-/// window. `place` gives a piece's offset and length, and the pieces are in that order.
+/// window. `span` gives a piece's offset and length, and the pieces are in that order.
 pub(crate) fn for_each_overlap<T>(
     pieces: &[T],
-    place: impl Fn(&T) -> (usize, usize),
+    span: impl Fn(&T) -> (usize, usize),
     (offset, window): (usize, &mut [u8]),
     copy: impl Fn(&T, usize, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
     let end = offset + window.len();
-    let first = pieces.partition_point(|piece| place(piece).0 + place(piece).1 <= offset);
-    for piece in pieces[first..].iter().take_while(|piece| place(piece).0 < end) {
-        let (start, len) = place(piece);
+    let first = pieces.partition_point(|piece| span(piece).0 + span(piece).1 <= offset);
+    for piece in pieces[first..].iter().take_while(|piece| span(piece).0 < end) {
+        let (start, len) = span(piece);
         let (from, to) = (start.max(offset), (start + len).min(end));
         copy(piece, from - start, &mut window[from - offset..to - offset])?;
     }

@@ -1,20 +1,20 @@
-//! Copies between the host and the device: straight if the host's side is pinned, and else staged.
+//! Copies between the host and the device: directly if the host memory is pinned, and else staged.
 
 use std::ops::Range;
 
-use super::staging::{copy_out, for_each_overlap};
-use super::{Context, Core};
+use super::staging::{copy_window_to_host, for_each_overlap};
+use super::{Context, ContextInner};
 use crate::resource::MemoryKind;
 use crate::{Buffer, Error, Result, Stream};
 
 /// Below this, asking the driver about a piece and waiting for its copy cost more than staging it.
-const SMALLEST_STRAIGHT_UPLOAD: usize = 256 << 10;
+const SMALLEST_DIRECT_UPLOAD: usize = 256 << 10;
 
-/// A stretch of an upload.
-struct Stretch<'a> {
+/// A range of an upload's destination: one of the caller's pieces, or the gap between two.
+struct Segment<'a> {
     offset: usize,
     len: usize,
-    /// None for zeros.
+    /// `None` for a gap, which is filled with zeros.
     bytes: Option<&'a [u8]>,
     is_pinned: bool,
 }
@@ -34,56 +34,60 @@ impl Context {
     pub fn download(&self, buffer: &Buffer, range: Range<usize>) -> Result<Buffer> {
         self.check_on_stream(buffer)?;
         let from = buffer.address_of(range.clone())?;
-        // SAFETY: the buffer is borrowed, and is on this stream.
+        // SAFETY: `address_of` checked that the range is in `buffer`, which is on the context's
+        // stream. The shared borrow keeps it from being written, and the range fills the output
+        // exactly.
         unsafe { download_pieces(self, range.len(), &[(0, from..from + range.len())]) }
     }
 
     fn windows_of(&self, all: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let step = self.core.staging.window_bytes();
+        let step = self.inner.staging.window_bytes();
         all.clone().step_by(step).map(move |start| start..all.end.min(start + step))
     }
 }
 
-/// As [`Context::upload`], over the whole of a buffer from [`Context::allocate`].
+/// Overwrites all of `buffer`, which is from `context.allocate`, with each piece at its offset and
+/// zeros between them. The pieces must be in order and not overlap.
 pub fn upload_into(
     context: &Context,
     buffer: &mut Buffer,
     pieces: &[(usize, &[u8])],
 ) -> Result<()> {
     context.check_on_stream(buffer)?;
-    let Core { staging, workers, stream, .. } = &*context.core;
-    let (mut stretches, mut end) = (Vec::with_capacity(2 * pieces.len() + 1), 0);
+    let ContextInner { staging, workers, stream, .. } = &*context.inner;
+    let (mut segments, mut end) = (Vec::with_capacity(2 * pieces.len() + 1), 0);
     for &(offset, bytes) in pieces.iter().chain([&(buffer.len(), &[][..])]) {
         buffer.address_of(end..offset)?;
-        let is_pinned = bytes.len() >= SMALLEST_STRAIGHT_UPLOAD && stream.is_pinned(bytes);
-        stretches.extend([
-            Stretch { offset: end, len: offset - end, bytes: None, is_pinned: false },
-            Stretch { offset, len: bytes.len(), bytes: Some(bytes), is_pinned },
+        let is_pinned = bytes.len() >= SMALLEST_DIRECT_UPLOAD && stream.is_pinned(bytes);
+        segments.extend([
+            Segment { offset: end, len: offset - end, bytes: None, is_pinned: false },
+            Segment { offset, len: bytes.len(), bytes: Some(bytes), is_pinned },
         ]);
         end = offset + bytes.len();
     }
-    let upload = |run: &[Stretch<'_>]| {
+    let upload = |run: &[Segment<'_>]| {
         let (first, last) = (&run[0], &run[run.len() - 1]);
         let (to, len) = (buffer.address() + first.offset, last.offset + last.len - first.offset);
-        let fill = |offset, window: &mut [u8]| fill(run, first.offset + offset, window);
-        // SAFETY: the buffer is borrowed exclusively, and is on this stream. A pinned piece is
-        // borrowed until the wait below.
+        let produce = |offset, window: &mut [u8]| copy_segments(run, first.offset + offset, window);
+        // SAFETY: `address_of` checked that the segments lie in `buffer`, which is borrowed
+        // exclusively and is on this stream. A pinned piece stays borrowed until the wait below.
         unsafe {
             match first.bytes.filter(|_| first.is_pinned) {
                 Some(bytes) => stream.copy(to, bytes.as_ptr() as usize, len),
-                None => staging.upload(workers, stream, to, len, &fill),
+                None => staging.upload(workers, stream, to, len, &produce),
             }
         }
     };
     let enqueued =
-        stretches.chunk_by(|left, right| !left.is_pinned && !right.is_pinned).try_for_each(upload);
-    if stretches.iter().any(|stretch| stretch.is_pinned) {
+        segments.chunk_by(|left, right| !left.is_pinned && !right.is_pinned).try_for_each(upload);
+    if segments.iter().any(|segment| segment.is_pinned) {
         stream.synchronize()?;
     }
     enqueued
 }
 
-/// As [`Context::download`], into `len` bytes with each range of addresses at its offset.
+/// Copies ranges of device addresses, each to its offset in a new host buffer of `len` bytes, and
+/// waits for that. The buffer is from the context's pinned pool if that has room.
 ///
 /// # Safety
 /// The ranges must be device memory that is ready in the order of the context's stream, and
@@ -93,32 +97,35 @@ pub unsafe fn download_pieces(
     len: usize,
     pieces: &[(usize, Range<usize>)],
 ) -> Result<Buffer> {
-    let pinned = context.core.resources.pinned_pool.clone();
+    let pinned = context.inner.resources.pinned_pool.clone();
     let pinned = pinned.and_then(|pool| Buffer::new(pool, len, &Stream::host()).ok());
     let mut out = pinned.map_or_else(|| context.allocate_host(len), Ok)?;
-    // SAFETY: the caller's promise.
-    unsafe { context.core.download(&context.core.stream, pieces, &mut out)? };
+    // SAFETY: the ranges must be ready on the context's stream and not be written during the call,
+    // which `# Safety` above requires. `out` is on the host stream.
+    unsafe { context.inner.download(&context.inner.stream, pieces, &mut out)? };
     Ok(out)
 }
 
-/// Writes what `fill` produces to a range of addresses, a window at a time and in order. So a
-/// file's bytes can be read straight into pinned memory. Later work on `stream` sees them.
+/// Uploads what `produce` writes to the device addresses `to`, one staging window at a time and in
+/// order, so that a file can be read directly into pinned memory. Later work on `stream` sees it.
 ///
 /// # Safety
-/// The range must be device memory that is ours to write, until that work on `stream` is done.
+/// The range must be device memory that stays allocated, and that nothing outside the order of
+/// `stream` accesses, until the upload is done.
 pub unsafe fn upload_in_order<E: From<Error>>(
     context: &Context,
     stream: &Stream,
     to: Range<usize>,
-    mut fill: impl FnMut(&mut [u8]) -> Result<(), E>,
+    mut produce: impl FnMut(&mut [u8]) -> Result<(), E>,
 ) -> Result<(), E> {
-    context.windows_of(to).try_for_each(|own| {
-        // SAFETY: the window is part of the caller's range.
-        unsafe { context.core.staging.upload_window(stream, own.start, own.len(), &mut fill) }
+    let staging = &context.inner.staging;
+    context.windows_of(to).try_for_each(|window| {
+        // SAFETY: `windows_of` yields at most `window_bytes` of the caller's writable range.
+        unsafe { staging.upload_window(stream, window.start, window.len(), &mut produce) }
     })
 }
 
-/// Hands `drain` the bytes at a range of addresses, a window at a time and in order.
+/// Passes `consume` the bytes at the device addresses `from`, window by window and in order.
 ///
 /// # Safety
 /// The range must be device memory that is ready in the order of `stream`, and that nothing
@@ -127,40 +134,44 @@ pub unsafe fn download_in_order<E: From<Error>>(
     context: &Context,
     stream: &Stream,
     from: Range<usize>,
-    mut drain: impl FnMut(&[u8]) -> Result<(), E>,
+    mut consume: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
-    context.windows_of(from).try_for_each(|own| {
-        // SAFETY: the window is part of the caller's range.
-        unsafe { context.core.staging.download_window(stream, own.start, own.len(), &mut drain) }
+    let staging = &context.inner.staging;
+    context.windows_of(from).try_for_each(|window| {
+        // SAFETY: `windows_of` yields at most `window_bytes` of the caller's range, which nothing
+        // writes.
+        unsafe { staging.download_window(stream, window.start, window.len(), &mut consume) }
     })
 }
 
-impl Core {
+impl ContextInner {
     /// Copies ranges of addresses to their offsets in `out`, which is on the host stream.
     ///
     /// # Safety
-    /// As for [`download_pieces`], in the order of `stream`.
+    /// The ranges must be device memory that is ready in the order of `stream`, and that nothing
+    /// writes during the call. `out` must have no pending work.
     pub(crate) unsafe fn download(
         &self,
         stream: &Stream,
         pieces: &[(usize, Range<usize>)],
         out: &mut Buffer,
     ) -> Result<()> {
+        let ContextInner { staging, workers, .. } = self;
         let is_pinned = out.kind() == MemoryKind::Pinned;
         let download = |(offset, from): &(usize, Range<usize>)| {
             let to = out.address_of(*offset..offset + from.len())?;
-            let drain = |offset: usize, bytes: &[u8]| {
-                // SAFETY: the windows are separate parts of `out`, which is borrowed exclusively.
-                unsafe { copy_out(bytes, to + offset, from.len()) };
+            let consume = |offset: usize, bytes: &[u8]| {
+                // SAFETY: `address_of` checked that the piece fits in `out`, which is host memory
+                // and borrowed exclusively, and the windows are disjoint parts of the piece.
+                unsafe { copy_window_to_host(bytes, to + offset, from.len()) };
                 Ok(())
             };
-            // SAFETY: the caller vouches for the range, and `out` is borrowed until the wait below.
+            // SAFETY: the caller keeps `from` ready on `stream` and unwritten. The piece fits in
+            // `out`, which stays borrowed exclusively until the wait below.
             unsafe {
                 match is_pinned {
                     true => stream.copy(to, from.start, from.len()),
-                    false => {
-                        self.staging.download(&self.workers, stream, from.start, from.len(), &drain)
-                    }
+                    false => staging.download(workers, stream, from.start, from.len(), &consume),
                 }
             }
         };
@@ -172,11 +183,11 @@ impl Core {
     }
 }
 
-/// Writes the bytes of a run from `offset` on.
-fn fill(run: &[Stretch<'_>], offset: usize, window: &mut [u8]) -> Result<()> {
-    let place = |stretch: &Stretch<'_>| (stretch.offset, stretch.len);
-    for_each_overlap(run, place, (offset, window), |stretch, skip, out| {
-        match stretch.bytes {
+/// Fills `window` with the bytes that consecutive segments have from `offset` on.
+fn copy_segments(run: &[Segment<'_>], offset: usize, window: &mut [u8]) -> Result<()> {
+    let span = |segment: &Segment<'_>| (segment.offset, segment.len);
+    for_each_overlap(run, span, (offset, window), |segment, skip, out| {
+        match segment.bytes {
             Some(bytes) => out.copy_from_slice(&bytes[skip..][..out.len()]),
             None => out.fill(0),
         }

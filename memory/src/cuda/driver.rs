@@ -1,4 +1,4 @@
-//! The driver functions that we call, found at run time.
+//! Loads the CUDA driver at run time, and declares the functions that this crate calls.
 //!
 //! cudarc finds the library and supplies the types. Its own wrappers panic on a missing symbol and
 //! return an enum that a newer driver's status may not fit, so the table here has integer statuses.
@@ -19,6 +19,15 @@ const NO_DEVICE: u32 = CUresult::CUDA_ERROR_NO_DEVICE as u32;
 pub(crate) const OUT_OF_MEMORY: u32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
 pub(crate) const NOT_READY: u32 = CUresult::CUDA_ERROR_NOT_READY as u32;
 
+/// A driver handle, such as a `CUstream`, that threads can share.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Handle<P>(pub(crate) P);
+
+// SAFETY: only the driver dereferences a handle, and it accepts handles from any thread.
+unsafe impl<T> Send for Handle<*mut T> {}
+// SAFETY: only the driver dereferences a handle, and it allows concurrent calls on one.
+unsafe impl<T> Sync for Handle<*mut T> {}
+
 macro_rules! driver_functions {
     ($($name:ident($($argument:ty),*);)*) => {
         #[allow(non_snake_case)]
@@ -28,8 +37,8 @@ macro_rules! driver_functions {
 
         impl Driver {
             fn find_functions() -> Option<Self> {
-                // SAFETY: the caller has seen that the library is present, and each signature is
-                // the one in `cuda.h`.
+                // SAFETY: each signature matches the one in `cuda.h`, and cudarc never unloads the
+                // library, so the pointers stay valid. `start` has checked that it is present.
                 unsafe {
                     let library = sys::culib();
                     Some(Driver { $($name: *library.get(stringify!($name).as_bytes()).ok()?,)* })
@@ -111,7 +120,7 @@ impl Driver {
     }
 
     fn start() -> Result<Driver, Unavailable> {
-        // SAFETY: the driver's initialisers have no preconditions.
+        // SAFETY: this loads the driver's library, whose initialisers have no preconditions.
         if !unsafe { sys::is_culib_present() } {
             return Err(Unavailable::NoDriver);
         }
@@ -119,7 +128,7 @@ impl Driver {
         if driver.version() < OLDEST_DRIVER {
             return Err(Unavailable::OldDriver);
         }
-        // SAFETY: zero is the only flag value.
+        // SAFETY: `cuInit` requires only that its flags are zero.
         match unsafe { (driver.cuInit)(0) } {
             0 => Ok(driver),
             NO_DEVICE => Err(Unavailable::NoSuchGpu { ordinal: 0, visible: 0 }),
@@ -130,7 +139,7 @@ impl Driver {
     /// The newest CUDA that the driver supports, as 1000 times major plus 10 times minor.
     pub(crate) fn version(&self) -> c_int {
         let mut version = 0;
-        // SAFETY: the call fails only for a null pointer.
+        // SAFETY: the driver writes only to the local `version`. It fails only for a null pointer.
         unsafe { (self.cuDriverGetVersion)(&mut version) };
         version
     }
@@ -145,7 +154,8 @@ impl Driver {
 
     fn describe(&self, code: u32) -> String {
         let mut text = std::ptr::null();
-        // SAFETY: on success the driver points `text` at a static C string.
+        // SAFETY: `text` is read only on success, when the driver has pointed it at a static C
+        // string.
         unsafe {
             match (self.cuGetErrorString)(code, &mut text) {
                 0 => CStr::from_ptr(text).to_string_lossy().into_owned(),

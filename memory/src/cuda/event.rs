@@ -7,29 +7,29 @@ use cudarc::driver::sys::{CUevent, CUevent_flags};
 use parking_lot::Mutex;
 
 use super::driver::NOT_READY;
-use super::{Gpu, call_on};
-use crate::stream::Marker;
+use super::{Gpu, Handle, call_on};
+use crate::stream::AsyncEvent;
 use crate::{Error, Result};
 
 const MAX_SPARE_EVENTS: usize = 256;
 
 /// What a thread does while it waits for an event.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Waiting {
-    Spins,
-    Sleeps,
+pub(super) enum WaitMode {
+    Spin,
+    Sleep,
 }
 
-/// A GPU's unused events, for each way of waiting. Making or destroying one takes a lock in the
-/// driver that copies and launches need too.
+/// A GPU's unused events, by [`WaitMode`]. They are reused because creating or destroying an event
+/// takes a lock in the driver that copies and launches need too.
 #[derive(Default)]
-pub(super) struct SpareEvents([Mutex<Vec<CUevent>>; 2]);
+pub(super) struct SpareEvents([Mutex<Vec<Handle<CUevent>>>; 2]);
 
 impl SpareEvents {
     pub(super) fn destroy(&self, gpu: &Gpu) {
-        for handle in self.0.iter().flat_map(|own| std::mem::take(&mut *own.lock())) {
-            // SAFETY: only this list had the event.
-            _ = unsafe { call_on!(gpu, cuEventDestroy_v2(handle)) };
+        for handle in self.0.iter().flat_map(|spares| std::mem::take(&mut *spares.lock())) {
+            // SAFETY: a spare event is live and has no other owner, and it has just left the list.
+            _ = unsafe { call_on!(gpu, cuEventDestroy_v2(handle.0)) };
         }
     }
 }
@@ -37,49 +37,45 @@ impl SpareEvents {
 #[derive(Debug)]
 pub(crate) struct CudaEvent {
     gpu: Arc<Gpu>,
-    handle: CUevent,
-    waiting: Waiting,
+    handle: Handle<CUevent>,
+    wait_mode: WaitMode,
 }
 
-// SAFETY: the driver lets any thread use an event.
-unsafe impl Send for CudaEvent {}
-// SAFETY: as above.
-unsafe impl Sync for CudaEvent {}
-
 impl CudaEvent {
-    /// It may stand for earlier work until it is recorded.
-    pub(super) fn new(gpu: &Arc<Gpu>, waiting: Waiting) -> Result<Self> {
-        let spare = gpu.spare_events.0[waiting as usize].lock().pop();
-        let mut handle = spare.unwrap_or(ptr::null_mut());
+    /// Reuses a spare event if there is one, so record it before use: it may still mark earlier
+    /// work.
+    pub(super) fn new(gpu: &Arc<Gpu>, wait_mode: WaitMode) -> Result<Self> {
+        let spare = gpu.spare_events.0[wait_mode as usize].lock().pop();
+        let mut handle = spare.unwrap_or(Handle(ptr::null_mut()));
         if spare.is_none() {
             let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32
-                | match waiting {
-                    Waiting::Spins => CUevent_flags::CU_EVENT_DEFAULT,
-                    Waiting::Sleeps => CUevent_flags::CU_EVENT_BLOCKING_SYNC,
+                | match wait_mode {
+                    WaitMode::Spin => CUevent_flags::CU_EVENT_DEFAULT,
+                    WaitMode::Sleep => CUevent_flags::CU_EVENT_BLOCKING_SYNC,
                 } as u32;
-            // SAFETY: the pointer is to a local.
-            unsafe { call_on!(gpu, cuEventCreate(&mut handle, flags))? };
+            // SAFETY: the driver writes only to `handle`, a local of the right type.
+            unsafe { call_on!(gpu, cuEventCreate(&mut handle.0, flags))? };
         }
-        Ok(CudaEvent { gpu: gpu.clone(), handle, waiting })
+        Ok(CudaEvent { gpu: gpu.clone(), handle, wait_mode })
     }
 
     pub(crate) fn handle(&self) -> CUevent {
-        self.handle
+        self.handle.0
     }
 }
 
-impl Marker for CudaEvent {
+impl AsyncEvent for CudaEvent {
     fn is_complete(&self) -> Result<bool> {
-        // SAFETY: the event is live.
-        match unsafe { call_on!(self.gpu, cuEventQuery(self.handle)) } {
+        // SAFETY: `self` owns the event, which stays live until `drop`.
+        match unsafe { call_on!(self.gpu, cuEventQuery(self.handle.0)) } {
             Err(Error::Cuda { code: NOT_READY, .. }) => Ok(false),
             outcome => outcome.map(|()| true),
         }
     }
 
     fn synchronize(&self) -> Result<()> {
-        // SAFETY: the event is live.
-        unsafe { call_on!(self.gpu, cuEventSynchronize(self.handle)) }
+        // SAFETY: `self` owns the event, which stays live until `drop`.
+        unsafe { call_on!(self.gpu, cuEventSynchronize(self.handle.0)) }
     }
 
     fn as_cuda(&self) -> Option<&CudaEvent> {
@@ -90,12 +86,13 @@ impl Marker for CudaEvent {
 impl Drop for CudaEvent {
     fn drop(&mut self) {
         // A stream that already waits for it is not affected when it is recorded again.
-        let mut spares = self.gpu.spare_events.0[self.waiting as usize].lock();
+        let mut spares = self.gpu.spare_events.0[self.wait_mode as usize].lock();
         if spares.len() < MAX_SPARE_EVENTS {
             return spares.push(self.handle);
         }
         drop(spares);
-        // SAFETY: we made the event. The driver keeps it until pending waits are over.
-        _ = unsafe { call_on!(self.gpu, cuEventDestroy_v2(self.handle)) };
+        // SAFETY: `self` owns the event, and never uses it again. The driver keeps it until pending
+        // waits are over.
+        _ = unsafe { call_on!(self.gpu, cuEventDestroy_v2(self.handle.0)) };
     }
 }

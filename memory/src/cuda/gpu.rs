@@ -1,4 +1,4 @@
-//! One GPU and its primary context.
+//! Describes GPUs, and holds a GPU's primary context and makes it current for driver calls.
 
 use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
@@ -8,11 +8,11 @@ use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use cudarc::driver::sys::CUpointer_attribute::*;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUmemorytype};
 
-use super::driver::{Driver, call};
+use super::driver::{Driver, Handle, call};
 use super::event::SpareEvents;
 use crate::{Result, Unavailable};
 
-/// What the driver says of a GPU.
+/// A GPU's properties, as the driver reports them.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GpuInfo {
@@ -20,7 +20,7 @@ pub struct GpuInfo {
     pub ordinal: usize,
     /// Its product name.
     pub name: String,
-    /// What tells it from every other GPU or MIG instance, whatever its number is.
+    /// Identifies the GPU or MIG instance, whatever its ordinal is.
     pub uuid: [u8; 16],
     /// Major and minor compute capability.
     pub compute_capability: (u32, u32),
@@ -48,14 +48,14 @@ pub fn gpus() -> Result<Vec<GpuInfo>> {
 
 fn count(driver: &Driver) -> Result<usize> {
     let mut count = 0;
-    // SAFETY: the pointer is to a local.
+    // SAFETY: the driver writes only to `count`, a local of the right type.
     unsafe { call!(driver, cuDeviceGetCount(&mut count))? };
     Ok(count as usize)
 }
 
 fn describe(driver: &Driver, ordinal: usize) -> Result<(CUdevice, GpuInfo)> {
     let (mut device, mut total_memory, mut name, mut uuid) = (0, 0, [0u8; 256], [0; 16]);
-    // SAFETY: the pointers are to locals, and the name's length leaves its last byte zero.
+    // SAFETY: the driver writes only to locals of the right types, and at most 255 bytes of `name`.
     unsafe {
         call!(driver, cuDeviceGet(&mut device, ordinal as c_int))?;
         call!(driver, cuDeviceTotalMem_v2(&mut total_memory, device))?;
@@ -64,7 +64,7 @@ fn describe(driver: &Driver, ordinal: usize) -> Result<(CUdevice, GpuInfo)> {
     }
     let attribute = |which: CUdevice_attribute| {
         let mut value = 0;
-        // SAFETY: the pointer is to a local.
+        // SAFETY: the driver writes only to `value`, a local of the right type.
         unsafe { call!(driver, cuDeviceGetAttribute(&mut value, which, device)) }
             .map(|()| value as u32)
     };
@@ -89,15 +89,10 @@ fn describe(driver: &Driver, ordinal: usize) -> Result<(CUdevice, GpuInfo)> {
 pub(crate) struct Gpu {
     pub(crate) driver: &'static Driver,
     pub(crate) info: GpuInfo,
-    pub(crate) context: CUcontext,
+    pub(crate) context: Handle<CUcontext>,
     pub(super) spare_events: SpareEvents,
     device: CUdevice,
 }
-
-// SAFETY: the driver lets any thread use a context.
-unsafe impl Send for Gpu {}
-// SAFETY: as above.
-unsafe impl Sync for Gpu {}
 
 impl Gpu {
     pub(crate) fn open(ordinal: usize) -> Result<Self> {
@@ -111,43 +106,46 @@ impl Gpu {
             let (major, minor) = info.compute_capability;
             return Err(Unavailable::OldGpu { name: info.name, major, minor }.into());
         }
-        let mut context = ptr::null_mut();
-        // SAFETY: the pointer is to a local, and `drop` releases the context.
-        unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut context, device))? };
+        let mut context = Handle(ptr::null_mut());
+        // SAFETY: `device` came from the driver, which writes only to the local `context`.
+        unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut context.0, device))? };
         Ok(Gpu { driver, info, context, spare_events: SpareEvents::default(), device })
     }
 
     /// Makes the context current until the guard drops, and then restores the caller's.
-    pub(crate) fn enter(&self) -> Result<Entered<'_>> {
+    pub(crate) fn make_current(&self) -> Result<ContextGuard<'_>> {
         let mut current = ptr::null_mut();
-        // SAFETY: the pointer is to a local, and the context is retained.
+        // SAFETY: the driver writes only to the local `current`, and `self` keeps the context
+        // retained.
         unsafe {
             call!(self.driver, cuCtxGetCurrent(&mut current))?;
-            if current != self.context {
-                call!(self.driver, cuCtxPushCurrent_v2(self.context))?;
+            if current != self.context.0 {
+                call!(self.driver, cuCtxPushCurrent_v2(self.context.0))?;
             }
         }
-        Ok(Entered { pushed_on: (current != self.context).then_some(self), thread: PhantomData })
+        let pushed = (current != self.context.0).then_some(self);
+        Ok(ContextGuard { pushed, thread: PhantomData })
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
-        // SAFETY: it takes no arguments.
+        // SAFETY: the call needs only a current context, which `call_on!` sets.
         unsafe { call_on!(self, cuCtxSynchronize()) }
     }
 
     /// Whether the bytes lie within one pinned range. A copy that crosses the end of one fails.
     pub(crate) fn is_pinned(&self, bytes: &[u8]) -> bool {
         let (mut kind, mut start, mut len) = (0u32, 0usize, 0usize);
-        let asked = [
+        let attributes = [
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
             CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         ];
-        let answers = [(&raw mut kind).cast(), (&raw mut start).cast(), (&raw mut len).cast()];
+        let values = [(&raw mut kind).cast(), (&raw mut start).cast(), (&raw mut len).cast()];
         let address = bytes.as_ptr() as usize;
-        // SAFETY: each answer is a local of its attribute's type, and any address may be asked about.
+        // SAFETY: both arrays have 3 entries, and each value points to a local of its attribute's
+        // type. The driver accepts any address, and does not dereference it.
         let outcome = unsafe {
-            call_on!(self, cuPointerGetAttributes(3, asked.as_ptr(), answers.as_ptr(), address))
+            call_on!(self, cuPointerGetAttributes(3, attributes.as_ptr(), values.as_ptr(), address))
         };
         outcome.is_ok()
             && kind == CUmemorytype::CU_MEMORYTYPE_HOST as u32
@@ -156,7 +154,7 @@ impl Gpu {
 
     pub(crate) fn available_memory(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
-        // SAFETY: the pointers are to locals.
+        // SAFETY: the driver writes only to `free` and `total`, locals of the right type.
         unsafe { call_on!(self, cuMemGetInfo_v2(&mut free, &mut total))? };
         Ok(free)
     }
@@ -165,7 +163,7 @@ impl Gpu {
 /// Calls a driver function with a GPU's context current.
 macro_rules! call_on {
     ($gpu:expr, $($call:tt)*) => {
-        $gpu.enter().and_then(|_entered| $crate::cuda::call!($gpu.driver, $($call)*))
+        $gpu.make_current().and_then(|_current| $crate::cuda::call!($gpu.driver, $($call)*))
     };
 }
 pub(crate) use call_on;
@@ -173,7 +171,8 @@ pub(crate) use call_on;
 impl Drop for Gpu {
     fn drop(&mut self) {
         self.spare_events.destroy(self);
-        // SAFETY: `open` retained it, and whatever lives in the context holds this `Gpu`.
+        // SAFETY: this balances the retain in `open`. Every stream, event, module and resource that
+        // this crate made in the context holds the `Gpu`, so none is left.
         unsafe { (self.driver.cuDevicePrimaryCtxRelease_v2)(self.device) };
     }
 }
@@ -184,16 +183,18 @@ impl fmt::Debug for Gpu {
     }
 }
 
-pub(crate) struct Entered<'a> {
-    pushed_on: Option<&'a Gpu>,
+/// Pops the context that [`Gpu::make_current`] pushed, if it pushed one.
+pub(crate) struct ContextGuard<'a> {
+    pushed: Option<&'a Gpu>,
     thread: PhantomData<*const ()>,
 }
 
-impl Drop for Entered<'_> {
+impl Drop for ContextGuard<'_> {
     fn drop(&mut self) {
-        if let Some(gpu) = self.pushed_on {
+        if let Some(gpu) = self.pushed {
             let mut popped = ptr::null_mut();
-            // SAFETY: this pops what `enter` pushed on this thread.
+            // SAFETY: `make_current` pushed a context, on this thread since the guard is not
+            // `Send`, and the driver writes only to the local `popped`.
             unsafe { (gpu.driver.cuCtxPopCurrent_v2)(&mut popped) };
         }
     }

@@ -1,4 +1,4 @@
-//! What only the GPU back end has: the driver and its GPUs.
+//! Access to the CUDA driver: its version, and the GPUs that it shows.
 
 mod driver;
 mod event;
@@ -8,7 +8,7 @@ pub(crate) mod nvtx;
 pub(crate) mod search;
 mod stream;
 
-pub(crate) use driver::{OUT_OF_MEMORY, call};
+pub(crate) use driver::{Handle, OUT_OF_MEMORY, call};
 pub(crate) use event::CudaEvent;
 pub(crate) use gpu::{Gpu, call_on};
 pub use gpu::{GpuInfo, driver_version, gpus};

@@ -9,39 +9,36 @@ use cudarc::driver::sys::CUfunction_attribute::{
 };
 use cudarc::driver::sys::{CUfunction, CUmodule};
 
-use super::{Gpu, call_on};
+use super::{Gpu, Handle, call_on};
 use crate::{Error, Result, Stream};
 
-/// PTX compiled for one GPU, from [`crate::Device::module`].
+/// PTX compiled for one GPU, from [`load_module`](crate::internal::load_module).
 #[derive(Clone, Debug)]
-pub struct Module(Arc<Loaded>);
+pub struct Module(Arc<LoadedModule>);
 
 #[derive(Debug)]
-struct Loaded {
+struct LoadedModule {
     gpu: Arc<Gpu>,
-    handle: CUmodule,
+    handle: Handle<CUmodule>,
 }
-
-// SAFETY: the driver lets any thread use a module.
-unsafe impl Send for Loaded {}
-// SAFETY: as above.
-unsafe impl Sync for Loaded {}
 
 impl Module {
     pub(crate) fn load(gpu: &Arc<Gpu>, ptx: &CStr) -> Result<Self> {
         let mut handle = ptr::null_mut();
-        // SAFETY: the text ends in a zero byte.
+        // SAFETY: PTX must end in a zero byte, as a `CStr` does, and `handle` is a local.
         unsafe { call_on!(gpu, cuModuleLoadData(&mut handle, ptx.as_ptr().cast()))? };
-        Ok(Module(Arc::new(Loaded { gpu: gpu.clone(), handle })))
+        Ok(Module(Arc::new(LoadedModule { gpu: gpu.clone(), handle: Handle(handle) })))
     }
 
-    /// Loads a kernel now, so that no launch waits for that, and allows it all the shared memory.
+    /// Looks up a kernel and loads it now, so that its first launch does not wait for that. It also
+    /// raises the kernel's limit of dynamic shared memory to the most that the GPU allows.
     pub fn kernel(&self, name: &CStr) -> Result<Kernel> {
-        let Loaded { gpu, handle } = &*self.0;
+        let LoadedModule { gpu, handle } = &*self.0;
         let (mut function, mut fixed) = (ptr::null_mut(), 0);
-        // SAFETY: the module is live, and the pointers are to locals.
+        // SAFETY: `self` keeps the module loaded, `name` is a C string, and the driver writes only
+        // to locals. `function` is used only after the lookup has succeeded.
         unsafe {
-            call_on!(gpu, cuModuleGetFunction(&mut function, *handle, name.as_ptr()))?;
+            call_on!(gpu, cuModuleGetFunction(&mut function, handle.0, name.as_ptr()))?;
             call_on!(
                 gpu,
                 cuFuncGetAttribute(&mut fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
@@ -50,14 +47,15 @@ impl Module {
             let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             call_on!(gpu, cuFuncSetAttribute(function, attribute, dynamic))?;
         }
-        Ok(Kernel { module: self.clone(), function })
+        Ok(Kernel { module: self.clone(), function: Handle(function) })
     }
 }
 
-impl Drop for Loaded {
+impl Drop for LoadedModule {
     fn drop(&mut self) {
-        // SAFETY: we loaded it. The driver waits for its running kernels.
-        _ = unsafe { call_on!(self.gpu, cuModuleUnload(self.handle)) };
+        // SAFETY: every `Kernel` holds its module, so none is left to launch. The driver waits for
+        // those that are running.
+        _ = unsafe { call_on!(self.gpu, cuModuleUnload(self.handle.0)) };
     }
 }
 
@@ -65,13 +63,8 @@ impl Drop for Loaded {
 #[derive(Clone, Debug)]
 pub struct Kernel {
     module: Module,
-    function: CUfunction,
+    function: Handle<CUfunction>,
 }
-
-// SAFETY: the driver lets any thread launch a function.
-unsafe impl Send for Kernel {}
-// SAFETY: as above.
-unsafe impl Sync for Kernel {}
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -113,12 +106,14 @@ impl Kernel {
         let stream =
             stream.as_cuda().ok_or(Error::InvalidOption { option: "the stream", reason })?;
         let mut arguments = [ptr::from_ref(argument).cast_mut().cast()];
-        // SAFETY: the caller vouches for the kernel, and the driver copies the argument.
+        // SAFETY: `self` keeps the function loaded, and the driver copies `argument` during the
+        // call. `# Safety` above requires its layout to match, and the kernel's accesses to be
+        // valid.
         unsafe {
             call_on!(
                 self.module.0.gpu,
                 cuLaunchKernel(
-                    self.function,
+                    self.function.0,
                     x,
                     y,
                     1,

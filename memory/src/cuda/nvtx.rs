@@ -13,7 +13,7 @@ const TOOL_VARIABLE: &str = "NVTX_INJECTION64_PATH";
 const VERSION: u32 = 3;
 /// The length of each module's table, from module 1 on. A table's entry 0 is not used.
 const TABLE_LENGTHS: [usize; 6] = [16, 9, 15, 7, 16, 7];
-/// The longest, and a null after it.
+/// The length of the longest table, plus a terminating null.
 const SLOTS: usize = 17;
 /// `nvtxRangePushA` and `nvtxRangePop`, in the first module.
 const PUSH: usize = 9;
@@ -50,15 +50,17 @@ impl NvtxRange {
 
 impl Drop for NvtxRange {
     fn drop(&mut self) {
-        // SAFETY: it takes nothing, and its library is never unloaded.
+        // SAFETY: `pop` is the profiler's `nvtxRangePop`, and its library is never unloaded.
         self.pop.map(|pop| unsafe { pop() });
     }
 }
 
-/// Returns what ends the range. A tool may fill its slots at any time, or never.
+/// Begins a range, and returns the function that ends it. The slots are read on every call, since a
+/// profiler may fill them at any time, or never.
 fn push(name: &CStr) -> Option<Pop> {
     let [push, pop] = [PUSH, POP].map(|slot| FUNCTIONS[0][slot].load(Acquire));
-    // SAFETY: a slot is null or holds a function of its signature, which only reads the name.
+    // SAFETY: by NVTX's protocol each slot is null, which becomes `None`, or holds a function of
+    // this signature. `nvtxRangePushA` only reads `name`, a C string.
     unsafe {
         let pop = std::mem::transmute::<*mut c_void, Option<Pop>>(pop)?;
         std::mem::transmute::<*mut c_void, Option<Push>>(push)?(name.as_ptr());
@@ -69,9 +71,11 @@ fn push(name: &CStr) -> Option<Pop> {
 fn attach() -> Option<()> {
     type Initialize = unsafe extern "C" fn(extern "C" fn(u32) -> *const c_void) -> c_int;
     let path = std::env::var_os(TOOL_VARIABLE).filter(|path| !path.is_empty())?;
-    // SAFETY: the variable is there for this, and the protocol fixes the signature.
+    // SAFETY: loading a library runs its code, which the user asks for by setting the variable.
+    // NVTX's protocol gives `InitializeInjectionNvtx2` this signature.
     unsafe {
-        // The tool may keep threads and hooks, even if it declines.
+        // Never unloaded: the tool may leave threads and hooks behind, even if it fails to
+        // initialise.
         let tool = std::mem::ManuallyDrop::new(libloading::Library::new(path).ok()?);
         let initialize = tool.get::<Initialize>("InitializeInjectionNvtx2").ok()?;
         (initialize(export_table) != 0).then_some(())
@@ -93,9 +97,11 @@ extern "C" fn export_table(id: u32) -> *const c_void {
     }
 }
 
-/// Where each of a module's functions goes.
+/// Pointers to the slots in which the tool stores one NVTX module's functions.
 type Table = [Option<&'static Slot>; SLOTS];
 
+/// NVTX's `GetModuleFunctionTable`, which the tool calls. Returns 0 for an unknown module.
+///
 /// # Safety
 /// Each pointer must be null or writable.
 unsafe extern "C" fn module_table(
@@ -110,11 +116,11 @@ unsafe extern "C" fn module_table(
     };
     let tables = TABLES.get_or_init(|| from_fn(|module| from_fn(|at| slot(module, at))));
     let index = (module as usize).wrapping_sub(1);
-    let Some(own) = tables.get(index) else { return 0 };
-    // SAFETY: the caller's promise.
+    let Some(slots) = tables.get(index) else { return 0 };
+    // SAFETY: the tool passes pointers that are null or writable, and null ones are skipped.
     unsafe {
         if !table.is_null() {
-            table.write(own);
+            table.write(slots);
         }
         if !len.is_null() {
             len.write(TABLE_LENGTHS[index] as c_uint);

@@ -1,4 +1,4 @@
-//! Finds one of NVIDIA's libraries: by a setting, in the system, or in the wheel that pip installs.
+//! Finds an NVIDIA library: by an environment variable, on the library path, or in a pip wheel.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -8,33 +8,33 @@ use std::path::{Path, PathBuf};
 pub struct LibrarySearch {
     /// Its file's name.
     pub name: &'static str,
-    /// The versions that will do, for the error.
+    /// The supported versions, as text for the error message.
     pub versions: &'static str,
-    /// The variable that names its file, in place of the search.
+    /// The environment variable that gives its path. If that is set, no other path is tried.
     pub variable: &'static str,
     /// Its folder under `site-packages`.
     pub wheel_folder: &'static str,
 }
 
 impl LibrarySearch {
-    /// The first that `open` loads and accepts. It gives `None` for one that is too old. The error
-    /// says where the library was looked for.
+    /// Calls `open` on each candidate path, and returns the first library that it loads. `open`
+    /// returns `None` for a version that is too old. The error lists the paths that were tried.
     pub fn find<T, E>(&self, open: impl Fn(PathBuf) -> Result<Option<T>, E>) -> Result<T, String> {
         let LibrarySearch { name, versions, variable, wheel_folder } = self;
-        let places = match env::var_os(variable) {
+        let paths = match env::var_os(variable) {
             Some(path) => vec![PathBuf::from(path)],
-            None => [vec![name.into()], in_wheels(&Path::new(wheel_folder).join(name))].concat(),
+            None => [vec![name.into()], wheel_paths(&Path::new(wheel_folder).join(name))].concat(),
         };
         let mut tried = Vec::new();
-        for place in places {
-            let shown = match place == Path::new(name) {
+        for path in paths {
+            let shown = match path == Path::new(name) {
                 true => "the library path".into(),
-                false => place.display().to_string(),
+                false => path.display().to_string(),
             };
-            match open(place.clone()) {
+            match open(path.clone()) {
                 Ok(Some(library)) => return Ok(library),
                 Ok(None) => tried.push(format!("{shown} (too old)")),
-                Err(_) if place.is_file() => tried.push(format!("{shown} (it does not load)")),
+                Err(_) if path.is_file() => tried.push(format!("{shown} (it does not load)")),
                 Err(_) => tried.push(shown),
             }
         }
@@ -42,26 +42,27 @@ impl LibrarySearch {
     }
 }
 
-/// Under the active Python environment, the one that this program is in, and the user's own.
-fn in_wheels(file: &Path) -> Vec<PathBuf> {
+/// The paths that a wheel's `file` would have in the active Python environment, in the environment
+/// that holds this program, under `~/.local` and under `/usr/local`.
+fn wheel_paths(file: &Path) -> Vec<PathBuf> {
     let active =
         ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os).map(PathBuf::from);
-    let own =
+    let program_prefix =
         env::current_exe().ok().and_then(|program| Some(program.parent()?.parent()?.to_owned()));
     let user = env::home_dir().map(|home| home.join(".local"));
-    let mut places = Vec::new();
-    for prefix in active.chain(own).chain(user).chain(["/usr/local".into()]) {
+    let mut paths = Vec::new();
+    for prefix in active.chain(program_prefix).chain(user).chain(["/usr/local".into()]) {
         let pythons = prefix.join("lib").read_dir().into_iter().flatten().flatten();
         for python in
             pythons.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"))
         {
             let packages = ["site-packages", "dist-packages"].map(|name| python.path().join(name));
-            for place in packages.iter().filter(|path| path.is_dir()).map(|path| path.join(file)) {
-                if !places.contains(&place) {
-                    places.push(place);
+            for path in packages.iter().filter(|path| path.is_dir()).map(|path| path.join(file)) {
+                if !paths.contains(&path) {
+                    paths.push(path);
                 }
             }
         }
     }
-    places
+    paths
 }

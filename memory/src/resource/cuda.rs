@@ -1,4 +1,5 @@
-//! Memory straight from the driver. Each call takes from microseconds to seconds: pool it.
+//! Resources that call the driver for every allocation. A call takes from microseconds to seconds,
+//! so put a pool on top of them.
 
 use std::sync::Arc;
 
@@ -8,10 +9,10 @@ use super::{MemoryKind, MemoryResource, padded};
 use crate::cuda::{Gpu, OUT_OF_MEMORY, call_on};
 use crate::{Device, Error, Result, Stream};
 
-/// Gives the driver's out-of-memory status the type that every other resource uses.
-pub(super) fn typed(error: Error, kind: MemoryKind, bytes: usize) -> Error {
+/// Turns the driver's out-of-memory status into [`Error::OutOfMemory`], as other resources report.
+pub(super) fn map_out_of_memory(error: Error, kind: MemoryKind, bytes: usize) -> Error {
     match error {
-        Error::Cuda { code: OUT_OF_MEMORY, .. } => kind.exhausted(bytes),
+        Error::Cuda { code: OUT_OF_MEMORY, .. } => kind.out_of_memory(bytes),
         other => other,
     }
 }
@@ -29,20 +30,22 @@ macro_rules! driver_resource {
             }
         }
 
-        // SAFETY: the driver aligns to at least 256 bytes, and its memory is usable at once.
+        // SAFETY: each allocation is a separate one of the driver's, of the padded size. The driver
+        // aligns it to at least 256 bytes, and any stream may use it at once.
         unsafe impl MemoryResource for $name {
             fn allocate(&self, bytes: usize, _: &Stream) -> Result<usize> {
                 let mut address = 0;
-                // SAFETY: the pointer is to a local.
+                // SAFETY: the driver writes only to `address`, a local of the right type.
                 unsafe { call_on!(self.0, $allocate(&mut address, padded(bytes) $(, $flags)?)) }
-                    .map_err(|error| typed(error, self.kind(), bytes))?;
+                    .map_err(|error| map_out_of_memory(error, self.kind(), bytes))?;
                 Ok(address)
             }
 
             unsafe fn deallocate(&self, address: usize, _: usize, stream: &Stream) {
                 // A stream that fails here has stopped, so it no longer uses the memory either.
                 _ = stream.synchronize();
-                // SAFETY: the allocation is ours and no longer in use.
+                // SAFETY: the caller passes a live allocation of this resource, whose uses were all
+                // ordered before the wait above.
                 _ = unsafe { call_on!(self.0, $free(address)) };
             }
 

@@ -1,4 +1,4 @@
-//! The driver's own stream-ordered pool.
+//! A resource that allocates from the driver's stream-ordered memory pool.
 
 use std::ptr;
 use std::sync::Arc;
@@ -8,25 +8,20 @@ use cudarc::driver::sys::{
     CUmemPool_attribute, CUmemPoolProps, CUmemoryPool,
 };
 
-use super::cuda::typed;
+use super::cuda::map_out_of_memory;
 use super::{MemoryKind, MemoryResource, padded};
-use crate::cuda::{CudaStream, Gpu, call_on};
-use crate::stream::Queue;
+use crate::cuda::{CudaStream, Gpu, Handle, call_on};
+use crate::stream::AsyncStream;
 use crate::{Device, Result, Stream};
 
-/// Device memory from a pool of the driver's (`cuMemAllocFromPoolAsync`) that only we use.
+/// Device memory from a pool of the driver's (`cuMemAllocFromPoolAsync`) that only this uses.
 #[derive(Debug)]
 pub struct CudaAsync {
     gpu: Arc<Gpu>,
-    pool: CUmemoryPool,
-    /// Stands in for the host stream, which the driver does not know.
+    pool: Handle<CUmemoryPool>,
+    /// Orders the calls that are made on the host stream, since the driver needs a CUDA stream.
     own_stream: CudaStream,
 }
-
-// SAFETY: the driver lets any thread use a pool.
-unsafe impl Send for CudaAsync {}
-// SAFETY: as above.
-unsafe impl Sync for CudaAsync {}
 
 impl CudaAsync {
     /// The step by which the driver grows a pool. It rounds a maximum up to a whole step.
@@ -49,13 +44,13 @@ impl CudaAsync {
             reserved: [0; 56],
         };
         let mut pool = ptr::null_mut();
-        // SAFETY: the pointers are to locals.
+        // SAFETY: the driver reads `properties` and writes `pool`, both locals of the right types.
         unsafe { call_on!(gpu, cuMemPoolCreate(&mut pool, &properties))? };
-        let resource = CudaAsync { gpu, pool, own_stream };
+        let resource = CudaAsync { gpu, pool: Handle(pool), own_stream };
         // By default the pool would shrink to nothing at every synchronisation.
         let mut keep = u64::MAX;
         let threshold = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-        // SAFETY: this attribute is a u64.
+        // SAFETY: the pool was just created, and this attribute's value is a u64, as `keep` is.
         unsafe {
             call_on!(resource.gpu, cuMemPoolSetAttribute(pool, threshold, (&raw mut keep).cast()))?
         };
@@ -63,19 +58,21 @@ impl CudaAsync {
     }
 }
 
-// SAFETY: the driver aligns to at least 256 bytes, and orders reuse between streams.
+// SAFETY: allocations have the padded size. The driver aligns them to at least 256 bytes, and
+// reuses freed memory only after the work that was ordered before its free.
 unsafe impl MemoryResource for CudaAsync {
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize> {
         let handle = stream.as_cuda().unwrap_or(&self.own_stream).handle();
         let mut address = 0;
-        // SAFETY: the pool and the stream are live.
+        // SAFETY: `self` owns the pool, the stream is borrowed for the call, and `address` is a
+        // local.
         unsafe {
             call_on!(
                 self.gpu,
-                cuMemAllocFromPoolAsync(&mut address, padded(bytes), self.pool, handle)
+                cuMemAllocFromPoolAsync(&mut address, padded(bytes), self.pool.0, handle)
             )
         }
-        .map_err(|error| typed(error, self.kind(), bytes))?;
+        .map_err(|error| map_out_of_memory(error, self.kind(), bytes))?;
         if stream.as_cuda().is_none() {
             self.own_stream.synchronize()?;
         }
@@ -84,7 +81,8 @@ unsafe impl MemoryResource for CudaAsync {
 
     unsafe fn deallocate(&self, address: usize, _: usize, stream: &Stream) {
         let handle = stream.as_cuda().unwrap_or(&self.own_stream).handle();
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes a live allocation of this pool, whose uses are done or ordered
+        // before this point of the stream.
         _ = unsafe { call_on!(self.gpu, cuMemFreeAsync(address, handle)) };
     }
 
@@ -93,14 +91,15 @@ unsafe impl MemoryResource for CudaAsync {
     }
 
     fn release_unused(&self) {
-        // SAFETY: the pool is live.
-        _ = unsafe { call_on!(self.gpu, cuMemPoolTrimTo(self.pool, 0)) };
+        // SAFETY: the pool lives until `drop`, and trimming releases only unused memory.
+        _ = unsafe { call_on!(self.gpu, cuMemPoolTrimTo(self.pool.0, 0)) };
     }
 }
 
 impl Drop for CudaAsync {
     fn drop(&mut self) {
-        // SAFETY: we made the pool. The driver defers this until pending frees are done.
-        _ = unsafe { call_on!(self.gpu, cuMemPoolDestroy(self.pool)) };
+        // SAFETY: `self` owns the pool, and never uses it again. The driver defers the destruction
+        // until pending frees are done.
+        _ = unsafe { call_on!(self.gpu, cuMemPoolDestroy(self.pool.0)) };
     }
 }

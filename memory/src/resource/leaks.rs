@@ -1,4 +1,4 @@
-//! Finding allocations that were never freed.
+//! A wrapper that finds allocations which were never freed.
 
 use std::backtrace::Backtrace;
 use std::collections::BTreeMap;
@@ -40,7 +40,8 @@ impl<R: MemoryResource> LeakTracker<R> {
     }
 }
 
-// SAFETY: the memory is the upstream's.
+// SAFETY: every allocation is one of `upstream`, unchanged, so it has the required alignment, size
+// and kind, and overlaps no other.
 unsafe impl<R: MemoryResource> MemoryResource for LeakTracker<R> {
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize> {
         let address = self.upstream.allocate(bytes, stream)?;
@@ -51,7 +52,8 @@ unsafe impl<R: MemoryResource> MemoryResource for LeakTracker<R> {
 
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
         self.live.lock().remove(&address);
-        // SAFETY: the caller's promise.
+        // SAFETY: `allocate` got this address and size from `upstream`. The caller ensures that it
+        // is live, and that its uses are ordered before this point of `stream`.
         unsafe { self.upstream.deallocate(address, bytes, stream) }
     }
 

@@ -1,11 +1,12 @@
-//! A hard limit on a resource.
+//! A wrapper that puts a hard limit on a resource.
 
 use super::{MemoryResource, forward_to_upstream, padded};
 use crate::{Budget, Result, Stream};
 
 /// Charges each allocation, with its padding, to a [`Budget`] before making it.
 ///
-/// Under a [`Pool`](super::Pool) it bounds the slabs, and above one the use of them.
+/// As the upstream of a [`Pool`](super::Pool) it limits the pool's slabs. Around a pool it limits
+/// the bytes allocated from them.
 #[derive(Debug)]
 pub struct Limited<R> {
     upstream: R,
@@ -19,17 +20,19 @@ impl<R: MemoryResource> Limited<R> {
     }
 }
 
-// SAFETY: the memory is the upstream's.
+// SAFETY: every allocation is one of `upstream`, unchanged, so it has the required alignment, size
+// and kind, and overlaps no other.
 unsafe impl<R: MemoryResource> MemoryResource for Limited<R> {
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize> {
-        self.budget.take(padded(bytes))?;
-        self.upstream.allocate(bytes, stream).inspect_err(|_| self.budget.give_back(padded(bytes)))
+        self.budget.charge(padded(bytes))?;
+        self.upstream.allocate(bytes, stream).inspect_err(|_| self.budget.release(padded(bytes)))
     }
 
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `allocate` got this address and size from `upstream`. The caller ensures that it
+        // is live, and that its uses are ordered before this point of `stream`.
         unsafe { self.upstream.deallocate(address, bytes, stream) };
-        self.budget.give_back(padded(bytes));
+        self.budget.release(padded(bytes));
     }
 
     forward_to_upstream!();

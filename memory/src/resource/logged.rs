@@ -1,4 +1,4 @@
-//! A CSV log of every allocation.
+//! A wrapper that logs every allocation and free as CSV.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -60,7 +60,8 @@ impl<R: MemoryResource> Logged<R> {
     }
 }
 
-// SAFETY: the memory is the upstream's.
+// SAFETY: every allocation is one of `upstream`, unchanged, so it has the required alignment, size
+// and kind, and overlaps no other.
 unsafe impl<R: MemoryResource> MemoryResource for Logged<R> {
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize> {
         self.upstream
@@ -72,7 +73,8 @@ unsafe impl<R: MemoryResource> MemoryResource for Logged<R> {
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
         // Logged first, so that no line shows the address allocated twice.
         self.record("free", address, bytes, stream);
-        // SAFETY: the caller's promise.
+        // SAFETY: `allocate` got this address and size from `upstream`. The caller ensures that it
+        // is live, and that its uses are ordered before this point of `stream`.
         unsafe { self.upstream.deallocate(address, bytes, stream) }
     }
 

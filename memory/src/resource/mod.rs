@@ -33,12 +33,12 @@ pub use logged::Logged;
 pub use on_failure::OnFailure;
 pub use pageable::Pageable;
 pub use pool::{Pool, PoolBuilder};
-pub(crate) use statistics::Ledger;
+pub(crate) use statistics::SharedCounters;
 pub use statistics::{Counters, Scope, Statistics};
 
 use crate::{ALIGNMENT, Error, Result, Stream, Tier};
 
-/// Who can reach a resource's memory.
+/// The kind of a resource's memory, which decides whether the host and the GPU can access it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MemoryKind {
@@ -61,7 +61,7 @@ impl MemoryKind {
         }
     }
 
-    pub(crate) fn exhausted(self, requested: usize) -> Error {
+    pub(crate) fn out_of_memory(self, requested: usize) -> Error {
         Error::OutOfMemory { tier: self.tier(), requested, limit: None }
     }
 }
@@ -75,8 +75,10 @@ impl MemoryKind {
 /// stated kind, be readable whatever it holds, and overlap no other that work on `stream` could
 /// still see in use.
 pub unsafe trait MemoryResource: Send + Sync {
-    /// The address of `bytes` bytes that later work on `stream` may use. Zero counts as one,
-    /// and the size is not rounded. Without room, give [`Error::OutOfMemory`]: a context then spills.
+    /// Allocates `bytes` bytes that later work on `stream` may use, and returns their address.
+    ///
+    /// Callers do not round `bytes`, and zero counts as one. If there is no room, return
+    /// [`Error::OutOfMemory`], which makes a context spill and try again.
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize>;
 
     /// Frees an allocation once the work now on `stream` is done. It need not be the stream that
@@ -87,21 +89,23 @@ pub unsafe trait MemoryResource: Send + Sync {
     /// of it must be done or ordered before this point of `stream`.
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream);
 
-    /// Who can reach the memory.
+    /// The kind of memory that this resource allocates.
     fn kind(&self) -> MemoryKind;
 
     /// Gives back to the driver or the system what is cached and not in use.
     fn release_unused(&self) {}
 }
 
-// SAFETY: every call goes to a resource that keeps the contract.
+// SAFETY: every allocation is `R`'s, unchanged, so it has the alignment, size and kind that `R`
+// ensures.
 unsafe impl<R: MemoryResource + ?Sized> MemoryResource for Arc<R> {
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize> {
         (**self).allocate(bytes, stream)
     }
 
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
-        // SAFETY: the caller's promise.
+        // SAFETY: every allocation of the `Arc` is one of `R`, and the caller passes a live one
+        // whose uses are ordered before this point of `stream`.
         unsafe { (**self).deallocate(address, bytes, stream) }
     }
 
@@ -114,7 +118,7 @@ unsafe impl<R: MemoryResource + ?Sized> MemoryResource for Arc<R> {
     }
 }
 
-/// The bytes that an allocation really takes. A size that overflows stays one that none can meet.
+/// Rounds a request up to [`ALIGNMENT`]. One that would overflow becomes 2^63, which always fails.
 pub(crate) fn padded(bytes: usize) -> usize {
     bytes.clamp(1, isize::MAX as usize).next_multiple_of(ALIGNMENT)
 }

@@ -1,4 +1,4 @@
-//! A last chance before an allocation fails.
+//! A wrapper that lets a callback free memory before an allocation fails.
 
 use super::{MemoryResource, forward_to_upstream};
 use crate::{Result, Stream};
@@ -19,7 +19,8 @@ impl<R: MemoryResource, F: Fn(usize) -> bool + Send + Sync> OnFailure<R, F> {
     }
 }
 
-// SAFETY: the memory is the upstream's.
+// SAFETY: every allocation is one of `upstream`, unchanged, so it has the required alignment, size
+// and kind, and overlaps no other.
 unsafe impl<R: MemoryResource, F: Fn(usize) -> bool + Send + Sync> MemoryResource
     for OnFailure<R, F>
 {
@@ -33,7 +34,8 @@ unsafe impl<R: MemoryResource, F: Fn(usize) -> bool + Send + Sync> MemoryResourc
     }
 
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `allocate` got this address and size from `upstream`. The caller ensures that it
+        // is live, and that its uses are ordered before this point of `stream`.
         unsafe { self.upstream.deallocate(address, bytes, stream) }
     }
 

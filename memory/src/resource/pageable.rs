@@ -1,4 +1,4 @@
-//! Ordinary host memory.
+//! A resource for ordinary, pageable host memory.
 
 use std::ptr;
 
@@ -14,13 +14,13 @@ use crate::{Result, Stream};
 pub struct Pageable;
 
 impl Pageable {
-    /// The resource.
+    /// Creates the resource, which has no state.
     pub fn new() -> Self {
         Pageable
     }
 }
 
-// SAFETY: mappings are page-aligned, separate and usable at once.
+// SAFETY: each allocation is a separate, page-aligned mapping of the padded size, usable at once.
 unsafe impl MemoryResource for Pageable {
     fn allocate(&self, bytes: usize, _: &Stream) -> Result<usize> {
         let access = libc::PROT_READ | libc::PROT_WRITE;
@@ -28,16 +28,17 @@ unsafe impl MemoryResource for Pageable {
         // SAFETY: a new anonymous mapping touches no existing memory.
         let mapping = unsafe { libc::mmap(ptr::null_mut(), padded(bytes), access, flags, -1, 0) };
         if mapping == libc::MAP_FAILED {
-            return Err(self.kind().exhausted(bytes));
+            return Err(self.kind().out_of_memory(bytes));
         }
-        // SAFETY: advice on our own mapping, which the system is free to refuse.
+        // SAFETY: the range is the mapping just made, and this advice does not change its contents.
         unsafe { libc::madvise(mapping, padded(bytes), libc::MADV_HUGEPAGE) };
         Ok(mapping as usize)
     }
 
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
         _ = stream.synchronize();
-        // SAFETY: the mapping is ours and no longer in use.
+        // SAFETY: the caller passes a live mapping from `allocate` with its size, and its uses were
+        // all ordered before the wait above.
         unsafe { libc::munmap(address as *mut _, padded(bytes)) };
     }
 

@@ -1,4 +1,4 @@
-//! Counting allocations, overall and within scopes.
+//! A wrapper that counts allocations, overall and within scopes.
 
 use std::sync::Arc;
 
@@ -43,13 +43,14 @@ impl Counters {
     }
 }
 
-/// The overall counters first, then a slot for each open scope.
+/// Counters that several resources can update. Slot 0 has the overall ones, and each open [`Scope`]
+/// has another slot.
 #[derive(Clone, Debug)]
-pub(crate) struct Ledger(Arc<Mutex<Vec<Option<Counters>>>>);
+pub(crate) struct SharedCounters(Arc<Mutex<Vec<Option<Counters>>>>);
 
-impl Ledger {
+impl SharedCounters {
     pub(crate) fn new() -> Self {
-        Ledger(Arc::new(Mutex::new(vec![Some(Counters::default())])))
+        SharedCounters(Arc::new(Mutex::new(vec![Some(Counters::default())])))
     }
 
     pub(crate) fn add(&self, bytes: usize) {
@@ -60,7 +61,7 @@ impl Ledger {
         self.0.lock().iter_mut().flatten().for_each(|counters| counters.remove(bytes as i64));
     }
 
-    pub(crate) fn counters(&self) -> Counters {
+    pub(crate) fn overall(&self) -> Counters {
         self.0.lock()[0].unwrap_or_default()
     }
 
@@ -71,31 +72,31 @@ impl Ledger {
             slots.len() - 1
         });
         slots[slot] = Some(Counters::default());
-        Scope { ledger: self.clone(), slot }
+        Scope { counters: self.clone(), slot }
     }
 }
 
 /// Counts from zero what all threads allocate while it lives. Scopes may nest and overlap.
 #[derive(Debug)]
 pub struct Scope {
-    ledger: Ledger,
+    counters: SharedCounters,
     slot: usize,
 }
 
 impl Scope {
     /// What has happened since the scope began.
     pub fn counters(&self) -> Counters {
-        self.ledger.0.lock()[self.slot].unwrap_or_default()
+        self.counters.0.lock()[self.slot].unwrap_or_default()
     }
 }
 
 impl Drop for Scope {
     fn drop(&mut self) {
-        self.ledger.0.lock()[self.slot] = None;
+        self.counters.0.lock()[self.slot] = None;
     }
 }
 
-/// Counts what passes through to the upstream.
+/// Counts the allocations and frees that it forwards to the upstream resource.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -113,39 +114,41 @@ impl Drop for Scope {
 #[derive(Debug)]
 pub struct Statistics<R> {
     upstream: R,
-    ledger: Ledger,
+    counters: SharedCounters,
 }
 
 impl<R: MemoryResource> Statistics<R> {
     /// Wraps `upstream`.
     pub fn new(upstream: R) -> Self {
-        Self::with_ledger(upstream, Ledger::new())
+        Self::with_counters(upstream, SharedCounters::new())
     }
 
-    pub(crate) fn with_ledger(upstream: R, ledger: Ledger) -> Self {
-        Statistics { upstream, ledger }
+    pub(crate) fn with_counters(upstream: R, counters: SharedCounters) -> Self {
+        Statistics { upstream, counters }
     }
 
     /// What has happened since the wrapper was made.
     pub fn counters(&self) -> Counters {
-        self.ledger.counters()
+        self.counters.overall()
     }
 
     /// Begins a scope, which ends when it is dropped.
     pub fn scope(&self) -> Scope {
-        self.ledger.scope()
+        self.counters.scope()
     }
 }
 
-// SAFETY: the memory is the upstream's.
+// SAFETY: every allocation is one of `upstream`, unchanged, so it has the required alignment, size
+// and kind, and overlaps no other.
 unsafe impl<R: MemoryResource> MemoryResource for Statistics<R> {
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize> {
-        self.upstream.allocate(bytes, stream).inspect(|_| self.ledger.add(bytes))
+        self.upstream.allocate(bytes, stream).inspect(|_| self.counters.add(bytes))
     }
 
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
-        self.ledger.remove(bytes);
-        // SAFETY: the caller's promise.
+        self.counters.remove(bytes);
+        // SAFETY: `allocate` got this address and size from `upstream`. The caller ensures that it
+        // is live, and that its uses are ordered before this point of `stream`.
         unsafe { self.upstream.deallocate(address, bytes, stream) }
     }
 

@@ -6,26 +6,26 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
-use crate::context::Core;
+use crate::context::ContextInner;
 
-/// Starts when a tier first gets crowded, and ends with the context.
+/// The thread starts when a tier first passes its high-water mark, and ends with the context.
 #[derive(Default)]
 pub(crate) struct BackgroundSpiller(Mutex<Option<(SyncSender<()>, JoinHandle<()>)>>);
 
 impl BackgroundSpiller {
-    pub(super) fn wake(&self, core: &Arc<Core>) {
+    pub(super) fn wake(&self, inner: &Arc<ContextInner>) {
         let mut running = self.0.lock();
         if running.is_none() {
             let (wake, woken) = sync_channel(1);
-            let core = core.clone();
+            let inner = inner.clone();
             let run = move || {
                 while woken.recv().is_ok() {
                     while woken.try_recv() != Err(TryRecvError::Disconnected)
-                        && core.relieve_pressure()
+                        && inner.spill_if_over_high_water()
                     {}
                 }
             };
-            // Without the thread, whoever runs out of room spills for itself.
+            // If the thread cannot start, an allocation that runs out of memory still spills.
             let thread = std::thread::Builder::new().name("gpushuffle-spill".into()).spawn(run);
             *running = thread.ok().map(|thread| (wake, thread));
         }

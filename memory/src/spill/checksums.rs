@@ -1,11 +1,12 @@
-//! The checksums of an extent's blocks, which stay in memory.
+//! The checksums of a spilled buffer's blocks, which are kept in memory.
 
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub(super) struct Checksums {
-    /// Spilled offsets are trusted, and safe code can forge a CRC. So a caller's storage is held to
-    /// 64 bits of SipHash, under a key that it never sees.
+    /// Kernels trust the offsets in spilled data, and a `SpillStorage` in safe code could forge a
+    /// CRC. So a caller's storage is checked with 64 bits of SipHash, under this key that it never
+    /// sees.
     key: Option<RandomState>,
     /// One for each block, or two with a key.
     words: Vec<AtomicU32>,
@@ -18,14 +19,14 @@ impl Checksums {
     }
 
     pub(super) fn record(&self, block: usize, bytes: &[u8]) {
-        self.words_of(block, bytes).for_each(|(kept, word)| kept.store(word, Relaxed));
+        self.words_of(block, bytes).for_each(|(stored, word)| stored.store(word, Relaxed));
     }
 
     pub(super) fn matches(&self, block: usize, bytes: &[u8]) -> bool {
-        self.words_of(block, bytes).all(|(kept, word)| kept.load(Relaxed) == word)
+        self.words_of(block, bytes).all(|(stored, word)| stored.load(Relaxed) == word)
     }
 
-    /// Each kept word of a block, with what these bytes give for it.
+    /// Pairs each stored checksum word of a block with the word computed from `bytes`.
     fn words_of(&self, block: usize, bytes: &[u8]) -> impl Iterator<Item = (&AtomicU32, u32)> {
         let (sum, count) = match self.key.as_ref().map(RandomState::build_hasher) {
             Some(mut hasher) => {

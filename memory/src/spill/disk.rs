@@ -1,4 +1,4 @@
-//! Checksummed extents of one spill file.
+//! The disk tier: allocates space in the spill file, and reads and writes it with checksums.
 //!
 //! One file serves a whole context, so that no limit on open files is ever met. Freed blocks are
 //! used again before the file grows, so its length stays within the disk limit.
@@ -10,20 +10,20 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::checksums::Checksums;
-use super::storage::{SpillStorage, default_directory, free_space, nameless_file};
-use crate::context::resources::Account;
+use super::storage::{SpillStorage, anonymous_file, default_directory, free_space};
+use crate::context::resources::TierAccounting;
 use crate::{Error, Reservation, Result, Size, Tier};
 
-/// The unit of allocation and of checksums. A read takes in the blocks at its two ends whole.
+/// The unit of allocation and of checksums. A read is widened to whole blocks, to verify them.
 pub(crate) const BLOCK: usize = 8 << 10;
 
 pub(crate) struct Disk {
-    pub(crate) account: Account,
+    pub(crate) accounting: TierAccounting,
     directory: PathBuf,
-    /// Opened by the first spill, unless the caller named the place.
+    /// Opened by the first spill, or at once if the caller gave a directory or a storage.
     storage: Mutex<Option<Arc<dyn SpillStorage>>>,
     is_callers_storage: bool,
-    /// The length of each free run of bytes, by its offset. The last one has no end.
+    /// The length of each free extent, by its offset. The last one is unbounded.
     free: Mutex<BTreeMap<usize, usize>>,
 }
 
@@ -32,9 +32,9 @@ impl Disk {
         directory: Option<PathBuf>,
         storage: Option<Arc<dyn SpillStorage>>,
         limit: Size,
-        sharers: usize,
+        contexts_on_host: usize,
     ) -> Result<Arc<Self>> {
-        let named = directory.is_some();
+        let is_directory_given = directory.is_some();
         let directory = directory.unwrap_or_else(default_directory);
         crate::internal::refuse_url(&directory)
             .map_err(|cause| Error::io("spill to", &directory, cause))?;
@@ -43,14 +43,15 @@ impl Disk {
                 .map_err(|cause| Error::io("find the free space in", &directory, cause))?,
             _ => 0,
         };
+        let limit = limit.resolve(free / contexts_on_host, 0.9);
         let disk = Disk {
-            account: Account::new(Tier::Disk, limit.resolve(free / sharers, 0.9)),
+            accounting: TierAccounting::new(Tier::Disk, limit),
             directory,
             is_callers_storage: storage.is_some(),
             storage: Mutex::new(storage),
             free: Mutex::new(BTreeMap::from([(0, isize::MAX as usize)])),
         };
-        if named {
+        if is_directory_given {
             disk.storage()?;
         }
         Ok(Arc::new(disk))
@@ -61,16 +62,16 @@ impl Disk {
         if let Some(storage) = &*storage {
             return Ok(storage.clone());
         }
-        let file = nameless_file(&self.directory)
+        let file = anonymous_file(&self.directory)
             .map_err(|cause| Error::io("make a spill file in", &self.directory, cause))?;
         Ok(storage.insert(Arc::new(file)).clone())
     }
 
-    pub(super) fn allocate(self: &Arc<Self>, len: usize) -> Result<Extent> {
+    pub(super) fn allocate(self: &Arc<Self>, len: usize) -> Result<DiskAllocation> {
         let padded = len.next_multiple_of(BLOCK);
-        let reservation = self.account.budget.reserve(padded)?;
+        let _reservation = self.accounting.budget.reserve(padded)?;
         let storage = self.storage()?;
-        let (mut free, mut runs, mut start) = (self.free.lock(), Vec::new(), 0);
+        let (mut free, mut extents, mut start) = (self.free.lock(), Vec::new(), 0);
         while start < padded
             && let Some((offset, available)) = free.pop_first()
         {
@@ -78,12 +79,12 @@ impl Disk {
             if len < available {
                 free.insert(offset + len, available - len);
             }
-            runs.push(Run { start, offset, len });
+            extents.push(Extent { start, offset, len });
             start += len;
         }
-        self.account.ledger.add(len);
+        self.accounting.counters.add(len);
         let checksums = Checksums::new(padded / BLOCK, self.is_callers_storage);
-        Ok(Extent { disk: self.clone(), storage, len, runs, checksums, _reservation: reservation })
+        Ok(DiskAllocation { disk: self.clone(), storage, len, extents, checksums, _reservation })
     }
 
     fn release(&self, mut offset: usize, mut len: usize) {
@@ -98,25 +99,26 @@ impl Disk {
     }
 }
 
-/// The bytes of an extent from `start` on lie at `offset` of the file.
-struct Run {
+/// A contiguous range of the file: `len` bytes at `offset`, which hold a buffer's bytes from
+/// `start`.
+struct Extent {
     start: usize,
     offset: usize,
     len: usize,
 }
 
-/// The place of one buffer in the file.
-pub(super) struct Extent {
+/// The extents that hold one spilled buffer. They are freed on drop.
+pub(super) struct DiskAllocation {
     disk: Arc<Disk>,
     storage: Arc<dyn SpillStorage>,
     len: usize,
-    runs: Vec<Run>,
+    extents: Vec<Extent>,
     checksums: Checksums,
     _reservation: Reservation,
 }
 
-impl Extent {
-    /// Writes whole blocks, of which only the extent's last may be short.
+impl DiskAllocation {
+    /// Writes whole blocks. Only the buffer's last block may be short.
     pub(super) fn write(&self, mut start: usize, mut bytes: &[u8]) -> Result<()> {
         debug_assert!(start.is_multiple_of(BLOCK));
         for (index, block) in (start / BLOCK..).zip(bytes.chunks(BLOCK)) {
@@ -153,7 +155,7 @@ impl Extent {
         Ok(())
     }
 
-    /// Reads whole blocks that lie in one run.
+    /// Reads and verifies whole blocks that lie in one extent.
     fn read_blocks(&self, start: usize, out: &mut [u8]) -> Result<()> {
         let (offset, _) = self.locate(start, out.len());
         let read = self.storage.read_at(offset, out);
@@ -165,20 +167,22 @@ impl Extent {
         }
     }
 
-    /// The file offset of `start`, and how many of `len` bytes follow it there.
+    /// The file offset of the buffer's byte `start`, and how many of `len` bytes are contiguous
+    /// there.
     fn locate(&self, start: usize, len: usize) -> (u64, usize) {
-        let run = &self.runs[self.runs.partition_point(|run| run.start + run.len <= start)];
-        let skip = start - run.start;
-        ((run.offset + skip) as u64, len.min(run.len - skip))
+        let index = self.extents.partition_point(|extent| extent.start + extent.len <= start);
+        let extent = &self.extents[index];
+        let skip = start - extent.start;
+        ((extent.offset + skip) as u64, len.min(extent.len - skip))
     }
 }
 
-impl Drop for Extent {
+impl Drop for DiskAllocation {
     fn drop(&mut self) {
-        for run in &self.runs {
-            self.storage.discard(run.offset as u64, run.len as u64);
-            self.disk.release(run.offset, run.len);
+        for extent in &self.extents {
+            self.storage.discard(extent.offset as u64, extent.len as u64);
+            self.disk.release(extent.offset, extent.len);
         }
-        self.disk.account.ledger.remove(self.len);
+        self.disk.accounting.counters.remove(self.len);
     }
 }

@@ -1,17 +1,17 @@
-//! Bringing ranges of spillable buffers to the device, wherever they are.
+//! Makes ranges of spillable buffers readable on the device, whichever tier they are in.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::Spillable;
 use super::registry::Placement;
+use crate::advisory_lock::AdvisoryGuard;
 use crate::buffer::check_bounds;
-use crate::context::Core;
+use crate::context::ContextInner;
 use crate::context::staging::for_each_overlap;
-use crate::gate::Stay;
 use crate::{Buffer, Context, Error, Result, Tier};
 
-/// What kernels and NCCL need of an address to move 16 bytes at a time.
+/// Kernels and NCCL need this alignment to move 16 bytes at a time.
 const RANGE_ALIGNMENT: usize = 16;
 
 /// Device addresses from [`Context::fetch`], valid for work enqueued on the context's stream
@@ -20,7 +20,7 @@ const RANGE_ALIGNMENT: usize = 16;
 pub struct Fetched {
     addresses: Vec<usize>,
     _held: Vec<Arc<Placement>>,
-    _reading: Stay,
+    _read_guard: AdvisoryGuard,
 }
 
 impl Fetched {
@@ -30,7 +30,8 @@ impl Fetched {
     }
 }
 
-/// Keeps a whole buffer on the device for a long time, as for a transfer. Nobody waits for it.
+/// Keeps a whole buffer on the device for a long time, such as during a transfer. Threads that are
+/// out of memory do not wait for it, as they do for a [`Fetched`].
 pub struct Resident {
     address: usize,
     _held: Arc<Placement>,
@@ -44,11 +45,11 @@ impl Resident {
 }
 
 impl Spillable {
-    /// Keeps the buffer from being spilled, unless it has been already.
+    /// Keeps the buffer from being spilled. Returns `None` if it has been spilled already.
     pub fn keep_resident(&self) -> Option<Resident> {
-        // A spill under way would otherwise count as room made.
-        let _moving = self.context.core.registry.moving.lock();
-        let held = self.pin();
+        // Wait for any spill under way. It would count this memory as freed while it is held here.
+        let _spilling = self.context.inner.registry.spill_lock.lock();
+        let held = self.placement();
         let Placement::Device(buffer) = &*held else { return None };
         Some(Resident { address: buffer.address(), _held: held })
     }
@@ -62,22 +63,22 @@ impl Context {
     pub fn fetch(&self, ranges: &[(&Spillable, Range<usize>)]) -> Result<Fetched> {
         for (buffer, range) in ranges {
             check_bounds(range, buffer.len())?;
-            if !Arc::ptr_eq(&buffer.context.core, &self.core) {
-                return Err(Error::InvalidOption {
-                    option: "the buffer",
-                    reason: "it belongs to another context",
-                });
+            if !Arc::ptr_eq(&buffer.context.inner, &self.inner) {
+                let reason = "it belongs to another context";
+                return Err(Error::InvalidOption { option: "the buffer", reason });
             }
         }
         let (mut addresses, mut held) = (vec![0; ranges.len()], Vec::new());
-        let mut waiting: Vec<usize> = (0..ranges.len()).collect();
-        // Room for the scratch may come from spilling others of the ranges, so none is held yet.
-        let mut reading = self.core.registry.readers.enter();
+        let mut pending: Vec<usize> = (0..ranges.len()).collect();
+        // Allocating scratch may spill ranges that are on the device now. So no placement is held
+        // across that allocation, and the loop looks at those ranges again after it.
+        let mut read_guard = self.inner.registry.readers.lock_shared();
         loop {
-            let placements: Vec<_> = waiting.iter().map(|&index| ranges[index].0.pin()).collect();
+            let placements: Vec<_> =
+                pending.iter().map(|&index| ranges[index].0.placement()).collect();
             let mut spilled = Vec::new();
             let mut in_place = Vec::new();
-            for (&index, placement) in waiting.iter().zip(&placements) {
+            for (&index, placement) in pending.iter().zip(&placements) {
                 match &**placement {
                     Placement::Device(buffer) => {
                         addresses[index] = buffer.address() + ranges[index].1.start;
@@ -88,33 +89,33 @@ impl Context {
             }
             if spilled.is_empty() {
                 held.extend(placements);
-                return Ok(Fetched { addresses, _held: held, _reading: reading });
+                return Ok(Fetched { addresses, _held: held, _read_guard: read_guard });
             }
-            drop((placements, reading));
+            drop((placements, read_guard));
             let (scratch, offsets);
-            (scratch, offsets, reading) =
+            (scratch, offsets, read_guard) =
                 self.restore(spilled.iter().map(|&index| &ranges[index]))?;
             for (index, offset) in spilled.into_iter().zip(offsets) {
                 addresses[index] = scratch.address() + offset;
             }
             held.push(Arc::new(Placement::Device(scratch)));
-            waiting = in_place;
+            pending = in_place;
         }
     }
 
-    /// Copies the ranges to one new device buffer, and says where each went.
+    /// Copies the ranges to one new device buffer, and returns it with the offset of each range.
     pub(super) fn restore<'a>(
         &self,
         ranges: impl Iterator<Item = &'a (&'a Spillable, Range<usize>)> + Clone,
-    ) -> Result<(Buffer, Vec<usize>, Stay)> {
+    ) -> Result<(Buffer, Vec<usize>, AdvisoryGuard)> {
         let (mut offsets, mut len) = (Vec::new(), 0usize);
         for (_, range) in ranges.clone() {
             offsets.push(len.next_multiple_of(RANGE_ALIGNMENT));
             len = len.next_multiple_of(RANGE_ALIGNMENT) + range.len();
         }
         let mut scratch = self.allocate(len)?;
-        let reading = self.restore_into(&mut scratch, ranges, &offsets)?;
-        Ok((scratch, offsets, reading))
+        let read_guard = self.restore_into(&mut scratch, ranges, &offsets)?;
+        Ok((scratch, offsets, read_guard))
     }
 
     /// Copies the ranges to these offsets, which are in order and within `scratch`.
@@ -123,14 +124,14 @@ impl Context {
         scratch: &mut Buffer,
         ranges: impl Iterator<Item = &'a (&'a Spillable, Range<usize>)>,
         offsets: &[usize],
-    ) -> Result<Stay> {
-        let reading = self.core.registry.readers.enter();
+    ) -> Result<AdvisoryGuard> {
+        let read_guard = self.inner.registry.readers.lock_shared();
         let pieces: Vec<_> = ranges
             .zip(offsets)
-            .map(|((buffer, range), &offset)| (offset, range.clone(), buffer.pin()))
+            .map(|((buffer, range), &offset)| (offset, range.clone(), buffer.placement()))
             .collect();
 
-        let Core { staging, workers, stream, .. } = &*self.core;
+        let ContextInner { staging, workers, stream, .. } = &*self.inner;
         let is_direct = |placement: &Placement| {
             placement.tier() == Tier::Device || matches!(placement, Placement::Pinned(_))
         };
@@ -138,12 +139,15 @@ impl Context {
             let (start, range, placement) = &run[0];
             let to = scratch.address() + start;
             if let Placement::Device(buffer) | Placement::Pinned(buffer) = &**placement {
-                // SAFETY: both buffers are freed in this stream's order.
+                // SAFETY: the callers checked that the range lies in `buffer` and fits in
+                // `scratch`. Both are used and freed in this stream's order, and nothing writes
+                // `buffer`.
                 unsafe { stream.copy(to, buffer.address() + range.start, range.len())? };
                 continue;
             }
             let (last_start, last_range, _) = &run[run.len() - 1];
-            let fill = |offset, window: &mut [u8]| {
+            let len = last_start + last_range.len() - start;
+            let produce = |offset, window: &mut [u8]| {
                 for_each_overlap(
                     run,
                     |(offset, range, _)| (*offset, range.len()),
@@ -151,12 +155,11 @@ impl Context {
                     |(_, range, placement), skip, out| placement.read(range.start + skip, out),
                 )
             };
-            // SAFETY: the run lies within the scratch buffer, which is ours and on this stream.
-            unsafe {
-                staging.upload(workers, stream, to, last_start + last_range.len() - start, &fill)?
-            };
+            // SAFETY: the callers' offsets keep the run within `scratch`, which is borrowed
+            // exclusively and is on this stream.
+            unsafe { staging.upload(workers, stream, to, len, &produce)? };
         }
-        Ok(reading)
+        Ok(read_guard)
     }
 }
 

@@ -5,9 +5,9 @@ mod checksums;
 mod disk;
 mod evict;
 mod fetch;
-mod filling;
 mod registry;
 mod storage;
+mod writer;
 
 use std::fmt;
 use std::ops::Range;
@@ -17,10 +17,10 @@ use std::sync::atomic::Ordering::Release;
 pub(crate) use background::BackgroundSpiller;
 pub(crate) use disk::{BLOCK, Disk};
 pub use fetch::{Fetched, Resident};
-pub use filling::SpillWriter;
 pub(crate) use registry::Registry;
 use registry::{Entry, Placement};
 pub use storage::SpillStorage;
+pub use writer::SpillWriter;
 
 use crate::buffer::check_bounds;
 use crate::{Buffer, Context, Result, Tier};
@@ -60,9 +60,9 @@ impl Context {
     }
 
     fn register(&self, len: usize, placement: Placement) -> Spillable {
-        let entry = self.core.registry.add(len, placement);
-        if self.core.spills_ahead && self.core.crowded_tier().is_some() {
-            self.background.wake(&self.core);
+        let entry = self.inner.registry.add(len, placement);
+        if self.inner.spills_ahead && self.inner.tier_over_high_water().is_some() {
+            self.background.wake(&self.inner);
         }
         Spillable { context: self.clone(), entry }
     }
@@ -86,31 +86,31 @@ impl Spillable {
 
     /// Where the bytes are now.
     pub fn tier(&self) -> Tier {
-        self.entry.tier().expect("only its drop forgets an entry")
+        self.entry.tier().expect("a live buffer has a placement")
     }
 
     /// Moves the bytes down to `tier`, unless they are there or lower already.
     pub fn spill(&self, tier: Tier) -> Result<()> {
-        let core = &self.context.core;
-        let mut room = None;
+        let inner = &self.context.inner;
+        let mut target = None;
         loop {
-            let moving = core.registry.moving.lock();
-            let new = match &*self.pin() {
+            let spilling = inner.registry.spill_lock.lock();
+            let new = match &*self.placement() {
                 old if old.tier() >= tier => return Ok(()),
-                Placement::Device(buffer) if tier == Tier::Host => match room.take() {
-                    Some(room) => Some(core.copy_to_host(buffer, room)?),
-                    None => core.copy_to_pinned_pool(buffer)?,
+                Placement::Device(buffer) if tier == Tier::Host => match target.take() {
+                    Some(target) => Some(inner.copy_to_host(buffer, target)?),
+                    None => inner.copy_to_pinned_pool(buffer)?,
                 },
-                old => Some(core.copy_to_disk(old)?),
+                old => Some(inner.copy_to_disk(old)?),
             };
             if new.is_some() {
-                core.registry.place(&self.entry, new.map(Arc::new));
-                core.registry.moves.fetch_add(1, Release);
+                inner.registry.set_placement(&self.entry, new.map(Arc::new));
+                inner.registry.spills_done.fetch_add(1, Release);
                 return Ok(());
             }
             // Allocating may spill others, which needs the lock.
-            drop(moving);
-            room = Some(self.context.allocate_host(self.len())?);
+            drop(spilling);
+            target = Some(self.context.allocate_host(self.len())?);
         }
     }
 
@@ -118,10 +118,8 @@ impl Spillable {
     pub fn unspill(&self) -> Result<()> {
         if self.tier() != Tier::Device {
             let (buffer, ..) = self.context.restore([(self, 0..self.len())].iter())?;
-            self.context
-                .core
-                .registry
-                .place(&self.entry, Some(Arc::new(Placement::Device(buffer))));
+            let placement = Arc::new(Placement::Device(buffer));
+            self.context.inner.registry.set_placement(&self.entry, Some(placement));
         }
         Ok(())
     }
@@ -137,23 +135,24 @@ impl Spillable {
     /// Copies the bytes from `offset` on into `out`, from wherever they are.
     pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         check_bounds(&(offset..offset.saturating_add(out.len())), self.len())?;
-        let _reading = self.context.core.registry.readers.enter();
-        self.pin().read(offset, out)
+        let _read_guard = self.context.inner.registry.readers.lock_shared();
+        self.placement().read(offset, out)
     }
 
-    fn pin(&self) -> Arc<Placement> {
-        self.entry.pin().expect("only its drop forgets an entry")
+    /// The bytes' current memory. It is neither freed nor chosen for spilling while this is held.
+    fn placement(&self) -> Arc<Placement> {
+        self.entry.placement().expect("a live buffer has a placement")
     }
 }
 
 impl Drop for Spillable {
     fn drop(&mut self) {
-        let registry = &self.context.core.registry;
-        let placement = self.pin();
-        registry.place(&self.entry, None);
-        // A spill of this buffer may be under way. Its memory is free once that has ended.
+        let registry = &self.context.inner.registry;
+        let placement = self.placement();
+        registry.set_placement(&self.entry, None);
+        // If a spill still holds the memory, wait for it, so that the memory is free on return.
         if Arc::into_inner(placement).is_none() {
-            drop(registry.moving.lock());
+            drop(registry.spill_lock.lock());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A context's spillable buffers, and where each one is.
+//! Tracks the tier of each of a context's spillable buffers, and picks the next one to spill.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,17 +6,18 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::disk::Extent;
-use crate::gate::Gate;
+use super::disk::DiskAllocation;
+use crate::advisory_lock::AdvisoryLock;
 use crate::{Buffer, Result, Tier};
 
-/// One copy of a buffer's bytes. Whoever holds it keeps it where it is.
+/// The memory or disk space that holds a buffer's bytes. Holding an `Arc` of it keeps it allocated,
+/// and keeps [`Registry::victim`] from picking it.
 pub(super) enum Placement {
     Device(Buffer),
     /// In the pinned pool, on the context's stream, from where the device copies it directly.
     Pinned(Buffer),
     Host(Buffer),
-    Disk(Extent),
+    Disk(DiskAllocation),
 }
 
 impl Placement {
@@ -29,7 +30,7 @@ impl Placement {
     }
 
     /// The tier that would gain room if this were spilled. The pinned pool never shrinks.
-    fn occupies(&self) -> Option<Tier> {
+    fn reclaimable_tier(&self) -> Option<Tier> {
         matches!(self, Placement::Device(_) | Placement::Host(_)).then(|| self.tier())
     }
 
@@ -38,10 +39,12 @@ impl Placement {
             Placement::Device(buffer) | Placement::Host(buffer) => buffer.read(offset, out),
             Placement::Pinned(buffer) => {
                 let from = buffer.address_of(offset..offset + out.len())?;
-                // SAFETY: the spill finished before this placement was made, and nothing writes it.
+                // SAFETY: `address_of` checked the range, which is host memory apart from `out`.
+                // The spill into it finished before this placement was made, and nothing writes it
+                // again.
                 unsafe { crate::Stream::host().copy(out.as_mut_ptr() as usize, from, out.len()) }
             }
-            Placement::Disk(extent) => extent.read(offset, out),
+            Placement::Disk(allocation) => allocation.read(offset, out),
         }
     }
 }
@@ -54,7 +57,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub(super) fn pin(&self) -> Option<Arc<Placement>> {
+    pub(super) fn placement(&self) -> Option<Arc<Placement>> {
         self.placement.lock().clone()
     }
 
@@ -65,13 +68,16 @@ impl Entry {
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    /// Held while a buffer moves, so that one who needs room can wait for the move under way.
-    pub(super) moving: Mutex<()>,
-    /// What is being read cannot be spilled, and one partition's parts are in every buffer.
-    pub(super) readers: Arc<Gate>,
-    /// How many moves have finished.
-    pub(super) moves: AtomicU64,
-    /// The entries that spilling would make room from, oldest first in each tier.
+    /// Held during each spill, so that a thread that is out of memory can wait for the one under
+    /// way.
+    pub(super) spill_lock: Mutex<()>,
+    /// Held shared while spillable buffers are read, which keeps them from being spilled. Reading
+    /// one partition can hold every buffer, so a thread that finds none to spill waits on this
+    /// lock.
+    pub(super) readers: Arc<AdvisoryLock>,
+    /// How many spills have finished.
+    pub(super) spills_done: AtomicU64,
+    /// The entries whose spill would free memory, oldest first in each tier.
     candidates: Mutex<BTreeMap<(Tier, u64), Arc<Entry>>>,
     next_id: AtomicU64,
     spilled_into: [AtomicUsize; 3],
@@ -83,26 +89,27 @@ impl Registry {
     }
 
     pub(super) fn add(&self, len: usize, placement: Placement) -> Arc<Entry> {
-        let (id, occupies) = (self.next_id.fetch_add(1, Relaxed), placement.occupies());
+        let (id, reclaimable) = (self.next_id.fetch_add(1, Relaxed), placement.reclaimable_tier());
         let entry = Arc::new(Entry { id, len, placement: Mutex::new(Some(Arc::new(placement))) });
-        self.candidates.lock().extend(occupies.map(|tier| ((tier, id), entry.clone())));
+        self.candidates.lock().extend(reclaimable.map(|tier| ((tier, id), entry.clone())));
         entry
     }
 
-    /// Moves an entry, or with `None` forgets it. An entry that was forgotten stays so.
-    pub(super) fn place(&self, entry: &Arc<Entry>, new: Option<Arc<Placement>>) {
+    /// Replaces an entry's placement. `None` removes the entry for good, and later calls do
+    /// nothing.
+    pub(super) fn set_placement(&self, entry: &Arc<Entry>, new: Option<Arc<Placement>>) {
         let mut candidates = self.candidates.lock();
         let mut placement = entry.placement.lock();
         let Some(old) = placement.take() else { return };
-        old.occupies().map(|tier| candidates.remove(&(tier, entry.id)));
+        old.reclaimable_tier().map(|tier| candidates.remove(&(tier, entry.id)));
         if let Some(new) = new {
-            candidates.extend(new.occupies().map(|tier| ((tier, entry.id), entry.clone())));
+            candidates.extend(new.reclaimable_tier().map(|tier| ((tier, entry.id), entry.clone())));
             if new.tier() > old.tier() {
                 self.spilled_into[new.tier() as usize].fetch_add(entry.len, Relaxed);
             }
             *placement = Some(new);
         }
-        // Freeing the old place may block, so the locks go first.
+        // Freeing the old placement may block, so the locks are released first.
         drop((candidates, placement));
     }
 

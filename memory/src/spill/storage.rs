@@ -1,4 +1,4 @@
-//! Where spilled bytes are kept.
+//! The trait for storage that spilled bytes go to, and the temporary file that is its default.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -8,9 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-/// A flat range of bytes that many threads read and write at once, in separate places.
+/// A flat range of bytes that many threads read and write at once, in disjoint parts.
 ///
-/// The context chooses the places, keeps them within the disk limit, and checks what it reads.
+/// The context chooses the offsets, keeps them within the disk limit, and verifies what it reads.
 pub trait SpillStorage: Send + Sync {
     /// Stores all of `bytes` at `offset`.
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
@@ -35,16 +35,18 @@ impl SpillStorage for File {
 
     fn discard(&self, offset: u64, len: u64) {
         let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-        // SAFETY: the descriptor is open. If holes are not supported, the range is just reused.
+        // A failure is ignored: where holes are not supported, the range is still reused.
+        // SAFETY: the call takes no pointers, and `self` keeps the descriptor open.
         unsafe { libc::fallocate(self.as_raw_fd(), mode, offset as _, len as _) };
     }
 }
 
-/// A file that only its owner can open, with no name, so it goes however the process ends.
-pub(super) fn nameless_file(directory: &Path) -> io::Result<File> {
+/// Creates a file that only its owner can open. It has no name, so it is deleted even after a
+/// crash.
+pub(super) fn anonymous_file(directory: &Path) -> io::Result<File> {
     use std::os::unix::fs::PermissionsExt;
     let file = tempfile::tempfile_in(directory)?;
-    // Some file systems have no modes, and the file is out of others' reach there too.
+    // This fails on file systems without modes, where having no name still keeps the file private.
     _ = file.set_permissions(std::fs::Permissions::from_mode(0o600));
     Ok(file)
 }
@@ -52,7 +54,7 @@ pub(super) fn nameless_file(directory: &Path) -> io::Result<File> {
 pub(super) fn free_space(directory: &Path) -> io::Result<usize> {
     let path = CString::new(directory.as_os_str().as_bytes())?;
     let mut stats = std::mem::MaybeUninit::<libc::statvfs>::uninit();
-    // SAFETY: the path is a C string, and a call that succeeds fills `stats`.
+    // SAFETY: the path is a C string, and `stats` is read only after a successful call filled it.
     let stats = unsafe {
         if libc::statvfs(path.as_ptr(), stats.as_mut_ptr()) != 0 {
             return Err(io::Error::last_os_error());
@@ -67,7 +69,8 @@ pub(super) fn default_directory() -> PathBuf {
     let is_on_disk = |directory: &&PathBuf| {
         let Ok(path) = CString::new(directory.as_os_str().as_bytes()) else { return false };
         let mut stats = std::mem::MaybeUninit::<libc::statfs>::uninit();
-        // SAFETY: the path is a C string, and a call that succeeds fills `stats`.
+        // SAFETY: the path is a C string, and `stats` is read only after a successful call filled
+        // it.
         unsafe {
             libc::access(path.as_ptr(), libc::W_OK) == 0
                 && libc::statfs(path.as_ptr(), stats.as_mut_ptr()) == 0

@@ -1,4 +1,4 @@
-//! Every block of every slab, each linked to its neighbours.
+//! The blocks that slabs are split into, each linked to its neighbours so that free ones can merge.
 
 use std::ops::{Index, IndexMut};
 
@@ -11,7 +11,7 @@ pub(super) struct Block {
     pub(super) len: usize,
     pub(super) before: Option<BlockId>,
     pub(super) after: Option<BlockId>,
-    /// The number of the free list that holds it, unless it is allocated.
+    /// The id of the free list that holds it, or `None` while it is allocated.
     pub(super) list: Option<u64>,
 }
 
@@ -43,8 +43,8 @@ impl Blocks {
         rest
     }
 
-    /// Extends a block over the one after it. So a slab's first block keeps its id.
-    pub(super) fn join(&mut self, id: BlockId, next: BlockId) {
+    /// Merges `next` into `id`, the block before it. So a slab's first block always keeps its id.
+    pub(super) fn merge(&mut self, id: BlockId, next: BlockId) {
         let Block { len, after, .. } = self[next];
         self[id].len += len;
         self[id].after = after;

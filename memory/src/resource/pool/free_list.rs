@@ -1,89 +1,92 @@
-//! Free blocks, found by size and joined with their neighbours.
+//! A best-fit free list that merges neighbouring blocks.
 //!
-//! Sizes fall into narrow classes, and a bitmap finds the next class that has any. Most classes
-//! hold one block, and a crowded one keeps its others in a tree.
+//! Block lengths are indexed in two levels: a group for each power of two, split into 64 bins. A
+//! bitmap at each level finds the next bin that is not empty. Most bins hold one block, so the
+//! smallest is stored inline, and any others in a tree.
 
 use std::collections::BTreeSet;
 
 use super::blocks::{BlockId, Blocks};
 
-const CLASSES_PER_DOUBLING: usize = 64;
+const BINS_PER_GROUP: usize = 64;
 
-/// No two of its blocks are neighbours.
+/// A set of free blocks. No two are neighbours, because `insert` merges those.
 #[derive(Debug)]
 pub(super) struct FreeList {
-    number: u64,
+    list_id: u64,
     len: usize,
-    /// Which doublings of the size have blocks.
+    /// A bit for each group that has blocks.
     occupied: u64,
-    doublings: [Option<Box<Doubling>>; usize::BITS as usize],
+    groups: [Option<Box<BinGroup>>; usize::BITS as usize],
 }
 
 /// A block's length and id.
 type Entry = (usize, BlockId);
 
+/// The bins for lengths from one power of two up to the next.
 #[derive(Debug)]
-struct Doubling {
-    /// Which classes have a block, and which have more than one.
+struct BinGroup {
+    /// A bit for each bin that has a block.
     occupied: u64,
-    crowded: u64,
-    smallest: [Entry; CLASSES_PER_DOUBLING],
-    others: [BTreeSet<Entry>; CLASSES_PER_DOUBLING],
+    /// A bit for each bin that has more than one.
+    has_others: u64,
+    smallest: [Entry; BINS_PER_GROUP],
+    others: [BTreeSet<Entry>; BINS_PER_GROUP],
 }
 
-impl Doubling {
+impl BinGroup {
     fn new() -> Box<Self> {
         let (smallest, others) = ([(0, 0); _], [const { BTreeSet::new() }; _]);
-        Box::new(Doubling { occupied: 0, crowded: 0, smallest, others })
+        Box::new(BinGroup { occupied: 0, has_others: 0, smallest, others })
     }
 
-    /// The smallest block of at least `len` bytes, which is a length of this class.
-    fn best_fit(&self, class: usize, len: usize) -> Option<BlockId> {
-        if has(self.occupied, class) && self.smallest[class].0 >= len {
-            return Some(self.smallest[class].1);
+    /// The group's smallest block of at least `len` bytes. `bin` is the bin that `len` falls in.
+    fn best_fit(&self, bin: usize, len: usize) -> Option<BlockId> {
+        if has_bit(self.occupied, bin) && self.smallest[bin].0 >= len {
+            return Some(self.smallest[bin].1);
         }
-        if has(self.crowded, class)
-            && let Some(&(_, id)) = self.others[class].range((len, 0)..).next()
+        if has_bit(self.has_others, bin)
+            && let Some(&(_, id)) = self.others[bin].range((len, 0)..).next()
         {
             return Some(id);
         }
-        next_after(self.occupied, class).map(|class| self.smallest[class].1)
+        next_bit(self.occupied, bin).map(|bin| self.smallest[bin].1)
     }
 
-    fn add(&mut self, class: usize, mut entry: Entry) {
-        if has(self.occupied, class) {
-            self.others[class].insert(entry.max(self.smallest[class]));
-            self.crowded |= 1 << class;
-            entry = entry.min(self.smallest[class]);
+    fn add(&mut self, bin: usize, mut entry: Entry) {
+        if has_bit(self.occupied, bin) {
+            self.others[bin].insert(entry.max(self.smallest[bin]));
+            self.has_others |= 1 << bin;
+            entry = entry.min(self.smallest[bin]);
         }
-        self.smallest[class] = entry;
-        self.occupied |= 1 << class;
+        self.smallest[bin] = entry;
+        self.occupied |= 1 << bin;
     }
 
-    fn remove(&mut self, class: usize, entry: Entry) {
-        if !has(self.crowded, class) {
-            self.occupied &= !(1 << class);
+    fn remove(&mut self, bin: usize, entry: Entry) {
+        if !has_bit(self.has_others, bin) {
+            self.occupied &= !(1 << bin);
             return;
         }
-        let others = &mut self.others[class];
-        if entry == self.smallest[class] {
-            self.smallest[class] = others.pop_first().expect("the class is crowded");
+        let others = &mut self.others[bin];
+        if entry == self.smallest[bin] {
+            self.smallest[bin] = others.pop_first().expect("the bin has more than one block");
         } else {
             others.remove(&entry);
         }
-        self.crowded &= !(u64::from(others.is_empty()) << class);
+        self.has_others &= !(u64::from(others.is_empty()) << bin);
     }
 
     fn entries(&self) -> impl Iterator<Item = &Entry> {
-        let classes = (0..CLASSES_PER_DOUBLING).filter(|&class| has(self.occupied, class));
-        classes.flat_map(|class| self.others[class].iter().chain([&self.smallest[class]]))
+        let bins = (0..BINS_PER_GROUP).filter(|&bin| has_bit(self.occupied, bin));
+        bins.flat_map(|bin| self.others[bin].iter().chain([&self.smallest[bin]]))
     }
 }
 
 impl FreeList {
-    /// No other list of the same blocks may have this number.
-    pub(super) fn new(number: u64) -> Self {
-        FreeList { number, len: 0, occupied: 0, doublings: [const { None }; _] }
+    /// `list_id` must be unique among the lists that share one [`Blocks`].
+    pub(super) fn new(list_id: u64) -> Self {
+        FreeList { list_id, len: 0, occupied: 0, groups: [const { None }; _] }
     }
 
     /// Cuts `len` bytes from the smallest block that has them.
@@ -102,20 +105,20 @@ impl FreeList {
     }
 
     pub(super) fn insert(&mut self, mut id: BlockId, blocks: &mut Blocks) {
-        let own = Some(self.number);
-        if let Some(after) = blocks[id].after.filter(|&after| blocks[after].list == own) {
+        let this_list = Some(self.list_id);
+        if let Some(after) = blocks[id].after.filter(|&after| blocks[after].list == this_list) {
             self.remove(after, blocks);
-            blocks.join(id, after);
+            blocks.merge(id, after);
         }
-        if let Some(before) = blocks[id].before.filter(|&before| blocks[before].list == own) {
+        if let Some(before) = blocks[id].before.filter(|&before| blocks[before].list == this_list) {
             self.remove(before, blocks);
-            blocks.join(before, id);
+            blocks.merge(before, id);
             id = before;
         }
         self.add(id, blocks);
     }
 
-    pub(super) fn absorb(&mut self, mut other: FreeList, blocks: &mut Blocks) {
+    pub(super) fn merge_from(&mut self, mut other: FreeList, blocks: &mut Blocks) {
         if other.len > self.len {
             std::mem::swap(self, &mut other);
         }
@@ -124,7 +127,7 @@ impl FreeList {
 
     /// Removes the block if it is here and is its whole slab, and says whether it was.
     pub(super) fn take_slab(&mut self, id: BlockId, blocks: &mut Blocks) -> bool {
-        let is_unused = blocks[id].list == Some(self.number) && blocks[id].after.is_none();
+        let is_unused = blocks[id].list == Some(self.list_id) && blocks[id].after.is_none();
         if is_unused {
             self.remove(id, blocks);
         }
@@ -132,44 +135,44 @@ impl FreeList {
     }
 
     pub(super) fn ids(&self) -> impl Iterator<Item = BlockId> {
-        self.doublings.iter().flatten().flat_map(|doubling| doubling.entries()).map(|&(_, id)| id)
+        self.groups.iter().flatten().flat_map(|group| group.entries()).map(|&(_, id)| id)
     }
 
     fn best_fit(&self, len: usize) -> Option<BlockId> {
-        let (index, class) = class_of(len);
-        let own = self.doublings[index].as_ref().and_then(|own| own.best_fit(class, len));
-        own.or_else(|| self.doublings[next_after(self.occupied, index)?].as_ref()?.best_fit(0, 0))
+        let (index, bin) = bin_of(len);
+        let near = self.groups[index].as_ref().and_then(|group| group.best_fit(bin, len));
+        near.or_else(|| self.groups[next_bit(self.occupied, index)?].as_ref()?.best_fit(0, 0))
     }
 
     fn add(&mut self, id: BlockId, blocks: &mut Blocks) {
-        let (index, class) = class_of(blocks[id].len);
-        self.doublings[index].get_or_insert_with(Doubling::new).add(class, (blocks[id].len, id));
+        let (index, bin) = bin_of(blocks[id].len);
+        self.groups[index].get_or_insert_with(BinGroup::new).add(bin, (blocks[id].len, id));
         self.occupied |= 1 << index;
         self.len += 1;
-        blocks[id].list = Some(self.number);
+        blocks[id].list = Some(self.list_id);
     }
 
     fn remove(&mut self, id: BlockId, blocks: &mut Blocks) {
-        let (index, class) = class_of(blocks[id].len);
-        let doubling = self.doublings[index].as_mut().expect("the block was added");
-        doubling.remove(class, (blocks[id].len, id));
-        self.occupied &= !(u64::from(doubling.occupied == 0) << index);
+        let (index, bin) = bin_of(blocks[id].len);
+        let group = self.groups[index].as_mut().expect("the block was added");
+        group.remove(bin, (blocks[id].len, id));
+        self.occupied &= !(u64::from(group.occupied == 0) << index);
         self.len -= 1;
         blocks[id].list = None;
     }
 }
 
-fn has(bits: u64, bit: usize) -> bool {
+fn has_bit(bits: u64, bit: usize) -> bool {
     bits >> bit & 1 == 1
 }
 
-fn next_after(bits: u64, bit: usize) -> Option<usize> {
+fn next_bit(bits: u64, bit: usize) -> Option<usize> {
     let above = bits & !1 << bit;
     (above != 0).then(|| above.trailing_zeros() as usize)
 }
 
-/// The position of a length's highest bit, and the bits that follow it.
-fn class_of(len: usize) -> (usize, usize) {
-    let doubling = len.ilog2();
-    (doubling as usize, (len >> (doubling - CLASSES_PER_DOUBLING.ilog2())) % CLASSES_PER_DOUBLING)
+/// A length's group and bin: the position of its highest bit, and the six bits below that.
+fn bin_of(len: usize) -> (usize, usize) {
+    let group = len.ilog2();
+    (group as usize, (len >> (group - BINS_PER_GROUP.ilog2())) % BINS_PER_GROUP)
 }

@@ -1,20 +1,23 @@
 //! A coalescing, stream-ordered pool.
+//!
+//! The pool takes *slabs* from its upstream resource, and splits them into *blocks*. Each slab
+//! belongs to one [`SizeClass`], which keeps its free blocks in a free list per stream.
 
 mod blocks;
 mod free_list;
-mod shelves;
+mod size_class;
 #[cfg(test)]
 mod tests;
 
 use parking_lot::Mutex;
 
-use self::shelves::Shelves;
+use self::size_class::SizeClass;
 use super::{MemoryKind, MemoryResource, padded};
 use crate::{ALIGNMENT, Error, Result, Stream};
 
 /// The driver maps device memory, and Linux huge pages, in steps of this size.
 const SLAB_STEP: usize = 2 << 20;
-const LARGEST_SPARE_SLAB: usize = 1 << 30;
+const MAX_GROWTH: usize = 1 << 30;
 
 /// Takes large slabs from its upstream and serves allocations from them, by best fit.
 ///
@@ -36,26 +39,27 @@ const LARGEST_SPARE_SLAB: usize = 1 << 30;
 pub struct Pool<R: MemoryResource> {
     upstream: R,
     max_size: Option<usize>,
-    largest_spare_slab: usize,
+    /// The largest slab that the pool adds unless a single request needs more.
+    max_growth: usize,
     has_initial_slab: bool,
     state: Mutex<State>,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    /// By [`Pool::magnitude`].
-    shelves: Vec<Shelves>,
+    /// Indexed by [`Pool::size_class_of`].
+    size_classes: Vec<SizeClass>,
     held: usize,
     used: usize,
     peak_used: usize,
 }
 
 impl State {
-    fn shelves(&mut self, magnitude: usize) -> &mut Shelves {
-        if magnitude >= self.shelves.len() {
-            self.shelves.resize_with(magnitude + 1, Shelves::default);
+    fn size_class(&mut self, class_index: usize) -> &mut SizeClass {
+        if class_index >= self.size_classes.len() {
+            self.size_classes.resize_with(class_index + 1, SizeClass::default);
         }
-        &mut self.shelves[magnitude]
+        &mut self.size_classes[class_index]
     }
 }
 
@@ -77,12 +81,12 @@ impl<R: MemoryResource> PoolBuilder<R> {
     /// Never holds more than this many bytes from the upstream. The default is no bound.
     pub fn max_size(mut self, bytes: usize) -> Self {
         self.pool.max_size = Some(bytes - bytes % ALIGNMENT);
-        self.largest_spare_slab(bytes / 8)
+        self.max_growth(bytes / 8)
     }
 
-    /// Keeps slabs small against a limit, so that one live block cannot hold much of it.
-    pub(crate) fn largest_spare_slab(mut self, bytes: usize) -> Self {
-        self.pool.largest_spare_slab = bytes.min(LARGEST_SPARE_SLAB);
+    /// Caps the slabs added for small requests, so one live block cannot tie up much of a limit.
+    pub(crate) fn max_growth(mut self, bytes: usize) -> Self {
+        self.pool.max_growth = bytes.min(MAX_GROWTH);
         self
     }
 
@@ -107,7 +111,7 @@ impl<R: MemoryResource> Pool<R> {
         Pool {
             upstream,
             max_size: None,
-            largest_spare_slab: LARGEST_SPARE_SLAB,
+            max_growth: MAX_GROWTH,
             has_initial_slab: false,
             state: Mutex::default(),
         }
@@ -133,47 +137,42 @@ impl<R: MemoryResource> Pool<R> {
         self.state.lock().peak_used
     }
 
-    /// A slab made for a large request serves smaller magnitudes only as a last resort. Otherwise
-    /// one small block could keep a large part of a limit from being released.
-    fn magnitude(&self, len: usize) -> usize {
-        if self.has_initial_slab || len <= self.largest_spare_slab {
+    /// Class 0 has the requests up to `max_growth`, and each later class spans a factor of four.
+    /// A request uses a larger class's slab only as a last resort, because one small block there
+    /// could keep a large part of a limit from being released.
+    fn size_class_of(&self, len: usize) -> usize {
+        if self.has_initial_slab || len <= self.max_growth {
             return 0;
         }
-        1 + (len / self.largest_spare_slab.max(1)).ilog(4) as usize
+        1 + (len / self.max_growth.max(1)).ilog(4) as usize
     }
 
     /// Adds a slab of at least `len` bytes. Slabs grow with the pool, so that few are needed.
     fn grow(&self, state: &mut State, len: usize, stream: &Stream) -> Result<()> {
-        let spare = state.held.max(4 * SLAB_STEP).min(self.largest_spare_slab);
-        let step = if spare.max(len) >= SLAB_STEP { SLAB_STEP } else { ALIGNMENT };
-        let roomy = (spare - spare % step).max(len).next_multiple_of(step);
-        let tight = len.next_multiple_of(if len >= SLAB_STEP { SLAB_STEP } else { ALIGNMENT });
+        let growth = state.held.max(4 * SLAB_STEP).min(self.max_growth);
+        let step = if growth.max(len) >= SLAB_STEP { SLAB_STEP } else { ALIGNMENT };
+        let preferred = (growth - growth % step).max(len).next_multiple_of(step);
+        let minimal = len.next_multiple_of(if len >= SLAB_STEP { SLAB_STEP } else { ALIGNMENT });
         let add_first_that_fits = |sizes: &[usize], state: &mut State| {
-            let mut outcome = self.add_slab(state, self.magnitude(len), sizes[0], stream);
+            let mut outcome = self.add_slab(state, self.size_class_of(len), sizes[0], stream);
             for pair in sizes.windows(2).filter(|pair| pair[0] != pair[1]) {
                 if outcome.as_ref().is_err_and(Error::is_out_of_memory) {
-                    outcome = self.add_slab(state, self.magnitude(len), pair[1], stream);
+                    outcome = self.add_slab(state, self.size_class_of(len), pair[1], stream);
                 }
             }
             outcome
         };
-        match add_first_that_fits(&[roomy, tight], state) {
+        match add_first_that_fits(&[preferred, minimal], state) {
             Err(error) if error.is_out_of_memory() => {
-                // The free slabs are each too small, but may make room together.
+                // No free slab is large enough, but releasing them all may make room for a new one.
                 self.release(state)?;
-                add_first_that_fits(&[tight, len], state)
+                add_first_that_fits(&[minimal, len], state)
             }
             outcome => outcome,
         }
     }
 
-    fn add_slab(
-        &self,
-        state: &mut State,
-        magnitude: usize,
-        len: usize,
-        stream: &Stream,
-    ) -> Result<()> {
+    fn add_slab(&self, state: &mut State, class: usize, len: usize, stream: &Stream) -> Result<()> {
         if self.max_size.is_some_and(|max| len > max - state.held) {
             return Err(Error::OutOfMemory {
                 tier: self.kind().tier(),
@@ -183,14 +182,15 @@ impl<R: MemoryResource> Pool<R> {
         }
         let start = self.upstream.allocate(len, stream)?;
         state.held += len;
-        state.shelves(magnitude).add_slab(start, len, stream);
+        state.size_class(class).add_slab(start, len, stream);
         Ok(())
     }
 
     fn release(&self, state: &mut State) -> Result<()> {
-        for shelves in &mut state.shelves {
-            for slab in shelves.take_unused_slabs()? {
-                // SAFETY: the slab is the upstream's, and all work on it is done.
+        for class in &mut state.size_classes {
+            for slab in class.take_unused_slabs()? {
+                // SAFETY: `add_slab` allocated exactly this range from the upstream. It has no live
+                // block, and `take_unused_slabs` waited for every stream that freed one.
                 unsafe { self.upstream.deallocate(slab.start, slab.len(), &Stream::host()) };
                 state.held -= slab.len();
             }
@@ -199,20 +199,21 @@ impl<R: MemoryResource> Pool<R> {
     }
 }
 
-// SAFETY: slabs are aligned, blocks are multiples of the alignment, and the shelves order reuse.
+// SAFETY: blocks are disjoint parts of aligned slabs, with padded lengths, so each is aligned. A
+// `SizeClass` makes a stream wait for the stream that freed a block before it hands the block out.
 unsafe impl<R: MemoryResource> MemoryResource for Pool<R> {
     fn allocate(&self, bytes: usize, stream: &Stream) -> Result<usize> {
         let len = padded(bytes);
         let state = &mut *self.state.lock();
-        let magnitude = self.magnitude(len);
+        let class_index = self.size_class_of(len);
         let address = loop {
-            if let Some(address) = state.shelves(magnitude).take(len, stream)? {
+            if let Some(address) = state.size_class(class_index).allocate(len, stream)? {
                 break address;
             }
             if let Err(error) = self.grow(state, len, stream) {
-                let mut larger = state.shelves[magnitude + 1..].iter_mut();
+                let mut larger = state.size_classes[class_index + 1..].iter_mut();
                 break larger
-                    .find_map(|shelves| shelves.take(len, stream).transpose())
+                    .find_map(|class| class.allocate(len, stream).transpose())
                     .ok_or(error)??;
             }
         };
@@ -224,7 +225,7 @@ unsafe impl<R: MemoryResource> MemoryResource for Pool<R> {
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
         let state = &mut *self.state.lock();
         state.used -= padded(bytes);
-        state.shelves.iter_mut().any(|shelves| shelves.put(address, stream));
+        state.size_classes.iter_mut().any(|class| class.free(address, stream));
     }
 
     fn kind(&self) -> MemoryKind {
@@ -238,7 +239,7 @@ unsafe impl<R: MemoryResource> MemoryResource for Pool<R> {
 }
 
 impl<R: MemoryResource> Drop for Pool<R> {
-    /// A slab with a live allocation stays, since someone may still use it.
+    /// A slab with a live allocation is leaked, since someone may still use it.
     fn drop(&mut self) {
         _ = self.release(&mut self.state.lock());
     }

@@ -1,4 +1,4 @@
-//! The pool against a model, on streams whose work never completes until someone waits for it.
+//! Tests the pool against a model, on mock streams that track their ordering with vector clocks.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,30 +8,31 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::*;
 use crate::Event;
 use crate::cuda::{CudaEvent, CudaStream};
-use crate::stream::{Marker, Queue};
+use crate::stream::{AsyncEvent, AsyncStream};
 
 const STREAMS: usize = 3;
 /// For each stream, how many of its steps are known to be done.
 type Clock = [usize; STREAMS];
 
 #[derive(Debug, Default)]
-struct World {
-    clocks: Mutex<[Clock; STREAMS]>,
+struct VectorClocks {
+    streams: Mutex<[Clock; STREAMS]>,
     host: Mutex<Clock>,
-    /// The clock of the event that is being waited for, which `Event` does not show.
-    handed_over: Mutex<Option<Clock>>,
+    /// `Event` hides its mock, so `wait` gets the event's clock by having `is_complete` store it
+    /// here.
+    last_queried: Mutex<Option<Clock>>,
     calls: AtomicUsize,
 }
 
 #[derive(Debug)]
-struct LateStream {
-    world: Arc<World>,
+struct MockStream {
+    clocks: Arc<VectorClocks>,
     index: usize,
 }
 
 #[derive(Debug)]
-struct LateEvent {
-    world: Arc<World>,
+struct MockEvent {
+    clocks: Arc<VectorClocks>,
     clock: Clock,
 }
 
@@ -39,7 +40,7 @@ fn advance(clock: &mut Clock, other: Clock) {
     clock.iter_mut().zip(other).for_each(|(own, other)| *own = other.max(*own));
 }
 
-impl Queue for LateStream {
+impl AsyncStream for MockStream {
     fn id(&self) -> u64 {
         self.index as u64
     }
@@ -49,16 +50,16 @@ impl Queue for LateStream {
     }
 
     fn record(&self) -> Result<Event> {
-        self.world.calls.fetch_add(1, Relaxed);
-        let clock = self.world.clocks.lock()[self.index];
-        Ok(Event::from_marker(Arc::new(LateEvent { world: self.world.clone(), clock })))
+        self.clocks.calls.fetch_add(1, Relaxed);
+        let clock = self.clocks.streams.lock()[self.index];
+        Ok(Event::from_async(Arc::new(MockEvent { clocks: self.clocks.clone(), clock })))
     }
 
     fn wait(&self, event: &Event) -> Result<()> {
-        self.world.calls.fetch_add(1, Relaxed);
+        self.clocks.calls.fetch_add(1, Relaxed);
         event.is_complete()?;
-        let clock = self.world.handed_over.lock().take().unwrap();
-        advance(&mut self.world.clocks.lock()[self.index], clock);
+        let clock = self.clocks.last_queried.lock().take().unwrap();
+        advance(&mut self.clocks.streams.lock()[self.index], clock);
         Ok(())
     }
 
@@ -79,14 +80,14 @@ impl Queue for LateStream {
     }
 }
 
-impl Marker for LateEvent {
+impl AsyncEvent for MockEvent {
     fn is_complete(&self) -> Result<bool> {
-        *self.world.handed_over.lock() = Some(self.clock);
+        *self.clocks.last_queried.lock() = Some(self.clock);
         Ok(false)
     }
 
     fn synchronize(&self) -> Result<()> {
-        advance(&mut self.world.host.lock(), self.clock);
+        advance(&mut self.clocks.host.lock(), self.clock);
         Ok(())
     }
 
@@ -95,18 +96,18 @@ impl Marker for LateEvent {
     }
 }
 
-fn late_streams(world: &Arc<World>) -> [Stream; STREAMS] {
+fn mock_streams(clocks: &Arc<VectorClocks>) -> [Stream; STREAMS] {
     std::array::from_fn(|index| {
-        Stream::from_queue(Arc::new(LateStream { world: world.clone(), index }))
+        Stream::from_async(Arc::new(MockStream { clocks: clocks.clone(), index }))
     })
 }
 
-/// Addresses with nothing behind them, each slab touching the last as a driver's often do.
+/// Hands out addresses with no memory behind them. Slabs are adjacent, as a driver's often are.
 #[derive(Debug, Default)]
-struct Addresses(Mutex<BTreeMap<usize, usize>>);
+struct MockUpstream(Mutex<BTreeMap<usize, usize>>);
 
 // SAFETY: the ranges are aligned and separate, and these tests never touch them.
-unsafe impl MemoryResource for Addresses {
+unsafe impl MemoryResource for MockUpstream {
     fn allocate(&self, bytes: usize, _: &Stream) -> Result<usize> {
         let mut slabs = self.0.lock();
         let start = slabs.last_key_value().map_or(ALIGNMENT, |(start, len)| start + len);
@@ -128,19 +129,20 @@ fn never_overlaps_waits_before_reuse_and_coalesces_fully() {
     const MAX: usize = 256 << 10;
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (world, upstream) = (Arc::new(World::default()), Arc::new(Addresses::default()));
-        let streams = late_streams(&world);
+        let (clocks, upstream) =
+            (Arc::new(VectorClocks::default()), Arc::new(MockUpstream::default()));
+        let streams = mock_streams(&clocks);
         let pool = Pool::builder(upstream.clone()).max_size(MAX).build().unwrap();
         let mut live: Vec<(usize, usize)> = Vec::new();
         // For each 256 bytes: the stream that freed them last, and its step then.
         let mut last_free: BTreeMap<usize, (usize, usize)> = BTreeMap::new();
         let free = |(address, bytes): (usize, usize), on: usize, last_free: &mut BTreeMap<_, _>| {
-            world.clocks.lock()[on][on] += 1;
-            let step = world.clocks.lock()[on][on];
+            clocks.streams.lock()[on][on] += 1;
+            let step = clocks.streams.lock()[on][on];
             last_free.extend(
                 (address..address + bytes).step_by(ALIGNMENT).map(|unit| (unit, (on, step))),
             );
-            // SAFETY: the allocation is live.
+            // SAFETY: each allocation of `pool` is passed here once, and its memory is never used.
             unsafe { pool.deallocate(address, bytes, &streams[on]) };
         };
 
@@ -164,8 +166,8 @@ fn never_overlaps_waits_before_reuse_and_coalesces_fully() {
                     let slabs = upstream.0.lock();
                     let (start, len) = slabs.range(..=address).next_back().unwrap();
                     assert!(address.is_multiple_of(ALIGNMENT) && end <= start + len, "seed {seed}");
-                    let mut seen = world.clocks.lock()[on];
-                    advance(&mut seen, *world.host.lock());
+                    let mut seen = clocks.streams.lock()[on];
+                    advance(&mut seen, *clocks.host.lock());
                     assert!(
                         last_free.range(address..end).all(|(_, &(by, step))| seen[by] >= step),
                         "seed {seed}"
@@ -179,11 +181,13 @@ fn never_overlaps_waits_before_reuse_and_coalesces_fully() {
             );
             assert_eq!(pool.held_bytes(), upstream.0.lock().values().sum::<usize>());
             assert!(pool.held_bytes() <= MAX);
-            for shelf in pool.state.lock().shelves.iter().flat_map(Shelves::free_by_shelf) {
+            for list in
+                pool.state.lock().size_classes.iter().flat_map(SizeClass::free_ranges_by_stream)
+            {
                 let touch = |a: &Range<usize>, b: &Range<usize>| {
                     a.end == b.start && !upstream.0.lock().contains_key(&b.start)
                 };
-                assert!(!shelf.iter().any(|a| shelf.iter().any(|b| touch(a, b))), "seed {seed}");
+                assert!(!list.iter().any(|a| list.iter().any(|b| touch(a, b))), "seed {seed}");
             }
         }
 
@@ -197,19 +201,20 @@ fn never_overlaps_waits_before_reuse_and_coalesces_fully() {
 }
 
 #[test]
-fn only_a_borrowed_stream_costs_a_call_when_it_stays_on_one_stream() {
-    let world = Arc::new(World::default());
-    let [owned, _, borrowed] = late_streams(&world);
+fn reuse_on_one_stream_makes_driver_calls_only_if_it_is_borrowed() {
+    let clocks = Arc::new(VectorClocks::default());
+    let [owned, _, borrowed] = mock_streams(&clocks);
     let calls_of_100_pairs = |stream: &Stream| {
-        let pool = Pool::builder(Addresses::default()).initial_size(1 << 20).build().unwrap();
-        let before = world.calls.load(Relaxed);
+        let pool = Pool::builder(MockUpstream::default()).initial_size(1 << 20).build().unwrap();
+        let before = clocks.calls.load(Relaxed);
         for bytes in 1..=100 {
-            // SAFETY: the allocation is live.
+            // SAFETY: this frees an allocation that was just made with the same size, and never
+            // used.
             unsafe {
                 pool.deallocate(pool.allocate(bytes * 100, stream).unwrap(), bytes * 100, stream)
             };
         }
-        world.calls.load(Relaxed) - before
+        clocks.calls.load(Relaxed) - before
     };
     assert_eq!(calls_of_100_pairs(&owned), 0);
     assert!(calls_of_100_pairs(&borrowed) >= 100);
@@ -217,32 +222,33 @@ fn only_a_borrowed_stream_costs_a_call_when_it_stays_on_one_stream() {
 
 #[test]
 fn a_borrowed_stream_is_not_kept_after_its_last_free() {
-    let queue = Arc::new(LateStream { world: Arc::default(), index: STREAMS - 1 });
-    let pool = Pool::new(Addresses::default());
-    let stream = Stream::from_queue(queue.clone());
-    // SAFETY: the allocation is live.
+    let mock = Arc::new(MockStream { clocks: Arc::default(), index: STREAMS - 1 });
+    let pool = Pool::new(MockUpstream::default());
+    let stream = Stream::from_async(mock.clone());
+    // SAFETY: this frees an allocation that was just made with the same size, and never used.
     unsafe { pool.deallocate(pool.allocate(10, &stream).unwrap(), 10, &stream) };
     drop(stream);
-    assert_eq!(Arc::strong_count(&queue), 1);
+    assert_eq!(Arc::strong_count(&mock), 1);
 }
 
 #[test]
 fn takes_the_smallest_block_that_fits() {
     let mut random = fastrand::Rng::with_seed(1);
-    let (upstream, stream) = (Addresses::default(), Stream::host());
+    let (upstream, stream) = (MockUpstream::default(), Stream::host());
     let pool = Pool::builder(upstream).initial_size(1 << 30).build().unwrap();
     let mut live = Vec::new();
     for _ in 0..3000 {
         let scale = random.usize(..20);
         let bytes = random.usize(..64 << scale);
-        let free = pool.state.lock().shelves[0].free_by_shelf().concat();
+        let free = pool.state.lock().size_classes[0].free_ranges_by_stream().concat();
         let address = pool.allocate(bytes, &stream).unwrap();
         let best = free.iter().map(Range::len).filter(|&len| len >= padded(bytes)).min();
         assert_eq!(free.iter().find(|block| block.start == address).map(Range::len), best);
         live.push((address, bytes));
         if live.len() > 200 {
             let (address, bytes) = live.swap_remove(random.usize(..live.len()));
-            // SAFETY: the allocation is live.
+            // SAFETY: the allocation just left `live`, so it is freed once. Its memory is never
+            // used.
             unsafe { pool.deallocate(address, bytes, &stream) };
         }
     }
