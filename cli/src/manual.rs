@@ -1,8 +1,5 @@
-//! Holds the manual's examples to the code. This crate has all that they use.
-
-#[doc = include_str!("../../README.md")]
-#[cfg(doctest)]
-struct Readme;
+//! Tests the manual: its Rust examples run as doctests, and its commands must parse. The tests are
+//! in this crate because it depends on every crate that the examples use.
 
 #[doc = include_str!("../../docs/from-rapids.md")]
 #[cfg(doctest)]

@@ -1,13 +1,14 @@
 //! The manual's pages, and the examples in them.
 
-/// They are built in, since a bundle of the tests runs without a checkout.
-pub const PAGES: [&str; 14] = [
+/// The text of every page. It is compiled in, because the test bundle runs without a checkout.
+pub const PAGES: [&str; 16] = [
     include_str!("../../README.md"),
     include_str!("../../docs/architecture.md"),
     include_str!("../../docs/c.md"),
     include_str!("../../docs/clusters.md"),
     include_str!("../../docs/command.md"),
     include_str!("../../docs/contributing.md"),
+    include_str!("../../docs/files.md"),
     include_str!("../../docs/from-rapids.md"),
     include_str!("../../docs/hashing-and-types.md"),
     include_str!("../../docs/memory.md"),
@@ -15,6 +16,7 @@ pub const PAGES: [&str; 14] = [
     include_str!("../../docs/parquet.md"),
     include_str!("../../docs/performance.md"),
     include_str!("../../docs/python.md"),
+    include_str!("../../docs/recipes.md"),
     include_str!("../../docs/rust.md"),
 ];
 
@@ -27,9 +29,6 @@ pub fn examples(language: &str) -> Vec<&'static str> {
 /// The arguments of every `gpushuffle` command in the shell examples.
 pub fn commands() -> Vec<&'static str> {
     let lines = examples("sh").into_iter().flat_map(str::lines);
-    let starts = ["gpushuffle ", "cargo run --release -- "];
     let lines = lines.filter(|line| !line.starts_with("capi/install"));
-    lines
-        .filter_map(|line| Some(starts.iter().find_map(|start| line.split_once(start))?.1))
-        .collect()
+    lines.filter_map(|line| Some(line.split_once("gpushuffle ")?.1)).collect()
 }
