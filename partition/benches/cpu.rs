@@ -1,4 +1,5 @@
-//! The CPU back end on one thread: hashing by key type, and partitioning by partition count.
+//! Benchmarks the CPU back end on one thread: hashing by key type, and partitioning by partition
+//! count.
 
 use std::sync::Arc;
 

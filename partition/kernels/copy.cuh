@@ -1,26 +1,26 @@
-// Copies of bytes, bits and offsets between any two positions.
+// Copies bytes, bits and offsets between addresses of any alignment.
 #pragma once
 
 #include "warp.cuh"
 
-// The 16 bytes at `address`, of which only those from `first` to before `end` need be right.
-// Reads only the aligned words that hold some of those.
+// Loads the 16 bytes at `address`, of which only those in [first, end) need be right. It reads only
+// the aligned words that hold some of those.
 DEVICE uint4 load_unaligned(u64 address, u32 first = 0, u32 end = 16) {
-  u32 skew = address % 16;
+  u32 misalign = address % 16;
   uint4 low{}, high{};
-  if (skew + first < 16) low = load<uint4>(address - skew);
-  if (skew + end > 16) high = load<uint4>(address - skew + 16);
+  if (misalign + first < 16) low = load<uint4>(address - misalign);
+  if (misalign + end > 16) high = load<uint4>(address - misalign + 16);
   u32 w[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
 #pragma unroll
-  for (u32 k = 0; k < 6; k++) w[k] = skew & 8 ? w[k + 2] : w[k];
+  for (u32 k = 0; k < 6; k++) w[k] = misalign & 8 ? w[k + 2] : w[k];
 #pragma unroll
-  for (u32 k = 0; k < 5; k++) w[k] = skew & 4 ? w[k + 1] : w[k];
-  u32 shift = 8 * skew;
+  for (u32 k = 0; k < 5; k++) w[k] = misalign & 4 ? w[k + 1] : w[k];
+  u32 shift = 8 * misalign;
   return {__funnelshift_r(w[0], w[1], shift), __funnelshift_r(w[1], w[2], shift),
           __funnelshift_r(w[2], w[3], shift), __funnelshift_r(w[3], w[4], shift)};
 }
 
-// The whole warp copies, in words that are aligned at the destination.
+// Copies bytes with the whole warp, in 16-byte words that are aligned at the destination.
 DEVICE void warp_copy_bytes(u64 to, u64 from, u32 bytes) {
   constexpr u32 BATCH = 4;
   u32 head = min(bytes, u32(-to % 16)), words = (bytes - head) / 16, lane = lane_index();
@@ -40,12 +40,13 @@ DEVICE void warp_copy_bytes(u64 to, u64 from, u32 bytes) {
 }
 
 // Copies bits between bit addresses. Of the threads that share the copy, this one takes the words
-// `first`, `first + step` and so on. A word's other bits may be another copy's.
+// `first`, `first + step` and so on. Partial words are written atomically, because their other bits
+// may belong to another copy.
 DEVICE void copy_bits(u64 to, u64 from, u32 count, u32 first, u32 step) {
-  u32 skew = to % 32, words = count == 0 ? 0 : divide_up(skew + count, 32u);
+  u32 misalign = to % 32, words = count == 0 ? 0 : divide_up(misalign + count, 32u);
   for (u32 word = first; word < words; word += step) {
-    u32 begin = word == 0 ? skew : 0, end = min(32u, skew + count - 32 * word);
-    u64 bit = from + (32 * word + begin - skew);
+    u32 begin = word == 0 ? misalign : 0, end = min(32u, misalign + count - 32 * word);
+    u64 bit = from + (32 * word + begin - misalign);
     u32 low = load<u32>(bit / 32 * 4);
     u32 high = bit % 32 + end - begin > 32 ? load<u32>(bit / 32 * 4 + 4) : 0;
     u32 mask = low_bits(end - begin) << begin,

@@ -1,19 +1,19 @@
-// MurmurHash3 of bytes, and the `cudf` hash of flat key columns.
+// Computes MurmurHash3 of bytes, and the `cudf` hash of flat key columns.
 #pragma once
 
 #include "layout.cuh"
 
 constexpr u32 NULL_HASH = 0xFFFFFFFF;
 
-enum KeyKind : u32 { KEY_NULL, KEY_BOOL, KEY_INTEGER, KEY_FLOAT, KEY_FIXED_BYTES, KEY_STRING };
+enum FlatKeyKind : u32 { KEY_NULL, KEY_BOOL, KEY_INTEGER, KEY_FLOAT, KEY_FIXED_BYTES, KEY_STRING };
 
-struct Key {
-  // The first row's value, bit or offset.
+struct FlatKey {
+  // The address of the first row's value, bit or offset.
   u64 values;
-  // The first row's bit, or zero if there are no nulls.
+  // The bit address of the first row's validity, or zero if there are no nulls.
   u64 validity;
   u64 string_bytes;
-  KeyKind kind;
+  FlatKeyKind kind;
   u32 width;
 };
 
@@ -23,7 +23,7 @@ DEVICE Murmur spark_tail(Murmur hash, u32 word, u32 bytes) {
   return hash;
 }
 
-// One thread that walks a long string would wait for memory at every step.
+// Without a prefetch, a thread that walks a long string would wait for memory at every step.
 DEVICE void prefetch_ahead(u64 address, u64 bytes_left) {
   constexpr u32 DISTANCE = 384;
   if (bytes_left > DISTANCE) asm volatile("prefetch.L1 [%0];" ::"l"(address + DISTANCE));
@@ -35,8 +35,8 @@ __device__ __noinline__ u32 hash_bytes(u64 address, u32 length, u32 seed) {
   constexpr u32 BATCH = 8;
   Murmur hash{seed};
   if (length == 0) return hash.finish(0);
-  u32 skew = address % 4, stored_words = divide_up(skew + length, 4u);
-  const u32 *words = at<const u32>(address - skew);
+  u32 misalign = address % 4, stored_words = divide_up(misalign + length, 4u);
+  const u32 *words = at<const u32>(address - misalign);
   u32 window[BATCH + 1] = {__ldg(words)};
   for (u32 done = 0; 4 * done < length; done += BATCH) {
 #pragma unroll
@@ -46,7 +46,7 @@ __device__ __noinline__ u32 hash_bytes(u64 address, u32 length, u32 seed) {
     prefetch_ahead(address + 4 * done, left);
 #pragma unroll
     for (u32 k = 0; k < BATCH; k++) {
-      u32 word = __funnelshift_r(window[k], window[k + 1], 8 * skew);
+      u32 word = __funnelshift_r(window[k], window[k + 1], 8 * misalign);
       if (k < left / 4) hash = hash.word(word);
       if (k == left / 4) last = word;
     }
@@ -69,7 +69,7 @@ template <typename Bits> DEVICE Bits normalise(Bits bits) {
 using PerThread = u32[ROWS_PER_THREAD];
 
 template <typename Bits, bool IS_FLOAT>
-DEVICE void hash_numbers(const Key &key, const PerThread &rows, u32 seed, PerThread &out) {
+DEVICE void hash_numbers(const FlatKey &key, const PerThread &rows, u32 seed, PerThread &out) {
   Bits values[ROWS_PER_THREAD];
 #pragma unroll
   for (u32 k = 0; k < ROWS_PER_THREAD; k++)
@@ -81,7 +81,7 @@ DEVICE void hash_numbers(const Key &key, const PerThread &rows, u32 seed, PerThr
   }
 }
 
-DEVICE void hash_column(const Key &key, const PerThread &rows, u32 seed, PerThread &out) {
+DEVICE void hash_column(const FlatKey &key, const PerThread &rows, u32 seed, PerThread &out) {
   if (key.kind == KEY_INTEGER) {
     if (key.width == 8) hash_numbers<u64, false>(key, rows, seed, out);
     else if (key.width == 4) hash_numbers<u32, false>(key, rows, seed, out);

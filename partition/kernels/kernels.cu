@@ -1,7 +1,7 @@
 // Every kernel, as one module. `compile_kernels.py` turns this into the PTX that the crate embeds.
 
 #include "count.cuh"
-#include "identify.cuh"
+#include "fill_ids.cuh"
 #include "prepare.cuh"
 #include "remap.cuh"
 #include "row_hash.cuh"

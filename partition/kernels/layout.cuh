@@ -1,12 +1,13 @@
-// The packed form, and how a pass cuts a table into tiles. `src/cuda/abi.rs` has the same structs.
+// Describes the packed form, and how a pass cuts a table into tiles. `src/cuda/abi.rs` has the same
+// structs.
 #pragma once
 
 #include "murmur.cuh"
 
 constexpr u32 ROWS_PER_THREAD = 8;
 
-// A lane's byte offset in its section.
-struct Position {
+// A column buffer's byte offset in its section, as a formula of the section's element count.
+struct BufferPosition {
   u64 per_element, bitmaps, fixed;
 
   DEVICE u64 at(u64 elements, u64 bitmap_bytes) const {
@@ -19,13 +20,14 @@ struct Position {
   }
 };
 
-// Where one section of one partition's rows goes.
-struct alignas(16) Place {
+// Where one section of one partition's rows goes. See `Destination` in `src/backend.rs`.
+struct alignas(16) Destination {
   u64 address;
   u32 count, first;
 };
 
-// The tiles that one block counts. They lie in one segment: rows that share the earlier digits.
+// The tiles that one block counts. They lie in one segment, which is a range of rows whose
+// partition ids agree in the digits that earlier passes sorted by.
 struct alignas(16) Group {
   u32 first_row, rows, segment, unused;
 };
@@ -34,21 +36,21 @@ struct Tile {
   u32 index, group, segment, first_row, rows;
 };
 
-// One pass sorts each segment's rows into bins, by one digit of their partition id.
+// One pass of the radix sort: it sorts each segment's rows into bins by a digit of their id.
 struct Pass {
   u64 ids;
-  // Zero if there is one segment, whose groups all have the same size.
+  // The address of the `Group`s. Zero if there is one segment, whose groups all have the same size.
   u64 groups;
   // A tile's first element of each bin within its group, as [section][tile][bin].
   u64 tile_starts;
   // A group's count of each bin, and after the scan its first element, as [section][group][bin].
   u64 group_starts;
-  // [section][segment][bin], where the last segment may lack some bins.
-  u64 places;
+  // Each bin's `Destination`, as [section][segment][bin]. The last segment may lack some bins.
+  u64 destinations;
   u32 rows, tile_rows, tiles_per_group, group_count;
-  u32 bins, targets;
+  u32 bins, all_bins;
   u32 id_width, digit_shift, digit_mask, digit_bits;
-  // If not zero, no ids are stored, and `ids` has keys of this width that give them.
+  // If `key_width` is not zero, no ids are stored: `ids` points to keys of this width, to hash.
   u32 key_width, seed;
   Modulus modulus;
 
@@ -73,7 +75,7 @@ struct Pass {
 
   DEVICE u32 bin_of(u32 id) const { return id >> digit_shift & digit_mask; }
 
-  // The bins of the rows `first + k * step`. Rows past `last` repeat it.
+  // Loads the bins of the rows `first + k * step`. Rows past `last` get the bin of `last`.
   template <u32 ROWS> DEVICE void load_bins(u32 first, u32 step, u32 last, u32 (&out)[ROWS]) const {
     if (id_width == 1) load_ids<u8>(first, step, last, out);
     else if (id_width == 2) load_ids<u16>(first, step, last, out);
@@ -88,19 +90,20 @@ struct Pass {
     return at<u32>(group_starts) + (u64(section) * group_count + group) * bins + bin;
   }
 
-  DEVICE Place place(u32 section, u32 segment, u32 bin) const {
-    u32 target = min(segment * bins + bin, targets - 1);
-    uint4 words = load<uint4>(places + (u64(section) * targets + target) * sizeof(Place));
+  DEVICE Destination destination(u32 section, u32 segment, u32 bin) const {
+    u32 global_bin = min(segment * bins + bin, all_bins - 1);
+    uint4 words =
+        load<uint4>(destinations + (u64(section) * all_bins + global_bin) * sizeof(Destination));
     return {words.x | u64(words.y) << 32, words.z, words.w};
   }
 
-  // The index that the tile's first element of a bin has among its partition's.
+  // The index, among all the bin's elements, of the first that this tile has in the bin.
   DEVICE u32 start(u32 section, const Tile &tile, u32 bin) const {
     return __ldg(group_start(section, tile.group, bin)) +
            __ldg(tile_start(section, tile.index, bin));
   }
 
-  // The same for the scatter, which may have to hash.
+  // Like `load_bins`, but hashes the keys if no ids are stored.
   template <u32 ROWS> DEVICE void find_bins(u32 first, u32 step, u32 last, u32 (&out)[ROWS]) const {
     if (key_width == 0) load_bins(first, step, last, out);
     else if (key_width == 8) hash_keys<u64>(first, step, last, out);
@@ -126,14 +129,14 @@ private:
 };
 
 // Where each row starts in a child section: an array of one more entry than rows.
-struct Bounds {
+struct RowBounds {
   u64 address;
   u32 width, section;
 
   DEVICE u64 operator[](u32 row) const { return load_offset(address, width, row); }
 };
 
-// A row's place in its tile, and its bin.
+// One position in a tile's sorted order: the row's index in the tile, and its bin.
 struct Slot {
   u32 word;
 

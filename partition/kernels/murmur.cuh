@@ -1,4 +1,4 @@
-// MurmurHash3 of whole numbers, and the remainder that gives a partition.
+// Computes MurmurHash3 of integers, and the remainder that turns a hash into a partition.
 #pragma once
 
 #include "warp.cuh"

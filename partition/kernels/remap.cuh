@@ -1,4 +1,4 @@
-// Turns the indices of one dictionary into those of another.
+// Rewrites the indices of one dictionary as those of another.
 #pragma once
 
 #include "warp.cuh"
@@ -7,7 +7,7 @@ constexpr u32 REMAP_THREADS = 256;
 
 // `from` and `to` may be the same.
 struct RemapTask {
-  u64 from, to, targets, target_count;
+  u64 from, to, mapping, mapping_len;
   u32 count, width;
 };
 
@@ -27,9 +27,9 @@ template <typename Index> DEVICE void remap_indices(const RemapTask &task) {
 #pragma unroll
     for (u32 k = 0; k < BATCH; k++) {
       // The index under a null may be anything.
-      u32 target = batch[k] < task.target_count ? load<u32>(task.targets + 4 * u64(batch[k])) : 0;
+      u32 new_index = batch[k] < task.mapping_len ? load<u32>(task.mapping + 4 * u64(batch[k])) : 0;
       if (first + k * REMAP_THREADS < task.count)
-        at<Index>(task.to)[first + k * REMAP_THREADS] = target;
+        at<Index>(task.to)[first + k * REMAP_THREADS] = new_index;
     }
   }
 }

@@ -1,23 +1,24 @@
-// Moves the lanes of child sections, in which each row has one run of elements.
+// Moves the column buffers of child sections, such as string bytes and list items. Each row has one
+// contiguous run of elements in such a section.
 #pragma once
 
 #include "layout.cuh"
 #include "short_runs.cuh"
 
-constexpr u32 RUN_LANES_PER_LAUNCH = 32;
-// A long run is left to the whole grid, in chunks.
+constexpr u32 RUN_BUFFERS_PER_LAUNCH = 32;
+// A long run is cut into chunks of this size, which `move_long_runs` spreads over the whole grid.
 constexpr u32 CHUNK_BYTES = 8192;
 // If none of a warp's runs is longer, finding each word's runs costs more than it saves.
 constexpr u32 TINY_RUN_BYTES = 6;
 
-struct RunLane {
-  // Where element 0 is or would be.
-  u64 origin;
-  Position position;
-  Bounds bounds;
+struct RunBuffer {
+  // The address that element 0 has, or would have if the table is a slice.
+  u64 base;
+  BufferPosition position;
+  RowBounds bounds;
   // Zero for bits.
   u32 width;
-  // The section that offsets point into. Zero for other lanes.
+  // The section that offsets point into. Zero for other buffers.
   u32 child;
 };
 
@@ -25,7 +26,7 @@ struct Chunk {
   u64 to, from, bytes;
 };
 
-// A count in the first 16 bytes, and then the chunks.
+// The chunks of long runs: their count in the first 16 bytes, and then the chunks.
 struct ChunkList {
   u64 address;
 
@@ -37,7 +38,7 @@ struct MoveRuns {
   Pass pass;
   u64 slots, starts;
   ChunkList long_runs;
-  RunLane lanes[RUN_LANES_PER_LAUNCH];
+  RunBuffer buffers[RUN_BUFFERS_PER_LAUNCH];
 };
 
 DEVICE void move_values(const ChunkList &list, u64 to, u64 from, u32 bytes) {
@@ -59,8 +60,8 @@ DEVICE void move_values(const ChunkList &list, u64 to, u64 from, u32 bytes) {
   move_short_runs(to, from, is_long ? 0 : bytes);
 }
 
-// Calls `copy(to, from, count, shift, first, step)` alone for a short run, and with the whole warp
-// for a long one.
+// Calls `copy(to, from, count, shift, first, step)` in this thread alone for a short run, and with
+// the whole warp for a long one.
 template <typename Copy>
 DEVICE void move_elements(u64 to, u64 from, u32 count, u32 shift, u32 short_count, Copy copy) {
   if (count <= short_count) copy(to, from, count, shift, 0, 1);
@@ -71,10 +72,10 @@ DEVICE void move_elements(u64 to, u64 from, u32 count, u32 shift, u32 short_coun
   }
 }
 
-// A thread per slot, and along y per lane.
+// A thread per slot, and along y per column buffer.
 KERNEL(RUN_THREADS, 6) move_runs(ARGUMENT MoveRuns a) {
-  const RunLane &lane = a.lanes[blockIdx.y];
-  u32 blocks_per_tile = a.pass.tile_rows / RUN_THREADS, section = lane.bounds.section;
+  const RunBuffer &buffer = a.buffers[blockIdx.y];
+  u32 blocks_per_tile = a.pass.tile_rows / RUN_THREADS, section = buffer.bounds.section;
   Tile tile = a.pass.tile(blockIdx.x / blocks_per_tile);
   u32 item = blockIdx.x % blocks_per_tile * RUN_THREADS + threadIdx.x;
   if (item - lane_index() >= tile.rows) return;
@@ -85,28 +86,29 @@ KERNEL(RUN_THREADS, 6) move_runs(ARGUMENT MoveRuns a) {
   };
   Slot slot{load<u32>(a.slots + 4 * u64(position))};
   u32 start = start_in(section), row = tile.first_row + slot.row();
-  Place place = a.pass.place(section, tile.segment, slot.bin());
-  u64 first = lane.bounds[row], address = place.address + lane.position.in_part(place.count);
-  u32 count = item < tile.rows ? lane.bounds[row + 1] - first : 0, width = lane.width;
+  Destination destination = a.pass.destination(section, tile.segment, slot.bin());
+  u64 first = buffer.bounds[row],
+      address = destination.address + buffer.position.in_part(destination.count);
+  u32 count = item < tile.rows ? buffer.bounds[row + 1] - first : 0, width = buffer.width;
 
   if (width == 0) {
     auto copy = [](u64 to, u64 from, u32 count, u32, u32 first, u32 step) {
       copy_bits(to, from, count, first, step);
     };
-    move_elements(8 * address + start, lane.origin + first, count, 0, 256, copy);
-  } else if (lane.child != 0) {
-    u64 from = lane.origin + first * width;
+    move_elements(8 * address + start, buffer.base + first, count, 0, 256, copy);
+  } else if (buffer.child != 0) {
+    u64 from = buffer.base + first * width;
     auto copy = [=](u64 to, u64 from, u32 count, u32 shift, u32 first, u32 step) {
       copy_offsets<u32>(to, from, width, count, shift, first, step);
     };
     move_elements(address + 4 * (start + 1), from + width, count,
-                  start_in(lane.child) - load<u32>(from), 8, copy);
+                  start_in(buffer.child) - load<u32>(from), 8, copy);
   } else {
-    move_values(a.long_runs, address + start * width, lane.origin + first * width, count * width);
+    move_values(a.long_runs, address + start * width, buffer.base + first * width, count * width);
   }
 }
 
-// Any number of blocks.
+// Copies the chunks that `move_runs` listed, a warp per chunk, with any number of blocks.
 KERNEL(RUN_THREADS, 4) move_long_runs(ARGUMENT ChunkList list) {
   constexpr u32 WARPS = RUN_THREADS / WARP;
   for (u32 index = blockIdx.x * WARPS + warp_index(); index < *list.count();

@@ -1,4 +1,4 @@
-// Turns each group's counts into its first elements, and totals them.
+// Turns each group's count of a bin into its start by a prefix sum, and writes each bin's total.
 #pragma once
 
 #include "layout.cuh"
@@ -9,12 +9,12 @@ struct Scan {
   Pass pass;
   // Each segment's first group, and one past the last. Zero if there is one segment.
   u64 first_groups;
-  // [section][segment][bin], as the places are.
+  // Each bin's total, as [section][segment][bin].
   u64 totals;
   u32 segments;
-  // A power of two. The block's other threads share out the groups.
+  // A power of two. The threads that have the same bin divide the groups among them.
   u32 bins_per_block;
-  // Whether the totals hold the elements of earlier rounds, which these come after.
+  // Whether `totals` already holds the elements of earlier rounds, which these come after.
   u32 continues;
 };
 
@@ -34,24 +34,24 @@ KERNEL(SCAN_THREADS, 1) scan(ARGUMENT Scan a) {
   u32 groups = bin < pass.bins ? min(end - first, share) : 0;
   u32 *counts = pass.group_start(section, first, bin);
 
-  u32 target = segment * pass.bins + bin;
-  bool is_target = bin < pass.bins && target < pass.targets;
-  u32 *total = at<u32>(a.totals) + u64(section) * pass.targets + target;
-  // The first share carries it to the others.
-  u32 earlier = a.continues && is_target && threadIdx.x < a.bins_per_block ? *total : 0, own = 0;
+  u32 global_bin = segment * pass.bins + bin;
+  bool has_bin = bin < pass.bins && global_bin < pass.all_bins;
+  u32 *total = at<u32>(a.totals) + u64(section) * pass.all_bins + global_bin;
+  // Only a bin's first thread reads the earlier total. The prefix sum carries it to the others.
+  u32 earlier = a.continues && has_bin && threadIdx.x < a.bins_per_block ? *total : 0, own = 0;
 #pragma unroll 8
   for (u32 group = 0; group < groups; group++) own += counts[group * pass.bins];
-  u32 through = earlier + own;
+  u32 inclusive = earlier + own;
   for (u32 distance = a.bins_per_block, side = 0; distance < SCAN_THREADS;
        distance *= 2, side ^= 1) {
-    sums[side][threadIdx.x] = through;
+    sums[side][threadIdx.x] = inclusive;
     __syncthreads();
-    if (threadIdx.x >= distance) through += sums[side][threadIdx.x - distance];
+    if (threadIdx.x >= distance) inclusive += sums[side][threadIdx.x - distance];
   }
 
-  if (threadIdx.x + a.bins_per_block >= SCAN_THREADS && is_target) *total = through;
+  if (threadIdx.x + a.bins_per_block >= SCAN_THREADS && has_bin) *total = inclusive;
   constexpr u32 BATCH = 8;
-  for (u32 done = 0, start = through - own; done < groups; done += BATCH) {
+  for (u32 done = 0, start = inclusive - own; done < groups; done += BATCH) {
     u32 batch[BATCH];
 #pragma unroll
     for (u32 k = 0; k < BATCH; k++)

@@ -1,7 +1,7 @@
-// Moves the lanes of the rows' section into their parts, a tile per block.
+// Moves the column buffers of the rows' section into their parts, a tile per block.
 //
-// The tile is ranked once. Lanes then pass through shared memory, so that both the reads and the
-// writes are in order, while the next lanes load.
+// The tile is ranked once. Each buffer then passes through shared memory, so that both the reads
+// and the writes are coalesced, while the next buffers load.
 #pragma once
 
 #include "rank.cuh"
@@ -16,19 +16,20 @@ enum StepKind : u16 {
   // Other values, which are read from global memory in units of their alignment.
   STEP_WIDE_VALUES,
   STEP_BITS,
-  // A child section's bounds: finds where each row's elements go.
+  // A child section's row bounds. The step finds where each row's elements go.
   STEP_BOUNDS,
-  // The same, for bounds that are an offsets lane of the rows, which is written too.
+  // Row bounds that are also an offsets buffer of the rows, so the step writes new offsets too.
   STEP_OFFSETS,
 };
 
+// The work on one column buffer, or on one section's row bounds.
 struct Step {
-  // The first row's value, bit or bound.
+  // The address of the first row's value, bit or bound.
   u64 source;
-  Position position;
+  BufferPosition position;
   u32 width;
-  // The child section of bounds, or the unit of wide values.
-  u32 detail;
+  // For bounds and offsets, the child section. For wide values, the bytes of each load.
+  u32 operand;
   u32 stage_offset;
   StepKind kind;
   u16 unused;
@@ -36,19 +37,19 @@ struct Step {
 
 struct Scatter {
   Pass pass;
-  // For the kernel that moves child sections: each slot's row and bin, or zero if they are there.
+  // Where to store each slot's row and bin for `move_runs`. Zero if this launch need not.
   u64 slots_out;
-  // Each slot's first element in its part, as [section - 1][row].
+  // Where to store each slot's first element in its part, as [section - 1][row].
   u64 starts_out;
-  // Byte offsets in shared memory. Two stages come first.
+  // The layout of shared memory: two stages of `stage_bytes` each, the order, and the bins.
   u32 stage_bytes, order_offset, bins_offset;
   u32 stage_count, stages_per_block;
-  // A stage is the steps that are loaded together.
+  // The first step of each stage, which is a set of steps that are loaded together.
   u8 first_steps[STEPS_PER_LAUNCH + 4];
   Step steps[STEPS_PER_LAUNCH];
 };
 
-// A tile's rows of one bin.
+// Where a tile's rows of one bin go.
 struct alignas(16) Bin {
   u64 section_address;
   u32 count;
@@ -56,7 +57,8 @@ struct alignas(16) Bin {
 };
 
 template <u32 ROWS> struct TileScatter {
-  // Twice the rows leave no room for wide lanes, and too few registers for bounds.
+  // A tall tile has twice the rows, which leaves too little shared memory for 8-byte values, and
+  // too few registers for bounds.
   static constexpr bool IS_TALL = ROWS > ROWS_PER_THREAD;
 
   const Scatter &a;
@@ -89,8 +91,8 @@ template <u32 ROWS> struct TileScatter {
     }
   }
 
-  // The address of the step's lane in the part, and the slot's index in that.
-  DEVICE u64 lane_of(const Step &step, Slot slot, u32 item, u32 &index) const {
+  // Returns the address of the step's buffer in the slot's part, and sets the slot's `index` in it.
+  DEVICE u64 buffer_of(const Step &step, Slot slot, u32 item, u32 &index) const {
     Bin bin = bins[slot.bin()];
     index = item + bin.slot_to_index;
     return bin.section_address + step.position.in_part(bin.count);
@@ -102,9 +104,9 @@ template <u32 ROWS> struct TileScatter {
 #pragma unroll
     for (u32 k = 0; k < ROWS; k++) {
       u32 item = first_item() + k * WARP, index;
-      u64 lane = lane_of(step, slots[k], item, index);
+      u64 buffer = buffer_of(step, slots[k], item, index);
       T value = values[slots[k].row()];
-      if (item < tile.rows) store_at(lane, index, value);
+      if (item < tile.rows) store_at(buffer, index, value);
     }
   }
 
@@ -114,47 +116,48 @@ template <u32 ROWS> struct TileScatter {
 #pragma unroll 4
     for (u32 unit = threadIdx.x; unit < tile.rows * units_per_row; unit += blockDim.x) {
       u32 item = unit / units_per_row, within = unit % units_per_row, index;
-      u64 lane = lane_of(step, order[item], item, index);
-      store_at(lane, index * units_per_row + within,
+      u64 buffer = buffer_of(step, order[item], item, index);
+      store_at(buffer, index * units_per_row + within,
                __ldg(values + order[item].row() * units_per_row + within));
     }
   }
 
-  // The first lane of each stretch that shares a word clears the zeros of the whole stretch.
+  // Adjacent lanes write to the same word, so the first of them clears the zero bits of all.
   DEVICE void write_bits(const Step &step, const u8 *stage, const Slot (&slots)[ROWS]) const {
     const u32 *words = reinterpret_cast<const u32 *>(stage);
-    u32 skew = (step.source + tile.first_row) % 128;
+    u32 misalign = (step.source + tile.first_row) % 128;
 #pragma unroll
     for (u32 k = 0; k < ROWS; k++) {
-      u32 item = first_item() + k * WARP, bit = skew + slots[k].row(), index;
+      u32 item = first_item() + k * WARP, bit = misalign + slots[k].row(), index;
       u32 zeros = __ballot_sync(FULL_WARP, item < tile.rows && !(words[bit / 32] >> bit % 32 & 1));
       if (zeros == 0) continue;
-      u64 lane = lane_of(step, slots[k], item, index);
+      u64 buffer = buffer_of(step, slots[k], item, index);
       u32 bin_below = __shfl_up_sync(FULL_WARP, slots[k].bin(), 1);
       bool leads = lane_index() == 0 || index % 32 == 0 || bin_below != slots[k].bin();
       u32 later_leaders = __ballot_sync(FULL_WARP, leads) >> lane_index() & ~1u;
       u32 clear = zeros >> lane_index() & ((later_leaders & -later_leaders) - 1);
-      if (leads && clear != 0) clear_bits(lane + index / 32 * 4, clear << index % 32);
+      if (leads && clear != 0) clear_bits(buffer + index / 32 * 4, clear << index % 32);
     }
   }
 
   DEVICE void write_bounds(const Step &step, const u8 *stage, const Slot (&slots)[ROWS]) const {
     // For each bin: its first element in the part, and the tile's elements in earlier bins.
     u32 *bin_starts = warp_totals + WARP, *before_bin = bin_starts + a.pass.bins;
-    u32 section = step.detail, bin = threadIdx.x, start = 0;
+    u32 section = step.operand, bin = threadIdx.x, start = 0;
     if (bin < a.pass.bins)
-      start = a.pass.place(section, tile.segment, bin).first + a.pass.start(section, tile, bin);
+      start =
+          a.pass.destination(section, tile.segment, bin).first + a.pass.start(section, tile, bin);
 
-    // The low halves of wide bounds give the same length.
+    // The low 32 bits of 64-bit bounds are enough for a length.
     const u32 *bounds = reinterpret_cast<const u32 *>(stage + source(step) % 16);
     u32 stride = step.width / 4, lengths[ROWS], before[ROWS], warp_total = 0;
 #pragma unroll
     for (u32 k = 0; k < ROWS; k++) {
       const u32 *entry = bounds + slots[k].row() * stride;
       lengths[k] = first_item() + k * WARP < tile.rows ? entry[stride] - entry[0] : 0;
-      u32 through = warp_inclusive_sum(lengths[k]);
-      before[k] = warp_total + through - lengths[k];
-      warp_total += __shfl_sync(FULL_WARP, through, WARP - 1);
+      u32 inclusive = warp_inclusive_sum(lengths[k]);
+      before[k] = warp_total + inclusive - lengths[k];
+      warp_total += __shfl_sync(FULL_WARP, inclusive, WARP - 1);
     }
     u32 earlier = sum_of_earlier_warps(warp_total, warp_totals);
     if (bin < a.pass.bins) bin_starts[bin] = start;
@@ -174,8 +177,8 @@ template <u32 ROWS> struct TileScatter {
       if (item >= tile.rows) break;
       u32 first = bin_starts[slots[k].bin()] + before[k] - before_bin[slots[k].bin()];
       store_at(starts, item, first);
-      u64 lane = lane_of(step, slots[k], item, index);
-      if (step.kind == STEP_OFFSETS) store_at(lane, index + 1, first + lengths[k]);
+      u64 buffer = buffer_of(step, slots[k], item, index);
+      if (step.kind == STEP_OFFSETS) store_at(buffer, index + 1, first + lengths[k]);
     }
   }
 
@@ -188,8 +191,8 @@ template <u32 ROWS> struct TileScatter {
     } else if (step.kind == STEP_BITS) {
       write_bits(step, stage, slots);
     } else if (step.kind == STEP_WIDE_VALUES) {
-      if (step.detail == 16) write_wide_values<uint4>(step);
-      else if (step.detail >= 4) write_wide_values<u32>(step);
+      if (step.operand == 16) write_wide_values<uint4>(step);
+      else if (step.operand >= 4) write_wide_values<u32>(step);
       else write_wide_values<u8>(step);
     } else if constexpr (!IS_TALL) {
       write_bounds(step, stage, slots);
@@ -198,15 +201,15 @@ template <u32 ROWS> struct TileScatter {
 
   DEVICE void rank(const u32 (&row_bins)[ROWS]) const {
     u32 bin = threadIdx.x, start = 0;
-    Place place{};
+    Destination destination{};
     if (bin < a.pass.bins) {
-      place = a.pass.place(0, tile.segment, bin);
+      destination = a.pass.destination(0, tile.segment, bin);
       start = a.pass.start(0, tile, bin);
     }
     u32 first_slot =
         rank_tile(a.pass, tile, row_bins, reinterpret_cast<u16 *>(order), warp_totals, order);
     if (bin < a.pass.bins)
-      bins[bin] = {place.address, place.count, place.first + start - first_slot};
+      bins[bin] = {destination.address, destination.count, destination.first + start - first_slot};
     __syncthreads();
   }
 
@@ -253,11 +256,11 @@ template <u32 ROWS> DEVICE void scatter_tile(const Scatter &a) {
       .run();
 }
 
-// A block per tile, with a thread for each 8 rows and at least one for each bin. Those along y
-// share its stages.
+// A block per tile, with a thread for each 8 rows and at least one for each bin. The blocks along y
+// divide the tile's stages among them.
 KERNEL(MAX_SCATTER_THREADS, 1) scatter(ARGUMENT Scatter a) { scatter_tile<ROWS_PER_THREAD>(a); }
 
-// The same with 16 rows, for lanes of at most 4 bytes and no child sections.
+// Like `scatter` with 16 rows per thread, for values of at most 4 bytes and no child sections.
 KERNEL(MAX_SCATTER_THREADS, 1) scatter_tall(ARGUMENT Scatter a) {
   scatter_tile<2 * ROWS_PER_THREAD>(a);
 }

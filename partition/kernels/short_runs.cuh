@@ -1,16 +1,17 @@
-// A warp moves 32 runs of bytes. They mostly follow each other in the output, so it goes by whole
-// words of that, wherever the runs begin and end.
+// Moves 32 runs of bytes with one warp. The runs mostly follow each other in the output, so the
+// warp writes whole 16-byte words of the output, wherever the runs begin and end.
 #pragma once
 
 #include "copy.cuh"
 
 constexpr u32 RUN_THREADS = 256;
-// No short run is longer.
+// A run of more bytes than this is long, and is moved in chunks.
 constexpr u32 LONG_RUN_BYTES = 4096;
 
-// A run on a line of the warp's output, where each byte lies as far into a word as in its part.
+// One run's range when the warp's runs are laid end to end, with gaps so that each byte has the
+// same offset in a 16-byte word as at its destination. Position `p` is read from `source_base + p`.
 struct alignas(16) Span {
-  u64 source_of_zero;
+  u64 source_base;
   u32 begin, end;
 };
 
@@ -41,19 +42,19 @@ DEVICE void store_part_of(u64 address, uint4 word, u32 first, u32 end) {
   }
 }
 
-// Each lane brings one short run, and the warp moves them all.
+// Each lane passes one short run, and the warp moves them all.
 DEVICE void move_short_runs(u64 to, u64 from, u32 bytes) {
   __shared__ Span all_spans[RUN_THREADS];
   __shared__ u64 all_targets[RUN_THREADS];
   Span *spans = all_spans + warp_index() * WARP;
-  u64 *target_of_zero = all_targets + warp_index() * WARP;
+  u64 *target_base = all_targets + warp_index() * WARP;
 
   u64 end_below = __shfl_up_sync(FULL_WARP, to + bytes, 1);
   if (lane_index() == 0) end_below = 0;
   u32 gap = end_below == to ? 0 : -end_below % 16 + to % 16;
   u32 end = warp_inclusive_sum(gap + bytes), begin = end - bytes;
   spans[lane_index()] = {from - begin, begin, end};
-  target_of_zero[lane_index()] = to - begin;
+  target_base[lane_index()] = to - begin;
   u32 total = __shfl_sync(FULL_WARP, end, WARP - 1);
   __syncwarp();
 
@@ -63,13 +64,13 @@ DEVICE void move_short_runs(u64 to, u64 from, u32 bytes) {
     for (u32 half = WARP / 2; half > 0; half /= 2)
       if (spans[run + half - 1].end <= position) run += half;
     Span span = spans[run];
-    u64 target = target_of_zero[run] + position;
+    u64 target = target_base[run] + position;
     u32 first = max(span.begin, position) - position, filled = first;
     uint4 word{};
     while (true) {
       u32 next = min(span.end - position, 16u);
       if (next > filled)
-        overlay(word, load_unaligned(span.source_of_zero + position, filled, next), filled);
+        overlay(word, load_unaligned(span.source_base + position, filled, next), filled);
       filled = next;
       if (filled == 16 || ++run == WARP) break;
       span = spans[run];

@@ -1,9 +1,10 @@
-// Copies from global to shared memory, in the background where the GPU can.
+// Copies from global to shared memory, asynchronously on Ampere and later.
 #pragma once
 
 #include "warp.cuh"
 
-// The block copies the aligned 16-byte words that hold the bytes, so they arrive `from % 16` in.
+// The block copies the aligned 16-byte words that hold the bytes, so the first byte lands at `to +
+// from % 16`.
 DEVICE void start_staging(u8 *to, u64 from, u32 bytes) {
   u32 words = divide_up(u32(from % 16) + bytes, 16u);
   from -= from % 16;

@@ -1,4 +1,4 @@
-// Integer types, global memory by address, and what a warp does together.
+// Defines integer types, loads and stores of global memory by address, and warp-wide sums.
 #pragma once
 
 using u8 = unsigned char;
@@ -21,11 +21,12 @@ template <typename T> DEVICE T *at(u64 address) {
   return pointer;
 }
 
-// For memory that the running kernel does not write.
+// Loads through the read-only cache, so the running kernel must not write this memory.
 template <typename T> DEVICE T load(u64 address) { return __ldg(at<const T>(address)); }
 
-// For memory that the running kernel does not read. The compiler often forgets what `at` told it,
-// and then keeps each read of shared memory behind the store before it.
+// The running kernel must not read what it stores with these. They are assembly because the
+// compiler often forgets that an address from `at` is global, and then orders each read of shared
+// memory after the store before it.
 DEVICE void store(u64 address, u8 value) {
   asm volatile("st.global.u8 [%0], %1;" ::"l"(address), "r"(u32(value)));
 }
@@ -47,7 +48,7 @@ template <typename T> DEVICE void store_at(u64 array, u64 index, T value) {
   store(array + index * sizeof(T), value);
 }
 
-// Other threads may change other bits of the word meanwhile.
+// These are atomic, because other threads may change other bits of the word meanwhile.
 DEVICE void clear_bits(u64 address, u32 bits) {
   asm volatile("red.global.and.b32 [%0], %1;" ::"l"(address), "r"(~bits));
 }
@@ -58,14 +59,14 @@ DEVICE void set_bits(u64 address, u32 bits) {
 DEVICE bool load_bit(u64 bit_address) { return load<u8>(bit_address / 8) >> (bit_address % 8) & 1; }
 
 // Entry `index` of an array of 4-byte or 8-byte offsets.
-DEVICE u64 load_offset(u64 origin, u32 width, u64 index) {
-  return width == 4 ? load<u32>(origin + 4 * index) : load<u64>(origin + 8 * index);
+DEVICE u64 load_offset(u64 base, u32 width, u64 index) {
+  return width == 4 ? load<u32>(base + 4 * index) : load<u64>(base + 8 * index);
 }
 
 // Entry `index` of an array of 1, 2, 4 or 8-byte integers.
-DEVICE u64 load_unsigned(u64 origin, u32 width, u64 index) {
-  if (width == 1) return load<u8>(origin + index);
-  return width == 2 ? load<u16>(origin + 2 * index) : load_offset(origin, width, index);
+DEVICE u64 load_unsigned(u64 base, u32 width, u64 index) {
+  if (width == 1) return load<u8>(base + index);
+  return width == 2 ? load<u16>(base + 2 * index) : load_offset(base, width, index);
 }
 
 DEVICE u32 lane_index() { return threadIdx.x % WARP; }
@@ -97,8 +98,8 @@ DEVICE u32 warp_sum(u32 value) {
 #endif
 }
 
-// The sum of `total` over the block's earlier warps. Holds a barrier, and another must pass before
-// `totals` is used again.
+// The sum of `total` over the block's earlier warps. It calls `__syncthreads`, and the caller must
+// do so again before it reuses `totals`.
 DEVICE u32 sum_of_earlier_warps(u32 total, u32 *totals) {
   if (lane_index() == 0) totals[warp_index()] = total;
   __syncthreads();

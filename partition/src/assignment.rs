@@ -1,12 +1,12 @@
-//! How the rows of one slice get their partitions.
+//! Describes how each row of one slice gets its partition, for a back end to carry out.
 
 use bytemuck::{Pod, Zeroable};
 use gpushuffle_memory::Stream;
 
 use crate::backend::Plan;
 use crate::keys::Keys;
-use crate::layout::{LaneId, Layout, Shape};
-use crate::table::View;
+use crate::layout::{BufferId, Layout, Shape};
+use crate::table::TableView;
 use crate::{Error, Result};
 
 pub(crate) enum Assignment {
@@ -14,35 +14,35 @@ pub(crate) enum Assignment {
     /// The slice's first row goes to this partition.
     RoundRobin(u32),
     Column(IdColumn),
-    Runs(Vec<Run>),
+    Runs(Vec<PartitionRun>),
 }
 
-/// The rows from the end of the run before to `end` go to one partition.
+/// The rows from the previous run's `end` up to this one's all go to `partition`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Run {
+pub(crate) struct PartitionRun {
     pub(crate) end: usize,
     pub(crate) partition: usize,
 }
 
-/// The caller's own partition ids.
+/// An integer column that holds each row's partition id.
 #[derive(Clone, Copy)]
 pub(crate) struct IdColumn {
     column: usize,
-    /// The first row's value.
+    /// The address of the first row's value.
     pub(crate) values: usize,
-    /// The first row's bit, or zero if there are no nulls.
+    /// The bit address of the first row's validity, or zero if there are no nulls.
     pub(crate) validity: usize,
     pub(crate) width: usize,
-    /// The stored bits of a valid id are below this, and those of a negative one are not.
+    /// An id is valid if, read as unsigned, it is below this. That rules out negative ids too.
     pub(crate) limit: usize,
 }
 
 impl IdColumn {
-    pub(crate) fn lane(layout: &Layout, column: usize) -> Result<LaneId> {
+    pub(crate) fn buffer(layout: &Layout, column: usize) -> Result<BufferId> {
         let (node, field) = (layout.columns[column].decoded(), layout.schema.field(column));
         match node.shape {
-            Shape::Values(lane) if node.data_type.is_integer() => Ok(lane),
+            Shape::Values(buffer) if node.data_type.is_integer() => Ok(buffer),
             _ => {
                 let (column, data_type) = (field.name().clone(), field.data_type().clone());
                 Err(Error::UnsupportedIds { column, data_type })
@@ -50,26 +50,28 @@ impl IdColumn {
         }
     }
 
-    pub(crate) fn new(plan: &Plan, table: &View, column: usize) -> Result<Self> {
-        let (layout, lane) = (&*plan.layout, Self::lane(&plan.layout, column)?);
-        let (node, width) = (layout.columns[column].decoded(), layout.width(lane));
+    pub(crate) fn new(plan: &Plan, table: &TableView, column: usize) -> Result<Self> {
+        let (layout, buffer) = (&*plan.layout, Self::buffer(&plan.layout, column)?);
+        let (node, width) = (layout.columns[column].decoded(), layout.width(buffer));
         let negative = node.data_type.is_signed_integer().then(|| 1 << (8 * width - 1));
         Ok(IdColumn {
             column,
-            values: table.start(layout, lane).expect("only validity can be absent"),
-            validity: node.validity.and_then(|lane| table.start(layout, lane)).unwrap_or(0),
+            values: table.start(layout, buffer).expect("only validity can be absent"),
+            validity: node.validity.and_then(|buffer| table.start(layout, buffer)).unwrap_or(0),
             width,
             limit: plan.partitions().min(negative.unwrap_or(usize::MAX)),
         })
     }
 
-    /// Fails with the error for a row whose id is not valid.
+    /// Reads the invalid id in `row`, and always returns the error that names it.
     ///
     /// # Safety
     /// The row must be within the column, which must be live and ready in the order of `stream`.
-    pub(crate) unsafe fn refuse<T>(&self, plan: &Plan, stream: &Stream, row: usize) -> Result<T> {
+    pub(crate) unsafe fn reject<T>(&self, plan: &Plan, stream: &Stream, row: usize) -> Result<T> {
         let (mut stored, mut bits, bit) = (0u64, u8::MAX, self.validity + row);
-        // SAFETY: the caller's promise, and the copies end before their targets do.
+        // SAFETY: the caller guarantees that the row's value and validity bit are readable on
+        // `stream`. The destinations are locals of at least that size, which outlive the
+        // `synchronize` below.
         let copied = unsafe {
             stream.copy(&raw mut stored as usize, self.values + row * self.width, self.width).and(
                 match self.validity {
@@ -92,12 +94,12 @@ impl IdColumn {
     }
 }
 
-/// The runs that split points make of a table's rows, without the empty ones.
+/// Checks split offsets, and turns them into a run for each partition that gets rows.
 pub(crate) fn runs_of_offsets(
     offsets: &[usize],
     rows: usize,
     partitions: usize,
-) -> Result<Vec<Run>> {
+) -> Result<Vec<PartitionRun>> {
     let refuse = |reason: String| Err(Error::InvalidOffsets { reason });
     if offsets.len() + 1 != partitions {
         let (given, wanted) = (offsets.len(), partitions - 1);
@@ -110,7 +112,7 @@ pub(crate) fn runs_of_offsets(
         } else if end < start {
             return refuse(format!("{end} comes after {start}"));
         } else if end > start {
-            runs.push(Run { end, partition });
+            runs.push(PartitionRun { end, partition });
         }
         start = end;
     }

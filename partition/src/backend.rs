@@ -1,4 +1,4 @@
-//! What a device has to do. Everything else is the same code on the CPU and the GPU.
+//! The trait that the CPU and CUDA back ends implement. All other code is the same on both.
 
 use std::sync::Arc;
 
@@ -8,19 +8,19 @@ use gpushuffle_memory::Context;
 use crate::assignment::Assignment;
 use crate::dictionary::Dictionaries;
 use crate::layout::Layout;
-use crate::table::View;
-use crate::unpack::Job;
+use crate::table::TableView;
+use crate::unpack::UnpackJob;
 use crate::{Partitioning, Result};
 
-/// What one partitioner works with.
+/// A partitioner's context, layout, partitioning and dictionaries.
 pub(crate) struct Plan {
     pub(crate) context: Context,
     pub(crate) layout: Arc<Layout>,
-    /// The positions of the partitioning's columns.
+    /// The indices of the key columns, or of the column that holds the partition ids.
     pub(crate) keys: Vec<usize>,
     pub(crate) dictionaries: Arc<Dictionaries>,
     pub(crate) partitioning: Partitioning,
-    /// The least device memory that a part may have to be unpacked in.
+    /// The smallest device memory that a part may have to be unpacked in, on any rank.
     pub(crate) capacity: Option<usize>,
 }
 
@@ -29,7 +29,8 @@ impl Plan {
         self.partitioning.partitions
     }
 
-    /// The length of a table with an entry for each section and partition, section by section.
+    /// The length of an array with an entry for each section and partition, as
+    /// `[section][partition]`.
     pub(crate) fn cells(&self) -> usize {
         self.layout.sections.len() * self.partitions()
     }
@@ -38,50 +39,55 @@ impl Plan {
 /// Where one section of one partition's rows goes.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Place {
-    /// The start of the section in its part.
+pub(crate) struct Destination {
+    /// The address of the section in its part.
     pub(crate) address: usize,
-    /// The elements that the section holds.
+    /// How many elements the section holds.
     pub(crate) count: u32,
-    /// The first of them that is this partition's, for when partitions share a part.
+    /// The index of this partition's first element. It is zero unless partitions share a part.
     pub(crate) first: u32,
 }
 
-/// Turns the element count of every section and partition into their places.
-pub(crate) type Placer<'a> = &'a mut dyn FnMut(&[u32]) -> Result<Vec<Place>>;
+/// Allocates the parts for the element counts of every section and partition, and returns their
+/// destinations.
+pub(crate) type PartAllocator<'a> = &'a mut dyn FnMut(&[u32]) -> Result<Vec<Destination>>;
 
 pub(crate) trait Backend: Send + Sync {
     /// The device memory that packing takes besides the table and the result.
     fn scratch_bytes(&self, plan: &Plan, counts: &[usize]) -> usize;
 
-    /// The most scratch that is worth taking at once.
+    /// The most scratch memory that one slice should take.
     fn scratch_allowance(&self) -> usize;
 
-    /// Counts each partition's elements, asks `place` once where they go, and writes whole parts.
+    /// Counts each partition's elements, calls `allocate_parts` once, and writes the whole parts.
     ///
     /// # Safety
-    /// `table` must have a row and the plan's layout, fit in one part, and be ready and stay
-    /// allocated in the order of the plan's stream. So must the memory of the places, and what the
-    /// assignment points to, which must be of the same rows.
+    /// `table` must be a valid table of the plan's layout, with at least one row, that fits in one
+    /// part. `assignment` must be for the same rows. The memory that both point to must be ready,
+    /// and stay allocated, in the order of the plan's stream. The destinations that
+    /// `allocate_parts` returns must be sized for its counts, used by nothing else, and stay
+    /// allocated likewise.
     unsafe fn pack(
         &self,
         plan: &Plan,
-        table: &View,
+        table: &TableView,
         assignment: &Assignment,
-        place: Placer<'_>,
+        allocate_parts: PartAllocator<'_>,
     ) -> Result<()>;
 
     /// Copies parts into tables.
     ///
     /// # Safety
-    /// The job's parts must be valid, its tables ours to write, and all of it must stay allocated
-    /// in the order of the plan's stream.
-    unsafe fn unpack(&self, plan: &Plan, job: &Job) -> Result<()>;
+    /// The job must have a task, and describe valid parts and tables of the plan's layout. Nothing
+    /// else may use the tables, and all the memory must stay allocated in the order of the plan's
+    /// stream.
+    unsafe fn unpack(&self, plan: &Plan, job: &UnpackJob) -> Result<()>;
 
     /// Runs the `count` [`RemapTask`](crate::dictionary::RemapTask)s at `tasks`.
     ///
     /// # Safety
-    /// As for [`Backend::unpack`].
+    /// The tasks and their sources and mappings must be ready, their destinations disjoint and used
+    /// by nothing else, and all of it must stay allocated in the order of the plan's stream.
     unsafe fn remap(&self, plan: &Plan, tasks: usize, count: usize) -> Result<()>;
 
     /// About how many bytes one task of an unpack job should move.

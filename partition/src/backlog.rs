@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use gpushuffle_memory::{Stream, Tier};
 
-use crate::assignment::{IdColumn, Run};
+use crate::assignment::{IdColumn, PartitionRun};
 use crate::backend::Plan;
 use crate::cpu::first_invalid_id;
 use crate::dictionary::{Dictionaries, Remaps};
 use crate::packing::Input;
-use crate::table::{Builder, HostBatch};
+use crate::table::{HostBatch, TableBuilder};
 use crate::{Error, Packing, Partitioner, Result, Scheme};
 
 /// A backlog this large makes the cost of one launch and one [`Packed`](crate::Packed) small.
 const FULL_BYTES: usize = 4 << 20;
-/// A backlog cannot be spilled, so it takes a small share of the host.
+/// A backlog cannot be spilled, so it takes at most the host limit divided by this.
 const BACKLOGS_PER_HOST: usize = 128;
-/// Larger batches are not worth the extra copy.
+/// A batch larger than a full backlog divided by this is not worth the extra copy.
 const BATCHES_PER_BACKLOG: usize = 16;
-/// A table has to be fetched from the device first.
+/// The same divisor for device tables. It is larger, since they must be downloaded first.
 const TABLES_PER_BACKLOG: usize = 128;
 
 /// The rows of many small tables, in order, for one partitioner to pack together.
@@ -42,10 +42,10 @@ const TABLES_PER_BACKLOG: usize = 128;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Backlog {
-    /// Those of its partitioner, which its indices point into.
+    /// The partitioner's dictionaries, which the rows' indices point into.
     dictionaries: Arc<Dictionaries>,
-    rows: Option<Builder>,
-    runs: Vec<Run>,
+    rows: Option<TableBuilder>,
+    runs: Vec<PartitionRun>,
     bytes: usize,
     full_bytes: usize,
 }
@@ -63,8 +63,9 @@ impl Backlog {
         }
     }
 
-    /// Copies the rows that are left of a packing, and says so. It does not if they are too many
-    /// to be worth it, or if the backlog is full. An error changes nothing.
+    /// Copies a packing's remaining rows into the backlog, and returns whether it did. It declines
+    /// if they are too many to be worth copying, or if the backlog is full. An error changes
+    /// nothing.
     pub fn try_add(&mut self, packing: &Packing<'_>) -> Result<bool> {
         let plan = self.plan_of(packing.partitioner)?;
         let (Some(rows), 1) = (packing.slices.front(), packing.slices.len()) else {
@@ -87,7 +88,7 @@ impl Backlog {
         if !fits || self.is_full() || rows.len() < packing.rows.len() {
             return Ok(false);
         }
-        let (before, remaps) = (self.num_rows(), Remaps::of_seen(&packing.seen));
+        let (before, remaps) = (self.num_rows(), Remaps::of_merged(&packing.merged));
         match &packing.rows {
             Input::OnHost(batch) => self.copy(plan, batch, &remaps)?,
             Input::OnDevice(table) => {
@@ -95,7 +96,7 @@ impl Backlog {
             }
             Input::Gathered(_) => return Ok(false),
         }
-        self.runs.extend(runs.iter().map(|run| Run { end: before + run.end, ..*run }));
+        self.runs.extend(runs.iter().map(|run| PartitionRun { end: before + run.end, ..*run }));
         self.bytes += bytes;
         Ok(true)
     }
@@ -104,30 +105,31 @@ impl Backlog {
         if plan.partitioning.scheme() == Scheme::ByColumn {
             let table = batch.borrow(&plan.context, 0..batch.rows())?;
             let ids = IdColumn::new(plan, table.view(), plan.keys[0])?;
-            // SAFETY: the column is the table's, on the host.
+            // SAFETY: `ids` points into `table`, which is in host memory, outlives this block and
+            // has these rows. An invalid row is one of them.
             unsafe {
                 first_invalid_id(&ids, 0..batch.rows())
-                    .map_or(Ok(()), |row| ids.refuse(plan, &Stream::host(), row))?;
+                    .map_or(Ok(()), |row| ids.reject(plan, &Stream::host(), row))?;
             }
         }
-        let rows = self.rows.get_or_insert_with(|| Builder::new(&plan.layout));
-        batch.append_to(&plan.context, rows, std::slice::from_ref(&(0..batch.rows())), remaps)
+        let rows = self.rows.get_or_insert_with(|| TableBuilder::new(&plan.layout));
+        batch.append_to(&plan.context, rows, None, remaps)
     }
 
     /// How many rows it holds.
     pub fn num_rows(&self) -> usize {
-        self.rows.as_ref().map_or(0, Builder::rows)
+        self.rows.as_ref().map_or(0, TableBuilder::rows)
     }
 
-    /// Whether it takes no more.
+    /// Whether it is full, and so declines further rows.
     pub fn is_full(&self) -> bool {
         self.bytes >= self.full_bytes
     }
 
-    /// Its rows, which it keeps until [`Backlog::clear`].
+    /// Prepares its rows for packing. It keeps them until [`Backlog::clear`].
     pub fn packing<'a>(&'a self, partitioner: &'a Partitioner) -> Result<Packing<'a>> {
         let layout = &self.plan_of(partitioner)?.layout;
-        let view = self.rows.as_ref().unwrap_or(&Builder::new(layout)).view(layout);
+        let view = self.rows.as_ref().unwrap_or(&TableBuilder::new(layout)).view(layout);
         Packing::new(partitioner, Input::Gathered(view), Some(self.runs.clone()))
     }
 
@@ -137,7 +139,7 @@ impl Backlog {
     }
 
     fn plan_of<'a>(&self, partitioner: &'a Partitioner) -> Result<&'a Plan> {
-        let difference = || "the backlog is another partitioner's".to_owned();
+        let difference = || "the backlog belongs to another partitioner".to_owned();
         Arc::ptr_eq(&self.dictionaries, &partitioner.plan.dictionaries)
             .then_some(&partitioner.plan)
             .ok_or_else(|| Error::SchemaMismatch { difference: difference() })

@@ -1,4 +1,4 @@
-//! What can go wrong with tables and their partitioning.
+//! The errors of tables and their partitioning.
 
 use arrow_schema::DataType;
 
@@ -9,7 +9,7 @@ use gpushuffle_memory::ErrorKind;
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure of this crate. None changes a table or packed data, or spoils a partitioner.
+/// A failure of this crate. None changes a table or packed data, or leaves a partitioner unusable.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -30,7 +30,7 @@ pub enum Error {
         /// The name.
         name: String,
     },
-    /// A hash needs a column.
+    /// Hash partitioning was asked for without a key column.
     #[error("no key column is given")]
     NoKeys,
     /// The partition count is out of range.
@@ -39,16 +39,16 @@ pub enum Error {
         /// The count given.
         count: usize,
     },
-    /// Partitions need an owner.
+    /// The number of owners is zero.
     #[error("there must be at least one owner")]
     NoOwners,
     /// An option of one scheme was set on another.
     #[error("this partitioning scheme does not take {option}")]
     MisplacedOption {
-        /// Which it is.
+        /// The option.
         option: &'static str,
     },
-    /// A column's type is malformed, or a union of nothing.
+    /// A column's type is malformed, or is a union without fields.
     #[error("column {column:?} has the type {data_type}, which can hold no value")]
     UnsupportedType {
         /// The column's name.
@@ -82,7 +82,7 @@ pub enum Error {
         /// Its type.
         data_type: DataType,
     },
-    /// A row names no partition.
+    /// A row's partition id is null or out of range.
     #[error(
         "column {column:?} holds {}, and the partitions are numbered from 0 to {}",
         value.map_or("a null".to_owned(), |value| value.to_string()),
@@ -115,9 +115,9 @@ pub enum Error {
         /// The most that there can be.
         most: usize,
     },
-    /// The least or greatest of an ordered dictionary is wanted, and the inputs' orders differ.
+    /// The minimum or maximum of an ordered dictionary is wanted, and the inputs' orders differ.
     #[error(
-        "the ordered dictionaries of column {column:?} differ, so it has no one order: give all \
+        "the ordered dictionaries of column {column:?} differ, so it has no single order: give all \
          the inputs the same dictionary"
     )]
     DictionaryOrder {
@@ -161,7 +161,7 @@ pub enum Error {
     StreamFailed {
         /// Its `errno` value.
         code: i32,
-        /// Its words.
+        /// Its error message.
         message: String,
     },
     /// One row is larger than a part can be.
@@ -186,7 +186,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// What a caller can do about it.
+    /// The category of the error, for callers that handle errors by kind.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Error::Memory(error) => error.kind(),

@@ -1,33 +1,34 @@
-//! Key columns as a list of steps, which both back ends follow to hash a row.
+//! Describes key columns as a list of steps, which both back ends follow to hash a row.
 
 use arrow_schema::{DataType, TimeUnit};
 use bytemuck::{NoUninit, Zeroable};
 use gpushuffle_memory::Context;
 
 use crate::layout::{Layout, Node, Shape};
-use crate::table::{HostBatch, View};
+use crate::table::{HostBatch, TableView};
 use crate::{Error, HashFunction, Result, Table};
 
-/// How many lists and dictionaries a key's values may lie within: the size of a GPU thread's stack.
+/// How deep lists and dictionaries may be nested in a key. It is the size of a GPU thread's stack.
 pub(crate) const MAX_KEY_DEPTH: usize = 32;
 
 /// One array of a key. Its children's steps follow it. `row_hash.cuh` has the same struct.
 #[derive(Clone, Copy, Debug, NoUninit)]
 #[repr(C)]
 pub(crate) struct KeyStep {
-    /// The origin of its values, bits, offsets or indices.
+    /// The base address of its values, bits, offsets or indices.
     pub(crate) values: usize,
-    /// The origin of its validity, or zero if it has no nulls.
+    /// The base address of its validity, or zero if it has no nulls.
     pub(crate) validity: usize,
-    /// The origin of a string's bytes, or what an integer is multiplied by.
-    pub(crate) detail: usize,
-    /// The step after its children's.
+    /// For a string, the base address of its bytes. For [`KeyKind::AsInt64`], the multiplier.
+    pub(crate) operand: usize,
+    /// The index of the first step after its children's.
     pub(crate) end: usize,
     pub(crate) kind: KeyKind,
-    /// Of a value, an offset or an index.
+    /// The bytes of a value, an offset or an index.
     pub(crate) width: u32,
 }
 
+/// How an array's elements are hashed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, Zeroable)]
 #[repr(u32)]
 pub(crate) enum KeyKind {
@@ -56,12 +57,12 @@ pub(crate) struct Keys {
     pub(crate) steps: Vec<KeyStep>,
     pub(crate) function: HashFunction,
     pub(crate) seed: u32,
-    /// Those of all the rows' strings.
+    /// The total bytes of the keys' strings.
     pub(crate) string_bytes: usize,
     tables: Vec<Table>,
 }
 
-/// Gives the values of one of a table's dictionaries on the device.
+/// Returns the values of a table's dictionary on the device, by its `dict_id`.
 pub(crate) type DictionaryTables<'a> = &'a dyn Fn(usize) -> Result<Table>;
 
 impl Keys {
@@ -76,54 +77,41 @@ impl Keys {
         self.function == HashFunction::Cudf && self.steps.iter().all(is_leaf)
     }
 
-    /// Adds an array that [`check_key`] has passed.
+    /// Adds the steps of an array that [`check_key`] has accepted.
     pub(crate) fn push(
         &mut self,
         context: &Context,
-        (layout, table): (&Layout, &View),
+        (layout, table): (&Layout, &TableView),
         node: &Node,
         dictionaries: DictionaryTables<'_>,
     ) -> Result<()> {
         let (node, at) = (node.decoded(), self.steps.len());
-        let (kind, mut detail) = kind_of(node, self.function).expect("the key has been checked");
-        let lane = match node.shape {
-            Shape::Bytes { offsets, bytes } | Shape::Views { offsets, bytes } => {
-                detail = table.origin(bytes);
-                self.string_bytes += table.ranges[layout.lanes[bytes].section].len();
-                Some(offsets)
-            }
-            Shape::Bits(lane)
-            | Shape::Values(lane)
-            | Shape::List { offsets: lane, .. }
-            | Shape::FixedList { offsets: lane, .. }
-            | Shape::ListView { offsets: lane, .. }
-            | Shape::Dictionary { indices: lane, .. } => Some(lane),
-            _ => None,
-        };
+        let (kind, mut operand) = kind_of(node, self.function).expect("the key has been checked");
+        if let Shape::Bytes { bytes, .. } | Shape::Views { bytes, .. } = node.shape {
+            operand = table.base(bytes);
+            self.string_bytes += table.ranges[layout.section_of(bytes)].len();
+        }
+        let buffer = node.first_buffer();
         self.steps.push(KeyStep {
-            values: lane.map_or(0, |lane| table.origin(lane)),
-            validity: node.validity.and_then(|lane| table.origins[lane]).unwrap_or(0),
-            width: lane.map_or(0, |lane| table.stride(layout, lane) as u32),
+            values: buffer.map_or(0, |buffer| table.base(buffer)),
+            validity: node.validity.and_then(|buffer| table.bases[buffer]).unwrap_or(0),
+            width: buffer.map_or(0, |buffer| table.stride(layout, buffer) as u32),
             end: 0,
-            detail,
+            operand,
             kind,
         });
         for child in node.children() {
             self.push(context, (layout, table), child, dictionaries)?;
         }
-        if let Shape::Dictionary { slot, .. } = node.shape {
-            let values = dictionaries(slot)?;
-            let within = |slot: usize| {
-                let layout = &values.layout.dictionaries[slot].values;
-                let batch = HostBatch::of_values(layout, &values.dictionaries[slot]);
+        if let Shape::Dictionary { dict_id, .. } = node.shape {
+            let values = dictionaries(dict_id)?;
+            let within = |dict_id: usize| {
+                let layout = &values.layout.dictionaries[dict_id].values;
+                let batch = HostBatch::of_values(layout, &values.dictionaries[dict_id]);
                 Table::from_checked(context, layout, &batch)
             };
-            self.push(
-                context,
-                (&values.layout, &values.view()),
-                &values.layout.columns[0],
-                &within,
-            )?;
+            let layout = &*values.layout;
+            self.push(context, (layout, &values.view()), &layout.columns[0], &within)?;
             self.tables.push(values);
         }
         self.steps[at].end = self.steps.len();
@@ -137,8 +125,8 @@ pub(crate) fn check_key(layout: &Layout, column: usize, function: HashFunction) 
         let Some((kind, _)) = kind_of(node, function) else { return false };
         let depth = depth + usize::from(matches!(kind, KeyKind::List | KeyKind::Dictionary));
         let (layout, children) = match node.shape {
-            Shape::Dictionary { slot, .. } => {
-                let values = &*layout.dictionaries[slot].values;
+            Shape::Dictionary { dict_id, .. } => {
+                let values = &*layout.dictionaries[dict_id].values;
                 (values, &values.columns[..])
             }
             _ => (layout, node.children()),
@@ -154,7 +142,8 @@ pub(crate) fn check_key(layout: &Layout, column: usize, function: HashFunction) 
     Err(Error::UnsupportedKey { column, data_type, function })
 }
 
-/// With the factor of an integer. `None` if the function has no hash for the type.
+/// How `function` hashes the node, and the multiplier of an integer. `None` if it has no hash for
+/// the type.
 fn kind_of(node: &Node, function: HashFunction) -> Option<(KeyKind, usize)> {
     use DataType::*;
     let kind = match (&node.shape, &node.data_type, function) {

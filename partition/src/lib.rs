@@ -29,6 +29,7 @@
 #[cfg(not(all(target_pointer_width = "64", target_endian = "little")))]
 compile_error!("the packed form and the kernels' arguments need a 64-bit little-endian host");
 
+mod arrow_buffers;
 mod assignment;
 mod backend;
 mod backlog;
@@ -66,7 +67,7 @@ pub use partitioning::{Column, HashFunction, Ownership, PartitionId, Partitionin
 pub use rows::Rows;
 pub use table::Table;
 
-/// What the project's other crates need of this one. It may change in any version.
+/// The items that the project's other crates need from this one. They may change in any version.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::dictionary::ONE_ORDER_KEY;

@@ -1,4 +1,4 @@
-//! The last step of a hash.
+//! Reduces a hash to a partition id, by taking its remainder.
 
 /// Takes remainders with a multiplication, which unlike a division vectorises.
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]

@@ -7,10 +7,10 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use gpushuffle_memory::Context;
 use gpushuffle_memory::internal::Workers;
 
-/// One thread counts far more slowly than the bus copies, but fewer bits are not worth waking another.
+/// The fewest bits that are worth a thread. Several count, because one is far slower than the bus.
 const MIN_TASK_BITS: usize = 1 << 21;
 
-/// Among the `len` bits from `offset` on.
+/// Counts the zeros among the `len` bits from `offset` on.
 pub(crate) fn count_nulls(context: &Context, bitmap: &[u8], offset: usize, len: usize) -> usize {
     let tasks = (len / MIN_TASK_BITS).max(1);
     let (step, valid) = (len.div_ceil(tasks).max(1), AtomicUsize::new(0));
@@ -23,7 +23,7 @@ pub(crate) fn count_nulls(context: &Context, bitmap: &[u8], offset: usize, len: 
 
 pub(crate) fn null_buffer(context: &Context, bits: BooleanBuffer) -> NullBuffer {
     let nulls = count_nulls(context, bits.values(), bits.offset(), bits.len());
-    // SAFETY: so many of its bits are zero.
+    // SAFETY: `nulls` was just counted as the number of zeros in `bits`.
     unsafe { NullBuffer::new_unchecked(bits, nulls) }
 }
 

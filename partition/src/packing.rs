@@ -10,13 +10,13 @@ use arrow_array::ArrayRef;
 use gpushuffle_memory::Stream;
 use gpushuffle_memory::internal::retry_exclusively;
 
-use crate::assignment::{Assignment, IdColumn, Run, runs_of_offsets};
+use crate::assignment::{Assignment, IdColumn, PartitionRun, runs_of_offsets};
 use crate::backend::Plan;
-use crate::dictionary::{Indices, Remaps, Seen, remap_on_device};
+use crate::dictionary::{Indices, Merged, Remaps, remap_on_device};
 use crate::keys::Keys;
 use crate::pack::pack_slice;
 use crate::slices::slices;
-use crate::table::{HostBatch, HostTable, View};
+use crate::table::{HostBatch, HostTable, TableView};
 use crate::{Error, Packed, Partitioner, Result, Rows, Scheme, Table};
 
 /// Rows that have been checked and cut into slices, from [`Partitioner::packing`]. Their
@@ -25,16 +25,16 @@ pub struct Packing<'a> {
     pub(crate) partitioner: &'a Partitioner,
     pub(crate) rows: Input<'a>,
     pub(crate) slices: VecDeque<Range<usize>>,
-    /// One for each dictionary, unless the indices are the partitioner's already.
-    pub(crate) seen: Vec<Arc<Seen>>,
-    runs: Option<Vec<Run>>,
+    /// The rows' merged dictionaries. Empty if their indices point into the partitioner's already.
+    pub(crate) merged: Vec<Arc<Merged>>,
+    runs: Option<Vec<PartitionRun>>,
 }
 
 pub(crate) enum Input<'a> {
     OnDevice(Cow<'a, Table>),
     OnHost(HostBatch<'a>),
-    /// Those of a backlog that outlives the packing.
-    Gathered(View),
+    /// The rows of a backlog, which outlives the packing.
+    Gathered(TableView),
 }
 
 impl Input<'_> {
@@ -54,7 +54,7 @@ impl Input<'_> {
         }
     }
 
-    /// The elements of each section in a range of the rows.
+    /// Counts the elements of each section in a range of the rows.
     pub(crate) fn counts(
         &self,
         partitioner: &Partitioner,
@@ -63,7 +63,7 @@ impl Input<'_> {
         Ok(match self {
             Input::OnDevice(table) => slice_of(partitioner, table, rows)?.counts(),
             Input::OnHost(batch) => batch.counts(rows),
-            Input::Gathered(view) => slice_on_host(partitioner, view, rows)?.counts(),
+            Input::Gathered(view) => slice_on_host(&partitioner.plan, view, rows)?.counts(),
         })
     }
 }
@@ -85,13 +85,13 @@ impl<'a> Packing<'a> {
     pub(crate) fn new(
         partitioner: &'a Partitioner,
         rows: Input<'a>,
-        runs: Option<Vec<Run>>,
+        runs: Option<Vec<PartitionRun>>,
     ) -> Result<Self> {
         let Partitioner { plan, backend, .. } = partitioner;
         let counts = |range| rows.counts(partitioner, range);
         let slices = slices(plan, &**backend, rows.len(), counts)?.into();
-        let seen = plan.dictionaries.merge(rows.dictionaries())?;
-        Ok(Packing { partitioner, rows, slices, seen, runs })
+        let merged = plan.dictionaries.merge(rows.dictionaries())?;
+        Ok(Packing { partitioner, rows, slices, merged, runs })
     }
 
     /// For [`Partitioning::by_offsets`](crate::Partitioning::by_offsets): the rows at which each
@@ -101,27 +101,22 @@ impl<'a> Packing<'a> {
         if plan.partitioning.scheme() != Scheme::ByOffsets {
             return Err(Error::MisplacedOption { option: "split offsets" });
         }
-        Ok(Packing {
-            runs: Some(runs_of_offsets(offsets, self.rows.len(), plan.partitions())?),
-            ..self
-        })
+        let runs = runs_of_offsets(offsets, self.rows.len(), plan.partitions())?;
+        Ok(self.with_runs(runs))
     }
 
-    pub(crate) fn with_runs(self, runs: Vec<Run>) -> Self {
+    pub(crate) fn with_runs(self, runs: Vec<PartitionRun>) -> Self {
         Packing { runs: Some(runs), ..self }
     }
 
     /// Packs the next slice, if there is one. After an error, the next call tries the same again.
     pub fn next_slice(&mut self) -> Result<Option<Vec<Packed>>> {
         let Some(rows) = self.slices.front() else { return Ok(None) };
-        let Partitioner { plan, rows_dealt, .. } = self.partitioner;
-        let before = rows_dealt.fetch_add(rows.len() as u64, Relaxed);
-        let packed = retry_exclusively(
-            &plan.context,
-            || self.pack(rows.clone(), before),
-            Error::is_out_of_memory,
-        )
-        .inspect_err(|_| _ = rows_dealt.fetch_sub(rows.len() as u64, Relaxed))?;
+        let Partitioner { plan, rows_packed, .. } = self.partitioner;
+        let before = rows_packed.fetch_add(rows.len() as u64, Relaxed);
+        let pack = || self.pack(rows.clone(), before);
+        let packed = retry_exclusively(&plan.context, pack, Error::is_out_of_memory)
+            .inspect_err(|_| _ = rows_packed.fetch_sub(rows.len() as u64, Relaxed))?;
         self.slices.pop_front();
         Ok(Some(packed))
     }
@@ -135,36 +130,40 @@ impl<'a> Packing<'a> {
                 Ok(Some(slice)) => packed.extend(slice),
                 Ok(None) => return Ok(packed),
                 Err(error) => {
-                    self.partitioner
-                        .rows_dealt
-                        .fetch_sub((rows - rows_left(&self)) as u64, Relaxed);
+                    let undone = rows - rows_left(&self);
+                    self.partitioner.rows_packed.fetch_sub(undone as u64, Relaxed);
                     return Err(error);
                 }
             }
         }
     }
 
-    pub(crate) fn runs(&self) -> Result<&[Run]> {
+    pub(crate) fn runs(&self) -> Result<&[PartitionRun]> {
         let missing = || Error::InvalidOffsets { reason: "the rows came without any".to_owned() };
         self.runs.as_deref().ok_or_else(missing)
     }
 
-    fn pack(&self, rows: Range<usize>, rows_dealt: u64) -> Result<Vec<Packed>> {
+    /// `before` is how many rows the partitioner has packed before these.
+    fn pack(&self, rows: Range<usize>, before: u64) -> Result<Vec<Packed>> {
         let plan = &self.partitioner.plan;
-        let pack = |view: &View| {
-            let assignment = self.assignment(view, rows.clone(), rows_dealt)?;
-            // SAFETY: the table is live and ready on this stream. A slice has a row and fits in a part.
+        let pack = |view: &TableView| {
+            let assignment = self.assignment(view, rows.clone(), before)?;
+            // SAFETY: `view` is of a table of the plan's layout that is ready on the plan's stream,
+            // and is freed only after that stream's work. `slices` made ranges that have a row and
+            // fit in a part, and the assignment is for the same view.
             unsafe { self.remap_and_pack(view, &assignment) }
         };
         let host = match &self.rows {
             Input::OnHost(batch) => batch.borrow(&plan.context, rows.clone())?,
-            // SAFETY: the backlog outlives this call.
+            // SAFETY: the view is of a backlog's rows in host memory, and the packing borrows the
+            // backlog, so they outlive the table that is dropped below.
             Input::Gathered(view) => unsafe {
-                HostTable::unowned(slice_on_host(self.partitioner, view, rows.clone())?)
+                HostTable::unowned(slice_on_host(plan, view, rows.clone())?)
             },
             Input::OnDevice(table) => {
                 let packed = pack(&slice_of(self.partitioner, table, rows.clone())?);
-                // The table is freed in its own stream's order.
+                // The table is freed in its own stream's order, so that stream must wait for this
+                // work.
                 let ours = plan.context.stream();
                 table.context.stream().wait_for(ours).or_else(|_| ours.synchronize())?;
                 return packed;
@@ -173,7 +172,7 @@ impl<'a> Packing<'a> {
         pack(&Table::from_host(&plan.context, &plan.layout, host, &[])?.view())
     }
 
-    fn assignment(&self, view: &View, rows: Range<usize>, rows_dealt: u64) -> Result<Assignment> {
+    fn assignment(&self, view: &TableView, rows: Range<usize>, before: u64) -> Result<Assignment> {
         let plan = &self.partitioner.plan;
         let (rule, count) = (&plan.partitioning, plan.partitions() as u64);
         // Rows that are packed again come with their partitions, whatever the scheme is.
@@ -181,59 +180,63 @@ impl<'a> Packing<'a> {
         Ok(match if has_runs { Scheme::ByOffsets } else { rule.scheme() } {
             Scheme::Hash(function) => {
                 let (mut keys, tables) =
-                    (Keys::new(function, rule.seed()), |slot| self.dictionary(slot));
+                    (Keys::new(function, rule.seed()), |dict_id| self.dictionary(dict_id));
                 for &column in &plan.keys {
-                    keys.push(
-                        &plan.context,
-                        (&plan.layout, view),
-                        &plan.layout.columns[column],
-                        &tables,
-                    )?;
+                    let node = &plan.layout.columns[column];
+                    keys.push(&plan.context, (&plan.layout, view), node, &tables)?;
                 }
                 Assignment::Hash(keys)
             }
             Scheme::RoundRobin => {
-                Assignment::RoundRobin(((rule.start() % count + rows_dealt % count) % count) as u32)
+                Assignment::RoundRobin(((rule.start() % count + before % count) % count) as u32)
             }
             Scheme::ByColumn => Assignment::Column(IdColumn::new(plan, view, plan.keys[0])?),
             Scheme::ByOffsets => {
                 let runs = self.runs()?;
                 let [first, last] = [rows.start, rows.end - 1]
                     .map(|row| runs.partition_point(|run| run.end <= row));
-                let within = |run: &Run| Run { end: run.end - rows.start, ..*run };
+                let within =
+                    |run: &PartitionRun| PartitionRun { end: run.end - rows.start, ..*run };
                 Assignment::Runs(runs[first..=last].iter().map(within).collect())
             }
         })
     }
 
-    /// What the rows' own indices point into, on the device.
-    fn dictionary(&self, slot: usize) -> Result<Table> {
+    /// The dictionary that the rows' indices point into before remapping, on the device.
+    fn dictionary(&self, dict_id: usize) -> Result<Table> {
         let plan = &self.partitioner.plan;
-        let layout = &plan.layout.dictionaries[slot].values;
-        if let Some(seen) = self.seen.get(slot) {
-            return seen.on_device(&plan.context, layout, &self.rows.dictionaries()[slot]);
+        let layout = &plan.layout.dictionaries[dict_id].values;
+        if let Some(merged) = self.merged.get(dict_id) {
+            return merged.on_device(&plan.context, layout, &self.rows.dictionaries()[dict_id]);
         }
-        let values = plan.dictionaries.values_of(slot)?;
+        let values = plan.dictionaries.values_of(dict_id)?;
         Table::from_checked(&plan.context, layout, &HostBatch::of_values(layout, &values))
     }
 
     /// # Safety
-    /// As for [`pack_slice`].
-    unsafe fn remap_and_pack(&self, view: &View, assignment: &Assignment) -> Result<Vec<Packed>> {
+    /// `view` and `assignment` must meet the conditions of
+    /// [`Backend::pack`](crate::backend::Backend::pack).
+    unsafe fn remap_and_pack(
+        &self,
+        view: &TableView,
+        assignment: &Assignment,
+    ) -> Result<Vec<Packed>> {
         let Partitioner { plan, backend, .. } = self.partitioner;
-        let (layout, remaps) = (&*plan.layout, Remaps::of_seen(&self.seen));
+        let (layout, remaps) = (&*plan.layout, Remaps::of_merged(&self.merged));
         let (mut remapped, mut indices, mut copies) = (view.clone(), Vec::new(), Vec::new());
-        for (slot, dictionary) in layout.dictionaries.iter().enumerate() {
-            let Some(remap) = remaps.shared(slot).cloned() else { continue };
-            let (lane, width) = (dictionary.indices, layout.width(dictionary.indices));
-            let old = view.bytes(layout, lane).expect("only validity can be absent");
+        for (dict_id, dictionary) in layout.dictionaries.iter().enumerate() {
+            let Some(remap) = remaps.shared(dict_id).cloned() else { continue };
+            let (buffer, width) = (dictionary.indices, layout.width(dictionary.indices));
+            let old = view.bytes(layout, buffer).expect("only validity can be absent");
             let copy = plan.context.allocate(old.len())?;
-            remapped.relocate(layout, lane, copy.address().wrapping_sub(old.start));
+            remapped.relocate(layout, buffer, copy.address().wrapping_sub(old.start));
             let count = old.len() / width;
             indices.push(Indices { remap, from: old.start, to: copy.address(), count, width });
             copies.push(copy);
         }
-        // SAFETY: the caller vouches for the table, and the copies are freed in the stream's order.
+        // SAFETY: the caller guarantees `view`, from which `remapped` differs only in the new
+        // copies of the indices. They are written before they are packed, and freed in the stream's
+        // order.
         unsafe {
             remap_on_device(plan, &**backend, &indices)?;
             pack_slice(plan, &**backend, &remapped, assignment)
@@ -241,14 +244,16 @@ impl<'a> Packing<'a> {
     }
 }
 
-fn slice_of(partitioner: &Partitioner, table: &Table, rows: Range<usize>) -> Result<View> {
-    // SAFETY: the table is borrowed, the stream has waited for it, and slices lie within it.
+fn slice_of(partitioner: &Partitioner, table: &Table, rows: Range<usize>) -> Result<TableView> {
+    // SAFETY: the table is borrowed, `Packing::of` made this stream wait for it, and `rows` is a
+    // slice of it.
     unsafe { table.view().slice(&table.layout, partitioner.context().stream(), rows) }
 }
 
-fn slice_on_host(partitioner: &Partitioner, view: &View, rows: Range<usize>) -> Result<View> {
-    // SAFETY: the backlog outlives the packing, and slices lie within it.
-    unsafe { view.slice(&partitioner.plan.layout, &Stream::host(), rows) }
+fn slice_on_host(plan: &Plan, view: &TableView, rows: Range<usize>) -> Result<TableView> {
+    // SAFETY: the packing borrows the backlog, whose rows are in host memory, and `rows` is a slice
+    // of them.
+    unsafe { view.slice(&plan.layout, &Stream::host(), rows) }
 }
 
 impl std::fmt::Debug for Packing<'_> {

@@ -1,4 +1,4 @@
-//! One partition's rows in packed data, and how large a table they make.
+//! Refers to one partition's rows in packed data, and sizes the table that parts unpack into.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use gpushuffle_memory::{Context, Tier};
 
 use crate::internal::PartRun;
 use crate::layout::{Layout, ROWS};
-use crate::packed::Record;
+use crate::packed::IndexRecord;
 use crate::{Packed, PartitionId, Result};
 
 /// The rows that one partition has in one [`Packed`], or a range of them. It keeps that alive.
@@ -21,8 +21,8 @@ pub struct Part {
 
 impl Part {
     pub(crate) fn all_of(run: PartRun) -> Vec<Self> {
-        let (words, source) = (Record::words(run.packed.layout()), Arc::new(run));
-        let part = |(index, record): (usize, Record<'_>)| {
+        let (words, source) = (IndexRecord::words(run.packed.layout()), Arc::new(run));
+        let part = |(index, record): (usize, IndexRecord<'_>)| {
             let first = (index * words) as u32;
             let rows = 0..record.counts()[ROWS];
             Part { source: source.clone(), record: first..first + words as u32, rows }
@@ -55,7 +55,7 @@ impl Part {
         self.record().bytes()
     }
 
-    /// What it is part of.
+    /// The packed data that holds it.
     pub fn packed(&self) -> &Packed {
         &self.source.packed
     }
@@ -67,7 +67,7 @@ impl Part {
             return Ok(self.clone());
         }
         let (mut buffer, mut index) = (context.allocate(bytes.len())?, Vec::new());
-        Record::push(&mut index, self.partition(), 0..bytes.len(), self.counts().iter().copied());
+        IndexRecord::push(&mut index, self.partition(), 0..bytes.len(), self.counts());
         packed.data().copy_to(bytes, &mut buffer)?;
         let data = Arc::new(context.spillable(buffer)?);
         let translation = packed.translation().clone();
@@ -77,17 +77,17 @@ impl Part {
     }
 
     #[inline]
-    fn record(&self) -> Record<'_> {
-        Record(&self.source.records[self.record.start as usize..self.record.end as usize])
+    fn record(&self) -> IndexRecord<'_> {
+        IndexRecord(&self.source.records[self.record.start as usize..self.record.end as usize])
     }
 
-    /// The elements of each section, before any split.
+    /// The element count of each section, before any split.
     pub(crate) fn counts(&self) -> &[u32] {
         self.record().counts()
     }
 
-    /// Sets `ranges` to the elements of each section that the rows cover. After a split that
-    /// takes reading offsets from the packed data.
+    /// Sets `ranges` to the elements of each section that the rows cover. For a split part, this
+    /// reads offsets from the packed data.
     #[inline]
     pub(crate) fn find_ranges(&self, ranges: &mut Vec<Range<u32>>) -> Result<()> {
         ranges.clear();
@@ -100,15 +100,15 @@ impl Part {
         let (layout, counts) = (self.packed().layout(), self.counts());
         ranges[ROWS] = self.rows.clone();
         let counts = Vec::from_iter(counts.iter().map(|&count| count as usize));
-        let view = crate::table::View::of_part(layout, self.byte_range().start, &counts);
+        let view = crate::table::TableView::of_part(layout, self.byte_range().start, &counts);
         for section in layout.child_sections() {
-            let lane = layout.parent_of(section);
+            let buffer = layout.parent_of(section);
             let read = |index: u32| -> Result<u32> {
                 let mut offset = [0; 4];
-                self.packed().data().read(view.origin(lane) + 4 * index as usize, &mut offset)?;
+                self.packed().data().read(view.base(buffer) + 4 * index as usize, &mut offset)?;
                 Ok(u32::from_le_bytes(offset))
             };
-            let parent = ranges[layout.lanes[lane].section].clone();
+            let parent = ranges[layout.section_of(buffer)].clone();
             ranges[section] = read(parent.start)?..read(parent.end)?;
         }
         Ok(())
@@ -139,10 +139,12 @@ impl<'a> TableSize<'a> {
         self.layout.unpacked.bytes(self.counts.iter().copied())
     }
 
-    /// The share of the rows that would fit in `max_bytes` on the host and in the table's types.
+    /// The fraction of the rows, at most 1, that would fit in `max_bytes` on the host without
+    /// overflowing an offset or a run end.
     fn share_that_fits(&self, max_bytes: usize) -> f64 {
         let layout = self.layout;
-        let views = layout.view_lanes.iter().map(|&lane| self.counts[layout.lanes[lane].section]);
+        let views =
+            layout.view_offsets.iter().map(|&buffer| self.counts[layout.section_of(buffer)]);
         let bytes = self.bytes() + 16 * views.sum::<usize>();
         let limits = layout.sections.iter().map(|section| section.max_count);
         let sizes = limits.zip(self.counts.iter().copied()).chain([(max_bytes, bytes)]);
@@ -151,7 +153,8 @@ impl<'a> TableSize<'a> {
     }
 }
 
-/// Whole parts while they fit. Only the first is split, since a split part is fetched whole.
+/// Takes whole parts while they fit. Only the first is ever split, since a split part is still
+/// fetched whole.
 pub(crate) fn leading_parts(
     layout: &Layout,
     parts: &[Part],
@@ -168,7 +171,7 @@ pub(crate) fn leading_parts(
             return Ok(parts[..index].to_vec());
         }
         while size.share_that_fits(max_bytes) < 1.0 && part.num_rows() > 1 {
-            // The margin keeps rows of uneven size from taking many rounds.
+            // The margin keeps rows of uneven size from taking many attempts.
             let share = 0.97 * size.share_that_fits(max_bytes);
             part = part.split_at(((part.num_rows() as f64 * share) as usize).max(1)).0;
             size = TableSize::new(layout);

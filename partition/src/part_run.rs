@@ -1,15 +1,15 @@
-//! Parts in bulk, for callers who cannot afford a handle for each.
+//! Refers to many consecutive parts at once, for callers that have too many for a handle each.
 
 use std::ops::Range;
 
-use crate::packed::Record;
+use crate::packed::IndexRecord;
 use crate::{Packed, PartitionId};
 
 /// The parts of a range of partitions in one [`Packed`], which it keeps alive.
 #[derive(Debug)]
 pub struct PartRun {
     pub(crate) packed: Packed,
-    /// A [`Record`] for each part, in order.
+    /// An [`IndexRecord`] for each part, in order.
     pub(crate) records: Vec<u32>,
 }
 
@@ -27,8 +27,8 @@ impl PartRun {
     #[inline]
     pub(crate) fn records(
         &self,
-    ) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator {
-        self.records.chunks_exact(Record::words(self.packed.layout())).map(Record)
+    ) -> impl ExactSizeIterator<Item = IndexRecord<'_>> + DoubleEndedIterator {
+        self.records.chunks_exact(IndexRecord::words(self.packed.layout())).map(IndexRecord)
     }
 
     /// Where the parts lie in [`Packed::data`], if there are any.

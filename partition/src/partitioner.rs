@@ -8,8 +8,7 @@ use arrow_schema::SchemaRef;
 use gpushuffle_memory::internal::{limit_too_small, retry_exclusively};
 use gpushuffle_memory::{Context, Spillable, Tier};
 
-use crate::assignment::IdColumn;
-use crate::assignment::Run;
+use crate::assignment::{IdColumn, PartitionRun};
 use crate::backend::{Backend, Plan};
 use crate::cpu::Cpu;
 use crate::cuda::Cuda;
@@ -35,8 +34,8 @@ pub struct Partitioner {
     pub(crate) plan: Plan,
     pub(crate) backend: Box<dyn Backend>,
     unpacker: Unpacker,
-    /// The rows that a round robin has dealt out.
-    pub(crate) rows_dealt: AtomicU64,
+    /// How many rows have been packed, which tells a round robin where to go on.
+    pub(crate) rows_packed: AtomicU64,
 }
 
 impl Partitioner {
@@ -48,7 +47,7 @@ impl Partitioner {
             false => Box::new(Cuda::new(&plan)?),
         };
         let unpacker = Unpacker::new(&plan.layout, backend.task_bytes());
-        let partitioner = Partitioner { plan, backend, unpacker, rows_dealt: AtomicU64::new(0) };
+        let partitioner = Partitioner { plan, backend, unpacker, rows_packed: AtomicU64::new(0) };
         partitioner.check_limits()?;
         Ok(partitioner)
     }
@@ -60,7 +59,7 @@ impl Partitioner {
             let index = column.index_in(&layout.schema)?;
             match partitioning.scheme() {
                 Scheme::Hash(function) => check_key(&layout, index, function)?,
-                _ => _ = IdColumn::lane(&layout, index)?,
+                _ => _ = IdColumn::buffer(&layout, index)?,
             }
             Ok(index)
         };
@@ -75,7 +74,8 @@ impl Partitioner {
         })
     }
 
-    /// Tables with an entry for each partition do not shrink with the slice, so they must fit.
+    /// Checks that the limits leave room for the arrays with an entry per partition, which no
+    /// smaller slice can shrink.
     fn check_limits(&self) -> Result<()> {
         let plan = &self.plan;
         let device = self.backend.scratch_bytes(plan, &vec![0; plan.layout.sections.len()]);
@@ -89,7 +89,7 @@ impl Partitioner {
 
     /// Keeps parts small enough to be unpacked with this much device memory, as on another rank.
     pub fn for_capacity(mut self, bytes: usize) -> Self {
-        self.plan.capacity = Some(self.plan.capacity.map_or(bytes, |own| own.min(bytes)));
+        self.plan.capacity = Some(self.plan.capacity.map_or(bytes, |old| old.min(bytes)));
         self
     }
 
@@ -103,7 +103,7 @@ impl Partitioner {
         &self.plan.layout.schema
     }
 
-    /// The rule that it packs by.
+    /// The partitioning that it packs by.
     pub fn partitioning(&self) -> &Partitioning {
         &self.plan.partitioning
     }
@@ -116,45 +116,49 @@ impl Partitioner {
         self.packing(rows)?.finish()
     }
 
-    /// As [`Partitioner::pack`], a slice at a time, so that one can be sent while the next is packed.
+    /// Like [`Partitioner::pack`], but a slice at a time, so that one can be sent while the next is
+    /// packed.
     pub fn packing<'a>(&'a self, rows: impl Into<Rows<'a>>) -> Result<Packing<'a>> {
         Packing::of(self, rows.into())
     }
 
-    /// Checks the bytes of a [`Packed::data`], or of a run of its parts, and copies them to the device.
+    /// Checks the bytes of a [`Packed::data`], or of consecutive parts of it, and copies them to
+    /// the device.
     ///
     /// They must be from the same version of this crate, schema and partitioning, and if the schema
-    /// has dictionaries, from this very partitioner. They do not name these, so the check finds only
-    /// what is not valid rows of this schema.
+    /// has dictionaries, from this very partitioner. The bytes record none of these, so the check
+    /// can only find that they are not valid rows of this schema.
     pub fn decode(&self, bytes: &[u8]) -> Result<Packed> {
         self.decode_with(bytes, &Translation::identity(&self.plan.dictionaries))
     }
 
-    /// As [`Partitioner::decode`], for bytes from a partitioner whose dictionaries have been merged.
+    /// Like [`Partitioner::decode`], for bytes from another partitioner, whose dictionaries have
+    /// been merged into this one's.
     pub fn decode_with(&self, bytes: &[u8], translation: &Translation) -> Result<Packed> {
         decode::decode(&self.plan, bytes, translation)
     }
 
-    /// As [`Partitioner::decode_with`] for data that is in this context already, without reading it.
+    /// Like [`Partitioner::decode_with`], for data that is in this context already. It checks only
+    /// the index, and does not read the data.
     ///
     /// # Safety
     /// Unless nothing is unpacked from the result, `index` and `data` must hold what
     /// [`Packed::index_bytes`] and [`Packed::data`] held for the same schema, and `translation`
-    /// must be of that partitioner's dictionaries. Without one it must be this partitioner, or the
-    /// schema have none.
+    /// must come from the dictionaries of the partitioner that packed them. Without a translation,
+    /// this partitioner must have packed them, or the schema must have no dictionaries.
     pub unsafe fn assemble(
         &self,
         index: &[u8],
         data: Arc<Spillable>,
         translation: Option<&Translation>,
     ) -> Result<Packed> {
-        let own = Translation::identity(&self.plan.dictionaries);
+        let identity = Translation::identity(&self.plan.dictionaries);
         let index = Vec::from_iter(decode::words(index));
-        decode::assemble(&self.plan, &index, data, translation.unwrap_or(&own))
+        decode::assemble(&self.plan, &index, data, translation.unwrap_or(&identity))
     }
 
-    /// The dictionaries of all that has been packed so far, which packed bytes do not hold. It is
-    /// empty if the schema has none.
+    /// Serializes the dictionaries of all that has been packed so far, which packed bytes do not
+    /// hold. The result is empty if the schema has none.
     pub fn dictionary_bytes(&self) -> Result<Vec<u8>> {
         wire::encode(&self.plan)
     }
@@ -213,23 +217,24 @@ impl Partitioner {
         Ok(size.bytes())
     }
 
-    /// The leading rows of `parts` that unpack into one table of at most `max_bytes`, which no
-    /// offset or run end overflows. They are never fewer than one. String views count as on the host.
+    /// The leading rows of `parts` that unpack into one table of at most `max_bytes`, without
+    /// overflowing an offset or a run end. At least one row is taken. String views count at their
+    /// size on the host.
     pub fn leading_parts(&self, parts: &[Part], max_bytes: usize) -> Result<Vec<Part>> {
         leading_parts(&self.plan.layout, parts, max_bytes)
     }
 }
 
-/// Whether packing rows gives the same whatever was packed before them. It does not under a
-/// round robin, or with dictionaries, whose entries keep the order in which they came.
+/// Whether the partitioner packs rows the same way whatever it packed before them. It does not
+/// under a round robin, or with dictionaries, whose entries keep the order in which they came.
 pub fn packs_in_any_order(partitioner: &Partitioner) -> bool {
     let counts_rows = partitioner.plan.partitioning.scheme() == Scheme::RoundRobin
         && partitioner.plan.partitions() > 1;
     !counts_rows && partitioner.plan.layout.dictionaries.is_empty()
 }
 
-/// As [`Partitioner::unpack_many`], for `tables` tables. Each gets the parts that `table_of`
-/// gives it, in the order of the runs.
+/// Unpacks `runs` into `tables` tables, like [`Partitioner::unpack_many`]. Each part goes to the
+/// table that `table_of` returns for its partition, in the order of the runs.
 pub fn unpack_runs(
     partitioner: &Partitioner,
     runs: &[PartRun],
@@ -241,13 +246,13 @@ pub fn unpack_runs(
     retry_exclusively(&plan.context, unpack, Error::is_out_of_memory)
 }
 
-/// Packs the rows of parts again, so that each partition's come together in one part. They stay
-/// in their partitions and in their order.
+/// Unpacks `parts` and packs them again, so that adjacent parts of one partition become one. Rows
+/// keep their partitions and their order.
 pub fn repack(partitioner: &Partitioner, parts: &[Part]) -> Result<Vec<Packed>> {
     let (table, mut end) = (partitioner.unpack(parts)?, 0);
-    let runs = parts.chunk_by(|one, next| one.partition() == next.partition()).map(|own| {
-        end += own.iter().map(Part::num_rows).sum::<usize>();
-        Run { end, partition: own[0].partition().index() }
+    let runs = parts.chunk_by(|one, next| one.partition() == next.partition()).map(|adjacent| {
+        end += adjacent.iter().map(Part::num_rows).sum::<usize>();
+        PartitionRun { end, partition: adjacent[0].partition().index() }
     });
     partitioner.packing(&table)?.with_runs(runs.collect()).finish()
 }

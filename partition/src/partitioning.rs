@@ -1,4 +1,4 @@
-//! Which partition a row goes to, and who owns each partition.
+//! Declares which partition a row goes to, and who owns each partition.
 
 use std::fmt;
 
@@ -92,14 +92,14 @@ pub enum Ownership {
     Contiguous,
 }
 
-/// A hash that another system partitions by. Neither ever changes.
+/// A hash that another system partitions by. Their results never change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HashFunction {
-    /// That of cuDF's `hash_partition`, whose seed is 0 by default.
+    /// The hash of cuDF's `hash_partition`, whose seed is 0 by default.
     #[default]
     Cudf,
-    /// That of Spark's `HashPartitioning`, whose seed is 42 by default.
+    /// The hash of Spark's `HashPartitioning`, whose seed is 42 by default.
     Spark,
 }
 
@@ -167,8 +167,8 @@ impl Partitioning {
         Self::new(Scheme::RoundRobin, Vec::new(), partitions)
     }
 
-    /// Sends each row to the partition that an integer column names. A null, or a number that is
-    /// no partition's, is an error.
+    /// Sends each row to the partition that an integer column names. A null or an id out of range
+    /// is an error.
     pub fn by_column(column: impl Into<Column>, partitions: usize) -> Self {
         Self::new(Scheme::ByColumn, vec![column.into()], partitions)
     }

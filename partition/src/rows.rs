@@ -1,4 +1,4 @@
-//! Rows on their way in, and the schemas that they may stand for.
+//! Accepts rows from the host or the device, and checks them against the expected schema.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use crate::layout::Layout;
 use crate::nested_types::child_types;
 use crate::{Result, Table};
 
-/// Rows to pack or insert. A reference to either kind turns into this, as in the
-/// [crate's example](crate).
+/// Rows to pack or insert. A reference to a batch or a table converts into this, as in the [crate's
+/// example](crate).
 ///
-/// Their columns must have the schema's names and types, but for the names of list items and map
-/// entries, and for metadata. They may be less nullable than the schema's, and more at the top level
-/// if they hold no nulls.
+/// Their columns must have the schema's names and types. The names of list items and map entries
+/// may differ, and so may metadata. A field may be non-nullable where the schema's is nullable. A
+/// top-level column may also be nullable where the schema's is not, if it holds no nulls.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Rows<'a> {
@@ -40,7 +40,7 @@ impl<'a> From<&'a Table> for Rows<'a> {
 }
 
 impl Rows<'_> {
-    /// How many there are.
+    /// How many rows there are.
     pub fn num_rows(self) -> usize {
         match self {
             Rows::Batch(batch) => batch.num_rows(),
@@ -53,7 +53,8 @@ impl Rows<'_> {
 #[derive(Debug)]
 pub struct SchemaCheck(Arc<Layout>);
 
-/// Rows that have passed a [`SchemaCheck`]. Unlike [`Rows`], another crate can match on all its kinds.
+/// Rows that have passed a [`SchemaCheck`]. Unlike with [`Rows`], another crate can match on this
+/// exhaustively.
 #[derive(Clone, Copy, Debug)]
 pub enum CheckedRows<'a> {
     /// On the host.
@@ -72,12 +73,12 @@ impl<'a> From<CheckedRows<'a>> for Rows<'a> {
 }
 
 impl SchemaCheck {
-    /// One for rows of this schema.
+    /// Makes a check for rows of this schema.
     pub fn new(schema: SchemaRef) -> Result<Self> {
         Ok(SchemaCheck(Arc::new(Layout::new(schema)?)))
     }
 
-    /// Gives `visit` the same rows with exactly the schema's fields, unless they are refused.
+    /// Checks the rows, and calls `visit` with the same rows under exactly the schema's fields.
     pub fn with_checked<T>(
         &self,
         context: &Context,
@@ -91,7 +92,7 @@ impl SchemaCheck {
     }
 }
 
-/// The same rows with exactly the layout's fields.
+/// Checks a batch, and returns the same rows under exactly the layout's fields.
 pub(crate) fn conformed<'a>(
     layout: &Layout,
     batch: &'a RecordBatch,
@@ -104,7 +105,7 @@ pub(crate) fn conformed<'a>(
     let columns = batch.columns().iter().zip(fields).map(|(column, field)| {
         match column.data_type() == field.data_type() {
             true => column.clone(),
-            // SAFETY: the check has found that the type fits.
+            // SAFETY: `check_columns` has found that the column's type fits the field's.
             false => make_array(unsafe { retyped(column.to_data(), field.data_type()) }),
         }
     });
@@ -115,7 +116,7 @@ pub(crate) fn conformed<'a>(
 }
 
 /// # Safety
-/// The array's type must fit the new one.
+/// The array's type must fit `to`, as [`Layout::check_columns`] checks.
 pub(crate) unsafe fn retyped(data: ArrayData, to: &DataType) -> ArrayData {
     // SAFETY: types that fit have the same buffers and children, and allow the same values.
     unsafe {

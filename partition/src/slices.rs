@@ -10,12 +10,15 @@ use crate::{Error, Result};
 
 /// Offsets within a part are 32 bits, and must suit Arrow's signed ones.
 pub(crate) const MAX_PART_BYTES: usize = i32::MAX as usize;
-/// Run ends and list views can stand for any number of elements. Sizes from this one do not overflow.
+/// Counts are capped at this so that sizes cannot overflow. Run ends and list views can stand for
+/// any number of elements.
 const MAX_COUNT: usize = 1 << 40;
-/// Small enough that a slice, its packed form and one spill in flight leave most of the room free.
+/// A slice takes at most the limit divided by this, so that it, its packed form and one spill in
+/// flight leave most of the memory free.
 const SLICES_PER_DEVICE: usize = 8;
 
-/// Ranges that cover `0..rows` in order. `counts` gives the elements of each section in a range.
+/// Returns slices that cover `0..rows` in order. `counts` gives the elements of each section in a
+/// range.
 pub(crate) fn slices(
     plan: &Plan,
     backend: &dyn Backend,
@@ -34,10 +37,12 @@ pub(crate) fn slices(
         let bytes = geometry.bytes(counts.iter().copied());
         let largest = counts.iter().copied().fold(bytes, usize::max);
         let overhead = geometry.overhead_per_part() * counts[ROWS].min(plan.partitions());
-        let bytes_of = |lane: usize| layout.lane_bytes(lane, counts[layout.lanes[lane].section]);
-        let remapped: usize = layout.dictionaries.iter().map(|own| bytes_of(own.indices)).sum();
+        let bytes_of =
+            |buffer: usize| layout.buffer_bytes(buffer, counts[layout.section_of(buffer)]);
+        let remapped: usize =
+            layout.dictionaries.iter().map(|dictionary| bytes_of(dictionary.indices)).sum();
         let scratch = backend.scratch_bytes(plan, &counts) - fixed_scratch;
-        let converted: usize = layout.converted_lanes.iter().copied().map(bytes_of).sum();
+        let converted: usize = layout.converted_buffers.iter().copied().map(bytes_of).sum();
         let excess = f64::max(
             (2 * bytes + overhead + scratch + remapped) as f64 / room as f64,
             scratch as f64 / backend.scratch_allowance() as f64,
@@ -63,8 +68,8 @@ pub(crate) fn slices(
 
 /// Offers `visit` the range, and then smaller ranges in order until it has accepted all of it.
 ///
-/// `visit` accepts a range with `None`, or says into how many pieces to cut it. It must accept or
-/// refuse a single row.
+/// `visit` returns `None` to accept a range, or the number of pieces to cut it into. For a single
+/// row it must accept or fail.
 pub fn split_until_accepted<E>(
     all: Range<usize>,
     mut visit: impl FnMut(Range<usize>) -> Result<Option<usize>, E>,

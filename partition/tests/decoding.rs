@@ -1,4 +1,4 @@
-//! Packed bytes that went through a caller's own exchange, whole or damaged.
+//! Tests packed bytes that went through a caller's own exchange, whole or damaged.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -73,7 +73,7 @@ fn damaged_bytes_are_refused_or_make_valid_tables() {
             let (mut bytes, mut index) = (bytes_of(&packed), packed.index_bytes().unwrap());
             if round % 10 == 0 {
                 damage(rng, &mut index);
-                // SAFETY: nothing is unpacked from it.
+                // SAFETY: nothing is unpacked from the result, so `assemble` allows any index.
                 let assembled =
                     unsafe { partitioner.assemble(&index, packed.data().clone(), None) };
                 let parts = assembled.map_or(Vec::new(), |packed| packed.parts(..).unwrap());

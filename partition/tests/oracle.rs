@@ -1,4 +1,4 @@
-//! Both back ends against the naive oracle, and against each other byte for byte.
+//! Checks both back ends against the naive oracle, and against each other byte for byte.
 
 use std::sync::Arc;
 

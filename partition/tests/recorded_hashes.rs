@@ -1,5 +1,5 @@
-//! Both back ends against partitions that cuDF 26.10.2 and Spark 4.3.0 computed.
-//! These answers never change.
+//! Checks both back ends against partitions that cuDF 26.10.2 and Spark 4.3.0 computed. These
+//! answers never change.
 
 use std::io::Cursor;
 use std::sync::Arc;

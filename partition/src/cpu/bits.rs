@@ -1,12 +1,13 @@
-//! Writing ranges of a bitmap whose other bits belong to other threads.
+//! Writes a range of a bitmap while other threads write other ranges, which may share its words.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// Writes `count` bits from bit address `to` on. `bits(index, n)` gives the `n` from `index` on.
-/// `ARE_SET` says that they are all ones so far. Otherwise they may be uninitialised.
+/// Writes `count` bits from bit address `to` on. `bits(index, n)` returns the `n` bits from `index`
+/// on. `ARE_SET` says that the destination is all ones so far. Otherwise it may be uninitialised.
 ///
 /// # Safety
-/// The 32-bit words around the range must be writable, and touched by other threads only this way.
+/// The aligned 32-bit words that hold the range must be writable, and other threads may access them
+/// only through this function.
 #[inline(always)]
 pub(super) unsafe fn write_bits<const ARE_SET: bool>(
     to: usize,
@@ -17,7 +18,8 @@ pub(super) unsafe fn write_bits<const ARE_SET: bool>(
     while done < count {
         let shift = (to + done) % 32;
         let take = (32 - shift).min(count - done);
-        // SAFETY: the caller's promise.
+        // SAFETY: the address is a multiple of 4 and its word holds a bit of the range, so it is
+        // writable, and all concurrent accesses are atomic.
         let word = unsafe { AtomicU32::from_ptr(((to + done) / 32 * 4) as *mut u32) };
         let (mask, value) = (u32::MAX >> (32 - take) << shift, bits(done, take) << shift);
         if take == 32 {
@@ -37,12 +39,13 @@ pub(super) unsafe fn write_bits<const ARE_SET: bool>(
 /// Copies `count` bits between two bit addresses.
 ///
 /// # Safety
-/// As for [`write_bits`], and the bytes that hold the source must be readable.
+/// `to` must meet the conditions of [`write_bits`], and the bytes that hold the source bits must be
+/// readable.
 pub(super) unsafe fn copy_bits<const ARE_SET: bool>(to: usize, from: usize, count: usize) {
     let end = (from + count).div_ceil(8);
     let read = |index: usize, _| {
         let (start, mut bytes) = ((from + index) / 8, [0; 8]);
-        // SAFETY: only bytes of the source are read.
+        // SAFETY: both arms read from `start` to at most `end`, which are bytes of the source.
         unsafe {
             match end - start {
                 8.. => bytes = (start as *const [u8; 8]).read(),
@@ -51,7 +54,7 @@ pub(super) unsafe fn copy_bits<const ARE_SET: bool>(to: usize, from: usize, coun
         }
         (u64::from_le_bytes(bytes) >> ((from + index) % 8)) as u32
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that these words are writable, and shared only atomically.
     unsafe { write_bits::<ARE_SET>(to, count, read) }
 }
 
@@ -68,9 +71,9 @@ mod tests {
             let before: [u32; 6] = std::array::from_fn(|_| rng.u32(..));
             let (to, from, count) = (rng.usize(..64), rng.usize(..64), rng.usize(..=128));
             let mut after = before;
-            let (target, origin) = (after.as_mut_ptr() as usize * 8, source.as_ptr() as usize * 8);
+            let (target, base) = (after.as_mut_ptr() as usize * 8, source.as_ptr() as usize * 8);
             // SAFETY: both ranges end within the 192 bits of their arrays.
-            unsafe { copy_bits::<false>(target + to, origin + from, count) };
+            unsafe { copy_bits::<false>(target + to, base + from, count) };
             for index in 0..192 {
                 let expected = match (to..to + count).contains(&index) {
                     true => get(&source, index - to + from),

@@ -1,34 +1,39 @@
-//! The `cudf` hash of flat keys, a column at a time so that it vectorises.
+//! Computes the `cudf` hash of flat keys, a column at a time so that it vectorises.
 
 use std::ops::Range;
 
-use super::lanes::{Offsets, bit, elements};
+use super::buffers::{Offsets, bit, elements};
 use crate::keys::{KeyKind, KeyStep, Keys};
 use crate::modulus::Modulus;
 
-/// Rows hashed at once: their hashes stay in the first-level cache.
+/// This many rows are hashed at once, so that their hashes stay in the first-level cache.
 const BLOCK: usize = 1024;
 pub(super) const NULL_HASH: u32 = u32::MAX;
 
 /// Sets `ids` to the partitions of the elements from `first` on.
 ///
 /// # Safety
-/// The keys' lanes must be live, and have these elements.
+/// The keys' buffers must be in host memory, and have the elements `first..first + ids.len()`.
 pub(super) unsafe fn assign(keys: &Keys, partitions: u32, first: usize, ids: &mut [u32]) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
+        /// # Safety
+        /// The processor must have AVX2, and the keys these elements.
         #[target_feature(enable = "avx2")]
         unsafe fn with_avx2(keys: &Keys, partitions: u32, first: usize, ids: &mut [u32]) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that the keys have these elements.
             unsafe { assign_blocks(keys, partitions, first, ids) }
         }
-        // SAFETY: the processor has the feature, and the rest is the caller's promise.
+        // SAFETY: AVX2 was just detected, and the caller guarantees that the keys have these
+        // elements.
         return unsafe { with_avx2(keys, partitions, first, ids) };
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the keys have these elements.
     unsafe { assign_blocks(keys, partitions, first, ids) }
 }
 
+/// # Safety
+/// The keys' buffers must be in host memory, and have the elements `first..first + ids.len()`.
 #[inline(always)]
 unsafe fn assign_blocks(keys: &Keys, partitions: u32, first: usize, ids: &mut [u32]) {
     let modulus = Modulus::new(partitions);
@@ -37,7 +42,7 @@ unsafe fn assign_blocks(keys: &Keys, partitions: u32, first: usize, ids: &mut [u
         let rows = first + block * BLOCK..first + block * BLOCK + hashes.len();
         let column = &mut column[..hashes.len()];
         for (index, key) in keys.steps.iter().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: `rows` is one block of `first..first + ids.len()`, which every key has.
             unsafe { hash_column(key, rows.clone(), keys.seed, column) };
             if index == 0 {
                 hashes.copy_from_slice(column);
@@ -53,6 +58,8 @@ unsafe fn assign_blocks(keys: &Keys, partitions: u32, first: usize, ids: &mut [u
     }
 }
 
+/// # Safety
+/// The key must be a valid array in host memory, with the elements `rows`.
 #[inline(always)]
 pub(super) unsafe fn hash_column(key: &KeyStep, rows: Range<usize>, seed: u32, out: &mut [u32]) {
     // A macro, since a closure might not be inlined into the caller that enables AVX2.
@@ -64,7 +71,8 @@ pub(super) unsafe fn hash_column(key: &KeyStep, rows: Range<usize>, seed: u32, o
             }
         }};
     }
-    // SAFETY: the rows are within the table, and its offsets within its bytes.
+    // SAFETY: values, bits and offsets are read only for `rows`, which the key has, and the offsets
+    // of a valid array lie within its bytes.
     unsafe {
         match (key.kind, key.width as usize) {
             (KeyKind::Bool, _) => {
@@ -91,7 +99,7 @@ pub(super) unsafe fn hash_column(key: &KeyStep, rows: Range<usize>, seed: u32, o
             (KeyKind::String, width) => {
                 let offsets = Offsets::new(key.values, width);
                 for (hash, row) in out.iter_mut().zip(rows.clone()) {
-                    let bytes = elements(key.detail, offsets.get(row)..offsets.get(row + 1));
+                    let bytes = elements(key.operand, offsets.get(row)..offsets.get(row + 1));
                     *hash = murmur3(bytes, seed);
                 }
             }

@@ -1,9 +1,10 @@
-//! The CPU back end. Threads sort tiles of rows that fit their caches, then gather each lane.
+//! The CPU back end. Threads sort tiles of rows that fit their caches, and then gather each column
+//! buffer into the parts.
 
 mod assign;
 mod bits;
+mod buffers;
 mod hash;
-mod lanes;
 mod row_hash;
 mod scatter;
 mod sort;
@@ -13,15 +14,15 @@ use gpushuffle_memory::Stream;
 use gpushuffle_memory::internal::Workers;
 
 pub(crate) use self::assign::first_invalid_id;
-use self::lanes::elements;
+use self::buffers::elements;
 use self::sort::{SortedTiles, Tiling};
 use crate::Result;
 use crate::assignment::Assignment;
-use crate::backend::{Backend, Placer, Plan};
+use crate::backend::{Backend, PartAllocator, Plan};
 use crate::dictionary::{RemapTask, remap_on_host};
 use crate::layout::ROWS;
-use crate::table::View;
-use crate::unpack::Job;
+use crate::table::TableView;
+use crate::unpack::UnpackJob;
 
 pub(crate) struct Cpu;
 
@@ -37,44 +38,49 @@ impl Backend for Cpu {
     unsafe fn pack(
         &self,
         plan: &Plan,
-        table: &View,
+        table: &TableView,
         assignment: &Assignment,
-        place: Placer<'_>,
+        allocate_parts: PartAllocator<'_>,
     ) -> Result<()> {
-        // SAFETY: the caller vouches for the table and the places.
+        // SAFETY: the caller guarantees that the table and the assignment are valid, and the CPU's
+        // memory is the host's. The destinations are sized for the tiles' own totals, and are
+        // prepared before any tile is scattered.
         unsafe {
             if let Assignment::Column(ids) = assignment
                 && let Some(row) = first_invalid_id(ids, 0..table.rows())
             {
-                return ids.refuse(plan, &Stream::host(), row);
+                return ids.reject(plan, &Stream::host(), row);
             }
             let mut sorted = SortedTiles::new(plan, table, assignment)?;
-            let places = place(&sorted.assign_starts(plan))?;
-            scatter::prepare_parts(plan, &places);
+            let destinations = allocate_parts(&sorted.assign_starts(plan))?;
+            scatter::prepare_parts(plan, &destinations);
             Workers::of(&plan.context).for_each(sorted.tiles(), |tile| {
-                scatter::scatter_tile(plan, table, &places, &tile);
+                scatter::scatter_tile(plan, table, &destinations, &tile);
             });
         }
         Ok(())
     }
 
-    unsafe fn unpack(&self, plan: &Plan, job: &Job) -> Result<()> {
-        // SAFETY: the caller vouches for the job.
+    unsafe fn unpack(&self, plan: &Plan, job: &UnpackJob) -> Result<()> {
+        // SAFETY: the caller guarantees a valid job whose tables nothing else uses, and the CPU's
+        // memory is the host's.
         unsafe { unpack::run(plan, job) };
         Ok(())
     }
 
     unsafe fn remap(&self, plan: &Plan, tasks: usize, count: usize) -> Result<()> {
-        // SAFETY: the caller vouches for the tasks.
+        // SAFETY: the caller guarantees that `count` tasks are at this address for the whole call.
         let tasks = unsafe { elements::<RemapTask>(tasks, 0..count) };
         Workers::of(&plan.context).for_each(tasks.iter(), |task| {
             let (width, to) = (task.width as usize, task.to as *mut u8);
             let bytes = task.count as usize * width;
-            // SAFETY: as above, and each task has its own indices.
+            // SAFETY: the caller guarantees that the task's source and mapping are readable, and
+            // that no other task uses its destination. `copy_from` allows `from` and `to` to be the
+            // same.
             unsafe {
                 to.copy_from(task.from as *const u8, bytes);
-                let targets = elements(task.targets, 0..task.target_count);
-                remap_on_host(targets, std::slice::from_raw_parts_mut(to, bytes), width);
+                let mapping = elements(task.mapping, 0..task.mapping_len);
+                remap_on_host(mapping, std::slice::from_raw_parts_mut(to, bytes), width);
             }
         });
         Ok(())

@@ -1,13 +1,13 @@
-//! Writes parts: first what surrounds their rows, then each tile's runs of rows.
+//! Writes parts: first their headers and padding, and then each tile's rows.
 
 use std::ptr::copy_nonoverlapping;
 
 use super::bits::{copy_bits, write_bits};
-use super::lanes::{Offsets, bit, elements, row_bounds};
-use super::sort::{Run, SortedTile};
-use crate::backend::{Place, Plan};
-use crate::layout::{LaneId, LaneKind, ROWS};
-use crate::table::View;
+use super::buffers::{Offsets, bit, elements, row_bounds};
+use super::sort::{SortedTile, TileRun};
+use crate::backend::{Destination, Plan};
+use crate::layout::{BufferId, BufferKind, ROWS};
+use crate::table::TableView;
 use gpushuffle_memory::internal::Workers;
 
 const PARTITIONS_PER_TASK: usize = 1024;
@@ -17,119 +17,129 @@ const SHORT_COPY: usize = 32;
 /// Writes each part's header, leading offsets and padding, and sets all its bits.
 ///
 /// # Safety
-/// The places must be ours to write.
-pub(super) unsafe fn prepare_parts(plan: &Plan, places: &[Place]) {
+/// `destinations` must describe whole parts in host memory, which nothing else uses.
+pub(super) unsafe fn prepare_parts(plan: &Plan, destinations: &[Destination]) {
     let partitions = plan.partitions();
     Workers::of(&plan.context).for_each((0..partitions).step_by(PARTITIONS_PER_TASK), |first| {
         let last = partitions.min(first + PARTITIONS_PER_TASK);
-        for partition in (first..last).filter(|&partition| places[partition].count > 0) {
-            // SAFETY: the caller's promise, and each task has its own partitions.
-            unsafe { prepare_part(plan, places, partition) };
+        for partition in (first..last).filter(|&partition| destinations[partition].count > 0) {
+            // SAFETY: the partition has rows and so a part, and no other task has this partition.
+            unsafe { prepare_part(plan, destinations, partition) };
         }
     });
 }
 
-unsafe fn prepare_part(plan: &Plan, places: &[Place], partition: usize) {
-    let geometry = &plan.layout.packed;
-    // SAFETY: every range is one that the geometry gives this part.
+/// # Safety
+/// The partition must have a part in host memory, which no other thread uses.
+unsafe fn prepare_part(plan: &Plan, destinations: &[Destination], partition: usize) {
+    let packed = &plan.layout.packed;
+    // SAFETY: each range filled below is the header, bitmaps or padding of this part.
     let fill =
         |at: usize, value: u8, bytes: usize| unsafe { (at as *mut u8).write_bytes(value, bytes) };
-    // SAFETY: as above.
+    // SAFETY: each word set below is in this part's header or offsets, which are aligned to 4
+    // bytes.
     let set = |at: usize, value: u32| unsafe { (at as *mut u32).write(value) };
 
-    let header = places[partition].address - geometry.header_bytes;
-    fill(header, 0, geometry.header_bytes);
+    let header = destinations[partition].address - packed.header_bytes;
+    fill(header, 0, packed.header_bytes);
     set(header, partition as u32);
-    for (section, outline) in geometry.outlines.iter().enumerate() {
-        let Place { address, count, .. } = places[section * plan.partitions() + partition];
+    for (section, geometry) in packed.sections.iter().enumerate() {
+        let Destination { address, count, .. } =
+            destinations[section * plan.partitions() + partition];
         set(header + 4 * (1 + section), count);
-        let (count, extent) = (count as usize, geometry.extent(section, count as usize));
-        for lane in 0..outline.offset_lanes {
-            set(address + outline.offsets.at(extent) + lane * 4 * (count + 1), 0);
+        let (count, extent) = (count as usize, packed.extent(section, count as usize));
+        for buffer in 0..geometry.offset_buffers {
+            set(address + geometry.offsets.at(extent) + buffer * 4 * (count + 1), 0);
         }
-        fill(
-            address + outline.bitmaps.at(extent),
-            0xFF,
-            outline.bitmap_lanes * extent.bitmap_bytes,
-        );
-        let end = outline.end.at(extent);
-        fill(address + end, 0, geometry.section_bytes(section, count) - end);
+        let bitmap_bytes = geometry.bitmap_buffers * extent.bitmap_bytes;
+        fill(address + geometry.bitmaps.at(extent), 0xFF, bitmap_bytes);
+        let end = geometry.end.at(extent);
+        fill(address + end, 0, packed.section_bytes(section, count) - end);
     }
 }
 
 /// # Safety
-/// The tile must be of this live table, and the places prepared and laid out from its totals.
-pub(super) unsafe fn scatter_tile(plan: &Plan, table: &View, places: &[Place], tile: &SortedTile) {
+/// The tile must come from this table, which must be valid and in host memory. The destinations
+/// must be prepared, and sized for the totals that gave the tile's runs their starts.
+pub(super) unsafe fn scatter_tile(
+    plan: &Plan,
+    table: &TableView,
+    destinations: &[Destination],
+    tile: &SortedTile,
+) {
     let layout = &*plan.layout;
     let mut bounds = Vec::new();
     for (id, section) in layout.sections.iter().enumerate() {
-        let places = &places[id * plan.partitions()..][..plan.partitions()];
-        let scatter = Scatter { plan, table, places, tile };
-        // SAFETY: the caller's promise.
+        let destinations = &destinations[id * plan.partitions()..][..plan.partitions()];
+        let scatter = Scatter { plan, table, destinations, tile };
+        // SAFETY: the tile's rows are the table's, `destinations` is now this section's, and
+        // `bounds` is computed for this tile and section just before it is used.
         unsafe {
             if id == ROWS {
-                section.lanes.iter().for_each(|&lane| scatter.row_lane(lane));
+                section.buffers.iter().for_each(|&buffer| scatter.row_buffer(buffer));
             } else {
                 row_bounds(layout, table, id, tile.rows.clone(), &mut bounds);
-                section.lanes.iter().for_each(|&lane| scatter.child_lane(lane, &bounds));
+                section.buffers.iter().for_each(|&buffer| scatter.child_buffer(buffer, &bounds));
             }
         }
     }
 }
 
-/// One section of one tile.
+/// Scatters one section of one tile.
 struct Scatter<'a> {
     plan: &'a Plan,
-    table: &'a View,
-    places: &'a [Place],
+    table: &'a TableView,
+    destinations: &'a [Destination],
     tile: &'a SortedTile<'a>,
 }
 
 impl Scatter<'_> {
-    /// Each run, and the address of `lane` in its part.
-    fn targets(&self, lane: LaneId) -> impl Iterator<Item = (Run<'_>, usize)> {
+    /// Each run, with the address of `buffer` in the run's part.
+    fn targets(&self, buffer: BufferId) -> impl Iterator<Item = (TileRun<'_>, usize)> {
         let geometry = &self.plan.layout.packed;
-        let (section, position) = (self.plan.layout.lanes[lane].section, geometry.positions[lane]);
+        let (section, position) = (self.plan.layout.section_of(buffer), geometry.positions[buffer]);
         self.tile.runs().map(move |run| {
-            let Place { address, count, .. } = self.places[run.partition()];
+            let Destination { address, count, .. } = self.destinations[run.partition()];
             (run, address + position.at(geometry.extent(section, count as usize)))
         })
     }
 
-    unsafe fn row_lane(&self, lane: LaneId) {
-        let Some(origin) = self.table.origins[lane] else { return };
+    /// # Safety
+    /// The conditions of [`scatter_tile`] must hold, and `buffer` must be in the rows' section.
+    unsafe fn row_buffer(&self, buffer: BufferId) {
+        let Some(base) = self.table.bases[buffer] else { return };
         let first = self.tile.rows.start;
         // SAFETY: each run reads rows of the tile, and writes only its own elements of a part.
         unsafe {
-            match self.plan.layout.lanes[lane].kind {
-                LaneKind::Values { width: 1 } => self.gather::<1>(lane),
-                LaneKind::Values { width: 2 } => self.gather::<2>(lane),
-                LaneKind::Values { width: 4 } => self.gather::<4>(lane),
-                LaneKind::Values { width: 8 } => self.gather::<8>(lane),
-                LaneKind::Values { width: 16 } => self.gather::<16>(lane),
-                LaneKind::Values { width } => {
-                    for (run, address) in self.targets(lane) {
+            match self.plan.layout.kind(buffer) {
+                BufferKind::Values { width: 1 } => self.gather::<1>(buffer),
+                BufferKind::Values { width: 2 } => self.gather::<2>(buffer),
+                BufferKind::Values { width: 4 } => self.gather::<4>(buffer),
+                BufferKind::Values { width: 8 } => self.gather::<8>(buffer),
+                BufferKind::Values { width: 16 } => self.gather::<16>(buffer),
+                BufferKind::Values { width } => {
+                    for (run, address) in self.targets(buffer) {
                         for (index, &row) in run.elements(ROWS).zip(run.rows) {
-                            let from = origin.wrapping_add((first + row as usize) * width);
+                            let from = base.wrapping_add((first + row as usize) * width);
                             copy_bytes(from, address + index * width, width);
                         }
                     }
                 }
-                LaneKind::Bits => {
-                    let origin = origin.wrapping_add(first);
-                    for (run, address) in self.targets(lane) {
+                BufferKind::Bits => {
+                    let base = base.wrapping_add(first);
+                    for (run, address) in self.targets(buffer) {
                         let to = address * 8 + run.elements(ROWS).start;
                         write_bits::<true>(to, run.rows.len(), |index, count| {
                             let bits = run.rows[index..][..count].iter();
                             bits.rfold(0, |word, &row| {
-                                word << 1 | u32::from(bit(origin + row as usize))
+                                word << 1 | u32::from(bit(base + row as usize))
                             })
                         });
                     }
                 }
-                LaneKind::Offsets { child, .. } => {
-                    let offsets = Offsets::of(&self.plan.layout, self.table, lane);
-                    for (run, address) in self.targets(lane) {
+                BufferKind::Offsets { child, .. } => {
+                    let offsets = Offsets::of(&self.plan.layout, self.table, buffer);
+                    for (run, address) in self.targets(buffer) {
                         let mut end = run.elements(child).start;
                         for (index, &row) in run.elements(ROWS).zip(run.rows) {
                             let row = first + row as usize;
@@ -142,38 +152,43 @@ impl Scatter<'_> {
         }
     }
 
-    unsafe fn gather<const WIDTH: usize>(&self, lane: LaneId) {
-        // SAFETY: the tile's rows are within the lane.
+    /// # Safety
+    /// The conditions of [`scatter_tile`] must hold, and `buffer` must have a value of `WIDTH`
+    /// bytes for each row.
+    unsafe fn gather<const WIDTH: usize>(&self, buffer: BufferId) {
+        // SAFETY: the buffer has a value for each of the tile's rows, and byte arrays need no
+        // alignment.
         let values =
-            unsafe { elements::<[u8; WIDTH]>(self.table.origin(lane), self.tile.rows.clone()) };
-        warm(values.as_flattened());
-        for (run, address) in self.targets(lane) {
+            unsafe { elements::<[u8; WIDTH]>(self.table.base(buffer), self.tile.rows.clone()) };
+        prefetch(values.as_flattened());
+        for (run, address) in self.targets(buffer) {
+            let out = address as *mut [u8; WIDTH];
             for (index, &row) in run.elements(ROWS).zip(run.rows) {
-                // SAFETY: the order holds rows of the tile, and the run owns these elements.
-                unsafe {
-                    (address as *mut [u8; WIDTH])
-                        .add(index)
-                        .write(*values.get_unchecked(row as usize));
-                }
+                // SAFETY: a run's rows are indices into the tile, and so into `values`. No other
+                // run writes these elements of the part.
+                unsafe { out.add(index).write(*values.get_unchecked(row as usize)) };
             }
         }
     }
 
-    /// `bounds` has where each row of the tile starts in the lane's section.
-    unsafe fn child_lane(&self, lane: LaneId, bounds: &[usize]) {
-        let Some(origin) = self.table.origins[lane] else { return };
+    /// # Safety
+    /// The conditions of [`scatter_tile`] must hold, and `bounds` must have where each row of the
+    /// tile starts in the buffer's section, and where the last ends.
+    unsafe fn child_buffer(&self, buffer: BufferId, bounds: &[usize]) {
+        let Some(base) = self.table.bases[buffer] else { return };
         let layout = &*self.plan.layout;
-        let (section, tile_end) = (layout.lanes[lane].section, bounds[bounds.len() - 1]);
-        for (run, address) in self.targets(lane) {
+        let (section, tile_end) = (layout.section_of(buffer), bounds[bounds.len() - 1]);
+        for (run, address) in self.targets(buffer) {
             let ranges = run.rows.iter().map(|&row| bounds[row as usize]..bounds[row as usize + 1]);
             let (mut next, run_end) = (run.elements(section).start, run.elements(section).end);
-            // SAFETY: each row reads its own elements, and writes the next ones of its run. A
-            // short copy goes past them only within the tile and the run.
+            // SAFETY: each row reads its own elements, and writes the next ones of its run. A short
+            // copy goes past them, but `room` keeps it within the tile's source and the run's
+            // destination.
             unsafe {
-                match layout.lanes[lane].kind {
-                    LaneKind::Values { width } => ranges.for_each(|range| {
+                match layout.kind(buffer) {
+                    BufferKind::Values { width } => ranges.for_each(|range| {
                         let (from, to) =
-                            (origin.wrapping_add(range.start * width), address + next * width);
+                            (base.wrapping_add(range.start * width), address + next * width);
                         let room = (tile_end - range.start).min(run_end - next) * width;
                         if range.len() * width <= SHORT_COPY && room >= SHORT_COPY {
                             copy_bytes(from, to, SHORT_COPY);
@@ -182,16 +197,13 @@ impl Scatter<'_> {
                         }
                         next += range.len();
                     }),
-                    LaneKind::Bits => ranges.for_each(|range| {
-                        copy_bits::<true>(
-                            address * 8 + next,
-                            origin.wrapping_add(range.start),
-                            range.len(),
-                        );
+                    BufferKind::Bits => ranges.for_each(|range| {
+                        let from = base.wrapping_add(range.start);
+                        copy_bits::<true>(address * 8 + next, from, range.len());
                         next += range.len();
                     }),
-                    LaneKind::Offsets { child, .. } => {
-                        let offsets = Offsets::of(layout, self.table, lane);
+                    BufferKind::Offsets { child, .. } => {
+                        let offsets = Offsets::of(layout, self.table, buffer);
                         let mut end = run.elements(child).start;
                         for element in ranges.flatten() {
                             end += offsets.get(element + 1) - offsets.get(element);
@@ -205,13 +217,16 @@ impl Scatter<'_> {
     }
 }
 
+/// # Safety
+/// `bytes` bytes must be readable at `from` and writable at `to`, without overlap.
 #[inline(always)]
 unsafe fn copy_bytes(from: usize, to: usize, bytes: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that both ranges are valid and do not overlap.
     unsafe { copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) }
 }
 
-/// Reads the bytes in order, which the processor prefetches far better than a gather.
-fn warm(bytes: &[u8]) {
+/// Pulls the bytes into the cache in order, which the processor prefetches far better than a
+/// gather.
+fn prefetch(bytes: &[u8]) {
     std::hint::black_box(bytes.iter().step_by(64).fold(0, |seen, byte| seen | byte));
 }

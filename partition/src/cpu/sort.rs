@@ -7,30 +7,31 @@ use gpushuffle_memory::internal::Workers;
 use gpushuffle_memory::{Buffer, Reservation};
 
 use super::assign::assign;
-use super::lanes::row_bounds;
+use super::buffers::row_bounds;
 use crate::Result;
 use crate::assignment::Assignment;
 use crate::backend::Plan;
 use crate::layout::{ROWS, SectionId};
-use crate::table::View;
+use crate::table::TableView;
 
-/// A row's place in its tile takes 16 bits.
+/// A row's index in its tile must fit in 16 bits.
 const MAX_TILE_ROWS: usize = 1 << 16;
 const MIN_TILE_ROWS: usize = 1 << 13;
 /// Runs this long make the work per run small beside the work per row.
 const WANTED_RUN: usize = 64;
 /// More partitions than this are sorted in two passes, so that the counters stay in the cache.
 const MAX_DIGIT_BITS: u32 = 13;
-/// A thread's ids, row bounds and first-pass order.
+/// The bytes per row of a thread's ids, row bounds and first-pass order.
 const THREAD_BYTES_PER_ROW: usize = 4 + 8 + 2;
 
+/// How a table is cut into tiles, and the scratch memory that each takes.
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
     rows: usize,
     tile_rows: usize,
-    /// A run is its partition, then a count and a start for each section.
+    /// The words of one run: its partition, and then a count and a start for each section.
     run_words: usize,
-    /// The number of runs, then room for as many as there can be.
+    /// The words of one tile: its number of runs, and then room for as many as there can be.
     tile_words: usize,
 }
 
@@ -74,13 +75,13 @@ pub(super) struct SortedTile<'a> {
 }
 
 /// The rows of one tile that go to one partition.
-pub(super) struct Run<'a> {
-    /// Their places in the tile, in order.
+pub(super) struct TileRun<'a> {
+    /// The rows' indices in the tile, in order.
     pub(super) rows: &'a [u16],
     words: &'a [u32],
 }
 
-impl Run<'_> {
+impl TileRun<'_> {
     pub(super) fn partition(&self) -> usize {
         self.words[0] as usize
     }
@@ -93,17 +94,21 @@ impl Run<'_> {
 }
 
 impl SortedTile<'_> {
-    pub(super) fn runs(&self) -> impl Iterator<Item = Run<'_>> {
+    pub(super) fn runs(&self) -> impl Iterator<Item = TileRun<'_>> {
         self.runs.chunks_exact(self.run_words).scan(self.order, |order, words| {
-            Some(Run { rows: order.split_off(..words[1] as usize)?, words })
+            Some(TileRun { rows: order.split_off(..words[1] as usize)?, words })
         })
     }
 }
 
 impl SortedTiles {
     /// # Safety
-    /// The table's lanes must be live, and the assignment theirs.
-    pub(super) unsafe fn new(plan: &Plan, table: &View, assignment: &Assignment) -> Result<Self> {
+    /// The table must be valid and in host memory, and the assignment must be for its rows.
+    pub(super) unsafe fn new(
+        plan: &Plan,
+        table: &TableView,
+        assignment: &Assignment,
+    ) -> Result<Self> {
         let (context, tiling) = (&plan.context, Tiling::new(plan, table.rows()));
         let threads = Workers::of(context).threads().min(tiling.tiles());
         let _thread_memory =
@@ -117,7 +122,8 @@ impl SortedTiles {
         let tiles = cast_slice_mut(order).chunks_mut(tiling.tile_rows).zip(runs).enumerate();
         Workers::of(context).for_each(tiles, |(tile, (order, runs))| {
             let (first, mut ids) = (first_row + tile * tiling.tile_rows, vec![0; order.len()]);
-            // SAFETY: the tile is within the table, which the caller vouches for.
+            // SAFETY: `order` has an entry for each row of the table, so this chunk's rows are in
+            // the table, and in the assignment's columns.
             unsafe {
                 assign(plan, assignment, first_row, first - first_row, &mut ids);
                 sort_tile(plan, table, first, &ids, order, runs);
@@ -163,10 +169,10 @@ impl SortedTiles {
 }
 
 /// # Safety
-/// The table's lanes must be live, and the tile within its range.
+/// The table must be valid and in host memory, and have the rows `first..first + order.len()`.
 unsafe fn sort_tile(
     plan: &Plan,
-    table: &View,
+    table: &TableView,
     first: usize,
     ids: &[u32],
     order: &mut [u16],
@@ -183,7 +189,7 @@ unsafe fn sort_tile(
 
     let mut bounds = Vec::new();
     for section in layout.child_sections() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the table is valid and has these rows.
         unsafe { row_bounds(layout, table, section, first..first + order.len(), &mut bounds) };
         let mut rows = order.iter().map(|&row| usize::from(row));
         for run in runs.chunks_exact_mut(run_words).take(*run_count as usize) {

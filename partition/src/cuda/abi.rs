@@ -1,15 +1,16 @@
-//! The kernels' arguments. The headers in `kernels/` have the same structs, and say what they mean.
+//! Declares the kernels' arguments. The headers in `kernels/` have the same structs, field for
+//! field, and say what they mean.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::layout::Position;
+use crate::layout::BufferPosition;
 use crate::modulus::Modulus;
 
 pub(super) const WARP: usize = 32;
 pub(super) const ROWS_PER_THREAD: usize = 8;
 pub(super) const IDS_PER_THREAD: usize = 4;
 pub(super) const COUNT_THREADS: usize = 256;
-pub(super) const TALLY_THREADS: usize = 512;
+pub(super) const ROUND_THREADS: usize = 512;
 pub(super) const SCAN_THREADS: usize = 1024;
 pub(super) const PREPARE_THREADS: usize = 256;
 pub(super) const RUN_THREADS: usize = 256;
@@ -18,7 +19,7 @@ pub(super) const REMAP_THREADS: usize = 256;
 pub(super) const KEYS_PER_LAUNCH: usize = 8;
 pub(super) const SECTIONS_PER_LAUNCH: usize = 32;
 pub(super) const STEPS_PER_LAUNCH: usize = 32;
-pub(super) const RUN_LANES_PER_LAUNCH: usize = 32;
+pub(super) const RUN_BUFFERS_PER_LAUNCH: usize = 32;
 pub(super) const LONG_RUN_BYTES: usize = 4096;
 pub(super) const CHUNK_LIST_HEADER_BYTES: usize = 16;
 pub(super) const CHUNK_RECORD_BYTES: usize = 24;
@@ -39,13 +40,13 @@ pub(super) struct Pass {
     pub groups: usize,
     pub tile_starts: usize,
     pub group_starts: usize,
-    pub places: usize,
+    pub destinations: usize,
     pub rows: u32,
     pub tile_rows: u32,
     pub tiles_per_group: u32,
     pub group_count: u32,
     pub bins: u32,
-    pub targets: u32,
+    pub all_bins: u32,
     pub id_width: u32,
     pub digit_shift: u32,
     pub digit_mask: u32,
@@ -57,7 +58,7 @@ pub(super) struct Pass {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct Bounds {
+pub(super) struct RowBounds {
     pub address: usize,
     pub width: u32,
     pub section: u32,
@@ -65,7 +66,7 @@ pub(super) struct Bounds {
 
 #[derive(Clone, Copy, Default)]
 #[repr(u32)]
-pub(super) enum KeyKind {
+pub(super) enum FlatKeyKind {
     #[default]
     Null,
     Bool,
@@ -77,11 +78,11 @@ pub(super) enum KeyKind {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct Key {
+pub(super) struct FlatKey {
     pub values: usize,
     pub validity: usize,
     pub string_bytes: usize,
-    pub kind: KeyKind,
+    pub kind: FlatKeyKind,
     pub width: u32,
 }
 
@@ -93,7 +94,7 @@ pub(super) struct Assign {
     pub resumes: u32,
     pub finishes: u32,
     pub key_count: u32,
-    pub keys: [Key; KEYS_PER_LAUNCH],
+    pub keys: [FlatKey; KEYS_PER_LAUNCH],
 }
 
 #[derive(Clone, Copy)]
@@ -118,7 +119,7 @@ pub(super) struct HashRows {
 
 #[derive(Clone, Copy)]
 #[repr(u32)]
-pub(super) enum Rule {
+pub(super) enum IdScheme {
     RoundRobin,
     Column,
     Runs,
@@ -126,27 +127,27 @@ pub(super) enum Rule {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Identify {
+pub(super) struct FillIds {
     pub ids: Ids,
     pub source: usize,
     pub validity: usize,
     pub first_invalid: usize,
-    pub rule: Rule,
+    pub scheme: IdScheme,
     pub width: u32,
-    pub number: u32,
+    pub operand: u32,
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Measure {
+pub(super) struct CountTiles {
     pub pass: Pass,
-    pub sections: [Bounds; SECTIONS_PER_LAUNCH],
+    pub sections: [RowBounds; SECTIONS_PER_LAUNCH],
 }
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Tally {
-    pub measure: Measure,
+pub(super) struct CountRounds {
+    pub count_tiles: CountTiles,
     pub out: usize,
     pub round_rows: u32,
     pub blocks_per_round: u32,
@@ -156,8 +157,8 @@ pub(super) struct Tally {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Compose {
-    pub parent: Bounds,
+pub(super) struct NestedBounds {
+    pub parent: RowBounds,
     pub offsets: usize,
     pub out: usize,
     pub offset_width: u32,
@@ -178,9 +179,9 @@ pub(super) struct Scan {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Prepare {
-    pub places: usize,
-    pub outlines: usize,
-    pub targets: u32,
+    pub destinations: usize,
+    pub geometries: usize,
+    pub all_bins: u32,
     pub parts: u32,
     pub sections: u32,
     pub header_bytes: u32,
@@ -201,9 +202,9 @@ pub(super) enum StepKind {
 #[repr(C)]
 pub(super) struct Step {
     pub source: usize,
-    pub position: Position,
+    pub position: BufferPosition,
     pub width: u32,
-    pub detail: u32,
+    pub operand: u32,
     pub stage_offset: u32,
     pub kind: StepKind,
     pub unused: u16,
@@ -226,10 +227,10 @@ pub(super) struct Scatter {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct RunLane {
-    pub origin: usize,
-    pub position: Position,
-    pub bounds: Bounds,
+pub(super) struct RunBuffer {
+    pub base: usize,
+    pub position: BufferPosition,
+    pub bounds: RowBounds,
     pub width: u32,
     pub child: u32,
 }
@@ -241,10 +242,10 @@ pub(super) struct MoveRuns {
     pub slots: usize,
     pub starts: usize,
     pub long_runs: usize,
-    pub lanes: [RunLane; RUN_LANES_PER_LAUNCH],
+    pub buffers: [RunBuffer; RUN_BUFFERS_PER_LAUNCH],
 }
 
-/// An argument's array, with defaults after the items.
+/// Copies `items` into a fixed-size array for an argument, and fills the rest with defaults.
 pub(super) fn padded<T: Copy + Default, const N: usize>(items: &[T]) -> [T; N] {
     let mut array = [T::default(); N];
     array[..items.len()].copy_from_slice(items);
@@ -254,7 +255,7 @@ pub(super) fn padded<T: Copy + Default, const N: usize>(items: &[T]) -> [T; N] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::unpack::Job;
+    use crate::unpack::UnpackJob;
 
     #[test]
     fn arguments_have_the_sizes_that_the_ptx_declares() {
@@ -263,18 +264,18 @@ mod tests {
             for (kernel, bytes) in [
                 ("assign", size_of::<Assign>()),
                 ("hash_rows", size_of::<HashRows>()),
-                ("identify", size_of::<Identify>()),
+                ("fill_ids", size_of::<FillIds>()),
                 ("remap", size_of::<usize>()),
-                ("measure", size_of::<Measure>()),
-                ("tally", size_of::<Tally>()),
-                ("compose", size_of::<Compose>()),
+                ("count_tiles", size_of::<CountTiles>()),
+                ("count_rounds", size_of::<CountRounds>()),
+                ("nested_bounds", size_of::<NestedBounds>()),
                 ("scan", size_of::<Scan>()),
                 ("prepare", size_of::<Prepare>()),
                 ("scatter", size_of::<Scatter>()),
                 ("scatter_tall", size_of::<Scatter>()),
                 ("move_runs", size_of::<MoveRuns>()),
                 ("move_long_runs", size_of::<usize>()),
-                ("unpack", size_of::<Job>()),
+                ("unpack", size_of::<UnpackJob>()),
             ] {
                 assert!(ptx.contains(&format!(" {kernel}_param_0[{bytes}]")), "{kernel}");
             }

@@ -13,18 +13,18 @@ pub(super) static AMPERE: &CStr =
     terminated(concat!(include_str!("../../kernels/sm_80.ptx"), "\0"));
 
 const fn terminated(text: &'static str) -> &'static CStr {
-    // SAFETY: the callers append a zero byte, and PTX has no other.
+    // SAFETY: both uses above append a zero byte, and the embedded PTX has no other.
     unsafe { CStr::from_bytes_with_nul_unchecked(text.as_bytes()) }
 }
 
 pub(super) struct Kernels {
     pub assign: Kernel,
     pub hash_rows: Kernel,
-    pub identify: Kernel,
+    pub fill_ids: Kernel,
     pub remap: Kernel,
-    pub measure: Kernel,
-    pub tally: Kernel,
-    pub compose: Kernel,
+    pub count_tiles: Kernel,
+    pub count_rounds: Kernel,
+    pub nested_bounds: Kernel,
     pub scan: Kernel,
     pub prepare: Kernel,
     pub scatter: Kernel,
@@ -36,15 +36,15 @@ pub(super) struct Kernels {
 
 impl Kernels {
     pub(super) fn load(device: &Device, is_turing: bool) -> Result<Self> {
-        let module = load_module(&device, if is_turing { TURING } else { AMPERE })?;
+        let module = load_module(device, if is_turing { TURING } else { AMPERE })?;
         Ok(Kernels {
             assign: module.kernel(c"assign")?,
             hash_rows: module.kernel(c"hash_rows")?,
-            identify: module.kernel(c"identify")?,
+            fill_ids: module.kernel(c"fill_ids")?,
             remap: module.kernel(c"remap")?,
-            measure: module.kernel(c"measure")?,
-            tally: module.kernel(c"tally")?,
-            compose: module.kernel(c"compose")?,
+            count_tiles: module.kernel(c"count_tiles")?,
+            count_rounds: module.kernel(c"count_rounds")?,
+            nested_bounds: module.kernel(c"nested_bounds")?,
             scan: module.kernel(c"scan")?,
             prepare: module.kernel(c"prepare")?,
             scatter: module.kernel(c"scatter")?,

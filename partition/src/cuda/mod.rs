@@ -1,28 +1,29 @@
-//! The CUDA back end: count each tile's rows, scan the counts, then scatter.
+//! The CUDA back end, which is a radix sort by partition id: it counts each tile's rows, scans the
+//! counts, and then scatters.
 //!
-//! A pass sorts by one digit of the partition id. If one is not enough, see [`rounds`].
+//! A pass sorts by one digit of the id. [`rounds`] handles ids of several digits.
 
 mod abi;
+mod arrays;
 mod assign;
 mod count;
 mod kernels;
 mod pass;
 mod rounds;
 mod scatter;
-mod tables;
 mod tuning;
 
+use self::arrays::KernelArrays;
 use self::kernels::Kernels;
-use self::pass::{Pass, Source, id_width};
+use self::pass::{Pass, PassInput, id_width};
 use self::scatter::run_scratch_bytes;
-use self::tables::Tables;
 use self::tuning::{Digit, Hardware};
 use crate::Result;
 use crate::assignment::Assignment;
-use crate::backend::{Backend, Placer, Plan};
+use crate::backend::{Backend, PartAllocator, Plan};
 use crate::layout::ROWS;
-use crate::table::View;
-use crate::unpack::Job;
+use crate::table::TableView;
+use crate::unpack::UnpackJob;
 use gpushuffle_memory::internal::{Grid, Kernel};
 
 pub(crate) struct Cuda {
@@ -38,7 +39,7 @@ impl Cuda {
         let kernels = Kernels::load(device, hardware.is_turing)?;
         let layout = &*plan.layout;
         let is_narrow = layout.sections.len() == 1
-            && (0..layout.lanes.len()).all(|lane| layout.width(lane) <= 4);
+            && layout.buffer_ids().all(|buffer| layout.width(buffer) <= 4);
         Ok(Cuda { kernels, hardware, digits: hardware.digits(plan.partitions(), is_narrow) })
     }
 }
@@ -59,49 +60,53 @@ impl Backend for Cuda {
     unsafe fn pack(
         &self,
         plan: &Plan,
-        table: &View,
+        table: &TableView,
         assignment: &Assignment,
-        place: Placer<'_>,
+        allocate_parts: PartAllocator<'_>,
     ) -> Result<()> {
         if self.digits.len() > 1 {
-            // SAFETY: the caller's promise.
-            return unsafe { rounds::pack(self, plan, (table, assignment), place) };
+            // SAFETY: `rounds::pack` needs a valid table, assignment and destinations, which this
+            // method's caller guarantees, and more than one digit.
+            return unsafe { rounds::pack(self, plan, (table, assignment), allocate_parts) };
         }
-        // Other sections are counted by the stored ids.
+        // Child sections are counted by the stored ids, so only a table without any can skip them.
         let key = assign::plain_key(table, assignment).filter(|_| plan.layout.sections.len() == 1);
         let stored =
             plan.context.allocate(if key.is_some() { 0 } else { table.rows() * id_width(plan) })?;
         let (ids, key_width) = key.unwrap_or((stored.address(), 0));
-        let source = Source { table: table.clone(), ids, key_width, segments: None };
-        let pass = Pass::new(self, plan, &self.digits[0], &source)?;
-        // SAFETY: the caller vouches for the table and its places, and the rest is our own.
+        let input = PassInput { table: table.clone(), ids, key_width, segments: None };
+        let pass = Pass::new(self, plan, &self.digits[0], &input)?;
+        // SAFETY: the caller guarantees the table and the assignment, and `stored` has room for the
+        // ids. Each step is queued after those that it needs, the destinations are sized for this
+        // pass's totals, and all scratch is freed in the stream's order.
         unsafe {
             let are_rows_counted = pass.assign(assignment)?;
-            pass.compose()?;
+            pass.find_nested_bounds()?;
             pass.count(are_rows_counted, None)?;
-            let mut tables = Tables::new(plan);
-            let places = tables.push(&place(&pass.totals()?)?);
-            let tables = tables.upload(plan)?;
+            let mut arrays = KernelArrays::new(plan);
+            let destinations = arrays.push(&allocate_parts(&pass.totals()?)?);
+            let arrays = arrays.upload(plan)?;
             self.prepare(
                 plan,
-                &tables,
-                places,
+                &arrays,
+                destinations,
                 (plan.partitions(), plan.partitions()),
                 &table.counts(),
             )?;
-            pass.scatter(tables.address(places), None)
+            pass.scatter(arrays.address(destinations), None)
         }
     }
 
-    unsafe fn unpack(&self, plan: &Plan, job: &Job) -> Result<()> {
-        // SAFETY: the caller vouches for the job, and each block takes one task.
+    unsafe fn unpack(&self, plan: &Plan, job: &UnpackJob) -> Result<()> {
+        // SAFETY: the caller guarantees a valid job, and the grid has exactly one block per task.
         unsafe {
             launch(plan, &self.kernels.unpack, grid(job.task_count, abi::UNPACK_THREADS), job)
         }
     }
 
     unsafe fn remap(&self, plan: &Plan, tasks: usize, count: usize) -> Result<()> {
-        // SAFETY: the caller vouches for the tasks, and each block takes one.
+        // SAFETY: the caller guarantees `count` valid tasks, and the grid has exactly one block for
+        // each.
         unsafe { launch(plan, &self.kernels.remap, grid(count, abi::REMAP_THREADS), &tasks) }
     }
 
@@ -115,8 +120,10 @@ fn grid(blocks: usize, threads: usize) -> Grid {
 }
 
 /// # Safety
-/// As for [`Kernel::launch`].
+/// `T` must be the kernel's argument struct, the kernel must stay in bounds with this grid and
+/// argument, and its memory must stay allocated in the order of the plan's stream.
 unsafe fn launch<T: Copy>(plan: &Plan, kernel: &Kernel, grid: Grid, argument: &T) -> Result<()> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees the argument's layout, the grid, and that the memory outlives
+    // the kernel on this stream.
     Ok(unsafe { kernel.launch(plan.context.stream(), grid, argument) }?)
 }

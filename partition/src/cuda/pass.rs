@@ -1,56 +1,57 @@
-//! One pass's tiles, and the scratch memory that its kernels share.
+//! Cuts the input of one radix pass into tiles, and allocates the scratch that its kernels share.
 
 use std::ops::Range;
 
 use gpushuffle_memory::Buffer;
 
 use super::Cuda;
-use super::abi::{self, Bounds, Group};
-use super::tables::{TableId, Tables};
+use super::abi::{self, Group, RowBounds};
+use super::arrays::{ArrayId, KernelArrays};
 use super::tuning::Digit;
 use crate::Result;
-use crate::backend::{Place, Plan};
-use crate::layout::{LaneId, ROWS, SectionId};
+use crate::backend::{Destination, Plan};
+use crate::layout::{BufferId, ROWS, SectionId};
 use crate::modulus::Modulus;
-use crate::table::View;
+use crate::table::TableView;
 
 /// Enough groups to fill the GPU twice, and few enough that their scan is quick.
 const GROUPS_PER_MULTIPROCESSOR: usize = 8;
 
-/// Rows sorted by the digits so far, with their partition ids.
-pub(super) struct Source {
-    pub table: View,
+/// The rows that a pass sorts, which are in order of the earlier digits, and their partition ids.
+pub(super) struct PassInput {
+    pub table: TableView,
     pub ids: usize,
-    /// Not zero if `ids` is a key of this width, from which the scatter works them out.
+    /// If this is not zero, `ids` points to keys of this width, which the scatter hashes again.
     pub key_width: u32,
-    /// None if there is only one.
+    /// `None` if all the rows are one segment.
     pub segments: Option<Segments<usize>>,
 }
 
-/// The rows that share each value of the digits so far, or a round, cut into groups of tiles.
+/// The ranges of rows that are sorted separately, each cut into groups of tiles. A segment is a
+/// round, or the rows that agree in the earlier digits.
 #[derive(Clone, Copy)]
-pub(super) struct Segments<Table> {
+pub(super) struct Segments<Array> {
     pub count: usize,
     group_count: usize,
-    groups: Table,
+    groups: Array,
     /// Each segment's first group, and one past the last.
-    pub first_groups: Table,
+    pub first_groups: Array,
 }
 
 pub(super) struct Pass<'a> {
     pub cuda: &'a Cuda,
     pub plan: &'a Plan,
     pub digit: &'a Digit,
-    pub source: &'a Source,
+    pub input: &'a PassInput,
     pub argument: abi::Pass,
-    /// The totals come first.
+    /// Holds the totals, the group starts, the tile starts and the nested bounds, in that order.
     pub scratch: Buffer,
-    /// Room for the row bounds of every nested section.
-    composed: usize,
+    /// The address of the row bounds of every nested section.
+    nested_bounds: usize,
     pub tile_count: usize,
 }
 
-/// The bytes that hold a partition id.
+/// The width in bytes of a stored partition id.
 pub(super) fn id_width(plan: &Plan) -> usize {
     match plan.partitions() {
         ..=0x100 => 1,
@@ -64,52 +65,53 @@ impl<'a> Pass<'a> {
         cuda: &'a Cuda,
         plan: &'a Plan,
         digit: &'a Digit,
-        source: &'a Source,
+        input: &'a PassInput,
     ) -> Result<Self> {
-        let (rows, sections) = (source.table.rows(), plan.layout.sections.len());
+        let (rows, sections) = (input.table.rows(), plan.layout.sections.len());
         let tiles_per_group = tiles_per_group(cuda, digit, rows);
-        let (group_count, groups) = match source.segments {
+        let (group_count, groups) = match input.segments {
             None => (rows.div_ceil(tiles_per_group * digit.tile_rows()), 0),
             Some(Segments { group_count, groups, .. }) => (group_count, groups),
         };
 
-        let totals = (4 * sections * digit.targets).next_multiple_of(16);
+        let totals = (4 * sections * digit.all_bins).next_multiple_of(16);
         let group_starts = (4 * sections * group_count * digit.bins).next_multiple_of(16);
         let tile_starts = group_starts * tiles_per_group;
         let scratch = plan
             .context
-            .allocate(totals + group_starts + tile_starts + composed_bytes(plan, rows))?;
+            .allocate(totals + group_starts + tile_starts + nested_bounds_bytes(plan, rows))?;
         let digit_bits = digit.bins.next_power_of_two().ilog2();
         let argument = abi::Pass {
-            ids: source.ids,
+            ids: input.ids,
             groups,
             group_starts: scratch.address() + totals,
             tile_starts: scratch.address() + totals + group_starts,
-            places: 0,
+            destinations: 0,
             rows: rows as u32,
             tile_rows: digit.tile_rows() as u32,
             tiles_per_group: tiles_per_group as u32,
             group_count: group_count as u32,
             bins: digit.bins as u32,
-            targets: digit.targets as u32,
+            all_bins: digit.all_bins as u32,
             id_width: id_width(plan) as u32,
             digit_shift: digit.shift,
             digit_mask: (1 << digit_bits) - 1,
             digit_bits,
-            key_width: source.key_width,
+            key_width: input.key_width,
             seed: plan.partitioning.seed(),
             modulus: Modulus::new(plan.partitions() as u32),
         };
-        let composed = argument.tile_starts + tile_starts;
+        let nested_bounds = argument.tile_starts + tile_starts;
         let tile_count = group_count * tiles_per_group;
-        Ok(Pass { cuda, plan, digit, source, argument, scratch, composed, tile_count })
+        Ok(Pass { cuda, plan, digit, input, argument, scratch, nested_bounds, tile_count })
     }
 
-    /// Uses the counts of a pass by the same digit, whose segments are equal but for the last, and
-    /// one of which is this one's rows. That pass must outlive this one's scatter.
-    pub(super) fn share_counts(&mut self, whole: &Pass<'_>, segment: usize, segment_rows: usize) {
+    /// Reuses the counts of `counted`, a pass by the same digit in which this pass's rows are
+    /// segment `segment`. All its segments but the last must have `segment_rows` rows, and it must
+    /// outlive this pass's scatter.
+    pub(super) fn share_counts(&mut self, counted: &Pass<'_>, segment: usize, segment_rows: usize) {
         let abi::Pass { group_starts, tile_starts, group_count, tiles_per_group, .. } =
-            whole.argument;
+            counted.argument;
         let (tiles, tile_rows) = (tiles_per_group as usize, self.digit.tile_rows());
         let skipped = 4 * self.digit.bins * segment * segment_rows.div_ceil(tiles * tile_rows);
         self.argument = abi::Pass {
@@ -119,46 +121,46 @@ impl<'a> Pass<'a> {
             tiles_per_group,
             ..self.argument
         };
-        self.tile_count = self.source.table.rows().div_ceil(tile_rows);
+        self.tile_count = self.input.table.rows().div_ceil(tile_rows);
     }
 
     /// About what a pass allocates to count a table with these element counts.
     pub(super) fn scratch_bytes(plan: &Plan, digit: &Digit, counts: &[usize]) -> usize {
         let rows = counts[ROWS];
-        let tiles = rows.div_ceil(digit.tile_rows()) + digit.targets.div_ceil(digit.bins);
-        let tables =
-            counts.len() * (8 * tiles * digit.bins + (4 + size_of::<Place>()) * digit.targets);
+        let tiles = rows.div_ceil(digit.tile_rows()) + digit.all_bins.div_ceil(digit.bins);
+        let arrays = counts.len()
+            * (8 * tiles * digit.bins + (4 + size_of::<Destination>()) * digit.all_bins);
         let hashes = if plan.keys.len() > abi::KEYS_PER_LAUNCH { 4 * rows } else { 0 };
-        tables + hashes + composed_bytes(plan, rows)
+        arrays + hashes + nested_bounds_bytes(plan, rows)
     }
 
-    /// The width of an offsets lane's entries in the source.
-    pub(super) fn offset_width(&self, lane: LaneId) -> usize {
-        self.source.table.stride(&self.plan.layout, lane)
+    /// The width in bytes of an offsets buffer's entries in the input.
+    pub(super) fn offset_width(&self, buffer: BufferId) -> usize {
+        self.input.table.stride(&self.plan.layout, buffer)
     }
 
-    /// Where each row starts in every section. The rows' own entry has no address.
-    pub(super) fn bounds(&self) -> Vec<Bounds> {
-        let (layout, table) = (&*self.plan.layout, &self.source.table);
-        let mut next_composed = self.composed;
+    /// Where each row starts in every section. The entry for the rows' own section has no address.
+    pub(super) fn bounds(&self) -> Vec<RowBounds> {
+        let (layout, table) = (&*self.plan.layout, &self.input.table);
+        let mut next_nested = self.nested_bounds;
         let of_child = |section: SectionId| {
-            let lane = layout.parent_of(section);
+            let buffer = layout.parent_of(section);
             let (address, width) = if layout.is_nested(section) {
-                next_composed += 8 * (table.rows() + 1);
-                (next_composed - 8 * (table.rows() + 1), 8)
+                next_nested += 8 * (table.rows() + 1);
+                (next_nested - 8 * (table.rows() + 1), 8)
             } else {
                 (
-                    table.start(layout, lane).expect("offsets are never absent"),
-                    self.offset_width(lane),
+                    table.start(layout, buffer).expect("offsets are never absent"),
+                    self.offset_width(buffer),
                 )
             };
-            Bounds { address, width: width as u32, section: section as u32 }
+            RowBounds { address, width: width as u32, section: section as u32 }
         };
-        [Bounds::default()].into_iter().chain(layout.child_sections().map(of_child)).collect()
+        [RowBounds::default()].into_iter().chain(layout.child_sections().map(of_child)).collect()
     }
 }
 
-fn composed_bytes(plan: &Plan, rows: usize) -> usize {
+fn nested_bounds_bytes(plan: &Plan, rows: usize) -> usize {
     let nested = plan.layout.child_sections().filter(|&section| plan.layout.is_nested(section));
     nested.count() * 8 * (rows + 1)
 }
@@ -168,12 +170,12 @@ fn tiles_per_group(cuda: &Cuda, digit: &Digit, rows: usize) -> usize {
         .div_ceil(cuda.hardware.multiprocessors * GROUPS_PER_MULTIPROCESSOR)
 }
 
-impl Segments<TableId> {
+impl Segments<ArrayId> {
     pub(super) fn new(
         cuda: &Cuda,
         digit: &Digit,
         segments: &[Range<u32>],
-        tables: &mut Tables,
+        arrays: &mut KernelArrays,
     ) -> Self {
         let rows = segments.last().map_or(0, |last| last.end as usize);
         let group_rows = tiles_per_group(cuda, digit, rows) * digit.tile_rows();
@@ -191,12 +193,12 @@ impl Segments<TableId> {
         Segments {
             count,
             group_count,
-            groups: tables.push(&groups),
-            first_groups: tables.push(&first_groups),
+            groups: arrays.push(&groups),
+            first_groups: arrays.push(&first_groups),
         }
     }
 
-    pub(super) fn map(self, address: impl Fn(TableId) -> usize) -> Segments<usize> {
+    pub(super) fn map(self, address: impl Fn(ArrayId) -> usize) -> Segments<usize> {
         let Segments { count, group_count, groups, first_groups } = self;
         Segments {
             count,

@@ -1,22 +1,22 @@
-//! The second half of a pass: moving every lane to its places.
+//! The second half of a pass: moves every column buffer to its destinations.
 
 use super::abi::{
-    self, Bounds, RUN_THREADS, RunLane, STEPS_PER_LAUNCH, Step, StepKind, WARP, padded,
+    self, RUN_THREADS, RowBounds, RunBuffer, STEPS_PER_LAUNCH, Step, StepKind, WARP, padded,
 };
+use super::arrays::{ArrayId, KernelArrays, UploadedArrays};
 use super::pass::{Pass, id_width};
-use super::tables::{TableId, Tables, Uploaded};
 use super::tuning::{STAGE_PADDING, SharedMemory};
 use super::{Cuda, grid, launch};
 use crate::Result;
 use crate::backend::Plan;
-use crate::layout::{LaneId, LaneKind, Position, ROWS};
+use crate::layout::{BufferId, BufferKind, BufferPosition, ROWS};
 
-/// The blocks that keep a multiprocessor busy.
+/// This many blocks keep a multiprocessor busy.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
 const BITMAP_BYTES_PER_WARP: usize = 2048;
 const MAX_PREPARE_WARPS: usize = 1 << 15;
 
-/// Scratch that tells the mover of child sections where each row's elements go.
+/// The addresses of the scratch that tells `move_runs` where each row's child elements go.
 #[derive(Clone, Copy)]
 struct RunScratch {
     long_runs: usize,
@@ -32,51 +32,56 @@ pub(super) fn run_scratch_bytes(plan: &Plan, counts: &[usize]) -> usize {
 }
 
 fn long_run_list_bytes(plan: &Plan, counts: &[usize]) -> usize {
-    let outlines = plan.layout.packed.outlines.iter().zip(counts).skip(1);
-    let bytes: usize = outlines.map(|(outline, count)| outline.end.per_element * count).sum();
+    let sections = plan.layout.packed.sections.iter().zip(counts).skip(1);
+    let bytes: usize = sections.map(|(section, count)| section.end.per_element * count).sum();
     abi::CHUNK_LIST_HEADER_BYTES + bytes / abi::LONG_RUN_BYTES * abi::CHUNK_RECORD_BYTES
 }
 
 impl Cuda {
-    /// Writes what surrounds the rows, in the first `parts` of each section's `targets` places.
+    /// Writes the header, leading offsets and padding of parts, and sets all their bits. Each
+    /// section has `all_bins` destinations, and only the first `parts` are prepared.
     ///
     /// # Safety
-    /// The places must be ours to write.
+    /// The destinations must describe whole parts that nothing else uses, and that stay allocated
+    /// in the order of the plan's stream.
     pub(super) unsafe fn prepare(
         &self,
         plan: &Plan,
-        tables: &Uploaded,
-        places: TableId,
-        (targets, parts): (usize, usize),
+        arrays: &UploadedArrays,
+        destinations: ArrayId,
+        (all_bins, parts): (usize, usize),
         counts: &[usize],
     ) -> Result<()> {
         let (geometry, warps) = (&plan.layout.packed, parts * counts.len());
         let bitmaps =
-            geometry.outlines.iter().zip(counts).map(|(o, count)| o.bitmap_lanes * count / 8);
-        let sharers =
+            geometry.sections.iter().zip(counts).map(|(g, count)| g.bitmap_buffers * count / 8);
+        let blocks_y =
             (bitmaps.max().unwrap_or(0) / BITMAP_BYTES_PER_WARP).min(MAX_PREPARE_WARPS / warps);
         let prepare = abi::Prepare {
-            places: tables.address(places),
-            outlines: tables.address(Tables::OUTLINES),
-            targets: targets as u32,
+            destinations: arrays.address(destinations),
+            geometries: arrays.address(KernelArrays::GEOMETRIES),
+            all_bins: all_bins as u32,
             parts: parts as u32,
             sections: counts.len() as u32,
             header_bytes: geometry.header_bytes as u32,
         };
         let grid = grid((warps * WARP).div_ceil(abi::PREPARE_THREADS), abi::PREPARE_THREADS);
-        // SAFETY: the caller's promise.
-        unsafe { launch(plan, &self.kernels.prepare, grid.rows(sharers.max(1) as u32), &prepare) }
+        // SAFETY: the grid has a warp for each section of each part, and surplus warps return. Each
+        // writes only within its part, which the caller guarantees.
+        unsafe { launch(plan, &self.kernels.prepare, grid.rows(blocks_y.max(1) as u32), &prepare) }
     }
 }
 
 impl Pass<'_> {
-    /// If the places share one part, `ids` says how far after its first section the rows' ids go.
+    /// If the destinations share one temporary part, `ids` is the byte offset from its first
+    /// section at which the rows' ids go.
     ///
     /// # Safety
-    /// The pass must have been counted, and the places laid out for its totals, prepared and ours to write.
-    pub(super) unsafe fn scatter(mut self, places: usize, ids: Option<usize>) -> Result<()> {
-        let (context, counts) = (&self.plan.context, self.source.table.counts());
-        self.argument.places = places;
+    /// The pass must have been counted. The destinations must be sized for its totals, prepared,
+    /// and used by nothing else.
+    pub(super) unsafe fn scatter(mut self, destinations: usize, ids: Option<usize>) -> Result<()> {
+        let (context, counts) = (&self.plan.context, self.input.table.counts());
+        self.argument.destinations = destinations;
 
         let run_memory =
             (counts.len() > 1).then(|| context.allocate(run_scratch_bytes(self.plan, &counts)));
@@ -86,7 +91,8 @@ impl Pass<'_> {
             RunScratch { long_runs: memory.address(), slots, starts: slots + 4 * counts[ROWS] }
         });
         let bounds = self.bounds();
-        // SAFETY: the caller vouches for the places, and the scratch is sized for these grids.
+        // SAFETY: the caller guarantees the counts and the destinations. `runs` is sized for this
+        // input, and the scatters fill it before `move_runs` reads it.
         unsafe {
             for (index, steps) in self.steps(ids, &bounds).chunks(STEPS_PER_LAUNCH).enumerate() {
                 self.scatter_rows(steps, runs, index == 0)?;
@@ -95,50 +101,55 @@ impl Pass<'_> {
         }
     }
 
-    fn steps(&self, ids: Option<usize>, bounds: &[Bounds]) -> Vec<Step> {
+    fn steps(&self, ids: Option<usize>, bounds: &[RowBounds]) -> Vec<Step> {
         let layout = &*self.plan.layout;
         let mut steps =
-            Vec::from_iter(layout.sections[ROWS].lanes.iter().filter_map(|&lane| self.step(lane)));
+            Vec::from_iter(layout.sections[ROWS].buffers.iter().filter_map(|&id| self.step(id)));
         let nested = layout.child_sections().filter(|&section| layout.is_nested(section));
         steps.extend(nested.map(|section| Step {
             kind: StepKind::Bounds,
             source: bounds[section].address,
             width: bounds[section].width,
-            detail: section as u32,
+            operand: section as u32,
             ..Step::default()
         }));
         if let Some(fixed) = ids {
-            let position = Position { fixed, ..Position::default() };
+            let position = BufferPosition { fixed, ..BufferPosition::default() };
             let width = id_width(self.plan) as u32;
-            steps.push(Step { source: self.source.ids, position, width, ..Step::default() });
+            steps.push(Step { source: self.input.ids, position, width, ..Step::default() });
         }
-        // Narrow lanes side by side share stages.
+        // Sorting by width puts narrow buffers side by side, so that they share stages.
         steps.sort_by_key(|step| std::cmp::Reverse(step.width));
         steps
     }
 
-    fn step(&self, lane: LaneId) -> Option<Step> {
+    fn step(&self, buffer: BufferId) -> Option<Step> {
         let layout = &*self.plan.layout;
-        let source = self.source.table.start(layout, lane)?;
-        let (kind, width, detail) = match layout.lanes[lane].kind {
-            LaneKind::Bits => (StepKind::Bits, 0, 0),
-            LaneKind::Offsets { child, .. } => (StepKind::Offsets, self.offset_width(lane), child),
-            LaneKind::Values { width } => match 1 << (width | source | 16).trailing_zeros() {
+        let source = self.input.table.start(layout, buffer)?;
+        let (kind, width, operand) = match layout.kind(buffer) {
+            BufferKind::Bits => (StepKind::Bits, 0, 0),
+            BufferKind::Offsets { child, .. } => {
+                (StepKind::Offsets, self.offset_width(buffer), child)
+            }
+            BufferKind::Values { width } => match 1 << (width | source | 16).trailing_zeros() {
                 unit @ ..=8 if unit == width => (StepKind::Values, width, 0),
                 unit => (StepKind::WideValues, width, unit),
             },
         };
-        let position = layout.packed.positions[lane];
+        let position = layout.packed.positions[buffer];
         Some(Step {
             source,
             position,
             kind,
             width: width as u32,
-            detail: detail as u32,
+            operand: operand as u32,
             ..Step::default()
         })
     }
 
+    /// # Safety
+    /// The conditions of [`Pass::scatter`] must hold, `steps` must come from [`Pass::steps`], and
+    /// `runs` must be sized for the input if that has child sections.
     unsafe fn scatter_rows(
         &self,
         steps: &[Step],
@@ -165,7 +176,8 @@ impl Pass<'_> {
         let stage_count = first_steps.len();
         first_steps.push(steps.len() as u8);
 
-        // With few tiles, blocks share a tile's stages, though each has to rank it.
+        // With few tiles, several blocks divide a tile's stages among them, though each has to rank
+        // it.
         let wanted_blocks = self.cuda.hardware.multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
         let stages_per_block = stage_count.div_ceil((wanted_blocks / self.tile_count).max(1));
         let shared = SharedMemory::new(self.digit, stage_bytes);
@@ -186,38 +198,44 @@ impl Pass<'_> {
             .shared_bytes(shared.total as u32);
         let kernels = &self.cuda.kernels;
         let kernel = if self.digit.is_tall { &kernels.scatter_tall } else { &kernels.scatter };
-        // SAFETY: the caller's promise.
+        // SAFETY: the grid has a block per tile with the digit's threads, and `shared` is sized for
+        // the largest stage. The caller guarantees the steps' sources and the destinations.
         unsafe { launch(self.plan, kernel, grid, &scatter) }
     }
 
-    unsafe fn move_runs(&self, scratch: RunScratch, bounds: &[Bounds]) -> Result<()> {
+    /// # Safety
+    /// The conditions of [`Pass::scatter`] must hold, and [`Pass::scatter_rows`] must have been
+    /// queued to fill `scratch` for every step.
+    unsafe fn move_runs(&self, scratch: RunScratch, bounds: &[RowBounds]) -> Result<()> {
         let (layout, kernels) = (&*self.plan.layout, &self.cuda.kernels);
-        let run_lane = |(id, lane): (LaneId, &crate::layout::Lane)| {
-            let origin = self.source.table.origins[id].filter(|_| lane.section != ROWS)?;
-            let (width, child) = match lane.kind {
-                LaneKind::Values { width } => (width, ROWS),
-                LaneKind::Offsets { child, .. } => (self.offset_width(id), child),
-                LaneKind::Bits => (0, ROWS),
+        let run_buffer = |(id, buffer): (BufferId, &crate::layout::ColumnBuffer)| {
+            let base = self.input.table.bases[id].filter(|_| buffer.section != ROWS)?;
+            let (width, child) = match buffer.kind {
+                BufferKind::Values { width } => (width, ROWS),
+                BufferKind::Offsets { child, .. } => (self.offset_width(id), child),
+                BufferKind::Bits => (0, ROWS),
             };
-            let (position, bounds) = (layout.packed.positions[id], bounds[lane.section]);
-            Some(RunLane { origin, position, bounds, width: width as u32, child: child as u32 })
+            let (position, bounds) = (layout.packed.positions[id], bounds[buffer.section]);
+            Some(RunBuffer { base, position, bounds, width: width as u32, child: child as u32 })
         };
-        let lanes: Vec<_> = layout.lanes.iter().enumerate().filter_map(run_lane).collect();
+        let buffers: Vec<_> = layout.buffers.iter().enumerate().filter_map(run_buffer).collect();
         let RunScratch { long_runs, slots, starts } = scratch;
         let blocks = self.tile_count * (self.digit.tile_rows() / RUN_THREADS);
         let long_blocks = self.cuda.hardware.multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
-        // SAFETY: the caller's promise.
+        // SAFETY: the grid has a thread per slot, which reads what the scatter wrote to `scratch`.
+        // The chunk list is emptied first, and has room for a chunk per `LONG_RUN_BYTES` of the
+        // input.
         unsafe {
             self.plan.context.stream().fill(long_runs, 0, abi::CHUNK_LIST_HEADER_BYTES)?;
-            for lanes in lanes.chunks(abi::RUN_LANES_PER_LAUNCH) {
+            for buffers in buffers.chunks(abi::RUN_BUFFERS_PER_LAUNCH) {
                 let argument = abi::MoveRuns {
                     pass: self.argument,
                     slots,
                     starts,
                     long_runs,
-                    lanes: padded(lanes),
+                    buffers: padded(buffers),
                 };
-                let grid = grid(blocks, RUN_THREADS).rows(lanes.len() as u32);
+                let grid = grid(blocks, RUN_THREADS).rows(buffers.len() as u32);
                 launch(self.plan, &kernels.move_runs, grid, &argument)?;
             }
             launch(self.plan, &kernels.move_long_runs, grid(long_blocks, RUN_THREADS), &long_runs)

@@ -1,4 +1,4 @@
-//! One dictionary for each dictionary column, merged from all that a partitioner has seen.
+//! Keeps one dictionary for each dictionary column, merged from all that a partitioner has seen.
 //!
 //! Entries are only ever added, so indices that have been packed stay right.
 
@@ -13,13 +13,14 @@ use arrow_array::ArrayRef;
 use gpushuffle_memory::Context;
 use parking_lot::Mutex;
 
+pub(crate) use self::merger::Merged;
 use self::merger::Merger;
-pub(crate) use self::merger::Seen;
 pub(crate) use self::remap::{Indices, Remap, RemapTask, Remaps, remap_on_device, remap_on_host};
 use crate::Result;
 use crate::layout::Layout;
 
-/// In a field's metadata, it refuses dictionaries whose order the merged one would not keep.
+/// The key of field metadata that makes merging fail if it would not keep the order of each input
+/// dictionary.
 pub const ONE_ORDER_KEY: &str = "gpushuffle:one_order";
 
 pub(crate) struct Dictionaries {
@@ -40,27 +41,27 @@ impl Dictionaries {
     pub(crate) fn new(context: &Context, layout: &Layout) -> Self {
         let strict = layout.columns.iter().zip(layout.schema.fields());
         let strict = strict.filter(|(_, field)| field.metadata().contains_key(ONE_ORDER_KEY));
-        let strict = Vec::from_iter(strict.map(|(node, _)| node.lanes.clone()));
-        let mergers = layout.dictionaries.iter().map(|own| {
-            let needs_one_order = strict.iter().any(|lanes| lanes.contains(&own.indices));
-            Mutex::new(Merger::new(context, own, needs_one_order))
+        let strict = Vec::from_iter(strict.map(|(node, _)| node.buffers.clone()));
+        let mergers = layout.dictionaries.iter().map(|dictionary| {
+            let needs_one_order = strict.iter().any(|ids| ids.contains(&dictionary.indices));
+            Mutex::new(Merger::new(context, dictionary, needs_one_order))
         });
         Dictionaries { context: context.clone(), mergers: mergers.collect() }
     }
 
     /// Adds the entries that are new in a table's dictionaries.
-    pub(crate) fn merge(&self, dictionaries: &[ArrayRef]) -> Result<Vec<Arc<Seen>>> {
+    pub(crate) fn merge(&self, dictionaries: &[ArrayRef]) -> Result<Vec<Arc<Merged>>> {
         let pairs = self.mergers.iter().zip(dictionaries);
         pairs.map(|(merger, values)| merger.lock().merge(&self.context, values)).collect()
     }
 
     /// The entries so far. These are the same arrays until one is added.
     pub(crate) fn values(&self) -> Result<Vec<ArrayRef>> {
-        (0..self.mergers.len()).map(|slot| self.values_of(slot)).collect()
+        (0..self.mergers.len()).map(|dict_id| self.values_of(dict_id)).collect()
     }
 
-    pub(crate) fn values_of(&self, slot: usize) -> Result<ArrayRef> {
-        self.mergers[slot].lock().values(&self.context)
+    pub(crate) fn values_of(&self, dict_id: usize) -> Result<ArrayRef> {
+        self.mergers[dict_id].lock().values(&self.context)
     }
 }
 
@@ -69,18 +70,19 @@ impl Translation {
         Translation { target: target.clone(), remaps: Remaps::NONE }
     }
 
-    /// The remaps that lead to `dictionaries`, which gain the entries that they lack.
+    /// Merges this translation's entries into `dictionaries`, and returns the remaps to those.
     pub(crate) fn remaps_to(&self, dictionaries: &Arc<Dictionaries>) -> Result<Remaps> {
         if Arc::ptr_eq(&self.target, dictionaries) {
             return Ok(self.remaps.clone());
         }
-        let onward = Remaps::of_seen(&dictionaries.merge(&self.target.values()?)?);
+        let onward = Remaps::of_merged(&dictionaries.merge(&self.target.values()?)?);
         self.remaps.followed_by(&dictionaries.context, &onward, dictionaries.mergers.len())
     }
 
     /// How many values the indices of a dictionary may take.
-    pub(crate) fn entries(&self, slot: usize) -> usize {
-        self.remaps.of(slot).map_or_else(|| self.target.mergers[slot].lock().len(), Remap::len)
+    pub(crate) fn entries(&self, dict_id: usize) -> usize {
+        let merged = || self.target.mergers[dict_id].lock().len();
+        self.remaps.of(dict_id).map_or_else(merged, Remap::len)
     }
 }
 

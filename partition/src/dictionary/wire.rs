@@ -1,15 +1,15 @@
-//! Dictionaries as bytes, for another partitioner.
+//! Serializes a partitioner's dictionaries, and merges them into another partitioner's.
 //!
-//! Each is a table of one column, so it goes in the packed form: a frame with the dictionaries
-//! within its entries, and a frame with a frame for each of its slices. A frame is a 64-bit length
-//! and that many bytes.
+//! A dictionary's values are a table of one column, so they travel in the packed form. Each
+//! dictionary is two frames: one with the dictionaries nested in its values, and one that holds a
+//! frame for each packed slice. A frame is a 64-bit length and that many bytes.
 
 use arrow_array::{ArrayRef, RecordBatch};
 
 use super::{Remaps, Translation};
 use crate::backend::Plan;
 use crate::layout::DictionaryLayout;
-use crate::table::{Builder, HostBatch, batch_of};
+use crate::table::{HostBatch, TableBuilder, batch_of};
 use crate::{Error, Partitioner, Partitioning, Result};
 
 pub(crate) fn encode(plan: &Plan) -> Result<Vec<u8>> {
@@ -32,20 +32,15 @@ pub(crate) fn encode(plan: &Plan) -> Result<Vec<u8>> {
 pub(crate) fn merge(plan: &Plan, mut bytes: &[u8]) -> Result<Translation> {
     let one = |layout: &DictionaryLayout| -> Result<ArrayRef> {
         let (partitioner, mut entries) =
-            (partitioner_of(plan, layout)?, Builder::new(&layout.values));
+            (partitioner_of(plan, layout)?, TableBuilder::new(&layout.values));
         let nested = partitioner.merge_dictionaries(take_frame(&mut bytes)?)?;
         let mut slices = take_frame(&mut bytes)?;
         // A slice at a time, since the whole may be more than the device holds.
         while !slices.is_empty() {
             let parts = partitioner.decode_with(take_frame(&mut slices)?, &nested)?.parts(..)?;
             let slice = partitioner.unpack(&parts)?.to_batch()?;
-            let (slice, all) = (HostBatch::new(&layout.values, &slice)?, 0..slice.num_rows());
-            slice.append_to(
-                &plan.context,
-                &mut entries,
-                std::slice::from_ref(&all),
-                &Remaps::NONE,
-            )?;
+            let slice = HostBatch::new(&layout.values, &slice)?;
+            slice.append_to(&plan.context, &mut entries, None, &Remaps::NONE)?;
             layout.values.check_counts(&entries.counts)?;
         }
         let (entries, nested) =
@@ -56,7 +51,7 @@ pub(crate) fn merge(plan: &Plan, mut bytes: &[u8]) -> Result<Translation> {
     if !bytes.is_empty() {
         return Err(Error::InvalidPacked { reason: "it has more dictionaries than the schema" });
     }
-    let remaps = Remaps::of_seen(&plan.dictionaries.merge(&values)?);
+    let remaps = Remaps::of_merged(&plan.dictionaries.merge(&values)?);
     Ok(Translation { target: plan.dictionaries.clone(), remaps })
 }
 

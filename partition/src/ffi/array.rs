@@ -1,4 +1,4 @@
-//! The structs of an array.
+//! Declares Arrow's C structs for an array on the host or on a device.
 
 use std::ffi::c_void;
 use std::panic::RefUnwindSafe;
@@ -25,7 +25,7 @@ impl DeviceType {
     /// Managed memory.
     pub const CUDA_MANAGED: Self = DeviceType(13);
 
-    /// That of the tables that are exported from `device`.
+    /// The device type of the tables that are exported from `device`.
     pub fn of(device: &Device) -> Self {
         if device.is_cpu() { Self::CPU } else { Self::CUDA }
     }
@@ -46,11 +46,13 @@ pub struct ArrowDeviceArray {
     reserved: [i64; 3],
 }
 
-// SAFETY: the array is both, and the event is the array's, which any thread may wait for.
+// SAFETY: `FFI_ArrowArray` is `Send`, and `sync_event` points to an event that the array owns,
+// which any thread may wait for.
 unsafe impl Send for ArrowDeviceArray {}
-// SAFETY: as above.
+// SAFETY: `FFI_ArrowArray` is `Sync`, and `sync_event` is only read and waited for, which threads
+// may do at once.
 unsafe impl Sync for ArrowDeviceArray {}
-// Nothing changes it while it is shared, and Arrow asks this of the owner of its memory.
+// arrow-rs needs this of a buffer's owner. It holds because a shared array never changes.
 impl RefUnwindSafe for ArrowDeviceArray {}
 
 impl ArrowDeviceArray {
@@ -75,11 +77,11 @@ impl ArrowDeviceArray {
         matches!(self.device_type, DeviceType::CPU | DeviceType::CUDA_HOST)
     }
 
-    /// Checks that the context can reach the buffers, and orders what reads them after the event:
-    /// the host if they are there, and else the context's stream.
+    /// Checks that the context can reach the buffers, and makes their reader wait for `sync_event`.
+    /// The reader is this thread for host buffers, and otherwise the context's stream.
     ///
     /// # Safety
-    /// The array must not be released, and its event must be as Arrow says.
+    /// The array must not be released, and `sync_event` must be null or point to a live CUDA event.
     pub(crate) unsafe fn make_ready(&self, context: &Context) -> Result<()> {
         let ordinal = context.device().gpu_info().map(|gpu| gpu.ordinal as i64);
         let place = match self.device_type {
@@ -93,7 +95,8 @@ impl ArrowDeviceArray {
         if let Some(table) = place {
             return Err(Error::WrongDevice { table, expected: context.device().to_string() });
         }
-        // SAFETY: for CUDA it is null, or points to a live event's handle.
+        // SAFETY: only CUDA device types get here, whose `sync_event` is null or points to an
+        // event's handle.
         if let Some(&event) = unsafe { self.sync_event.cast::<*mut c_void>().as_ref() } {
             // SAFETY: the event lives until the array is released.
             unsafe { context.stream().wait_for_cuda_event(event)? };
@@ -105,24 +108,25 @@ impl ArrowDeviceArray {
     }
 }
 
-/// `ArrowArray`, whose fields arrow-rs keeps private, and reads only by calls that may panic.
+/// The C struct `ArrowArray`. arrow-rs keeps its fields private, and its accessors may panic.
 #[repr(C)]
-pub(super) struct RawArray {
+pub(super) struct CArray {
     pub(super) length: i64,
     pub(super) null_count: i64,
     pub(super) offset: i64,
     pub(super) n_buffers: i64,
     pub(super) n_children: i64,
     pub(super) buffers: *const usize,
-    pub(super) children: *const *mut RawArray,
-    pub(super) dictionary: *mut RawArray,
-    pub(super) release: Option<unsafe extern "C" fn(*mut RawArray)>,
+    pub(super) children: *const *mut CArray,
+    pub(super) dictionary: *mut CArray,
+    pub(super) release: Option<unsafe extern "C" fn(*mut CArray)>,
     pub(super) private_data: *mut c_void,
 }
 
-impl RawArray {
+impl CArray {
     pub(super) fn of(array: &FFI_ArrowArray) -> &Self {
-        // SAFETY: both are the same C struct.
+        // SAFETY: both types are `repr(C)` declarations of `ArrowArray`, so they have the same
+        // layout.
         unsafe { &*std::ptr::from_ref(array).cast() }
     }
 }

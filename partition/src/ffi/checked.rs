@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_data::{BufferSpec, layout};
 use arrow_schema::{DataType, UnionMode};
 
-use super::array::{ArrowDeviceArray, RawArray};
+use super::array::{ArrowDeviceArray, CArray};
 use crate::layout::Layout;
 use crate::nested_types::child_types;
 use crate::{Error, Result};
@@ -13,8 +13,8 @@ use crate::{Error, Result};
 /// No buffer is this long, so sums and products of lengths below it cannot overflow.
 const MAX_BYTES: usize = 1 << 56;
 
-/// An array with the buffers and children of its type, and lengths that fit each other.
-pub(crate) struct Checked<'a> {
+/// An array that has the buffers and children of its type, and whose lengths are consistent.
+pub(crate) struct CheckedArray<'a> {
     pub(crate) data_type: &'a DataType,
     pub(crate) len: usize,
     pub(crate) offset: usize,
@@ -24,20 +24,23 @@ pub(crate) struct Checked<'a> {
     /// The addresses of the other buffers.
     pub(crate) buffers: &'a [usize],
     /// A dictionary's values count as its child.
-    pub(crate) children: Vec<Checked<'a>>,
+    pub(crate) children: Vec<CheckedArray<'a>>,
 }
 
-impl<'a> Checked<'a> {
-    /// The struct array of a table.
+impl<'a> CheckedArray<'a> {
+    /// Checks the struct array of a table, and its columns.
     ///
     /// # Safety
-    /// Each pointer to a struct or to a list in the array must be null, or as Arrow says.
+    /// At every depth, `buffers`, `children`, each child and `dictionary` must be null, or point to
+    /// as many live values as the array says.
     pub(crate) unsafe fn table(array: &'a ArrowDeviceArray, layout: &'a Layout) -> Result<Self> {
-        // It needs no type: its columns are checked here, so that an error can name its own.
+        // The table needs no type: its columns are checked here, so that an error can name its
+        // column.
         static UNTYPED: DataType = DataType::Null;
-        let (raw, fields) = (RawArray::of(&array.array), layout.schema.fields());
+        let (raw, fields) = (CArray::of(&array.array), layout.schema.fields());
         let invalid = |reason| Error::InvalidArray { reason };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees the table's `buffers` and `children` while `array` is
+        // borrowed.
         let (mut table, children) = unsafe { Self::own_fields(raw, &UNTYPED) }.map_err(invalid)?;
         if children.len() != fields.len() {
             let difference = format!("it has {} columns, not {}", children.len(), fields.len());
@@ -45,28 +48,30 @@ impl<'a> Checked<'a> {
         }
         table.take_validity(true, 0..=0).map_err(invalid)?;
         for (field, &child) in fields.iter().zip(children) {
-            // SAFETY: as above.
+            // SAFETY: `child` is from the table's `children`, so it is null or a live array with
+            // valid pointers.
             let column = unsafe { Self::new(child, field.data_type(), table.offset + table.len) };
             table.children.push(column.map_err(|reason| Error::in_column(field, reason))?);
         }
         Ok(table)
     }
 
-    /// Where some of the elements are in the buffers.
+    /// Adds the array's offset to a range of its elements.
     pub(crate) fn in_buffers(&self, elements: Range<usize>) -> Range<usize> {
         self.offset + elements.start..self.offset + elements.end
     }
 
     /// # Safety
-    /// As for [`Checked::table`].
+    /// `raw` must be null, or point for `'a` to an array that meets the conditions of
+    /// [`CheckedArray::table`].
     unsafe fn new(
-        raw: *const RawArray,
+        raw: *const CArray,
         data_type: &'a DataType,
         least_len: usize,
     ) -> Result<Self, String> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `raw` is null or live for `'a`.
         let raw = unsafe { raw.as_ref() }.ok_or("an array is null")?;
-        // SAFETY: as above.
+        // SAFETY: the caller guarantees this array's `buffers` and `children` for `'a`.
         let (mut array, children) = unsafe { Self::own_fields(raw, data_type)? };
         if array.len < least_len {
             return Err(format!("it has {} elements, and its parent needs {least_len}", array.len));
@@ -84,18 +89,20 @@ impl<'a> Checked<'a> {
             return Err(format!("{data_type} cannot have {} children", raw.n_children));
         }
         for (child, data_type) in children.into_iter().zip(types) {
-            // SAFETY: as above.
+            // SAFETY: `child` is this array's child or dictionary, so it is null or a live array
+            // with valid pointers.
             array.children.push(unsafe { Self::new(child, data_type, least_len)? });
         }
         Ok(array)
     }
 
     /// # Safety
-    /// As for [`Checked::table`].
+    /// `raw.buffers` and `raw.children` must be null, or point to `n_buffers` and `n_children`
+    /// entries for `'a`.
     unsafe fn own_fields(
-        raw: &'a RawArray,
+        raw: &'a CArray,
         data_type: &'a DataType,
-    ) -> Result<(Self, &'a [*mut RawArray]), String> {
+    ) -> Result<(Self, &'a [*mut CArray]), String> {
         if raw.release.is_none() {
             return Err("it has been released".into());
         }
@@ -104,21 +111,13 @@ impl<'a> Checked<'a> {
         if raw.null_count < -1 || raw.null_count > raw.length {
             return Err(format!("its null_count is {}, of {len} elements", raw.null_count));
         }
-        // SAFETY: the caller's promise.
-        let (buffers, children) = unsafe {
+        // SAFETY: each pointer is passed with its own count, which the caller guarantees.
+        let (buffers, raw_children) = unsafe {
             let buffers = list(raw.buffers, raw.n_buffers, "buffers")?;
             (buffers, list(raw.children, raw.n_children, "children")?)
         };
-        let array = Checked {
-            data_type,
-            len,
-            offset,
-            null_count,
-            validity: None,
-            buffers,
-            children: vec![],
-        };
-        Ok((array, children))
+        let (validity, children) = (None, Vec::new());
+        Ok((Self { data_type, len, offset, null_count, validity, buffers, children }, raw_children))
     }
 
     /// Moves the bitmap out of the buffers, and checks how many others there are.
@@ -175,8 +174,9 @@ impl<'a> Checked<'a> {
     }
 
     fn scaled_end(&self, scale: usize) -> Result<usize, String> {
-        let end = (self.offset + self.len).checked_mul(scale).filter(|&end| end < MAX_BYTES);
-        end.ok_or_else(|| format!("no memory holds its {} elements", self.offset + self.len))
+        let elements = self.offset + self.len;
+        let end = elements.checked_mul(scale).filter(|&end| end < MAX_BYTES);
+        end.ok_or_else(|| format!("its {elements} elements are too many to address"))
     }
 }
 
@@ -191,7 +191,7 @@ unsafe fn list<'a, T>(start: *const T, len: i64, name: &str) -> Result<&'a [T], 
     match count(len, name).map_err(|_| format!("it has {len} {name}"))? {
         0 => Ok(&[]),
         _ if start.is_null() => Err(format!("its list of {name} is null")),
-        // SAFETY: the caller's promise.
+        // SAFETY: `start` is not null here, so the caller guarantees `len` values for `'a`.
         len => Ok(unsafe { std::slice::from_raw_parts(start, len) }),
     }
 }

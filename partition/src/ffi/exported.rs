@@ -1,4 +1,4 @@
-//! Hands arrays in a device's memory to another library.
+//! Exports arrays in a device's memory to another library, through Arrow's C structs.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -12,35 +12,35 @@ use arrow_schema::{DataType, Schema};
 use gpushuffle_memory::internal::{download_pieces, is_stream_of};
 use gpushuffle_memory::{Context, Event, Stream};
 
-use super::array::RawArray;
+use super::array::CArray;
 use super::lease::Lease;
 use super::{ArrowDeviceArray, DeviceType};
+use crate::Result;
 use crate::nested_types::child_types;
 use crate::nulls::count_nulls;
-use crate::{Error, Result};
 
 /// Keeps buffers allocated.
 pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
 
 /// An array to export.
 #[derive(Default)]
-pub(crate) struct Exported {
+pub(crate) struct ExportedArray {
     pub(crate) len: usize,
     pub(crate) offset: usize,
     pub(crate) null_count: Option<usize>,
-    /// Their addresses, with the bitmap's first if the type has one.
+    /// The buffers' addresses, with the validity bitmap's first if the type has one.
     pub(crate) buffers: Vec<usize>,
-    pub(crate) children: Vec<Exported>,
-    pub(crate) dictionary: Option<Box<Exported>>,
+    pub(crate) children: Vec<ExportedArray>,
+    pub(crate) dictionary: Option<Box<ExportedArray>>,
     pub(crate) owners: Vec<Owner>,
 }
 
-/// What an exported array points to.
-struct Private {
+/// The `private_data` of an exported array, which owns all that its pointers point to.
+struct PrivateData {
     buffers: Vec<usize>,
     /// The children, and then the dictionary. Dropping one releases it, unless it has been moved.
-    arrays: Vec<FFI_ArrowArray>,
-    pointers: Vec<*mut RawArray>,
+    _arrays: Vec<FFI_ArrowArray>,
+    pointers: Vec<*mut CArray>,
     lease: Arc<Lease>,
 }
 
@@ -50,12 +50,12 @@ struct SyncEvent {
     _event: Event,
 }
 
-impl Exported {
+impl ExportedArray {
     /// A copy on the device of an array on the host.
     pub(crate) fn upload(context: &Context, data: &ArrayData) -> Result<Self> {
         let (len, offset) = (data.len(), data.offset());
         let null_count = Some(if data.data_type().is_null() { len } else { data.null_count() });
-        let mut array = Exported { len, offset, null_count, ..Exported::default() };
+        let mut array = ExportedArray { len, offset, null_count, ..ExportedArray::default() };
         let wanted = layout(data.data_type());
         match data.nulls() {
             Some(nulls) => {
@@ -85,7 +85,7 @@ impl Exported {
     /// Another export of a checked array, which `owner` keeps from being released.
     pub(crate) fn alias(array: &FFI_ArrowArray, owner: &Owner) -> Self {
         let children = (0..array.num_children()).map(|index| array.child(index));
-        Exported {
+        ExportedArray {
             len: array.len(),
             offset: array.offset(),
             null_count: array.null_count_opt(),
@@ -96,8 +96,9 @@ impl Exported {
         }
     }
 
-    /// Moves a table's own offset into its columns, and counts the nulls that are not known. cuDF
-    /// ignores the first, and takes an unknown count for a count.
+    /// Moves a table's own offset into its columns, and counts the nulls wherever the count is
+    /// unknown. cuDF ignores a table's offset, and reads the -1 of an unknown count as a number of
+    /// nulls.
     ///
     /// # Safety
     /// It must be a valid table of `schema`, which is ready in the order of the context's stream.
@@ -111,7 +112,8 @@ impl Exported {
                 (column.offset, column.len) = (column.offset + self.offset, self.len);
                 column.null_count = column.null_count.filter(|&nulls| nulls == 0);
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: a column of a valid, ready table is a valid, ready array of its field's type,
+            // and the table's rows lie within it.
             unsafe { column.count_nulls(context, field.data_type())? };
         }
         (self.offset, self.null_count, self.buffers[0]) = (0, Some(0), 0);
@@ -129,14 +131,15 @@ impl Exported {
             None => {
                 let (start, end) = (self.offset / 8, (self.offset + self.len).div_ceil(8));
                 let bytes = self.buffers[0] + start..self.buffers[0] + end;
-                // SAFETY: the caller vouches for the bitmap.
+                // SAFETY: a valid array's bitmap covers `offset + len` bits, and the caller
+                // guarantees that it is ready. The bytes exactly fill the copy.
                 let copy = unsafe { download_pieces(context, bytes.len(), &[(0, bytes)])? };
                 let bits = copy.as_slice().expect("it is host memory");
                 count_nulls(context, bits, self.offset % 8, self.len)
             }
         });
         let within = self.children.iter_mut().chain(self.dictionary.as_deref_mut());
-        // SAFETY: the caller's promise.
+        // SAFETY: the children of a valid, ready array are valid, ready arrays of its child types.
         within
             .zip(child_types(data_type))
             .try_for_each(|(child, of)| unsafe { child.count_nulls(context, of) })
@@ -149,7 +152,8 @@ impl Exported {
         Ok(())
     }
 
-    /// The struct array of a table, which is ready once the work now on the context's stream is.
+    /// Exports this as a table's struct array, whose event follows the work now on the context's
+    /// stream.
     pub(crate) fn into_device_array(mut self, context: &Context) -> Result<ArrowDeviceArray> {
         let (event, mut array) = (context.stream().record()?, ArrowDeviceArray::empty());
         if let Some(handle) = event.cuda_handle() {
@@ -164,15 +168,16 @@ impl Exported {
     }
 
     fn into_ffi(self, lease: &Arc<Lease>) -> FFI_ArrowArray {
-        let Exported { len, offset, null_count, buffers, children, dictionary, owners } = self;
+        let ExportedArray { len, offset, null_count, buffers, children, dictionary, owners } = self;
         lease.hold(owners);
         let n_children = children.len();
         let arrays = children.into_iter().chain(dictionary.map(|values| *values));
-        let mut arrays = Vec::from_iter(arrays.map(|own| own.into_ffi(lease)));
-        let first = arrays.as_mut_ptr().cast::<RawArray>();
+        let mut arrays = Vec::from_iter(arrays.map(|child| child.into_ffi(lease)));
+        let first = arrays.as_mut_ptr().cast::<CArray>();
         let pointers = Vec::from_iter((0..arrays.len()).map(|index| first.wrapping_add(index)));
-        let private = Box::new(Private { buffers, arrays, pointers, lease: lease.clone() });
-        let raw = RawArray {
+        let private =
+            Box::new(PrivateData { buffers, _arrays: arrays, pointers, lease: lease.clone() });
+        let raw = CArray {
             length: len as i64,
             null_count: null_count.map_or(-1, |count| count as i64),
             offset: offset as i64,
@@ -180,22 +185,20 @@ impl Exported {
             n_children: n_children as i64,
             buffers: private.buffers.as_ptr(),
             children: private.pointers.as_ptr(),
-            dictionary: if private.arrays.len() > n_children {
-                private.pointers[n_children]
-            } else {
-                null_mut()
-            },
+            dictionary: private.pointers.get(n_children).copied().unwrap_or(null_mut()),
             release: Some(release),
             private_data: Box::into_raw(private).cast::<c_void>(),
         };
-        // SAFETY: both are the same C struct, and this one is as Arrow says.
-        unsafe { std::mem::transmute::<RawArray, FFI_ArrowArray>(raw) }
+        // SAFETY: both types are `repr(C)` declarations of `ArrowArray`. The pointers point into
+        // `private`, which lives until `release` frees it.
+        unsafe { std::mem::transmute::<CArray, FFI_ArrowArray>(raw) }
     }
 }
 
 impl ArrowDeviceArray {
-    /// Promises that all device work on a table of ours is queued on `stream` before it is released.
-    /// Its memory is then reused in that stream's order, and releasing it does not wait for the GPU.
+    /// Promises that all device work on a table that this library exported is queued on `stream`
+    /// before the table is released. Its memory is then reused in that stream's order, and
+    /// releasing it does not wait for the GPU.
     ///
     /// It fails for another library's array, or another GPU's stream, and does nothing on the host.
     pub fn set_consumer_stream(&self, stream: &Stream) -> Result<()> {
@@ -203,40 +206,40 @@ impl ArrowDeviceArray {
     }
 }
 
-/// The same, for a borrowed stream that lives as long as `owner`.
+/// Like [`ArrowDeviceArray::set_consumer_stream`], for a borrowed stream that `owner` keeps alive.
+/// The array holds `owner` until it is released.
 pub fn set_owned_consumer_stream(
     array: &ArrowDeviceArray,
     stream: &Stream,
     owner: Owner,
 ) -> Result<()> {
-    let refuse = |reason| {
-        Err(gpushuffle_memory::Error::InvalidOption { option: "the consumer's stream", reason })
-    };
-    let raw = RawArray::of(&array.array);
-    let is_ours = |own| std::ptr::fn_addr_eq(own, release as unsafe extern "C" fn(*mut RawArray));
+    let option = "the consumer's stream";
+    let refuse = |reason| Err(gpushuffle_memory::Error::InvalidOption { option, reason }.into());
+    let raw = CArray::of(&array.array);
+    let is_ours = |found| std::ptr::fn_addr_eq(found, release as unsafe extern "C" fn(*mut CArray));
     if !raw.release.is_some_and(is_ours) {
-        return if array.is_on_host() {
-            Ok(())
-        } else {
-            refuse("the array is not one of ours").map_err(Error::from)
-        };
+        return if array.is_on_host() { Ok(()) } else { refuse("another library made the array") };
     }
     // SAFETY: only `into_ffi` gives an array that callback, and this one has not been released.
-    let lease = unsafe { &(*raw.private_data.cast::<Private>()).lease };
+    let lease = unsafe { &(*raw.private_data.cast::<PrivateData>()).lease };
     if !is_stream_of(stream, lease.context().device()) {
-        refuse("it is not of the array's GPU")?;
+        return refuse("it is on another GPU than the array");
     }
     lease.hold([owner]);
     lease.set_consumer(stream);
     Ok(())
 }
 
-/// Its address tells our arrays from others.
+/// The release callback. It is never inlined, because its address identifies this library's arrays.
+///
+/// # Safety
+/// `array` must point to an array from `into_ffi` that has not been released.
 #[inline(never)]
-unsafe extern "C" fn release(array: *mut RawArray) {
-    // SAFETY: Arrow has the consumer call this once, with a struct from `into_ffi`.
+unsafe extern "C" fn release(array: *mut CArray) {
+    // SAFETY: `into_ffi` boxed a `PrivateData` as `private_data`. Clearing `release` marks the
+    // array as released, so the box is freed only once.
     unsafe {
-        drop(Box::from_raw((*array).private_data.cast::<Private>()));
+        drop(Box::from_raw((*array).private_data.cast::<PrivateData>()));
         (*array).release = None;
     }
 }

@@ -11,7 +11,7 @@ use super::Owner;
 pub(super) struct Lease {
     context: Context,
     consumer: Mutex<Option<Stream>>,
-    /// They free their memory in the order of the context's stream.
+    /// The owners of the buffers, which free them in the order of the context's stream.
     owners: Mutex<Vec<Owner>>,
 }
 

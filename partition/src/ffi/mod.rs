@@ -1,4 +1,4 @@
-//! Tables in and out by Arrow's C Data, Stream and Device Data interfaces.
+//! Imports and exports tables through Arrow's C Data, Stream and Device Data interfaces.
 //!
 //! A table crosses as a struct array with a child for each column. arrow-rs has the structs for the
 //! host, and those for devices are here. [`Table::from_device_array`] and
@@ -30,9 +30,9 @@ mod schema;
 mod stream;
 
 pub use self::array::{ArrowDeviceArray, DeviceType};
-pub(crate) use self::checked::Checked;
-pub(crate) use self::exported::{Exported, Owner};
-pub(crate) use self::read::Reader;
+pub(crate) use self::checked::CheckedArray;
+pub(crate) use self::exported::{ExportedArray, Owner};
+pub(crate) use self::read::ArrayReader;
 pub use self::read::import_batch;
 pub use self::schema::{check_schema, import_schema};
 pub use self::stream::{ArrowDeviceArrayStream, StreamReader};

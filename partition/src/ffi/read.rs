@@ -1,41 +1,43 @@
-//! Makes Arrow arrays of another library's: in place on the host, or by copying them from a GPU.
+//! Turns another library's arrays into arrow-rs arrays: in place on the host, or by copying them
+//! from a GPU.
 
 use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
-use arrow_buffer::alloc::Allocation;
 use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer};
 use arrow_data::{ArrayData, ArrayDataBuilder, BufferSpec, layout};
 use arrow_schema::{DataType, Field, SchemaRef, UnionMode};
 use gpushuffle_memory::Context;
 
-use super::{ArrowDeviceArray, Checked};
+use super::{ArrowDeviceArray, CheckedArray};
+use crate::arrow_buffers::{into_arrow, wrap};
 use crate::layout::Layout;
 use crate::nulls::null_buffer;
 use crate::{Error, Result};
 
-/// The rows of a table of `schema`. If the array is on the host, the batch shares its memory and
-/// keeps it from being released. From the context's GPU they are copied.
+/// Imports a table of `schema` as a batch. If the array is on the host, the batch shares its memory
+/// and keeps it from being released. If it is on the context's GPU, the rows are copied.
 ///
-/// Everything that the array says of itself is checked: its buffers and children, lengths,
-/// offsets, indices and nulls. A failure drops only this reference to it.
+/// The array's buffers and children, lengths, offsets, indices and nulls are all checked. A failure
+/// drops only this reference to the array.
 ///
 /// # Safety
-/// The array's pointers must be null or as Arrow says: each buffer as long as the lengths and
-/// offsets say, in the stated kind of memory, and left unchanged. Strings must be UTF-8.
+/// The array's pointers must be null or valid under Arrow's C Device Data Interface: each buffer as
+/// long as the lengths and offsets say, in the stated kind of memory, and left unchanged. Strings
+/// must be UTF-8.
 pub unsafe fn import_batch(
     context: &Context,
     schema: SchemaRef,
     array: Arc<ArrowDeviceArray>,
 ) -> Result<RecordBatch> {
     let layout = Layout::new(schema)?;
-    // SAFETY: the caller's promise.
-    let (table, reader) = unsafe { Reader::open(context, &layout, &array)? };
-    let column = |(field, column): (&Arc<Field>, &Checked)| {
+    // SAFETY: the caller guarantees the array's pointers and buffers, and the reader is given only
+    // `table`'s columns below.
+    let (table, reader) = unsafe { ArrayReader::open(context, &layout, &array)? };
+    let column = |(field, column): (&Arc<Field>, &CheckedArray)| {
         let data = reader.array(column, table.in_buffers(0..table.len));
-        let data = data.map_err(|error| error.naming(field))?;
+        let data = data.map_err(|error| error.with_column(field))?;
         Ok(make_array(data))
     };
     let columns = layout.schema.fields().iter().zip(&table.children).map(column);
@@ -46,38 +48,40 @@ pub unsafe fn import_batch(
 }
 
 /// Reads the buffers of one table.
-pub(crate) struct Reader<'a> {
+pub(crate) struct ArrayReader<'a> {
     context: &'a Context,
     array: &'a Arc<ArrowDeviceArray>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ArrayReader<'a> {
     /// Checks a table's structs, and waits for its event.
     ///
     /// # Safety
-    /// As for [`import_batch`]. The reader must be given only this table's arrays.
+    /// The array must meet the conditions of [`import_batch`], and the reader must be given only
+    /// this table's arrays.
     pub(crate) unsafe fn open(
         context: &'a Context,
         layout: &'a Layout,
         array: &'a Arc<ArrowDeviceArray>,
-    ) -> Result<(Checked<'a>, Self)> {
-        // SAFETY: the caller's promise.
-        let table = unsafe { Checked::table(array, layout)? };
-        // SAFETY: as above, and the check has found that it is not released.
+    ) -> Result<(CheckedArray<'a>, Self)> {
+        // SAFETY: the caller guarantees that each pointer in the array's structs is null or valid.
+        let table = unsafe { CheckedArray::table(array, layout)? };
+        // SAFETY: the check above has found that the array is not released, and the caller
+        // guarantees its `sync_event`.
         unsafe { array.make_ready(context)? };
-        let reader = Reader { context, array };
+        let reader = ArrayReader { context, array };
         if reader.null_count(&table, 0..table.len)? > 0 {
             return Err(invalid("a table cannot have rows that are null"));
         }
         Ok((table, reader))
     }
 
-    /// Some of an array's elements, checked in full but for UTF-8.
-    pub(crate) fn array(&self, array: &Checked, elements: Range<usize>) -> Result<ArrayData> {
+    /// Imports a range of an array's elements, and validates everything but UTF-8.
+    pub(crate) fn array(&self, array: &CheckedArray, elements: Range<usize>) -> Result<ArrayData> {
         use DataType::*;
         let range = array.in_buffers(elements.clone());
         let (offsets, items) = self.list_offsets(array, range.clone())?.unzip();
-        let child = |child: &Checked| match array.data_type {
+        let child = |child: &CheckedArray| match array.data_type {
             Struct(_) | Union(_, UnionMode::Sparse) => self.array(child, range.clone()),
             &FixedSizeList(_, size) => {
                 self.array(child, range.start * size as usize..range.end * size as usize)
@@ -100,12 +104,14 @@ impl<'a> Reader<'a> {
             _ => return builder.build().map_err(invalid),
         };
         let data = builder.data_type(bytes).build().map_err(invalid)?;
-        // SAFETY: it is valid as bytes, and the promise of `open` is that they are UTF-8.
+        // SAFETY: `build` has validated the data as binary, and the caller of `open` guarantees
+        // that strings are UTF-8.
         Ok(unsafe { data.into_builder().data_type(array.data_type.clone()).build_unchecked() })
     }
 
-    /// How many of some elements are null. This reads the bitmap only if the array does not say.
-    pub(crate) fn null_count(&self, array: &Checked, elements: Range<usize>) -> Result<usize> {
+    /// How many of `elements` are null. It reads the bitmap only if the array's own count cannot
+    /// tell.
+    pub(crate) fn null_count(&self, array: &CheckedArray, elements: Range<usize>) -> Result<usize> {
         match array.null_count.filter(|_| array.validity.is_some() && elements.len() == array.len) {
             Some(count) => Ok(count),
             None => Ok(self.nulls(array, elements)?.map_or(0, |nulls| nulls.null_count())),
@@ -117,11 +123,12 @@ impl<'a> Reader<'a> {
         last_number(&self.bytes(address, 0..width)?, width)
     }
 
-    /// For a list or a map, the offsets of `range` from zero on, and the items that it covers. The
-    /// slices of a table share all its items, and to check those for each would be quadratic.
+    /// For a list or a map, returns the offsets of `range`, shifted to start at zero, and the items
+    /// that it covers. The slices of a table share all its items, so to check all for each slice
+    /// would take quadratic time.
     fn list_offsets(
         &self,
-        array: &Checked,
+        array: &CheckedArray,
         range: Range<usize>,
     ) -> Result<Option<(Buffer, Range<usize>)>> {
         let width = match array.data_type {
@@ -137,7 +144,7 @@ impl<'a> Reader<'a> {
         let (first, last) = (last_number(&offsets[..width], width)?, last_number(&offsets, width)?);
         if first > last || last > array.children[0].len {
             return Err(invalid(format!(
-                "the offsets run from {first} to {last}, which its child lacks"
+                "the offsets run from {first} to {last}, outside its child array"
             )));
         } else if first == 0 {
             return Ok(Some((offsets, 0..last)));
@@ -149,14 +156,13 @@ impl<'a> Reader<'a> {
                 &last_number(offset, width)?.wrapping_sub(first).to_le_bytes()[..width],
             );
         }
-        // SAFETY: the range is the whole of the owner, which nothing else can reach.
-        Ok(Some((unsafe { wrap(copy.address(), copy.len(), Arc::new(copy)) }, first..last)))
+        Ok(Some((into_arrow(copy), first..last)))
     }
 
     fn with_buffers(
         &self,
         builder: ArrayDataBuilder,
-        array: &Checked,
+        array: &CheckedArray,
         range: Range<usize>,
     ) -> Result<ArrayDataBuilder> {
         use DataType::*;
@@ -197,7 +203,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn nulls(&self, array: &Checked, elements: Range<usize>) -> Result<Option<NullBuffer>> {
+    fn nulls(&self, array: &CheckedArray, elements: Range<usize>) -> Result<Option<NullBuffer>> {
         let bits = array.validity.map(|address| self.bits(address, array.in_buffers(elements)));
         Ok(bits.transpose()?.map(|bits| null_buffer(self.context, bits)))
     }
@@ -215,10 +221,12 @@ impl<'a> Reader<'a> {
         } else if address == 0 {
             return Err(invalid(format!("a buffer of {} bytes is null", range.end)));
         }
-        // SAFETY: the promise of `open`, which has waited for the bytes.
+        // SAFETY: the caller of `open` guarantees that the buffers are as long as the lengths and
+        // offsets say, and unchanged. `open` has waited for them, and `self.array` keeps them
+        // allocated.
         unsafe {
             match self.array.is_on_host() {
-                true => Ok(wrap(start, len, self.array.clone())),
+                true => Ok(wrap(start..start + len, self.array.clone())),
                 false => download(self.context, start..start + len),
             }
         }
@@ -228,22 +236,14 @@ impl<'a> Reader<'a> {
 /// Copies bytes to the host, where they count against its limit.
 ///
 /// # Safety
-/// They must be live, and ready in the order of the context's stream.
+/// The bytes must be allocated, and ready in the order of the context's stream.
 unsafe fn download(context: &Context, bytes: Range<usize>) -> Result<Buffer> {
     let copy = context.allocate_host(bytes.len())?;
-    // SAFETY: the caller's promise, and the copy is done before the buffer can be freed.
+    // SAFETY: the caller guarantees the source. `copy` is a new allocation of the same length, and
+    // the stream is synchronized before it is read.
     unsafe { context.stream().copy(copy.address(), bytes.start, bytes.len())? };
     context.stream().synchronize()?;
-    // SAFETY: the range is the whole of the owner, which nothing else can reach.
-    Ok(unsafe { wrap(copy.address(), copy.len(), Arc::new(copy)) })
-}
-
-/// # Safety
-/// `owner` must keep the bytes allocated and unchanged.
-unsafe fn wrap(start: usize, len: usize, owner: Arc<dyn Allocation>) -> Buffer {
-    let start = NonNull::new(start as *mut u8).expect("an allocation is not at address zero");
-    // SAFETY: the caller's promise.
-    unsafe { Buffer::from_custom_allocation(start, len, owner) }
+    Ok(into_arrow(copy))
 }
 
 fn last_number(numbers: &[u8], width: usize) -> Result<usize> {
@@ -263,8 +263,8 @@ impl Error {
         invalid(format!("in column {:?}, {reason}", field.name()))
     }
 
-    /// Says which column an invalid array is.
-    pub(crate) fn naming(self, field: &Field) -> Self {
+    /// Adds the column's name to an [`Error::InvalidArray`].
+    pub(crate) fn with_column(self, field: &Field) -> Self {
         match self {
             Error::InvalidArray { reason } => Error::in_column(field, reason),
             other => other,

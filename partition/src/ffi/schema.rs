@@ -10,27 +10,29 @@ use arrow_schema::{Schema, SchemaRef};
 use crate::layout::Layout;
 use crate::{Error, Result};
 
-/// More than a layout allows, so that this only stops a cycle.
+/// This is deeper than a layout allows, so it serves only to stop a cycle of pointers.
 const MAX_DEPTH: usize = 128;
 
-/// `ArrowSchema`, whose fields arrow-rs keeps private, and reads only by calls that may panic.
+/// The C struct `ArrowSchema`. arrow-rs keeps its fields private, and its accessors may panic.
 #[repr(C)]
-struct RawSchema {
+struct CSchema {
     format: *const c_char,
     name: *const c_char,
     metadata: *const c_char,
     flags: i64,
     n_children: i64,
-    children: *const *const RawSchema,
-    dictionary: *const RawSchema,
+    children: *const *const CSchema,
+    dictionary: *const CSchema,
     release: *const c_void,
     private_data: *mut c_void,
 }
 
-/// The schema of a table. One that is released or malformed is an error, where arrow-rs may panic.
+/// Imports the schema of a table. One that is released or malformed is an error, where arrow-rs may
+/// panic.
 pub fn import_schema(schema: &FFI_ArrowSchema) -> Result<SchemaRef> {
     let invalid = |reason: String| Error::InvalidSchema { reason };
-    // SAFETY: both are the same C struct, and whoever made it vouched for its pointers.
+    // SAFETY: both types are `repr(C)` declarations of `ArrowSchema`. An `FFI_ArrowSchema` has
+    // valid pointers unless it is released, since only unsafe code can fill one in by hand.
     let format = unsafe { check(std::ptr::from_ref(schema).cast(), 0) }.map_err(invalid)?;
     if format != "+s" {
         return Err(invalid(format!("a table has the format \"+s\" of a struct, not {format:?}")));
@@ -38,7 +40,8 @@ pub fn import_schema(schema: &FFI_ArrowSchema) -> Result<SchemaRef> {
     Schema::try_from(schema).map(Arc::new).map_err(|error| invalid(error.to_string()))
 }
 
-/// Checks that the arrays of `found` can be imported as `wanted`: they are as [`Rows`](crate::Rows) must be.
+/// Checks that arrays of the schema `found` can be imported as `wanted`, by the rules for
+/// [`Rows`](crate::Rows).
 pub fn check_schema(found: &SchemaRef, wanted: &SchemaRef) -> Result<()> {
     if found.fields() == wanted.fields() {
         return Ok(());
@@ -46,12 +49,13 @@ pub fn check_schema(found: &SchemaRef, wanted: &SchemaRef) -> Result<()> {
     Layout::new(wanted.clone())?.check_columns(found, |_| false)
 }
 
-/// Returns the format.
+/// Checks a schema and its children, and returns its format string.
 ///
 /// # Safety
-/// Each pointer in the tree must be null, or as Arrow says for `'a`.
-unsafe fn check<'a>(schema: *const RawSchema, depth: usize) -> Result<&'a str, String> {
-    // SAFETY: the caller's promise.
+/// `schema` and each pointer below it must be null, or valid for `'a` under Arrow's C Data
+/// Interface.
+unsafe fn check<'a>(schema: *const CSchema, depth: usize) -> Result<&'a str, String> {
+    // SAFETY: the caller guarantees that `schema` is null or live for `'a`.
     let schema = unsafe { schema.as_ref() }.ok_or("a child is null")?;
     if schema.release.is_null() {
         return Err("it has been released".into());
@@ -59,13 +63,14 @@ unsafe fn check<'a>(schema: *const RawSchema, depth: usize) -> Result<&'a str, S
         return Err(format!("it is nested more than {MAX_DEPTH} deep"));
     }
     let text = |text: *const c_char| {
-        // SAFETY: as above.
+        // SAFETY: `text` is the name or format of a schema that is not released, so unless it is
+        // null it is a C string.
         let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
         text.map(|text| text.to_str().map_err(|_| format!("{text:?} is not UTF-8"))).transpose()
     };
     let name = text(schema.name)?.unwrap_or_default();
     let format = text(schema.format)?.ok_or_else(|| format!("{name:?} has no format"))?;
-    // SAFETY: as above.
+    // SAFETY: the schema is not released, so its metadata is null or in Arrow's encoding.
     unsafe { check_metadata(schema.metadata) }
         .map_err(|what| format!("the metadata of {name:?} has {what}"))?;
     let count = schema.n_children;
@@ -79,22 +84,25 @@ unsafe fn check<'a>(schema: *const RawSchema, depth: usize) -> Result<&'a str, S
     } else if count > 0 && schema.children.is_null() {
         return Err(format!("the children of {name:?} are null"));
     }
-    // SAFETY: as above.
+    // SAFETY: `children` was checked not to be null, so it has `n_children` entries.
     let children = (0..count as usize).map(|index| unsafe { *schema.children.add(index) });
     for child in children.chain(Some(schema.dictionary).filter(|values| !values.is_null())) {
-        // SAFETY: as above.
+        // SAFETY: a live schema's children and dictionary are null or live schemas with valid
+        // pointers.
         unsafe { check(child, depth + 1)? };
     }
     Ok(format)
 }
 
-/// Arrow allows any bytes there, but arrow-rs holds only text.
+/// Checks that metadata is UTF-8. Arrow allows any bytes there, but arrow-rs holds only text.
 ///
 /// # Safety
-/// It must be null, or as Arrow says.
+/// `metadata` must be null, or in Arrow's encoding: a count of pairs, and then each key and value
+/// after its length.
 unsafe fn check_metadata(metadata: *const c_char) -> Result<(), String> {
     let at = Cell::new(metadata.cast::<u8>());
-    // SAFETY: the caller's promise covers each length, and the bytes that follow it.
+    // SAFETY: the loop below takes exactly the count, the lengths and the bytes that they announce,
+    // which the caller guarantees are there, and takes nothing from a null pointer.
     let take =
         |len: usize| unsafe { std::slice::from_raw_parts(at.replace(at.get().add(len)), len) };
     let length = || {

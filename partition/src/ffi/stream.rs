@@ -1,4 +1,4 @@
-//! Streams of tables.
+//! Produces and reads streams of tables, through Arrow's C Stream and Device Stream interfaces.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io;
@@ -35,13 +35,14 @@ const EINVAL: c_int = 22;
 #[repr(C)]
 pub struct ArrowDeviceArrayStream {
     device_type: DeviceType,
-    calls: Calls,
+    callbacks: Callbacks,
 }
 
-/// The whole of an `ArrowArrayStream`, and the rest of a device's. Each takes its stream's address.
+/// All the fields of an `ArrowArrayStream`, which a device stream has after its `device_type`. Each
+/// callback takes its stream's address.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-struct Calls {
+struct Callbacks {
     get_schema: Option<unsafe extern "C" fn(*mut c_void, *mut FFI_ArrowSchema) -> c_int>,
     get_next: Option<unsafe extern "C" fn(*mut c_void, *mut ArrowDeviceArray) -> c_int>,
     get_last_error: Option<unsafe extern "C" fn(*mut c_void) -> *const c_char>,
@@ -49,7 +50,8 @@ struct Calls {
     private_data: *mut c_void,
 }
 
-// SAFETY: Arrow lets any thread use a stream, one at a time.
+// SAFETY: Arrow lets any thread call a stream, one at a time, and every call here needs `&mut`. The
+// iterator of a stream from `new` is `Send`.
 unsafe impl Send for ArrowDeviceArrayStream {}
 
 struct Producer {
@@ -62,13 +64,14 @@ impl ArrowDeviceArrayStream {
     /// A released stream, for a producer to write to.
     pub fn empty() -> Self {
         let (get_schema, get_next, get_last_error, release) = Default::default();
-        let calls =
-            Calls { get_schema, get_next, get_last_error, release, private_data: null_mut() };
-        ArrowDeviceArrayStream { device_type: DeviceType::CPU, calls }
+        let callbacks =
+            Callbacks { get_schema, get_next, get_last_error, release, private_data: null_mut() };
+        ArrowDeviceArrayStream { device_type: DeviceType::CPU, callbacks }
     }
 
-    /// A stream of tables of `schema` in one kind of memory. The consumer gets an error's message,
-    /// and by its kind `ENOMEM`, `EINVAL` for invalid input, or else `EIO`.
+    /// A stream of tables of `schema` in one kind of memory. For an error, the consumer gets its
+    /// message and a code: `ENOMEM` if out of memory, `EINVAL` for invalid input, and otherwise
+    /// `EIO`.
     pub fn new(
         device_type: DeviceType,
         schema: SchemaRef,
@@ -76,14 +79,14 @@ impl ArrowDeviceArrayStream {
     ) -> Self {
         let arrays = Box::new(arrays.into_iter());
         let producer = Box::new(Producer { schema, arrays, last_error: CString::default() });
-        let calls = Calls {
+        let callbacks = Callbacks {
             get_schema: Some(get_schema),
             get_next: Some(get_next),
             get_last_error: Some(get_last_error),
             release: Some(release),
             private_data: Box::into_raw(producer).cast(),
         };
-        ArrowDeviceArrayStream { device_type, calls }
+        ArrowDeviceArrayStream { device_type, callbacks }
     }
 
     /// The kind of memory that its arrays are in.
@@ -94,8 +97,9 @@ impl ArrowDeviceArrayStream {
 
 impl Drop for ArrowDeviceArrayStream {
     fn drop(&mut self) {
-        if let Some(release) = self.calls.release {
-            // SAFETY: the stream is not released.
+        if let Some(release) = self.callbacks.release {
+            // SAFETY: `release` is set, so the stream has not been released, and it gets its own
+            // stream's address.
             unsafe { release(from_mut(self).cast()) };
         }
     }
@@ -105,18 +109,20 @@ impl Producer {
     /// # Safety
     /// `stream` must be from [`ArrowDeviceArrayStream::new`], live, and used by no other thread.
     unsafe fn of<'a>(stream: *mut c_void) -> &'a mut Producer {
-        // SAFETY: the caller's promise.
-        unsafe { &mut *(*stream.cast::<ArrowDeviceArrayStream>()).calls.private_data.cast() }
+        // SAFETY: `new` boxed a `Producer` as `private_data`, and the caller guarantees that the
+        // stream is not released and that no other thread uses it.
+        unsafe { &mut *(*stream.cast::<ArrowDeviceArrayStream>()).callbacks.private_data.cast() }
     }
 
     /// # Safety
-    /// `out` must have room for the result.
-    unsafe fn give<T>(&mut self, out: *mut T, make: fn(&mut Self) -> io::Result<T>) -> c_int {
+    /// `out` must be valid for writing a `T`.
+    unsafe fn reply<T>(&mut self, out: *mut T, make: fn(&mut Self) -> io::Result<T>) -> c_int {
         let outcome = catch_unwind(AssertUnwindSafe(|| make(self)));
         let error = match outcome.unwrap_or_else(|_| Err(io::Error::other("the producer panicked")))
         {
             Ok(value) => {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller guarantees that `out` is writable, and `write` does not drop
+                // its old contents.
                 unsafe { out.write(value) };
                 return 0;
             }
@@ -131,33 +137,45 @@ impl Producer {
     }
 }
 
+/// # Safety
+/// `stream` must meet the conditions of [`Producer::of`], and `out` must be writable.
 unsafe extern "C" fn get_schema(stream: *mut c_void, out: *mut FFI_ArrowSchema) -> c_int {
-    let export = |own: &mut Producer| (&*own.schema).try_into().map_err(io::Error::other);
-    // SAFETY: Arrow asks the same of the consumer.
-    unsafe { Producer::of(stream).give(out, export) }
+    let export = |this: &mut Producer| (&*this.schema).try_into().map_err(io::Error::other);
+    // SAFETY: Arrow requires the consumer to pass this live stream, from one thread at a time, and
+    // a writable schema.
+    unsafe { Producer::of(stream).reply(out, export) }
 }
 
+/// # Safety
+/// `stream` must meet the conditions of [`Producer::of`], and `out` must be writable.
 unsafe extern "C" fn get_next(stream: *mut c_void, out: *mut ArrowDeviceArray) -> c_int {
-    let next = |own: &mut Producer| own.arrays.next().unwrap_or(Ok(ArrowDeviceArray::empty()));
-    // SAFETY: Arrow asks the same of the consumer.
-    unsafe { Producer::of(stream).give(out, next) }
+    let next = |this: &mut Producer| this.arrays.next().unwrap_or(Ok(ArrowDeviceArray::empty()));
+    // SAFETY: Arrow requires the consumer to pass this live stream, from one thread at a time, and
+    // a writable array.
+    unsafe { Producer::of(stream).reply(out, next) }
 }
 
+/// # Safety
+/// `stream` must meet the conditions of [`Producer::of`].
 unsafe extern "C" fn get_last_error(stream: *mut c_void) -> *const c_char {
-    // SAFETY: Arrow asks the same of the consumer.
+    // SAFETY: Arrow requires the consumer to pass this live stream, from one thread at a time.
     unsafe { Producer::of(stream) }.last_error.as_ptr()
 }
 
+/// # Safety
+/// `stream` must meet the conditions of [`Producer::of`].
 unsafe extern "C" fn release(stream: *mut c_void) {
-    // SAFETY: Arrow has the consumer call this once, with a stream from `new`.
+    // SAFETY: `new` boxed a `Producer` as `private_data`. Clearing `release` marks the stream as
+    // released, so the box is freed only once.
     unsafe {
-        let calls = &mut (*stream.cast::<ArrowDeviceArrayStream>()).calls;
-        drop(Box::from_raw(calls.private_data.cast::<Producer>()));
-        calls.release = None;
+        let callbacks = &mut (*stream.cast::<ArrowDeviceArrayStream>()).callbacks;
+        drop(Box::from_raw(callbacks.private_data.cast::<Producer>()));
+        callbacks.release = None;
     }
 }
 
-/// Reads either kind of stream, and leaves it its owner's. The arrays are not checked.
+/// Reads a host or device stream, without taking it over or releasing it. The arrays are not
+/// checked.
 pub struct StreamReader<'a>(Source<'a>);
 
 enum Source<'a> {
@@ -179,39 +197,42 @@ impl<'a> StreamReader<'a> {
     /// The schema of its tables.
     pub fn schema(&mut self) -> Result<SchemaRef> {
         let mut schema = FFI_ArrowSchema::empty();
-        let (stream, calls) = self.calls();
-        // SAFETY: the stream is borrowed, and is as Arrow says.
-        unsafe { calls.get(stream, calls.get_schema, &raw mut schema)? };
+        let (stream, callbacks) = self.callbacks();
+        // SAFETY: the callbacks were just read from this stream, which is borrowed mutably, and
+        // `schema` is a writable `ArrowSchema`.
+        unsafe { callbacks.get(stream, callbacks.get_schema, &raw mut schema)? };
         import_schema(&schema)
     }
 
     /// The next table, or `None` at the end.
     pub fn next_array(&mut self) -> Result<Option<ArrowDeviceArray>> {
-        // A host's stream writes only the array, which comes first.
+        // A host stream writes only an `ArrowArray`, which is the first field of a device array.
         let mut array = ArrowDeviceArray::empty();
-        let (stream, calls) = self.calls();
-        // SAFETY: the stream is borrowed, and is as Arrow says.
-        unsafe { calls.get(stream, calls.get_next, &raw mut array)? };
+        let (stream, callbacks) = self.callbacks();
+        // SAFETY: the callbacks were just read from this stream, which is borrowed mutably, and
+        // `array` has room for either kind of array.
+        unsafe { callbacks.get(stream, callbacks.get_next, &raw mut array)? };
         Ok((!array.array.is_released()).then_some(array))
     }
 
     /// The stream's address, and a copy of its callbacks.
-    fn calls(&mut self) -> (*mut c_void, Calls) {
+    fn callbacks(&mut self) -> (*mut c_void, Callbacks) {
         match &mut self.0 {
             Source::Host(stream) => {
                 let stream = from_mut(*stream);
-                // SAFETY: both are the same C struct, but for the type of a pointer.
-                (stream.cast(), unsafe { stream.cast::<Calls>().read() })
+                // SAFETY: `Callbacks` has the layout of `ArrowArrayStream`. They differ only in
+                // what the callbacks' pointers point to.
+                (stream.cast(), unsafe { stream.cast::<Callbacks>().read() })
             }
             Source::Device(stream) => {
-                let calls = stream.calls;
-                (from_mut(*stream).cast(), calls)
+                let callbacks = stream.callbacks;
+                (from_mut(*stream).cast(), callbacks)
             }
         }
     }
 }
 
-impl Calls {
+impl Callbacks {
     /// # Safety
     /// These must be the callbacks of `stream`, and `out` must have room for what `get` gives.
     unsafe fn get<T>(
@@ -223,12 +244,14 @@ impl Calls {
         let invalid = |reason: &str| Error::InvalidArray { reason: reason.to_owned() };
         self.release.ok_or_else(|| invalid("its stream has been released"))?;
         let get = get.ok_or_else(|| invalid("its stream lacks a callback"))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the stream is not released, `get` is its own callback, and `out` has room for the
+        // result.
         let code = unsafe { get(stream, out) };
         if code == 0 {
             return Ok(());
         }
-        // SAFETY: after a failure it gives null, or a C string that lasts until the next call.
+        // SAFETY: after a failure, `get_last_error` returns null, or a C string that lasts until
+        // the next call. It is copied here.
         let message = unsafe {
             let text = self.get_last_error.map(|get| get(stream)).filter(|text| !text.is_null());
             text.map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())

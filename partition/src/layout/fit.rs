@@ -1,4 +1,4 @@
-//! Which other schemas' rows a layout takes.
+//! Checks whether rows of another schema are compatible with a layout.
 
 use arrow_schema::{DataType, Field, SchemaRef};
 
@@ -6,7 +6,8 @@ use super::Layout;
 use crate::{Error, Result};
 
 impl Layout {
-    /// Checks that data of `other` has the same lanes, and means the same by them.
+    /// Checks that `other` has the same column names, types and nullability, and so the same column
+    /// buffers.
     #[inline]
     pub(crate) fn check_same(&self, other: &Layout) -> Result<()> {
         if std::ptr::eq(self, other) { Ok(()) } else { self.check_equal(other) }
@@ -24,8 +25,8 @@ impl Layout {
         Ok(())
     }
 
-    /// Checks the names of `schema`, that its types [fit](fits), and that only nullable columns
-    /// have nulls.
+    /// Checks that `schema` has the layout's column names, that its types [fit](fits) the layout's,
+    /// and that `has_nulls` is false for each column that the layout does not allow nulls in.
     pub(crate) fn check_columns(
         &self,
         schema: &SchemaRef,
@@ -49,15 +50,16 @@ impl Layout {
     }
 }
 
-/// Whether every array of one type is also one of another. Libraries name list items as they like,
-/// and cuDF marks a field nullable only in the tables where it has nulls.
+/// Whether every array of type `found` is also a valid array of type `wanted`. The types need not
+/// be equal, because libraries name list items as they like, and cuDF marks a field nullable only
+/// in the tables where it has nulls.
 pub(crate) fn fits(found: &DataType, wanted: &DataType) -> bool {
     use DataType::*;
     let holds = |found: &Field, wanted: &Field| {
         (wanted.is_nullable() || !found.is_nullable())
             && fits(found.data_type(), wanted.data_type())
     };
-    let is_namesake =
+    let fits_named =
         |found: &Field, wanted: &Field| found.name() == wanted.name() && holds(found, wanted);
     match (found, wanted) {
         (List(found), List(wanted))
@@ -76,11 +78,11 @@ pub(crate) fn fits(found: &DataType, wanted: &DataType) -> bool {
             _ => false,
         },
         (Struct(found), Struct(wanted)) => {
-            found.len() == wanted.len() && found.iter().zip(wanted).all(|(a, b)| is_namesake(a, b))
+            found.len() == wanted.len() && found.iter().zip(wanted).all(|(a, b)| fits_named(a, b))
         }
         (Union(found, mode), Union(wanted, same)) => {
             (mode == same && found.len() == wanted.len())
-                && found.iter().zip(wanted.iter()).all(|(a, b)| a.0 == b.0 && is_namesake(a.1, b.1))
+                && found.iter().zip(wanted.iter()).all(|(a, b)| a.0 == b.0 && fits_named(a.1, b.1))
         }
         (RunEndEncoded(ends, found), RunEndEncoded(same, wanted)) => {
             ends.data_type() == same.data_type() && holds(found, wanted)

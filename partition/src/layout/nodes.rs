@@ -1,85 +1,94 @@
-//! Which lanes each Arrow type has.
+//! Decides which column buffers and sections each Arrow type gets.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, UnionMode};
 
-use super::{DictionaryLayout, Lane, LaneId, LaneKind, Layout, ROWS, Section, SectionId};
+use super::{
+    BufferId, BufferKind, ColumnBuffer, DictionaryLayout, Layout, ROWS, Section, SectionId,
+};
 use crate::{Error, Result};
 
-/// How many types a column's values may lie within. It bounds every recursion over a type.
+/// The deepest that types may be nested. It bounds every recursion over a type.
 pub(crate) const MAX_DEPTH: usize = 64;
 
-/// The lanes of one Arrow array.
+/// The column buffers of one Arrow array.
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) data_type: DataType,
     pub(crate) section: SectionId,
-    pub(crate) validity: Option<LaneId>,
+    pub(crate) validity: Option<BufferId>,
     pub(crate) shape: Shape,
-    /// Its own lanes and those of its children.
-    pub(crate) lanes: Range<LaneId>,
+    /// Its own buffers and those of its children.
+    pub(crate) buffers: Range<BufferId>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Shape {
     /// No data beyond the length and the validity.
     Empty,
-    Bits(LaneId),
-    Values(LaneId),
+    Bits(BufferId),
+    Values(BufferId),
     Bytes {
-        offsets: LaneId,
-        bytes: LaneId,
+        offsets: BufferId,
+        bytes: BufferId,
     },
-    /// Views point anywhere, so on the device they are offsets and bytes too.
+    /// String views can point anywhere, so on the device they become offsets and bytes.
     Views {
-        offsets: LaneId,
-        bytes: LaneId,
+        offsets: BufferId,
+        bytes: BufferId,
     },
     List {
-        offsets: LaneId,
+        offsets: BufferId,
         item: Box<Node>,
     },
-    /// Gets offsets, so that its items move as any list's do.
+    /// A fixed-size list is given offsets, so that its items move as any list's do.
     FixedList {
-        offsets: LaneId,
+        offsets: BufferId,
         item: Box<Node>,
         size: usize,
     },
-    /// A list, once its items have been copied into order.
+    /// A list view becomes a list: its items are copied into row order.
     ListView {
-        offsets: LaneId,
+        offsets: BufferId,
         item: Box<Node>,
     },
     Struct(Vec<Node>),
     SparseUnion {
-        type_ids: LaneId,
+        type_ids: BufferId,
         fields: Vec<Node>,
     },
     /// Each field is a list of one item or none.
     DenseUnion {
-        type_ids: LaneId,
-        offsets: Vec<LaneId>,
+        type_ids: BufferId,
+        offsets: Vec<BufferId>,
         fields: Vec<Node>,
     },
-    /// Has the value of every element, as if it were not encoded.
+    /// A run-end encoded array is decoded, so its child has a value for every element.
     RunEnds(Box<Node>),
-    /// `slot` is its place in [`Layout::dictionaries`].
+    /// `dict_id` is an index into [`Layout::dictionaries`].
     Dictionary {
-        indices: LaneId,
-        slot: usize,
+        indices: BufferId,
+        dict_id: usize,
     },
 }
 
 impl Node {
-    /// Whether all its lanes are copied on the way in.
+    /// Whether importing the array copies all its buffers, because Arrow has them in another form.
     pub(crate) fn is_converted(&self) -> bool {
         use Shape::*;
         matches!(self.shape, Views { .. } | ListView { .. } | DenseUnion { .. } | RunEnds(_))
     }
 
-    /// What holds its values, under any run-end encoding.
+    /// The buffer that Arrow lists first after the validity: values, bits, offsets or indices.
+    pub(crate) fn first_buffer(&self) -> Option<BufferId> {
+        let first = self.buffers.start + usize::from(self.validity.is_some());
+        (!matches!(self.shape, Shape::Empty | Shape::Struct(_) | Shape::RunEnds(_)))
+            .then_some(first)
+    }
+
+    /// The node that holds the values: this one, or its child if it is run-end encoded.
     pub(crate) fn decoded(&self) -> &Node {
         match &self.shape {
             Shape::RunEnds(values) => values.decoded(),
@@ -105,11 +114,11 @@ impl Node {
     }
 }
 
-/// A layout in the making.
-pub(super) struct Drafter<'a> {
-    pub(super) lanes: Vec<Lane>,
-    pub(super) view_lanes: Vec<LaneId>,
-    pub(super) converted_lanes: Vec<LaneId>,
+/// Collects a layout's buffers and sections while it walks the schema.
+pub(super) struct LayoutBuilder<'a> {
+    pub(super) buffers: Vec<ColumnBuffer>,
+    pub(super) view_offsets: Vec<BufferId>,
+    pub(super) converted_buffers: Vec<BufferId>,
     pub(super) dictionaries: Vec<DictionaryLayout>,
     pub(super) sections: Vec<Section>,
     schema: &'a Schema,
@@ -117,13 +126,13 @@ pub(super) struct Drafter<'a> {
     depth: usize,
 }
 
-impl<'a> Drafter<'a> {
+impl<'a> LayoutBuilder<'a> {
     pub(super) fn new(schema: &'a Schema) -> Self {
-        let rows = Section { parent: None, lanes: Vec::new(), max_count: usize::MAX, column: 0 };
-        Drafter {
-            lanes: Vec::new(),
-            view_lanes: Vec::new(),
-            converted_lanes: Vec::new(),
+        let rows = Section { parent: None, buffers: Vec::new(), max_count: usize::MAX, column: 0 };
+        LayoutBuilder {
+            buffers: Vec::new(),
+            view_offsets: Vec::new(),
+            converted_buffers: Vec::new(),
             dictionaries: Vec::new(),
             sections: vec![rows],
             schema,
@@ -143,17 +152,17 @@ impl<'a> Drafter<'a> {
         if self.depth > MAX_DEPTH {
             return Err(Error::NestedTooDeeply { column: self.name().clone() });
         }
-        let (first, converted_before) = (self.lanes.len(), self.converted_lanes.len());
+        let (first, converted_before) = (self.buffers.len(), self.converted_buffers.len());
         let has_validity = has_nulls && !matches!(data_type, Null | Union(..) | RunEndEncoded(..));
-        let validity = has_validity.then(|| self.lane(LaneKind::Bits, section));
+        let validity = has_validity.then(|| self.buffer(BufferKind::Bits, section));
         self.depth += 1;
         let shape = self.shape(data_type, section)?;
         self.depth -= 1;
-        let lanes = first..self.lanes.len();
-        let node = Node { data_type: data_type.clone(), section, validity, shape, lanes };
+        let buffers = first..self.buffers.len();
+        let node = Node { data_type: data_type.clone(), section, validity, shape, buffers };
         if node.is_converted() {
-            self.converted_lanes.truncate(converted_before);
-            self.converted_lanes.extend(node.lanes.clone());
+            self.converted_buffers.truncate(converted_before);
+            self.converted_buffers.extend(node.buffers.clone());
         }
         Ok(node)
     }
@@ -166,14 +175,14 @@ impl<'a> Drafter<'a> {
         };
         Ok(match data_type {
             Null | FixedSizeBinary(0) => Shape::Empty,
-            Boolean => Shape::Bits(self.lane(LaneKind::Bits, section)),
+            Boolean => Shape::Bits(self.buffer(BufferKind::Bits, section)),
             Utf8 | Binary | LargeUtf8 | LargeBinary => {
                 let (offsets, child) = self.child_section(offset_width, section);
                 Shape::Bytes { offsets, bytes: self.values(1, child) }
             }
             Utf8View | BinaryView => {
                 let (offsets, child) = self.child_section(offset_width, section);
-                self.view_lanes.push(offsets);
+                self.view_offsets.push(offsets);
                 Shape::Views { offsets, bytes: self.values(1, child) }
             }
             Map(item, _) if !matches!(item.data_type(), Struct(pair) if pair.len() == 2) => {
@@ -189,7 +198,7 @@ impl<'a> Drafter<'a> {
             }
             FixedSizeList(item, size @ 0..) => {
                 let (offsets, child) = self.child_section(offset_width, section);
-                self.converted_lanes.push(offsets);
+                self.converted_buffers.push(offsets);
                 let item = Box::new(self.child(item, child)?);
                 Shape::FixedList { offsets, item, size: *size as usize }
             }
@@ -197,14 +206,14 @@ impl<'a> Drafter<'a> {
                 fields.iter().map(|field| self.child(field, section)).collect::<Result<_>>()?,
             ),
             Union(children, _) if children.is_empty() => return Err(self.unsupported()),
-            // Arrow does not hold the children of unions and run ends to their fields' nullability.
+            // Arrow lets the children of unions and run ends have nulls, whatever their fields say.
             Union(children, mode) => {
                 let (type_ids, mut offsets) = (self.values(1, section), Vec::new());
                 let mut field = |(_, field): (_, &Arc<Field>)| {
                     let mut section = section;
                     if *mode == UnionMode::Dense {
-                        let (lane, child) = self.child_section(offset_width, section);
-                        offsets.push(lane);
+                        let (buffer, child) = self.child_section(offset_width, section);
+                        offsets.push(buffer);
                         section = child;
                     }
                     self.node(field.data_type(), true, section)
@@ -216,9 +225,9 @@ impl<'a> Drafter<'a> {
                 }
             }
             RunEndEncoded(ends, values) if ends.data_type().is_run_ends_type() => {
-                let (limit, own) = (largest(ends.data_type()), &mut self.sections[section]);
-                if limit < own.max_count {
-                    (own.max_count, own.column) = (limit, self.column);
+                let (limit, current) = (largest(ends.data_type()), &mut self.sections[section]);
+                if limit < current.max_count {
+                    (current.max_count, current.column) = (limit, self.column);
                 }
                 Shape::RunEnds(Box::new(self.node(values.data_type(), true, section)?))
             }
@@ -233,10 +242,10 @@ impl<'a> Drafter<'a> {
         })
     }
 
-    /// A field that is not nullable may still be null where its parent is. That is harmless to
-    /// forget, unless it leaves an index that points nowhere, or shows a null that was hidden.
+    /// A field that is not nullable may still be null where its parent is. Those nulls can be
+    /// dropped, unless that leaves a dictionary index out of range, or exposes a null further down.
     fn child(&mut self, field: &Field, section: SectionId) -> Result<Node> {
-        let has_nulls = field.is_nullable() || needs_its_nulls(field.data_type(), self.depth);
+        let has_nulls = field.is_nullable() || needs_validity(field.data_type(), self.depth);
         self.node(field.data_type(), has_nulls, section)
     }
 
@@ -251,29 +260,29 @@ impl<'a> Drafter<'a> {
         let indices = self.values(index.primitive_width().expect("it is an integer"), section);
         let max_index = largest(index).min(u32::MAX as usize);
         self.dictionaries.push(DictionaryLayout { indices, max_index, values });
-        Ok(Shape::Dictionary { indices, slot: self.dictionaries.len() - 1 })
+        Ok(Shape::Dictionary { indices, dict_id: self.dictionaries.len() - 1 })
     }
 
-    fn values(&mut self, width: usize, section: SectionId) -> LaneId {
-        self.lane(LaneKind::Values { width }, section)
+    fn values(&mut self, width: usize, section: SectionId) -> BufferId {
+        self.buffer(BufferKind::Values { width }, section)
     }
 
-    fn child_section(&mut self, width: usize, section: SectionId) -> (LaneId, SectionId) {
+    fn child_section(&mut self, width: usize, section: SectionId) -> (BufferId, SectionId) {
         let child = self.sections.len();
-        let offsets = self.lane(LaneKind::Offsets { width, child }, section);
+        let offsets = self.buffer(BufferKind::Offsets { width, child }, section);
         self.sections.push(Section {
             parent: Some(offsets),
-            lanes: Vec::new(),
+            buffers: Vec::new(),
             max_count: usize::MAX >> (65 - 8 * width),
             column: self.column,
         });
         (offsets, child)
     }
 
-    fn lane(&mut self, kind: LaneKind, section: SectionId) -> LaneId {
-        self.sections[section].lanes.push(self.lanes.len());
-        self.lanes.push(Lane { kind, section });
-        self.lanes.len() - 1
+    fn buffer(&mut self, kind: BufferKind, section: SectionId) -> BufferId {
+        self.sections[section].buffers.push(self.buffers.len());
+        self.buffers.push(ColumnBuffer { kind, section });
+        self.buffers.len() - 1
     }
 
     fn name(&self) -> &String {
@@ -291,10 +300,10 @@ fn largest(integer: &DataType) -> usize {
     usize::MAX >> (64 - bits + usize::from(integer.is_signed_integer()))
 }
 
-fn needs_its_nulls(data_type: &DataType, depth: usize) -> bool {
+fn needs_validity(data_type: &DataType, depth: usize) -> bool {
     use DataType::*;
     let within =
-        |field: &Arc<Field>| depth <= MAX_DEPTH && needs_its_nulls(field.data_type(), depth + 1);
+        |field: &Arc<Field>| depth <= MAX_DEPTH && needs_validity(field.data_type(), depth + 1);
     match data_type {
         Null | Dictionary(..) | Union(..) | RunEndEncoded(..) => true,
         Struct(fields) => fields.iter().any(within),

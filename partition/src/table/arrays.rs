@@ -13,42 +13,42 @@ use crate::layout::{Layout, Node, Shape};
 /// The longest value that a view holds in itself.
 pub(super) const INLINE_BYTES: usize = 12;
 
-/// An array and its node. Its data must be from [`Array::to_data`], which gives a slice of a
-/// struct, a fixed-size list or a sparse union as slices of the children.
+/// An array and its layout node. The data must be from [`Array::to_data`], which slices the
+/// children of a sliced struct, fixed-size list or sparse union.
 #[derive(Clone, Copy)]
-pub(crate) struct Source<'a> {
+pub(crate) struct SourceArray<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) node: &'a Node,
     pub(crate) data: &'a ArrayData,
 }
 
-impl<'a> Source<'a> {
-    /// The fixed-width entries `range` of one of its buffers.
+impl<'a> SourceArray<'a> {
+    /// The bytes of the fixed-width entries `range` in one of the array's Arrow buffers.
     pub(super) fn entries(self, buffer: usize, width: usize, range: Range<usize>) -> &'a [u8] {
         &self.data.buffers()[buffer][(self.data.offset() + range.start) * width..]
             [..range.len() * width]
     }
 
-    /// An offset, a size, a type id or an index.
+    /// Reads an offset, a size, a type id or an index.
     #[inline]
-    pub(super) fn number(self, buffer: usize, width: usize, index: usize) -> usize {
+    pub(super) fn integer(self, buffer: usize, width: usize, index: usize) -> usize {
         unsigned(self.entries(buffer, width, index..index + 1))
     }
 
-    /// What the offsets of a string or list array give for `range`.
-    pub(super) fn span(self, width: usize, range: Range<usize>) -> Range<usize> {
-        self.number(0, width, range.start)..self.number(0, width, range.end)
+    /// The bytes or items that `range` of a string or list array covers.
+    pub(super) fn child_range(self, width: usize, range: Range<usize>) -> Range<usize> {
+        self.integer(0, width, range.start)..self.integer(0, width, range.end)
     }
 
     /// The items of one list view, with none for a null.
-    pub(super) fn viewed(self, width: usize, index: usize) -> Range<usize> {
-        let first = self.number(0, width, index);
-        if self.data.is_null(index) { 0..0 } else { first..first + self.number(1, width, index) }
+    pub(super) fn list_view_items(self, width: usize, index: usize) -> Range<usize> {
+        let first = self.integer(0, width, index);
+        if self.data.is_null(index) { 0..0 } else { first..first + self.integer(1, width, index) }
     }
 
-    /// The field that a union's element is of.
-    pub(super) fn chosen(self, index: usize) -> usize {
-        self.node.field_of(self.number(0, 1, index) as u8).expect("the array is valid")
+    /// The index of the field that a union's element belongs to.
+    pub(super) fn union_field(self, index: usize) -> usize {
+        self.node.field_of(self.integer(0, 1, index) as u8).expect("the array is valid")
     }
 
     /// The values of a string view array, with nothing for a null.
@@ -68,32 +68,33 @@ impl<'a> Source<'a> {
     fn child(self, index: usize) -> Self {
         let skip = usize::from(matches!(self.node.shape, Shape::RunEnds(_)));
         let (node, data) = (&self.node.children()[index], &self.data.child_data()[skip + index]);
-        Source { node, data, ..self }
+        SourceArray { node, data, ..self }
     }
 
-    /// Calls `visit(child, items, repeats)` for each stretch of a child that `range` covers.
+    /// Calls `visit(child, items, repeats)` for each contiguous range of a child that `range`
+    /// covers. Only run-end encoding has more than one repeat.
     pub(super) fn for_each_child(
         self,
         range: Range<usize>,
-        visit: &mut dyn FnMut(Source<'a>, Range<usize>, usize),
+        visit: &mut dyn FnMut(SourceArray<'a>, Range<usize>, usize),
     ) {
         match &self.node.shape {
             Shape::List { offsets, .. } => {
-                visit(self.child(0), self.span(self.layout.width(*offsets), range), 1)
+                visit(self.child(0), self.child_range(self.layout.width(*offsets), range), 1)
             }
             Shape::FixedList { size, .. } => {
                 visit(self.child(0), range.start * size..range.end * size, 1)
             }
             Shape::ListView { offsets, .. } => {
                 let width = self.layout.width(*offsets);
-                range.for_each(|index| visit(self.child(0), self.viewed(width, index), 1))
+                range.for_each(|index| visit(self.child(0), self.list_view_items(width, index), 1))
             }
             Shape::Struct(fields) | Shape::SparseUnion { fields, .. } => {
                 (0..fields.len()).for_each(|field| visit(self.child(field), range.clone(), 1))
             }
             Shape::DenseUnion { .. } => range.for_each(|index| {
-                let item = self.number(1, 4, index);
-                visit(self.child(self.chosen(index)), item..item + 1, 1)
+                let item = self.integer(1, 4, index);
+                visit(self.child(self.union_field(index)), item..item + 1, 1)
             }),
             Shape::RunEnds(_) => {
                 self.for_each_run(range, |run, repeats| visit(self.child(0), run..run + 1, repeats))
@@ -103,16 +104,16 @@ impl<'a> Source<'a> {
     }
 
     fn for_each_run(self, range: Range<usize>, mut visit: impl FnMut(usize, usize)) {
-        let ends = Source { data: &self.data.child_data()[0], ..self };
+        let ends = SourceArray { data: &self.data.child_data()[0], ..self };
         let width = ends.data.data_type().primitive_width().expect("run ends are integers");
         let (mut at, end) = (self.data.offset() + range.start, self.data.offset() + range.end);
         let (mut run, mut past) = (0, ends.data.len());
         while run < past {
             let middle = run.midpoint(past);
-            if ends.number(0, width, middle) <= at { run = middle + 1 } else { past = middle }
+            if ends.integer(0, width, middle) <= at { run = middle + 1 } else { past = middle }
         }
         while at < end {
-            let next = ends.number(0, width, run).min(end);
+            let next = ends.integer(0, width, run).min(end);
             visit(run, next - at);
             (run, at) = (run + 1, next);
         }
@@ -125,11 +126,11 @@ impl<'a> Source<'a> {
         };
         match self.node.shape {
             Shape::Bytes { offsets, bytes } => add(
-                &mut counts[self.layout.lanes[bytes].section],
-                self.span(self.layout.width(offsets), range).len(),
+                &mut counts[self.layout.section_of(bytes)],
+                self.child_range(self.layout.width(offsets), range).len(),
             ),
             Shape::Views { bytes, .. } => add(
-                &mut counts[self.layout.lanes[bytes].section],
+                &mut counts[self.layout.section_of(bytes)],
                 self.strings(range).map(<[u8]>::len).sum(),
             ),
             _ => self.for_each_child(range, &mut |child, items, times| {
@@ -141,9 +142,10 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Appends bytes that two elements share only if they are the same, whatever lies under nulls.
-    pub(crate) fn describe(self, index: usize, remaps: &Remaps, out: &mut Vec<u8>) {
-        /// Unlike the first byte of any element.
+    /// Appends an element's serialized value. Two elements get the same bytes only if they are
+    /// equal, whatever lies under their nulls.
+    pub(crate) fn serialize(self, index: usize, remaps: &Remaps, out: &mut Vec<u8>) {
+        /// Ends a nested value. No element starts with this byte.
         const END: u8 = 2;
         out.push(self.data.is_valid(index).into());
         let (layout, element) = (self.layout, index..index + 1);
@@ -154,25 +156,25 @@ impl<'a> Source<'a> {
                 let bit = self.data.offset() + index;
                 out.push(self.data.buffers()[0][bit / 8] >> (bit % 8) & 1)
             }
-            Shape::Values(lane) => out.extend(self.entries(0, layout.width(lane), element)),
+            Shape::Values(buffer) => out.extend(self.entries(0, layout.width(buffer), element)),
             Shape::Bytes { offsets, .. } => {
-                string(&self.data.buffers()[1][self.span(layout.width(offsets), element)])
+                string(&self.data.buffers()[1][self.child_range(layout.width(offsets), element)])
             }
             Shape::Views { .. } => self.strings(element).for_each(string),
-            Shape::Dictionary { indices, slot } => {
-                let entry = self.number(0, layout.width(indices), index);
-                out.extend(remaps.of(slot).map_or(entry, |remap| remap.get(entry)).to_le_bytes())
+            Shape::Dictionary { indices, dict_id } => {
+                let entry = self.integer(0, layout.width(indices), index);
+                out.extend(remaps.of(dict_id).map_or(entry, |remap| remap.get(entry)).to_le_bytes())
             }
             Shape::SparseUnion { .. } => {
-                out.push(self.number(0, 1, index) as u8);
-                self.child(self.chosen(index)).describe(index, remaps, out)
+                out.push(self.integer(0, 1, index) as u8);
+                self.child(self.union_field(index)).serialize(index, remaps, out)
             }
             _ => {
                 if let Shape::DenseUnion { .. } = self.node.shape {
-                    out.push(self.number(0, 1, index) as u8);
+                    out.push(self.integer(0, 1, index) as u8);
                 }
                 self.for_each_child(element, &mut |child, items, _| {
-                    items.for_each(|item| child.describe(item, remaps, out))
+                    items.for_each(|item| child.serialize(item, remaps, out))
                 });
                 out.push(END);
             }

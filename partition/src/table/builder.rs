@@ -1,111 +1,108 @@
-//! Copies rows of Arrow arrays into lanes in host memory.
+//! Copies rows of Arrow arrays into column buffers in host memory.
 
 use std::ops::Range;
 
 use arrow_buffer::bit_mask::set_bits;
 use gpushuffle_memory::{Buffer, Context};
 
-use super::LANE_ALIGNMENT;
-use super::arrays::Source;
-use super::view::View;
+use super::BUFFER_ALIGNMENT;
+use super::arrays::SourceArray;
+use super::view::TableView;
 use crate::Result;
 use crate::dictionary::Remaps;
-use crate::layout::{LaneId, LaneKind, Layout, ROWS, Shape};
+use crate::layout::{BufferId, BufferKind, Layout, ROWS, Shape};
 
-/// Lanes that grow at their ends. Those that no room is reserved in take none.
-pub(crate) struct Builder {
-    buffer: Option<Buffer>,
-    /// The bytes of the buffer that each lane has.
-    rooms: Vec<Range<usize>>,
-    /// The elements in each lane.
+/// Growable column buffers in one host allocation. Those that are never reserved take no memory.
+pub(crate) struct TableBuilder {
+    allocation: Option<Buffer>,
+    /// The range of the allocation that each buffer has.
+    regions: Vec<Range<usize>>,
+    /// The element count of each buffer.
     lens: Vec<usize>,
-    /// The elements in each section. That of the rows is the caller's to set.
+    /// The element count of each section. The caller must set that of the rows.
     pub(crate) counts: Vec<usize>,
 }
 
-impl Builder {
+impl TableBuilder {
     pub(crate) fn new(layout: &Layout) -> Self {
-        Builder {
-            buffer: None,
-            rooms: vec![0..0; layout.lanes.len()],
-            lens: vec![0; layout.lanes.len()],
+        TableBuilder {
+            allocation: None,
+            regions: vec![0..0; layout.buffers.len()],
+            lens: vec![0; layout.buffers.len()],
             counts: vec![0; layout.sections.len()],
         }
     }
 
-    /// Makes room in `lanes` for `more` elements of their sections. Each call names the same lanes.
+    /// Makes room in `buffers` for `more` elements of their sections. Every call must name the same
+    /// buffers.
     pub(crate) fn reserve(
         &mut self,
         context: &Context,
         layout: &Layout,
-        lanes: impl Iterator<Item = LaneId> + Clone,
+        buffers: impl Iterator<Item = BufferId> + Clone,
         more: &[usize],
     ) -> Result<()> {
-        let needed = |lane: LaneId| {
-            layout
-                .lane_bytes(lane, self.lens[lane].saturating_add(more[layout.lanes[lane].section]))
-        };
-        if self.buffer.is_some() && lanes.clone().all(|lane| needed(lane) <= self.rooms[lane].len())
-        {
+        let count = |id: BufferId| self.lens[id].saturating_add(more[layout.section_of(id)]);
+        let needed = |id: BufferId| layout.buffer_bytes(id, count(id));
+        let is_growing = self.allocation.is_some();
+        if is_growing && buffers.clone().all(|id| needed(id) <= self.regions[id].len()) {
             return Ok(());
         }
-        let (mut rooms, mut end) = (self.rooms.clone(), 0usize);
-        for lane in lanes.clone() {
-            // Room for as much again makes many small additions take linear time.
-            let spare = if self.buffer.is_some() { needed(lane).max(LANE_ALIGNMENT) } else { 0 };
-            let bytes = needed(lane).saturating_add(spare).min(isize::MAX as usize);
-            rooms[lane] = end..end.saturating_add(bytes.next_multiple_of(LANE_ALIGNMENT));
-            end = rooms[lane].end;
+        let (mut regions, mut end) = (self.regions.clone(), 0usize);
+        for buffer in buffers.clone() {
+            // Doubling the room makes many small additions take linear time.
+            let spare = if is_growing { needed(buffer).max(BUFFER_ALIGNMENT) } else { 0 };
+            let bytes = needed(buffer).saturating_add(spare).min(isize::MAX as usize);
+            regions[buffer] = end..end.saturating_add(bytes.next_multiple_of(BUFFER_ALIGNMENT));
+            end = regions[buffer].end;
         }
-        let mut buffer = context.allocate_host(end)?;
-        let bytes = buffer.as_mut_slice().expect("it is host memory");
-        for lane in lanes {
-            let room = &mut bytes[rooms[lane].clone()];
-            match layout.lanes[lane].kind {
-                LaneKind::Bits => room.fill(0),
-                LaneKind::Offsets { width, .. } => room[..width].fill(0),
-                LaneKind::Values { .. } => {}
+        let mut allocation = context.allocate_host(end)?;
+        let bytes = allocation.as_mut_slice().expect("it is host memory");
+        for buffer in buffers {
+            let region = &mut bytes[regions[buffer].clone()];
+            match layout.kind(buffer) {
+                BufferKind::Bits => region.fill(0),
+                BufferKind::Offsets { width, .. } => region[..width].fill(0),
+                BufferKind::Values { .. } => {}
             }
-            if self.buffer.is_some() {
-                let used = layout.lane_bytes(lane, self.lens[lane]);
-                room[..used].copy_from_slice(&self.room(lane)[..used]);
+            if is_growing {
+                let used = layout.buffer_bytes(buffer, self.lens[buffer]);
+                region[..used].copy_from_slice(&self.region(buffer)[..used]);
             }
         }
-        (self.buffer, self.rooms) = (Some(buffer), rooms);
+        (self.allocation, self.regions) = (Some(allocation), regions);
         Ok(())
     }
 
     /// Copies elements that room has been reserved for, and translates their dictionary indices.
-    pub(crate) fn append(&mut self, source: Source<'_>, range: Range<usize>, remaps: &Remaps) {
-        let Source { layout, node, data } = source;
-        if let Some(lane) = node.validity {
+    pub(crate) fn append(&mut self, source: SourceArray<'_>, range: Range<usize>, remaps: &Remaps) {
+        let SourceArray { layout, node, data } = source;
+        if let Some(buffer) = node.validity {
             let bits = data.nulls().map(|nulls| (nulls.validity(), nulls.offset()));
-            self.push_bits(lane, bits, range.clone());
+            self.push_bits(buffer, bits, range.clone());
         }
         let each = range.clone();
         match &node.shape {
             Shape::Empty | Shape::Struct(_) | Shape::RunEnds(_) => {}
-            Shape::Bits(lane) => {
-                self.push_bits(*lane, Some((&data.buffers()[0], data.offset())), each)
+            Shape::Bits(buffer) => {
+                self.push_bits(*buffer, Some((&data.buffers()[0], data.offset())), each)
             }
-            Shape::Values(lane) | Shape::SparseUnion { type_ids: lane, .. } => {
-                self.push_values(source, *lane, each);
+            Shape::Values(buffer) | Shape::SparseUnion { type_ids: buffer, .. } => {
+                self.push_values(source, *buffer, each);
             }
-            Shape::Dictionary { indices, slot } => {
+            Shape::Dictionary { indices, dict_id } => {
                 let copied = self.push_values(source, *indices, each);
-                if let Some(remap) = remaps.of(*slot) {
+                if let Some(remap) = remaps.of(*dict_id) {
                     remap.apply(copied, layout.width(*indices));
                 }
             }
             Shape::Bytes { offsets, .. } | Shape::List { offsets, .. } => {
                 let width = layout.width(*offsets);
-                let lengths = each.map(|index| source.span(width, index..index + 1).len());
+                let lengths = each.map(|index| source.child_range(width, index..index + 1).len());
                 self.push_lengths(layout, *offsets, lengths);
                 if let Shape::Bytes { bytes, .. } = node.shape {
-                    self.push_strings(
-                        bytes,
-                        [&data.buffers()[1][source.span(width, range.clone())]],
-                    );
+                    let strings = &data.buffers()[1][source.child_range(width, range.clone())];
+                    self.push_strings(bytes, [strings]);
                 }
             }
             Shape::Views { offsets, bytes } => {
@@ -116,14 +113,16 @@ impl Builder {
                 self.push_lengths(layout, *offsets, each.map(|_| *size))
             }
             Shape::ListView { offsets, .. } => {
-                let lengths = each.map(|index| source.viewed(layout.width(*offsets), index).len());
+                let lengths =
+                    each.map(|index| source.list_view_items(layout.width(*offsets), index).len());
                 self.push_lengths(layout, *offsets, lengths)
             }
             Shape::DenseUnion { type_ids, offsets, .. } => {
                 self.push_values(source, *type_ids, each.clone());
-                for (field, lane) in offsets.iter().enumerate() {
-                    let lengths = each.clone().map(|index| (source.chosen(index) == field).into());
-                    self.push_lengths(layout, *lane, lengths);
+                for (field, buffer) in offsets.iter().enumerate() {
+                    let lengths =
+                        each.clone().map(|index| (source.union_field(index) == field).into());
+                    self.push_lengths(layout, *buffer, lengths);
                 }
             }
         }
@@ -132,94 +131,95 @@ impl Builder {
         });
     }
 
-    /// Where the lanes are until the next [`Builder::reserve`].
-    pub(crate) fn view(&self, layout: &Layout) -> View {
-        let origins = (0..layout.lanes.len()).map(|lane| Some(self.origin(layout, lane))).collect();
+    /// Where the buffers are until the next [`TableBuilder::reserve`].
+    pub(crate) fn view(&self, layout: &Layout) -> TableView {
+        let bases = layout.buffer_ids().map(|buffer| Some(self.base(layout, buffer))).collect();
         let ranges = self.counts.iter().map(|&count| 0..count).collect();
-        View { ranges, origins, has_narrow_offsets: false }
+        TableView { ranges, bases, has_narrow_offsets: false }
     }
 
-    pub(super) fn origin(&self, layout: &Layout, lane: LaneId) -> usize {
-        let address = self.buffer.as_ref().map_or(0, Buffer::address) + self.rooms[lane].start;
-        if layout.lanes[lane].kind == LaneKind::Bits { 8 * address } else { address }
+    pub(super) fn base(&self, layout: &Layout, buffer: BufferId) -> usize {
+        let address =
+            self.allocation.as_ref().map_or(0, Buffer::address) + self.regions[buffer].start;
+        if layout.kind(buffer) == BufferKind::Bits { 8 * address } else { address }
     }
 
     pub(crate) fn rows(&self) -> usize {
         self.counts[ROWS]
     }
 
-    /// The same rows, in no more room than they need.
-    pub(crate) fn copy(&self, context: &Context, layout: &Layout) -> Result<Builder> {
-        let mut copy = Builder::new(layout);
-        copy.reserve(context, layout, 0..layout.lanes.len(), &self.counts)?;
-        for lane in (0..layout.lanes.len()).filter(|&lane| self.lens[lane] > 0) {
-            let used = layout.lane_bytes(lane, self.lens[lane]);
-            copy.room_mut(lane)[..used].copy_from_slice(&self.room(lane)[..used]);
+    /// Copies the rows into a builder with no spare room.
+    pub(crate) fn copy(&self, context: &Context, layout: &Layout) -> Result<TableBuilder> {
+        let mut copy = TableBuilder::new(layout);
+        copy.reserve(context, layout, layout.buffer_ids(), &self.counts)?;
+        for buffer in layout.buffer_ids().filter(|&buffer| self.lens[buffer] > 0) {
+            let used = layout.buffer_bytes(buffer, self.lens[buffer]);
+            copy.region_mut(buffer)[..used].copy_from_slice(&self.region(buffer)[..used]);
         }
-        Ok(Builder { lens: self.lens.clone(), counts: self.counts.clone(), ..copy })
+        Ok(TableBuilder { lens: self.lens.clone(), counts: self.counts.clone(), ..copy })
     }
 
-    fn room(&self, lane: LaneId) -> &[u8] {
-        let bytes = self.buffer.as_ref().and_then(Buffer::as_slice);
-        &bytes.expect("room has been reserved")[self.rooms[lane].clone()]
+    fn region(&self, buffer: BufferId) -> &[u8] {
+        let bytes = self.allocation.as_ref().and_then(Buffer::as_slice);
+        &bytes.expect("room has been reserved")[self.regions[buffer].clone()]
     }
 
-    fn room_mut(&mut self, lane: LaneId) -> &mut [u8] {
-        let bytes = self.buffer.as_mut().and_then(Buffer::as_mut_slice);
-        &mut bytes.expect("room has been reserved")[self.rooms[lane].clone()]
+    fn region_mut(&mut self, buffer: BufferId) -> &mut [u8] {
+        let bytes = self.allocation.as_mut().and_then(Buffer::as_mut_slice);
+        &mut bytes.expect("room has been reserved")[self.regions[buffer].clone()]
     }
 
-    /// Without `bits`, all are set.
-    fn push_bits(&mut self, lane: LaneId, bits: Option<(&[u8], usize)>, range: Range<usize>) {
+    /// Appends `range` of a bitmap and its offset, or ones if there is no bitmap.
+    fn push_bits(&mut self, buffer: BufferId, bits: Option<(&[u8], usize)>, range: Range<usize>) {
         const ONES: [u8; 512] = [u8::MAX; 512];
-        let first = self.lens[lane];
-        self.lens[lane] += range.len();
-        let room = self.room_mut(lane);
+        let first = self.lens[buffer];
+        self.lens[buffer] += range.len();
+        let region = self.region_mut(buffer);
         match bits {
             Some((bits, offset)) => {
-                _ = set_bits(room, bits, first, offset + range.start, range.len())
+                _ = set_bits(region, bits, first, offset + range.start, range.len())
             }
             None => (0..range.len()).step_by(8 * ONES.len()).for_each(|done| {
-                set_bits(room, &ONES, first + done, 0, (range.len() - done).min(8 * ONES.len()));
+                set_bits(region, &ONES, first + done, 0, (range.len() - done).min(8 * ONES.len()));
             }),
         }
     }
 
-    /// Returns the copy.
-    fn push_values(&mut self, source: Source<'_>, lane: LaneId, range: Range<usize>) -> &mut [u8] {
-        let (width, first) = (source.layout.width(lane), self.lens[lane]);
-        self.lens[lane] += range.len();
-        let copy = &mut self.room_mut(lane)[first * width..][..range.len() * width];
+    /// Appends fixed-width values, and returns the appended bytes.
+    fn push_values(&mut self, source: SourceArray, id: BufferId, range: Range<usize>) -> &mut [u8] {
+        let (width, first) = (source.layout.width(id), self.lens[id]);
+        self.lens[id] += range.len();
+        let copy = &mut self.region_mut(id)[first * width..][..range.len() * width];
         copy.copy_from_slice(source.entries(0, width, range));
         copy
     }
 
-    fn push_strings<'a>(&mut self, lane: LaneId, strings: impl IntoIterator<Item = &'a [u8]>) {
-        let mut end = self.lens[lane];
-        let room = self.room_mut(lane);
+    fn push_strings<'a>(&mut self, buffer: BufferId, strings: impl IntoIterator<Item = &'a [u8]>) {
+        let mut end = self.lens[buffer];
+        let region = self.region_mut(buffer);
         for string in strings {
-            room[end..end + string.len()].copy_from_slice(string);
+            region[end..end + string.len()].copy_from_slice(string);
             end += string.len();
         }
-        self.lens[lane] = end;
+        self.lens[buffer] = end;
     }
 
     fn push_lengths(
         &mut self,
         layout: &Layout,
-        lane: LaneId,
+        buffer: BufferId,
         lengths: impl Iterator<Item = usize>,
     ) {
-        let (width, child) = layout.offsets(lane);
-        let (mut len, mut end) = (self.lens[lane], self.counts[child]);
-        let room = self.room_mut(lane);
+        let (width, child) = layout.offsets(buffer);
+        let (mut len, mut end) = (self.lens[buffer], self.counts[child]);
+        let region = self.region_mut(buffer);
         for length in lengths {
             (len, end) = (len + 1, end + length);
             match width {
-                4 => room[4 * len..][..4].copy_from_slice(&(end as u32).to_le_bytes()),
-                _ => room[8 * len..][..8].copy_from_slice(&end.to_le_bytes()),
+                4 => region[4 * len..][..4].copy_from_slice(&(end as u32).to_le_bytes()),
+                _ => region[8 * len..][..8].copy_from_slice(&end.to_le_bytes()),
             }
         }
-        (self.lens[lane], self.counts[child]) = (len, end);
+        (self.lens[buffer], self.counts[child]) = (len, end);
     }
 }

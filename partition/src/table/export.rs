@@ -1,7 +1,5 @@
-//! Wraps lanes in host memory as a record batch.
+//! Wraps column buffers in host memory as a record batch.
 
-use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -12,46 +10,48 @@ use arrow_data::{ArrayData, ArrayDataBuilder, ByteView};
 use arrow_schema::DataType;
 use gpushuffle_memory::Context;
 
-use super::arrays::{INLINE_BYTES, Source, unsigned};
-use super::builder::Builder;
-use super::view::View;
+use super::arrays::{INLINE_BYTES, SourceArray, unsigned};
+use super::builder::TableBuilder;
+use super::view::TableView;
 use crate::Result;
+use crate::arrow_buffers::{into_arrow, wrap};
 use crate::dictionary::Remaps;
-use crate::layout::{LaneId, Layout, Node, Shape};
+use crate::layout::{BufferId, Layout, Node, Shape};
 use crate::nulls::null_buffer;
 
 /// A view's offset into its buffer is a signed 32-bit number.
 const VIEW_BUFFER_BYTES: usize = i32::MAX as usize;
 
-pub(super) struct Exporter<'a> {
+pub(super) struct BatchExporter<'a> {
     context: &'a Context,
     layout: &'a Layout,
-    view: &'a View,
+    view: &'a TableView,
     dictionaries: &'a [ArrayRef],
     owner: Arc<dyn Allocation>,
 }
 
-impl<'a> Exporter<'a> {
+impl<'a> BatchExporter<'a> {
     /// # Safety
-    /// `view` and `dictionaries` must be a valid table of `layout` in host memory, which `owner`
-    /// keeps and never changes.
+    /// `view` and `dictionaries` must be a valid table of `layout`. The buffers of every node that
+    /// is exported must be in host memory, which `owner` keeps allocated and unchanged.
     pub(super) unsafe fn new(
         context: &'a Context,
         layout: &'a Layout,
-        view: &'a View,
+        view: &'a TableView,
         dictionaries: &'a [ArrayRef],
         owner: Arc<dyn Allocation>,
     ) -> Self {
-        Exporter { context, layout, view, dictionaries, owner }
+        BatchExporter { context, layout, view, dictionaries, owner }
     }
 
     pub(super) fn batch(&self) -> Result<RecordBatch> {
         let column = |node: &Node| {
             let array = make_array(self.array(node)?);
-            // Readers and writers know a dictionary that they have seen by its address.
+            // Keep the same `Arc`, since its address tells later code that it has seen the
+            // dictionary.
             Ok(match node.shape {
-                Shape::Dictionary { slot, .. } => {
-                    array.as_any_dictionary().with_values(self.dictionaries[slot].clone())
+                Shape::Dictionary { dict_id, .. } => {
+                    array.as_any_dictionary().with_values(self.dictionaries[dict_id].clone())
                 }
                 _ => array,
             })
@@ -65,7 +65,7 @@ impl<'a> Exporter<'a> {
 
     pub(super) fn array(&self, node: &Node) -> Result<ArrayData> {
         let len = self.view.ranges[node.section].len();
-        let validity = node.validity.and_then(|lane| self.bits(lane, len));
+        let validity = node.validity.and_then(|buffer| self.bits(buffer, len));
         let nulls = validity.map(|bits| null_buffer(self.context, bits));
         let children = node.children().iter().map(|child| self.array(child));
         let mut children = children.collect::<Result<Vec<_>>>()?;
@@ -81,42 +81,43 @@ impl<'a> Exporter<'a> {
             Shape::Empty | Shape::Struct(_) | Shape::FixedList { .. } | Shape::RunEnds(_) => {
                 builder
             }
-            Shape::Bits(lane) => {
-                let bits = self.bits(*lane, len).expect("only validity can be absent");
+            Shape::Bits(buffer) => {
+                let bits = self.bits(*buffer, len).expect("only validity can be absent");
                 builder.offset(bits.offset()).add_buffer(bits.into_inner())
             }
-            Shape::Values(lane) | Shape::SparseUnion { type_ids: lane, .. } => {
-                builder.add_buffer(self.lane(*lane))
+            Shape::Values(buffer) | Shape::SparseUnion { type_ids: buffer, .. } => {
+                builder.add_buffer(self.buffer(*buffer))
             }
             Shape::Bytes { offsets, bytes } => {
-                builder.add_buffer(self.offsets(*offsets)?).add_buffer(self.lane(*bytes))
+                builder.add_buffer(self.offsets(*offsets)?).add_buffer(self.buffer(*bytes))
             }
             Shape::Views { offsets, bytes } => {
-                builder.buffers(self.views(&self.lane(*offsets), &self.lane(*bytes))?)
+                builder.buffers(self.views(&self.buffer(*offsets), &self.buffer(*bytes))?)
             }
             Shape::List { offsets, .. } => builder.add_buffer(self.offsets(*offsets)?),
             Shape::ListView { offsets, .. } => builder.buffers(self.list_views(*offsets, len)?),
             Shape::DenseUnion { type_ids, offsets, .. } => {
-                let type_ids = self.lane(*type_ids);
+                let type_ids = self.buffer(*type_ids);
                 let offsets = self.union_offsets(node, &type_ids, offsets.len())?;
                 builder.add_buffer(type_ids).add_buffer(offsets)
             }
 
-            Shape::Dictionary { indices, slot } => builder
-                .add_buffer(self.lane(*indices))
-                .add_child_data(self.dictionaries[*slot].to_data()),
+            Shape::Dictionary { indices, dict_id } => builder
+                .add_buffer(self.buffer(*indices))
+                .add_child_data(self.dictionaries[*dict_id].to_data()),
         };
         Ok(self.finish(builder))
     }
 
     fn finish(&self, builder: ArrayDataBuilder) -> ArrayData {
-        // SAFETY: the lanes came from valid arrays of this type, and were only moved since.
+        // SAFETY: the caller of `new` guarantees a valid table, and this module builds each array
+        // from its buffers in the form that Arrow gives the type.
         unsafe { builder.build_unchecked() }
     }
 
-    /// The offsets and the sizes.
-    fn list_views(&self, lane: LaneId, len: usize) -> Result<Vec<Buffer>> {
-        let (width, offsets) = (self.layout.width(lane), self.offsets(lane)?);
+    /// The offsets and the sizes of a list view.
+    fn list_views(&self, buffer: BufferId, len: usize) -> Result<Vec<Buffer>> {
+        let (width, offsets) = (self.layout.width(buffer), self.offsets(buffer)?);
         let sizes = self.new_buffer(len * width, |out| {
             let entries = offsets.chunks(width).map(unsigned);
             let sizes = entries.clone().skip(1).zip(entries).map(|(end, start)| end - start);
@@ -136,17 +137,17 @@ impl<'a> Exporter<'a> {
         })
     }
 
-    /// The ends and the values of one run for each stretch of equal elements.
+    /// Run-end encodes `all`, and returns the run ends and the values.
     fn runs(&self, node: &Node, values: &Node, all: &ArrayData) -> Result<Vec<ArrayData>> {
         let DataType::RunEndEncoded(ends, _) = &node.data_type else { unreachable!() };
         let layout = self.layout;
-        let source = Source { layout, node: values, data: all };
+        let source = SourceArray { layout, node: values, data: all };
         let _memory = self.context.reserve_host(all.len() * size_of::<usize>())?;
         let (mut starts, mut previous, mut current) = (Vec::new(), Vec::new(), Vec::new());
         let mut counts = vec![0; layout.sections.len()];
         for index in 0..all.len() {
             current.clear();
-            source.describe(index, &Remaps::NONE, &mut current);
+            source.serialize(index, &Remaps::NONE, &mut current);
             if current != previous {
                 starts.push(index);
                 source.measure(index..index + 1, 1, &mut counts);
@@ -154,12 +155,13 @@ impl<'a> Exporter<'a> {
             }
         }
         counts[node.section] = starts.len();
-        let mut heads = Builder::new(layout);
-        heads.reserve(self.context, layout, node.lanes.clone(), &counts)?;
-        starts.iter().for_each(|&start| heads.append(source, start..start + 1, &Remaps::NONE));
-        heads.counts = counts;
-        let view = heads.view(layout);
-        let heads = Exporter { view: &view, owner: Arc::new(heads), ..*self }.array(values)?;
+        let mut run_values = TableBuilder::new(layout);
+        run_values.reserve(self.context, layout, node.buffers.clone(), &counts)?;
+        starts.iter().for_each(|&start| run_values.append(source, start..start + 1, &Remaps::NONE));
+        run_values.counts = counts;
+        let view = run_values.view(layout);
+        let run_values =
+            BatchExporter { view: &view, owner: Arc::new(run_values), ..*self }.array(values)?;
 
         let width = ends.data_type().primitive_width().expect("run ends are integers");
         let buffer = self.new_buffer(width * starts.len(), |out| {
@@ -167,24 +169,25 @@ impl<'a> Exporter<'a> {
         })?;
         let ends =
             ArrayData::builder(ends.data_type().clone()).len(starts.len()).add_buffer(buffer);
-        Ok(vec![self.finish(ends), heads])
+        Ok(vec![self.finish(ends), run_values])
     }
 
-    fn lane(&self, lane: LaneId) -> Buffer {
-        let bytes = self.view.bytes(self.layout, lane).expect("only validity can be absent");
-        // SAFETY: the promise of `new`.
+    fn buffer(&self, buffer: BufferId) -> Buffer {
+        let bytes = self.view.bytes(self.layout, buffer).expect("only validity can be absent");
+        // SAFETY: the caller of `new` guarantees that `owner` keeps these bytes allocated and
+        // unchanged.
         unsafe { wrap(bytes, self.owner.clone()) }
     }
 
-    fn bits(&self, lane: LaneId, len: usize) -> Option<BooleanBuffer> {
-        let offset = if len == 0 { 0 } else { self.view.start(self.layout, lane)? % 8 };
-        self.view.origins[lane].map(|_| BooleanBuffer::new(self.lane(lane), offset, len))
+    fn bits(&self, buffer: BufferId, len: usize) -> Option<BooleanBuffer> {
+        let offset = if len == 0 { 0 } else { self.view.start(self.layout, buffer)? % 8 };
+        self.view.bases[buffer].map(|_| BooleanBuffer::new(self.buffer(buffer), offset, len))
     }
 
     /// The offsets, counted from the first element that is exported.
-    fn offsets(&self, lane: LaneId) -> Result<Buffer> {
-        let (width, child) = self.layout.offsets(lane);
-        let (offsets, first) = (self.lane(lane), self.view.ranges[child].start);
+    fn offsets(&self, buffer: BufferId) -> Result<Buffer> {
+        let (width, child) = self.layout.offsets(buffer);
+        let (offsets, first) = (self.buffer(buffer), self.view.ranges[child].start);
         if first == 0 {
             return Ok(offsets);
         }
@@ -222,10 +225,9 @@ impl<'a> Exporter<'a> {
 
     /// A buffer that counts against the host limit.
     fn new_buffer(&self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Buffer> {
-        let mut buffer = self.context.allocate_host(len)?;
-        fill(buffer.as_mut_slice().expect("it is host memory"));
-        // SAFETY: the range is the whole of the owner, which nothing else can reach.
-        Ok(unsafe { wrap(buffer.address()..buffer.address() + len, Arc::new(buffer)) })
+        let mut memory = self.context.allocate_host(len)?;
+        fill(memory.as_mut_slice().expect("it is host memory"));
+        Ok(into_arrow(memory))
     }
 }
 
@@ -248,14 +250,4 @@ fn make_view(bytes: &[u8], len: usize, buffer: usize, offset: usize) -> u128 {
     }
     let (buffer_index, offset) = (buffer as u32, offset as u32);
     ByteView { length: len as u32, prefix: head as u32, buffer_index, offset }.into()
-}
-
-/// # Safety
-/// `owner` must keep `bytes` allocated and unchanged.
-unsafe fn wrap(bytes: Range<usize>, owner: Arc<dyn Allocation>) -> Buffer {
-    match NonNull::new(bytes.start as *mut u8).filter(|_| !bytes.is_empty()) {
-        // SAFETY: the caller's promise.
-        Some(start) => unsafe { Buffer::from_custom_allocation(start, bytes.len(), owner) },
-        None => Buffer::from_vec(Vec::<u128>::new()),
-    }
 }

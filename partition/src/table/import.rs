@@ -1,4 +1,5 @@
-//! Finds the lanes of a record batch, in place where Arrow has them as the kernels do.
+//! Imports a record batch. Column buffers are used in place wherever Arrow's form is the kernels'
+//! form.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,14 +8,15 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_buffer::alloc::Allocation;
 use arrow_data::ArrayData;
+use bytemuck::cast_slice_mut;
 use gpushuffle_memory::{Buffer, Context};
 
-use super::arrays::{Source, find_dictionaries};
-use super::builder::Builder;
-use super::view::View;
+use super::arrays::{SourceArray, find_dictionaries};
+use super::builder::TableBuilder;
+use super::view::TableView;
 use crate::Result;
 use crate::dictionary::Remaps;
-use crate::layout::{LaneKind, Layout, ROWS, Shape};
+use crate::layout::{BufferKind, Layout, ROWS, Shape};
 use crate::rows::conformed;
 
 /// Columns that have been checked against a layout.
@@ -26,24 +28,24 @@ pub(crate) struct HostBatch<'a> {
     pub(crate) dictionaries: Vec<ArrayRef>,
 }
 
-/// Lanes in host memory, and what keeps them there.
+/// Column buffers in host memory, and the owners that keep them allocated.
 pub(crate) struct HostTable {
-    pub(super) view: View,
+    pub(super) view: TableView,
     _owners: Vec<Arc<dyn Allocation>>,
 }
 
 impl HostTable {
-    pub(super) fn of_builder(layout: &Layout, builder: Builder) -> Self {
+    pub(super) fn of_builder(layout: &Layout, builder: TableBuilder) -> Self {
         HostTable { view: builder.view(layout), _owners: vec![Arc::new(builder)] }
     }
 
     /// # Safety
     /// The view must be of a valid table in host memory, which outlives the result.
-    pub(crate) unsafe fn unowned(view: View) -> Self {
+    pub(crate) unsafe fn unowned(view: TableView) -> Self {
         HostTable { view, _owners: Vec::new() }
     }
 
-    pub(crate) fn view(&self) -> &View {
+    pub(crate) fn view(&self) -> &TableView {
         &self.view
     }
 }
@@ -64,21 +66,17 @@ impl<'a> HostBatch<'a> {
         if !layout.dictionaries.is_empty() {
             columns.iter().for_each(|column| find_dictionaries(column, &mut dictionaries));
         }
-        HostBatch {
-            layout,
-            columns: columns.iter().map(Array::to_data).collect(),
-            rows,
-            dictionaries,
-        }
+        let columns = columns.iter().map(Array::to_data).collect();
+        HostBatch { layout, columns, rows, dictionaries }
     }
 
     pub(crate) fn rows(&self) -> usize {
         self.rows
     }
 
-    pub(crate) fn sources(&self) -> impl Iterator<Item = Source<'_>> {
+    pub(crate) fn sources(&self) -> impl Iterator<Item = SourceArray<'_>> {
         let pairs = self.layout.columns.iter().zip(&self.columns);
-        pairs.map(|(node, data)| Source { layout: self.layout, node, data })
+        pairs.map(|(node, data)| SourceArray { layout: self.layout, node, data })
     }
 
     /// How many elements of each section these rows cover.
@@ -95,16 +93,19 @@ impl<'a> HostBatch<'a> {
         counts
     }
 
-    /// Copies ranges of rows to the end of `builder`, or changes nothing.
+    /// Copies ranges of rows, or without `ranges` all the rows, to the end of `builder`. An error
+    /// changes nothing.
     pub(crate) fn append_to(
         &self,
         context: &Context,
-        builder: &mut Builder,
-        ranges: &[Range<usize>],
+        builder: &mut TableBuilder,
+        ranges: Option<&[Range<usize>]>,
         remaps: &Remaps,
     ) -> Result<()> {
+        let all = 0..self.rows;
+        let ranges = ranges.unwrap_or(std::slice::from_ref(&all));
         let more = self.counts_in(ranges);
-        builder.reserve(context, self.layout, 0..self.layout.lanes.len(), &more)?;
+        builder.reserve(context, self.layout, self.layout.buffer_ids(), &more)?;
         for source in self.sources() {
             ranges.iter().for_each(|range| builder.append(source, range.clone(), remaps));
         }
@@ -112,18 +113,24 @@ impl<'a> HostBatch<'a> {
         Ok(())
     }
 
-    /// The lanes of these rows. Only the layout's converted lanes are copies.
+    /// The column buffers of these rows. Only the layout's converted buffers are copies.
     pub(crate) fn borrow(&self, context: &Context, rows: Range<usize>) -> Result<HostTable> {
         let layout = self.layout;
-        let mut borrower = Borrower { view: View::empty(layout), left: Vec::new() };
-        borrower.view.ranges[ROWS] = rows;
-        self.sources().for_each(|source| borrower.borrow(source));
-        let Borrower { mut view, left } = borrower;
+        let mut importer = BatchImporter { view: TableView::empty(layout), incomplete: Vec::new() };
+        importer.view.ranges[ROWS] = rows;
+        self.sources().for_each(|source| importer.borrow(source));
+        let BatchImporter { mut view, incomplete } = importer;
         let mut owners: Vec<Arc<dyn Allocation>> = vec![Arc::new(self.columns.clone())];
         let (converted, fixed_lists): (Vec<_>, Vec<_>) =
-            left.into_iter().partition(|source| source.node.is_converted());
+            incomplete.into_iter().partition(|source| source.node.is_converted());
         for source in fixed_lists {
-            owners.push(Arc::new(make_offsets(context, source, &mut view)?));
+            let Shape::FixedList { offsets, size, .. } = source.node.shape else {
+                unreachable!("only fixed-size lists lack just their offsets")
+            };
+            let range = view.ranges[source.node.section].clone();
+            let entries = even_offsets(context, range.clone(), size)?;
+            view.bases[offsets] = Some(entries.address().wrapping_sub(8 * range.start));
+            owners.push(Arc::new(entries));
         }
         if !converted.is_empty() {
             owners.push(Arc::new(convert(context, layout, &converted, &mut view)?));
@@ -132,40 +139,34 @@ impl<'a> HostBatch<'a> {
     }
 }
 
-struct Borrower<'a> {
-    view: View,
-    /// The arrays that lack some of their lanes.
-    left: Vec<Source<'a>>,
+struct BatchImporter<'a> {
+    view: TableView,
+    /// The arrays with buffers that still have to be built.
+    incomplete: Vec<SourceArray<'a>>,
 }
 
-impl<'a> Borrower<'a> {
-    fn borrow(&mut self, source: Source<'a>) {
-        let Source { layout, node, data } = source;
+impl<'a> BatchImporter<'a> {
+    fn borrow(&mut self, source: SourceArray<'a>) {
+        let SourceArray { layout, node, data } = source;
         if node.is_converted() {
-            return self.left.push(source);
+            return self.incomplete.push(source);
         }
-        let (view, range) = (&mut self.view.origins, self.view.ranges[node.section].clone());
-        if let Some(lane) = node.validity {
+        let (view, range) = (&mut self.view.bases, self.view.ranges[node.section].clone());
+        if let Some(buffer) = node.validity {
             let nulls = data.nulls().filter(|nulls| nulls.null_count() > 0);
-            view[lane] = nulls.map(|nulls| bit_address(nulls.inner()));
+            view[buffer] = nulls.map(|nulls| bit_address(nulls.inner()));
         }
-        let address = |buffer: usize| data.buffers()[buffer].as_ptr() as usize;
-        match node.shape {
-            Shape::Bits(lane) => view[lane] = Some(address(0) * 8 + data.offset()),
-            Shape::Values(lane)
-            | Shape::Bytes { offsets: lane, .. }
-            | Shape::List { offsets: lane, .. }
-            | Shape::SparseUnion { type_ids: lane, .. }
-            | Shape::Dictionary { indices: lane, .. } => {
-                view[lane] = Some(address(0) + data.offset() * layout.width(lane))
-            }
-            Shape::FixedList { .. } => self.left.push(source),
-            _ => {}
+        let address = |index: usize| data.buffers()[index].as_ptr() as usize;
+        match (&node.shape, node.first_buffer()) {
+            (Shape::FixedList { .. }, _) => self.incomplete.push(source),
+            (Shape::Bits(_), Some(id)) => view[id] = Some(address(0) * 8 + data.offset()),
+            (_, Some(id)) => view[id] = Some(address(0) + data.offset() * layout.width(id)),
+            (_, None) => {}
         }
         if let Shape::Bytes { offsets, bytes } = node.shape {
             let (width, child) = layout.offsets(offsets);
             view[bytes] = Some(address(1));
-            self.view.ranges[child] = source.span(width, range.clone());
+            self.view.ranges[child] = source.child_range(width, range.clone());
         }
         source.for_each_child(range, &mut |child, items, _| {
             self.view.ranges[child.node.section] = items;
@@ -178,40 +179,34 @@ fn bit_address(bits: &BooleanBuffer) -> usize {
     bits.inner().as_ptr() as usize * 8 + bits.offset()
 }
 
-/// The offsets that a fixed-size list would have as a large list.
-fn make_offsets(context: &Context, source: Source<'_>, view: &mut View) -> Result<Buffer> {
-    let Shape::FixedList { offsets, size, .. } = source.node.shape else {
-        unreachable!("only fixed-size lists lack just their offsets")
-    };
-    let range = view.ranges[source.node.section].clone();
-    let mut buffer = context.allocate_host(8 * (range.len() + 1))?;
-    let entries: &mut [usize] =
-        bytemuck::cast_slice_mut(buffer.as_mut_slice().expect("it is host memory"));
+/// The offsets that the elements `range` of a fixed-size list would have in a large list.
+pub(super) fn even_offsets(context: &Context, range: Range<usize>, size: usize) -> Result<Buffer> {
+    let mut offsets = context.allocate_host(8 * (range.len() + 1))?;
+    let entries: &mut [usize] = cast_slice_mut(offsets.as_mut_slice().expect("it is host memory"));
     entries.iter_mut().zip(range.start..).for_each(|(entry, index)| *entry = index * size);
-    view.origins[offsets] = Some(buffer.address().wrapping_sub(8 * range.start));
-    Ok(buffer)
+    Ok(offsets)
 }
 
 /// Copies whole arrays, and points the view at the copies.
 fn convert(
     context: &Context,
     layout: &Layout,
-    sources: &[Source<'_>],
-    view: &mut View,
-) -> Result<Builder> {
-    let (mut builder, mut counts) = (Builder::new(layout), view.counts());
+    sources: &[SourceArray<'_>],
+    view: &mut TableView,
+) -> Result<TableBuilder> {
+    let (mut builder, mut counts) = (TableBuilder::new(layout), view.counts());
     for source in sources {
         source.measure(view.ranges[source.node.section].clone(), 1, &mut counts);
     }
-    let lanes = sources.iter().flat_map(|source| source.node.lanes.clone());
-    builder.reserve(context, layout, lanes.clone(), &counts)?;
+    let buffers = sources.iter().flat_map(|source| source.node.buffers.clone());
+    builder.reserve(context, layout, buffers.clone(), &counts)?;
     for source in sources {
         builder.append(*source, view.ranges[source.node.section].clone(), &Remaps::NONE);
     }
-    for lane in lanes {
-        let skipped = view.ranges[layout.lanes[lane].section].start * view.stride(layout, lane);
-        view.origins[lane] = Some(builder.origin(layout, lane).wrapping_sub(skipped));
-        if let LaneKind::Offsets { child, .. } = layout.lanes[lane].kind {
+    for buffer in buffers {
+        let skipped = view.ranges[layout.section_of(buffer)].start * view.stride(layout, buffer);
+        view.bases[buffer] = Some(builder.base(layout, buffer).wrapping_sub(skipped));
+        if let BufferKind::Offsets { child, .. } = layout.kind(buffer) {
             view.ranges[child] = 0..counts[child];
         }
     }

@@ -1,13 +1,13 @@
-//! Arrow tables in a device's memory.
+//! Holds Arrow tables in a device's memory, and copies them to and from the host.
 
 mod arrays;
 mod builder;
 mod conform;
 mod export;
+mod export_device;
 mod foreign;
 mod import;
 pub(crate) mod raw;
-mod share;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -22,17 +22,17 @@ use gpushuffle_memory::internal::download_pieces;
 use gpushuffle_memory::{Buffer, Context};
 
 pub(crate) use self::arrays::unsigned;
-pub(crate) use self::builder::Builder;
-use self::export::Exporter;
+pub(crate) use self::builder::TableBuilder;
+use self::export::BatchExporter;
 use self::foreign::ForeignTable;
 pub(crate) use self::import::{HostBatch, HostTable};
 use self::raw::SharedTable;
-pub(crate) use self::view::View;
+pub(crate) use self::view::TableView;
 use crate::Result;
-use crate::layout::{LaneId, Layout, ROWS};
+use crate::layout::{BufferId, Layout, ROWS};
 
-/// Uploaded lanes start at multiples of this.
-const LANE_ALIGNMENT: usize = 64;
+/// Uploaded buffers start at multiples of this.
+const BUFFER_ALIGNMENT: usize = 64;
 
 /// An Arrow table in the memory of a context's device. It never changes, and clones share it.
 ///
@@ -61,7 +61,7 @@ pub struct Table {
 enum Storage {
     /// In the layout's unpacked geometry, with these element counts.
     Unpacked(Arc<Buffer>, Box<[usize]>),
-    Uploaded(Arc<Buffer>, View),
+    Uploaded(Arc<Buffer>, TableView),
     /// A batch's own memory, which the CPU works on in place.
     Borrowed(Arc<HostTable>),
     /// Part of another table, or what the caller's own kernels made.
@@ -88,11 +88,11 @@ impl Table {
         Table::from_host(context, layout, host, &batch.dictionaries)
     }
 
-    /// Rows that have been copied already, so that the table keeps no batch alive.
+    /// Makes a table of a builder's rows. They are copies, so the table keeps no batch alive.
     pub(crate) fn from_builder(
         context: &Context,
         layout: &Arc<Layout>,
-        builder: Builder,
+        builder: TableBuilder,
         dictionaries: &[ArrayRef],
     ) -> Result<Self> {
         Table::from_host(context, layout, HostTable::of_builder(layout, builder), dictionaries)
@@ -116,11 +116,11 @@ impl Table {
     pub(crate) fn unpacked(
         context: &Context,
         layout: &Arc<Layout>,
-        buffer: Arc<Buffer>,
+        allocation: Arc<Buffer>,
         counts: &[usize],
         dictionaries: Arc<[ArrayRef]>,
     ) -> Self {
-        let storage = Storage::Unpacked(buffer, counts.into());
+        let storage = Storage::Unpacked(allocation, counts.into());
         Table { context: context.clone(), layout: layout.clone(), storage, dictionaries }
     }
 
@@ -134,22 +134,23 @@ impl Table {
             Storage::Shared(shared) if context.device().is_cpu() => shared.clone(),
             Storage::Foreign(_) | Storage::Shared(_) => {
                 let copy;
-                (view, copy) = self.download(&Vec::from_iter(0..layout.lanes.len()))?;
+                (view, copy) = self.download(&Vec::from_iter(layout.buffer_ids()))?;
                 Arc::new(copy)
             }
-            Storage::Unpacked(buffer, _) | Storage::Uploaded(buffer, _) => {
-                if buffer.as_slice().is_some() {
-                    buffer.clone()
+            Storage::Unpacked(allocation, _) | Storage::Uploaded(allocation, _) => {
+                if allocation.as_slice().is_some() {
+                    allocation.clone()
                 } else {
-                    let copy = context.download(buffer, 0..buffer.len())?;
-                    let distance = copy.address().wrapping_sub(buffer.address());
-                    (0..layout.lanes.len()).for_each(|lane| view.relocate(layout, lane, distance));
+                    let copy = context.download(allocation, 0..allocation.len())?;
+                    let distance = copy.address().wrapping_sub(allocation.address());
+                    (layout.buffer_ids()).for_each(|id| view.relocate(layout, id, distance));
                     Arc::new(copy)
                 }
             }
         };
-        // SAFETY: the view is this table's, and now points into the owner, on the host.
-        unsafe { Exporter::new(context, layout, &view, dictionaries, owner) }.batch()
+        // SAFETY: the view is of this valid table. Each arm above has left it pointing into host
+        // memory that `owner` keeps, and that nothing changes.
+        unsafe { BatchExporter::new(context, layout, &view, dictionaries, owner) }.batch()
     }
 
     /// The context whose device it is on, and whose stream it is ready and freed on.
@@ -173,14 +174,14 @@ impl Table {
     /// The bytes of the values, offsets and bitmaps, without padding or the values of dictionaries.
     pub fn num_bytes(&self) -> usize {
         let view = self.view();
-        let lanes = 0..self.layout.lanes.len();
-        lanes.filter_map(|lane| view.bytes(&self.layout, lane)).map(|bytes| bytes.len()).sum()
+        let buffers = self.layout.buffer_ids();
+        buffers.filter_map(|buffer| view.bytes(&self.layout, buffer)).map(|bytes| bytes.len()).sum()
     }
 
-    pub(crate) fn view(&self) -> Cow<'_, View> {
+    pub(crate) fn view(&self) -> Cow<'_, TableView> {
         match &self.storage {
-            Storage::Unpacked(buffer, counts) => {
-                Cow::Owned(View::of_table(&self.layout, buffer.address(), counts))
+            Storage::Unpacked(allocation, counts) => {
+                Cow::Owned(TableView::of_table(&self.layout, allocation.address(), counts))
             }
             Storage::Uploaded(_, view) => Cow::Borrowed(view),
             Storage::Borrowed(host) => Cow::Borrowed(&host.view),
@@ -189,67 +190,66 @@ impl Table {
         }
     }
 
-    /// Copies some lanes to the host, and returns a view that has them there.
-    fn download(&self, lanes: &[LaneId]) -> Result<(View, Buffer)> {
+    /// Copies some column buffers to the host, and returns a view that points to the copies.
+    fn download(&self, buffers: &[BufferId]) -> Result<(TableView, Buffer)> {
         let (layout, mut view) = (&*self.layout, self.view().into_owned());
         let (mut pieces, mut distances, mut len) = (Vec::new(), Vec::new(), 0usize);
-        for &lane in lanes {
-            let Some(bytes) = view.bytes(layout, lane) else { continue };
-            distances.push((lane, len.wrapping_sub(bytes.start)));
+        for &buffer in buffers {
+            let Some(bytes) = view.bytes(layout, buffer) else { continue };
+            distances.push((buffer, len.wrapping_sub(bytes.start)));
             pieces.push((len, bytes.clone()));
-            len = (len + bytes.len()).next_multiple_of(LANE_ALIGNMENT);
+            len = (len + bytes.len()).next_multiple_of(BUFFER_ALIGNMENT);
         }
-        // SAFETY: the lanes are ready on the context's stream, and a table never changes.
+        // SAFETY: the buffers are ready on the context's stream, a table never changes, and `len`
+        // has room for each at its offset.
         let copy = unsafe { download_pieces(&self.context, len, &pieces)? };
-        for (lane, distance) in distances {
-            view.relocate(layout, lane, distance.wrapping_add(copy.address()));
+        for (buffer, distance) in distances {
+            view.relocate(layout, buffer, distance.wrapping_add(copy.address()));
         }
         Ok((view, copy))
     }
 }
 
-/// What [`Table::num_bytes`] would be at most for a table made from a batch.
+/// An upper bound on the [`Table::num_bytes`] of a table made from `batch`, without making it.
 pub fn device_bytes_of(batch: &RecordBatch) -> Result<usize> {
     let layout = Layout::new(batch.schema())?;
     let counts = HostBatch::new(&layout, batch)?.counts(0..batch.num_rows());
-    let lanes = layout
-        .lanes
-        .iter()
-        .enumerate()
-        .map(|(id, lane)| layout.lane_bytes(id, counts[lane.section]));
-    Ok(lanes.fold(0, usize::saturating_add))
+    let bytes =
+        layout.buffer_ids().map(|id| layout.buffer_bytes(id, counts[layout.section_of(id)]));
+    Ok(bytes.fold(0, usize::saturating_add))
 }
 
 /// The rows of a builder, as Arrow arrays that own it.
 pub(crate) fn batch_of(
     context: &Context,
     layout: &Layout,
-    builder: Builder,
+    builder: TableBuilder,
     dictionaries: &[ArrayRef],
 ) -> Result<RecordBatch> {
     let view = builder.view(layout);
     // SAFETY: a builder holds copies of valid arrays, and this one can no longer be changed.
-    unsafe { Exporter::new(context, layout, &view, dictionaries, Arc::new(builder)) }.batch()
+    unsafe { BatchExporter::new(context, layout, &view, dictionaries, Arc::new(builder)) }.batch()
 }
 
 fn upload(context: &Context, layout: &Layout, host: &HostTable) -> Result<Storage> {
-    let (mut pieces, mut lanes, mut len) = (Vec::new(), Vec::new(), 0usize);
-    for lane in 0..layout.lanes.len() {
-        let Some(bytes) = host.view.bytes(layout, lane) else { continue };
+    let (mut pieces, mut buffers, mut len) = (Vec::new(), Vec::new(), 0usize);
+    for buffer in layout.buffer_ids() {
+        let Some(bytes) = host.view.bytes(layout, buffer) else { continue };
         if !bytes.is_empty() {
-            // SAFETY: the bytes belong to the arrays or buffers that `host` holds.
+            // SAFETY: the bytes belong to the arrays or allocations that `host` keeps, and `host`
+            // is borrowed until the upload has returned.
             pieces
                 .push((len, unsafe { std::slice::from_raw_parts(bytes.start as _, bytes.len()) }));
         }
-        lanes.push((lane, len.wrapping_sub(bytes.start)));
-        len = (len + bytes.len()).next_multiple_of(LANE_ALIGNMENT);
+        buffers.push((buffer, len.wrapping_sub(bytes.start)));
+        len = (len + bytes.len()).next_multiple_of(BUFFER_ALIGNMENT);
     }
-    let buffer = context.upload(len, &pieces)?;
+    let allocation = context.upload(len, &pieces)?;
     let mut view = host.view.clone();
-    for (lane, distance) in lanes {
-        view.relocate(layout, lane, distance.wrapping_add(buffer.address()));
+    for (buffer, distance) in buffers {
+        view.relocate(layout, buffer, distance.wrapping_add(allocation.address()));
     }
-    Ok(Storage::Uploaded(Arc::new(buffer), view))
+    Ok(Storage::Uploaded(Arc::new(allocation), view))
 }
 
 impl fmt::Debug for Table {

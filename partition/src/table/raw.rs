@@ -1,4 +1,4 @@
-//! A table's columns as addresses, for the kernels of other crates.
+//! Converts between tables and the device addresses of their columns, for other crates' kernels.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use arrow_array::ArrayRef;
 use arrow_schema::SchemaRef;
 use gpushuffle_memory::Context;
 
-use super::view::View;
+use super::view::TableView;
 use super::{Storage, Table};
-use crate::layout::{LaneId, Layout, Node, ROWS, Shape};
+use crate::layout::{BufferId, Layout, Node, ROWS, Shape};
 use crate::{Error, Result};
 
 /// Where one array of a [`Table`] is on the device. It owns nothing there.
@@ -20,9 +20,9 @@ use crate::{Error, Result};
 pub struct RawArray {
     /// How many elements there are.
     pub len: usize,
-    /// A bit for each, which is set unless it is null. Without these, none is.
+    /// The bit address of the validity bitmap, or `None` if no element is null.
     pub validity: Option<usize>,
-    /// The rest.
+    /// The values and the children.
     pub data: RawData,
 }
 
@@ -32,24 +32,25 @@ pub struct RawArray {
 pub enum RawData {
     /// The null type, and binaries of no bytes.
     None,
-    /// Booleans.
+    /// Booleans, by the bit address of the first.
     Bits(usize),
     /// Any type of a fixed width.
     Values {
-        /// The first value.
+        /// The address of the first value.
         address: usize,
-        /// The bytes of each.
+        /// The bytes of each value.
         width: usize,
     },
     /// Every kind of list, maps, and strings and binaries as lists of bytes.
     List {
-        /// One more than there are elements, in order.
+        /// The address of the offsets, which ascend. There is one more than there are elements.
         offsets: usize,
-        /// The bytes of each: 8 for the large types, string views and fixed-size lists, and otherwise 4.
+        /// The bytes of each offset: 8 for the large types, string views and fixed-size lists, and
+        /// otherwise 4.
         width: usize,
-        /// The first of them, which stands for the first of the items.
+        /// The value of the first offset, which stands for element 0 of `items`.
         first: usize,
-        /// Exactly those that the offsets cover.
+        /// Exactly the items that the offsets cover.
         items: Box<RawArray>,
     },
     /// A struct's fields. A union has its type ids and then its fields, which in a dense one are
@@ -57,77 +58,70 @@ pub enum RawData {
     Struct(Vec<RawArray>),
     /// A dictionary array.
     Dictionary {
-        /// The first index.
+        /// The address of the first index.
         indices: usize,
-        /// The bytes of each.
+        /// The bytes of each index.
         width: usize,
         /// The entries, on the host.
         values: ArrayRef,
     },
 }
 
-/// Lanes that something else keeps in the device's memory.
+/// Column buffers in device memory that `_owner` keeps allocated.
 pub(super) struct SharedTable {
-    pub(super) view: View,
+    pub(super) view: TableView,
     pub(super) _owner: Arc<dyn Any + Send + Sync>,
 }
 
-// Nothing changes it once it is made, and Arrow asks this of the owner of its memory.
+// arrow-rs needs this of a buffer's owner. It holds because the table never changes.
 impl std::panic::RefUnwindSafe for SharedTable {}
 
 impl Table {
-    fn describe(&self, view: &View, node: &Node) -> RawArray {
+    fn raw_array(&self, view: &TableView, node: &Node) -> RawArray {
         let layout = &*self.layout;
-        let start = |lane: LaneId| view.start(layout, lane).expect("only validity can be absent");
-        let len_of = |lane: LaneId| view.ranges[layout.lanes[lane].section].len();
-        let plain = |lane: LaneId, data| RawArray { len: len_of(lane), validity: None, data };
-        let values =
-            |lane: LaneId| RawData::Values { address: start(lane), width: layout.width(lane) };
-        let list = |lane: LaneId, items: RawArray| {
-            let (width, child) = layout.offsets(lane);
-            RawData::List {
-                offsets: start(lane),
-                width,
-                first: view.ranges[child].start,
-                items: Box::new(items),
-            }
+        let start = |id: BufferId| view.start(layout, id).expect("only validity can be absent");
+        let len_of = |id: BufferId| view.ranges[layout.section_of(id)].len();
+        let plain = |id: BufferId, data| RawArray { len: len_of(id), validity: None, data };
+        let values = |id: BufferId| RawData::Values { address: start(id), width: layout.width(id) };
+        let list = |id: BufferId, items: RawArray| {
+            let (width, child) = layout.offsets(id);
+            let (first, items) = (view.ranges[child].start, Box::new(items));
+            RawData::List { offsets: start(id), width, first, items }
         };
-        let children = || node.children().iter().map(|child| self.describe(view, child));
+        let union = |type_ids: BufferId, mut fields: Vec<RawArray>| {
+            fields.insert(0, plain(type_ids, values(type_ids)));
+            RawData::Struct(fields)
+        };
+        let children = || node.children().iter().map(|child| self.raw_array(view, child));
         let data = match &node.shape {
             Shape::Empty => RawData::None,
-            Shape::Bits(lane) => RawData::Bits(start(*lane)),
-            Shape::Values(lane) => values(*lane),
+            Shape::Bits(id) => RawData::Bits(start(*id)),
+            Shape::Values(id) => values(*id),
             Shape::Bytes { offsets, bytes } | Shape::Views { offsets, bytes } => {
                 list(*offsets, plain(*bytes, values(*bytes)))
             }
             Shape::List { offsets, item }
             | Shape::FixedList { offsets, item, .. }
-            | Shape::ListView { offsets, item } => list(*offsets, self.describe(view, item)),
+            | Shape::ListView { offsets, item } => list(*offsets, self.raw_array(view, item)),
             Shape::Struct(_) => RawData::Struct(children().collect()),
-            Shape::SparseUnion { type_ids, .. } => RawData::Struct(
-                [plain(*type_ids, values(*type_ids))].into_iter().chain(children()).collect(),
-            ),
+            Shape::SparseUnion { type_ids, .. } => union(*type_ids, children().collect()),
             Shape::DenseUnion { type_ids, offsets, .. } => {
-                let fields = offsets
-                    .iter()
-                    .zip(children())
-                    .map(|(&lane, items)| plain(lane, list(lane, items)));
-                RawData::Struct(
-                    [plain(*type_ids, values(*type_ids))].into_iter().chain(fields).collect(),
-                )
+                let fields = offsets.iter().zip(children());
+                union(*type_ids, fields.map(|(&id, items)| plain(id, list(id, items))).collect())
             }
-            Shape::RunEnds(values) => return self.describe(view, values),
-            &Shape::Dictionary { indices, slot } => RawData::Dictionary {
+            Shape::RunEnds(values) => return self.raw_array(view, values),
+            &Shape::Dictionary { indices, dict_id } => RawData::Dictionary {
                 indices: start(indices),
                 width: layout.width(indices),
-                values: self.dictionaries[slot].clone(),
+                values: self.dictionaries[dict_id].clone(),
             },
         };
-        let validity = node.validity.and_then(|lane| view.start(layout, lane));
+        let validity = node.validity.and_then(|id| view.start(layout, id));
         RawArray { len: view.ranges[node.section].len(), validity, data }
     }
 
-    /// Some of the rows, in the same memory. With strings or lists, this waits for the device.
+    /// A table of some of the rows, in the same memory. With strings or lists, this waits for the
+    /// device.
     ///
     /// # Panics
     /// If the rows are not within the table.
@@ -139,7 +133,7 @@ impl Table {
         if rows.len() == self.num_rows() {
             return Ok(self.clone());
         }
-        // SAFETY: the table is ready on its own stream, and has these rows.
+        // SAFETY: the table is borrowed and ready on its own stream, and `rows` was checked above.
         let view = unsafe { self.view().slice(&self.layout, self.context.stream(), rows)? };
         let storage =
             Storage::Shared(Arc::new(SharedTable { view, _owner: Arc::new(self.storage.clone()) }));
@@ -147,15 +141,15 @@ impl Table {
     }
 }
 
-/// Where the columns are, for as long as the table lives. They are ready in the order of its
-/// context's stream, and are freed in that order.
+/// The addresses of the table's columns, which are valid for as long as it lives. They are ready in
+/// the order of its context's stream, and are freed in that order.
 pub fn raw_columns(table: &Table) -> Vec<RawArray> {
     let view = table.view();
-    table.layout.columns.iter().map(|node| table.describe(&view, node)).collect()
+    table.layout.columns.iter().map(|node| table.raw_array(&view, node)).collect()
 }
 
-/// A table of memory that `owner` keeps. Arrays of the wrong form or length are refused, and the
-/// validity of a column that is not nullable is left out.
+/// Makes a table of `columns`, whose memory `owner` keeps allocated. Arrays of the wrong form or
+/// length are refused, and the validity of a column that is not nullable is ignored.
 ///
 /// # Safety
 /// The arrays must hold valid Arrow data of the schema's types, aligned as Arrow asks. They must be
@@ -169,42 +163,42 @@ pub unsafe fn table_from_raw(
     owner: Arc<dyn Any + Send + Sync>,
 ) -> Result<Table> {
     let layout = Arc::new(Layout::new(schema)?);
-    let mut placer =
-        Placer { layout: &layout, view: View::empty(&layout), dictionaries: Vec::new() };
-    placer.view.ranges[ROWS] = 0..rows;
-    if placer.place_all(&layout.columns, columns).is_none() {
-        let difference = "the arrays do not have the forms and lengths of its types".to_owned();
+    let mut importer =
+        RawImporter { layout: &layout, view: TableView::empty(&layout), dictionaries: Vec::new() };
+    importer.view.ranges[ROWS] = 0..rows;
+    if importer.import_all(&layout.columns, columns).is_none() {
+        let difference = "the arrays' forms or lengths do not suit its types".to_owned();
         return Err(Error::SchemaMismatch { difference });
     }
-    let Placer { view, dictionaries, .. } = placer;
+    let RawImporter { view, dictionaries, .. } = importer;
     layout.check_counts(&view.counts())?;
     let storage = Storage::Shared(Arc::new(SharedTable { view, _owner: owner }));
     Ok(Table { context: context.clone(), layout, storage, dictionaries: dictionaries.into() })
 }
 
-struct Placer<'a> {
+struct RawImporter<'a> {
     layout: &'a Layout,
-    view: View,
+    view: TableView,
     dictionaries: Vec<ArrayRef>,
 }
 
-/// Each gives `None` if an array does not fit its node.
-impl Placer<'_> {
-    fn place_all(&mut self, nodes: &[Node], arrays: &[RawArray]) -> Option<()> {
+/// Each method points the view at an array, and returns `None` if that does not match its node.
+impl RawImporter<'_> {
+    fn import_all(&mut self, nodes: &[Node], arrays: &[RawArray]) -> Option<()> {
         (nodes.len() == arrays.len()).then_some(())?;
-        nodes.iter().zip(arrays).try_for_each(|(node, array)| self.place(node, array))
+        nodes.iter().zip(arrays).try_for_each(|(node, array)| self.import(node, array))
     }
 
-    fn place(&mut self, node: &Node, array: &RawArray) -> Option<()> {
+    fn import(&mut self, node: &Node, array: &RawArray) -> Option<()> {
         let node = node.decoded();
         (array.len == self.view.ranges[node.section].len()).then_some(())?;
-        if let (Some(lane), Some(bits)) = (node.validity, array.validity) {
-            self.set(lane, bits, 0)?;
+        if let (Some(buffer), Some(bits)) = (node.validity, array.validity) {
+            self.set(buffer, bits, 0)?;
         }
         match (&node.shape, &array.data) {
             (Shape::Empty, RawData::None) => Some(()),
-            (Shape::Bits(lane), RawData::Bits(bits)) => self.set(*lane, *bits, 0),
-            (Shape::Values(lane), _) => self.values(*lane, array),
+            (Shape::Bits(buffer), RawData::Bits(bits)) => self.set(*buffer, *bits, 0),
+            (Shape::Values(buffer), _) => self.values(*buffer, array),
             (Shape::Bytes { offsets, bytes } | Shape::Views { offsets, bytes }, _) => {
                 let items = self.list(*offsets, array)?;
                 self.values(*bytes, items)
@@ -216,54 +210,52 @@ impl Placer<'_> {
                 _,
             ) => {
                 let items = self.list(*offsets, array)?;
-                self.place(item, items)
+                self.import(item, items)
             }
-            (Shape::Struct(fields), RawData::Struct(arrays)) => self.place_all(fields, arrays),
+            (Shape::Struct(fields), RawData::Struct(arrays)) => self.import_all(fields, arrays),
             (Shape::SparseUnion { type_ids, fields }, RawData::Struct(arrays)) => {
                 self.values(*type_ids, arrays.first()?)?;
-                self.place_all(fields, &arrays[1..])
+                self.import_all(fields, &arrays[1..])
             }
             (Shape::DenseUnion { type_ids, offsets, fields }, RawData::Struct(arrays))
                 if arrays.len() == fields.len() + 1 =>
             {
                 self.values(*type_ids, &arrays[0])?;
-                offsets.iter().zip(fields).zip(&arrays[1..]).try_for_each(
-                    |((lane, field), array)| {
-                        let items = self.list(*lane, array)?;
-                        self.place(field, items)
-                    },
-                )
+                for ((buffer, field), array) in offsets.iter().zip(fields).zip(&arrays[1..]) {
+                    let items = self.list(*buffer, array)?;
+                    self.import(field, items)?;
+                }
+                Some(())
             }
             (
-                Shape::Dictionary { indices: lane, slot },
+                Shape::Dictionary { indices: buffer, dict_id },
                 RawData::Dictionary { indices, width, values },
             ) => {
-                (*values.data_type()
-                    == self.layout.dictionaries[*slot].values.columns[0].data_type)
-                    .then_some(())?;
+                let expected = &self.layout.dictionaries[*dict_id].values.columns[0].data_type;
+                (values.data_type() == expected).then_some(())?;
                 self.dictionaries.push(values.clone());
-                self.set(*lane, *indices, *width)
+                self.set(*buffer, *indices, *width)
             }
             _ => None,
         }
     }
 
-    fn values(&mut self, lane: LaneId, array: &RawArray) -> Option<()> {
+    fn values(&mut self, buffer: BufferId, array: &RawArray) -> Option<()> {
         let RawData::Values { address, width } = array.data else { return None };
-        self.set(lane, address, width)
+        self.set(buffer, address, width)
     }
 
-    /// Returns the items.
-    fn list<'r>(&mut self, lane: LaneId, array: &'r RawArray) -> Option<&'r RawArray> {
+    /// Also returns the list's items.
+    fn list<'r>(&mut self, buffer: BufferId, array: &'r RawArray) -> Option<&'r RawArray> {
         let RawData::List { offsets, width, first, ref items } = array.data else { return None };
-        self.view.ranges[self.layout.offsets(lane).1] = first..first.checked_add(items.len)?;
-        self.set(lane, offsets, width).map(|()| &**items)
+        self.view.ranges[self.layout.offsets(buffer).1] = first..first.checked_add(items.len)?;
+        self.set(buffer, offsets, width).map(|()| &**items)
     }
 
-    fn set(&mut self, lane: LaneId, start: usize, width: usize) -> Option<()> {
-        let before = self.view.ranges[self.layout.lanes[lane].section].start;
-        self.view.origins[lane] =
-            Some(start.wrapping_sub(before * self.view.stride(self.layout, lane)));
-        (width == self.layout.width(lane)).then_some(())
+    fn set(&mut self, buffer: BufferId, start: usize, width: usize) -> Option<()> {
+        let before = self.view.ranges[self.layout.section_of(buffer)].start;
+        self.view.bases[buffer] =
+            Some(start.wrapping_sub(before * self.view.stride(self.layout, buffer)));
+        (width == self.layout.width(buffer)).then_some(())
     }
 }

@@ -1,4 +1,4 @@
-//! Tables that are shared with another library. The CPU runs the code that a GPU would.
+//! Tests tables that are shared with another library. The CPU runs the code that a GPU would.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,28 +14,28 @@ use gpushuffle_testing::oracle::assert_same;
 use gpushuffle_testing::random::{self, Rng};
 use gpushuffle_testing::{devices, gpu};
 
-use crate::ffi::{ArrowDeviceArray, Exported, import_batch};
+use crate::ffi::{ArrowDeviceArray, ExportedArray, import_batch};
 use crate::{Error, PartitionId, Partitioner, Partitioning, Table};
 
 fn contexts() -> impl Iterator<Item = Context> {
     devices().into_iter().map(|device| Context::new(device).unwrap())
 }
 
-/// An array with a random offset at every level, and `lead` elements of junk before its own. A
-/// `skew` moves every fixed-width buffer off its alignment.
+/// An array with a random offset at every level, and `lead` elements of junk before its own.
+/// `misalign` moves every fixed-width buffer that many bytes off its alignment.
 fn scrambled(
     context: &Context,
     rng: &mut Rng,
     data: &ArrayData,
     lead: usize,
-    skew: usize,
-) -> Exported {
+    misalign: usize,
+) -> ExportedArray {
     let (offset, len) = (rng.usize(..20), lead + data.len());
     let (junk, wanted) = (offset + lead, layout(data.data_type()));
-    let mut array = Exported::upload(context, data).unwrap();
-    let mut replace = |index: usize, bytes: &[u8], skew: usize| {
-        let copy = context.upload(skew + bytes.len(), &[(skew, bytes)]).unwrap();
-        array.buffers[index] = copy.address() + skew;
+    let mut array = ExportedArray::upload(context, data).unwrap();
+    let mut replace = |index: usize, bytes: &[u8], misalign: usize| {
+        let copy = context.upload(misalign + bytes.len(), &[(misalign, bytes)]).unwrap();
+        array.buffers[index] = copy.address() + misalign;
         array.owners.push(Arc::new(copy));
     };
     let shifted = |bytes: &[u8], first: usize| {
@@ -45,15 +45,17 @@ fn scrambled(
         bits
     };
     if let Some(nulls) = data.nulls() {
-        replace(0, shifted(nulls.validity(), nulls.offset()).as_slice(), skew);
+        replace(0, shifted(nulls.validity(), nulls.offset()).as_slice(), misalign);
     }
     for (index, (spec, buffer)) in wanted.buffers.iter().zip(data.buffers()).enumerate() {
         let index = index + usize::from(wanted.can_contain_null_mask);
         match *spec {
-            BufferSpec::BitMap => replace(index, shifted(buffer, data.offset()).as_slice(), skew),
+            BufferSpec::BitMap => {
+                replace(index, shifted(buffer, data.offset()).as_slice(), misalign)
+            }
             BufferSpec::FixedWidth { byte_width: width, .. } => {
                 let bytes = [&vec![0; junk * width], &buffer[data.offset() * width..]].concat();
-                replace(index, &bytes, skew);
+                replace(index, &bytes, misalign);
             }
             _ => {}
         }
@@ -68,14 +70,15 @@ fn scrambled(
         }
         _ => 0,
     };
-    let children = children.iter().map(|child| scrambled(context, rng, child, child_lead, skew));
+    let children =
+        children.iter().map(|child| scrambled(context, rng, child, child_lead, misalign));
     match &mut array.dictionary {
         Some(values) => **values = children.last().unwrap(),
         None => array.children = children.collect(),
     }
     let own_offset = if array.buffers.is_empty() { data.offset() } else { 0 };
     let null_count = array.null_count.filter(|_| rng.bool() && !data.data_type().is_null());
-    Exported { len, offset: offset + own_offset, null_count, ..array }
+    ExportedArray { len, offset: offset + own_offset, null_count, ..array }
 }
 
 fn later_ends(ends: &ArrayData, by: usize) -> ArrayData {
@@ -87,14 +90,20 @@ fn later_ends(ends: &ArrayData, by: usize) -> ArrayData {
     builder.add_buffer(Buffer::from_iter(later)).align_buffers(true).build().unwrap()
 }
 
-fn foreign(context: &Context, rng: &mut Rng, batch: &RecordBatch, skew: usize) -> Exported {
-    scrambled(context, rng, &StructArray::from(batch.clone()).into_data(), 0, skew)
+fn foreign(
+    context: &Context,
+    rng: &mut Rng,
+    batch: &RecordBatch,
+    misalign: usize,
+) -> ExportedArray {
+    scrambled(context, rng, &StructArray::from(batch.clone()).into_data(), 0, misalign)
 }
 
-fn import(context: &Context, schema: SchemaRef, array: Exported) -> crate::Result<Table> {
+fn import(context: &Context, schema: SchemaRef, array: ExportedArray) -> crate::Result<Table> {
     let array = array.into_device_array(context).unwrap();
-    // SAFETY: every buffer is as long as the array says.
-    unsafe { Table::in_place(context, schema, array.into()) }
+    // SAFETY: the tests upload real arrays to the context's device, so every buffer is as long as
+    // the array says.
+    unsafe { Table::import_in_place(context, schema, array.into()) }
 }
 
 /// On the CPU, arrow-rs is the consumer.
@@ -104,13 +113,13 @@ fn consume(context: &Context, schema: SchemaRef, array: ArrowDeviceArray) -> Rec
         return unsafe { import_batch(context, schema, array.into()) }.unwrap();
     }
     let data_type = DataType::Struct(schema.fields().clone());
-    // SAFETY: as above.
+    // SAFETY: the array is an export of a table of this schema, and is on the host.
     let data = unsafe { arrow_array::ffi::from_ffi_and_data_type(array.array, data_type) }.unwrap();
     data.validate_full().unwrap();
     RecordBatch::try_new(schema, make_array(data).as_struct().columns().to_vec()).unwrap()
 }
 
-/// The table as the kernels see it.
+/// Packs and unpacks a table, so that the result shows what the kernels read.
 fn repacked(context: &Context, table: &Table) -> Table {
     let rule = Partitioning::single();
     let partitioner = Partitioner::new(context, table.schema().clone(), &rule).unwrap();
@@ -129,8 +138,8 @@ fn arrays_with_offsets_at_every_level_are_imported() {
     for context in contexts() {
         for seed in 0..200 {
             let (rng, case) = (&mut Rng::with_seed(seed), format!("seed {seed} in {context:?}"));
-            let (batch, skew) = (random_batch(rng), [0, 0, 0, 1, 8][seed as usize % 5]);
-            let table = import(&context, batch.schema(), foreign(&context, rng, &batch, skew));
+            let (batch, misalign) = (random_batch(rng), [0, 0, 0, 1, 8][seed as usize % 5]);
+            let table = import(&context, batch.schema(), foreign(&context, rng, &batch, misalign));
             let table = table.unwrap_or_else(|error| panic!("{case}: {error}"));
             assert_same(&table.to_batch().unwrap(), &batch, &case);
             assert_same(&repacked(&context, &table).to_batch().unwrap(), &batch, &case);
@@ -144,7 +153,7 @@ fn arrays_with_offsets_at_every_level_are_imported() {
             let expected = sizes(by_hash.pack(&batch).unwrap());
             assert_eq!(sizes(by_hash.pack(&table).unwrap()), expected, "{case}");
 
-            let shared = table.share().unwrap();
+            let shared = table.export_in_place().unwrap();
             let nulls = |index| shared.array.child(index).null_count_opt();
             for (index, column) in batch.columns().iter().enumerate() {
                 let count =
@@ -166,7 +175,8 @@ fn exports_outlive_their_table_and_context() {
             let context = Context::builder(device.clone()).threads(1).host_limit(16 << 20);
             let context = context.build().unwrap();
             let sliced = Table::from_batch(&context, &batch).unwrap();
-            let arrays = [repacked(&context, &sliced), sliced].map(|table| table.share().unwrap());
+            let arrays =
+                [repacked(&context, &sliced), sliced].map(|table| table.export_in_place().unwrap());
             drop(context);
             for array in arrays {
                 assert_eq!(array.sync_event.is_null(), device.is_cpu());
@@ -200,12 +210,12 @@ fn common_layouts_cross_without_a_copy() {
         let array = foreign(&context, rng, &batch, 0);
         let allocations = context.scope(Tier::Device);
         let table = import(&context, batch.schema(), array).unwrap();
-        drop(table.share().unwrap());
+        drop(table.export_in_place().unwrap());
         assert_eq!(allocations.counters().total_count, 0);
 
         let table = repacked(&context, &table);
         let allocations = context.scope(Tier::Device);
-        let array = table.share().unwrap();
+        let array = table.export_in_place().unwrap();
         assert_eq!(allocations.counters().total_count, 0);
         let nulls = (0..batch.num_columns()).map(|index| array.array.child(index).null_count());
         assert!(nulls.eq(batch.columns().iter().map(Array::null_count)));
@@ -231,7 +241,7 @@ fn the_items_of_fixed_size_lists_and_dictionary_indices_stay_in_place() {
 
 #[test]
 fn arrays_that_contradict_themselves_are_refused() {
-    type Damage = fn(&mut Exported);
+    type Damage = fn(&mut ExportedArray);
     let cases: [(&str, Damage); 8] = [
         ("\"id\" cannot hold nulls", |table| {
             let flags = &table.children[1];
@@ -256,7 +266,8 @@ fn arrays_that_contradict_themselves_are_refused() {
         let batch = common_batch(&mut Rng::with_seed(1), 5000);
         for (cause, damage) in cases {
             let mut array =
-                Exported::upload(&context, &StructArray::from(batch.clone()).into_data()).unwrap();
+                ExportedArray::upload(&context, &StructArray::from(batch.clone()).into_data())
+                    .unwrap();
             damage(&mut array);
             let error = import(&context, batch.schema(), array).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
@@ -302,7 +313,8 @@ fn work_waits_for_the_producers_event() {
     until_stalled(|| {
         let mut late = producer.upload(keys.len(), &[]).unwrap();
         let mut array =
-            Exported::upload(&producer, &StructArray::from(batch.clone()).into_data()).unwrap();
+            ExportedArray::upload(&producer, &StructArray::from(batch.clone()).into_data())
+                .unwrap();
         array.children[0].buffers[1] = late.address();
         stall(&producer);
         late.copy_from(0, &source, 0..keys.len()).unwrap();
@@ -347,14 +359,15 @@ fn memory_is_not_reused_while_a_consumer_reads_it() {
     const BYTES: usize = 8 << 20;
     for context in contexts() {
         let device = context.device();
-        // Work on the CPU is late only on a stream that is named.
-        for names_stream in [true, false].into_iter().filter(|&own| own || !device.is_cpu()) {
+        // The CPU defers work only on a stream that the consumer names, so it has just that case.
+        for names_stream in [true, false].into_iter().filter(|&named| named || !device.is_cpu()) {
             let consumer =
                 if device.is_cpu() { deferred_stream() } else { device.new_stream().unwrap() };
             let sevens = Arc::new(arrow_array::UInt8Array::from(vec![7; BYTES]));
             let batch = RecordBatch::try_from_iter([("n", sevens as _)]).unwrap();
-            let array =
-                repacked(&context, &Table::from_batch(&context, &batch).unwrap()).share().unwrap();
+            let array = repacked(&context, &Table::from_batch(&context, &batch).unwrap())
+                .export_in_place()
+                .unwrap();
             let (copy, column) =
                 (context.allocate(BYTES).unwrap(), array.array.child(0).buffer(1) as usize);
             context.stream().synchronize().unwrap();
@@ -370,8 +383,11 @@ fn memory_is_not_reused_while_a_consumer_reads_it() {
             }
             drop(array);
             let mut later = [(); 4].map(|()| context.allocate(BYTES).unwrap());
-            later.iter_mut().for_each(|own| own.fill(0).unwrap());
-            assert!(later.iter().any(|own| own.address().abs_diff(column) < BYTES), "it is reused");
+            later.iter_mut().for_each(|next| next.fill(0).unwrap());
+            assert!(
+                later.iter().any(|next| next.address().abs_diff(column) < BYTES),
+                "it is reused"
+            );
             consumer.synchronize().unwrap();
             assert!(copy.to_vec().unwrap() == vec![7; BYTES], "{names_stream} on {device}");
         }

@@ -1,18 +1,18 @@
-//! What a back end is told to copy.
+//! Describes the copies of one unpack launch to a back end.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::layout::Position;
+use crate::layout::BufferPosition;
 
 /// The arrays that describe the copies, in device memory. `unpack.cuh` has the same structs.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub(crate) struct Job {
+pub(crate) struct UnpackJob {
     pub(crate) sections: *const JobSection,
-    pub(crate) lanes: *const JobLane,
-    /// Every section of every part, part by part.
-    pub(crate) pieces: *const Piece,
-    pub(crate) tasks: *const Task,
+    pub(crate) buffers: *const JobBuffer,
+    /// A copy for every section of every part, as `[part][section]`.
+    pub(crate) copies: *const SectionCopy,
+    pub(crate) tasks: *const CopyTask,
     pub(crate) section_count: usize,
     pub(crate) task_count: usize,
 }
@@ -20,58 +20,61 @@ pub(crate) struct Job {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct JobSection {
-    pub(crate) first_lane: u32,
-    pub(crate) lane_count: u32,
-    /// What the unpacked geometry rounds the element count up to.
-    pub(crate) granule: u32,
+    pub(crate) first_buffer: u32,
+    pub(crate) buffer_count: u32,
+    /// The unpacked geometry rounds the element count up to a multiple of this.
+    pub(crate) count_multiple: u32,
     pub(crate) elements_per_task: u32,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct JobLane {
-    pub(crate) in_part: Position,
-    pub(crate) in_table: Position,
+pub(crate) struct JobBuffer {
+    pub(crate) in_part: BufferPosition,
+    pub(crate) in_table: BufferPosition,
     /// Zero for bits.
     pub(crate) width: u32,
-    /// The section that offsets point into. Zero for other lanes.
+    /// The section that offsets point into. Zero for other buffers.
     pub(crate) child: u32,
 }
 
-/// Some elements of one section of one part, and where they go.
+/// A range of the elements of one section of one part, and where in a table they go.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Piece {
+pub(crate) struct SectionCopy {
+    /// The address of the section in the part.
     pub(crate) part_section: usize,
+    /// The address of the section in the table.
     pub(crate) table_section: usize,
     pub(crate) table_count: usize,
-    /// The index in the table of the piece's first element.
+    /// The index in the table of the first element that is copied.
     pub(crate) first: usize,
     pub(crate) part_count: u32,
-    /// The part's elements before the piece.
+    /// The index in the part of the first element that is copied.
     pub(crate) skip: u32,
     pub(crate) count: u32,
-    /// The section, and [`Piece::LEADS`].
+    /// The section's id, and the flag [`SectionCopy::WRITES_ZERO`].
     pub(super) tag: u32,
 }
 
-impl Piece {
-    pub(super) const LEADS: u32 = 1 << 31;
+impl SectionCopy {
+    pub(super) const WRITES_ZERO: u32 = 1 << 31;
 
     pub(crate) fn section(&self) -> usize {
-        (self.tag & !Self::LEADS) as usize
+        (self.tag & !Self::WRITES_ZERO) as usize
     }
 
-    /// Whether the piece writes the table's leading offsets.
-    pub(crate) fn leads(&self) -> bool {
-        self.tag & Self::LEADS != 0
+    /// Whether this is the table's first copy of the section, and so writes the zero that starts
+    /// each offsets buffer.
+    pub(crate) fn writes_zero(&self) -> bool {
+        self.tag & Self::WRITES_ZERO != 0
     }
 }
 
-/// Every lane of a piece's elements from `first` on, as many as its section puts in a task.
+/// Up to `elements_per_task` elements of a copy from `first` on, in every buffer of its section.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Task {
-    pub(crate) piece: u32,
+pub(crate) struct CopyTask {
+    pub(crate) copy: u32,
     pub(crate) first: u32,
 }

@@ -6,32 +6,32 @@ use std::sync::Arc;
 
 use gpushuffle_memory::{Buffer, Reservation};
 
-use super::launch::{Source, launch_all};
-use super::{Piece, Task, Unpacker};
+use super::launch::{SourceRange, launch_all};
+use super::{CopyTask, SectionCopy, Unpacker};
 use crate::backend::{Backend, Plan};
 use crate::dictionary::{Indices, Remaps, remap_on_device};
 use crate::internal::PartRun;
 use crate::{Packed, Part, PartitionId, Result, Table};
 
-pub(super) struct Copies<'a> {
+pub(super) struct CopyPlanner<'a> {
     unpacker: &'a Unpacker,
     plan: &'a Plan,
-    /// In the order of the pieces.
-    sources: Vec<Source<'a>>,
-    /// What brings each source's indices to the plan's dictionaries. Empty if there are none.
+    /// The ranges of packed data to read, in the order of `copies`.
+    sources: Vec<SourceRange<'a>>,
+    /// The remaps from each source's dictionaries to the plan's. Empty if the layout has none.
     remaps: Vec<Remaps>,
-    /// Until the tables are allocated, a piece's `table_section` is its index in `counts`.
-    pieces: Vec<Piece>,
-    tasks: Vec<Task>,
-    /// The elements of each section of each table, table by table.
+    /// Until the tables are allocated, a copy's `table_section` is its index in `counts`.
+    copies: Vec<SectionCopy>,
+    tasks: Vec<CopyTask>,
+    /// The element count of each section of each table, as `[table][section]`.
     counts: Vec<usize>,
     has_parts: Vec<bool>,
-    /// The elements of the part at hand, kept here to be allocated once.
+    /// The element ranges of the current part, kept here to be allocated only once.
     part_ranges: Vec<Range<u32>>,
     _memory: Reservation,
 }
 
-impl<'a> Copies<'a> {
+impl<'a> CopyPlanner<'a> {
     pub(super) fn new(
         unpacker: &'a Unpacker,
         plan: &'a Plan,
@@ -39,14 +39,14 @@ impl<'a> Copies<'a> {
         parts: usize,
     ) -> Result<Self> {
         let sections = unpacker.sections.len();
-        let bytes = parts * sections * (size_of::<Piece>() + size_of::<Task>());
-        Ok(Copies {
+        let bytes = parts * sections * (size_of::<SectionCopy>() + size_of::<CopyTask>());
+        Ok(CopyPlanner {
             _memory: plan.context.reserve_host(bytes)?,
             unpacker,
             plan,
             sources: Vec::new(),
             remaps: Vec::new(),
-            pieces: Vec::with_capacity(parts * sections),
+            copies: Vec::with_capacity(parts * sections),
             tasks: Vec::with_capacity(parts * sections),
             counts: vec![0; tables * sections],
             has_parts: vec![false; tables],
@@ -59,7 +59,7 @@ impl<'a> Copies<'a> {
         self.add_source(part.packed(), part.byte_range(), 1)?;
         let mut ranges = std::mem::take(&mut self.part_ranges);
         part.find_ranges(&mut ranges)?;
-        self.add_pieces(table, 0, part.counts().iter().copied().zip(ranges.iter().cloned()));
+        self.add_copies(table, 0, part.counts().iter().copied().zip(ranges.iter().cloned()));
         self.part_ranges = ranges;
         Ok(())
     }
@@ -75,7 +75,7 @@ impl<'a> Copies<'a> {
         for record in run.records() {
             let sections = record.counts().iter().map(|&count| (count, 0..count));
             let start = record.bytes().start - bytes.start;
-            self.add_pieces(table_of(record.partition()), start, sections);
+            self.add_copies(table_of(record.partition()), start, sections);
         }
         Ok(())
     }
@@ -86,15 +86,15 @@ impl<'a> Copies<'a> {
         if !layout.dictionaries.is_empty() {
             self.remaps.push(packed.translation().remaps_to(dictionaries)?);
         }
-        let pieces = parts * layout.sections.len();
-        self.sources.push(Source { data: packed.data(), bytes, pieces });
+        let copies = parts * layout.sections.len();
+        self.sources.push(SourceRange { data: packed.data(), bytes, copies });
         Ok(())
     }
 
-    /// For a part that is `start` bytes into its source. `sections` has the elements that each
-    /// holds, and those of them to copy.
+    /// Plans a copy for each section of a part that is `start` bytes into its source. `sections`
+    /// gives each one's element count, and the range of elements to copy.
     #[inline]
-    fn add_pieces(
+    fn add_copies(
         &mut self,
         table: usize,
         start: usize,
@@ -105,15 +105,16 @@ impl<'a> Copies<'a> {
         let mut offset = start + geometry.header_bytes;
         for (section, (part_count, elements)) in sections.enumerate() {
             let (cell, count) = (table * work.len() + section, elements.end - elements.start);
-            // The first piece writes the leading offset, even if it has no elements.
-            let leads = is_first && geometry.outlines[section].offset_lanes > 0;
-            let end = if work[section].lane_count == 0 { 0 } else { count.max(u32::from(leads)) };
-            let (piece, mut first) = (self.pieces.len() as u32, 0);
+            // A table's first part writes the leading offset, even if the section has no elements.
+            let writes_zero = is_first && geometry.sections[section].offset_buffers > 0;
+            let end =
+                if work[section].buffer_count == 0 { 0 } else { count.max(u32::from(writes_zero)) };
+            let (copy, mut first) = (self.copies.len() as u32, 0);
             while first < end {
-                self.tasks.push(Task { piece, first });
+                self.tasks.push(CopyTask { copy, first });
                 first += work[section].elements_per_task;
             }
-            self.pieces.push(Piece {
+            self.copies.push(SectionCopy {
                 part_section: offset,
                 table_section: cell,
                 table_count: 0,
@@ -121,7 +122,7 @@ impl<'a> Copies<'a> {
                 part_count,
                 skip: elements.start,
                 count,
-                tag: section as u32 | if leads { Piece::LEADS } else { 0 },
+                tag: section as u32 | if writes_zero { SectionCopy::WRITES_ZERO } else { 0 },
             });
             self.counts[cell] += count as usize;
             offset += geometry.section_bytes(section, part_count as usize);
@@ -137,55 +138,56 @@ impl<'a> Copies<'a> {
         for (counts, has_parts) in self.counts.chunks(layout.sections.len()).zip(&self.has_parts) {
             layout.check_counts(counts)?;
             let bytes = layout.unpacked.bytes(counts.iter().copied());
-            let buffer = match has_parts {
+            let allocation = match has_parts {
                 true => Arc::new(context.allocate(bytes)?),
                 false => self.zeros(bytes, &mut empty)?,
             };
-            let mut address = buffer.address();
+            let mut address = allocation.address();
             for (section, &count) in counts.iter().enumerate() {
                 addresses.push(address);
                 address += layout.unpacked.section_bytes(section, count);
             }
-            tables.push(Table::unpacked(context, layout, buffer, counts, dictionaries.clone()));
+            tables.push(Table::unpacked(context, layout, allocation, counts, dictionaries.clone()));
         }
-        for piece in &mut self.pieces {
-            let cell = piece.table_section;
-            (piece.table_section, piece.table_count) = (addresses[cell], self.counts[cell]);
+        for copy in &mut self.copies {
+            let cell = copy.table_section;
+            (copy.table_section, copy.table_count) = (addresses[cell], self.counts[cell]);
         }
-        // SAFETY: the pieces are of parts of this layout, and lie within the new tables. So do the
-        // indices, and the copies come before their remapping.
+        // SAFETY: `add_source` checked that the parts have this layout, and the new tables are
+        // sized for the sum of the copies. The indices lie in those tables, and are remapped after
+        // they are copied.
         unsafe {
-            let copies = (&mut self.pieces[..], &mut self.tasks[..]);
-            launch_all(self.unpacker, self.plan, backend, &self.sources, copies)?;
+            let work = (&mut self.copies[..], &mut self.tasks[..]);
+            launch_all(self.unpacker, self.plan, backend, &self.sources, work)?;
             remap_on_device(self.plan, backend, &self.indices_to_remap())?;
         }
         Ok(tables)
     }
 
-    /// The offsets that all the empty tables of one call share.
+    /// The zeroed offsets that all the empty tables of one call share.
     fn zeros(&self, bytes: usize, shared: &mut Option<Arc<Buffer>>) -> Result<Arc<Buffer>> {
-        if let Some(buffer) = shared {
-            return Ok(buffer.clone());
+        if let Some(allocation) = shared {
+            return Ok(allocation.clone());
         }
-        let mut buffer = self.plan.context.allocate(bytes)?;
-        buffer.fill(0)?;
-        Ok(shared.insert(Arc::new(buffer)).clone())
+        let mut allocation = self.plan.context.allocate(bytes)?;
+        allocation.fill(0)?;
+        Ok(shared.insert(Arc::new(allocation)).clone())
     }
 
     fn indices_to_remap(&self) -> Vec<Indices> {
-        let (layout, mut pieces, mut all) = (&*self.plan.layout, &self.pieces[..], Vec::new());
+        let (layout, mut copies, mut all) = (&*self.plan.layout, &self.copies[..], Vec::new());
         for (source, remaps) in self.sources.iter().zip(&self.remaps) {
-            let own = pieces.split_off(..source.pieces).expect("each source has its pieces");
-            for (slot, dictionary) in layout.dictionaries.iter().enumerate() {
-                let Some(remap) = remaps.shared(slot) else { continue };
-                let (lane, width) = (dictionary.indices, layout.width(dictionary.indices));
-                for piece in own[layout.lanes[lane].section..].iter().step_by(layout.sections.len())
-                {
-                    let extent = layout.unpacked.extent(piece.section(), piece.table_count);
-                    let at = piece.table_section
-                        + layout.unpacked.positions[lane].at(extent)
-                        + piece.first * width;
-                    let count = piece.count as usize;
+            let of_source = copies.split_off(..source.copies).expect("each source has its copies");
+            for (dict_id, dictionary) in layout.dictionaries.iter().enumerate() {
+                let Some(remap) = remaps.shared(dict_id) else { continue };
+                let (buffer, width) = (dictionary.indices, layout.width(dictionary.indices));
+                let from_section = of_source[layout.section_of(buffer)..].iter();
+                for copy in from_section.step_by(layout.sections.len()) {
+                    let extent = layout.unpacked.extent(copy.section(), copy.table_count);
+                    let at = copy.table_section
+                        + layout.unpacked.positions[buffer].at(extent)
+                        + copy.first * width;
+                    let count = copy.count as usize;
                     all.push(Indices { remap: remap.clone(), from: at, to: at, count, width });
                 }
             }

@@ -1,4 +1,4 @@
-// Stores the partition ids of the schemes that need no hash.
+// Stores the partition ids of the schemes that need no hash: round robin, by column and by offsets.
 #pragma once
 
 #include "count.cuh"
@@ -24,33 +24,33 @@ struct Ids {
   }
 };
 
-enum Rule : u32 { RULE_ROUND_ROBIN, RULE_COLUMN, RULE_RUNS };
+enum IdScheme : u32 { SCHEME_ROUND_ROBIN, SCHEME_COLUMN, SCHEME_RUNS };
 
-struct Identify {
+struct FillIds {
   Ids ids;
-  // The first row's id, or an end and a partition for each run.
+  // The address of the first row's id, or of an end and a partition for each run of rows.
   u64 source;
-  // The first row's bit, or zero if there are no nulls.
+  // The bit address of the first row's validity, or zero if there are no nulls.
   u64 validity;
-  // Lowered to each row whose id is not valid.
+  // The address of a u32 that gets the lowest row whose id is not valid.
   u64 first_invalid;
-  Rule rule;
+  IdScheme scheme;
   u32 width;
-  // The first row's partition, what the ids must be below, or the number of runs.
-  u32 number;
+  // By scheme: the first row's partition, the limit that ids must be below, or the number of runs.
+  u32 operand;
 };
 
-KERNEL(COUNT_THREADS, 8) identify(ARGUMENT Identify a) {
+KERNEL(COUNT_THREADS, 8) fill_ids(ARGUMENT FillIds a) {
   a.ids.fill([&](u32 row) -> u32 {
-    if (a.rule == RULE_ROUND_ROBIN) return a.ids.modulus.remainder(a.number + row);
-    if (a.rule == RULE_COLUMN) {
+    if (a.scheme == SCHEME_ROUND_ROBIN) return a.ids.modulus.remainder(a.operand + row);
+    if (a.scheme == SCHEME_COLUMN) {
       u64 id = load_unsigned(a.source, a.width, row);
-      if (id < a.number && (a.validity == 0 || load_bit(a.validity + row))) return id;
+      if (id < a.operand && (a.validity == 0 || load_bit(a.validity + row))) return id;
       atomicMin(at<u32>(a.first_invalid), row);
       return 0;
     }
     u32 run = 0;
-    for (u32 last = a.number - 1; run < last;) {
+    for (u32 last = a.operand - 1; run < last;) {
       u32 middle = (run + last) / 2;
       if (load<u64>(a.source + 16 * u64(middle)) <= row) run = middle + 1;
       else last = middle;
