@@ -9,30 +9,35 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 NAME = "gpushuffle-bundle"
 
 
+def cargo(*arguments: str) -> list[dict[str, Any]]:
+    """Runs a release build, and returns Cargo's messages about it."""
+    command = ["cargo", *arguments, "--release", "--message-format=json-render-diagnostics"]
+    messages = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    return list(map(json.loads, messages.splitlines()))
+
+
 def build() -> tuple[dict[str, Path], Path]:
     """Returns each executable by its path in the bundle, and the folder of the C libraries."""
-    command = ["cargo", "test", "--workspace", "--release", "--no-run"]
-    command.append("--message-format=json-render-diagnostics")
-    messages = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     executables, libraries = {}, []
-    for message in map(json.loads, messages.splitlines()):
+    for message in cargo("test", "--workspace", "--no-run"):
+        if message.get("executable") and message["profile"]["test"]:
+            crate, target = Path(message["manifest_path"]).parent.name, message["target"]
+            name = target["name"] if "test" in target["kind"] else "unit"
+            # The C interface's tests need the checkout. run-c-tests stands in for them.
+            if crate != "capi":
+                executables[f"tests/{crate}-{name}"] = Path(message["executable"])
+    # The test build has the test switches on, so the command and the C library are built again
+    # without them. This comes last because both builds write those files to the same paths.
+    for message in cargo("build", "-p", "gpushuffle-cli", "-p", "gpushuffle-capi"):
         libraries += [Path(file) for file in message.get("filenames", []) if "_capi.so" in file]
-        if not message.get("executable"):
-            continue
-        crate, target = Path(message["manifest_path"]).parent.name, message["target"]
-        # These tests need the checkout. run-c-tests stands in for them.
-        if crate == "capi":
-            continue
-        if message["profile"]["test"]:
-            name = f"tests/{crate}-{target['name'] if 'test' in target['kind'] else 'unit'}"
-        else:
-            name = target["name"]
-        executables[name] = Path(message["executable"])
+        if message.get("executable"):
+            executables[message["target"]["name"]] = Path(message["executable"])
     return executables, libraries[0].parent
 
 

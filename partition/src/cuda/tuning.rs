@@ -5,7 +5,7 @@ use gpushuffle_memory::cuda::GpuInfo;
 use super::abi::{ROWS_PER_THREAD, WARP};
 
 /// Makes any GPU run as the oldest supported one does, and pack even small tables in rounds, so
-/// that tests cover those paths.
+/// that tests cover those paths. It is read only with the `test-switches` feature.
 const AS_TURING: &str = "GPUSHUFFLE_TEST_AS_TURING";
 const TURING_SHARED_BYTES: usize = 64 << 10;
 
@@ -42,7 +42,8 @@ pub(super) struct Digit {
 
 impl Hardware {
     pub(super) fn of(gpu: &GpuInfo) -> Self {
-        let as_turing = std::env::var_os(AS_TURING).is_some_and(|value| value == "1");
+        let as_turing = cfg!(feature = "test-switches")
+            && std::env::var_os(AS_TURING).is_some_and(|value| value == "1");
         Hardware {
             is_turing: as_turing || gpu.compute_capability.0 < 8,
             forces_rounds: as_turing,
