@@ -1,4 +1,5 @@
-// Sums over a warp or a block. Every thread of it must call them together.
+// Basic types, and scans and reductions over a warp or a block. Every thread of the warp or block
+// must call those together.
 #pragma once
 
 using u8 = unsigned char;
@@ -13,9 +14,9 @@ constexpr u32 THREADS = 256;
 constexpr u32 ALL_LANES = ~0u;
 constexpr u32 NONE = ~0u;
 
-// Why a task failed. `src/kernels/fault.rs` has the words for each.
-enum Fault : u32 {
-  NO_FAULT,
+// Why a task failed. `src/kernels/task_error.rs` has the same list, with the messages.
+enum TaskError : u32 {
+  NO_ERROR,
   BAD_CHECKSUM,
   BAD_COMPRESSION,
   BAD_LEVELS,
@@ -34,7 +35,7 @@ inline u32 lanes_below() { return (1u << lane_id()) - 1; }
 template <class T> inline T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> inline T greater(T a, T b) { return a < b ? b : a; }
 
-// The sum over the threads before this one, and over all.
+// An exclusive prefix sum: the sum over the threads before this one, and over all threads.
 template <class T> struct Scan {
   T before, total;
 };
@@ -48,7 +49,7 @@ template <class T> inline T warp_inclusive_sum(T value) {
   return value;
 }
 
-// `warp_total` counts only in the last lane of each warp.
+// Scans the warps' totals. Only the last lane's `warp_total` is used.
 template <class T> inline Scan<T> scan_warps(T warp_total) {
   __shared__ T totals[WARP];
   __syncthreads();
@@ -70,7 +71,7 @@ template <class T> inline Scan<T> block_scan(T value) {
 
 template <class T> inline T block_sum(T value) { return block_scan(value).total; }
 
-// A scan of flags.
+// Counts the threads before this one, and in all, whose flag is set.
 inline Scan<u32> block_rank(bool flag) {
   u32 flags = __ballot_sync(ALL_LANES, flag);
   Scan<u32> scan = scan_warps<u32>(__popc(flags));
@@ -91,7 +92,7 @@ template <class T, class Combine> inline T block_reduce(T value, Combine combine
   return values[0];
 }
 
-// Runs serial work once, and gives every thread its result.
+// Runs `work` on the block's first thread, and gives every thread its result.
 template <class Work> inline u32 on_one_thread(Work work) {
   __shared__ u32 result;
   __syncthreads();
@@ -100,7 +101,7 @@ template <class Work> inline u32 on_one_thread(Work work) {
   return result;
 }
 
-// The first index in `low..high` for which `is_past` holds, or `high`.
+// A binary search for the first index in `low..high` for which `is_past` holds, or `high`.
 template <class IsPast> inline u32 first_where(u32 low, u32 high, IsPast is_past) {
   while (low < high) {
     u32 middle = low + (high - low) / 2;

@@ -1,11 +1,11 @@
-// Loads and copies at any address. They touch only aligned words that hold a wanted byte.
+// Unaligned loads, stores and copies. They touch only aligned words that hold a wanted byte.
 #pragma once
 
 #include "block.cuh"
 
 template <class T> inline T *at(u64 address) { return reinterpret_cast<T *>(address); }
 
-// 1 to 8 bytes, little-endian.
+// Loads 1 to 8 bytes as a little-endian number.
 inline u64 load_bytes(u64 address, u32 len) {
   u32 skip = address % 8;
   const u64 *words = at<u64>(address - skip);
@@ -20,21 +20,21 @@ inline u32 load_u32(u64 address) {
   return __funnelshift_r(words[0], skip ? words[1] : 0, 8 * skip);
 }
 
-// 0 to 32 bits, from the lowest bit of each byte up.
+// Loads 0 to 32 bits, packed from the lowest bit of each byte up.
 inline u32 load_bits(u64 address, u64 first_bit, u32 bits) {
   if (bits == 0) return 0;
   u32 skip = first_bit % 8;
   return load_bytes(address + first_bit / 8, (skip + bits + 7) / 8) >> skip & ~0u >> (32 - bits);
 }
 
-// The address of a bit is eight times that of its byte, plus its place there.
+// A bit address is eight times the address of the bit's byte, plus its index in that byte.
 inline bool load_bit(u64 bit_address) { return *at<u8>(bit_address / 8) >> bit_address % 8 & 1; }
 
 inline u64 sign_extended(u64 value, u32 bytes) {
   return i64(value << (64 - 8 * bytes)) >> (64 - 8 * bytes);
 }
 
-// 1 to 8 bytes.
+// Stores the low 1 to 8 bytes of `value`.
 inline void store_bytes(u64 address, u64 value, u32 len) {
   if (len == 8 && address % 8 == 0) *at<u64>(address) = value;
   else if (len == 4 && address % 4 == 0) *at<u32>(address) = value;
@@ -42,7 +42,7 @@ inline void store_bytes(u64 address, u64 value, u32 len) {
     for (u32 byte = 0; byte < len; byte++) at<u8>(address)[byte] = value >> 8 * byte;
 }
 
-// One of `threads` threads' share of a copy.
+// Does one thread's part of a copy that `threads` threads share.
 inline void copy_bytes(u64 to, u64 from, u64 len, u32 thread, u32 threads) {
   u64 head = lesser(len, -to % 8), words = (len - head) / 8;
   for (u64 byte = thread; byte < head; byte += threads) at<u8>(to)[byte] = at<u8>(from)[byte];
@@ -62,14 +62,14 @@ inline void copy_bytes(u64 to, u64 from, u64 len, u32 thread, u32 threads) {
     at<u8>(to)[byte] = at<u8>(from)[byte];
 }
 
-// Makes each lane's copy. The whole warp calls this, and shares the long ones.
+// Copies a string for each lane. The whole warp must call this, and copies long strings together.
 inline void copy_strings(u64 to, u64 from, u32 len) {
   constexpr u32 LONGEST_ALONE = 64;
   if (len <= LONGEST_ALONE) copy_bytes(to, from, len, 0, 1);
   for (u32 left = __ballot_sync(ALL_LANES, len > LONGEST_ALONE); left; left &= left - 1) {
     u32 owner = __ffs(left) - 1;
-    u64 own_to = __shfl_sync(ALL_LANES, to, owner), own_from = __shfl_sync(ALL_LANES, from, owner);
-    copy_bytes(own_to, own_from, __shfl_sync(ALL_LANES, len, owner), lane_id(), WARP);
+    u64 dst = __shfl_sync(ALL_LANES, to, owner), src = __shfl_sync(ALL_LANES, from, owner);
+    copy_bytes(dst, src, __shfl_sync(ALL_LANES, len, owner), lane_id(), WARP);
   }
 }
 
@@ -84,7 +84,7 @@ inline void fill_bytes(Bytes bytes, u8 value) {
     at<u8>(bytes.address)[byte] = value;
 }
 
-// Takes bytes off the front of a range, and remembers if there were too few.
+// Reads from the front of a byte range. `is_ok` becomes false once a read passes its end.
 struct Cursor {
   u64 address;
   u32 left;
@@ -102,7 +102,7 @@ struct Cursor {
     return {address - len, u32(len)};
   }
 
-  // 0 to 8 bytes.
+  // Reads a little-endian number of 0 to 8 bytes.
   u64 number(u32 len) {
     Bytes bytes = take(len);
     return bytes.len ? load_bytes(bytes.address, len) : 0;

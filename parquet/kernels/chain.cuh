@@ -1,14 +1,15 @@
-// Follows a chain through a window of bytes, in which each link begins where the last one ends.
+// Finds where variable-length items begin in a window of bytes, when each item, or link, begins
+// where the previous one ends.
 //
-// That is serial on its face. Here every byte gives the link that would begin at it, and pointer
-// jumping finds those that are reached.
+// That looks serial. Here every byte is parsed as if a link began at it, and pointer jumping finds
+// the links that the chain from the first one reaches.
 #pragma once
 
 #include "block.cuh"
 
 namespace chain {
 
-// A warp works on segments, with a byte for each lane.
+// A warp works on this many segments, each with a byte for each lane.
 constexpr u32 SEGMENTS = 8;
 constexpr u32 WARP_BYTES = SEGMENTS * WARP;
 constexpr u32 WINDOW = SEGMENTS * THREADS;
@@ -16,18 +17,19 @@ constexpr u32 WINDOW = SEGMENTS * THREADS;
 struct Link {
   // From 1 to `WINDOW`.
   u32 len;
+  // Whether it goes into `positions` if the chain reaches it.
   bool is_listed;
 };
 
 struct Shared {
-  // Where the chain from each byte on first leaves the bytes of its warp.
+  // For each byte, the first position past its warp's bytes that a chain from it reaches.
   u16 exits[WINDOW];
-  // Those of the listed links that are reached, in order.
+  // The positions of the listed links that the chain reaches, in order.
   u16 positions[WINDOW / 2];
 };
 
-// Fills `positions`, and returns how many there are. Whole warps call `link_at` for a segment's
-// bytes, and no chain may have more than 16 links in one segment.
+// Follows the chain from `entry`, fills `positions`, and returns how many there are. Whole warps
+// call `link_at` for a segment's bytes. No chain may have more than 16 links in one segment.
 template <class LinkAt> inline u32 follow(Shared &shared, u32 entry, LinkAt link_at) {
   u32 base = warp_id() * WARP_BYTES, visited[SEGMENTS], exits[SEGMENTS];
 #pragma unroll

@@ -1,4 +1,5 @@
-// A page's CRC-32. Each thread sums a slice, and shifts its sum past the bytes that follow.
+// Verifies a page's CRC-32. Each thread computes the CRC of a slice, and shifts it past the bytes
+// that follow, so that XOR combines them.
 #pragma once
 
 #include "bytes.cuh"
@@ -6,7 +7,7 @@
 struct CheckPage {
   u64 data;
   u32 len, expected;
-  u32 fault, padding;
+  u32 error, padding;
 };
 
 // Polynomials have their lowest power in the highest bit.
@@ -41,5 +42,5 @@ inline void run(CheckPage &task) {
     power = polynomial_product(power, power);
   }
   sum = block_reduce(sum, [](u32 a, u32 b) { return a ^ b; });
-  if (threadIdx.x == 0 && sum != task.expected) task.fault = BAD_CHECKSUM;
+  if (threadIdx.x == 0 && sum != task.expected) task.error = BAD_CHECKSUM;
 }

@@ -1,11 +1,12 @@
-// Checks a page, expands its levels and indices, and counts what its wanted rows hold.
+// The first step in decoding a page: validates it, expands its levels and dictionary indices, and
+// counts the elements and string bytes of the wanted rows.
 #pragma once
 
 #include "decode_deltas.cuh"
 #include "decode_runs.cuh"
-#include "decoded.cuh"
+#include "measured_page.cuh"
 
-// The rows, and the items of up to seven lists within each other.
+// Depth 0 is the rows, and the others are the items of up to seven nested lists.
 constexpr u32 DEPTHS = 8;
 
 enum Encoding : u32 {
@@ -22,24 +23,24 @@ struct MeasurePage {
   u64 data, level_data, scratch;
   u32 len, repetition_len, definition_len, entries, encoding, max_repetition;
   i32 first_row, end_row;
-  u8 item_definitions[DEPTHS];
+  u8 element_levels[DEPTHS];
   PageLevels levels;
   PageValues values;
-  u64 string_bytes, joined_bytes;
+  u64 string_bytes, expanded_bytes;
   u32 elements[DEPTHS];
-  u32 rows, first_repetition, last_definition, dictionary_entries, fault, padding;
+  u32 rows, first_repetition, last_definition, dictionary_entries, error, padding;
   u64 suffixes, suffix_starts, prefixes;
 };
 
-inline u32 bits_for(u32 greatest) { return 32 - __clz(greatest); }
+inline u32 bits_for(u32 max_level) { return 32 - __clz(max_level); }
 
-inline bool expand_levels(Bytes runs, u32 greatest, u32 count, u64 out) {
+inline bool expand_levels(Bytes runs, u32 max_level, u32 count, u64 out) {
   bool is_bad = false;
-  bool is_whole = for_each_in_runs(runs, bits_for(greatest), count, [&](u32 entry, u32 level) {
-    is_bad |= level > greatest;
-    at<u8>(out)[entry] = lesser(level, greatest);
+  bool is_complete = for_each_in_runs(runs, bits_for(max_level), count, [&](u32 entry, u32 level) {
+    is_bad |= level > max_level;
+    at<u8>(out)[entry] = lesser(level, max_level);
   });
-  return !__syncthreads_or(is_bad || !is_whole);
+  return !__syncthreads_or(is_bad || !is_complete);
 }
 
 template <class Test> inline u32 count_where(u32 begin, u32 end, Test test) {
@@ -67,7 +68,7 @@ inline void find_rows(const MeasurePage &page, PageLevels &levels, u32 rows) {
   levels.first = block_sum(before_first), levels.end = block_sum(before_end);
 }
 
-// Takes the levels off `body`, and sets which of the values are wanted.
+// Consumes the levels from `body`, expands them, and finds the wanted entries and values.
 inline bool measure_levels(MeasurePage &page, Cursor &body, PageValues &values) {
   PageLevels levels = page.levels;
   u32 max_repetition = page.max_repetition, max_definition = levels.max_definition;
@@ -91,31 +92,31 @@ inline bool measure_levels(MeasurePage &page, Cursor &body, PageValues &values) 
   Run first =
       max_definition ? next_run(ahead, bits_for(max_definition), needed) : Run{needed, false, 0};
   if (first.count == needed && !first.is_packed && first.content == max_definition) {
-    levels.definitions = 0, levels.least_definition = max_definition;
+    levels.definitions = 0, levels.min_definition = max_definition;
     values.first = levels.first, values.count = levels.end - levels.first;
   } else {
     if (!expand_levels(definitions, max_definition, needed, levels.definitions)) return false;
-    u32 least = max_definition, count = 0;
+    u32 min_level = max_definition, count = 0;
     bool is_bad = false;
     for (u32 entry = levels.first + threadIdx.x; entry < levels.end; entry += THREADS) {
       u32 definition = levels.definition(entry);
-      least = lesser(least, definition), count += definition == max_definition;
-      // The list that an entry adds to must have an item in the entry before too.
+      min_level = lesser(min_level, definition), count += definition == max_definition;
+      // An entry that continues a list needs that list to have an item in the previous entry too.
       u32 before = entry > levels.first ? levels.definition(entry - 1) : definition;
-      is_bad |= lesser(before, definition) < page.item_definitions[levels.repetition(entry)];
+      is_bad |= lesser(before, definition) < page.element_levels[levels.repetition(entry)];
     }
     if (__syncthreads_or(is_bad)) return false;
-    levels.least_definition = block_reduce(least, [](u32 a, u32 b) { return lesser(a, b); });
+    levels.min_definition = block_reduce(min_level, [](u32 a, u32 b) { return lesser(a, b); });
     values.count = block_sum(count);
     values.first = count_where(
         0, levels.first, [&](u32 entry) { return levels.definition(entry) == max_definition; });
   }
 
   for (u32 depth = 0; depth <= max_repetition; depth++) {
-    u32 exists = page.item_definitions[depth], count = levels.end - levels.first;
-    if (depth < max_repetition || levels.least_definition < exists)
+    u32 element_level = page.element_levels[depth], count = levels.end - levels.first;
+    if (depth < max_repetition || levels.min_definition < element_level)
       count = count_where(levels.first, levels.end, [&](u32 entry) {
-        return levels.repetition(entry) <= depth && levels.definition(entry) >= exists;
+        return levels.repetition(entry) <= depth && levels.definition(entry) >= element_level;
       });
     if (threadIdx.x == 0) page.elements[depth] = count;
   }
@@ -128,7 +129,8 @@ inline bool measure_levels(MeasurePage &page, Cursor &body, PageValues &values) 
   return true;
 }
 
-// Each string follows its length, so one thread walks them, in a window that all have loaded.
+// Each string follows its length, so one thread walks the lengths, in a window that the whole block
+// loads into shared memory.
 inline bool find_plain_strings(Bytes bytes, u32 count, u32 *starts) {
   constexpr u32 WINDOW_WORDS = 2048;
   __shared__ u32 window[WINDOW_WORDS + 1], shared_done, shared_position;
@@ -157,7 +159,8 @@ inline bool find_plain_strings(Bytes bytes, u32 count, u32 *starts) {
   return true;
 }
 
-// Writes `count + 1` starts, and returns the last. `starts` may be where the lengths are.
+// Writes the `count + 1` exclusive prefix sums of the lengths, and returns the last. `starts` may
+// be the array that holds the lengths.
 template <class Length> inline u64 sum_lengths(u32 count, u32 *starts, Length length) {
   u64 total = 0;
   for (u32 tile = 0; tile <= count; tile += THREADS) {
@@ -170,12 +173,13 @@ template <class Length> inline u64 sum_lengths(u32 count, u32 *starts, Length le
   return total;
 }
 
-inline bool find_delta_strings(Cursor &body, u32 count, u32 most, u32 *starts) {
-  return decode_deltas(body, count, most, starts) &&
+inline bool find_delta_strings(Cursor &body, u32 count, u32 entries, u32 *starts) {
+  return decode_deltas(body, count, entries, starts) &&
          sum_lengths(count, starts, [&](u32 index) { return starts[index]; }) <= body.left;
 }
 
-// The strings are joined later, once there is room for them.
+// Decodes the lengths of DELTA_BYTE_ARRAY. `ExpandPrefixes` builds the strings later, once their
+// memory is allocated.
 inline bool find_prefixed_strings(MeasurePage &page, Cursor body, PageValues &values, u32 count) {
   u32 *starts = at<u32>(page.scratch), *prefixes = starts + count + 1, *suffixes = prefixes + count;
   if (!decode_deltas(body, count, page.entries, prefixes)) return false;
@@ -191,7 +195,7 @@ inline bool find_prefixed_strings(MeasurePage &page, Cursor body, PageValues &va
   u64 total = sum_lengths(count, starts,
                           [&](u32 index) { return index < values.first ? 0 : length(index); });
   if (threadIdx.x == 0) {
-    page.joined_bytes = total, page.suffixes = body.address;
+    page.expanded_bytes = total, page.suffixes = body.address;
     page.prefixes = u64(prefixes), page.suffix_starts = u64(suffixes);
   }
   values.starts = page.scratch, values.stride = 0;
@@ -199,7 +203,7 @@ inline bool find_prefixed_strings(MeasurePage &page, Cursor body, PageValues &va
   return true;
 }
 
-inline Fault expand_indices(Bytes runs, u32 bits, u32 entries, PageValues &values, u64 scratch) {
+inline TaskError read_indices(Bytes runs, u32 bits, u32 entries, PageValues &values, u64 scratch) {
   bool is_outside = false;
   auto store = [&](u32 value, u32 index) {
     is_outside |= index >= entries;
@@ -208,18 +212,18 @@ inline Fault expand_indices(Bytes runs, u32 bits, u32 entries, PageValues &value
   if (bits > 32 || !for_each_in_runs(runs, bits, values.first + values.count, store))
     return BAD_VALUES;
   values.indices = scratch;
-  return __syncthreads_or(is_outside) ? BAD_INDEX : NO_FAULT;
+  return __syncthreads_or(is_outside) ? BAD_INDEX : NO_ERROR;
 }
 
-inline Fault measure_values(MeasurePage &page, Cursor body, PageValues &values) {
+inline TaskError measure_values(MeasurePage &page, Cursor body, PageValues &values) {
   u32 count = values.first + values.count, *scratch = at<u32>(page.scratch);
-  if (values.count == 0) return NO_FAULT;
+  if (values.count == 0) return NO_ERROR;
   if (page.encoding == RLE_DICTIONARY) {
     u32 bits = body.number(1);
-    return expand_indices(body.rest(), bits, page.dictionary_entries, values, page.scratch);
+    return read_indices(body.rest(), bits, page.dictionary_entries, values, page.scratch);
   }
   if (page.encoding == RLE)
-    return expand_indices(body.take(body.number(4)), 1, 2, values, page.scratch);
+    return read_indices(body.take(body.number(4)), 1, 2, values, page.scratch);
 
   bool is_ok = false;
   values.data = body.address;
@@ -241,35 +245,36 @@ inline Fault measure_values(MeasurePage &page, Cursor body, PageValues &values) 
   } else if (page.encoding == DELTA_BYTE_ARRAY) {
     is_ok = find_prefixed_strings(page, body, values, count);
   }
-  return is_ok ? NO_FAULT : BAD_VALUES;
+  return is_ok ? NO_ERROR : BAD_VALUES;
 }
 
 inline void run(MeasurePage &page) {
   Cursor body(Bytes{page.data, page.len});
   PageValues values = page.values;
-  Fault fault = measure_levels(page, body, values) ? NO_FAULT : BAD_LEVELS;
-  if (!fault && page.encoding != NONE) fault = measure_values(page, body, values);
+  TaskError error = measure_levels(page, body, values) ? NO_ERROR : BAD_LEVELS;
+  if (!error && page.encoding != NONE) error = measure_values(page, body, values);
   u64 bytes = 0;
-  bool has_strings = !fault && page.encoding != NONE && values.layout == VARIABLE;
+  bool has_strings = !error && page.encoding != NONE && values.layout == VARIABLE;
   if (has_strings && page.encoding != DELTA_BYTE_ARRAY)
     for (u32 value = threadIdx.x; value < values.count; value += THREADS)
       bytes += values.bytes(values.position(values.first + value)).len;
-  bytes = block_sum(bytes) + (has_strings ? page.joined_bytes : 0);
-  if (threadIdx.x == 0) page.values = values, page.string_bytes = bytes, page.fault = fault;
+  bytes = block_sum(bytes) + (has_strings ? page.expanded_bytes : 0);
+  if (threadIdx.x == 0) page.values = values, page.string_bytes = bytes, page.error = error;
 }
 
-// Rebuilds the wanted strings of DELTA_BYTE_ARRAY.
-struct JoinPrefixes {
+// Builds the wanted strings of a measured DELTA_BYTE_ARRAY page from their prefixes and suffixes.
+struct ExpandPrefixes {
   u64 prefixes, suffix_starts, suffixes, starts, to, first, end;
 };
 
-// A thread has the same bytes of every string, so it reads only what it wrote itself.
-inline void run(const JoinPrefixes &shared_task) {
-  const JoinPrefixes task = shared_task;
+// Each thread handles the same byte positions of every string, so it reads only what it wrote
+// itself and needs no barrier.
+inline void run(const ExpandPrefixes &shared_task) {
+  const ExpandPrefixes task = shared_task;
   const u32 *starts = at<u32>(task.starts), *suffix_starts = at<u32>(task.suffix_starts);
   const u32 *prefixes = at<u32>(task.prefixes);
   u8 *out = at<u8>(task.to);
-  // The first string's prefix is pieced together from the suffixes of those that are skipped.
+  // The first wanted string's prefix is pieced together from the suffixes of the skipped strings.
   for (u32 index = task.first, missing = prefixes[index]; missing > 0;) {
     u32 prefix = prefixes[--index];
     const u8 *suffix = at<u8>(task.suffixes + suffix_starts[index]);

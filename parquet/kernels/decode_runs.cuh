@@ -1,4 +1,4 @@
-// Reads Parquet's mix of repeated and bit-packed runs.
+// Decodes Parquet's RLE/bit-packing hybrid, which holds levels and dictionary indices.
 #pragma once
 
 #include "bytes.cuh"
@@ -7,11 +7,12 @@ struct Run {
   // Zero if the stream has ended or is damaged.
   u32 count;
   bool is_packed;
-  // The value that repeats, or where the packed ones are.
+  // The repeated value, or the address of the bit-packed values.
   u64 content;
 };
 
-// Gives at most `wanted` values. The last packed run may be cut off after them.
+// Reads the next run, with at most `wanted` values. The last bit-packed run may be truncated after
+// those.
 inline Run next_run(Cursor &stream, u32 bits, u32 wanted) {
   u64 header = stream.varint(), size = lesser<u64>(header >> 1, NONE);
   Run run = {u32(lesser<u64>(header & 1 ? 8 * size : size, wanted)), bool(header & 1), 0};

@@ -1,14 +1,14 @@
-// Turns a page's levels into its share of one array's validity and list offsets.
+// Decodes a page's levels into its part of one Arrow array's validity bitmap and list offsets.
 #pragma once
 
-#include "decoded.cuh"
+#include "measured_page.cuh"
 
 struct DecodeStructure {
   PageLevels levels;
   u64 validity, offsets, first, first_item;
   u32 list_size;
-  u8 depth, exists_from, valid_from, item_from;
-  u32 offset_width, is_last, fault, padding;
+  u8 depth, element_level, valid_level, item_level;
+  u32 offset_width, is_last, error, padding;
 };
 
 inline void run(DecodeStructure &shared_task) {
@@ -19,18 +19,18 @@ inline void run(DecodeStructure &shared_task) {
     store_bytes(task.offsets + element * task.offset_width, item, task.offset_width);
     is_uneven |= task.list_size && item != element * task.list_size;
   };
-  // A thread takes several entries, since most of a long list's begin no element.
-  constexpr u32 SHARE = 8;
-  for (u32 tile = task.levels.first; tile < task.levels.end; tile += SHARE * THREADS) {
+  // A thread takes several entries, since in long lists most entries begin no element.
+  constexpr u32 PER_THREAD = 8;
+  for (u32 tile = task.levels.first; tile < task.levels.end; tile += PER_THREAD * THREADS) {
     u32 elements = 0, items = 0, nulls = 0;
 #pragma unroll
-    for (u32 own = 0; own < SHARE; own++) {
-      u32 entry = tile + threadIdx.x * SHARE + own;
+    for (u32 step = 0; step < PER_THREAD; step++) {
+      u32 entry = tile + threadIdx.x * PER_THREAD + step;
       if (entry >= task.levels.end) break;
       u32 repetition = task.levels.repetition(entry), definition = task.levels.definition(entry);
-      elements |= (repetition <= task.depth && definition >= task.exists_from) << own;
-      items |= (repetition <= task.depth + 1u && definition >= task.item_from) << own;
-      nulls |= (definition < task.valid_from) << own;
+      elements |= (repetition <= task.depth && definition >= task.element_level) << step;
+      items |= (repetition <= task.depth + 1u && definition >= task.item_level) << step;
+      nulls |= (definition < task.valid_level) << step;
     }
     Scan<u32> scan = block_scan<u32>(__popc(elements) | __popc(items) << 16);
     u64 index = element + (scan.before & 0xFFFF);
@@ -43,5 +43,5 @@ inline void run(DecodeStructure &shared_task) {
     element += scan.total & 0xFFFF, item += scan.total >> 16;
   }
   if (task.offsets && task.is_last && threadIdx.x == 0) store_offset(element, item);
-  if (__syncthreads_or(is_uneven) && threadIdx.x == 0) shared_task.fault = BAD_LIST_SIZE;
+  if (__syncthreads_or(is_uneven) && threadIdx.x == 0) shared_task.error = BAD_LIST_SIZE;
 }

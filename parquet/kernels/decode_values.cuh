@@ -1,11 +1,11 @@
-// Writes a page's values into its share of an Arrow array, with zeros where it is null.
+// Decodes a page's values into its part of an Arrow array, with zeros for nulls.
 #pragma once
 
-#include "decoded.cuh"
+#include "measured_page.cuh"
 
 enum Conversion : u32 {
   TO_SAME,
-  // Of the low `source_width` bytes.
+  // Sign-extends the low `source_width` bytes.
   TO_SIGNED,
   TO_UNSIGNED,
   FROM_BIG_ENDIAN,
@@ -23,7 +23,7 @@ struct DecodeValues {
   PageLevels levels;
   PageValues values;
   u64 to, bytes, first, first_byte, byte_count;
-  u32 conversion, width, source_width, exists_from, is_last, fault;
+  u32 conversion, width, source_width, element_level, is_last, error;
 };
 
 inline u64 from_int96(const PageValues &values, Bytes value, i64 nanoseconds_per_unit) {
@@ -64,20 +64,20 @@ inline u64 converted_word(const DecodeValues &task, Bytes value, u32 offset) {
   }
 }
 
-// Calls `visit(has_slot, slot, value)` on every thread for each tile. A null's value is `NONE`.
-// Returns the slot after the last.
+// Calls `visit(has_slot, slot, value)` on every thread for each tile of entries. A slot is an
+// element of the output array, and a null's value is `NONE`. Returns the slot after the last.
 template <class Visit> inline u64 for_each_slot(const DecodeValues &task, Visit visit) {
   const PageLevels &levels = task.levels;
   u64 slot = task.first;
   u32 value = task.values.first;
-  bool is_dense = levels.least_definition == levels.max_definition;
+  bool is_dense = levels.min_definition == levels.max_definition;
   for (u32 tile = levels.first; tile < levels.end; tile += THREADS) {
     u32 entry = tile + threadIdx.x;
     bool has_slot = entry < levels.end, has_value = has_slot;
     Scan<u32> scan = {threadIdx.x * 0x10001, lesser(THREADS, levels.end - tile) * 0x10001};
     if (!is_dense) {
-      u32 definition = has_slot ? levels.definition(entry) : 0;
-      has_slot &= definition >= task.exists_from, has_value &= definition == levels.max_definition;
+      u32 level = has_slot ? levels.definition(entry) : 0;
+      has_slot &= level >= task.element_level, has_value &= level == levels.max_definition;
       scan = block_scan<u32>(has_slot | has_value << 16);
     }
     visit(has_slot, slot + (scan.before & 0xFFFF), has_value ? value + (scan.before >> 16) : NONE);
@@ -86,13 +86,13 @@ template <class Visit> inline u64 for_each_slot(const DecodeValues &task, Visit 
   return slot;
 }
 
-inline Fault decode_fixed(const DecodeValues &task) {
+inline TaskError decode_fixed(const DecodeValues &task) {
   const PageValues &values = task.values;
   if (task.conversion == TO_SAME && values.layout == FIXED && !values.indices &&
-      task.levels.least_definition == task.levels.max_definition) {
+      task.levels.min_definition == task.levels.max_definition) {
     copy_bytes(task.to + task.first * task.width, values.data + u64(values.first) * task.width,
                u64(values.count) * task.width, threadIdx.x, THREADS);
-    return NO_FAULT;
+    return NO_ERROR;
   }
   bool is_too_wide = false;
   for_each_slot(task, [&](bool has_slot, u64 slot, u32 value) {
@@ -104,7 +104,7 @@ inline Fault decode_fixed(const DecodeValues &task) {
                   value == NONE ? 0 : converted_word(task, bytes, offset),
                   lesser(8u, task.width - offset));
   });
-  return __syncthreads_or(is_too_wide) ? BAD_DECIMAL : NO_FAULT;
+  return __syncthreads_or(is_too_wide) ? BAD_DECIMAL : NO_ERROR;
 }
 
 inline void decode_bits(const DecodeValues &task) {
@@ -118,7 +118,7 @@ inline void decode_bits(const DecodeValues &task) {
 
 inline bool is_continuation(u8 byte) { return (byte & 0xC0) == 0x80; }
 
-// The bytes of the character that begins with this one, and zero if none does.
+// The length of the UTF-8 character that begins with this byte, or zero if none can.
 inline u32 character_len(u8 first) {
   return first < 0x80   ? 1
          : first < 0xC2 ? 0
@@ -146,7 +146,8 @@ inline bool fits_utf8(const u8 *text, u64 len, u64 index) {
            (first == 0xF0 && second < 0x90) || (first == 0xF4 && second > 0x8F));
 }
 
-inline bool is_own_share_utf8(u64 text, u64 len) {
+// Checks this thread's part of the text, which is 8 bytes out of every `8 * THREADS`.
+inline bool is_thread_part_utf8(u64 text, u64 len) {
   bool is_ok = true;
   for (u64 first = 8 * threadIdx.x; first < len; first += 8 * THREADS) {
     u32 count = lesser(8ull, len - first);
@@ -156,7 +157,7 @@ inline bool is_own_share_utf8(u64 text, u64 len) {
   return is_ok;
 }
 
-inline Fault decode_strings(const DecodeValues &task) {
+inline TaskError decode_strings(const DecodeValues &task) {
   u64 end = task.first_byte;
   bool is_ok = true;
   u64 end_slot = for_each_slot(task, [&](bool has_slot, u64 slot, u32 value) {
@@ -169,16 +170,16 @@ inline Fault decode_strings(const DecodeValues &task) {
   });
   if (task.is_last && threadIdx.x == 0)
     store_bytes(task.to + end_slot * task.width, end, task.width);
-  if (task.conversion == TO_BINARY) return NO_FAULT;
+  if (task.conversion == TO_BINARY) return NO_ERROR;
   __syncthreads();
-  is_ok &= is_own_share_utf8(task.bytes + task.first_byte, end - task.first_byte);
-  return __syncthreads_or(!is_ok) ? BAD_TEXT : NO_FAULT;
+  is_ok &= is_thread_part_utf8(task.bytes + task.first_byte, end - task.first_byte);
+  return __syncthreads_or(!is_ok) ? BAD_TEXT : NO_ERROR;
 }
 
 inline void run(DecodeValues &shared_task) {
   const DecodeValues task = shared_task;
-  Fault fault = NO_FAULT;
+  TaskError error = NO_ERROR;
   if (task.conversion == TO_BITS) decode_bits(task);
-  else fault = task.conversion >= TO_BINARY ? decode_strings(task) : decode_fixed(task);
-  if (fault && threadIdx.x == 0) shared_task.fault = fault;
+  else error = task.conversion >= TO_BINARY ? decode_strings(task) : decode_fixed(task);
+  if (error && threadIdx.x == 0) shared_task.error = error;
 }

@@ -1,4 +1,4 @@
-// Finds a page's least and greatest value.
+// Finds a page's minimum and maximum value, for its statistics.
 #pragma once
 
 #include "leaf.cuh"
@@ -14,13 +14,14 @@ enum Order : u32 {
 
 constexpr u32 BOUND_BYTES = 68;
 
-// The first bytes of a stored value, and its whole length. That is `NONE` if there is no value.
+// The first bytes of a value in Parquet, and its whole length, which is `NONE` if the page has no
+// value.
 struct Bound {
   u32 len;
   u8 bytes[BOUND_BYTES];
 };
 
-// `key` orders most values by itself.
+// A value that may be a bound. Comparing `key` alone orders most values.
 struct Candidate {
   u64 key;
   u32 index;
@@ -43,26 +44,26 @@ inline u64 sort_key(const Leaf &leaf, u32 order, u32 index) {
   return order == FLOAT_ORDER && key & SIGN ? ~key : key ^ SIGN;
 }
 
-// `sign` is negative for the lesser of the two, and positive for the greater.
+// Returns the lesser of the two if `sign` is negative, and the greater if it is positive.
 inline Candidate better(const Leaf &leaf, u32 order, i32 sign, Candidate a, Candidate b) {
   if (a.index == NONE || b.index == NONE) return a.index == NONE ? b : a;
   i32 comparison = a.key < b.key ? -1 : a.key > b.key;
   if (comparison == 0 && order >= BYTEWISE_ORDER) {
-    Bytes ours = leaf.bytes(a.index), theirs = leaf.bytes(b.index);
+    Bytes left = leaf.bytes(a.index), right = leaf.bytes(b.index);
     comparison = order == BYTEWISE_ORDER
-                     ? compare_bytes(ours, theirs)
-                     : compare_decimals(at<u32>(ours.address), at<u32>(theirs.address), leaf.width);
+                     ? compare_bytes(left, right)
+                     : compare_decimals(at<u32>(left.address), at<u32>(right.address), leaf.width);
   }
   return comparison * sign >= 0 ? a : b;
 }
 
-// Floats are in their total order, so a page that has a NaN has one for a bound.
+// Floats are compared in their total order, so if a page has a NaN, one of its bounds is a NaN.
 inline void find_bounds(const Leaf &leaf, u32 order, Selection values, Bound *bounds) {
   Candidate best[2] = {{0, NONE}, {0, NONE}};
   for (u32 value = threadIdx.x; order != NO_ORDER && value < values.count; value += THREADS) {
     u32 index = values[value];
-    Candidate own = {sort_key(leaf, order, index), index};
-    best[0] = better(leaf, order, -1, best[0], own), best[1] = better(leaf, order, 1, best[1], own);
+    Candidate one = {sort_key(leaf, order, index), index};
+    best[0] = better(leaf, order, -1, best[0], one), best[1] = better(leaf, order, 1, best[1], one);
   }
 #pragma unroll
   for (i32 side = 0; side < 2; side++) {
@@ -72,9 +73,9 @@ inline void find_bounds(const Leaf &leaf, u32 order, Selection values, Bound *bo
     u32 index = block_reduce(best[side], combine).index;
     if (threadIdx.x != 0) continue;
     Bound &bound = bounds[side];
-    bound.len = index == NONE                ? NONE
-                : leaf.storing == AS_STRINGS ? leaf.bytes(index).len
-                                             : leaf.stored_width;
+    bound.len = index == NONE                   ? NONE
+                : leaf.conversion == AS_STRINGS ? leaf.bytes(index).len
+                                                : leaf.stored_width;
     if (index != NONE) leaf.store(index, u64(bound.bytes), lesser(bound.len, BOUND_BYTES));
   }
 }

@@ -1,4 +1,5 @@
-// Builds one column chunk's dictionary, with its entries in the order of their first values.
+// Builds one column chunk's dictionary, with its entries in order of first appearance. A value's
+// code is the index of its entry.
 #pragma once
 
 #include "leaf.cuh"
@@ -11,12 +12,13 @@ struct EncodeDictionary {
   u32 page_count, slot_count, max_entries, max_bytes, entry_count, entry_bytes;
 };
 
-// A slot holds an entry's code, or this and a thread of the current tile that has a new value.
+// A hash table slot holds an entry's code, or this flag with the index of a thread that has a new
+// value in the current tile.
 constexpr u32 PENDING = 1u << 31;
-// Only values that are made to collide get this far, and they are written plain.
+// Only values that were crafted to collide reach this limit, and they are written as PLAIN.
 constexpr u32 MAX_PROBES = 256;
 
-// Of a long value, only both ends count.
+// Of a long value, only the two ends are hashed.
 inline u32 hash_bytes(Bytes bytes) {
   constexpr u32 END_BYTES = 128;
   u64 hash = bytes.len;
@@ -30,7 +32,7 @@ inline u32 hash_bytes(Bytes bytes) {
 }
 
 struct Probe {
-  // `slot` is `NONE` if the search was given up.
+  // `slot` is `NONE` if the search reached `MAX_PROBES`.
   u32 slot, content;
 };
 
@@ -69,7 +71,7 @@ inline void run(EncodeDictionary &shared_task) {
         if (__syncthreads_or(probe.slot == NONE)) return;
         bool is_new = has_value && slots[probe.slot] == (PENDING | threadIdx.x);
         Scan<u32> scan = block_rank(is_new);
-        u32 len = task.leaf.storing == AS_STRINGS ? 4 + value.len : task.leaf.stored_width;
+        u32 len = task.leaf.conversion == AS_STRINGS ? 4 + value.len : task.leaf.stored_width;
         bytes += block_sum<u64>(is_new ? len : 0);
         if (entries + scan.total > task.max_entries || bytes > task.max_bytes) return;
         if (is_new) at<u32>(task.entries)[slots[probe.slot] = entries + scan.before] = index;

@@ -1,15 +1,16 @@
-// Works out a page's levels from the arrays above its leaf, and sums up the values that they reach.
+// Computes a page's repetition and definition levels from the Arrow arrays above its leaf. It also
+// lists the page's non-null values, and finds their size and bounds.
 #pragma once
 
 #include "encode_bounds.cuh"
 
-// The rows, and the items of as many lists as a type can be within.
+// The rows, and the items of as many nested lists as a type can have.
 constexpr u32 MAX_DEPTHS = 66;
 
-// One of the arrays from a column down to a leaf.
+// One of the nested arrays on the path from a column to a leaf.
 struct Node {
   u64 validity, offsets, first_offset;
-  // For a list, scratch for the entries up to and including each element, within its page.
+  // For a list, scratch that gets the page's count of entries up to and including each element.
   u64 ends;
   u32 offset_width, is_optional;
 
@@ -23,9 +24,9 @@ struct EncodeLevels {
   Selection values;
   u64 keys, key_codes;
   u32 key_width, key_count, node_count, first_row, rows, order;
-  u32 least_decimal[8], greatest_decimal[8];
+  u32 min_decimal[8], max_decimal[8];
   u64 string_bytes;
-  u32 checks_decimals, entries, fault, padding;
+  u32 checks_decimals, entries, error, padding;
   Bound bounds[2];
 };
 
@@ -42,9 +43,9 @@ struct Depths {
 
   // The element, among `low..high`, that an entry of this depth belongs to.
   u32 element_of(u32 depth, u32 entry, u32 low, u32 high) const {
-    const u32 *own = entry_ends[depth];
-    if (!own) return firsts[depth] + entry;
-    return first_where(low, high - 1, [&](u32 element) { return own[element] > entry; });
+    const u32 *counts = entry_ends[depth];
+    if (!counts) return firsts[depth] + entry;
+    return first_where(low, high - 1, [&](u32 element) { return counts[element] > entry; });
   }
 };
 
@@ -60,7 +61,8 @@ inline void find_depths(const Node *nodes, u32 node_count, u32 first, u32 end, D
   depths.count = depth + 1;
 }
 
-// From the innermost list out. One that is null or empty is one entry, whatever lies under it.
+// Fills each list's `ends`, from the innermost list out. A null or empty list is one entry,
+// whatever lies under it.
 inline void count_entries(const Node *nodes, u32 node_count, const Depths &depths) {
   u32 depth = depths.count - 1;
   for (i32 list = node_count - 1; list >= 0; list--) {
@@ -91,7 +93,8 @@ struct Entry {
   u32 definition, repetition, element;
 };
 
-// The leaf's own node is the last, and is left to the caller.
+// Follows an entry down the nodes to find its levels. The last node, the leaf, is left to the
+// caller.
 inline Entry trace_entry(const Node *nodes, u32 node_count, const Depths &depths, u32 entry) {
   u32 definition = 0, repetition = 0, depth = 0;
   u32 element = depths.element_of(0, entry, depths.firsts[0], depths.ends[0]);
@@ -109,47 +112,49 @@ inline Entry trace_entry(const Node *nodes, u32 node_count, const Depths &depths
   return {definition, repetition, element};
 }
 
-// The index among the leaf's values, which for a dictionary are its entries, or `NONE` for a null.
-inline u32 value_of(const EncodeLevels &task, const Node &own, u32 element) {
-  if (own.is_null(element) || task.leaf.storing == AS_NOTHING) return NONE;
+// An element's index among the leaf's values or dictionary entries, or `NONE` for a null.
+inline u32 value_of(const EncodeLevels &task, const Node &leaf, u32 element) {
+  if (leaf.is_null(element) || task.leaf.conversion == AS_NOTHING) return NONE;
   if (!task.keys) return element;
   u64 key = load_bytes(task.keys + u64(element) * task.key_width, task.key_width);
   return key < task.key_count ? at<u32>(task.key_codes)[key] : NONE;
 }
 
-// Writes the levels and the values' indices, and says which values the page has.
+// Writes the levels and the values' indices, and returns the selection of the page's non-null
+// values.
 inline Selection write_levels(EncodeLevels &task, const Depths &depths) {
-  const Node *nodes = at<Node>(task.nodes), own = nodes[task.node_count - 1];
+  const Node *nodes = at<Node>(task.nodes), leaf = nodes[task.node_count - 1];
   u32 last = depths.count - 1, entries = depths.entries_before(0, depths.ends[0]);
   Selection all = {0, depths.firsts[last], depths.ends[last] - depths.firsts[last]};
-  // A page has no more entries than elements at all depths, so pages share the arrays this way.
+  // A page has no more entries than it has elements at all depths, so parts that start at the sum
+  // of the first elements do not overlap.
   u64 start = 0;
   for (u32 depth = 0; depth <= last; depth++) start += depths.firsts[depth];
   u8 *definitions = task.definitions ? at<u8>(task.definitions + start) : nullptr;
   u8 *repetitions = task.repetitions ? at<u8>(task.repetitions + start) : nullptr;
   u32 *indices = task.values.indices ? at<u32>(task.values.indices) + all.first : nullptr;
   u32 count = 0, node_count = task.node_count;
-  bool has_stray_null = false;
+  bool has_unexpected_null = false;
   for (u32 tile = 0; indices && tile < entries; tile += THREADS) {
     u32 index = tile + threadIdx.x, value = NONE;
     if (index < entries) {
       Entry entry = trace_entry(nodes, node_count, depths, index);
-      if (entry.element != NONE) value = value_of(task, own, entry.element);
-      has_stray_null |= entry.element != NONE && value == NONE && !own.is_optional;
-      if (definitions) definitions[index] = entry.definition + (value != NONE && own.is_optional);
+      if (entry.element != NONE) value = value_of(task, leaf, entry.element);
+      has_unexpected_null |= entry.element != NONE && value == NONE && !leaf.is_optional;
+      if (definitions) definitions[index] = entry.definition + (value != NONE && leaf.is_optional);
       if (repetitions) repetitions[index] = entry.repetition;
     }
     Scan<u32> scan = block_rank(value != NONE);
     if (value != NONE) indices[count + scan.before] = value;
     count += scan.total;
   }
-  has_stray_null = __syncthreads_or(has_stray_null);
+  has_unexpected_null = __syncthreads_or(has_unexpected_null);
   Selection values =
       !indices || (count == all.count && !task.keys) ? all : Selection{u64(indices), 0, count};
   if (threadIdx.x == 0) {
     task.definitions = u64(definitions), task.repetitions = u64(repetitions);
     task.entries = entries, task.values = values;
-    if (has_stray_null) task.fault = UNEXPECTED_NULL;
+    if (has_unexpected_null) task.error = UNEXPECTED_NULL;
   }
   return values;
 }
@@ -166,20 +171,20 @@ inline void run(EncodeLevels &task) {
   const Leaf leaf = task.leaf;
   u64 string_bytes = 0;
   bool is_too_large = false;
-  if (leaf.storing == AS_STRINGS || task.checks_decimals)
+  if (leaf.conversion == AS_STRINGS || task.checks_decimals)
     for (u32 value = threadIdx.x; value < values.count; value += THREADS) {
       Bytes bytes = leaf.bytes(values[value]);
-      if (leaf.storing == AS_STRINGS) string_bytes += bytes.len;
+      if (leaf.conversion == AS_STRINGS) string_bytes += bytes.len;
       else
         is_too_large |=
-            compare_decimals(at<u32>(bytes.address), task.least_decimal, leaf.width) < 0 ||
-            compare_decimals(at<u32>(bytes.address), task.greatest_decimal, leaf.width) > 0;
+            compare_decimals(at<u32>(bytes.address), task.min_decimal, leaf.width) < 0 ||
+            compare_decimals(at<u32>(bytes.address), task.max_decimal, leaf.width) > 0;
     }
   string_bytes = block_sum(string_bytes);
   is_too_large = __syncthreads_or(is_too_large);
   find_bounds(leaf, task.order, values, task.bounds);
   if (threadIdx.x == 0) {
     task.string_bytes = string_bytes;
-    if (is_too_large) task.fault = BAD_DECIMAL;
+    if (is_too_large) task.error = BAD_DECIMAL;
   }
 }

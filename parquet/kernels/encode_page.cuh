@@ -1,4 +1,4 @@
-// Writes a page's levels, and then its values or their codes.
+// Encodes a page: its levels, and then its values as PLAIN or as dictionary codes.
 #pragma once
 
 #include "leaf.cuh"
@@ -11,7 +11,7 @@ struct EncodePage {
   u64 len;
 };
 
-// Runs are made of whole groups of this many values, but for the last.
+// Runs are made of groups of this many values. Only the last group may be shorter.
 constexpr u32 GROUP = 32;
 
 inline u32 varint_len(u32 number) { return number < 0x80 ? 1 : number < 0x4000 ? 2 : 3; }
@@ -25,20 +25,21 @@ template <class T> inline void pack_group(u8 *out, const T *values, u32 count, u
   }
 }
 
-// Writes Parquet's mix of repeated and bit-packed runs, and returns its bytes. A thread takes a
-// group, and a run is the neighbours that all repeat one value, or of which none does.
+// Writes Parquet's RLE/bit-packing hybrid, and returns its length. Each thread takes one group.
+// Adjacent groups that repeat the same value form an RLE run, and adjacent mixed groups a
+// bit-packed run.
 template <class T> inline u64 write_runs(u64 out, const T *values, u32 count, u32 bits) {
   __shared__ u32 repeated[THREADS], run_starts[THREADS + 1];
   u64 written = 0;
   for (u32 tile = 0; tile < count; tile += GROUP * THREADS) {
-    u32 first = tile + GROUP * threadIdx.x, own = first < count ? lesser(GROUP, count - first) : 0;
-    u32 value = own ? values[first] : 0, differences = 0;
-    for (u32 index = 1; index < own; index++) differences |= values[first + index] ^ value;
-    // No level or code is this large.
+    u32 first = tile + GROUP * threadIdx.x, size = first < count ? lesser(GROUP, count - first) : 0;
+    u32 value = size ? values[first] : 0, differences = 0;
+    for (u32 index = 1; index < size; index++) differences |= values[first + index] ^ value;
+    // `NONE` marks a mixed group, since no level or code is that large.
     if (differences) value = NONE;
     repeated[threadIdx.x] = value;
     __syncthreads();
-    bool begins_run = own && (threadIdx.x == 0 || repeated[threadIdx.x - 1] != value);
+    bool begins_run = size && (threadIdx.x == 0 || repeated[threadIdx.x - 1] != value);
     Scan<u32> run = block_rank(begins_run);
     if (begins_run) run_starts[run.before] = first;
     if (threadIdx.x == 0) run_starts[run.total] = lesser(count, tile + GROUP * THREADS);
@@ -47,14 +48,14 @@ template <class T> inline u64 write_runs(u64 out, const T *values, u32 count, u3
     u32 run_len = begins_run ? run_starts[run.before + 1] - first : 0;
     u32 header = differences ? (run_len + 7) / 8 << 1 | 1 : run_len << 1;
     u32 header_len = begins_run ? varint_len(header) : 0;
-    u32 body_len = differences ? (own + 7) / 8 * bits : begins_run ? (bits + 7) / 8 : 0;
-    Scan<u32> place = block_scan(header_len + body_len);
-    u8 *to = at<u8>(out + written + place.before);
+    u32 body_len = differences ? (size + 7) / 8 * bits : begins_run ? (bits + 7) / 8 : 0;
+    Scan<u32> offset = block_scan(header_len + body_len);
+    u8 *to = at<u8>(out + written + offset.before);
     for (u32 left = header_len; left > 0; left--, header >>= 7)
       *to++ = (header & 0x7F) | (left > 1) << 7;
-    if (differences) pack_group(to, values + first, own, bits);
+    if (differences) pack_group(to, values + first, size, bits);
     else store_bytes(u64(to), value, body_len);
-    written += place.total;
+    written += offset.total;
   }
   return written;
 }
@@ -80,8 +81,8 @@ inline u64 write_plain_strings(u64 out, const Leaf &leaf, Selection values) {
 }
 
 inline u64 write_plain(u64 out, const Leaf &leaf, Selection values) {
-  if (leaf.storing == AS_STRINGS) return write_plain_strings(out, leaf, values);
-  if (leaf.storing == AS_BITS) {
+  if (leaf.conversion == AS_STRINGS) return write_plain_strings(out, leaf, values);
+  if (leaf.conversion == AS_BITS) {
     for (u32 first = 8 * threadIdx.x; first < values.count; first += 8 * THREADS) {
       u32 byte = 0;
       for (u32 bit = 0; bit < lesser(8u, values.count - first); bit++)
@@ -91,7 +92,7 @@ inline u64 write_plain(u64 out, const Leaf &leaf, Selection values) {
     return (values.count + 7) / 8;
   }
   u64 len = u64(values.count) * leaf.stored_width;
-  if (leaf.storing == AS_SAME && !values.indices)
+  if (leaf.conversion == AS_SAME && !values.indices)
     copy_bytes(out, leaf.bytes(values.first).address, len, threadIdx.x, THREADS);
   else
     for (u32 value = threadIdx.x; value < values.count; value += THREADS)

@@ -1,5 +1,6 @@
-// Every kernel takes an array of tasks, and gives each to one block. A task holds both what the
-// kernel is told and what it finds. `src/kernels` declares the same structs.
+// The Parquet kernels. Each takes an array of tasks, and gives each task to one block. A task holds
+// both the kernel's inputs and its outputs. `src/kernels` declares the same structs, documents
+// their fields, and defines the terms.
 
 #include "checksum.cuh"
 #include "decode_page.cuh"
@@ -26,7 +27,7 @@ KERNEL(decompress_snappy, DecompressSnappy, THREADS, 32)
 KERNEL(decompress_zstd, DecompressZstd, THREADS, 32)
 KERNEL(check_lz4, CheckLz4, WARP, 24)
 KERNEL(measure_page, MeasurePage, THREADS, 240)
-KERNEL(join_prefixes, JoinPrefixes, THREADS, 56)
+KERNEL(expand_prefixes, ExpandPrefixes, THREADS, 56)
 KERNEL(decode_structure, DecodeStructure, THREADS, 88)
 KERNEL(decode_values, DecodeValues, THREADS, 144)
 KERNEL(encode_levels, EncodeLevels, THREADS, 352)

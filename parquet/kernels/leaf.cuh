@@ -1,11 +1,11 @@
-// An Arrow array's values, as Parquet stores them.
+// Reads the values of an Arrow leaf array, and converts them to their Parquet physical type.
 #pragma once
 
 #include "bytes.cuh"
 
-enum Storing : u32 {
+enum ToPhysical : u32 {
   AS_SAME,
-  // Made wider, or cut to their low bytes.
+  // Sign-extended, or truncated to the low bytes.
   AS_SIGNED,
   AS_UNSIGNED,
   AS_BIG_ENDIAN,
@@ -19,29 +19,29 @@ enum Storing : u32 {
   AS_NOTHING,
 };
 
-// A list's or a string's offset, counted from the first that the array covers.
+// Reads a list's or a string's offset, relative to the array's `first` offset.
 inline u64 load_offset(u64 offsets, u32 width, u64 first, u32 index) {
   return (width == 4 ? at<u32>(offsets)[index] : at<u64>(offsets)[index]) - first;
 }
 
 struct Leaf {
   u64 data, offsets, first_offset;
-  // Of a value or an offset, and of a value in Parquet.
+  // The bytes of a value or an offset in Arrow, and of a value in Parquet.
   u32 width, stored_width;
-  u32 storing, data_len;
+  u32 conversion, data_len;
 
   Bytes bytes(u32 index) const {
-    if (storing != AS_STRINGS) return {data + u64(index) * width, width};
+    if (conversion != AS_STRINGS) return {data + u64(index) * width, width};
     u64 start = load_offset(offsets, width, first_offset, index);
     return {data + start, u32(load_offset(offsets, width, first_offset, index + 1) - start)};
   }
 
   // Up to 8 bytes of the stored value, from `offset` on.
   u64 stored_word(u32 index, u32 offset) const {
-    if (storing == AS_BITS) return load_bit(data + index);
+    if (conversion == AS_BITS) return load_bit(data + index);
     Bytes value = bytes(index);
     u32 low = lesser(width, 8u);
-    switch (storing) {
+    switch (conversion) {
     case AS_SIGNED:
       return sign_extended(load_bytes(value.address, low), low);
     case AS_UNSIGNED:
@@ -88,12 +88,12 @@ inline u64 big_endian_word(Bytes bytes, u32 offset) {
   return u64(__byte_perm(word, 0, 0x0123)) << 32 | __byte_perm(word >> 32, 0, 0x0123);
 }
 
-// Negative, zero or positive.
+// Compares lexicographically. The result is negative, zero or positive.
 inline i32 compare_bytes(Bytes a, Bytes b) {
   if (a.address != b.address)
     for (u32 offset = 0; offset < lesser(a.len, b.len); offset += 8) {
-      u64 ours = big_endian_word(a, offset), theirs = big_endian_word(b, offset);
-      if (ours != theirs) return ours < theirs ? -1 : 1;
+      u64 left = big_endian_word(a, offset), right = big_endian_word(b, offset);
+      if (left != right) return left < right ? -1 : 1;
     }
   return a.len < b.len ? -1 : a.len > b.len;
 }

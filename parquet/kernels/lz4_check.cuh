@@ -1,11 +1,12 @@
-// Walks an LZ4 block without copying, since nvCOMP follows a damaged one out of bounds.
+// Validates an LZ4 block without decompressing it, since nvCOMP follows a damaged one out of
+// bounds.
 #pragma once
 
 #include "bytes.cuh"
 
 struct CheckLz4 {
   u64 from;
-  u32 from_len, to_len, fault, padding;
+  u32 from_len, to_len, error, padding;
 };
 
 inline u64 lz4_length(Cursor &input, u64 nibble) {
@@ -14,7 +15,7 @@ inline u64 lz4_length(Cursor &input, u64 nibble) {
   return len;
 }
 
-inline bool is_whole_lz4(Cursor input, u64 len) {
+inline bool is_valid_lz4(Cursor input, u64 len) {
   constexpr u32 MIN_MATCH = 4;
   for (u64 written = 0;;) {
     u64 token = input.number(1);
@@ -27,6 +28,6 @@ inline bool is_whole_lz4(Cursor input, u64 len) {
 }
 
 inline void run(CheckLz4 &task) {
-  if (threadIdx.x == 0 && !is_whole_lz4(Bytes{task.from, task.from_len}, task.to_len))
-    task.fault = BAD_COMPRESSION;
+  if (threadIdx.x == 0 && !is_valid_lz4(Bytes{task.from, task.from_len}, task.to_len))
+    task.error = BAD_COMPRESSION;
 }

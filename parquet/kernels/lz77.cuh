@@ -1,7 +1,7 @@
-// Writes the output of literals and copies with a whole block, for Snappy and Zstandard.
+// Executes LZ77 literals and copies with a whole thread block, for Snappy and Zstandard.
 //
-// Each byte of output gets a cell. Copies of bytes that are not written yet are resolved among the
-// cells, by pointer jumping.
+// Each byte of output gets a cell in shared memory. Copies of bytes that are not written yet are
+// resolved among the cells, by pointer jumping.
 #pragma once
 
 #include "bytes.cuh"
@@ -9,31 +9,32 @@
 struct Decompression {
   u64 from, to;
   u32 from_len, to_len;
-  u32 fault, padding;
+  u32 error, padding;
 };
 
 namespace lz77 {
 
 constexpr u32 CELLS_PER_THREAD = 16;
 constexpr u32 CELLS = CELLS_PER_THREAD * THREADS;
-// A cell with this bit names the cell that it is a copy of. Any other holds a byte of output.
+// A cell with this bit holds the index of the cell that it copies. Any other holds a byte of
+// output.
 constexpr u32 PENDING = 0x8000;
 constexpr u32 IS_LITERAL = 1u << 31;
 
-// Literals and copies, none of them empty, in shared memory.
-template <u32 MOST> struct Tags {
-  // Where each one's output begins, and its distance or its literal's position.
-  u32 starts[MOST + 1], sources[MOST];
+// A batch of tags in shared memory. A tag is a literal or a copy, and none is empty.
+template <u32 CAPACITY> struct Tags {
+  // Where each tag's output begins, and a copy's distance or a literal's position.
+  u32 starts[CAPACITY + 1], sources[CAPACITY];
   u16 cells[CELLS];
 };
 
-// A thread's cells lie apart, so that the threads of a warp use different banks.
+// A thread's cells are strided, so that the threads of a warp use different banks.
 inline u32 cell_of(u32 byte) { return byte % CELLS_PER_THREAD * THREADS + byte / CELLS_PER_THREAD; }
 
-// Writes the tags' output from `origin` on, as far as the cells go. `out + origin` is aligned, and
+// Writes up to `CELLS` bytes of the tags' output, from `origin` on. `out + origin` is aligned, and
 // so `origin` may be negative.
-template <u32 MOST>
-inline void write_cells(Tags<MOST> &tags, u32 count, u64 literals, u64 out, i32 origin) {
+template <u32 CAPACITY>
+inline void write_cells(Tags<CAPACITY> &tags, u32 count, u64 literals, u64 out, i32 origin) {
   i32 total = tags.starts[count], first = origin + i32(threadIdx.x * CELLS_PER_THREAD);
   i32 unwritten = greater(origin, 0);
   u32 tag = first_where(1, count, [&](u32 tag) { return i32(tags.starts[tag]) > first; }) - 1;
@@ -85,8 +86,9 @@ inline void write_cells(Tags<MOST> &tags, u32 count, u64 literals, u64 out, i32 
   __syncthreads();
 }
 
-// Returns the bytes written. A literal may be in the output itself, at its own place or later.
-template <u32 MOST> inline u32 execute(Tags<MOST> &tags, u32 count, u64 literals, u64 out) {
+// Returns the bytes written. A literal may lie in the output buffer, at or after the position that
+// it is copied to.
+template <u32 CAPACITY> inline u32 execute(Tags<CAPACITY> &tags, u32 count, u64 literals, u64 out) {
   i32 total = tags.starts[count];
   for (i32 origin = -i32(out % CELLS_PER_THREAD); origin < total; origin += CELLS)
     write_cells(tags, count, literals, out, origin);

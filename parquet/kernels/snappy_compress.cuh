@@ -1,8 +1,8 @@
-// Compresses up to 64 KiB into Snappy's tags with a block of threads. Parts that are compressed
-// apart join into one stream, after its length.
+// Compresses up to 64 KiB into Snappy's tags with one thread block. The outputs of consecutive
+// blocks, after the total length, form one stream.
 //
-// Every byte of a window looks for a match. Those that a serial compressor would keep are
-// then written side by side.
+// Every byte of a window looks for a match. The matches that a serial compressor would keep are
+// then written in parallel.
 #pragma once
 
 #include "bytes.cuh"
@@ -24,7 +24,8 @@ struct Match {
 };
 
 struct Matches {
-  // By a hash of four bytes: where they were, above more bits of the hash.
+  // Indexed by a hash of four bytes. Each slot has their position in its high half, and more bits
+  // of the hash in its low half.
   u32 table[1 << HASH_BITS];
   // For each byte of the window. A length of zero is no match.
   u16 distances[chain::WINDOW];
@@ -49,14 +50,14 @@ inline u32 find_candidate(u32 *table, u32 position, u32 word, bool has_word) {
   return nearer != NONE ? nearer : candidate(older);
 }
 
-inline u32 match_len(u64 ours, u64 earlier, u32 most) {
+inline u32 match_len(u64 here, u64 earlier, u32 max_len) {
 #pragma unroll 1
-  for (u32 len = 0; len < most; len += 8) {
-    u32 step = lesser(8u, most - len);
-    u64 difference = load_bytes(ours + len, step) ^ load_bytes(earlier + len, step);
+  for (u32 len = 0; len < max_len; len += 8) {
+    u32 step = lesser(8u, max_len - len);
+    u64 difference = load_bytes(here + len, step) ^ load_bytes(earlier + len, step);
     if (difference) return len + (__ffsll(difference) - 1) / 8;
   }
-  return most;
+  return max_len;
 }
 
 // Fills `distances` and `lens`, and returns whether there is any match.
@@ -77,9 +78,9 @@ inline bool find_matches(Matches &shared, Bytes input, u32 window) {
 #pragma unroll 1
   for (u32 round = 0; round < chain::SEGMENTS; round++) {
     u32 position = position_of(round), distance = shared.distances[position - window];
-    u64 ours = input.address + position;
+    u64 here = input.address + position;
     u32 len =
-        distance ? match_len(ours, ours - distance, lesser(MAX_MATCH, input.len - position)) : 0;
+        distance ? match_len(here, here - distance, lesser(MAX_MATCH, input.len - position)) : 0;
     shared.lens[position - window] = len >= MIN_MATCH ? len : 0;
     has_any |= len >= MIN_MATCH;
   }
@@ -120,10 +121,10 @@ inline Header copy_header(Match match) {
 inline u32 write_tags(u64 out, Bytes literal, Header copy) {
   Header header = literal_header(literal.len);
   Scan<u32> scan = block_scan(header.len + literal.len + copy.len);
-  u64 own = out + scan.before;
-  store_bytes(own, header.bytes, header.len);
-  copy_strings(own + header.len, literal.address, literal.len);
-  store_bytes(own + header.len + literal.len, copy.bytes, copy.len);
+  u64 to = out + scan.before;
+  store_bytes(to, header.bytes, header.len);
+  copy_strings(to + header.len, literal.address, literal.len);
+  store_bytes(to + header.len + literal.len, copy.bytes, copy.len);
   return scan.total;
 }
 
@@ -131,7 +132,7 @@ inline u32 compress(Bytes input, u64 out) {
   __shared__ Matches shared;
   for (u32 slot = threadIdx.x; slot < 1 << HASH_BITS; slot += THREADS) shared.table[slot] = 0;
   __syncthreads();
-  // The tags that are written stand for the input up to `emitted`.
+  // The tags written so far cover the input up to `emitted`.
   u32 emitted = 0, written = 0;
   for (u32 window = 0; window < input.len; window += chain::WINDOW) {
     if (!find_matches(shared, input, window)) continue;
@@ -144,8 +145,8 @@ inline u32 compress(Bytes input, u64 out) {
     for (u32 first = 0; first < count; first += THREADS) {
       Bytes literal = {input.address, 0};
       Header copy = {0, 0};
-      if (u32 own = first + threadIdx.x; own < count) {
-        u32 start = end_of_first(own), position = shared.chain.positions[own];
+      if (u32 match = first + threadIdx.x; match < count) {
+        u32 start = end_of_first(match), position = shared.chain.positions[match];
         literal = {input.address + start, window + position - start};
         copy = copy_header({shared.lens[position], shared.distances[position]});
       }

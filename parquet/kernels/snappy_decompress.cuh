@@ -1,7 +1,7 @@
 // Decompresses one Snappy stream with a whole block.
 //
-// Each tag begins where the last one ends. So every byte of a window is read as if it were a tag,
-// and those that the first one leads to are kept.
+// Each tag begins where the previous one ends. So every byte of a window is parsed as if it were a
+// tag, and those that the chain from the first tag reaches are kept.
 #pragma once
 
 #include "chain.cuh"
@@ -17,7 +17,7 @@ using lz77::IS_LITERAL;
 // A tag with its literal takes two bytes or more.
 constexpr u32 MAX_TAGS = WINDOW / 2;
 constexpr u32 MAX_HEADER = 5;
-// A literal of this length ends a window, and is copied by itself.
+// A literal of this length or more ends a window, and is copied by itself.
 constexpr u32 LONG_LITERAL = 512;
 
 struct Tag {
@@ -68,13 +68,13 @@ inline u32 find_tags(Shared &shared, u32 len) {
 }
 
 // Fills `tags` and `consumed`. Returns false if a tag reaches outside either buffer.
-inline bool place_tags(Shared &shared, u32 count, u32 input_left, u32 written, u32 room) {
+inline bool fill_tags(Shared &shared, u32 count, u32 input_left, u32 written, u32 output_left) {
   u32 share = (count + THREADS - 1) / THREADS, first = threadIdx.x * share;
   u32 end = lesser(count, first + share), bytes = 0;
   for (u32 index = first; index < end; index++)
     bytes += shared.tag_at(shared.chain.positions[index]).len;
   Scan<u32> scan = block_scan(bytes);
-  bool is_bad = scan.total > room;
+  bool is_bad = scan.total > output_left;
   for (u32 index = first; index < end; index++) {
     u32 position = shared.chain.positions[index];
     Tag tag = shared.tag_at(position);
@@ -108,7 +108,7 @@ inline bool decompress(Cursor input, u64 out, u32 len) {
     }
     load_window(shared, input.rest());
     u32 count = find_tags(shared, lesser(input.left, WINDOW));
-    if (!place_tags(shared, count, input.left, written, len - written)) return false;
+    if (!fill_tags(shared, count, input.left, written, len - written)) return false;
     written +=
         lz77::execute(shared.tags, count, input.take(shared.consumed).address, out + written);
   }
@@ -119,5 +119,5 @@ inline bool decompress(Cursor input, u64 out, u32 len) {
 
 inline void run(DecompressSnappy &task) {
   bool is_ok = snappy::decompress(Bytes{task.from, task.from_len}, task.to, task.to_len);
-  if (!is_ok && threadIdx.x == 0) task.fault = BAD_COMPRESSION;
+  if (!is_ok && threadIdx.x == 0) task.error = BAD_COMPRESSION;
 }

@@ -12,14 +12,14 @@ constexpr u64 PRIME_5 = 0x27D4EB2F165667C5;
 inline u64 rotated(u64 bits, u32 left) { return bits << left | bits >> (64 - left); }
 inline u64 mixed(u64 sum, u64 word) { return rotated(sum + word * PRIME_2, 31) * PRIME_1; }
 
-// The whole warp calls this. Its lanes take turns at the four accumulators.
+// The whole warp must call this. Each lane computes accumulator `lane_id() % 4`.
 inline u64 hash(Bytes bytes) {
   Cursor input = bytes;
   Bytes stripes = input.take(bytes.len / 32 * 32);
-  u32 own = lane_id() % 4;
-  u64 sum = own == 0 ? PRIME_1 + PRIME_2 : own == 1 ? PRIME_2 : own == 2 ? 0 : -PRIME_1;
+  u32 stripe = lane_id() % 4;
+  u64 sum = stripe == 0 ? PRIME_1 + PRIME_2 : stripe == 1 ? PRIME_2 : stripe == 2 ? 0 : -PRIME_1;
 #pragma unroll 4
-  for (u32 byte = 8 * own; byte < stripes.len; byte += 32)
+  for (u32 byte = 8 * stripe; byte < stripes.len; byte += 32)
     sum = mixed(sum, load_bytes(stripes.address + byte, 8));
   u64 hash = PRIME_5;
   if (stripes.len > 0) {

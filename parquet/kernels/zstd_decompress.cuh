@@ -36,28 +36,28 @@ inline FrameHeader read_frame_header(Cursor &input) {
 }
 
 inline bool decompress_block(Shared &shared, Frame &frame, Cursor input, u32 max_bytes) {
-  u64 start = frame.room.address;
+  u64 start = frame.output.address;
   Bytes all_literals;
   if (input.left > max_bytes) return false;
-  if (!read_literals(shared.huffman, input, frame.room.rest(), all_literals)) return false;
+  if (!read_literals(shared.huffman, input, frame.output.rest(), all_literals)) return false;
   Cursor literals = all_literals;
   if (!execute_sequences(shared.sequences, frame, input, literals)) return false;
-  if (frame.room.address - start + literals.left > max_bytes) return false;
+  if (frame.output.address - start + literals.left > max_bytes) return false;
 
-  // The last literals may overlap their place, which a plain copy does not allow.
+  // The last literals may overlap their destination, which `copy_bytes` does not allow.
   auto &tags = shared.sequences.tags;
   if (threadIdx.x == 0)
     tags.starts[0] = 0, tags.starts[1] = literals.left, tags.sources[0] = lz77::IS_LITERAL;
   __syncthreads();
-  frame.room.take(lz77::execute(tags, 1, literals.address, frame.room.address));
+  frame.output.take(lz77::execute(tags, 1, literals.address, frame.output.address));
   return true;
 }
 
-inline bool decompress_frame(Shared &shared, Cursor &input, Cursor &room) {
+inline bool decompress_frame(Shared &shared, Cursor &input, Cursor &output) {
   enum { RAW, RLE, COMPRESSED };
   FrameHeader header = read_frame_header(input);
   if (!header.is_ok) return false;
-  Frame frame = {room.address, room, History::at_frame_start()};
+  Frame frame = {output.address, output, History::at_frame_start()};
   if (threadIdx.x < FIELDS) shared.sequences.logs[threadIdx.x] = NONE;
   if (threadIdx.x == 0) shared.huffman.bits = 0;
   for (bool is_last = false; !is_last;) {
@@ -69,33 +69,33 @@ inline bool decompress_frame(Shared &shared, Cursor &input, Cursor &room) {
       u32 max_bytes = lesser<u64>(header.window, MAX_BLOCK_BYTES);
       if (!decompress_block(shared, frame, stored, max_bytes)) return false;
     } else {
-      Bytes out = frame.room.take(len);
-      if (!frame.room.is_ok) return false;
+      Bytes out = frame.output.take(len);
+      if (!frame.output.is_ok) return false;
       if (kind == RLE) fill_bytes(out, stored.number(1));
       else copy_bytes(out.address, stored.address, len, threadIdx.x, THREADS);
     }
     __syncthreads();
   }
-  Bytes content = room.take(frame.room.address - frame.start);
+  Bytes content = output.take(frame.output.address - frame.start);
   if (header.has_len && header.len != content.len) return false;
   if (!header.has_checksum) return true;
   u32 expected = input.number(4);
   return !__syncthreads_or(warp_id() == 0 && u32(xxh64::hash(content)) != expected);
 }
 
-inline bool decompress(Cursor input, Cursor room) {
+inline bool decompress(Cursor input, Cursor output) {
   __shared__ Shared shared;
   while (input.left > 0) {
     u32 magic = input.number(4);
     if (magic >> 4 == SKIPPABLE_MAGIC >> 4) input.take(input.number(4));
-    else if (magic != MAGIC || !decompress_frame(shared, input, room)) return false;
+    else if (magic != MAGIC || !decompress_frame(shared, input, output)) return false;
   }
-  return input.is_ok && room.left == 0;
+  return input.is_ok && output.left == 0;
 }
 
 } // namespace zstd
 
 inline void run(DecompressZstd &task) {
   bool is_ok = zstd::decompress(Bytes{task.from, task.from_len}, Bytes{task.to, task.to_len});
-  if (!is_ok && threadIdx.x == 0) task.fault = BAD_COMPRESSION;
+  if (!is_ok && threadIdx.x == 0) task.error = BAD_COMPRESSION;
 }

@@ -8,13 +8,13 @@ namespace zstd {
 inline u32 highest_bit(u32 bits) { return 31 - __clz(bits); }
 inline u32 low_bits(u32 bits, u32 count) { return bits & ((1u << count) - 1); }
 
-// Is read from its last set bit down. Positions count from the aligned word of its first byte.
-// What is read before `start` is arbitrary, and the reader fails afterwards.
+// A bit stream that is read from its last set bit down. Positions count from the aligned word of
+// its first byte. Bits before `start` are arbitrary, and reading them fails the stream.
 struct BackwardBits {
   const u32 *words;
   i32 start, position;
 
-  // A stream that is empty or lacks its last bit is overrun from the beginning.
+  // A stream that is empty or lacks its end marker starts out overrun.
   BackwardBits(Bytes bytes) : words(at<u32>(bytes.address / 4 * 4)), start(bytes.address % 4 * 8) {
     u32 last = bytes.len ? at<u8>(bytes.address)[bytes.len - 1] : 0;
     position = last ? start + i32(8 * (bytes.len - 1) + highest_bit(last)) : -1;
@@ -30,7 +30,7 @@ struct BackwardBits {
   }
 };
 
-// One word, so that a step of decoding is one load for each table.
+// An FSE table entry, packed in one word so that a step of decoding is one load for each table.
 struct FseState {
   u32 packed;
 
@@ -38,7 +38,7 @@ struct FseState {
     return {(extra_bits + state_bits) | state_bits << 8 | symbol << 16 | baseline << 23};
   }
 
-  // Those of the symbol's value, and those of the next state.
+  // The extra bits of the symbol's value, plus the bits of the next state.
   u32 all_bits() const { return packed & 0xFF; }
   u32 state_bits() const { return packed >> 8 & 0xFF; }
   u32 extra_bits() const { return all_bits() - state_bits(); }
@@ -65,7 +65,7 @@ inline bool read_distribution(Cursor &input, u32 max_symbols, u32 max_log, Distr
   if (found.log > max_log) return false;
   for (u32 left = 1 << found.log; left > 0;) {
     if (found.symbols == max_symbols) return false;
-    // The values that are not needed make the smallest ones a bit shorter.
+    // The encoding has `spare` unused values, so that many of the smallest take one bit less.
     u32 bits = highest_bit(left + 1), spare = (2u << bits) - 2 - left, value = peek(bits);
     if (value >= spare) {
       value = peek(++bits);
@@ -84,17 +84,17 @@ inline bool read_distribution(Cursor &input, u32 max_symbols, u32 max_log, Distr
   return input.is_ok;
 }
 
-// Uses up the counts, which must add up to the table's size.
+// Overwrites the counts, which must add up to the table's size.
 template <class ExtraBits>
 inline void build_fse_table(Distribution &from, ExtraBits extra_bits, FseState *states) {
-  u32 size = 1 << from.log, end = size, step = size / 2 + size / 8 + 3, place = 0;
+  u32 size = 1 << from.log, end = size, step = size / 2 + size / 8 + 3, position = 0;
   for (u32 symbol = 0; symbol < from.symbols; symbol++)
     if (from.counts[symbol] < 0) states[--end].packed = symbol;
   for (u32 symbol = 0; symbol < from.symbols; symbol++) {
     for (i32 left = from.counts[symbol]; left > 0; left--) {
-      states[place].packed = symbol;
-      do place = (place + step) & (size - 1);
-      while (place >= end);
+      states[position].packed = symbol;
+      do position = (position + step) & (size - 1);
+      while (position >= end);
     }
     if (from.counts[symbol] < 0) from.counts[symbol] = 1;
   }

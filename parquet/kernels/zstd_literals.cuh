@@ -1,4 +1,4 @@
-// The literals of a Zstandard block (RFC 8878, sections 3.1.1.3.1 and 4.2).
+// Decodes the literals of a Zstandard block (RFC 8878, sections 3.1.1.3.1 and 4.2).
 #pragma once
 
 #include "zstd_fse.cuh"
@@ -9,7 +9,8 @@ constexpr u32 MAX_CODE_BITS = 11;
 constexpr u32 MAX_WEIGHTS_LOG = 6;
 
 struct Huffman {
-  // By the next `bits` of a stream: the code's length, and its symbol in the high byte.
+  // Indexed by the next `bits` of a stream. The low byte is the code's length, and the high byte
+  // its symbol.
   u16 codes[1 << MAX_CODE_BITS];
   // Zero until a frame has had a table.
   u32 bits;
@@ -20,7 +21,7 @@ struct Huffman {
   FseState states[1 << MAX_WEIGHTS_LOG];
 };
 
-// Returns how many there are, or zero if they are damaged.
+// Reads the Huffman weights, and returns how many there are, or zero if they are damaged.
 inline u32 read_weights(Huffman &table, Cursor &input) {
   u32 header = input.number(1);
   if (header >= 128) {
@@ -93,43 +94,43 @@ inline bool decode_huffman(const Huffman &table, BackwardBits bits, u8 *out, u32
 
 // Each stream has a warp to itself, so that one's wait for memory does not hold up the others.
 inline bool decode_streams(const Huffman &table, Cursor input, u32 streams, Bytes out) {
-  u32 share = (out.len + streams - 1) / streams, own = warp_id();
+  u32 share = (out.len + streams - 1) / streams, warp = warp_id();
   u64 lens = input.number(2 * (streams - 1));
   if (streams > 1 && out.len < 6) return false;
   bool is_ok = true;
-  if (lane_id() == 0 && own < streams) {
-    for (u32 stream = 0; stream < own; stream++) input.take(u16(lens >> 16 * stream));
-    Bytes bytes = own + 1 < streams ? input.take(u16(lens >> 16 * own)) : input.rest();
-    u32 first = own * share;
+  if (lane_id() == 0 && warp < streams) {
+    for (u32 stream = 0; stream < warp; stream++) input.take(u16(lens >> 16 * stream));
+    Bytes bytes = warp + 1 < streams ? input.take(u16(lens >> 16 * warp)) : input.rest();
+    u32 first = warp * share;
     is_ok =
         decode_huffman(table, bytes, at<u8>(out.address + first), lesser(share, out.len - first));
   }
   return !__syncthreads_or(!is_ok);
 }
 
-// Those that are not stored as they are go to the end of `room`, which the block's own output
-// reaches only as it uses them up. So no scratch memory is needed.
-inline bool read_literals(Huffman &table, Cursor &input, Bytes room, Bytes &literals) {
+// Literals that are not stored raw are decoded to the end of `output`. The block's output reaches
+// them only as it uses them up, so no scratch memory is needed.
+inline bool read_literals(Huffman &table, Cursor &input, Bytes output, Bytes &literals) {
   enum { RAW, RLE, COMPRESSED, SAME_TABLE };
   u64 header = input.number(1);
-  u32 kind = header & 3, format = header >> 2 & 3, len, stored_len = 0;
+  u32 kind = header & 3, format = header >> 2 & 3, len, compressed_len = 0;
   if (kind < COMPRESSED) {
     len = format & 1 ? (header | input.number(1 + format / 2) << 8) >> 4 : header >> 3;
   } else {
     u32 bytes = greater(format, 1u) + 2, bits = 4 * bytes - 2;
     header = (header | input.number(bytes - 1) << 8) >> 4;
-    len = low_bits(header, bits), stored_len = header >> bits;
+    len = low_bits(header, bits), compressed_len = header >> bits;
   }
-  if (len > room.len) return false;
-  literals = kind == RAW ? input.take(len) : Bytes{room.address + room.len - len, len};
+  if (len > output.len) return false;
+  literals = kind == RAW ? input.take(len) : Bytes{output.address + output.len - len, len};
   if (kind == RLE) fill_bytes(literals, input.number(1));
   if (kind < COMPRESSED) return input.is_ok;
 
-  Cursor stored = input.take(stored_len);
+  Cursor stored = input.take(compressed_len);
   stored.take(on_one_thread([&] {
-    Cursor own = stored;
-    bool has_table = kind == COMPRESSED ? read_huffman(table, own) : table.bits > 0;
-    return has_table ? stored.left - own.left : NONE;
+    Cursor rest = stored;
+    bool has_table = kind == COMPRESSED ? read_huffman(table, rest) : table.bits > 0;
+    return has_table ? stored.left - rest.left : NONE;
   }));
   return stored.is_ok && decode_streams(table, stored, format == 0 ? 1 : 4, literals);
 }

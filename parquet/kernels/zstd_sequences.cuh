@@ -1,6 +1,7 @@
-// The sequences of a Zstandard block (RFC 8878, section 3.1.1.3.2), a batch at a time.
+// Decodes and executes the sequences of a Zstandard block (RFC 8878, section 3.1.1.3.2), a batch at
+// a time.
 //
-// Only the FSE states are serial. One thread follows them, and notes where each sequence's bits
+// Only the FSE states are serial. One thread follows them, and records where each sequence's bits
 // are. Then every thread reads one sequence, and a scan resolves the repeated offsets.
 #pragma once
 
@@ -27,7 +28,7 @@ const Distribution PREDEFINED[FIELDS] = {
      53,
      6}};
 
-// The least length of each symbol that has extra bits, and one past the greatest length.
+// The minimum length of each symbol that has extra bits, and one past the maximum length.
 const u32 LITERAL_BASELINES[] = {16,  18,  20,   22,   24,   28,   32,    40,    48,    64,    128,
                                  256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 131072};
 const u32 MATCH_BASELINES[] = {35,  37,  39,  41,   43,   47,   51,   59,    67,    83,    99,
@@ -44,8 +45,9 @@ inline u32 extra_bits(u32 field, u32 symbol) {
   return highest_bit(baseline(field, symbol + 1) - baseline(field, symbol));
 }
 
-// The three latest offsets. While what came before is unknown, a negative one stands for the
-// offset that was at place `~offset % 4`, less `~offset / 4`. Zero is invalid, and stays so.
+// The three repeated offsets, latest first. While the earlier history is unknown, a negative value
+// stands for that history's offset number `~offset % 4`, minus `~offset / 4`. Zero is invalid, and
+// stays zero.
 struct History {
   i32 first, second, third;
 
@@ -54,15 +56,15 @@ struct History {
 
   static History of_sequence(u32 offset_value, bool has_literals) {
     if (offset_value > 3) return {i32(lesser(offset_value - 3, ~0u >> 1)), ~0, ~1};
-    u32 place = offset_value - has_literals;
-    if (place == 3) return {~4, ~0, ~1};
-    return {i32(~place), place == 0 ? ~1 : ~0, place == 2 ? ~1 : ~2};
+    u32 slot = offset_value - has_literals;
+    if (slot == 3) return {~4, ~0, ~1};
+    return {i32(~slot), slot == 0 ? ~1 : ~0, slot == 2 ? ~1 : ~2};
   }
 
   i32 resolve(i32 later) const {
     if (later >= 0) return later;
-    i32 place = ~later % 4, less = ~later / 4;
-    i32 offset = place == 0 ? first : place == 1 ? second : third;
+    i32 slot = ~later % 4, less = ~later / 4;
+    i32 offset = slot == 0 ? first : slot == 1 ? second : third;
     return offset < 0 ? offset - 4 * less : greater(offset - less, 0);
   }
 
@@ -72,7 +74,7 @@ struct History {
 };
 
 constexpr u32 MAX_SEQUENCE_BITS = (9 + 8 + 9) + (16 + 31 + 16);
-// What a batch can read, with a word to spare at either end.
+// The words that a batch can read, with one to spare at either end.
 constexpr u32 WINDOW_WORDS = THREADS * MAX_SEQUENCE_BITS / 32 + 2;
 
 struct Sequences {
@@ -115,11 +117,11 @@ inline bool read_table(Sequences &shared, Cursor &input, u32 field, u32 mode) {
 inline bool read_tables(Sequences &shared, Cursor &input) {
   u32 modes = input.number(1);
   input.take(on_one_thread([&] {
-    Cursor own = input;
+    Cursor rest = input;
 #pragma unroll 1
     for (u32 field = 0; field < FIELDS; field++)
-      if (!read_table(shared, own, field, modes >> (6 - 2 * field) & 3)) return NONE;
-    return input.left - own.left;
+      if (!read_table(shared, rest, field, modes >> (6 - 2 * field) & 3)) return NONE;
+    return input.left - rest.left;
   }));
   return input.is_ok && modes % 4 == 0;
 }
@@ -137,7 +139,7 @@ inline u32 follow_states(Sequences &shared, States &states, u32 position, u32 co
     FseState match = shared.tables[MATCH_LENGTH][states.match];
     shared.states[sequence] = states.literal | states.offset << 10 | states.match << 20;
     shared.positions[sequence] = position;
-    // No count of bits carries into the next field.
+    // One addition sums the three counts of bits, since none carries into the next field.
     FseState sum = {literal.packed + offset.packed + match.packed};
     position -= sum.all_bits(), state_bits = sum.state_bits();
     u32 bits = shared.bits_from(position);
@@ -168,20 +170,20 @@ inline Sequence read_sequence(const Sequences &shared) {
 }
 
 // Returns this thread's offset, and moves `history` past the batch.
-inline u32 resolve_offset(Sequences &shared, History &history, History own) {
+inline u32 resolve_offset(Sequences &shared, History &history, History latest) {
 #pragma unroll
   for (u32 step = 1; step < WARP; step *= 2) {
-    History earlier = {__shfl_up_sync(ALL_LANES, own.first, step),
-                       __shfl_up_sync(ALL_LANES, own.second, step),
-                       __shfl_up_sync(ALL_LANES, own.third, step)};
-    if (lane_id() >= step) own = earlier.then(own);
+    History earlier = {__shfl_up_sync(ALL_LANES, latest.first, step),
+                       __shfl_up_sync(ALL_LANES, latest.second, step),
+                       __shfl_up_sync(ALL_LANES, latest.third, step)};
+    if (lane_id() >= step) latest = earlier.then(latest);
   }
-  if (lane_id() == WARP - 1) shared.warp_histories[warp_id()] = own;
+  if (lane_id() == WARP - 1) shared.warp_histories[warp_id()] = latest;
   __syncthreads();
   u32 offset = 0;
 #pragma unroll 1
   for (u32 warp = 0; warp < THREADS / WARP; warp++) {
-    if (warp == warp_id()) offset = history.resolve(own.first);
+    if (warp == warp_id()) offset = history.resolve(latest.first);
     history = history.then(shared.warp_histories[warp]);
   }
   return offset;
@@ -191,32 +193,32 @@ inline u32 resolve_offset(Sequences &shared, History &history, History own) {
 struct Frame {
   u64 start;
   // The part of the page that is not written yet.
-  Cursor room;
+  Cursor output;
   History history;
 };
 
-// Fills `tags` and returns how many there are, or zero if one reaches outside the frame. The
-// literals that are left keep their room.
-inline u32 place_sequences(Sequences &shared, Frame &frame, Cursor &literals, u32 count) {
-  bool has_own = threadIdx.x < count;
-  Sequence own = has_own ? read_sequence(shared) : Sequence{0, 0, History::unchanged()};
-  u32 offset = resolve_offset(shared, frame.history, own.history);
+// Fills `tags` and returns how many there are, or zero if one reaches outside the frame. It leaves
+// room in the output for the literals that remain.
+inline u32 fill_tags(Sequences &shared, Frame &frame, Cursor &literals, u32 count) {
+  bool is_active = threadIdx.x < count;
+  Sequence seq = is_active ? read_sequence(shared) : Sequence{0, 0, History::unchanged()};
+  u32 offset = resolve_offset(shared, frame.history, seq.history);
 
-  // One scan adds up all three.
+  // One scan sums the literal bytes, the match bytes and the tags.
   constexpr u32 BITS = 26;
-  u64 own_tags = has_own + (own.literal_len > 0);
-  Scan<u64> scan = block_scan(own.literal_len | u64(own.match_len) << BITS | own_tags << 2 * BITS);
+  u64 new_tags = is_active + (seq.literal_len > 0);
+  Scan<u64> scan = block_scan(seq.literal_len | u64(seq.match_len) << BITS | new_tags << 2 * BITS);
   u32 literal = low_bits(scan.before, BITS), tag = scan.before >> 2 * BITS;
-  u32 start = literal + low_bits(scan.before >> BITS, BITS), match = start + own.literal_len;
+  u32 start = literal + low_bits(scan.before >> BITS, BITS), match = start + seq.literal_len;
   u32 literal_bytes = low_bits(scan.total, BITS), match_bytes = low_bits(scan.total >> BITS, BITS);
   u32 tags = scan.total >> 2 * BITS;
 
-  if (own.literal_len > 0)
+  if (seq.literal_len > 0)
     shared.tags.starts[tag] = start, shared.tags.sources[tag++] = lz77::IS_LITERAL | literal;
-  if (has_own) shared.tags.starts[tag] = match, shared.tags.sources[tag] = offset;
+  if (is_active) shared.tags.starts[tag] = match, shared.tags.sources[tag] = offset;
   if (threadIdx.x == 0) shared.tags.starts[tags] = literal_bytes + match_bytes;
-  bool is_bad = has_own && (offset == 0 || offset > frame.room.address - frame.start + match);
-  is_bad |= literal_bytes > literals.left || match_bytes > frame.room.left - literals.left;
+  bool is_bad = is_active && (offset == 0 || offset > frame.output.address - frame.start + match);
+  is_bad |= literal_bytes > literals.left || match_bytes > frame.output.left - literals.left;
   literals.take(literal_bytes);
   return __syncthreads_or(is_bad) ? 0 : tags;
 }
@@ -242,9 +244,9 @@ inline bool execute_sequences(Sequences &shared, Frame &frame, Cursor input, Cur
     });
     bits.position = i32(position) + 32 * first_word;
     u64 first_literal = literals.address;
-    u32 tags = place_sequences(shared, frame, literals, count);
+    u32 tags = fill_tags(shared, frame, literals, count);
     if (tags == 0) return false;
-    frame.room.take(lz77::execute(shared.tags, tags, first_literal, frame.room.address));
+    frame.output.take(lz77::execute(shared.tags, tags, first_literal, frame.output.address));
   }
   return bits.is_finished();
 }

@@ -1,6 +1,5 @@
-//! Gives an array another type that holds the same values.
+//! Converts an array to another type that holds the same values.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -13,6 +12,7 @@ use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, IntervalUnit, SchemaRef};
 
 use crate::fields::positions;
+use crate::panics::catch_silently;
 use gpushuffle_partition::internal::children;
 
 /// Parquet's interval as it is stored: months, days and milliseconds, in 32 bits each.
@@ -20,16 +20,16 @@ pub(crate) const STORED_INTERVAL: DataType = DataType::FixedSizeBinary(12);
 pub(crate) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 const NANOSECONDS_PER_MILLISECOND: i64 = 1_000_000;
 
-/// Makes a batch of `columns`, which are in the schema's order.
+/// Converts `columns`, which are in the schema's order, to its types and makes a batch of them.
 pub fn batch<'a>(
     columns: impl IntoIterator<Item = &'a ArrayRef>,
     rows: usize,
     schema: &SchemaRef,
 ) -> Result<RecordBatch, String> {
     let columns = columns.into_iter().zip(schema.fields()).map(|(column, field)| {
-        // Some types cannot be all null, which Arrow says with a panic.
-        catch_unwind(AssertUnwindSafe(|| array(column, field.data_type())))
-            .map_err(|_| "its rows do not fit the other files' types".to_owned())
+        // Arrow panics when asked for an all-null array of a type that cannot be all null.
+        catch_silently(|| array(column, field.data_type()))
+            .ok_or("it cannot take the type that the other files have".to_owned())
             .and_then(|converted| converted.map_err(|error| error.to_string()))
             .map_err(|reason| format!("in column {:?}: {reason}", field.name()))
     });
@@ -38,7 +38,7 @@ pub fn batch<'a>(
         .map_err(|error| error.to_string())
 }
 
-/// Fails where a value would change.
+/// Converts an array to the type `to`. Fails if that would change a value.
 pub(crate) fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     use DataType::{Dictionary, Null, Struct};
     match (from.data_type(), to) {
@@ -53,7 +53,8 @@ pub(crate) fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowErr
             let values = array(from.values(), value_type)?;
             let data = keys.into_data().into_builder().data_type(to.clone());
             let rows = make_array(data.child_data(vec![values.to_data()]).build()?);
-            // The shuffler knows a dictionary that it has merged by its address.
+            // The shuffler recognizes a dictionary that it has already merged by its address, so
+            // keep the same `Arc`.
             Ok(rows.as_any_dictionary().with_values(values))
         }
         (Dictionary(..), _) => {
@@ -63,36 +64,36 @@ pub(crate) fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowErr
                 false => take(&array(from.values(), to)?, from.keys(), None),
             }
         }
-        (Struct(own), Struct(fields)) => {
+        (Struct(source_fields), Struct(fields)) => {
             let from = from.as_struct();
-            let columns = positions(fields, own).into_iter().zip(fields).map(|(index, field)| {
-                let missing = || ArrowError::CastError(format!("{:?} is missing", field.name()));
-                array(from.column(index.ok_or_else(missing)?), field.data_type())
-            });
+            let columns =
+                positions(fields, source_fields).into_iter().zip(fields).map(|(index, field)| {
+                    let missing =
+                        || ArrowError::CastError(format!("{:?} is missing", field.name()));
+                    array(from.column(index.ok_or_else(missing)?), field.data_type())
+                });
             let (columns, nulls) = (columns.collect::<Result<_, _>>()?, from.nulls().cloned());
-            Ok(Arc::new(StructArray::try_new_with_length(
-                fields.clone(),
-                columns,
-                nulls,
-                from.len(),
-            )?))
+            let array =
+                StructArray::try_new_with_length(fields.clone(), columns, nulls, from.len());
+            Ok(Arc::new(array?))
         }
         (DataType::Map(..), DataType::Map(entries, _)) => {
-            // Keys and values go by position, since writers name them as they like.
-            let (fields, own) = (children(entries.data_type()), from.as_map().entries());
-            let columns = own.columns().iter().zip(&fields).map(|(a, to)| array(a, to.data_type()));
+            // Keys and values are matched by position, since writers name them as they like.
+            let (fields, pairs) = (children(entries.data_type()), from.as_map().entries());
+            let columns =
+                pairs.columns().iter().zip(&fields).map(|(a, to)| array(a, to.data_type()));
             let columns = columns.collect::<Result<_, _>>()?;
             let entries = StructArray::try_new(fields.into(), columns, None)?.into_data();
             let data = from.to_data().into_builder().data_type(to.clone());
             Ok(make_array(data.child_data(vec![entries]).build()?))
         }
-        (own, _) if !children(own).is_empty() => {
+        (nested, _) if !children(nested).is_empty() => {
             let data = from.to_data();
-            let below = data.child_data().iter().zip(children(to)).map(|(child, field)| {
+            let converted = data.child_data().iter().zip(children(to)).map(|(child, field)| {
                 Ok(array(&make_array(child.clone()), field.data_type())?.into_data())
             });
-            let below = below.collect::<Result<_, ArrowError>>()?;
-            Ok(make_array(data.into_builder().data_type(to.clone()).child_data(below).build()?))
+            let converted = converted.collect::<Result<_, ArrowError>>()?;
+            Ok(make_array(data.into_builder().data_type(to.clone()).child_data(converted).build()?))
         }
         (&STORED_INTERVAL, &INTERVAL) => Ok(Arc::new(load_intervals(from.as_fixed_size_binary()))),
         (&INTERVAL, &STORED_INTERVAL) => store_intervals(from),
@@ -113,7 +114,7 @@ fn load_intervals(stored: &FixedSizeBinaryArray) -> IntervalMonthDayNanoArray {
     })
 }
 
-/// Only for what [`load_intervals`] made, which is in whole milliseconds.
+/// The input must come from [`load_intervals`], whose values are whole milliseconds.
 fn store_intervals(loaded: &dyn Array) -> Result<ArrayRef, ArrowError> {
     let values = loaded.as_primitive::<IntervalMonthDayNanoType>().values();
     let words = values.iter().flat_map(|value| {

@@ -1,4 +1,4 @@
-//! What can go wrong between Parquet's bytes and tables.
+//! The errors of reading and writing Parquet.
 
 use std::io;
 use std::path::PathBuf;
@@ -31,7 +31,7 @@ pub enum Error {
         /// The column's name.
         column: String,
     },
-    /// Parquet would not give a column back as it is.
+    /// A column has a type or a value that would not be read back from Parquet unchanged.
     #[error("Parquet cannot hold {what}, which column {column:?} has")]
     NotForParquet {
         /// The column's name.
@@ -42,13 +42,13 @@ pub enum Error {
     /// Parquet would lose the count of rows that have no columns.
     #[error("Parquet cannot hold a table without columns")]
     NoColumns,
-    /// The output refused bytes.
+    /// Writing to the output failed.
     #[error(transparent)]
     Output(#[from] io::Error),
 }
 
 impl Error {
-    /// What a caller can do about it.
+    /// The category of the error, which tells a caller what it can do about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Error::Table(error) => error.kind(),

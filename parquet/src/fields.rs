@@ -1,11 +1,11 @@
-//! Walks over Arrow's types, and other types that hold the same values.
+//! Helpers that walk nested Arrow types, and pick equivalent types for the same values.
 
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use gpushuffle_partition::internal::children;
 
-/// The same kind of type, over as many other fields as it has [`children`].
+/// Replaces a nested type's child fields. `fields` must be as many as its [`children`].
 pub fn with_children(data_type: &DataType, fields: Vec<FieldRef>) -> DataType {
     use DataType::*;
     let first = || fields[0].clone();
@@ -24,10 +24,10 @@ pub fn with_children(data_type: &DataType, fields: Vec<FieldRef>) -> DataType {
     }
 }
 
-/// A field and all under it, parents first.
+/// A field and all its descendants, parents first.
 pub fn descend(field: &FieldRef) -> Vec<FieldRef> {
-    let below = children(field.data_type());
-    [field.clone()].into_iter().chain(below.iter().flat_map(descend)).collect()
+    let nested = children(field.data_type());
+    [field.clone()].into_iter().chain(nested.iter().flat_map(descend)).collect()
 }
 
 /// The fields without children, in the order of Parquet's columns.
@@ -35,14 +35,14 @@ pub fn leaves(field: &FieldRef) -> impl Iterator<Item = FieldRef> + use<> {
     descend(field).into_iter().filter(|field| children(field.data_type()).is_empty())
 }
 
-/// Changes each of the [`leaves`], in order.
+/// Applies `change` to each of the [`leaves`], in order.
 pub fn map_leaves(field: &FieldRef, change: &mut impl FnMut(Field) -> Field) -> FieldRef {
-    let (own, below) = (Field::clone(field), children(field.data_type()));
-    if below.is_empty() {
-        return Arc::new(change(own));
+    let (copy, nested) = (Field::clone(field), children(field.data_type()));
+    if nested.is_empty() {
+        return Arc::new(change(copy));
     }
-    let below = below.iter().map(|child| map_leaves(child, change)).collect();
-    Arc::new(own.with_data_type(with_children(field.data_type(), below)))
+    let nested = nested.iter().map(|child| map_leaves(child, change)).collect();
+    Arc::new(copy.with_data_type(with_children(field.data_type(), nested)))
 }
 
 /// The same schema with each field changed, in order.
@@ -84,7 +84,8 @@ pub fn with_views(field: &FieldRef) -> FieldRef {
     Arc::new(Field::clone(field).with_data_type(data_type))
 }
 
-/// For each wanted field, the position of its namesake. Repeated names pair up in order.
+/// For each wanted field, the position in `among` of the field with the same name. Repeated names
+/// pair up in order.
 pub fn positions(wanted: &[FieldRef], among: &[FieldRef]) -> Vec<Option<usize>> {
     let mut unused = std::collections::HashMap::<&str, Vec<usize>>::new();
     for (index, field) in among.iter().enumerate().rev() {
@@ -93,7 +94,8 @@ pub fn positions(wanted: &[FieldRef], among: &[FieldRef]) -> Vec<Option<usize>> 
     wanted.iter().map(|field| unused.get_mut(field.name().as_str())?.pop()).collect()
 }
 
-/// What a row takes even if it is all null. A file that is narrower than the table grows to that.
+/// The bytes that a row takes even if it is all null. The rows of a file that lacks some of the
+/// table's columns still take that much.
 pub fn least_row_bytes(fields: &[FieldRef]) -> usize {
     let of_field = |field: &FieldRef| match field.data_type() {
         DataType::Null | DataType::RunEndEncoded(..) | DataType::Boolean => 0,

@@ -1,4 +1,4 @@
-//! Turns an IPC schema, as Parquet's footers hold too, into Arrow's, and refuses impossible types.
+//! Converts an IPC schema, which Parquet footers also embed, to Arrow's, and refuses invalid types.
 
 use arrow_ipc::Endianness;
 use arrow_ipc::convert::try_fb_to_schema;
@@ -10,7 +10,8 @@ use gpushuffle_partition::internal::children;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// The default depth would refuse schemas that the shuffler takes.
+/// Limits for verifying IPC flatbuffers. The default depth would refuse schemas that the shuffler
+/// takes.
 pub fn limits() -> VerifierOptions {
     VerifierOptions { max_depth: 200, ..Default::default() }
 }
@@ -19,26 +20,27 @@ fn damaged(what: &str) -> String {
     format!("it is damaged in {what}")
 }
 
-/// Reads a schema message, without the length before it.
+/// Parses a schema message that has no length prefix.
 pub(crate) fn parse_schema(message: &[u8]) -> Outcome<Schema> {
     let message = arrow_ipc::root_as_message_with_opts(&limits(), message)?;
     convert(message.header_as_schema().ok_or(damaged("its schema"))?)
 }
 
-/// The schema of a message or a footer.
+/// Converts the schema of an IPC message or footer.
 pub fn convert(stored: arrow_ipc::Schema) -> Outcome<Schema> {
     let schema = match stored.endianness() == Endianness::Big || stored.fields().is_none() {
         true => field_by_field(stored),
         false => try_fb_to_schema(stored)?,
     };
     let mut fields = schema.fields().iter().flat_map(descend);
-    match fields.find(|field| !is_sound(field.data_type())) {
+    match fields.find(|field| !is_valid(field.data_type())) {
         Some(field) => Err(damaged(&format!("the type of {:?}", field.name())).into()),
         None => Ok(schema),
     }
 }
 
-/// Arrow's own conversion refuses big-endian decimals, and a schema that leaves out its empty list.
+/// For the schemas that Arrow's conversion refuses: those with big-endian decimals, and those that
+/// omit an empty list of fields.
 fn field_by_field(stored: arrow_ipc::Schema) -> Schema {
     let fields = Vec::from_iter(stored.fields().into_iter().flatten().map(Field::from));
     let pairs = stored.custom_metadata().into_iter().flatten();
@@ -46,7 +48,7 @@ fn field_by_field(stored: arrow_ipc::Schema) -> Schema {
     Schema::new_with_metadata(fields, Metadata::from_iter(metadata))
 }
 
-fn is_sound(data_type: &DataType) -> bool {
+fn is_valid(data_type: &DataType) -> bool {
     match data_type {
         DataType::FixedSizeList(_, size) => *size >= 0,
         DataType::Map(entries, _) => {
@@ -54,7 +56,7 @@ fn is_sound(data_type: &DataType) -> bool {
                 && children(entries.data_type()).len() == 2
         }
         DataType::RunEndEncoded(ends, _) => ends.data_type().is_run_ends_type(),
-        DataType::Dictionary(_, values) => is_sound(values),
+        DataType::Dictionary(_, values) => is_valid(values),
         _ => true,
     }
 }

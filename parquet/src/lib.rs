@@ -4,6 +4,10 @@
 //! into a file. On a GPU the host only moves bytes and reads headers. A damaged file is an
 //! [`Error`] that names the column.
 //!
+//! The `parquet` crate, which decodes footers and some columns, panics on some damaged files. Those
+//! panics become errors too. To keep them from being printed, the first read wraps the process's
+//! panic hook, which still gets every other panic.
+//!
 //! ```
 //! use arrow_array::record_batch;
 //! use gpushuffle_memory::{Context, Device};
@@ -28,6 +32,7 @@ mod error;
 mod fields;
 mod ipc_schema;
 mod kernels;
+mod panics;
 mod read;
 mod source;
 mod statistics;

@@ -1,16 +1,16 @@
-//! Bytes that can be read at any offset, and a file of them that errors can name.
+//! Random access to a file's bytes, with errors that name the file.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::panics::{catch_silently, with_silence};
 use crate::{Error, Result};
 
-const CUT_SHORT: &str = "it is cut short or damaged";
+pub(crate) const CUT_SHORT: &str = "it is cut short or damaged";
 
 /// Where a file's bytes come from. Many threads read at once.
 pub trait ReadAt: Send + Sync {
@@ -41,7 +41,7 @@ impl ReadAt for Vec<u8> {
     }
 }
 
-/// A file of any format. Clones share it.
+/// An open file of any format. Clones share it.
 #[derive(Clone)]
 pub struct OpenFile {
     name: Arc<Path>,
@@ -69,34 +69,39 @@ impl OpenFile {
         Region { file: self.clone(), bytes: bytes.start..bytes.end.min(self.len) }
     }
 
-    /// Checks the range first, so a damaged length allocates nothing.
+    /// Reads `len` bytes at `at`. The range is checked first, so a damaged length allocates
+    /// nothing.
     pub fn read(&self, at: u64, len: usize) -> io::Result<Vec<u8>> {
         if at.saturating_add(len as u64) > self.len {
             return Err(io::Error::other(CUT_SHORT));
         }
         let mut bytes = vec![0; len];
-        self.bytes.read_exact_at(&mut bytes, at)?;
+        self.read_exact_at(&mut bytes, at)?;
         Ok(bytes)
     }
 
-    /// `None` if they cannot be read.
+    /// Reads `N` bytes at `at`, or returns `None` if that fails.
     pub fn read_array<const N: usize>(&self, at: u64) -> Option<[u8; N]> {
         self.read(at, N).ok()?.try_into().ok()
     }
 
     pub(crate) fn read_into(&self, at: u64, out: &mut [u8]) -> Result<()> {
-        self.bytes.read_exact_at(out, at).map_err(|error| self.unreadable(error.to_string()))
+        self.read_exact_at(out, at).map_err(|error| self.unreadable(error.to_string()))
     }
 
-    /// Runs a decoder, which may meet damage with a panic.
+    /// The [`ReadAt`] is the caller's code, so its panics are printed even inside a decoder.
+    fn read_exact_at(&self, out: &mut [u8], at: u64) -> io::Result<()> {
+        with_silence(false, || self.bytes.read_exact_at(out, at))
+    }
+
+    /// Runs a decoder that may panic on damaged input. Its error or its panic becomes an error that
+    /// names this file, and the panic is not printed.
     pub fn guarded<T, E: ToString>(&self, run: impl FnOnce() -> Result<T, E>) -> Result<T> {
-        match catch_unwind(AssertUnwindSafe(run)) {
-            Ok(outcome) => outcome.map_err(|error| self.unreadable(error.to_string())),
-            Err(_) => Err(self.unreadable("its data is damaged")),
-        }
+        let outcome = catch_silently(run).ok_or_else(|| self.unreadable("its data is damaged"))?;
+        outcome.map_err(|error| self.unreadable(error.to_string()))
     }
 
-    /// The error that names this file.
+    /// An [`Error::Unreadable`] that names this file.
     pub fn unreadable(&self, reason: impl Into<String>) -> Error {
         Error::Unreadable { name: self.name.to_path_buf(), reason: reason.into() }
     }
@@ -112,7 +117,7 @@ impl Read for Region {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let len = out.len().min(self.bytes.end.saturating_sub(self.bytes.start) as usize);
         if len > 0 {
-            self.file.bytes.read_exact_at(&mut out[..len], self.bytes.start)?;
+            self.file.read_exact_at(&mut out[..len], self.bytes.start)?;
         }
         self.bytes.start += len as u64;
         Ok(len)

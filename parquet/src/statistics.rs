@@ -1,6 +1,6 @@
-//! Which of the work did not run in the kernels, and why.
+//! Reports which columns fell back to the host, and where each codec ran.
 
-/// What did the decoding, and what did the compressing.
+/// Which columns fell back to the host, and where each codec ran.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {
@@ -18,7 +18,7 @@ pub struct Statistics {
 pub struct Fallback {
     /// The column's name.
     pub column: String,
-    /// Why not.
+    /// Why the kernels could not read it.
     pub reason: &'static str,
 }
 
@@ -32,9 +32,10 @@ pub struct CodecUse {
     pub by: &'static str,
 }
 
-/// Keeps a list sorted and without repeats, so that it does not depend on timing.
+/// Inserts into a sorted list without repeats, so that the list does not depend on the threads'
+/// timing.
 pub(crate) fn add<T: Ord>(list: &mut Vec<T>, item: T) {
-    if let Err(place) = list.binary_search(&item) {
-        list.insert(place, item);
+    if let Err(index) = list.binary_search(&item) {
+        list.insert(index, item);
     }
 }

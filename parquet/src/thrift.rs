@@ -16,28 +16,37 @@ const MAP: u8 = 11;
 pub(crate) const STRUCT: u8 = 12;
 const MAX_DEPTH: usize = 32;
 
-/// Takes values off the front of some bytes. Each call gives `None` if they are not Thrift, or end.
+/// Reads values from the front of a slice. Each call returns `None` if the bytes are not valid
+/// Thrift or end too soon.
 pub(crate) struct Input<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Input<'a> {
-    /// Calls `read(self, number, tag)` for each field of a struct, which must take its value.
+    /// Calls `read(self, number, tag)` for each field of a struct. `read` must consume the field's
+    /// value.
     pub(crate) fn fields(
         &mut self,
         mut read: impl FnMut(&mut Self, u64, u8) -> Option<()>,
     ) -> Option<()> {
-        let mut number = 0u64;
-        loop {
-            let head = *self.0.split_off_first()?;
-            if head == STOP {
-                return Some(());
-            }
-            let step = u64::from(head >> 4);
-            number = if step == 0 { self.varint()? / 2 } else { number.checked_add(step)? };
-            read(self, number, head & 15)?;
+        let mut number = 0;
+        while let Some((next, tag)) = self.field_header(number)? {
+            number = next;
+            read(self, number, tag)?;
         }
+        Some(())
     }
 
-    /// The length of a list, and the tag of its items.
+    /// Reads the number and tag of the field after `previous`, or `Some(None)` at the struct's end.
+    pub(crate) fn field_header(&mut self, previous: u64) -> Option<Option<(u64, u8)>> {
+        let head = *self.0.split_off_first()?;
+        let number = match (head, head >> 4) {
+            (STOP, _) => return Some(None),
+            (_, 0) => self.varint()? / 2,
+            (_, step) => previous.checked_add(step.into())?,
+        };
+        Some(Some((number, head & 15)))
+    }
+
+    /// Reads a list's header: its length, and the tag of its items.
     pub(crate) fn list(&mut self) -> Option<(u64, u8)> {
         let head = *self.0.split_off_first()?;
         Some((if head >> 4 == 15 { self.varint()? } else { u64::from(head >> 4) }, head & 15))
@@ -54,12 +63,12 @@ impl<'a> Input<'a> {
         Some(digits.iter().rfold(0, |sum, digit| sum << 7 | u64::from(digit & 0x7F)))
     }
 
-    /// Passes a field's value, and returns its bytes.
+    /// Skips a field's value, and returns its bytes.
     pub(crate) fn skip_field(&mut self, tag: u8) -> Option<&'a [u8]> {
         self.bytes_of(|input| input.skip_field_within(tag, 0))
     }
 
-    /// The bytes that `read` takes.
+    /// Runs `read`, and returns the bytes that it consumed.
     pub(crate) fn bytes_of<T>(
         &mut self,
         read: impl FnOnce(&mut Self) -> Option<T>,
@@ -97,7 +106,7 @@ impl<'a> Input<'a> {
     }
 }
 
-/// Seven bits to a byte, as Snappy's lengths and the headers of runs are too.
+/// Appends a ULEB128 varint. Snappy's lengths and the headers of RLE runs have this form too.
 pub(crate) fn write_varint(mut number: u64, out: &mut Vec<u8>) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
@@ -113,7 +122,8 @@ pub(crate) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    /// Goes on with a struct whose fields up to this one have been written, or with 0 begins one.
+    /// Continues a struct whose fields up to `last_field` have been written. With 0 it begins a
+    /// struct.
     pub(crate) fn after(last_field: u8, out: &'a mut Vec<u8>) -> Self {
         Output { out, last_field }
     }
@@ -122,7 +132,7 @@ impl<'a> Output<'a> {
         self.out.push(STOP);
     }
 
-    /// The value must follow, unless it is a boolean.
+    /// Writes a field's header. The caller must append the value, unless it is a boolean.
     pub(crate) fn field(&mut self, number: u8, tag: u8) -> &mut Vec<u8> {
         self.out.push((number - std::mem::replace(&mut self.last_field, number)) << 4 | tag);
         self.out
@@ -152,7 +162,7 @@ impl<'a> Output<'a> {
         Output::after(0, self.field(number, STRUCT))
     }
 
-    /// The items must follow.
+    /// Writes the header of a list field. The caller must append the items.
     pub(crate) fn list_header(&mut self, number: u8, tag: u8, len: usize) -> &mut Vec<u8> {
         let out = self.field(number, LIST);
         out.push((len.min(15) as u8) << 4 | tag);
@@ -174,7 +184,7 @@ impl<'a> Output<'a> {
     }
 }
 
-/// Of any width, and not negative.
+/// Appends a non-negative integer of any width, as a zigzag varint.
 pub(crate) fn write_integer(value: usize, out: &mut Vec<u8>) {
     write_varint(2 * value as u64, out);
 }

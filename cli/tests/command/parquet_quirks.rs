@@ -126,6 +126,20 @@ fn a_page_that_claims_gigabytes_is_not_believed() {
 }
 
 #[test]
+fn a_decoders_panic_is_not_printed_even_if_backtraces_are_on() {
+    let scratch = Scratch::new();
+    write(&scratch, &words(), WriterProperties::builder());
+    // The `parquet` crate reads a large chunk's first page header, and panics on a negative size.
+    edit_chunks(&scratch, |chunk, _| {
+        let large = chunk.clone().into_builder().set_total_uncompressed_size(1 << 30);
+        large.set_total_compressed_size(-1).build().unwrap()
+    });
+    let output = scratch.command(SHUFFLE).env("RUST_BACKTRACE", "1").output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(message, "error: cannot read in: its data is damaged\n");
+}
+
+#[test]
 fn the_stored_arrow_schema_gives_the_zone_unless_it_is_of_other_columns() {
     let scratch = Scratch::new();
     let times = |zone: &str| {

@@ -1,4 +1,4 @@
-//! The codecs of pages: which runs where, and the host's way with each.
+//! The compression codecs of pages, and their implementations on the host.
 
 mod nvcomp;
 
@@ -18,7 +18,7 @@ pub enum Compression {
     Snappy,
     /// Zstandard, at a fast level.
     Zstd,
-    /// LZ4, in the form that every current reader of the format knows.
+    /// LZ4, in the variant that every current reader of the format knows.
     Lz4,
     /// Not at all.
     None,
@@ -30,7 +30,7 @@ pub(crate) enum Codec {
     Snappy,
     Zstd,
     Lz4,
-    /// Only read.
+    /// Can be read, but is never written.
     Gzip,
 }
 
@@ -40,7 +40,7 @@ pub(crate) enum Direction {
     Decompress,
 }
 
-/// What runs a codec.
+/// Where a codec runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Runner {
     Kernels,
@@ -48,9 +48,9 @@ pub(crate) enum Runner {
     Host,
 }
 
-/// One page on its way through a codec, by addresses on the device.
+/// The device addresses and lengths of one page's input to a codec, and of its output.
 #[derive(Clone, Copy)]
-pub(crate) struct Transcoding {
+pub(crate) struct CodecBuffers {
     pub(crate) from: usize,
     pub(crate) from_len: usize,
     pub(crate) to: usize,
@@ -60,7 +60,7 @@ pub(crate) struct Transcoding {
 const ZSTD_LEVEL: i32 = 1;
 
 thread_local! {
-    // Making these takes as long as a small page does.
+    // These are reused, since creating one takes as long as coding a small page.
     static ZSTD_COMPRESSOR: RefCell<zstd::zstd_safe::CCtx<'static>> = RefCell::default();
     static ZSTD_DECOMPRESSOR: RefCell<zstd::zstd_safe::DCtx<'static>> = RefCell::default();
     static SNAPPY_COMPRESSOR: RefCell<snap::raw::Encoder> = RefCell::new(snap::raw::Encoder::new());
@@ -91,12 +91,13 @@ impl Codec {
     const ALL: [Codec; 5] = [Codec::None, Codec::Snappy, Codec::Zstd, Codec::Lz4, Codec::Gzip];
 
     pub(crate) fn of(stored: Stored) -> Option<Self> {
-        let is_it =
-            |own: &Codec| std::mem::discriminant(&own.stored()) == std::mem::discriminant(&stored);
-        Self::ALL.into_iter().find(is_it)
+        let is_same = |codec: &Codec| {
+            std::mem::discriminant(&codec.stored()) == std::mem::discriminant(&stored)
+        };
+        Self::ALL.into_iter().find(is_same)
     }
 
-    /// As a footer has it.
+    /// The codec's number in Parquet's `CompressionCodec` enum.
     pub(crate) fn number(self) -> u32 {
         [0, 1, 6, 7, 2][self as usize]
     }
@@ -115,8 +116,9 @@ impl Codec {
         ["none", "snappy", "zstd", "lz4", "gzip"][self as usize]
     }
 
-    /// What so many compressed bytes can hold, by the format's longest match for its fewest bytes.
-    pub(crate) fn most_bytes_from(self, len: usize) -> usize {
+    /// An upper bound on what `len` compressed bytes expand to, from the codec's best possible
+    /// ratio.
+    pub(crate) fn max_decompressed_len(self, len: usize) -> usize {
         len * match self {
             Codec::None => 1,
             Codec::Snappy => 22,
@@ -126,17 +128,17 @@ impl Codec {
         }
     }
 
-    /// Whether `stored` gives exactly as many bytes as `out` has.
-    pub(crate) fn decompress(self, stored: &[u8], out: &mut [u8]) -> bool {
+    /// Returns whether `compressed` is valid and fills `out` exactly.
+    pub(crate) fn decompress(self, compressed: &[u8], out: &mut [u8]) -> bool {
         let written = match self {
-            Codec::None => unreachable!("nothing is compressed so"),
-            Codec::Snappy => snap::raw::Decoder::new().decompress(stored, out).ok(),
+            Codec::None => unreachable!("the page is not compressed"),
+            Codec::Snappy => snap::raw::Decoder::new().decompress(compressed, out).ok(),
             Codec::Zstd => {
-                ZSTD_DECOMPRESSOR.with_borrow_mut(|own| own.decompress(out, stored).ok())
+                ZSTD_DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(out, compressed).ok())
             }
-            Codec::Lz4 => lz4_flex::block::decompress_into(stored, out).ok(),
+            Codec::Lz4 => lz4_flex::block::decompress_into(compressed, out).ok(),
             Codec::Gzip => {
-                let mut members = flate2::bufread::MultiGzDecoder::new(stored);
+                let mut members = flate2::bufread::MultiGzDecoder::new(compressed);
                 return members.read_exact(out).is_ok()
                     && members.read(&mut [0]).is_ok_and(|more| more == 0);
             }
@@ -144,8 +146,8 @@ impl Codec {
         written == Some(out.len())
     }
 
-    /// The room that [`Codec::compress`] needs.
-    pub(crate) fn most_compressed_bytes(self, len: usize) -> usize {
+    /// The size of output that [`Codec::compress`] needs for `len` bytes.
+    pub(crate) fn max_compressed_len(self, len: usize) -> usize {
         match self {
             Codec::Snappy => snap::raw::max_compress_len(len),
             Codec::Zstd => zstd::zstd_safe::compress_bound(len),
@@ -154,14 +156,16 @@ impl Codec {
     }
 
     /// Returns how many bytes it wrote.
-    pub(crate) fn compress(self, plain: &[u8], out: &mut [u8]) -> io::Result<usize> {
+    pub(crate) fn compress(self, input: &[u8], out: &mut [u8]) -> io::Result<usize> {
         match self {
-            Codec::Snappy => Ok(SNAPPY_COMPRESSOR.with_borrow_mut(|own| own.compress(plain, out))?),
+            Codec::Snappy => {
+                Ok(SNAPPY_COMPRESSOR.with_borrow_mut(|coder| coder.compress(input, out))?)
+            }
             Codec::Zstd => ZSTD_COMPRESSOR
-                .with_borrow_mut(|own| own.compress(out, plain, ZSTD_LEVEL))
+                .with_borrow_mut(|coder| coder.compress(out, input, ZSTD_LEVEL))
                 .map_err(|code| io::Error::other(zstd::zstd_safe::get_error_name(code))),
-            Codec::Lz4 => lz4_flex::block::compress_into(plain, out).map_err(io::Error::other),
-            Codec::None | Codec::Gzip => unreachable!("nothing is compressed so"),
+            Codec::Lz4 => lz4_flex::block::compress_into(input, out).map_err(io::Error::other),
+            Codec::None | Codec::Gzip => unreachable!("{self:?} has no compressor"),
         }
     }
 }

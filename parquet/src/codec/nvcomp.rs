@@ -1,4 +1,5 @@
-//! NVIDIA's nvCOMP, if it is there at run time, for the codecs that have no kernels of ours.
+//! Loads NVIDIA's nvCOMP at run time if it is installed, for the codecs that we have no kernels
+//! for.
 
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
@@ -6,19 +7,21 @@ use std::sync::OnceLock;
 
 use libloading::Library;
 
-use super::{Codec, Direction, Transcoding};
+use super::{Codec, CodecBuffers, Direction};
 use crate::Result;
 use crate::engine::Engine;
 use gpushuffle_memory::internal::{LibrarySearch, sleep_until_done, while_current};
 
-/// Set to 1, it lets nvCOMP decompress gzip. Damaged input is undefined behaviour
-/// there, and unlike LZ4 cannot be found without decompressing it.
+/// Setting this to 1 lets nvCOMP decompress gzip. Damaged input is undefined behaviour in nvCOMP,
+/// and a gzip page, unlike an LZ4 page, cannot be checked without decompressing it.
 const TRUST_VARIABLE: &str = "GPUSHUFFLE_TRUST_PAGES";
 const SUCCESS: c_int = 0;
-/// `NVCOMP_DECOMPRESS_BACKEND_CUDA`. The hardware engine of some GPUs checks nothing.
+/// `NVCOMP_DECOMPRESS_BACKEND_CUDA`. The alternative, the hardware engine of some GPUs, does not
+/// check its input.
 const CUDA_BACKEND: c_int = 2;
 
-/// Every codec's options take 64 bytes, and begin with the back end if they are for decompressing.
+/// nvCOMP's options struct. It has 64 bytes for every codec, and for decompression begins with the
+/// back end.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Options([c_int; 16]);
@@ -49,16 +52,16 @@ type Batched = unsafe extern "C" fn(
 pub struct NvcompInfo {
     /// Major, minor and patch.
     pub version: (u32, u32, u32),
-    /// The file that it was loaded by.
+    /// The file that it was loaded from.
     pub path: PathBuf,
 }
 
 /// Loads nvCOMP once. The error says where it was looked for.
 pub fn nvcomp_info() -> Result<NvcompInfo, &'static str> {
-    Nvcomp::get().map(|own| own.info.clone())
+    Nvcomp::get().map(|nvcomp| nvcomp.info.clone())
 }
 
-/// It is never unloaded.
+/// The loaded library, which is never unloaded.
 pub(crate) struct Nvcomp {
     library: Library,
     info: NvcompInfo,
@@ -78,7 +81,9 @@ impl Nvcomp {
 
     fn open(path: PathBuf) -> Result<Option<Self>, libloading::Error> {
         let mut properties = [0u32; 2];
-        // SAFETY: nvCOMP is safe to load, and its header declares the function so.
+        // SAFETY: loading runs the library's initializers, and nvCOMP's have no preconditions. The
+        // signature must be that of its header, where `nvcompGetProperties` fills a struct of two
+        // `uint32_t`.
         let library = unsafe {
             let library = Library::new(&path)?;
             library.get::<unsafe extern "C" fn(*mut [u32; 2]) -> c_int>("nvcompGetProperties")?(
@@ -90,39 +95,43 @@ impl Nvcomp {
         Ok((version.0 == 5).then_some(Nvcomp { library, info: NvcompInfo { version, path } }))
     }
 
-    /// Whether it is there, and may be given this work.
-    pub(crate) fn takes(codec: Codec, direction: Direction) -> bool {
+    /// Whether nvCOMP is installed and may be given this work.
+    pub(crate) fn can_run(codec: Codec, direction: Direction) -> bool {
         static TRUSTS_PAGES: OnceLock<bool> = OnceLock::new();
         let trusts = || {
             *TRUSTS_PAGES
-                .get_or_init(|| std::env::var_os(TRUST_VARIABLE).is_some_and(|own| own == "1"))
+                .get_or_init(|| std::env::var_os(TRUST_VARIABLE).is_some_and(|value| value == "1"))
         };
         (direction == Direction::Compress || codec == Codec::Lz4 || trusts()) && Self::get().is_ok()
     }
 
+    /// Looks up `nvcompBatched{codec}{name}`.
+    ///
     /// # Safety
-    /// `T` must be the type that nvCOMP's header gives the function.
+    /// `T` must be the function pointer type that nvCOMP's header declares for that symbol.
     unsafe fn function<T: Copy>(codec: Codec, name: &str) -> Option<T> {
         let codec = match codec {
             Codec::Zstd => "Zstd",
             Codec::Lz4 => "LZ4",
             _ => "Gzip",
         };
-        // SAFETY: the caller vouches for the type, and the library stays loaded.
+        // SAFETY: `T` must be the symbol's type, which this function requires. The copied pointer
+        // stays valid because the library is never unloaded.
         unsafe {
             Self::get()
                 .ok()?
                 .library
                 .get::<T>(format!("nvcompBatched{codec}{name}"))
                 .ok()
-                .map(|own| *own)
+                .map(|symbol| *symbol)
         }
     }
 
-    /// The room that [`Nvcomp::compress`] needs for a page.
-    pub(crate) fn most_compressed_bytes(codec: Codec, len: usize) -> Option<usize> {
+    /// The size of output that [`Nvcomp::compress`] needs for a page of `len` bytes.
+    pub(crate) fn max_compressed_len(codec: Codec, len: usize) -> Option<usize> {
         let mut bytes = 0;
-        // SAFETY: the header declares it so, and the pointer is to a local.
+        // SAFETY: `MaxOutput` is the signature in nvCOMP's header, and the call writes only to
+        // `bytes`.
         let status = unsafe {
             Self::function::<MaxOutput>(codec, "CompressGetMaxOutputChunkSize")?(
                 len,
@@ -133,63 +142,74 @@ impl Nvcomp {
         (status == SUCCESS).then_some(bytes)
     }
 
-    /// Each page's compressed size, or `None` if the host has to compress them.
+    /// Returns each page's compressed size, or `None` if the host has to compress the pages.
     ///
     /// # Safety
-    /// The pages must be aligned to 16 bytes in the engine's memory, with the room that each needs.
+    /// Each page's input and output must be allocated on the engine's device, aligned to 16 bytes.
+    /// Each output must have [`Nvcomp::max_compressed_len`] bytes.
     pub(crate) unsafe fn compress(
         engine: &Engine,
         codec: Codec,
-        pages: &[Transcoding],
+        pages: &[CodecBuffers],
     ) -> Result<Option<Vec<usize>>> {
-        // SAFETY: the caller vouches for the pages.
+        // SAFETY: `run` needs allocated, aligned pages with outputs of that size, which this
+        // function requires.
         Ok(unsafe { Self::run(engine, codec, Direction::Compress, pages)? }
             .and_then(|lens| lens.into_iter().collect()))
     }
 
-    /// Whether each page gave exactly its length. `None` if the engine has now given nvCOMP up.
+    /// Returns whether each page decompressed to exactly its length. If nvCOMP cannot run, this
+    /// disables it for the engine and returns `None`.
     ///
     /// # Safety
-    /// As for [`Nvcomp::compress`], and it must [take](Nvcomp::takes) the work.
+    /// Each page's input and output must be allocated on the engine's device, aligned to 16 bytes.
+    /// Each input must be a valid stream, since nvCOMP follows a damaged one out of bounds.
     pub(crate) unsafe fn decompress(
         engine: &Engine,
         codec: Codec,
-        pages: &[Transcoding],
+        pages: &[CodecBuffers],
     ) -> Result<Option<Vec<bool>>> {
-        // SAFETY: the caller vouches for the pages.
+        // SAFETY: `run` needs allocated, aligned pages with valid streams, which this function
+        // requires.
         let lens = unsafe { Self::run(engine, codec, Direction::Decompress, pages)? };
         if lens.is_none() {
-            engine.give_up_nvcomp();
+            engine.disable_nvcomp();
         }
         Ok(lens.map(|lens| {
             lens.iter().zip(pages).map(|(len, page)| *len == Some(page.to_len)).collect()
         }))
     }
 
-    /// What each page gave. `None` if there is no room for its scratch, or it does not run on this GPU.
+    /// Returns each page's output length, with `None` for a page that failed. The whole result is
+    /// `None` if nvCOMP's scratch does not fit, or it does not run on this GPU.
+    ///
+    /// # Safety
+    /// The pages must meet the conditions of [`Nvcomp::compress`] or [`Nvcomp::decompress`],
+    /// whichever `direction` names.
     unsafe fn run(
         engine: &Engine,
         codec: Codec,
         direction: Direction,
-        pages: &[Transcoding],
+        pages: &[CodecBuffers],
     ) -> Result<Option<Vec<Option<usize>>>> {
         let (verb, options) = match direction {
             Direction::Compress => ("Compress", COMPRESSING),
             Direction::Decompress => ("Decompress", DECOMPRESSING),
         };
-        // SAFETY: the header declares both so, with eight sizes and addresses before the options.
+        // SAFETY: `TempSize` and `Batched` are the signatures in nvCOMP's header. In both
+        // directions the batched call takes eight sizes and addresses before the options.
         let functions = unsafe {
             Self::function::<TempSize>(codec, &format!("{verb}GetTempSizeAsync"))
                 .zip(Self::function::<Batched>(codec, &format!("{verb}Async")))
         };
         let Some((temp_size, batched)) = functions else { return Ok(None) };
-        let plain_lens = pages
+        let full_lens = pages
             .iter()
             .map(|page| if direction == Direction::Compress { page.from_len } else { page.to_len });
         let (count, largest, mut temp_bytes) =
-            (pages.len(), plain_lens.clone().max().unwrap_or(0), 0);
-        let (context, total) = (&engine.context, plain_lens.sum());
-        // SAFETY: the pointer is to a local.
+            (pages.len(), full_lens.clone().max().unwrap_or(0), 0);
+        let (context, total) = (&engine.context, full_lens.sum());
+        // SAFETY: the call takes only sizes, and writes only to `temp_bytes`.
         let status = while_current(context.device(), || unsafe {
             temp_size(count, largest, options, &mut temp_bytes, total)
         })?;
@@ -199,15 +219,18 @@ impl Nvcomp {
             return Ok(None);
         };
 
-        let columns: [fn(&Transcoding) -> usize; 6] =
-            [|own| own.from, |own| own.from_len, |own| own.to, |own| own.to_len, |_| 0, |_| 0];
+        let columns: [fn(&CodecBuffers) -> usize; 6] =
+            [|job| job.from, |job| job.from_len, |job| job.to, |job| job.to_len, |_| 0, |_| 0];
         let table = engine
             .upload(&Vec::from_iter(columns.iter().flat_map(|column| pages.iter().map(column))))?;
-        let [from, from_lens, to, rooms, to_lens, statuses] =
+        let [from, from_lens, to, limits, to_lens, statuses] =
             std::array::from_fn(|column| table.address() + 8 * count * column);
         let status = engine.on_stream(|stream| {
-            let (handle, temp) = (stream.cuda_handle().expect("it is a GPU's"), temp.address());
-            // SAFETY: the arrays have an entry for each page, and outlive the work on the stream.
+            let (handle, temp) =
+                (stream.cuda_handle().expect("nvCOMP runs on a GPU"), temp.address());
+            // SAFETY: nvCOMP needs arrays of `count` entries and `temp_bytes` of scratch. `table`
+            // and `temp` have those sizes, and outlive the work because `on_stream` waits for it.
+            // The pages themselves are valid, as this function requires.
             let status = while_current(context.device(), || unsafe {
                 match direction {
                     Direction::Compress => batched(
@@ -215,7 +238,7 @@ impl Nvcomp {
                         statuses, handle,
                     ),
                     Direction::Decompress => batched(
-                        from, from_lens, rooms, to_lens, count, temp, temp_bytes, to, options,
+                        from, from_lens, limits, to_lens, count, temp, temp_bytes, to, options,
                         statuses, handle,
                     ),
                 }
@@ -224,7 +247,8 @@ impl Nvcomp {
             Ok(status)
         })?;
         let mut results = vec![0usize; 2 * count];
-        // SAFETY: those are the table's last two columns, and the work on them is done.
+        // SAFETY: the range must be ready device memory. `to_lens` and `statuses` are the last `2 *
+        // count` words of `table`, and `on_stream` has waited for nvCOMP to write them.
         unsafe { engine.read(to_lens, &mut results)? };
         let (lens, statuses) = results.split_at(count);
         let outcome = |(&len, &status): (&usize, &c_int)| (status == SUCCESS).then_some(len);

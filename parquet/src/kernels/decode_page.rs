@@ -1,22 +1,24 @@
-//! Checks a page, expands its levels and indices, and counts what its wanted rows hold.
+//! The first step in decoding a page: validates it, expands its levels and dictionary indices, and
+//! counts the elements and string bytes of the wanted rows.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::decode_deltas::decode_deltas;
 use super::decode_runs::{Run, expand_runs, next_run};
-use super::decoded::{Layout, PageLevels, PageValues, count_levels};
-use super::fault::Fault;
-use super::{NONE, Task, array, array_mut, bits_for, codes};
+use super::measured_page::{Layout, PageLevels, PageValues, count_levels};
+use super::task_error::TaskError;
+use super::{NONE, Task, array, array_mut, bits_for, u32_enum};
 use crate::thrift::Input;
 
-/// The rows, and the items of up to seven lists within each other.
+/// Depth 0 is the rows, and the others are the items of up to seven nested lists.
 pub(crate) const DEPTHS: usize = 8;
 
-codes! {
-    /// By Parquet's numbers.
+u32_enum! {
+    /// Parquet's `Encoding` enum.
     Encoding {
         PLAIN = 0,
-        /// The old name of a dictionary's encodings, which no kernel is given.
+        /// The deprecated name for dictionary encoding. It is replaced when a header is parsed, so
+        /// no kernel sees it.
         PLAIN_DICTIONARY = 2,
         RLE = 3,
         DELTA_BINARY_PACKED = 5,
@@ -24,19 +26,22 @@ codes! {
         DELTA_BYTE_ARRAY = 7,
         RLE_DICTIONARY = 8,
         BYTE_STREAM_SPLIT = 9,
-        /// Leaves the values unread.
+        /// Not one of Parquet's: it has the kernel decode the levels and skip the values.
         LEVELS_ONLY = NONE,
     }
 }
 
-/// The page's bytes may be anything. Its encoding must [suit](MeasurePage::scratch_bytes) its values.
+/// Validates and measures one page, whose bytes may be arbitrary. Its encoding must be one that
+/// [`MeasurePage::scratch_bytes`] accepts for its values.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub(crate) struct MeasurePage {
-    /// `len` bytes, decompressed.
+    /// The decompressed page, of `len` bytes.
     pub(crate) data: usize,
-    /// The two streams of levels of a version 2 page. Any other has them in `data`.
+    /// The repetition and definition levels of a version 2 page. A version 1 page has them in
+    /// `data`.
     pub(crate) level_data: usize,
+    /// Has [`MeasurePage::scratch_bytes`] bytes.
     pub(crate) scratch: usize,
     pub(crate) len: u32,
     pub(crate) repetition_len: u32,
@@ -47,36 +52,41 @@ pub(crate) struct MeasurePage {
     /// The wanted rows, counted from the first that begins in the page. `end_row` is not negative.
     pub(crate) first_row: i32,
     pub(crate) end_row: i32,
-    /// For each depth, the definition level from which an entry has an element there.
-    pub(crate) item_definitions: [u8; DEPTHS],
-    /// Comes with its greatest definition, and room for each kind of level that the column has.
+    /// For each depth, the lowest definition level at which an entry has an element at that depth.
+    pub(crate) element_levels: [u8; DEPTHS],
+    /// On input, has the maximum definition level, and a byte for each entry for each kind of level
+    /// that the column has.
     pub(crate) levels: PageLevels,
-    /// Comes with its layout and width, and for a dictionary's indices as that was measured.
+    /// On input, has the layout and the width. For a dictionary-encoded page it is the measured
+    /// dictionary page's.
     pub(crate) values: PageValues,
-    /// Of the wanted values.
+    /// The bytes of the wanted strings. This and the fields below are outputs, except
+    /// `dictionary_entries`.
     pub(crate) string_bytes: usize,
-    /// What [`JoinPrefixes`] will write.
-    pub(crate) joined_bytes: usize,
-    /// For each depth, those of the wanted rows.
+    /// The bytes that [`ExpandPrefixes`] will write.
+    pub(crate) expanded_bytes: usize,
+    /// For each depth, the elements that the wanted rows have there.
     pub(crate) elements: [u32; DEPTHS],
-    /// All that begin in the page.
+    /// How many rows begin in the page.
     pub(crate) rows: u32,
-    /// That of the page's first entry. Unless it is 0, that belongs to a row of the page before.
+    /// The repetition level of the page's first entry. Unless it is 0, the page continues a row of
+    /// the previous page.
     pub(crate) first_repetition: u32,
-    /// That of the last wanted entry.
+    /// The definition level of the last wanted entry.
     pub(crate) last_definition: u32,
     pub(crate) dictionary_entries: u32,
-    pub(crate) fault: Fault,
+    pub(crate) error: TaskError,
     pub(crate) padding: u32,
-    /// For [`JoinPrefixes`].
+    /// This and the next two are the inputs of [`ExpandPrefixes`].
     pub(crate) suffixes: usize,
     pub(crate) suffix_starts: usize,
     pub(crate) prefixes: usize,
 }
 
 impl MeasurePage {
-    /// What a page of this many values needs, or `None` if they cannot have that encoding.
-    /// Byte-stream-split and deltas of fixed width are taken on the caller's word for the type.
+    /// The scratch that a page of this many values needs, or `None` if the layout cannot have that
+    /// encoding. For BYTE_STREAM_SPLIT and DELTA_BINARY_PACKED, the caller must check the physical
+    /// type.
     pub(crate) fn scratch_bytes(
         encoding: Encoding,
         layout: Layout,
@@ -98,28 +108,34 @@ impl MeasurePage {
         Some(per_value * (values + 1))
     }
 
+    /// Consumes the levels from `body`, expands them, and finds the wanted entries and values.
+    ///
     /// # Safety
-    /// As for [`Task::run_on_cpu`].
+    /// `level_data` and the arrays in `levels` must be host memory of the sizes that the fields
+    /// document.
     unsafe fn measure_levels(&mut self, body: &mut Input<'_>) -> Option<()> {
         let (max_repetition, max_definition) = (self.max_repetition, self.levels.max_definition);
         let [mut repetition_runs, mut definition_runs] = [&[][..]; 2];
         if self.level_data != 0 {
             let len = self.repetition_len as usize + self.definition_len as usize;
-            // SAFETY: the task gives both streams there.
+            // SAFETY: a non-zero `level_data` points to both streams, which have `repetition_len +
+            // definition_len` bytes.
             let both: &[u8] = unsafe { array(self.level_data, len) };
             (repetition_runs, definition_runs) = both.split_at(self.repetition_len as usize);
         }
-        for (runs, greatest) in
+        for (runs, max_level) in
             [(&mut repetition_runs, max_repetition), (&mut definition_runs, max_definition)]
         {
-            if self.level_data == 0 && greatest > 0 {
-                *runs = after_its_length(body)?;
+            if self.level_data == 0 && max_level > 0 {
+                *runs = length_prefixed(body)?;
             }
         }
-        // SAFETY: there is room for a level of each entry, of each kind that the column has.
-        let expand = |runs, greatest, room, count| unsafe {
-            let levels = array_mut::<u8>(room, count);
-            (u32::from(expand_runs(runs, bits_for(greatest), levels)?) <= greatest)
+        // SAFETY: `address` must have `count` bytes that only this task uses. Both calls below pass
+        // an array of `self.levels` that the column has, with at most the entries that it was sized
+        // for.
+        let expand = |runs, max_level, address, count| unsafe {
+            let levels = array_mut::<u8>(address, count);
+            (u32::from(expand_runs(runs, bits_for(max_level), levels)?) <= max_level)
                 .then_some(&*levels)
         };
 
@@ -148,39 +164,46 @@ impl MeasurePage {
         let is_dense = matches!(first, Some((count, Run::Repeated(level))) if (count, level) == (needed, max_definition));
         let (mut skipped, mut count) = (wanted.start, wanted.len());
         if max_definition == 0 || needed == 0 || is_dense {
-            (self.levels.definitions, self.levels.least_definition) = (0, max_definition);
+            (self.levels.definitions, self.levels.min_definition) = (0, max_definition);
         } else {
             let all = expand(definition_runs, max_definition, self.levels.definitions, needed)?;
             let values_in = |levels| count_levels(levels, |level| level == max_definition as u8);
             (skipped, count) = (values_in(&all[..wanted.start]), values_in(&all[wanted.clone()]));
-            let least = all[wanted].iter().fold(max_definition as u8, |least, &own| least.min(own));
-            self.levels.least_definition = least.into();
+            let min = all[wanted].iter().fold(max_definition as u8, |min, &level| min.min(level));
+            self.levels.min_definition = min.into();
         }
         (self.values.first, self.values.count) = (skipped as u32, count as u32);
-        // SAFETY: the levels have just been written.
+        // SAFETY: the levels must have been expanded up to `levels.end`, which the code above has
+        // done.
         unsafe { self.count_elements() }
     }
 
+    /// Counts the elements at each depth. Returns `None` if the levels describe no valid lists.
+    ///
     /// # Safety
-    /// The levels must have been expanded.
+    /// The levels must have been expanded into host memory, up to `levels.end`.
     unsafe fn count_elements(&mut self) -> Option<()> {
-        // SAFETY: the caller has written them.
+        // SAFETY: `on_host` needs the expanded levels, which this function requires.
         let levels = unsafe { self.levels.on_host() };
-        let (exists, least) = (&self.item_definitions, self.levels.least_definition as u8);
+        let (element_levels, min) = (&self.element_levels, self.levels.min_definition as u8);
         let pairs = || levels.repetitions.iter().zip(levels.definitions);
-        if least < exists[self.max_repetition as usize] {
-            // The list that an entry adds to must have an item in the entry before too.
+        if min < element_levels[self.max_repetition as usize] {
+            // An entry that continues a list needs that list to have an item in the previous entry
+            // too.
             let mut before = u8::MAX;
-            let mut is_sound = |(&repetition, &own): (&u8, &u8)| {
-                own.min(std::mem::replace(&mut before, own)) >= exists[usize::from(repetition)]
+            let mut is_valid = |(&repetition, &level): (&u8, &u8)| {
+                level.min(std::mem::replace(&mut before, level))
+                    >= element_levels[usize::from(repetition)]
             };
-            pairs().all(&mut is_sound).then_some(())?;
+            pairs().all(&mut is_valid).then_some(())?;
         }
         self.last_definition = levels.definition(levels.len.wrapping_sub(1)).into();
         for depth in 0..=self.max_repetition as u8 {
-            let exists = exists[usize::from(depth)];
-            self.elements[usize::from(depth)] = if least < exists {
-                pairs().filter(|&(&repetition, &own)| repetition <= depth && own >= exists).count()
+            let element_level = element_levels[usize::from(depth)];
+            self.elements[usize::from(depth)] = if min < element_level {
+                pairs()
+                    .filter(|&(&repetition, &level)| repetition <= depth && level >= element_level)
+                    .count()
             } else if u32::from(depth) < self.max_repetition {
                 count_levels(levels.repetitions, |level| level <= depth)
             } else {
@@ -190,24 +213,30 @@ impl MeasurePage {
         Some(())
     }
 
+    /// Validates the values up to the last wanted one, and sets `self.values` to say where they
+    /// are.
+    ///
     /// # Safety
-    /// As for [`Task::run_on_cpu`].
-    unsafe fn measure_values(&mut self, mut body: Input<'_>) -> Result<(), Fault> {
-        let (count, most) =
+    /// `scratch` must be aligned host memory of [`MeasurePage::scratch_bytes`] bytes that only this
+    /// task uses.
+    unsafe fn measure_values(&mut self, mut body: Input<'_>) -> Result<(), TaskError> {
+        let (count, max_count) =
             ((self.values.first + self.values.count) as usize, self.entries as usize);
         let (scratch, width) = (self.scratch, self.values.width as usize);
-        // SAFETY: each encoding below asks for no more words than its scratch has.
+        // SAFETY: the scratch must have `len` words. Each encoding below asks for at most what
+        // `scratch_bytes` gives it for `count` values, and only once.
         let words = |len| unsafe { array_mut::<u32>(scratch, len) };
         if let Encoding::RLE_DICTIONARY | Encoding::RLE = self.encoding {
             let (bits, runs, entries) = match self.encoding {
-                Encoding::RLE => (Some(1), after_its_length(&mut body), 2),
+                Encoding::RLE => (Some(1), length_prefixed(&mut body), 2),
                 _ => (body.0.split_off_first().copied(), Some(body.0), self.dictionary_entries),
             };
             let (bits, runs) =
-                bits.filter(|&bits| bits <= 32).zip(runs).ok_or(Fault::BAD_VALUES)?;
-            let greatest = expand_runs(runs, bits.into(), words(count)).ok_or(Fault::BAD_VALUES)?;
+                bits.filter(|&bits| bits <= 32).zip(runs).ok_or(TaskError::BAD_VALUES)?;
+            let max_index =
+                expand_runs(runs, bits.into(), words(count)).ok_or(TaskError::BAD_VALUES)?;
             self.values.indices = scratch;
-            return if greatest < entries { Ok(()) } else { Err(Fault::BAD_INDEX) };
+            return if max_index < entries { Ok(()) } else { Err(TaskError::BAD_INDEX) };
         }
         let (values, left) = (&mut self.values, body.0.len());
         let found = match (self.encoding, values.layout) {
@@ -224,31 +253,38 @@ impl MeasurePage {
             (Encoding::DELTA_BINARY_PACKED, _) => {
                 values.data = scratch;
                 let found = match width {
-                    4 => decode_deltas(&mut body, most, words(count), |number| number as u32),
+                    4 => decode_deltas(&mut body, max_count, words(count), |number| number as u32),
                     _ => {
-                        // SAFETY: the scratch has 8 bytes for each value.
-                        decode_deltas(&mut body, most, unsafe { array_mut(scratch, count) }, |n| n)
+                        // SAFETY: the scratch must have `count` aligned 8-byte numbers. The width
+                        // is 8 here, and `scratch_bytes` gives that for each value.
+                        decode_deltas(
+                            &mut body,
+                            max_count,
+                            unsafe { array_mut(scratch, count) },
+                            |n| n,
+                        )
                     }
                 };
-                return found.ok_or(Fault::BAD_VALUES);
+                return found.ok_or(TaskError::BAD_VALUES);
             }
             (Encoding::DELTA_LENGTH_BYTE_ARRAY, _) => {
                 (values.starts, values.stride) = (scratch, 0);
-                find_delta_strings(&mut body, most, words(count + 1))
+                find_delta_strings(&mut body, max_count, words(count + 1))
             }
             _ => self.find_prefixed_strings(&mut body, words(3 * count + 2)),
         };
         (self.values.data, self.values.data_len) = (body.0.as_ptr() as usize, body.0.len() as u32);
-        found.ok_or(Fault::BAD_VALUES)
+        found.ok_or(TaskError::BAD_VALUES)
     }
 
-    /// The strings are joined later, once there is room for them.
+    /// Decodes the lengths of DELTA_BYTE_ARRAY. [`ExpandPrefixes`] builds the strings later, once
+    /// their memory is allocated.
     fn find_prefixed_strings(&mut self, body: &mut Input<'_>, scratch: &mut [u32]) -> Option<()> {
-        let (count, most) = (scratch.len() / 3, self.entries as usize);
+        let (count, max_count) = (scratch.len() / 3, self.entries as usize);
         let (starts, rest) = scratch.split_at_mut(count + 1);
         let (prefixes, suffixes) = rest.split_at_mut(count);
-        decode_deltas(body, most, prefixes, |number| number as u32)?;
-        find_delta_strings(body, most, suffixes)?;
+        decode_deltas(body, max_count, prefixes, |number| number as u32)?;
+        find_delta_strings(body, max_count, suffixes)?;
         let mut previous = 0;
         for ((len, &prefix), suffix) in starts.iter_mut().zip(&*prefixes).zip(suffixes.windows(2)) {
             *len = prefix.checked_add(suffix[1] - suffix[0])?;
@@ -256,8 +292,8 @@ impl MeasurePage {
             (prefix <= std::mem::replace(&mut previous, *len) && has_its_width).then_some(())?;
         }
         starts[..self.values.first as usize].fill(0);
-        self.joined_bytes = starts[..count].iter().map(|&len| len as usize).sum();
-        // Starts that overflow are never used, since no table takes so many bytes.
+        self.expanded_bytes = starts[..count].iter().map(|&len| len as usize).sum();
+        // If the sum overflows, the starts are never used, since no table may have so many bytes.
         _ = sum_lengths(starts);
         (self.prefixes, self.suffix_starts) =
             (prefixes.as_ptr() as usize, suffixes.as_ptr() as usize);
@@ -266,15 +302,18 @@ impl MeasurePage {
         Some(())
     }
 
+    /// The total bytes of the wanted strings.
+    ///
     /// # Safety
-    /// The values must have been measured, and be of the variable layout.
+    /// `measure_values` must have succeeded, and the layout must be `VARIABLE`.
     unsafe fn sum_strings(&self) -> usize {
         if self.encoding == Encoding::DELTA_BYTE_ARRAY {
-            return self.joined_bytes;
+            return self.expanded_bytes;
         }
         let PageValues { starts, indices, stride, first, count, .. } = self.values;
         let (first, end) = (first as usize, (first + count) as usize);
-        // SAFETY: there is a start for each value or entry, and one more. Indices are within those.
+        // SAFETY: `measure_values` wrote `end` indices, or else `end + 1` starts. With indices,
+        // `starts` is the measured dictionary's, which has `dictionary_entries + 1`.
         unsafe {
             if indices == 0 {
                 let starts: &[u32] = array(starts, end + 1);
@@ -289,14 +328,16 @@ impl MeasurePage {
 
 impl Task for MeasurePage {
     unsafe fn run_on_cpu(&mut self) {
-        // SAFETY: the caller vouches for the task's addresses, and each step follows the one it needs.
+        // SAFETY: `data`, the levels and the scratch must be valid host memory, which `run_on_cpu`
+        // requires. `sum_strings` runs only after `measure_values` has succeeded for the `VARIABLE`
+        // layout.
         unsafe {
             let mut body = Input(array(self.data, self.len as usize));
             if self.measure_levels(&mut body).is_none() {
-                self.fault = Fault::BAD_LEVELS;
+                self.error = TaskError::BAD_LEVELS;
             } else if self.encoding != Encoding::LEVELS_ONLY && self.values.count > 0 {
                 match self.measure_values(body) {
-                    Err(fault) => self.fault = fault,
+                    Err(error) => self.error = error,
                     Ok(()) if self.values.layout == Layout::VARIABLE => {
                         self.string_bytes = self.sum_strings()
                     }
@@ -307,7 +348,7 @@ impl Task for MeasurePage {
     }
 }
 
-fn after_its_length<'a>(body: &mut Input<'a>) -> Option<&'a [u8]> {
+fn length_prefixed<'a>(body: &mut Input<'a>) -> Option<&'a [u8]> {
     let len = u32::from_le_bytes(body.0.split_off(..4)?.try_into().ok()?);
     body.0.split_off(..len as usize)
 }
@@ -322,26 +363,26 @@ fn find_plain_strings(bytes: &[u8], starts: &mut [u32]) -> Option<()> {
     (position <= bytes.len()).then_some(())
 }
 
-fn find_delta_strings(body: &mut Input<'_>, most: usize, starts: &mut [u32]) -> Option<()> {
-    decode_deltas(body, most, starts.split_last_mut()?.1, |number| number as u32)?;
+fn find_delta_strings(body: &mut Input<'_>, entries: usize, starts: &mut [u32]) -> Option<()> {
+    decode_deltas(body, entries, starts.split_last_mut()?.1, |number| number as u32)?;
     (sum_lengths(starts)? as usize <= body.0.len()).then_some(())
 }
 
-/// Turns all but the last from lengths into starts, and makes the last their sum.
+/// Replaces lengths with their exclusive prefix sums, and stores the total in the last slot.
 fn sum_lengths(starts: &mut [u32]) -> Option<u32> {
     let ((last, lengths), mut total) = (starts.split_last_mut()?, 0u32);
-    for own in lengths {
-        total = total.checked_add(std::mem::replace(own, total))?;
+    for len in lengths {
+        total = total.checked_add(std::mem::replace(len, total))?;
     }
     *last = total;
     Some(total)
 }
 
-/// Rebuilds the wanted strings of a DELTA_BYTE_ARRAY page that has been measured. There must be
-/// some, of under 4 GiB.
+/// Builds the wanted strings of a measured DELTA_BYTE_ARRAY page from their prefixes and suffixes.
+/// There must be at least one, and they must total under 4 GiB.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub(crate) struct JoinPrefixes {
+pub(crate) struct ExpandPrefixes {
     pub(crate) prefixes: usize,
     pub(crate) suffix_starts: usize,
     pub(crate) suffixes: usize,
@@ -351,18 +392,21 @@ pub(crate) struct JoinPrefixes {
     pub(crate) end: usize,
 }
 
-impl Task for JoinPrefixes {
+impl Task for ExpandPrefixes {
     unsafe fn run_on_cpu(&mut self) {
         let (first, count) = (self.first, self.end);
-        // SAFETY: measuring has made these arrays, whose last entries are the bytes of the other two.
+        // SAFETY: each array must have the length that it is given. `MeasurePage` wrote `count`
+        // prefixes and `count + 1` of each kind of start, and checked that the last suffix ends in
+        // the page. `to` was allocated for `starts[count]` bytes, for this task alone.
         let (prefixes, suffix_starts, starts, suffixes, out) = unsafe {
             let [suffix_starts, starts] =
-                [self.suffix_starts, self.starts].map(|all| array::<u32>(all, count + 1));
+                [self.suffix_starts, self.starts].map(|address| array::<u32>(address, count + 1));
             let suffixes = array::<u8>(self.suffixes, suffix_starts[count] as usize);
             let out = array_mut::<u8>(self.to, starts[count] as usize);
             (array::<u32>(self.prefixes, count), suffix_starts, starts, suffixes, out)
         };
-        // The first string's prefix is pieced together from the suffixes of those that are skipped.
+        // The first wanted string's prefix is pieced together from the suffixes of the skipped
+        // strings.
         let mut missing = prefixes[first] as usize;
         for index in (0..first).rev() {
             let prefix = missing.min(prefixes[index] as usize);

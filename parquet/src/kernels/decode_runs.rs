@@ -1,4 +1,4 @@
-//! Reads Parquet's mix of repeated and bit-packed runs.
+//! Decodes Parquet's RLE/bit-packing hybrid, which holds levels and dictionary indices.
 
 use super::little_endian;
 use crate::thrift::Input;
@@ -8,8 +8,8 @@ pub(super) enum Run<'a> {
     Packed(&'a [u8]),
 }
 
-/// The next run, with how many of the `wanted` values it has. The last packed run may be cut off
-/// after them.
+/// Reads the next run, and returns it with its count of values, up to `wanted`. The last bit-packed
+/// run may be truncated after those.
 #[inline(always)]
 pub(super) fn next_run<'a>(
     stream: &mut Input<'a>,
@@ -22,7 +22,8 @@ pub(super) fn next_run<'a>(
     let run = match header & 1 {
         0 => Run::Repeated(little_endian(stream.0.split_off(..bits.div_ceil(8))?) as u32),
         _ => {
-            // The bytes after it spare the unpacking a slow end.
+            // The slice goes past the run, so that unpacking can use whole-word loads up to its
+            // end.
             let rest = stream.0;
             stream.0.split_off(..(count * bits).div_ceil(8))?;
             Run::Packed(rest)
@@ -31,7 +32,7 @@ pub(super) fn next_run<'a>(
     (count > 0).then_some((count, run))
 }
 
-/// What runs expand to.
+/// An integer type that bit-packed runs can be unpacked to.
 pub(super) trait Unpacked: Copy + Ord + Default + TryFrom<u32> {
     fn unpack(bytes: &[u8], bits: u32, out: &mut [Self]);
 }
@@ -66,22 +67,23 @@ fn unpack<const BITS: usize, T>(bytes: &[u8], out: &mut [T], narrow: impl Fn(u64
     }
 }
 
-/// Fills `out` and returns its greatest value, or `None` if there are too few. `bits` must fit `T`.
+/// Fills `out` and returns its largest value, or `None` if the runs have too few. `bits` must fit
+/// `T`.
 pub(super) fn expand_runs<T: Unpacked>(runs: &[u8], bits: u32, mut out: &mut [T]) -> Option<T> {
-    let (mut stream, mut greatest) = (Input(runs), T::default());
+    let (mut stream, mut max) = (Input(runs), T::default());
     while !out.is_empty() {
         let (count, run) = next_run(&mut stream, bits, out.len())?;
-        let own = out.split_off_mut(..count)?;
+        let part = out.split_off_mut(..count)?;
         match run {
             Run::Repeated(value) => {
-                own.fill(value.try_into().ok()?);
-                greatest = greatest.max(own[0]);
+                part.fill(value.try_into().ok()?);
+                max = max.max(part[0]);
             }
             Run::Packed(bytes) => {
-                T::unpack(bytes, bits, own);
-                greatest = own.iter().fold(greatest, |greatest, &value| greatest.max(value));
+                T::unpack(bytes, bits, part);
+                max = part.iter().fold(max, |max, &value| max.max(value));
             }
         }
     }
-    Some(greatest)
+    Some(max)
 }

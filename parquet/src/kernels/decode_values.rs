@@ -1,19 +1,19 @@
-//! Writes a page's values into its share of an Arrow array, with zeros where it is null.
+//! Decodes a page's values into its part of an Arrow array, with zeros for nulls.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::decoded::{Layout, PageLevels, PageValues, run_of};
-use super::fault::Fault;
-use super::{Task, array, array_mut, codes, copy_string, little_endian, sign_extended};
+use super::measured_page::{Layout, PageLevels, PageValues, run_len};
+use super::task_error::TaskError;
+use super::{Task, array, array_mut, copy_string, little_endian, sign_extended, u32_enum};
 
-codes! {
-    /// How a stored value becomes Arrow's.
+u32_enum! {
+    /// How a value of a Parquet physical type becomes an Arrow value.
     Conversion {
         SAME = 0,
-        /// Of the low `source_width` bytes.
+        /// Sign-extends the low `source_width` bytes.
         SIGNED = 1,
         UNSIGNED = 2,
         FROM_BIG_ENDIAN = 3,
@@ -22,15 +22,15 @@ codes! {
         DAYS_TO_MILLISECONDS = 6,
         FLOAT_TO_DOUBLE = 7,
         TO_MONTH_DAY_NANO = 8,
-        /// Into whole 32-bit words that are zero before.
+        /// Sets bits in whole 32-bit words that are zero beforehand.
         BITS = 9,
         BINARY = 10,
         TEXT = 11,
     }
 }
 
-/// The arrays have room for the elements and bytes that measuring found, from `first` and
-/// `first_byte` on.
+/// `to` and `bytes` must have room, from `first` and `first_byte` on, for the elements and string
+/// bytes that [`MeasurePage`](super::decode_page::MeasurePage) counted.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub(crate) struct DecodeValues {
@@ -43,42 +43,45 @@ pub(crate) struct DecodeValues {
     pub(crate) first_byte: usize,
     pub(crate) byte_count: usize,
     pub(crate) conversion: Conversion,
-    /// Of a value or an offset at `to`.
+    /// The bytes of a value or an offset at `to`.
     pub(crate) width: u32,
     pub(crate) source_width: u32,
-    /// The definition level from which an entry has an element.
-    pub(crate) exists_from: u32,
-    /// Whether it also writes the offset after its last string's.
+    /// The lowest definition level at which an entry has an element of the array.
+    pub(crate) element_level: u32,
+    /// Whether this is the array's last page, which also writes the final offset.
     pub(crate) is_last: u32,
-    pub(crate) fault: Fault,
+    pub(crate) error: TaskError,
 }
 
 /// Consecutive elements of the array.
 enum Run {
-    /// By their places among the page's values.
+    /// Non-null elements, by their indices among the page's values.
     Values(Range<usize>),
     Nulls(usize),
 }
 
-// The safety of every method here is that of `run_on_cpu`.
 impl DecodeValues {
     /// Calls `visit(first element, run)` in order, and returns the element after the last.
+    ///
+    /// # Safety
+    /// `levels` must be as `MeasurePage` left them on the CPU, with its scratch still allocated.
     #[inline(always)]
     unsafe fn for_each_run(&self, mut visit: impl FnMut(usize, Run)) -> usize {
-        // SAFETY: the page has been measured.
+        // SAFETY: `on_host` needs the levels that `MeasurePage` expanded, which this function
+        // requires.
         let levels = unsafe { self.levels.on_host() };
         let (mut element, mut value, mut entry) = (self.first, self.values.first as usize, 0);
         while entry < levels.len {
             let level = levels.definition(entry);
             let len = match levels.definitions {
                 [] => levels.len,
-                all => run_of(level, &all[entry..]),
+                all => run_len(level, &all[entry..]),
             };
             entry += len;
             if level == levels.max_definition {
                 visit(element, Run::Values(value..value + len));
                 (element, value) = (element + len, value + len);
-            } else if u32::from(level) >= self.exists_from {
+            } else if u32::from(level) >= self.element_level {
                 visit(element, Run::Nulls(len));
                 element += len;
             }
@@ -86,29 +89,44 @@ impl DecodeValues {
         element
     }
 
-    /// The place at `data` of one of the page's values.
+    /// A value's position in `data`: its dictionary index if it has one, or else `value` itself.
+    ///
+    /// # Safety
+    /// `value` must be below `values.first + values.count`, and the page's scratch still allocated.
     #[inline(always)]
     unsafe fn position(&self, value: usize) -> usize {
         match self.values.indices {
             0 => value,
-            // SAFETY: measuring has written an index for each value.
+            // SAFETY: `MeasurePage` wrote an index for each value below `first + count`, as `value`
+            // must be.
             indices => unsafe { array::<u32>(indices + 4 * value, 1)[0] as usize },
         }
     }
 
-    /// Where a string is at `data`.
+    /// A string's byte range in `data`.
+    ///
+    /// # Safety
+    /// The layout must be `VARIABLE`, `value` must be below `values.first + values.count`, and the
+    /// page's scratch must still be allocated.
     #[inline(always)]
     unsafe fn string(&self, value: usize) -> Range<usize> {
-        // SAFETY: measuring has written a start for each position, and one more.
+        // SAFETY: `starts` must have this position and the next. `MeasurePage` wrote a start for
+        // each position and one more, and checked each index against the dictionary.
         let starts: &[u32] = unsafe { array(self.values.starts + 4 * self.position(value), 2) };
         starts[0] as usize..(starts[1] - self.values.stride) as usize
     }
 
-    /// For a stored type of the size of `S`, which is fixed, and one of `T` in Arrow.
+    /// The fast path for numbers, which converts each stored `S` to an Arrow `T`.
+    ///
+    /// # Safety
+    /// The task must be valid for [`Task::run_on_cpu`], with the `FIXED` layout, a stored width
+    /// that is the size of `S`, and a `width` that is the size of `T`.
     #[inline(always)]
     unsafe fn decode_numbers<S: Pod, T: Pod>(&self, convert: impl Fn(S) -> T) {
         let PageValues { data, indices, .. } = self.values;
-        // SAFETY: measuring has checked the positions against the data, and counted the elements.
+        // SAFETY: reads must stay in `data`, and writes in this page's part of `to`. `MeasurePage`
+        // checked every position against `data`, and counted the elements that `for_each_run`
+        // visits.
         unsafe {
             let at = |position: usize| convert((data as *const S).add(position).read_unaligned());
             self.for_each_run(|element, run| {
@@ -118,7 +136,7 @@ impl DecodeValues {
                     Run::Values(values) if indices == 0 => out(values.len())
                         .iter_mut()
                         .zip(values)
-                        .for_each(|(out, own)| *out = at(own)),
+                        .for_each(|(out, value)| *out = at(value)),
                     Run::Values(values) => {
                         let indices: &[u32] = array(indices + 4 * values.start, values.len());
                         let pairs = out(values.len()).iter_mut().zip(indices);
@@ -129,25 +147,30 @@ impl DecodeValues {
         }
     }
 
-    unsafe fn decode_fixed(&self) -> Fault {
+    /// Decodes values that have a fixed width in Arrow.
+    ///
+    /// # Safety
+    /// The task must be valid for [`Task::run_on_cpu`], with a conversion to a fixed-width type.
+    unsafe fn decode_fixed(&self) -> TaskError {
         let PageValues { data, layout, stride, .. } = self.values;
         let (stored_width, width) = (self.values.width as usize, self.width as usize);
-        let is_whole = self.source_width == self.values.width;
-        let (mut fault, mut joined) = (Fault::NONE, Vec::new());
-        // SAFETY: each type has the width that it is matched with. Measuring has checked the
-        // positions against the data, and counted the elements.
+        let is_full = self.source_width == self.values.width;
+        let (mut error, mut value_bytes) = (TaskError::NONE, Vec::new());
+        // SAFETY: each `decode_numbers` call has types of the widths that its arm matches. In the
+        // general case, `MeasurePage` checked every position and string against `data`, and counted
+        // the elements that `to` has room for.
         unsafe {
             match (layout, self.conversion, stored_width, width) {
-                (Layout::FIXED, Conversion::SAME, 4, _) => self.decode_numbers(|own: u32| own),
-                (Layout::FIXED, Conversion::SAME, 8, _) => self.decode_numbers(|own: u64| own),
+                (Layout::FIXED, Conversion::SAME, 4, _) => self.decode_numbers(|n: u32| n),
+                (Layout::FIXED, Conversion::SAME, 8, _) => self.decode_numbers(|n: u64| n),
                 (Layout::FIXED, Conversion::SIGNED | Conversion::UNSIGNED, 4, 1) => {
-                    self.decode_numbers(|own: u32| own as u8)
+                    self.decode_numbers(|n: u32| n as u8)
                 }
-                (Layout::FIXED, Conversion::SIGNED, 4, 16) if is_whole => {
-                    self.decode_numbers(|own: i32| i128::from(own))
+                (Layout::FIXED, Conversion::SIGNED, 4, 16) if is_full => {
+                    self.decode_numbers(|n: i32| i128::from(n))
                 }
-                (Layout::FIXED, Conversion::SIGNED, 8, 16) if is_whole => {
-                    self.decode_numbers(|own: i64| i128::from(own))
+                (Layout::FIXED, Conversion::SIGNED, 8, 16) if is_full => {
+                    self.decode_numbers(|n: i64| i128::from(n))
                 }
                 _ => {
                     _ = self.for_each_run(|element, run| {
@@ -167,20 +190,21 @@ impl DecodeValues {
                                 _ => {
                                     let streams: &[u8] =
                                         array(data, stride as usize * stored_width);
-                                    joined.clear();
-                                    joined.extend(streams[value..].iter().step_by(stride as usize));
-                                    &joined[..]
+                                    value_bytes.clear();
+                                    value_bytes
+                                        .extend(streams[value..].iter().step_by(stride as usize));
+                                    &value_bytes[..]
                                 }
                             };
                             if self.convert(stored, out).is_none() {
-                                fault = Fault::BAD_DECIMAL;
+                                error = TaskError::BAD_DECIMAL;
                             }
                         }
                     })
                 }
             }
         }
-        fault
+        error
     }
 
     #[inline(always)]
@@ -223,10 +247,14 @@ impl DecodeValues {
         Some(())
     }
 
+    /// Decodes booleans.
+    ///
+    /// # Safety
+    /// The task must be valid for [`Task::run_on_cpu`], with the `BITS` conversion.
     unsafe fn decode_bits(&self) {
         let data = self.values.data;
-        // SAFETY: measuring has checked the positions against the data. The bitmap has a bit for
-        // each element, and other tasks change it only atomically.
+        // SAFETY: `MeasurePage` checked that `data` has a bit for every value. The bitmap at `to`
+        // has whole words for all elements, and other tasks share it only through atomics.
         unsafe {
             let bit = |at: usize| {
                 if data == 0 {
@@ -238,20 +266,27 @@ impl DecodeValues {
             self.for_each_run(|mut element, run| {
                 let Run::Values(mut values) = run else { return };
                 while !values.is_empty() {
-                    let own = values.start..values.end.min(values.start + 32 - element % 32);
-                    let bits = own
+                    let word = values.start..values.end.min(values.start + 32 - element % 32);
+                    let bits = word
                         .clone()
                         .rfold(0, |bits, value| bits << 1 | bit(self.position(value)) as u32);
                     array::<AtomicU32>(self.to + element / 32 * 4, 1)[0]
                         .fetch_or(bits << (element % 32), Relaxed);
-                    (element, values.start) = (element + own.len(), own.end);
+                    (element, values.start) = (element + word.len(), word.end);
                 }
             });
         }
     }
 
-    unsafe fn decode_strings<O: Pod>(&self, offset: impl Fn(usize) -> O) -> Fault {
-        // SAFETY: measuring has checked the strings against the data, and counted them and their bytes.
+    /// Decodes strings or binaries, with offsets of type `O`, and validates text as UTF-8.
+    ///
+    /// # Safety
+    /// The task must be valid for [`Task::run_on_cpu`], with the `VARIABLE` layout and a `width`
+    /// that is the size of `O`.
+    unsafe fn decode_strings<O: Pod>(&self, offset: impl Fn(usize) -> O) -> TaskError {
+        // SAFETY: `data` has `data_len` bytes. `MeasurePage` counted the elements and the
+        // `byte_count` that this page's parts of `to` and `bytes` were sized for, and only the last
+        // page writes the final offset.
         unsafe {
             let data: &[u8] = array(self.values.data, self.values.data_len as usize);
             let out: &mut [u8] = array_mut(self.bytes + self.first_byte, self.byte_count);
@@ -261,9 +296,9 @@ impl DecodeValues {
             let after = self.for_each_run(|element, run| match run {
                 Run::Nulls(len) => offsets(element, len).fill(offset(self.first_byte + end)),
                 Run::Values(values) => {
-                    for (own, value) in offsets(element, values.len()).iter_mut().zip(values) {
+                    for (slot, value) in offsets(element, values.len()).iter_mut().zip(values) {
                         let string = self.string(value);
-                        *own = offset(self.first_byte + end);
+                        *slot = offset(self.first_byte + end);
                         let rest = &data[string.start..];
                         splits_character |= !string.is_empty() && rest[0] & 0xC0 == 0x80;
                         copy_string(&mut out[end..], rest, string.len());
@@ -276,9 +311,9 @@ impl DecodeValues {
                 Conversion::TEXT
                     if splits_character || simdutf8::basic::from_utf8(out).is_err() =>
                 {
-                    Fault::BAD_TEXT
+                    TaskError::BAD_TEXT
                 }
-                _ => Fault::NONE,
+                _ => TaskError::NONE,
             }
         }
     }
@@ -286,17 +321,19 @@ impl DecodeValues {
 
 impl Task for DecodeValues {
     unsafe fn run_on_cpu(&mut self) {
-        // SAFETY: the caller vouches for the task's addresses.
+        // SAFETY: each method needs a valid task, which `run_on_cpu` requires, and the conversion
+        // and offset width that its arm matches. `BINARY` and `TEXT` are only chosen for the
+        // `VARIABLE` layout.
         unsafe {
             match (self.conversion, self.width) {
                 (Conversion::BITS, _) => self.decode_bits(),
                 (Conversion::BINARY | Conversion::TEXT, 4) => {
-                    self.fault = self.decode_strings(|at| at as u32)
+                    self.error = self.decode_strings(|at| at as u32)
                 }
                 (Conversion::BINARY | Conversion::TEXT, _) => {
-                    self.fault = self.decode_strings(|at| at)
+                    self.error = self.decode_strings(|at| at)
                 }
-                _ => self.fault = self.decode_fixed(),
+                _ => self.error = self.decode_fixed(),
             }
         }
     }

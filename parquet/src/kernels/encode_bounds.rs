@@ -1,13 +1,13 @@
-//! Finds a page's least and greatest value.
+//! Finds a page's minimum and maximum value, for its statistics.
 
 use std::cmp::Ordering;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::leaf::{Leaf, Selection, Storing};
-use super::{NONE, codes};
+use super::leaf::{Leaf, Selection, ToPhysical};
+use super::{NONE, u32_enum};
 
-codes! {
+u32_enum! {
     /// How a column's stored values compare.
     Order {
         UNDEFINED = 0,
@@ -21,11 +21,11 @@ codes! {
     }
 }
 
-/// The first bytes of a stored value.
+/// A minimum or maximum, as the first bytes of its value in Parquet.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Bound {
-    /// That of the whole value, or `NONE` if there is no value.
+    /// The length of the whole value, or `NONE` if the page has no value.
     pub(crate) len: u32,
     pub(crate) bytes: [u8; 68],
 }
@@ -33,7 +33,7 @@ pub(crate) struct Bound {
 const SIGN: u64 = 1 << 63;
 
 impl Order {
-    /// A number that sorts as a stored number of this width does.
+    /// Maps a stored number of `width` bytes to an unsigned key that sorts in the same order.
     #[inline(always)]
     pub(crate) fn key(self, number: u64, width: usize) -> u64 {
         let key = number << (64 - 8 * width);
@@ -47,17 +47,18 @@ impl Order {
 
 /// Compares little-endian signed integers of one width.
 pub(super) fn compare_decimals(a: &[u8], b: &[u8]) -> Ordering {
-    let sign = |own: &[u8]| own[own.len() - 1] as i8;
+    let sign = |bytes: &[u8]| bytes[bytes.len() - 1] as i8;
     sign(a).cmp(&sign(b)).then_with(|| a.iter().rev().cmp(b.iter().rev()))
 }
 
-/// Floats are in their total order, so a page that has a NaN has one for a bound.
+/// Floats are compared in their total order, so if a page has a NaN, one of its bounds is a NaN.
 ///
 /// # Safety
-/// The values must be within the leaf, in host memory.
+/// The leaf and the selection must be in host memory, and every selected index within the leaf.
 pub(super) unsafe fn find_bounds(leaf: &Leaf, order: Order, values: Selection) -> [Bound; 2] {
     let mut bounds = [Bound { len: NONE, bytes: [0; 68] }; 2];
-    // SAFETY: the caller vouches for the values, and each type has the stored width.
+    // SAFETY: the leaf's methods need indices within it, which this function requires of `values`.
+    // Each `numbers` call has a type of the stored width that its arm tests.
     unsafe {
         let numbers = match order {
             _ if values.count == 0 => return bounds,
@@ -69,11 +70,11 @@ pub(super) unsafe fn find_bounds(leaf: &Leaf, order: Order, values: Selection) -
                         let compare =
                             |a: &usize, b: &usize| compare_decimals(leaf.bytes(*a), leaf.bytes(*b));
                         [values.iter().min_by(compare), values.iter().max_by(compare)]
-                            .map(|own| own.expect("there are values"))
+                            .map(|index| index.expect("there are values"))
                     }
                 };
                 for (bound, index) in bounds.iter_mut().zip(indices) {
-                    let is_string = leaf.storing == Storing::STRINGS;
+                    let is_string = leaf.conversion == ToPhysical::STRINGS;
                     bound.len =
                         if is_string { leaf.bytes(index).len() as u32 } else { leaf.stored_width };
                     let kept = bound.bytes.len().min(bound.len as usize);
@@ -111,27 +112,26 @@ pub(super) unsafe fn find_bounds(leaf: &Leaf, order: Order, values: Selection) -
 }
 
 fn extremes<T: Copy + Ord>(values: &[T]) -> [T; 2] {
-    values
-        .iter()
-        .fold([values[0]; 2], |[least, greatest], &own| [least.min(own), greatest.max(own)])
+    values.iter().fold([values[0]; 2], |[min, max], &value| [min.min(value), max.max(value)])
 }
 
-/// The quick way for embeddings, which vectors can take. `None` if a NaN or a zero needs more care.
+/// A fast path that vectorizes, for embeddings. Returns `None` if a NaN or a zero bound needs the
+/// total order.
 fn float_extremes(values: &[f32]) -> Option<[u64; 2]> {
-    const LANES: usize = 16;
-    let (mut least, mut greatest, mut has_nan) =
-        ([values[0]; LANES], [values[0]; LANES], [0; LANES]);
-    let (blocks, rest) = values.as_chunks::<LANES>();
-    let last = std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or(values[0]));
+    const WIDTH: usize = 16;
+    let (mut min, mut max, mut has_nan) = ([values[0]; WIDTH], [values[0]; WIDTH], [0; WIDTH]);
+    let (blocks, rest) = values.as_chunks::<WIDTH>();
+    let last = std::array::from_fn(|slot| rest.get(slot).copied().unwrap_or(values[0]));
     for block in blocks.iter().chain([&last]) {
-        for (lane, &own) in block.iter().enumerate() {
-            least[lane] = if own < least[lane] { own } else { least[lane] };
-            greatest[lane] = if own > greatest[lane] { own } else { greatest[lane] };
-            has_nan[lane] |= u32::from(own.is_nan());
+        for (slot, &value) in block.iter().enumerate() {
+            min[slot] = if value < min[slot] { value } else { min[slot] };
+            max[slot] = if value > max[slot] { value } else { max[slot] };
+            has_nan[slot] |= u32::from(value.is_nan());
         }
     }
-    let found = [least.into_iter().reduce(f32::min)?, greatest.into_iter().reduce(f32::max)?];
-    (has_nan == [0; LANES] && !found.contains(&0.0)).then(|| found.map(|own| own.to_bits().into()))
+    let found = [min.into_iter().reduce(f32::min)?, max.into_iter().reduce(f32::max)?];
+    (has_nan == [0; WIDTH] && !found.contains(&0.0))
+        .then(|| found.map(|bound| bound.to_bits().into()))
 }
 
 #[inline(always)]
@@ -149,16 +149,20 @@ fn extremes_by_key(numbers: impl Iterator<Item = u64>, order: Order, width: usiz
     found
 }
 
+/// Returns the indices of the minimum and the maximum.
+///
 /// # Safety
-/// As for [`find_bounds`], and there must be a value.
+/// The leaf and the selection must be in host memory, and every selected index within the leaf.
 unsafe fn bytewise_extremes(leaf: &Leaf, values: Selection) -> [usize; 2] {
-    // SAFETY: the caller vouches for the values.
+    // SAFETY: the selection is in host memory, and `bytes` is only called with its indices, which
+    // this function requires to be within the leaf.
     let (indices, bytes) = unsafe { (values.iter(), |index| leaf.bytes(index)) };
-    // Most values are told from both bounds by their first 7 bytes and their length up to 8.
+    // A key of the first 7 bytes and the length up to 8 decides most comparisons with the bounds.
     let mut keyed = indices.map(|index| {
-        let (len, rest) = match leaf.storing {
-            // SAFETY: as above.
-            Storing::STRINGS => unsafe { leaf.string(index) },
+        let (len, rest) = match leaf.conversion {
+            // SAFETY: `string` needs a leaf of strings, which this arm matches, and an index within
+            // it, as all of `values` are.
+            ToPhysical::STRINGS => unsafe { leaf.string(index) },
             _ => (leaf.width as usize, bytes(index)),
         };
         let head = super::little_endian(rest) & !(u64::MAX << (8 * len.min(7)));

@@ -1,4 +1,5 @@
-//! Builds one column chunk's dictionary, with its entries in the order of their first values.
+//! Builds one column chunk's dictionary, with its entries in order of first appearance. A value's
+//! code is the index of its entry.
 
 use std::hash::BuildHasher;
 
@@ -6,49 +7,50 @@ use bytemuck::{Pod, Zeroable};
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::leaf::{Leaf, Selection, Storing};
+use super::leaf::{Leaf, Selection, ToPhysical};
 use super::{Task, array, array_mut, little_endian};
 
-/// One in this many distinct values is counted, to tell whether they are too many.
+/// One in this many distinct values is counted, to estimate whether there are too many for a
+/// dictionary.
 const SAMPLING: u64 = 32;
-/// Most columns that repeat show it within this many values.
-const GLANCE: usize = 4096;
+/// Most columns that have repeats show them within this many values.
+const FIRST_SAMPLE: usize = 4096;
 /// A string of up to this many bytes fits in a word, with its length.
 const SHORT: usize = 7;
 /// Of a long value, only this much at each end is hashed.
 const END_BYTES: usize = 128;
 
-/// Leaves `entry_count` as it was if the dictionary would pass either maximum.
+/// If the dictionary would pass `max_entries` or `max_bytes`, `entry_count` is left unchanged.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub(crate) struct EncodeDictionary {
-    /// Not of booleans.
+    /// Must not be boolean.
     pub(crate) leaf: Leaf,
-    /// A [`Selection`] for each of `page_count`.
+    /// An array of `page_count` [`Selection`]s.
     pub(crate) pages: usize,
-    /// Gets 4 bytes for each of the pages' values.
+    /// Output: a 4-byte code for each of the pages' values.
     pub(crate) codes: usize,
-    /// On a GPU, scratch of 4 bytes for each of [`EncodeDictionary::slots_for`].
+    /// On a GPU, the hash table: [`EncodeDictionary::slots_for`] slots of 4 bytes.
     pub(crate) slots: usize,
-    /// Gets the leaf's index of each entry.
+    /// Output: for each dictionary entry, the 4-byte index of its value in the leaf.
     pub(crate) entries: usize,
     pub(crate) page_count: u32,
     pub(crate) slot_count: u32,
     pub(crate) max_entries: u32,
     pub(crate) max_bytes: u32,
     pub(crate) entry_count: u32,
-    /// Of the dictionary's page.
+    /// Output: the size of the dictionary page.
     pub(crate) entry_bytes: u32,
 }
 
-/// A value's hash. Unless it is long, no other value of the leaf has the same.
+/// A value's hash. For a value that is not long, equal hashes mean equal values.
 #[derive(Clone, Copy)]
 struct Key {
     hash: u64,
     is_long: bool,
 }
 
-/// Every step can be undone.
+/// A bijection, so distinct words get distinct hashes.
 #[inline(always)]
 fn mix(word: u64) -> u64 {
     let product = word.wrapping_mul(0x9E37_79B9_7F4A_7C15);
@@ -61,7 +63,7 @@ impl Key {
         Key { hash: mix(number), is_long: false }
     }
 
-    /// Of the first `len` bytes.
+    /// Hashes the first `len` bytes of `rest`.
     #[inline(always)]
     fn of_bytes(len: usize, rest: &[u8]) -> Self {
         let hash_of = |bytes: &[u8]| FxBuildHasher.hash_one(bytes);
@@ -80,27 +82,34 @@ impl Key {
 }
 
 impl EncodeDictionary {
-    /// A GPU's table is at most half full, even with a whole tile of new values.
+    /// Keeps a GPU's hash table at most half full, even after a whole tile of new values.
     pub(crate) fn slots_for(max_entries: usize) -> usize {
         (2 * (max_entries + 1024)).next_power_of_two()
     }
 
+    /// Returns `None` if the chunk should not have a dictionary. `key` hashes the leaf's value at
+    /// an index.
+    ///
     /// # Safety
-    /// As for [`Task::run_on_cpu`], and `key` must be that of the leaf's value at an index.
+    /// The task's arrays must be host memory of the sizes that its fields document, and the pages
+    /// must select only indices within the leaf.
     #[inline(always)]
     unsafe fn build(&mut self, key: impl Fn(usize) -> Key) -> Option<()> {
-        // Only values that are made to collide get this far, and they are written plain.
+        // Only values that were crafted to collide reach this limit, and they are written as PLAIN.
         const MAX_COLLISIONS_PER_VALUE: usize = 16;
         let (leaf, max_entries) = (self.leaf, self.max_entries as usize);
-        // SAFETY: the task gives these arrays, and the pages select values of the leaf.
+        // SAFETY: `pages`, `codes` and `entries` get the lengths that the fields document, and only
+        // this task writes the last two. Every index given to the leaf comes from the pages, which
+        // select within it.
         unsafe {
             let pages: &[Selection] = array(self.pages, self.page_count as usize);
             let count: usize = pages.iter().map(|page| page.count as usize).sum();
             let hashes = || pages.iter().flat_map(|page| page.iter()).map(|index| key(index).hash);
-            // The first rows say too little: a daily snapshot repeats no id until its second day.
+            // The first rows alone can mislead: a daily snapshot repeats no id until its second
+            // day.
             let sampled = if count < 8 * max_entries { count } else { 2 * max_entries };
-            if count >= 4 * GLANCE
-                && has_more_distinct(hashes().take(GLANCE), GLANCE / 2)
+            if count >= 4 * FIRST_SAMPLE
+                && has_more_distinct(hashes().take(FIRST_SAMPLE), FIRST_SAMPLE / 2)
                 && has_more_distinct(hashes().take(sampled), max_entries + max_entries / 8)
             {
                 return None;
@@ -111,8 +120,8 @@ impl EncodeDictionary {
             for page in pages {
                 for (index, code) in page.iter().zip(codes.split_off_mut(..page.count as usize)?) {
                     let Key { hash, is_long } = key(index);
-                    let is_it = |&(theirs, code): &(u64, u32)| {
-                        theirs == hash
+                    let is_match = |&(other, code): &(u64, u32)| {
+                        other == hash
                             && (!is_long || {
                                 let is_equal = leaf.bytes(entries[code as usize] as usize)
                                     == leaf.bytes(index);
@@ -120,12 +129,12 @@ impl EncodeDictionary {
                                 is_equal
                             })
                     };
-                    if let Some(entry) = table.find(hash, is_it) {
+                    if let Some(entry) = table.find(hash, is_match) {
                         *code = entry.1;
                         continue;
                     }
-                    bytes += match leaf.storing {
-                        Storing::STRINGS => 4 + leaf.bytes(index).len(),
+                    bytes += match leaf.conversion {
+                        ToPhysical::STRINGS => 4 + leaf.bytes(index).len(),
                         _ => leaf.stored_width as usize,
                     };
                     (bytes <= self.max_bytes as usize
@@ -147,7 +156,8 @@ impl EncodeDictionary {
     }
 }
 
-/// An estimate. A value is sampled by its hash, so wherever it repeats, it is seen to.
+/// Estimates whether there are more than `than` distinct values. Sampling by hash picks either all
+/// of a value's repeats or none.
 #[inline(always)]
 fn has_more_distinct(hashes: impl Iterator<Item = u64>, than: usize) -> bool {
     let mut seen = FxHashSet::default();
@@ -158,10 +168,12 @@ fn has_more_distinct(hashes: impl Iterator<Item = u64>, than: usize) -> bool {
 impl Task for EncodeDictionary {
     unsafe fn run_on_cpu(&mut self) {
         let leaf = self.leaf;
-        // SAFETY: the caller vouches for the task's addresses, and each key reads the leaf's own width.
+        // SAFETY: `build` needs the task's arrays, which `run_on_cpu` requires. It calls each
+        // closure only with indices within the leaf, and each reads a value of the width that its
+        // arm matches.
         unsafe {
-            match (leaf.storing, leaf.width) {
-                (Storing::STRINGS, _) => self.build(|index| {
+            match (leaf.conversion, leaf.width) {
+                (ToPhysical::STRINGS, _) => self.build(|index| {
                     let (len, rest) = leaf.string(index);
                     Key::of_bytes(len, rest)
                 }),

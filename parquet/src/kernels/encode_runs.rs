@@ -1,6 +1,6 @@
-//! Writes Parquet's mix of repeated and bit-packed runs.
+//! Encodes Parquet's RLE/bit-packing hybrid, which holds levels and dictionary codes.
 
-use super::decoded::run_of;
+use super::measured_page::run_len;
 use crate::thrift::write_varint;
 
 /// Packed values go eight at a time, so that each group is whole bytes.
@@ -19,7 +19,7 @@ pub(super) fn write_runs<T: Copy + PartialEq + Into<u32>>(
     while let Some(&first) = values.first() {
         let done;
         if begins_with_repeats(values) {
-            done = run_of(first, values);
+            done = run_len(first, values);
             write_varint(2 * done as u64, out);
             out.extend(&first.into().to_le_bytes()[..bits.div_ceil(8) as usize]);
         } else {
@@ -33,11 +33,8 @@ pub(super) fn write_runs<T: Copy + PartialEq + Into<u32>>(
             let (whole, rest) = values[..done].as_chunks();
             whole.iter().for_each(|group| pack(&group.map(T::into), bits, out));
             if !rest.is_empty() {
-                pack(
-                    &std::array::from_fn(|at| rest.get(at).map_or(0, |&own| own.into())),
-                    bits,
-                    out,
-                );
+                let padded = std::array::from_fn(|at| rest.get(at).map_or(0, |&code| code.into()));
+                pack(&padded, bits, out);
             }
         }
         values = &values[done..];
@@ -47,7 +44,7 @@ pub(super) fn write_runs<T: Copy + PartialEq + Into<u32>>(
 fn begins_with_repeats<T: Copy + PartialEq>(values: &[T]) -> bool {
     // Without an early exit this is a few vector instructions, and no branch to mispredict.
     let repeats =
-        |head: &[T; MIN_REPEATS]| head.iter().fold(true, |all, &own| all & (own == head[0]));
+        |head: &[T; MIN_REPEATS]| head.iter().fold(true, |all, &next| all & (next == head[0]));
     values.first_chunk().is_some_and(repeats)
 }
 

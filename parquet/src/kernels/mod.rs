@@ -1,43 +1,52 @@
-//! The kernels' tasks, most of them with the same work for the CPU. `kernels/` has the CUDA side.
+//! The kernels' argument structs, called tasks, and the CPU's code for them. The CUDA source is in
+//! the crate's `kernels/` folder.
 //!
-//! A task is one page, or one column chunk. It holds both what a kernel is told and what it finds.
-//! Arrays are given by their addresses on the device, and zero stands for none.
+//! A task covers one page or one column chunk, and holds both the kernel's inputs and its outputs.
+//! It refers to arrays by their device addresses, with zero for an absent array.
+//!
+//! An *entry* is one position in a page's levels: a value, a null or an empty list. An *element* is
+//! one position in an Arrow array. The *wanted* rows are those of the table that is being decoded,
+//! which may begin and end inside a page.
 
 mod decode_deltas;
 pub(crate) mod decode_page;
 mod decode_runs;
 pub(crate) mod decode_structure;
 pub(crate) mod decode_values;
-pub(crate) mod decoded;
 mod encode_bounds;
 pub(crate) mod encode_dictionary;
 pub(crate) mod encode_levels;
 pub(crate) mod encode_page;
 mod encode_runs;
-pub(crate) mod fault;
 pub(crate) mod leaf;
+pub(crate) mod measured_page;
+pub(crate) mod task_error;
 
 use std::ffi::CStr;
 
 use bytemuck::{Pod, Zeroable};
 
-use self::fault::Fault;
+use self::task_error::TaskError;
 
-/// No index, or no length.
+/// Stands for an absent index or length.
 pub(crate) const NONE: u32 = u32::MAX;
 
+/// A task that has a CUDA kernel, which runs with one block of `THREADS` threads for each task.
 pub(crate) trait GpuTask: Pod + Send {
     const NAME: &'static CStr;
     const THREADS: u32;
 }
 
+/// A task that can also run on the CPU.
 pub(crate) trait Task: GpuTask {
     /// # Safety
-    /// Its addresses must be as its type describes them, in host memory.
+    /// The task's addresses must point to the arrays that its type documents, aligned and in host
+    /// memory. No other task may use the parts that it writes, except bitmaps, which are atomic.
     unsafe fn run_on_cpu(&mut self);
 }
 
-/// The same table as at the end of `kernels.cu`, so the compilers hold both sides to one size.
+/// Repeats the table at the end of `kernels.cu`, so that each compiler checks its structs against
+/// the same sizes.
 macro_rules! kernels {
     ($($name:literal, $task:ty, $threads:literal, $bytes:literal;)*) => {
         pub(crate) const NAMES: [&CStr; [$($name),*].len()] = [$($name),*];
@@ -57,7 +66,7 @@ kernels! {
     c"decompress_zstd", DecompressZstd, 256, 32;
     c"check_lz4", CheckLz4, 32, 24;
     c"measure_page", decode_page::MeasurePage, 256, 240;
-    c"join_prefixes", decode_page::JoinPrefixes, 256, 56;
+    c"expand_prefixes", decode_page::ExpandPrefixes, 256, 56;
     c"decode_structure", decode_structure::DecodeStructure, 256, 88;
     c"decode_values", decode_values::DecodeValues, 256, 144;
     c"encode_levels", encode_levels::EncodeLevels, 256, 352;
@@ -74,20 +83,21 @@ pub(crate) struct CheckPage {
     pub(crate) data: usize,
     pub(crate) len: u32,
     pub(crate) expected: u32,
-    pub(crate) fault: Fault,
+    pub(crate) error: TaskError,
     pub(crate) padding: u32,
 }
 
 impl Task for CheckPage {
     unsafe fn run_on_cpu(&mut self) {
-        // SAFETY: the task gives that many bytes there.
+        // SAFETY: `data` must have `len` bytes in host memory, which `run_on_cpu` requires.
         if crc32fast::hash(unsafe { array(self.data, self.len as usize) }) != self.expected {
-            self.fault = Fault::BAD_CHECKSUM;
+            self.error = TaskError::BAD_CHECKSUM;
         }
     }
 }
 
-/// Fails unless the stream gives exactly `to_len` bytes. Both lengths are under 2 GiB.
+/// Decompresses one page, and fails unless it gives exactly `to_len` bytes. Both lengths are under
+/// 2 GiB.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub(crate) struct Decompression {
@@ -95,7 +105,7 @@ pub(crate) struct Decompression {
     pub(crate) to: usize,
     pub(crate) from_len: u32,
     pub(crate) to_len: u32,
-    pub(crate) fault: Fault,
+    pub(crate) error: TaskError,
     pub(crate) padding: u32,
 }
 
@@ -114,16 +124,17 @@ pub(crate) struct CheckLz4 {
     pub(crate) from: usize,
     pub(crate) from_len: u32,
     pub(crate) to_len: u32,
-    pub(crate) fault: Fault,
+    pub(crate) error: TaskError,
     pub(crate) padding: u32,
 }
 
-/// Writes the tags for one block, without the length that begins a stream, and sets `to_len`.
+/// Compresses one block into Snappy's tags, without the length that begins a stream, and sets
+/// `to_len`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct CompressSnappy {
     pub(crate) from: usize,
-    /// Has room for [`CompressSnappy::most_bytes`].
+    /// Has room for [`CompressSnappy::max_len`].
     pub(crate) to: usize,
     pub(crate) from_len: u32,
     pub(crate) to_len: u32,
@@ -132,12 +143,14 @@ pub(crate) struct CompressSnappy {
 impl CompressSnappy {
     pub(crate) const BLOCK_BYTES: usize = 64 << 10;
 
-    /// A copy saves a byte or more, which pays for the header of a literal of up to 60.
-    pub(crate) fn most_bytes(len: usize) -> usize {
+    /// An upper bound on the output. A copy saves at least a byte, which pays for the header of a
+    /// literal of up to 60 bytes.
+    pub(crate) fn max_len(len: usize) -> usize {
         len + len / 30 + 8
     }
 }
 
+/// Copies `len` bytes on the device.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct CopyRange {
@@ -147,23 +160,27 @@ pub(crate) struct CopyRange {
 }
 
 /// # Safety
-/// So many aligned values must be there, and nothing may write them while the result is used.
+/// Unless `len` is zero, `address` must point to `len` aligned values in host memory. While the
+/// result is used, they must stay allocated and only atomics may change.
 #[inline(always)]
 unsafe fn array<'a, T>(address: usize, len: usize) -> &'a [T] {
-    // SAFETY: those are the conditions of a slice, and an empty one needs no address.
+    // SAFETY: `from_raw_parts` needs `len` aligned, live, unchanging values, which this function
+    // requires. An empty slice skips it, so its address may be zero.
     if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(address as _, len) } }
 }
 
 /// # Safety
-/// There must be room for so many aligned values, which nothing else uses while the result is used.
+/// Unless `len` is zero, `address` must have room for `len` aligned values in host memory, which
+/// stays allocated and nothing else uses while the result is used.
 #[inline(always)]
 unsafe fn array_mut<'a, T>(address: usize, len: usize) -> &'a mut [T] {
-    // SAFETY: those are the conditions of a slice, and an empty one needs no address.
+    // SAFETY: `from_raw_parts_mut` needs sole use of `len` aligned values, which this function
+    // requires. An empty slice skips it, so its address may be zero.
     if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(address as _, len) } }
 }
 
 /// Copies the first `len` bytes of `from`. A short string is copied with the bytes after it, which
-/// is faster than a call, so what follows in `to` must be written later.
+/// is faster than calling `memcpy`, so what follows it in `to` must be written later.
 #[inline(always)]
 fn copy_string(to: &mut [u8], from: &[u8], len: usize) {
     const SHORT: usize = 48;
@@ -173,7 +190,7 @@ fn copy_string(to: &mut [u8], from: &[u8], len: usize) {
     }
 }
 
-/// Up to 8 bytes, little-endian.
+/// Reads up to the first 8 bytes as a little-endian number.
 #[inline(always)]
 fn little_endian(bytes: &[u8]) -> u64 {
     match bytes.first_chunk() {
@@ -186,13 +203,14 @@ fn sign_extended(number: u64, bytes: usize) -> i64 {
     (number << (64 - 8 * bytes)) as i64 >> (64 - 8 * bytes)
 }
 
-/// The bits that hold every number up to this one.
-pub(crate) fn bits_for(greatest: u32) -> u32 {
-    u32::BITS - greatest.leading_zeros()
+/// The bit width that holds every number up to `max`.
+pub(crate) fn bits_for(max: u32) -> u32 {
+    u32::BITS - max.leading_zeros()
 }
 
-/// Declares a 32-bit field's type with its values, which `kernels/` numbers alike.
-macro_rules! codes {
+/// Declares an enum that is a plain `u32` in a task. The CUDA source numbers its values the same
+/// way.
+macro_rules! u32_enum {
     ($(#[$doc:meta])* $name:ident { $($(#[$each:meta])* $code:ident = $number:expr,)* }) => {
         $(#[$doc])*
         #[repr(transparent)]
@@ -204,4 +222,4 @@ macro_rules! codes {
         }
     };
 }
-use codes;
+use u32_enum;

@@ -1,6 +1,7 @@
-//! One Parquet file's footer, and the Arrow types of its columns.
+//! An open Parquet file: its footer, and the Arrow types of its columns.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
@@ -12,95 +13,104 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, RowGroupMetaData};
 use parquet::schema::types::{SchemaDescriptor, TypePtr};
 
-use super::checked_pages::CheckedPages;
-use super::estimate::{DictionarySizes, RowGroupSize, count, hides_its_size, size_of_chunks};
+use super::checked_file::CheckedFile;
+use super::estimate::{
+    DictionarySizes, RowGroupSize, clamp_count, lacks_decoded_size, size_of_chunks,
+};
 use super::footer;
 use super::headers::ChunkPages;
 use super::int96::Int96Needs;
-use super::shared::SharedList;
+use super::lazy_list::LazyList;
 use super::types::{self, StoredLeaf};
 use crate::fields::{leaves, map_fields, map_leaves};
 use crate::source::OpenFile;
 use crate::{Error, Result};
 
-/// What all the files of a table show of its top-level columns, by name. It decides how each is read.
+/// Facts about each top-level column, by name, gathered from all the files of a table. They decide
+/// the type that each column is read as.
 pub type Surveys = HashMap<String, Survey>;
 
-/// What the files show of one column.
+/// Facts about one column, gathered from all the files of a table.
 #[derive(Clone, Copy, Default)]
 pub struct Survey {
-    /// Whether its strings may be far larger than the files.
+    /// Whether a footer lacks the decoded size of its strings, which may be far larger than the
+    /// files.
     pub hides_its_size: bool,
-    /// Whether it is read in the form that Parquet stores, which is smaller than its own.
+    /// Whether it is read in the narrower type that Parquet stores it in.
     pub is_compact: bool,
-    /// Whether a dictionary array is read as the views of its values.
+    /// Whether a dictionary array is read as string views of its values.
     pub is_expanded: bool,
     /// How large its dictionaries are, if it is a dictionary array.
     pub dictionaries: DictionarySizes,
-    /// What its INT96 timestamps need, if it has any.
+    /// The range and precision that its INT96 timestamps need, if it has any.
     pub int96: Int96Needs,
 }
 
-/// Whether some column's INT96 timestamps need microseconds, and so its files opened again.
+/// Whether some column's INT96 timestamps are outside the range of nanoseconds. Its files must then
+/// be opened again, to read it as microseconds.
 pub fn has_distant_int96(surveys: &Surveys) -> Result<bool> {
     let mut distant = surveys.iter().filter(|(_, survey)| survey.int96.range);
-    match distant.clone().filter(|(_, own)| own.int96.nanoseconds).map(|(name, _)| name).min() {
+    match distant.clone().filter(|(_, survey)| survey.int96.nanoseconds).map(|(name, _)| name).min()
+    {
         Some(column) => Err(Error::TimestampsDoNotFit { column: column.clone() }),
         None => Ok(distant.next().is_some()),
     }
 }
 
-/// An open file, and the columns that are read of it.
+/// An open Parquet file, and which of its columns are read.
 pub struct ParquetFile {
     pub(super) file: OpenFile,
-    pub(super) pages: Arc<CheckedPages>,
-    /// With the types that the Parquet crate is asked for.
+    pub(super) pages: Arc<CheckedFile>,
+    /// The footer, with the Arrow types that the `parquet` crate is asked to decode to.
     pub(super) metadata: ArrowReaderMetadata,
     schema: SchemaRef,
-    /// Those of each of the schema's columns.
-    pub(super) leaves: Vec<std::ops::Range<usize>>,
-    /// The schema in the footer.
+    /// For each column of `schema`, the indices of its leaves in the file.
+    pub(super) leaves: Vec<Range<usize>>,
+    /// The Parquet schema in the footer.
     declared: SchemaDescriptor,
-    /// Whether the footer has an Arrow schema that does not fit its columns.
+    /// Whether the footer has an Arrow schema that does not match the file's columns.
     is_stale: bool,
-    /// The page headers of row groups that are read in several parts, by row group and then leaf.
-    pub(super) split_groups: Mutex<HashMap<usize, Arc<SharedList<Arc<ChunkPages>>>>>,
+    /// A cache of page headers for row groups that are read in several ranges, by row group and
+    /// then by leaf.
+    pub(super) split_groups: Mutex<HashMap<usize, Arc<LazyList<Arc<ChunkPages>>>>>,
 }
 
 impl ParquetFile {
     /// Reads the footer. `is_read` picks columns by name.
     pub fn open(file: OpenFile, surveys: &Surveys, is_read: &dyn Fn(&str) -> bool) -> Result<Self> {
-        footer::check_end(&file)?;
-        file.guarded(|| Self::load(&file, surveys, is_read))
+        let range = footer::locate(&file)?;
+        file.guarded(|| Self::load(&file, &range, surveys, is_read))
     }
 
     fn load(
         file: &OpenFile,
+        range: &Range<u64>,
         surveys: &Surveys,
         is_read: &dyn Fn(&str) -> bool,
     ) -> Result<Self, ParquetError> {
-        let mut footer = footer::read(file, None)?;
+        let mut footer = footer::read(file, range, None)?;
         let written = footer.file_metadata().schema_descr().root_schema_ptr();
         let mut key_values =
             footer.file_metadata().key_value_metadata().cloned().unwrap_or_default();
         let stored = types::stored_schema(&key_values)?;
         let mut stored = Vec::from_iter(stored.iter().flat_map(Schema::fields).flat_map(leaves));
 
-        // Unless Arrow wrote them, the decoder would drop the months of intervals.
-        let declared = types::without(&written, types::is_unknown)?;
+        // Unless Arrow wrote the file, the `parquet` crate would drop the months of intervals, so
+        // they are read as bytes.
+        let declared = types::unannotated(&written, types::is_unknown)?;
         let readable = match stored.iter().any(|f| matches!(f.data_type(), DataType::Interval(_))) {
             true => declared.clone(),
-            false => types::without(&declared, types::is_interval)?,
+            false => types::unannotated(&declared, types::is_interval)?,
         };
         if readable != written {
-            footer = footer::read(file, Some(readable))?;
+            footer = footer::read(file, range, Some(readable))?;
         }
         let to_arrow = |key_values: &Vec<KeyValue>| {
             let columns = footer.file_metadata().schema_descr();
             parquet_to_arrow_schema_by_columns(columns, ProjectionMask::all(), Some(key_values))
         };
         let decoded = to_arrow(&key_values);
-        // A tool that changes columns may copy the metadata without knowing what is in it.
+        // A tool that changes columns may copy the old Arrow schema along with the other metadata.
         let is_stale = decoded.is_err();
         let decoded = decoded.or_else(|_| {
             stored.clear();
@@ -114,33 +124,33 @@ impl ParquetFile {
             map_fields(schema, |column| {
                 let survey = surveys.get(column.name()).copied().unwrap_or_default();
                 map_leaves(column, &mut |field| {
-                    let index = indices.next().expect("it has no end");
+                    let index = indices.next().expect("the range is endless");
                     let stored = stored.get(index).map(|field| field.data_type());
                     let declared = &columns.column(index);
                     change(&StoredLeaf { declared, stored, survey, key_values: &key_values }, field)
                 })
             })
         };
-        let schema = each_leaf(&decoded, |leaf, field| leaf.meaning(field));
-        let wanted = each_leaf(&schema, |leaf, field| leaf.decoded_as(field));
-        let pages = Arc::new(CheckedPages::new(file, &footer));
+        let schema = each_leaf(&decoded, |leaf, field| leaf.table_field(field));
+        let wanted = each_leaf(&schema, |leaf, field| leaf.decoder_field(field));
+        let pages = Arc::new(CheckedFile::new(file, &footer));
         let options = ArrowReaderOptions::new().with_schema(wanted);
         let metadata = ArrowReaderMetadata::try_new(Arc::new(footer), options)?;
-        let (mut places, mut own_leaves, mut end) = (Vec::new(), Vec::new(), 0);
-        for (place, field) in schema.fields().iter().enumerate() {
+        let (mut indices, mut leaf_ranges, mut end) = (Vec::new(), Vec::new(), 0);
+        for (index, field) in schema.fields().iter().enumerate() {
             let start = end;
             end += leaves(field).count();
             if is_read(field.name()) {
-                places.push(place);
-                own_leaves.push(start..end);
+                indices.push(index);
+                leaf_ranges.push(start..end);
             }
         }
         Ok(ParquetFile {
             file: file.clone(),
             pages,
             metadata,
-            schema: schema.project(&places)?.into(),
-            leaves: own_leaves,
+            schema: schema.project(&indices)?.into(),
+            leaves: leaf_ranges,
             declared: columns,
             is_stale,
             split_groups: Mutex::default(),
@@ -157,20 +167,20 @@ impl ParquetFile {
         Some(self.declared.get_column_root_ptr(self.leaves.get(column)?.start))
     }
 
-    /// The footer's metadata, if it is true of the file.
+    /// The footer's key-value metadata, or `None` if its Arrow schema does not match the file.
     pub fn key_values(&self) -> Option<Vec<KeyValue>> {
         let all = self.metadata.metadata().file_metadata().key_value_metadata();
         (!self.is_stale).then(|| all.cloned().unwrap_or_default())
     }
 
-    /// The memory that it takes while it is open.
+    /// The memory that the decoded footer takes.
     pub fn footer_bytes(&self) -> usize {
         self.metadata.metadata().memory_size()
     }
 
     /// The rows of each row group.
     pub fn row_counts(&self) -> impl Iterator<Item = usize> {
-        self.groups().iter().map(|group| count(group.num_rows()))
+        self.groups().iter().map(|group| clamp_count(group.num_rows()))
     }
 
     /// An estimate for each row group. It reads a page header of each large column chunk.
@@ -183,19 +193,20 @@ impl ParquetFile {
         let group = &self.groups()[group];
         let of_column = |&column: &usize| &group.columns()[self.leaves[column].clone()];
         let chunks = columns.iter().flat_map(of_column);
-        self.decode(group, || size_of_chunks(&self.pages, chunks, count(group.num_rows())))
+        self.decode(group, || size_of_chunks(&self.pages, chunks, clamp_count(group.num_rows())))
     }
 
-    /// Adds what this file shows of each column. That takes reading those of INT96.
+    /// Adds this file's facts about each column to `surveys`. INT96 columns must be decoded for
+    /// that.
     pub fn survey(&self, surveys: &mut Surveys) -> Result<()> {
         for (field, leaves) in self.schema.fields().iter().zip(&self.leaves) {
             let survey = surveys.entry(field.name().clone()).or_default();
             for group in self.groups() {
                 for chunk in &group.columns()[leaves.clone()] {
-                    survey.hides_its_size |= hides_its_size(chunk);
+                    survey.hides_its_size |= lacks_decoded_size(chunk);
                     survey.dictionaries.add(DictionarySizes::of(chunk));
                     if chunk.column_type() == Type::INT96 {
-                        let rows = count(group.num_rows());
+                        let rows = clamp_count(group.num_rows());
                         self.decode(group, || survey.int96.add(&self.pages, chunk, rows))
                             .map_err(|error| in_column(field.name(), error))?;
                     }
@@ -213,7 +224,8 @@ impl ParquetFile {
         self.groups()[group].column(leaf)
     }
 
-    /// Runs a decoder on a row group's pages.
+    /// Runs a decoder on a row group's pages. If it fails and the pages look encrypted, the error
+    /// says that.
     pub(super) fn decode<T, E: ToString>(
         &self,
         group: &RowGroupMetaData,

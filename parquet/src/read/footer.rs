@@ -1,5 +1,6 @@
 //! Reads a Parquet footer, and corrects what known writers get wrong in it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::errors::Result;
@@ -9,35 +10,42 @@ use parquet::file::metadata::{
 };
 use parquet::schema::types::{SchemaDescriptor, TypePtr};
 
-use super::essentials::essentials;
-use super::estimate::count;
-use crate::source::OpenFile;
+use super::estimate::clamp_count;
+use super::strip_footer::strip_footer;
+use crate::source::{CUT_SHORT, OpenFile};
 
 const MAGIC_BYTES: i64 = 4;
 /// More than a dictionary page's header takes.
 const MAX_HEADER_BYTES: i64 = 100;
 pub(super) const ENCRYPTED: &str = "it is encrypted, and encrypted Parquet is not read";
 
-/// Fails unless the file ends as a plain Parquet file does.
-pub(super) fn check_end(file: &OpenFile) -> crate::Result<()> {
-    match file.len.checked_sub(4).filter(|&at| at >= 8).and_then(|at| file.read_array(at)) {
-        Some([b'P', b'A', b'R', b'1']) => Ok(()),
-        Some([b'P', b'A', b'R', b'E']) => Err(file.unreadable(ENCRYPTED)),
+/// The footer's byte range. Fails unless the file ends as an unencrypted Parquet file does.
+pub(super) fn locate(file: &OpenFile) -> crate::Result<Range<u64>> {
+    let end = file.len.saturating_sub(8);
+    match file.read_array::<8>(end).filter(|_| end >= MAGIC_BYTES as u64) {
+        Some([len @ .., b'P', b'A', b'R', b'1']) => {
+            let start = end.checked_sub(u32::from_le_bytes(len).into());
+            Ok(start.ok_or_else(|| file.unreadable(CUT_SHORT))?..end)
+        }
+        Some([.., b'P', b'A', b'R', b'E']) => Err(file.unreadable(ENCRYPTED)),
         _ => Err(file.unreadable("it is cut short: its footer is missing")),
     }
 }
 
-/// `schema` takes the place of the file's own.
-pub(super) fn read(file: &OpenFile, schema: Option<TypePtr>) -> Result<ParquetMetaData> {
+/// Reads and decodes the footer. If `schema` is given, it replaces the file's.
+pub(super) fn read(
+    file: &OpenFile,
+    range: &Range<u64>,
+    schema: Option<TypePtr>,
+) -> Result<ParquetMetaData> {
     let schema = schema.map(|root| Arc::new(SchemaDescriptor::new(root)));
     let options = schema.map(|schema| ParquetMetaDataOptions::new().with_schema(schema));
     let decode = |bytes: &[u8]| Reader::decode_metadata_with_options(bytes, options.as_ref());
-    let len = file.read_array(file.len - 8).map_or(0, u32::from_le_bytes);
-    let start = (file.len - 8).saturating_sub(len.into());
-    let bytes = file.read(start, len as usize)?;
+    let Range { start, end } = *range;
+    let bytes = file.read(start, (end - start) as usize)?;
     let footer = decode(&bytes)
-        .or_else(|error| essentials(&bytes).and_then(|fewer| decode(&fewer).ok()).ok_or(error))?;
-    let (about, mut groups) =
+        .or_else(|error| strip_footer(&bytes).and_then(|fewer| decode(&fewer).ok()).ok_or(error))?;
+    let (metadata, mut groups) =
         (footer.file_metadata().clone(), footer.into_builder().take_row_groups());
 
     let mut starts = Vec::new();
@@ -48,28 +56,28 @@ pub(super) fn read(file: &OpenFile, schema: Option<TypePtr>) -> Result<ParquetMe
         }
         starts.push(start_of(chunk));
     }
-    if omits_dictionary_headers(about.created_by().unwrap_or_default()) {
+    if omits_dictionary_headers(metadata.created_by().unwrap_or_default()) {
         starts.push(start as i64);
         starts.sort();
         for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()) {
             let next = starts.get(starts.partition_point(|&at| at <= start_of(chunk)));
-            let room = next.map_or(0, |next| next.saturating_sub(start_of(chunk)));
-            if (1..MAX_HEADER_BYTES).contains(&room.saturating_sub(chunk.compressed_size())) {
-                *chunk = chunk.clone().into_builder().set_total_compressed_size(room).build()?;
+            let gap = next.map_or(0, |next| next.saturating_sub(start_of(chunk)));
+            if (1..MAX_HEADER_BYTES).contains(&gap.saturating_sub(chunk.compressed_size())) {
+                *chunk = chunk.clone().into_builder().set_total_compressed_size(gap).build()?;
             }
         }
     }
-    // Some leave the total at zero, and the decoder would then give no rows.
-    let rows = groups.iter().map(|group| count(group.num_rows()) as i64);
-    let about = FileMetaData::new(
-        about.version(),
+    // Some writers leave the total of rows at zero, and the `parquet` crate would then read none.
+    let rows = groups.iter().map(|group| clamp_count(group.num_rows()) as i64);
+    let metadata = FileMetaData::new(
+        metadata.version(),
         rows.fold(0, i64::saturating_add),
-        about.created_by().map(str::to_owned),
-        about.key_value_metadata().cloned(),
-        about.schema_descr_ptr(),
-        about.column_orders().cloned(),
+        metadata.created_by().map(str::to_owned),
+        metadata.key_value_metadata().cloned(),
+        metadata.schema_descr_ptr(),
+        metadata.column_orders().cloned(),
     );
-    Ok(ParquetMetaData::new(about, groups))
+    Ok(ParquetMetaData::new(metadata, groups))
 }
 
 /// Before 1.2.9, parquet-mr left a dictionary page's header out of its chunk's size.
@@ -83,11 +91,12 @@ pub(super) fn start_of(chunk: &ColumnChunkMetaData) -> i64 {
     chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())
 }
 
-/// A plain footer may describe encrypted chunks. Those are runs of blocks, each after its length.
+/// Whether a chunk looks encrypted, which it may be under a plaintext footer. It is then a series
+/// of blocks, each with a length prefix.
 pub(super) fn is_encrypted(file: &OpenFile, chunk: &ColumnChunkMetaData) -> bool {
     const NONCE_BYTES: u32 = 12;
-    let mut at = count(start_of(chunk)) as u64;
-    let end = at + count(chunk.compressed_size()) as u64;
+    let mut at = clamp_count(start_of(chunk)) as u64;
+    let end = at + clamp_count(chunk.compressed_size()) as u64;
     while at < end {
         match file.read_array(at).map(u32::from_le_bytes) {
             Some(len @ NONCE_BYTES..) => at += 4 + u64::from(len),

@@ -1,14 +1,14 @@
-//! Reads the page headers of a column chunk, and refuses sizes that cannot be true.
+//! Reads the page headers of a column chunk, and refuses impossible sizes.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::checked_pages::HARMLESS_BYTES;
-use super::estimate::count;
+use super::checked_file::SIZE_SLACK;
+use super::estimate::clamp_count;
 use super::footer::start_of;
-use super::shared::SharedList;
+use super::lazy_list::LazyList;
 use crate::codec::Codec;
 use crate::kernels::decode_page::Encoding;
 use crate::source::OpenFile;
@@ -23,41 +23,46 @@ const DAMAGED: &str = "a page's header is damaged";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct PageHeader {
-    /// Where the bytes after the header begin.
+    /// The file offset of the bytes after the header.
     pub(super) at: u64,
-    pub(super) stored_len: u32,
-    /// Decompressed, and like `stored_len` with any levels that are not compressed.
-    pub(super) len: u32,
+    pub(super) compressed_len: u32,
+    /// Like `compressed_len`, this includes the levels of a version 2 page, which are never
+    /// compressed.
+    pub(super) uncompressed_len: u32,
     pub(super) checksum: Option<u32>,
-    /// Values and nulls, or a dictionary's entries.
+    /// The header's `num_values`: a data page's values and nulls, or a dictionary page's entries.
     pub(super) entries: u32,
     pub(super) encoding: Encoding,
-    /// Of a version 2 page, the bytes of repetition and definition levels that come first.
+    /// For a version 2 page, the lengths of the repetition and definition levels at its start.
     pub(super) level_lens: Option<[u32; 2]>,
     pub(super) is_compressed: bool,
-    /// Whether its repetition and definition levels have the encoding that the format has given up.
+    /// Whether the repetition levels, and the definition levels, have the deprecated BIT_PACKED
+    /// encoding.
     pub(super) has_bit_packed_levels: [bool; 2],
 }
 
 /// Which of a row group's rows a data page has.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PageRows {
-    /// The first that begins in it, and how many do.
+    /// The first row that begins in the page, and how many rows begin in it.
     pub(super) first: usize,
     pub(super) count: usize,
-    /// Whether it begins with the end of the row before those.
+    /// Whether the page starts with the rest of the previous row.
     pub(super) continues_row: bool,
 }
 
+/// The page headers of one column chunk.
 pub(super) struct ChunkPages {
-    /// `None` for one that only the Parquet crate has.
+    /// `None` for a codec that only the `parquet` crate supports.
     pub(super) codec: Option<Codec>,
     pub(super) dictionary: Option<PageHeader>,
     pub(super) pages: Vec<PageHeader>,
-    /// Known at once if the column has no list, and else only from the pages' levels.
+    /// Each data page's rows. The headers give them if the column has no list. Otherwise they are
+    /// set once the repetition levels have been decoded.
     pub(super) rows: OnceLock<Vec<PageRows>>,
-    /// Runs of pages, while threads count their rows.
-    pub(super) counting: OnceLock<(Vec<Range<usize>>, SharedList<RowCounts>)>,
+    /// Batches of pages and their row counts, through which threads share the work of finding
+    /// `rows`.
+    pub(super) counting: OnceLock<(Vec<Range<usize>>, LazyList<RowCounts>)>,
 }
 
 /// For each of some pages, the rows that begin in it, and whether it continues one.
@@ -71,30 +76,31 @@ impl PageHeader {
 }
 
 impl PageRows {
-    /// From each page's count and whether it continues a row. `None` if the first entry does.
+    /// Builds the list from each page's row count and whether it continues a row. Returns `None` if
+    /// a page continues a row before any has begun.
     pub(super) fn of_counts(counts: impl Iterator<Item = (u32, bool)>) -> Option<Vec<Self>> {
         let mut first = 0;
         let of_page = |(count, continues_row): (u32, bool)| {
-            let own = PageRows { first, count: count as usize, continues_row };
-            first += own.count;
-            (own.first > 0 || !continues_row).then_some(own)
+            let rows = PageRows { first, count: count as usize, continues_row };
+            first += rows.count;
+            (rows.first > 0 || !continues_row).then_some(rows)
         };
         counts.map(of_page).collect()
     }
 
-    /// The pages that have entries of these rows.
+    /// The pages that hold any part of these rows.
     pub(super) fn overlapping(pages: &[Self], rows: &Range<usize>) -> Range<usize> {
-        // A page that holds only the middle of a row begins none.
+        // A page that holds only the middle of a row has a `count` of zero.
         let start = pages.partition_point(|page| page.first + page.count <= rows.start);
-        start
-            ..pages
-                .partition_point(|page| page.first - usize::from(page.continues_row) < rows.end)
-                .max(start)
+        let end =
+            pages.partition_point(|page| page.first - usize::from(page.continues_row) < rows.end);
+        start..end.max(start)
     }
 }
 
 impl ChunkPages {
-    /// The error is the reason.
+    /// Reads all of a chunk's page headers. The error is the reason for an
+    /// [`Error::Unreadable`](crate::Error::Unreadable).
     pub(super) fn read(
         file: &OpenFile,
         chunk: &ColumnChunkMetaData,
@@ -102,39 +108,35 @@ impl ChunkPages {
     ) -> Result<Self, String> {
         let start =
             u64::try_from(start_of(chunk)).map_err(|_| "a column chunk's offset is negative")?;
-        let (mut at, end) = (start, start.saturating_add(count(chunk.compressed_size()) as u64));
-        let (codec, values) = (Codec::of(chunk.compression()), count(chunk.num_values()));
-        let most_bytes = count(chunk.uncompressed_size().saturating_add(HARMLESS_BYTES));
+        let (mut at, end) =
+            (start, start.saturating_add(clamp_count(chunk.compressed_size()) as u64));
+        let (codec, values) = (Codec::of(chunk.compression()), clamp_count(chunk.num_values()));
+        let max_len = clamp_count(chunk.uncompressed_size().saturating_add(SIZE_SLACK));
         let (mut dictionary, mut pages, mut entries) = (None, Vec::new(), 0);
-        let mut window = Window { file, end: end.min(file.len), at, bytes: Vec::new() };
+        let mut reader = HeaderReader { file, end: end.min(file.len), at, bytes: Vec::new() };
         while at < end {
-            let (kind, header) = window.header_at(at)?;
-            at = header.at + u64::from(header.stored_len);
-            if at > window.end {
+            let (kind, mut header) = reader.header_at(at)?;
+            at = header.at + u64::from(header.compressed_len);
+            if at > reader.end {
                 return Err("a page is cut short".to_owned());
             }
-            let stored_len = header.stored_len as usize;
-            let most_bytes =
-                match codec.map(|codec| if header.is_compressed { codec } else { Codec::None }) {
-                    Some(codec) => most_bytes.min(codec.most_bytes_from(stored_len)),
-                    None => most_bytes,
-                };
-            if header.len as usize > most_bytes {
-                return Err(format!(
-                    "{DAMAGED}: it claims that {stored_len} bytes hold {}",
-                    header.len
-                ));
+            let (stored_len, len) =
+                (header.compressed_len as usize, header.uncompressed_len as usize);
+            let used = codec.map(|codec| if header.is_compressed { codec } else { Codec::None });
+            if len > max_len || used.is_some_and(|used| len > used.max_decompressed_len(stored_len))
+            {
+                return Err(format!("{DAMAGED}: it claims that {stored_len} bytes hold {len}"));
             }
-            let header = match codec == Some(Codec::None) || !header.is_compressed {
-                true => PageHeader { len: header.stored_len, is_compressed: false, ..header },
-                false => header,
-            };
+            if codec == Some(Codec::None) || !header.is_compressed {
+                (header.uncompressed_len, header.is_compressed) = (header.compressed_len, false);
+            }
+            let len = header.uncompressed_len;
             match kind {
-                _ if header.level_bytes() > stored_len.min(header.len as usize) => Err(DAMAGED)?,
+                _ if header.level_bytes() > stored_len.min(len as usize) => Err(DAMAGED)?,
                 Kind::Dictionary if dictionary.is_some() || !pages.is_empty() => {
-                    Err("a dictionary's page is not the first")?
+                    Err("a dictionary page is not its chunk's first page")?
                 }
-                Kind::Dictionary if header.entries > header.len.max(8) => Err(DAMAGED)?,
+                Kind::Dictionary if header.entries > len.max(8) => Err(DAMAGED)?,
                 Kind::Dictionary => dictionary = Some(header),
                 Kind::Data if header.entries > 0 => {
                     entries += header.entries as usize;
@@ -145,7 +147,7 @@ impl ChunkPages {
         }
         let is_flat = chunk.column_descr().max_rep_level() == 0;
         if is_flat && entries != rows {
-            return Err(format!("a row group holds {entries} rows, not {rows}"));
+            return Err(wrong_row_count(entries, rows));
         } else if !is_flat && (entries != values || entries < rows) {
             return Err(format!(
                 "its pages hold {entries} values, and its footer says {values} in {rows} rows"
@@ -157,15 +159,19 @@ impl ChunkPages {
     }
 }
 
-/// The bytes of a chunk that were read last.
-struct Window<'a> {
+pub(super) fn wrong_row_count(found: usize, expected: usize) -> String {
+    format!("its pages hold {found} rows, and its footer says {expected}")
+}
+
+/// Reads a column chunk's page headers through a buffer.
+struct HeaderReader<'a> {
     file: &'a OpenFile,
     end: u64,
     at: u64,
     bytes: Vec<u8>,
 }
 
-impl Window<'_> {
+impl HeaderReader<'_> {
     fn header_at(&mut self, at: u64) -> Result<(Kind, PageHeader), String> {
         let left = self.end.saturating_sub(at) as usize;
         let mut wanted = if left <= SMALL_CHUNK_BYTES { left } else { USUAL_HEADER_BYTES };
@@ -173,10 +179,8 @@ impl Window<'_> {
             let held = self.bytes.get((at - self.at) as usize..).unwrap_or_default();
             let mut input = Input(held);
             if let Some((kind, header)) = parse(&mut input) {
-                return Ok((
-                    kind,
-                    PageHeader { at: at + (held.len() - input.0.len()) as u64, ..header },
-                ));
+                let at = at + (held.len() - input.0.len()) as u64;
+                return Ok((kind, PageHeader { at, ..header }));
             } else if held.len() >= left.min(MAX_HEADER_BYTES) {
                 return Err(DAMAGED.to_owned());
             }
@@ -191,11 +195,11 @@ impl Window<'_> {
 enum Kind {
     Data,
     Dictionary,
-    /// One that readers pass over.
+    /// An index page, which readers skip.
     Index,
 }
 
-/// A struct's small fields by number, with 1 and 0 for booleans.
+/// A Thrift struct's i32 and boolean fields by number, with 1 and 0 for booleans.
 type Numbers = [Option<i32>; 8];
 
 fn read_number(input: &mut Input<'_>, number: u64, tag: u8, numbers: &mut Numbers) -> Option<()> {
@@ -223,8 +227,8 @@ fn parse(input: &mut Input<'_>) -> Option<(Kind, PageHeader)> {
     let page_type = size(outer[1])?;
     let inner = by_type.get(page_type as usize)?;
     let mut header = PageHeader {
-        len: size(outer[2])?,
-        stored_len: size(outer[3])?,
+        uncompressed_len: size(outer[2])?,
+        compressed_len: size(outer[3])?,
         checksum: outer[4].map(|sum| sum as u32),
         is_compressed: true,
         ..PageHeader::default()

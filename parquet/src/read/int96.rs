@@ -1,4 +1,4 @@
-//! Finds the unit that holds a column's INT96 timestamps.
+//! Scans INT96 timestamps, to choose a 64-bit time unit that holds them.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::checked_pages::CheckedPages;
+use super::checked_file::CheckedFile;
 
-/// What the INT96 timestamps of a column need of a 64-bit unit.
+/// The range and the precision that a column's INT96 timestamps need.
 #[derive(Clone, Copy, Default)]
 pub struct Int96Needs {
     /// Some lie outside the years 1677 to 2262.
@@ -22,7 +22,7 @@ pub struct Int96Needs {
 impl Int96Needs {
     pub(super) fn add(
         &mut self,
-        file: &Arc<CheckedPages>,
+        file: &Arc<CheckedFile>,
         chunk: &ColumnChunkMetaData,
         rows: usize,
     ) -> Result<()> {

@@ -1,25 +1,26 @@
-//! From Parquet's bytes to tables.
+//! Reads Parquet into tables.
 //!
-//! A [`Decoder`] plans by page headers, loads many pages at once, measures them, and then writes
-//! their values into one allocation. Columns that the kernels do not read go to the Parquet crate.
+//! A [`Decoder`] plans from page headers, loads many pages at once, measures them, and then decodes
+//! their values into one allocation. Columns that the kernels cannot read fall back to the
+//! `parquet` crate.
 
 mod assemble;
-mod checked_pages;
+mod checked_file;
 mod decoder;
-mod essentials;
 mod estimate;
 mod fallback;
 mod file;
 mod footer;
 mod headers;
 mod int96;
+mod lazy_list;
 mod load;
 mod mapping;
 mod measure;
 mod plan;
 mod reader;
 mod row_sizes;
-mod shared;
+mod strip_footer;
 mod types;
 mod windows;
 

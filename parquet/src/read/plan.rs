@@ -1,4 +1,5 @@
-//! Decides from a row group's page headers which columns the kernels read, and what that takes.
+//! Decides from a row group's page headers which columns the kernels decode, and how much memory
+//! that takes.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,14 +9,14 @@ use arrow_array::builder::LargeBinaryBuilder;
 use arrow_schema::{DataType, Schema};
 use parquet::basic::Type as Physical;
 
-use super::estimate::count;
+use super::estimate::clamp_count;
 use super::file::{ParquetFile, in_column};
 use super::headers::{ChunkPages, PageHeader, PageRows};
+use super::lazy_list::LazyList;
 use super::load::{StoredPage, read_on_host};
-use super::mapping::{Leaf, Mapper, Node, Output, Reason};
-use super::shared::SharedList;
+use super::mapping::{ArrayNode, Leaf, Mapper, Output, Reason};
 use crate::kernels::decode_page::{Encoding, MeasurePage};
-use crate::kernels::fault::Fault;
+use crate::kernels::task_error::TaskError;
 use crate::{Result, convert};
 
 /// Some rows of one row group.
@@ -23,15 +24,15 @@ use crate::{Result, convert};
 pub struct RowRange {
     /// The file that has them.
     pub file: Arc<ParquetFile>,
-    /// The row group's place in it.
+    /// The row group's index in the file.
     pub row_group: usize,
-    /// Counted from the row group's first.
+    /// Counted from the row group's first row.
     pub rows: Range<usize>,
-    /// One for each column of the table.
+    /// The source of each column of the table.
     pub columns: Arc<[ColumnSource]>,
 }
 
-/// Where a column of the table gets a file's rows from.
+/// Where a column of the table gets its values, for one file.
 pub enum ColumnSource {
     /// This column of the file's schema.
     Stored(usize),
@@ -39,20 +40,21 @@ pub enum ColumnSource {
     Constant(ArrayRef),
 }
 
-/// What makes a column of the table.
+/// What decodes a column of the table.
 #[derive(Clone, PartialEq)]
-pub(super) enum Maker {
-    Kernels(Node),
+pub(super) enum DecodePath {
+    Kernels(ArrayNode),
     /// The Parquet crate.
     Fallback(Reason),
     Constant,
 }
 
+/// How one row range is decoded.
 #[derive(Clone)]
 pub(super) struct Plan {
     pub(super) range: RowRange,
-    pub(super) makers: Vec<Maker>,
-    /// Those of the columns that the kernels read, with their pages.
+    pub(super) paths: Vec<DecodePath>,
+    /// The leaves of the columns that the kernels decode. `chunks` has their page headers.
     pub(super) leaves: Vec<Leaf>,
     pub(super) chunks: Vec<Arc<ChunkPages>>,
     /// For each leaf that becomes a dictionary array, its entries.
@@ -61,14 +63,15 @@ pub(super) struct Plan {
 
 impl RowRange {
     pub(super) fn group_rows(&self) -> usize {
-        count(self.file.groups()[self.row_group].num_rows())
+        clamp_count(self.file.groups()[self.row_group].num_rows())
     }
 
     pub(super) fn is_whole(&self) -> bool {
         self.rows.len() == self.group_rows()
     }
 
-    /// Those of the leaves, which the ranges of one row group read once between them.
+    /// Reads the leaves' page headers. The ranges of one row group share them, so that each is read
+    /// once.
     fn headers(&self, leaves: &[usize]) -> Result<Vec<Arc<ChunkPages>>> {
         let RowRange { file, row_group, .. } = self;
         let group = &file.groups()[*row_group];
@@ -82,7 +85,7 @@ impl RowRange {
         if self.is_whole() {
             return leaves.iter().copied().map(read).collect();
         }
-        let new = || Arc::new(SharedList::new(group.num_columns()));
+        let new = || Arc::new(LazyList::new(group.num_columns()));
         let shared = file.split_groups.lock().entry(*row_group).or_insert_with(new).clone();
         shared.get(leaves, read)
     }
@@ -93,7 +96,7 @@ impl Plan {
         let file = &*range.file;
         let mut plan = Plan {
             range: range.clone(),
-            makers: vec![],
+            paths: vec![],
             leaves: vec![],
             chunks: vec![],
             dictionaries: vec![],
@@ -102,14 +105,15 @@ impl Plan {
         let headers = range.headers(&all_leaves)?;
         for (source, wanted) in range.columns.iter().zip(schema.fields()) {
             let &ColumnSource::Stored(column) = source else {
-                plan.makers.push(Maker::Constant);
+                plan.paths.push(DecodePath::Constant);
                 continue;
             };
-            let (before, own) = (plan.leaves.len(), file.leaves[column].clone());
+            let (before, span) = (plan.leaves.len(), file.leaves[column].clone());
             let descriptor = file.metadata.metadata().file_metadata().schema_descr();
-            let mut mapper = Mapper { file: descriptor, next: own.start, leaves: &mut plan.leaves };
+            let mut mapper =
+                Mapper { file: descriptor, next: span.start, leaves: &mut plan.leaves };
             let chunks =
-                &headers[all_leaves.partition_point(|&leaf| leaf < own.start)..][..own.len()];
+                &headers[all_leaves.partition_point(|&leaf| leaf < span.start)..][..span.len()];
             let node =
                 mapper.column(file.schema().field(column), wanted.data_type()).and_then(|node| {
                     let mut pairs = plan.leaves[before..].iter().zip(chunks);
@@ -121,32 +125,34 @@ impl Plan {
                 Ok(_) => plan.chunks.extend_from_slice(chunks),
                 Err(_) => plan.leaves.truncate(before),
             }
-            plan.makers.push(node.map_or_else(Maker::Fallback, Maker::Kernels));
+            plan.paths.push(node.map_or_else(DecodePath::Fallback, DecodePath::Kernels));
         }
         plan.dictionaries =
             (0..plan.leaves.len()).map(|leaf| plan.dictionary(leaf)).collect::<Result<_>>()?;
         Ok(plan)
     }
 
-    /// Leaves every stored column to the Parquet crate.
+    /// Makes every column but the constants fall back to the `parquet` crate.
     pub(super) fn fall_back(&mut self, reason: Reason) {
-        let on_kernels = self.makers.iter_mut().filter(|maker| matches!(maker, Maker::Kernels(_)));
-        on_kernels.for_each(|maker| *maker = Maker::Fallback(reason));
+        let on_kernels =
+            self.paths.iter_mut().filter(|path| matches!(path, DecodePath::Kernels(_)));
+        on_kernels.for_each(|path| *path = DecodePath::Fallback(reason));
         (self.leaves, self.chunks, self.dictionaries) = Default::default();
     }
 
     pub(super) fn has_fallback(&self) -> bool {
-        self.makers.iter().any(|maker| matches!(maker, Maker::Fallback(_)))
+        self.paths.iter().any(|path| matches!(path, DecodePath::Fallback(_)))
     }
 
     /// Whether one table can hold the rows of both.
-    pub(super) fn joins(&self, other: &Plan) -> bool {
+    pub(super) fn can_merge(&self, other: &Plan) -> bool {
         !self.has_fallback()
-            && (&self.makers, &self.leaves) == (&other.makers, &other.leaves)
+            && (&self.paths, &self.leaves) == (&other.paths, &other.leaves)
             && self.dictionaries == other.dictionaries
     }
 
-    /// The data pages of a leaf that these rows need. That is all, while it is not known which.
+    /// The data pages of a leaf that these rows need. While the pages' rows are unknown, that is
+    /// all of them.
     pub(super) fn pages_of(&self, leaf: usize, rows: &Range<usize>) -> Range<usize> {
         let chunk = &self.chunks[leaf];
         chunk.rows.get().map_or(0..chunk.pages.len(), |pages| PageRows::overlapping(pages, rows))
@@ -154,17 +160,17 @@ impl Plan {
 
     /// The device memory that these rows' pages take, from loading them to measuring them.
     pub(super) fn load_bytes(&self, rows: &Range<usize>, keeps_stored: bool) -> usize {
-        let of_leaf = |(place, (leaf, chunk)): (usize, (&Leaf, &Arc<ChunkPages>))| -> usize {
-            let pages = chunk.dictionary.iter().chain(&chunk.pages[self.pages_of(place, rows)]);
+        let of_leaf = |(index, (leaf, chunk)): (usize, (&Leaf, &Arc<ChunkPages>))| -> usize {
+            let pages = chunk.dictionary.iter().chain(&chunk.pages[self.pages_of(index, rows)]);
             pages.map(|page| load_bytes(leaf, page, keeps_stored)).sum()
         };
         self.leaves.iter().zip(&self.chunks).enumerate().map(of_leaf).sum()
     }
 
-    /// Among the pages that must be loaded whole to find which rows they have.
+    /// The memory for the largest page that must be loaded to find which rows it has.
     pub(super) fn largest_uncounted_page(&self, keeps_stored: bool) -> usize {
         let uncounted =
-            self.leaves.iter().zip(&self.chunks).filter(|(_, own)| own.rows.get().is_none());
+            self.leaves.iter().zip(&self.chunks).filter(|(_, chunk)| chunk.rows.get().is_none());
         let sizes = uncounted.flat_map(|(leaf, chunk)| {
             chunk.pages.iter().map(move |page| load_bytes(leaf, page, keeps_stored))
         });
@@ -172,11 +178,12 @@ impl Plan {
     }
 
     pub(super) fn stored_page(&self, leaf: usize, header: PageHeader) -> StoredPage<'_> {
-        let codec = self.chunks[leaf].codec.expect("the plan has checked it");
+        let codec = self.chunks[leaf].codec.expect("the plan has checked the codec");
         StoredPage { file: &self.range.file, leaf: self.leaves[leaf].index, codec, header }
     }
 
-    /// A table keeps the entries of its dictionaries on the host.
+    /// Decodes the dictionary of a leaf that becomes a dictionary array. That is done on the host,
+    /// where a table keeps its dictionaries.
     fn dictionary(&self, leaf: usize) -> Result<Option<ArrayRef>> {
         let (Output::Keys(DataType::Dictionary(key, wanted)), Some(header)) =
             (&self.leaves[leaf].output, self.chunks[leaf].dictionary)
@@ -185,7 +192,7 @@ impl Plan {
         };
         let page = self.stored_page(leaf, header);
         let damaged = |reason: &str| page.file.damaged(page.leaf, reason);
-        let key_bits = 8 * key.primitive_width().expect("it is an integer")
+        let key_bits = 8 * key.primitive_width().expect("keys are integers")
             - usize::from(key.is_signed_integer());
         if u128::from(header.entries) > 1 << key_bits {
             return Err(damaged(&format!("{} entries overflow a {key} index", header.entries)));
@@ -195,28 +202,31 @@ impl Plan {
         for _ in 0..header.entries {
             let len = rest
                 .split_off(..4)
-                .map(|len| u32::from_le_bytes(len.try_into().expect("it has 4")));
+                .map(|len| u32::from_le_bytes(len.try_into().expect("4 bytes were split off")));
             let entry = len.and_then(|len| rest.split_off(..len as usize));
-            entries.append_value(entry.ok_or_else(|| damaged(Fault::BAD_VALUES.reason()))?);
+            entries.append_value(entry.ok_or_else(|| damaged(TaskError::BAD_VALUES.reason()))?);
         }
         let entries: ArrayRef = Arc::new(entries.finish());
         convert::array(&entries, wanted).map(Some).map_err(|error| damaged(&error.to_string()))
     }
 }
 
+/// The device memory that a page takes until it is measured. `keeps_stored` adds its compressed
+/// bytes.
 pub(super) fn load_bytes(leaf: &Leaf, page: &PageHeader, keeps_stored: bool) -> usize {
     let entries = page.entries as usize;
     let levels = usize::from(leaf.max_definition > 0) + usize::from(leaf.max_repetition > 0);
     let scratch =
         MeasurePage::scratch_bytes(page.encoding, leaf.layout, leaf.stored_width, entries);
-    let stored = if keeps_stored && page.is_compressed { page.stored_len } else { 0 };
-    page.len as usize
+    let stored = if keeps_stored && page.is_compressed { page.compressed_len } else { 0 };
+    page.uncompressed_len as usize
         + stored as usize
         + levels * entries
         + scratch.unwrap_or(0)
         + size_of::<MeasurePage>()
 }
 
+/// Fails with the reason if the kernels cannot decode a column chunk's pages.
 fn check_pages(range: &RowRange, leaf: &Leaf, chunk: &ChunkPages) -> Result<(), Reason> {
     let is_readable = |page: &PageHeader| {
         let is_integer = matches!(leaf.physical, Physical::INT32 | Physical::INT64);
@@ -231,8 +241,8 @@ fn check_pages(range: &RowRange, leaf: &Leaf, chunk: &ChunkPages) -> Result<(), 
         chunk.dictionary.is_some()
             && chunk.pages.iter().all(|page| page.encoding == Encoding::RLE_DICTIONARY)
     };
-    let values = count(range.file.chunk(range.row_group, leaf.index).num_values());
-    let faults = [
+    let values = clamp_count(range.file.chunk(range.row_group, leaf.index).num_values());
+    let checks = [
         (chunk.codec.is_none(), "its codec is Brotli, LZO or the old LZ4"),
         (!chunk.pages.iter().all(is_readable), "it has an encoding that the kernels lack"),
         (
@@ -242,7 +252,7 @@ fn check_pages(range: &RowRange, leaf: &Leaf, chunk: &ChunkPages) -> Result<(), 
         (chunk.pages.iter().any(has_old_levels), "its levels have the old BIT_PACKED encoding"),
         (
             matches!(leaf.output, Output::Keys(_)) && !has_only_indices(),
-            "it is a dictionary in Arrow, and has pages that are not",
+            "it is a dictionary in Arrow, but some of its pages are not dictionary-encoded",
         ),
         (
             leaf.list_size > 0
@@ -250,5 +260,5 @@ fn check_pages(range: &RowRange, leaf: &Leaf, chunk: &ChunkPages) -> Result<(), 
             "it has fixed-size lists that are null",
         ),
     ];
-    faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |fault| Err(fault.1))
+    checks.into_iter().find(|check| check.0).map_or(Ok(()), |check| Err(check.1))
 }

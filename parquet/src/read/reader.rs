@@ -18,7 +18,7 @@ use crate::{Result, Statistics};
 const DEFAULT_TABLE_BYTES: usize = 256 << 20;
 const MAX_HOST_BATCH_BYTES: usize = 32 << 20;
 
-/// What a [`Reader`] reads, and in what pieces.
+/// Which columns a [`Reader`] reads, and how large its tables are.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ReadOptions {
@@ -37,14 +37,14 @@ impl ReadOptions {
         ReadOptions { columns: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// The most bytes of a table, unless it has one row. None is over 1 GiB.
+    /// The maximum size of a table, unless it has only one row. No table is over 1 GiB.
     pub fn table_bytes(self, bytes: usize) -> Self {
         ReadOptions { table_bytes: Some(bytes), ..self }
     }
 }
 
 impl ReadLimits {
-    /// For a decoder that has a context to itself.
+    /// The limits for a decoder that is the only user of its context.
     pub fn alone(context: &Context, table_bytes: Option<usize>) -> Self {
         let eighth = |limit: Option<usize>| limit.map_or(usize::MAX, |limit| limit / 8);
         let share = eighth(context.device_capacity());
@@ -94,16 +94,16 @@ impl Reader {
         let (bytes, mut surveys) =
             (OpenFile::new(name, bytes).map_err(unreadable)?, Surveys::new());
         let mut file = ParquetFile::open(bytes.clone(), &surveys, &|_| true)?;
-        let places_in = |file: &ParquetFile| match &options.columns {
+        let indices_in = |file: &ParquetFile| match &options.columns {
             Some(names) => {
                 names.iter().map(|name| Column::from(&**name).index_in(file.schema())).collect()
             }
             None => Ok(Vec::from_iter(0..file.schema().fields().len())),
         };
-        // The error for a name can still list all the columns that there are.
-        places_in(&file)?;
+        // Checks the names while the schema has every column, so that the error can list them all.
+        indices_in(&file)?;
         let is_read = |name: &str| {
-            options.columns.as_ref().is_none_or(|all| all.iter().any(|own| own == name))
+            options.columns.as_ref().is_none_or(|all| all.iter().any(|listed| listed == name))
         };
         if options.columns.is_some() {
             file = ParquetFile::open(bytes.clone(), &surveys, &is_read)?;
@@ -113,9 +113,9 @@ impl Reader {
             file = ParquetFile::open(bytes, &surveys, &is_read)?;
         }
 
-        let (places, file) = (places_in(&file)?, Arc::new(file));
-        let schema = Arc::new(file.schema().project(&places).expect("they are its places"));
-        let columns: Arc<[_]> = places.into_iter().map(ColumnSource::Stored).collect();
+        let (indices, file) = (indices_in(&file)?, Arc::new(file));
+        let schema = Arc::new(file.schema().project(&indices).expect("the indices are in range"));
+        let columns: Arc<[_]> = indices.into_iter().map(ColumnSource::Stored).collect();
         let range = |(row_group, rows)| RowRange {
             file: file.clone(),
             row_group,
@@ -125,11 +125,8 @@ impl Reader {
         let ranges = Vec::from_iter(file.row_counts().enumerate().map(range)).into_iter();
         let limits =
             limits.unwrap_or_else(|| ReadLimits::alone(&engine.context, options.table_bytes));
-        Ok(Reader {
-            decoder: Decoder::new(&engine, schema.clone(), limits, ranges),
-            engine,
-            schema,
-        })
+        let decoder = Decoder::new(&engine, schema.clone(), limits, ranges);
+        Ok(Reader { engine, schema, decoder })
     }
 
     /// The schema of every table.
@@ -137,7 +134,7 @@ impl Reader {
         &self.schema
     }
 
-    /// What has done the work so far.
+    /// The fallbacks and codecs that have been used so far.
     pub fn statistics(&self) -> Statistics {
         self.engine.statistics()
     }

@@ -1,5 +1,5 @@
-//! Finds how many rows of strings and lists a batch on the host may have, since a run of them may be
-//! far above their mean size.
+//! Chooses the rows of a fallback's batches by measuring strings and lists, since a run of rows may
+//! be far above their mean size.
 
 use std::ops::Range;
 
@@ -11,13 +11,13 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::plan::RowRange;
 
-/// Rows are measured so many at a time.
+/// Rows are measured in blocks of this many.
 const BLOCK_ROWS: usize = 16;
-/// An item's two levels, and its offset or its place among the nulls.
+/// An entry's two levels, and its offset or its null flag.
 const BYTES_PER_LEVEL: usize = 8;
 
-/// At most `rows`, and so few that no batch of the range has over `max_bytes` in these leaves.
-/// It reads those that vary in size.
+/// Halves `rows` until no batch of that many rows has over `max_bytes` in these leaves. It decodes
+/// the leaves whose rows vary in size.
 pub(super) fn fitting_rows(
     range: &RowRange,
     leaves: impl Iterator<Item = usize>,
@@ -25,7 +25,7 @@ pub(super) fn fitting_rows(
     max_bytes: usize,
 ) -> Result<usize> {
     let RowRange { file, row_group, rows: wanted, .. } = range;
-    let all_rows = super::estimate::count(file.groups()[*row_group].num_rows());
+    let all_rows = super::estimate::clamp_count(file.groups()[*row_group].num_rows());
     let mut blocks = Vec::new();
     for chunk in leaves.map(|leaf| file.chunk(*row_group, leaf)) {
         if chunk.column_type() != Type::BYTE_ARRAY && chunk.column_descr().max_rep_level() == 0 {
@@ -34,22 +34,24 @@ pub(super) fn fitting_rows(
         let pages = SerializedPageReader::new(file.pages.clone(), chunk, all_rows, None)?;
         let blocks = &mut blocks;
         match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
-            ColumnReader::BoolColumnReader(own) => add(own, wanted, blocks, |_| 1),
-            ColumnReader::Int32ColumnReader(own) => add(own, wanted, blocks, |_| 4),
-            ColumnReader::Int64ColumnReader(own) => add(own, wanted, blocks, |_| 8),
-            ColumnReader::Int96ColumnReader(own) => add(own, wanted, blocks, |_| 12),
-            ColumnReader::FloatColumnReader(own) => add(own, wanted, blocks, |_| 4),
-            ColumnReader::DoubleColumnReader(own) => add(own, wanted, blocks, |_| 8),
-            ColumnReader::ByteArrayColumnReader(own) => add(own, wanted, blocks, |text| text.len()),
-            ColumnReader::FixedLenByteArrayColumnReader(own) => {
-                add(own, wanted, blocks, |bytes| bytes.len())
+            ColumnReader::BoolColumnReader(typed) => add(typed, wanted, blocks, |_| 1),
+            ColumnReader::Int32ColumnReader(typed) => add(typed, wanted, blocks, |_| 4),
+            ColumnReader::Int64ColumnReader(typed) => add(typed, wanted, blocks, |_| 8),
+            ColumnReader::Int96ColumnReader(typed) => add(typed, wanted, blocks, |_| 12),
+            ColumnReader::FloatColumnReader(typed) => add(typed, wanted, blocks, |_| 4),
+            ColumnReader::DoubleColumnReader(typed) => add(typed, wanted, blocks, |_| 8),
+            ColumnReader::ByteArrayColumnReader(typed) => {
+                add(typed, wanted, blocks, |text| text.len())
+            }
+            ColumnReader::FixedLenByteArrayColumnReader(typed) => {
+                add(typed, wanted, blocks, |bytes| bytes.len())
             }
         }?;
     }
     let largest = |rows: usize| {
         let batches = blocks.chunks(rows.div_ceil(BLOCK_ROWS));
-        let most = batches.map(|batch| batch.iter().sum::<usize>()).max().unwrap_or(0);
-        most / BLOCK_ROWS * rows.min(BLOCK_ROWS)
+        let bytes = batches.map(|batch| batch.iter().sum::<usize>()).max().unwrap_or(0);
+        bytes / BLOCK_ROWS * rows.min(BLOCK_ROWS)
     };
     while rows > 1 && largest(rows) > max_bytes {
         rows /= 2;

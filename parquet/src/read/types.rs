@@ -1,4 +1,5 @@
-//! Keeps what Parquet's types mean where the decoder's choice of Arrow types would lose it.
+//! Corrects the Arrow types that the `parquet` crate picks, where they would lose the meaning of a
+//! Parquet type.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use super::file::Survey;
 use crate::convert::{INTERVAL, STORED_INTERVAL};
 use crate::fields::{compact, view_of};
 
-/// The Arrow schema that the file was written from, if it says.
+/// The Arrow schema that the file was written from, if the footer has it.
 pub(super) fn stored_schema(key_values: &[KeyValue]) -> Result<Option<Schema>> {
     let Some(text) = value_of(key_values, ARROW_SCHEMA_META_KEY) else { return Ok(None) };
     let damaged = || ParquetError::General("the Arrow schema in its footer is damaged".into());
@@ -35,12 +36,16 @@ pub(super) fn is_unknown(info: &BasicTypeInfo) -> bool {
 }
 
 /// The same type without the annotations that `is_unwanted` picks.
-pub(super) fn without(node: &TypePtr, is_unwanted: fn(&BasicTypeInfo) -> bool) -> Result<TypePtr> {
+pub(super) fn unannotated(
+    node: &TypePtr,
+    is_unwanted: fn(&BasicTypeInfo) -> bool,
+) -> Result<TypePtr> {
     let info = node.get_basic_info();
     let id = info.has_id().then(|| info.id());
     Ok(Arc::new(match &**node {
         Type::GroupType { basic_info, fields } => {
-            let fields = fields.iter().map(|f| without(f, is_unwanted)).collect::<Result<_>>()?;
+            let fields =
+                fields.iter().map(|f| unannotated(f, is_unwanted)).collect::<Result<_>>()?;
             if is_unwanted(info) && info.has_repetition() {
                 let group = Type::group_type_builder(info.name()).with_id(id).with_fields(fields);
                 group.with_repetition(info.repetition()).build()?
@@ -49,14 +54,14 @@ pub(super) fn without(node: &TypePtr, is_unwanted: fn(&BasicTypeInfo) -> bool) -
             }
         }
         Type::PrimitiveType { physical_type, type_length, .. } if is_unwanted(info) => {
-            let plain = Type::primitive_type_builder(info.name(), *physical_type).with_id(id);
-            plain.with_length(*type_length).with_repetition(info.repetition()).build()?
+            let bare = Type::primitive_type_builder(info.name(), *physical_type).with_id(id);
+            bare.with_length(*type_length).with_repetition(info.repetition()).build()?
         }
         Type::PrimitiveType { .. } => return Ok(node.clone()),
     }))
 }
 
-/// What is known of one of a file's columns.
+/// What is known about one of a file's leaves.
 pub(super) struct StoredLeaf<'a> {
     pub(super) declared: &'a ColumnDescriptor,
     /// Its type in the [`stored_schema`].
@@ -66,8 +71,8 @@ pub(super) struct StoredLeaf<'a> {
 }
 
 impl StoredLeaf<'_> {
-    /// What it holds, given what the decoder makes of it.
-    pub(super) fn meaning(&self, mut field: Field) -> Field {
+    /// The field that the table gets, given the one that the `parquet` crate picks.
+    pub(super) fn table_field(&self, mut field: Field) -> Field {
         let decoded = match field.data_type() {
             // Parquet keeps the dictionaries of only strings and binaries.
             DataType::Dictionary(_, values) if view_of(values).is_none() => values,
@@ -77,11 +82,11 @@ impl StoredLeaf<'_> {
             (DataType::Timestamp(_, zone), _)
                 if self.declared.physical_type() == Physical::INT96 =>
             {
-                let is_distant = self.survey.int96.range;
-                let unit = if is_distant { TimeUnit::Microsecond } else { TimeUnit::Nanosecond };
+                let needs_micros = self.survey.int96.range;
+                let unit = if needs_micros { TimeUnit::Microsecond } else { TimeUnit::Nanosecond };
                 DataType::Timestamp(unit, zone.clone())
             }
-            // The writer changed the unit, and the decoder then drops the zone.
+            // The writer changed the unit, and the `parquet` crate then drops the time zone.
             (DataType::Timestamp(unit, _), Some(DataType::Timestamp(_, zone @ Some(_)))) => {
                 DataType::Timestamp(*unit, zone.clone())
             }
@@ -96,14 +101,15 @@ impl StoredLeaf<'_> {
         field.with_data_type(data_type)
     }
 
-    /// What to ask the decoder for, given the [`StoredLeaf::meaning`].
-    pub(super) fn decoded_as(&self, field: Field) -> Field {
+    /// The field to ask the `parquet` crate for, given the [`StoredLeaf::table_field`].
+    pub(super) fn decoder_field(&self, field: Field) -> Field {
         use DataType::{Binary, BinaryView, Dictionary, Int32, Utf8, Utf8View};
         let data_type = match field.data_type() {
             Dictionary(_, values) if self.survey.is_expanded => {
                 view_of(values).unwrap_or(*values.clone())
             }
-            // The decoder fails on a dictionary that fills its index type, or is of views.
+            // The `parquet` crate fails on a dictionary that uses every value of its key type, or
+            // has views as values.
             Dictionary(_, values) => match &**values {
                 Utf8View => Dictionary(Int32.into(), Utf8.into()),
                 BinaryView => Dictionary(Int32.into(), Binary.into()),

@@ -1,21 +1,24 @@
-//! Reads a file with very many row groups as several files, each with a footer of some of them.
+//! Splits a file with very many row groups into windows. Each is read as a file whose footer has
+//! only some of the row groups.
 //!
-//! A decoded footer takes several times its bytes, so a whole one can pass any limit.
+//! A decoded footer takes several times its size in the file, so a whole one can exceed any memory
+//! limit.
 
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::footer::omits_dictionary_headers;
+use super::footer::{locate, omits_dictionary_headers};
 use crate::source::{OpenFile, ReadAt};
-use crate::thrift::{BINARY, Input, LIST, STOP, STRUCT, write_varint};
+use crate::thrift::{BINARY, Input, LIST, STRUCT, write_varint};
 
-/// The footer's bytes for one window's row groups, unless one row group or the schema has more.
+/// The footer bytes for one window's row groups, unless one row group or the schema takes more.
 const WINDOW_BYTES: u64 = 512 << 10;
-const ROW_GROUPS_FIELD: u64 = 4;
-const WRITER_FIELD: u64 = 6;
+/// The numbers and tags of `row_groups` and `created_by` in Thrift's `FileMetaData`.
+const ROW_GROUPS_FIELD: (u64, u8) = (4, LIST);
+const WRITER_FIELD: (u64, u8) = (6, BINARY);
 
-/// Consecutive row groups of a file, by where the parts of their footer lie.
+/// Consecutive row groups of a file, as the byte ranges that their footer is built from.
 #[derive(Clone, Debug)]
 pub struct FooterWindow {
     /// The fields before the list of row groups, and those after it.
@@ -26,29 +29,19 @@ pub struct FooterWindow {
 }
 
 impl FooterWindow {
-    /// Windows that cover a file in order. `None` if it is best read whole, which is also how damage
-    /// gets its error.
+    /// Windows that cover a file in order. Returns `None` if the file is best read whole. That
+    /// includes a damaged footer, which then gets its error from the normal path.
     pub fn all_of(file: &OpenFile) -> Option<Vec<Self>> {
-        let [length @ .., b'P', b'A', b'R', b'1'] =
-            file.read_array::<8>(file.len.checked_sub(8)?)?
-        else {
-            return None;
-        };
-        let (length, end) = (u64::from(u32::from_le_bytes(length)), file.len - 8);
-        let start = end.checked_sub(length).filter(|_| length > 2 * WINDOW_BYTES)?;
-        let mut footer = Skimmer { file, left: start..end, buffer: Vec::new(), used: 0 };
+        let Range { start, end } = locate(file).ok()?;
+        let length = Some(end - start).filter(|&length| length > 2 * WINDOW_BYTES)?;
+        let mut footer = FooterScanner { file, left: start..end, buffer: Vec::new(), used: 0 };
 
-        let mut number = 0;
-        loop {
-            let is_list = footer.take(|input| {
-                let (next, tag) = field_header(input, number)?;
-                let is_list = (next, tag) == (ROW_GROUPS_FIELD, LIST);
-                (is_list || input.skip_field(tag).is_some()).then_some((next, is_list))
+        let mut field = (0, 0);
+        while field != ROW_GROUPS_FIELD {
+            field = footer.take(|input| {
+                let next @ (_, tag) = input.field_header(field.0)??;
+                (next == ROW_GROUPS_FIELD || input.skip_field(tag).is_some()).then_some(next)
             })?;
-            number = is_list.0;
-            if is_list.1 {
-                break;
-            }
         }
         let head = start..footer.left.start;
         let (count, STRUCT) = footer.take(|input| input.list())? else { return None };
@@ -63,18 +56,13 @@ impl FooterWindow {
                     (last.row_groups.end, last.count) = (footer.left.start, last.count + 1)
                 }
                 None => {
-                    let row_groups = at..footer.left.start;
-                    windows.push(FooterWindow {
-                        head: head.clone(),
-                        tail: 0..0,
-                        row_groups,
-                        count: 1,
-                    });
+                    let (head, row_groups) = (head.clone(), at..footer.left.start);
+                    windows.push(FooterWindow { head, tail: 0..0, row_groups, count: 1 });
                 }
             }
         }
         let tail = footer.left.clone();
-        // Every window repeats the metadata. One old writer's sizes are mended by the next row group's.
+        // Every window repeats the tail, so a large one defeats the purpose.
         let is_worth_it = windows.len() > 1 && tail.end - tail.start < length / 4;
         if !is_worth_it || footer.take(needs_whole_footer)? {
             return None;
@@ -83,7 +71,7 @@ impl FooterWindow {
         Some(windows)
     }
 
-    /// The same bytes, but with the window's own footer.
+    /// Opens the window as a file: the same pages, with a footer of only its row groups.
     pub fn of(&self, file: &OpenFile) -> io::Result<OpenFile> {
         let read = |bytes: &Range<u64>| file.read(bytes.start, (bytes.end - bytes.start) as usize);
         let mut footer = read(&self.head)?;
@@ -93,29 +81,19 @@ impl FooterWindow {
         footer.extend(read(&self.tail)?);
         footer.extend((footer.len() as u32).to_le_bytes());
         footer.extend(b"PAR1");
-        let pages = file.bytes();
-        OpenFile::new(
-            file.name(),
-            Arc::new(WithFooter { pages, pages_end: self.head.start, footer }),
-        )
+        let bytes = ReplacedFooter { pages: file.bytes(), pages_end: self.head.start, footer };
+        OpenFile::new(file.name(), Arc::new(bytes))
     }
 }
 
-/// A field's number and tag. `None` at the struct's end.
-fn field_header(input: &mut Input<'_>, number_before: u64) -> Option<(u64, u8)> {
-    let head = *input.0.split_off_first().filter(|&&head| head != STOP)?;
-    let number =
-        if head >> 4 == 0 { input.varint()? / 2 } else { number_before + u64::from(head >> 4) };
-    Some((number, head & 15))
-}
-
+/// Whether `created_by` names the old writer whose chunk sizes are corrected from the next row
+/// group's offsets.
 fn needs_whole_footer(tail: &mut Input<'_>) -> Option<bool> {
-    let mut number = ROW_GROUPS_FIELD;
-    while *tail.0.first()? != STOP {
-        let tag;
-        (number, tag) = field_header(tail, number)?;
+    let mut previous = ROW_GROUPS_FIELD.0;
+    while let Some(field @ (number, tag)) = tail.field_header(previous)? {
+        previous = number;
         let mut value = Input(tail.skip_field(tag)?);
-        if (number, tag) == (WRITER_FIELD, BINARY) {
+        if field == WRITER_FIELD {
             value.varint()?;
             return Some(omits_dictionary_headers(&String::from_utf8_lossy(value.0)));
         }
@@ -123,17 +101,18 @@ fn needs_whole_footer(tail: &mut Input<'_>) -> Option<bool> {
     Some(false)
 }
 
-/// Walks a footer, and holds only a stretch of it.
-struct Skimmer<'a> {
+/// Scans a footer through a buffer, without holding all of it.
+struct FooterScanner<'a> {
     file: &'a OpenFile,
-    /// What has not been taken. It begins `used` bytes into the buffer.
+    /// The part of the file that is still to be scanned. It begins `used` bytes into the buffer.
     left: Range<u64>,
     buffer: Vec<u8>,
     used: usize,
 }
 
-impl Skimmer<'_> {
-    /// Tries `read` on ever more bytes, until it has enough or has had all.
+impl FooterScanner<'_> {
+    /// Runs `read`, and retries with a larger buffer until it succeeds or has seen the rest of the
+    /// footer.
     fn take<T>(&mut self, read: impl Fn(&mut Input<'_>) -> Option<T>) -> Option<T> {
         loop {
             let held = &self.buffer[self.used..];
@@ -153,13 +132,14 @@ impl Skimmer<'_> {
     }
 }
 
-struct WithFooter {
+/// A file's pages, followed by another footer.
+struct ReplacedFooter {
     pages: Arc<dyn ReadAt>,
     pages_end: u64,
     footer: Vec<u8>,
 }
 
-impl ReadAt for WithFooter {
+impl ReadAt for ReplacedFooter {
     fn size(&self) -> io::Result<u64> {
         Ok(self.pages_end + self.footer.len() as u64)
     }

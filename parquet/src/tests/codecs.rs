@@ -1,16 +1,16 @@
-//! The kernels for Snappy, LZ4 and checksums, against the host's crates.
+//! Tests the Snappy, LZ4 and checksum kernels against the host's crates.
 
 use gpushuffle_testing::random::Rng;
 
 use super::engines::{engines, seeds};
 use crate::engine::Engine;
-use crate::kernels::fault::Fault;
+use crate::kernels::task_error::TaskError;
 use crate::kernels::{
     CheckLz4, CheckPage, CompressSnappy, DecompressSnappy, Decompression, GpuTask,
 };
 use crate::thrift::write_varint;
 
-/// Noise, runs, and copies from near and far.
+/// Random bytes that mix noise, runs, and repeats at short and long distances.
 pub(super) fn sample(rng: &mut Rng) -> Vec<u8> {
     let (len, longest) = (rng.usize(..1 << rng.clone().usize(..18)), 1 << rng.usize(2..12));
     let mut bytes = Vec::new();
@@ -28,7 +28,7 @@ pub(super) fn sample(rng: &mut Rng) -> Vec<u8> {
     bytes
 }
 
-/// Into a buffer at an odd address.
+/// Decompresses into a buffer at an odd address, to test unaligned output.
 pub(super) fn decompress<Kernel: GpuTask>(
     engine: &Engine,
     stream: &[u8],
@@ -43,24 +43,25 @@ pub(super) fn decompress<Kernel: GpuTask>(
         to_len,
         ..Default::default()
     }];
-    // SAFETY: both buffers have those lengths.
+    // SAFETY: `from` has the stream's `from_len` bytes, and `to` has `to_len` after its first 3.
     unsafe { engine.run_on_gpu::<Kernel>(bytemuck::cast_slice_mut(&mut tasks)).unwrap() };
-    (tasks[0].fault == Fault::NONE).then(|| to.to_vec().unwrap().split_off(3))
+    (tasks[0].error == TaskError::NONE).then(|| to.to_vec().unwrap().split_off(3))
 }
 
 fn compress(engine: &Engine, bytes: &[u8]) -> Vec<u8> {
     let mut stream = Vec::new();
     write_varint(bytes.len() as u64, &mut stream);
     for block in bytes.chunks(CompressSnappy::BLOCK_BYTES) {
-        let room = CompressSnappy::most_bytes(block.len());
-        let (from, to) = (engine.upload(block).unwrap(), engine.context().allocate(room).unwrap());
+        let max_len = CompressSnappy::max_len(block.len());
+        let (from, to) =
+            (engine.upload(block).unwrap(), engine.context().allocate(max_len).unwrap());
         let mut tasks = [CompressSnappy {
             from: from.address(),
             to: to.address(),
             from_len: block.len() as u32,
             to_len: 0,
         }];
-        // SAFETY: the output has the most room that a block can need.
+        // SAFETY: `from` has the block, and `to` has the `max_len` bytes that the task may write.
         unsafe { engine.run_on_gpu(&mut tasks).unwrap() };
         stream.extend(&to.to_vec().unwrap()[..tasks[0].to_len as usize]);
     }
@@ -72,7 +73,7 @@ pub(super) fn with_kernels() -> impl Iterator<Item = (&'static str, Engine)> {
 }
 
 #[test]
-fn streams_go_both_ways_between_the_kernels_and_the_crate() {
+fn snappy_round_trips_between_the_kernels_and_the_snap_crate() {
     for (name, engine) in with_kernels() {
         let mut sizes = [0; 2];
         for seed in seeds(120) {
@@ -126,10 +127,10 @@ fn a_damaged_stream_is_refused_exactly_where_the_crate_refuses_it() {
                 _ => stream[at] = rng.u8(..),
             }
             let mut expected = vec![0; bytes.len()];
-            let is_whole = crate::codec::Codec::Snappy.decompress(&stream, &mut expected);
+            let is_valid = crate::codec::Codec::Snappy.decompress(&stream, &mut expected);
             assert!(
                 decompress::<DecompressSnappy>(&engine, &stream, bytes.len())
-                    == is_whole.then_some(expected),
+                    == is_valid.then_some(expected),
                 "seed {seed} on {name}"
             );
         }
@@ -155,10 +156,10 @@ fn an_lz4_block_passes_exactly_where_the_crate_decompresses_it() {
             let (from_len, to_len) = (block.len() as u32, bytes.len() as u32);
             let mut tasks =
                 [CheckLz4 { from: from.address(), from_len, to_len, ..Default::default() }];
-            // SAFETY: the buffer has that length.
+            // SAFETY: the task only reads `from`, which has the block's `from_len` bytes.
             unsafe { engine.run_on_gpu(&mut tasks).unwrap() };
-            let is_whole = crate::codec::Codec::Lz4.decompress(&block, &mut bytes);
-            assert_eq!(tasks[0].fault == Fault::NONE, is_whole, "seed {seed} on {name}");
+            let is_valid = crate::codec::Codec::Lz4.decompress(&block, &mut bytes);
+            assert_eq!(tasks[0].error == TaskError::NONE, is_valid, "seed {seed} on {name}");
         }
     }
 }
@@ -180,11 +181,11 @@ fn a_checksum_matches_only_its_own_bytes() {
                 expected,
                 ..Default::default()
             });
-            // SAFETY: the buffer has those bytes.
+            // SAFETY: the tasks only read `buffer`, which has `len` bytes after its first `skip`.
             unsafe { engine.run(&mut tasks).unwrap() };
             assert_eq!(
-                tasks.map(|task| task.fault),
-                [Fault::NONE, Fault::BAD_CHECKSUM],
+                tasks.map(|task| task.error),
+                [TaskError::NONE, TaskError::BAD_CHECKSUM],
                 "seed {seed} on {name}"
             );
         }

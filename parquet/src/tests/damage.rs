@@ -1,5 +1,5 @@
-//! A damaged page is an error that names the file and the column, or else valid rows, and the
-//! same on every device.
+//! Tests that a damaged page gives either valid rows or an error that names the file and the
+//! column, and the same on every device.
 
 use std::sync::Arc;
 
@@ -42,12 +42,12 @@ fn damaged_pages_give_the_same_error_or_the_same_rows_everywhere() {
         seeds_run += 1;
         let rng = &mut Rng::with_seed(seed);
         let batch = random_batch(rng, &engines[0].1, 120);
-        let Some(whole) = written_by_the_crate(rng, &batch, &codecs) else { continue };
+        let Some(intact) = written_by_the_crate(rng, &batch, &codecs) else { continue };
         let footer =
-            ParquetMetaDataReader::new().parse_and_finish(&Bytes::from(whole.clone())).unwrap();
+            ParquetMetaDataReader::new().parse_and_finish(&Bytes::from(intact.clone())).unwrap();
         let chunks = Vec::from_iter(footer.row_groups().iter().flat_map(|group| group.columns()));
         for round in 0..8 {
-            let (mut file, chunk) = (whole.clone(), *rng.choice(&chunks).unwrap());
+            let (mut file, chunk) = (intact.clone(), *rng.choice(&chunks).unwrap());
             let (start, len) = chunk.byte_range();
             for _ in 0..rng.usize(1..4) {
                 // Levels and the headers of runs come early in a page.
@@ -56,18 +56,19 @@ fn damaged_pages_give_the_same_error_or_the_same_rows_everywhere() {
                 *byte = [rng.u8(..), 0, 0xFF, *byte ^ 1 << rng.u8(..8), byte.wrapping_add(1)]
                     [rng.usize(..5)];
             }
-            let page_bytes = whole.len() * rng.usize(1..9);
+            let page_bytes = intact.len() * rng.usize(1..9);
             let limits = rng.bool().then_some(ReadLimits {
                 page_bytes,
-                table_bytes: whole.len(),
+                table_bytes: intact.len(),
                 host_batch_bytes: 1 << 20,
             });
             let read_all = |limits| {
                 Vec::from_iter(engines.iter().map(|(_, engine)| read(engine, &file, limits)))
             };
             let mut outcomes = read_all(limits);
-            // A limit may leave only one engine's pages to the Parquet crate, which checks less.
-            if outcomes.iter().any(|own| own.is_ok() != outcomes[0].is_ok()) {
+            // Under a limit, only one engine may fall back to the `parquet` crate, which checks
+            // less.
+            if outcomes.iter().any(|other| other.is_ok() != outcomes[0].is_ok()) {
                 outcomes = read_all(None);
             }
             let case = format!("seed {seed}, round {round}, in {:?}", chunk.column_descr());
@@ -112,7 +113,7 @@ fn a_page_that_claims_an_absurd_size_is_refused_before_anything_is_allocated() {
     }
 }
 
-/// Lists of lists with these levels. The Parquet crate checks none of them.
+/// A file of lists of lists with these levels, which the `parquet` crate writes unchecked.
 fn file_of_levels(repetitions: &[i16], definitions: &[i16]) -> Vec<u8> {
     let schema = "message m { optional group c (LIST) { repeated group list {
         required group element (LIST) { repeated group list { required int32 element; } } } } }";
@@ -133,17 +134,17 @@ fn file_of_levels(repetitions: &[i16], definitions: &[i16]) -> Vec<u8> {
 }
 
 #[test]
-fn items_that_belong_to_no_list_are_refused() {
-    let whole = file_of_levels(&[0, 2, 0, 2, 2], &[3; 5]);
+fn levels_that_continue_a_missing_list_are_refused() {
+    let intact = file_of_levels(&[0, 2, 0, 2, 2], &[3; 5]);
     // The first field of the data page's own header is its count of values.
-    let at = whole.windows(3).position(|own| own == [0x2C, 0x15, 10]).unwrap();
-    let mut short = whole.clone();
+    let at = intact.windows(3).position(|bytes| bytes == [0x2C, 0x15, 10]).unwrap();
+    let mut short = intact.clone();
     short[at + 2] = 8;
     for (name, engine) in engines() {
         let error = |file: &[u8]| read(&engine, file, None).unwrap_err().to_string();
-        assert_eq!(read(&engine, &whole, None).unwrap().len(), 2);
+        assert_eq!(read(&engine, &intact, None).unwrap().len(), 2);
         assert!(error(&short).contains("hold 4 values, and its footer says 5"), "{name}");
-        // They follow a null, an empty list, and a list whose last list is empty.
+        // Each adds an item after a null, an empty list, or a list whose last inner list is empty.
         for (repetition, before) in [(2, 0), (1, 0), (1, 1), (2, 2)] {
             assert!(
                 error(&file_of_levels(&[0, repetition], &[before, 3])).contains("levels"),
@@ -156,8 +157,8 @@ fn items_that_belong_to_no_list_are_refused() {
 #[test]
 fn text_is_refused_exactly_where_it_is_not_utf8() {
     let file = plain_file(Arc::new(StringArray::from(vec!["<<<<", ">>>>"])), Codec::UNCOMPRESSED);
-    let at = file.windows(12).position(|own| own == b"<<<<\x04\0\0\0>>>>").unwrap();
-    let telling = [
+    let at = file.windows(12).position(|bytes| bytes == b"<<<<\x04\0\0\0>>>>").unwrap();
+    let edge_bytes = [
         0x41, 0x41, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC1, 0xC2, 0xDF, 0xE0, 0xED, 0xEF, 0xF0,
         0xF4, 0xF5,
     ];
@@ -170,7 +171,7 @@ fn text_is_refused_exactly_where_it_is_not_utf8() {
             rng.choice(['é', '\u{800}', '\u{D7FF}', '\u{10000}', '\u{10FFFF}']).unwrap();
         let len = character.encode_utf8(&mut text[first..]).len();
         if rng.bool() {
-            text[first + rng.usize(..len)] = rng.choice(telling).unwrap();
+            text[first + rng.usize(..len)] = rng.choice(edge_bytes).unwrap();
         }
         file[at..at + 4].copy_from_slice(&text[..4]);
         file[at + 8..at + 12].copy_from_slice(&text[4..]);

@@ -16,7 +16,7 @@ constexpr unsigned WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 32 << 10;
 
 struct Barrier {
   unsigned arrived = 0, round = 0;
-  // What the threads brought, in this round and the last.
+  // The value that each lane gave to an exchange, for this round and the previous one.
   unsigned long long values[2][WARP];
   bool any[2] = {false, false};
 };
@@ -50,7 +50,7 @@ thread_local Index threadIdx, blockDim;
   if (!_setjmp(block->fibers[threadIdx.x].resume)) _longjmp(block->scheduler, 1);
 }
 
-// Returns which half of the barrier's values is this round's.
+// Waits until `threads` threads have arrived, and returns this round's index into `values`.
 unsigned wait(Barrier &barrier, unsigned threads) {
   unsigned round = barrier.round;
   if (++barrier.arrived == threads) barrier.arrived = 0, barrier.any[++barrier.round % 2] = false;
@@ -86,8 +86,8 @@ void fiber_main() {
   if (!_setjmp(block->scheduler)) _longjmp(fiber.resume, 1);
 }
 
-// Threads take turns from the first up or from the last down, so a missing barrier shows either
-// way.
+// Threads run in ascending or descending order, so that a missing barrier shows whichever thread
+// depends on the other.
 void run_block(void (*kernel)(void *), void *task, unsigned threads, bool is_reversed) {
   if (!block) {
     owner.reset(block = new Block);
@@ -179,8 +179,8 @@ inline unsigned atomicCAS(unsigned *word, unsigned expected, unsigned value) {
   extern "C" void name(Task *tasks, size_t count) {                                                \
     static thread_local unsigned blocks_run;                                                       \
     for (Task *task = tasks; task < tasks + count; task++)                                         \
-      emulator::run_block([](void *own) { run(*static_cast<Task *>(own)); }, task, threads,        \
-                          blocks_run++ % 2);                                                       \
+      emulator::run_block([](void *argument) { run(*static_cast<Task *>(argument)); }, task,       \
+                          threads, blocks_run++ % 2);                                              \
   }
 
 #include "../../kernels/kernels.cu"

@@ -11,7 +11,8 @@ use libloading::Library;
 
 use crate::engine::Engine;
 
-/// The kernels' source is not there on a GPU host that was given only the test programs.
+/// `None` without a C++ compiler, or on a GPU host that was given only the test programs and so
+/// lacks the kernels' source.
 static EMULATOR: LazyLock<Option<Library>> = LazyLock::new(|| {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/tests/emulator.cpp");
     (has_tool("c++", &["--version"]) && source.exists()).then(|| {
@@ -34,15 +35,17 @@ static EMULATOR: LazyLock<Option<Library>> = LazyLock::new(|| {
         let status =
             Command::new("c++").args(checks).args(options).arg(&library).arg(source).status();
         assert!(status.unwrap().success());
-        // SAFETY: it has just been built, and runs nothing when it is loaded.
+        // SAFETY: loading runs the library's initializers. It was just built from `emulator.cpp`,
+        // which has none with preconditions.
         unsafe { Library::new(&*library).unwrap() }
     })
 });
 
-/// By name. Each allocation is apart from all others, so that a stray access is caught.
+/// The engines, with their names. Each allocation is separate from all others, so that an access
+/// out of bounds is caught.
 pub(super) fn engines() -> Vec<(&'static str, Engine)> {
     let on_cpu = Context::builder(Device::cpu())
-        .device_resource(Arc::new(Guarded))
+        .device_resource(Arc::new(GuardPages))
         .threads(1)
         .build()
         .unwrap();
@@ -51,8 +54,9 @@ pub(super) fn engines() -> Vec<(&'static str, Engine)> {
     let mut engines = vec![("the CPU", Engine::new(&on_cpu).unwrap())];
     match on_gpu {
         Some(context) => engines.push(("the GPU", Engine::new(&context).unwrap())),
-        None => engines
-            .extend(EMULATOR.as_ref().map(|own| ("the emulator", Engine::emulated(&on_cpu, own)))),
+        None => engines.extend(
+            EMULATOR.as_ref().map(|library| ("the emulator", Engine::emulated(&on_cpu, library))),
+        ),
     }
     engines
 }
@@ -66,21 +70,24 @@ pub(super) fn seeds(usual: u64) -> impl Iterator<Item = u64> {
     (0..).take_while(move |&seed| seed < usual || start.elapsed().as_secs() < seconds)
 }
 
-/// Ends each allocation at a page that cannot be touched, and fills it with noise.
-struct Guarded;
+/// Ends each allocation at an inaccessible memory page, and fills it with a non-zero pattern.
+struct GuardPages;
 
 const PAGE: usize = 4096;
 
+/// The bytes of an allocation once aligned, and of its mapping with a guard page at each end.
 fn spans(bytes: usize) -> (usize, usize) {
     let len = bytes.next_multiple_of(ALIGNMENT);
     (len, len.next_multiple_of(PAGE) + 2 * PAGE)
 }
 
-// SAFETY: mappings are separate and usable at once, and each allocation ends at a page's end.
-unsafe impl MemoryResource for Guarded {
+// SAFETY: allocations must be aligned, disjoint and usable. Each has its own mapping, and starts a
+// multiple of `ALIGNMENT` before the end of a page.
+unsafe impl MemoryResource for GuardPages {
     fn allocate(&self, bytes: usize, _: &Stream) -> Result<usize> {
         let ((len, mapped), flags) = (spans(bytes), libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: the mapping is new, and only the pages between its first and its last are written.
+        // SAFETY: the mapping is new, so nothing else uses it. Only the part that `mprotect` has
+        // made writable is written.
         unsafe {
             let start = libc::mmap(std::ptr::null_mut(), mapped, libc::PROT_NONE, flags, -1, 0);
             assert_ne!(start, libc::MAP_FAILED);
@@ -90,9 +97,12 @@ unsafe impl MemoryResource for Guarded {
         }
     }
 
+    /// # Safety
+    /// `address` and `bytes` must be those of a live allocation from this resource.
     unsafe fn deallocate(&self, address: usize, bytes: usize, _: &Stream) {
         let (len, mapped) = spans(bytes);
-        // SAFETY: that is the mapping that the allocation is in.
+        // SAFETY: the range must be a mapping that is no longer used. This inverts `allocate`'s
+        // arithmetic, for an allocation that the caller is freeing.
         unsafe { libc::munmap((address + len + PAGE - mapped) as _, mapped) };
     }
 

@@ -1,4 +1,5 @@
-//! Random tables, files of them from the Parquet crate, and both ways of reading those.
+//! Helpers that make random tables, write them with the `parquet` crate, and read files with that
+//! crate or with this one.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +22,8 @@ use crate::{Compression, ReadOptions, Reader, Result};
 
 pub(super) type Rows = Vec<Vec<Value>>;
 
-/// Of types that Parquet holds. Half of the tables repeat their rows, so that dictionaries pay.
+/// A random table of types that Parquet can hold. Half of the tables repeat their rows, so that
+/// they get dictionaries.
 pub(super) fn random_batch(rng: &mut Rng, engine: &Engine, most_rows: usize) -> RecordBatch {
     let fields = (0..rng.usize(1..5)).map(|column| {
         loop {
@@ -31,8 +33,8 @@ pub(super) fn random_batch(rng: &mut Rng, engine: &Engine, most_rows: usize) -> 
             let hides_nulls =
                 matches!(field.data_type(), DataType::Null | DataType::Dictionary(..));
             let field = Arc::new(field.with_nullable(hides_nulls || rng.u8(..4) > 0));
-            // Random bytes are no decimals of their precision, so `decimals` makes those.
-            let is_decimal = descend(&field).iter().any(|own| own.data_type().is_decimal());
+            // Random bytes would exceed a decimal's precision, so `decimals` makes those columns.
+            let is_decimal = descend(&field).iter().any(|child| child.data_type().is_decimal());
             let alone = Columns::of(Arc::new(Schema::new([field.clone()])));
             if !is_decimal && Encoder::new(engine, &alone, Compression::None).is_ok() {
                 break field;
@@ -78,7 +80,8 @@ fn decimals(rng: &mut Rng, len: usize) -> arrow_array::ArrayRef {
     arrow_cast::cast(&values.with_precision_and_scale(38, 0).unwrap(), &data_type).unwrap()
 }
 
-/// With any version, encodings and sizes of pages. `None` if the Parquet crate cannot write the rows.
+/// Writes a file with a random version, encodings and page sizes. Returns `None` if the `parquet`
+/// crate cannot write the rows.
 pub(super) fn written_by_the_crate(
     rng: &mut Rng,
     batch: &RecordBatch,
@@ -126,7 +129,8 @@ pub(super) fn read_by_the_crate(file: &[u8]) -> parquet::errors::Result<Rows> {
     Ok(reader.collect::<Result<Vec<_>, _>>()?.iter().flat_map(rows).collect())
 }
 
-/// Also checks that every table is valid Arrow data, and within its limit.
+/// Reads a file with this crate, and checks that every table is valid Arrow data and within its
+/// limit.
 pub(super) fn read(engine: &Engine, file: &[u8], limits: Option<ReadLimits>) -> Result<Rows> {
     let (name, mut all) = (Path::new("the.parquet"), Vec::new());
     for table in Reader::with_engine(
@@ -137,7 +141,7 @@ pub(super) fn read(engine: &Engine, file: &[u8], limits: Option<ReadLimits>) -> 
         limits,
     )? {
         let table = table?;
-        let is_within = limits.is_none_or(|own| table.num_bytes() <= own.table_bytes);
+        let is_within = limits.is_none_or(|max| table.num_bytes() <= max.table_bytes);
         assert!(is_within || table.num_rows() == 1 || !engine.statistics().fallbacks.is_empty());
         let batch = table.to_batch()?;
         batch.columns().iter().for_each(|column| column.to_data().validate_full().unwrap());
@@ -146,7 +150,7 @@ pub(super) fn read(engine: &Engine, file: &[u8], limits: Option<ReadLimits>) -> 
     Ok(all)
 }
 
-/// Names the first row that differs, where the two in full would fill the screen.
+/// Compares rows, and prints only the first that differs.
 #[track_caller]
 pub(super) fn assert_rows(found: &Rows, expected: &Rows, case: &str) {
     if let Some(row) =

@@ -1,4 +1,4 @@
-//! Holds the CPU's code, the kernels compiled for the host, and a GPU if there is one, to the
+//! Tests the CPU's code, the kernels compiled for the host, and a GPU if there is one, against the
 //! `parquet` and `snap` crates.
 
 mod codecs;

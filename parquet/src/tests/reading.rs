@@ -1,4 +1,4 @@
-//! What other writers write is read as the Parquet crate reads it.
+//! Tests that files from other writers are read as the `parquet` crate reads them.
 
 use std::sync::Arc;
 
@@ -38,7 +38,7 @@ fn random_tables_are_read_under_every_encoding_and_codec() {
         let Ok(expected) = read_by_the_crate(&file) else { continue };
         let bytes = batch.get_array_memory_size();
         let [page_bytes, table_bytes, host_batch_bytes] =
-            [2, 8, 4].map(|most| bytes / rng.usize(1..=most));
+            [2, 8, 4].map(|max| bytes / rng.usize(1..=max));
         let limits = rng.bool().then_some(ReadLimits { page_bytes, table_bytes, host_batch_bytes });
         for (name, engine) in &engines {
             let case = format!("seed {seed} on {name}, {:?}", batch.schema().fields());
@@ -56,7 +56,8 @@ fn every_file_of_parquet_testing_is_read_alike() {
     let Some(directory) = test_data("parquet-testing") else { return };
     for path in directory.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let (file, engines) = (std::fs::read(&path).unwrap(), engines());
-        // The Parquet crate cannot read one of them, which the command's tests know the rows of.
+        // The `parquet` crate cannot read one of the files. The command's tests check that file's
+        // rows.
         let expected =
             read_by_the_crate(&file).or_else(|_| read(&engines[0].1, &file, None)).unwrap();
         for (name, engine) in &engines {
@@ -86,18 +87,18 @@ fn a_column_that_falls_back_is_named_and_leaves_the_others_to_the_kernels() {
         assert_rows(&read(&engine, &file, Some(limits)).unwrap(), &rows(&batch), name);
         let statistics = engine.statistics();
         let fallbacks =
-            Vec::from_iter(statistics.fallbacks.iter().map(|own| (&*own.column, own.reason)));
+            Vec::from_iter(statistics.fallbacks.iter().map(|found| (&*found.column, found.reason)));
         assert_eq!(fallbacks, [("pair", "it has fixed-size lists that are null")]);
         let by = if name == "the CPU" { "host" } else { "kernels" };
         assert_eq!(
-            Vec::from_iter(statistics.decompressed.iter().map(|own| (own.codec, own.by))),
+            Vec::from_iter(statistics.decompressed.iter().map(|used| (used.codec, used.by))),
             [("snappy", by)]
         );
     }
 }
 
 #[test]
-fn strings_that_a_dictionary_hides_come_in_tables_within_the_limit() {
+fn strings_that_expand_from_a_dictionary_come_in_tables_within_the_limit() {
     let long = "long ".repeat(2000);
     let text = StringArray::from_iter_values(
         (0..3000).map(|row| if (1000..1200).contains(&row) { &long } else { "short" }),
@@ -129,7 +130,7 @@ fn strings_that_share_prefixes_are_rebuilt_only_for_the_rows_of_each_table() {
 }
 
 #[test]
-fn a_page_of_lists_that_is_past_the_limit_is_never_loaded() {
+fn a_page_of_lists_that_is_over_the_limit_is_never_loaded() {
     let lists = (0..1000).map(|row| Some((0..100).map(move |item| Some(row * item))));
     let lists: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists));
     let batch = RecordBatch::try_from_iter([("lists", lists)]).unwrap();

@@ -1,4 +1,5 @@
-//! What is written is read back by the Parquet crate, and its statistics are those of its values.
+//! Tests that the `parquet` crate reads back what is written, and that the statistics match the
+//! values.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -42,7 +43,7 @@ fn stored_values<T: stored::DataType>(group: &dyn RowGroupReader, leaf: usize) -
     values.iter().map(|value| value.as_bytes().to_vec()).collect()
 }
 
-/// As a float, if the column has those.
+/// Decodes a value if the column has floats.
 fn float_of(chunk: &ColumnChunkMetaData, bytes: &[u8]) -> Option<f64> {
     let is_half = chunk.column_descr().logical_type_ref() == Some(&LogicalType::Float16);
     match chunk.column_type() {
@@ -73,17 +74,17 @@ fn compare(chunk: &ColumnChunkMetaData, a: &[u8], b: &[u8]) -> Ordering {
 fn check_statistics(file: &[u8], case: &str) {
     let (reader, footer) =
         (SerializedFileReader::new(Bytes::copy_from_slice(file)).unwrap(), footer_of(file));
-    for (place, group) in footer.row_groups().iter().enumerate() {
-        let own = reader.get_row_group(place).unwrap();
+    for (index, group) in footer.row_groups().iter().enumerate() {
+        let pages = reader.get_row_group(index).unwrap();
         for (leaf, chunk) in group.columns().iter().enumerate() {
             let mut values = match chunk.column_type() {
-                Type::BOOLEAN => stored_values::<stored::BoolType>(&*own, leaf),
-                Type::INT32 => stored_values::<stored::Int32Type>(&*own, leaf),
-                Type::INT64 => stored_values::<stored::Int64Type>(&*own, leaf),
-                Type::FLOAT => stored_values::<stored::FloatType>(&*own, leaf),
-                Type::DOUBLE => stored_values::<stored::DoubleType>(&*own, leaf),
-                Type::BYTE_ARRAY => stored_values::<stored::ByteArrayType>(&*own, leaf),
-                _ => stored_values::<stored::FixedLenByteArrayType>(&*own, leaf),
+                Type::BOOLEAN => stored_values::<stored::BoolType>(&*pages, leaf),
+                Type::INT32 => stored_values::<stored::Int32Type>(&*pages, leaf),
+                Type::INT64 => stored_values::<stored::Int64Type>(&*pages, leaf),
+                Type::FLOAT => stored_values::<stored::FloatType>(&*pages, leaf),
+                Type::DOUBLE => stored_values::<stored::DoubleType>(&*pages, leaf),
+                Type::BYTE_ARRAY => stored_values::<stored::ByteArrayType>(&*pages, leaf),
+                _ => stored_values::<stored::FixedLenByteArrayType>(&*pages, leaf),
             };
             let (found, case) =
                 (chunk.statistics().unwrap(), format!("{case}, {}", chunk.column_path()));
@@ -96,19 +97,20 @@ fn check_statistics(file: &[u8], case: &str) {
                 values.clear();
             }
             values.sort_by(|a, b| compare(chunk, a, b));
-            let (Some(least), Some(greatest)) = (values.first(), values.last()) else {
+            let (Some(first), Some(last)) = (values.first(), values.last()) else {
                 assert_eq!(found.min_bytes_opt(), None, "{case}");
                 continue;
             };
             let (min, max) = (found.min_bytes_opt().expect(&case), found.max_bytes_opt().unwrap());
             assert!(
-                compare(chunk, min, least).is_le() && compare(chunk, max, greatest).is_ge(),
+                compare(chunk, min, first).is_le() && compare(chunk, max, last).is_ge(),
                 "{case}"
             );
-            let equal = |a, b| a == b || [a, b].map(|own| float_of(chunk, own)) == [Some(0.0); 2];
+            let equal =
+                |a, b| a == b || [a, b].map(|value| float_of(chunk, value)) == [Some(0.0); 2];
             assert_eq!(
-                [equal(min, least), equal(max, greatest)],
-                [least.len() <= 64, greatest.len() <= 64],
+                [equal(min, first), equal(max, last)],
+                [first.len() <= 64, last.len() <= 64],
                 "{case}"
             );
         }
@@ -116,7 +118,7 @@ fn check_statistics(file: &[u8], case: &str) {
 }
 
 #[test]
-fn random_tables_are_read_back_with_true_statistics() {
+fn random_tables_are_read_back_with_correct_statistics() {
     let engines = engines();
     for seed in seeds(120) {
         let rng = &mut Rng::with_seed(seed);
@@ -160,7 +162,7 @@ fn bounds_hold_for_nan_zeros_unsigned_and_long_strings() {
             [found.min_bytes_opt().unwrap(), found.max_bytes_opt().unwrap()]
         };
         let orders = footer.file_metadata().column_orders().unwrap();
-        assert!(orders.iter().all(|own| matches!(own, ColumnOrder::TYPE_DEFINED_ORDER(_))));
+        assert!(orders.iter().all(|order| matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(_))));
         assert_eq!(bounds(0), [(-0f64).to_le_bytes(), 0f64.to_le_bytes()]);
         assert_eq!(bounds(3), [1u64.to_le_bytes(), u64::MAX.to_le_bytes()]);
         assert_eq!(bounds(5), ["é".repeat(32).as_bytes(), ("é".repeat(31) + "ê").as_bytes()]);
@@ -182,7 +184,7 @@ fn the_footer_counts_against_the_host_limit_while_it_grows() {
 }
 
 #[test]
-fn pages_are_indexed_and_dictionaries_are_used_where_they_pay() {
+fn pages_are_indexed_and_dictionaries_are_used_where_they_are_smaller() {
     let (count, mut lists) = (45_000, ListBuilder::new(Float32Builder::new()));
     (0..count)
         .for_each(|row| lists.append_value((0..row % 3).map(|item| Some((row * 3 + item) as f32))));
@@ -196,8 +198,11 @@ fn pages_are_indexed_and_dictionaries_are_used_where_they_pay() {
         let file = write(&engine, &batch, &WriteOptions::new()).unwrap();
         assert_rows(&read_by_the_crate(&file).unwrap(), &rows(&batch), name);
         let footer = footer_of(&file);
-        let has_dictionary =
-            footer.row_group(0).columns().iter().map(|own| own.dictionary_page_offset().is_some());
+        let has_dictionary = footer
+            .row_group(0)
+            .columns()
+            .iter()
+            .map(|chunk| chunk.dictionary_page_offset().is_some());
         assert_eq!(Vec::from_iter(has_dictionary), [false, true, false], "{name}");
 
         let index = footer.page_index().unwrap();

@@ -1,4 +1,4 @@
-//! The Zstandard kernel, against the reference library.
+//! Tests the Zstandard kernel against the reference library.
 
 use std::io::Write;
 
@@ -10,9 +10,9 @@ use super::engines::seeds;
 use crate::codec::Codec;
 use crate::kernels::DecompressZstd;
 
-/// Stretches that call for each kind of block, literal and table.
-fn content(rng: &mut Rng, most: usize) -> Vec<u8> {
-    let (len, mut bytes) = (rng.usize(..=most >> rng.clone().usize(..6)), Vec::new());
+/// Random bytes that make the compressor use each kind of block, literal and table.
+fn content(rng: &mut Rng, max_len: usize) -> Vec<u8> {
+    let (len, mut bytes) = (rng.usize(..=max_len >> rng.clone().usize(..6)), Vec::new());
     while bytes.len() < len {
         let (end, letters) = (bytes.len() + rng.usize(1..=len), u8::MAX >> rng.u8(..8));
         let letter = |rng: &mut Rng| rng.u8(..=letters).min(rng.u8(..=letters));
@@ -45,7 +45,7 @@ fn compress(rng: &mut Rng, bytes: &[u8], may_have_checksums: bool) -> Vec<u8> {
     let (first, second) =
         bytes.split_at(if rng.u8(..4) == 0 { rng.usize(..=bytes.len()) } else { 0 });
     let mut stream = Vec::new();
-    for part in Some(first).filter(|own| !own.is_empty()).into_iter().chain([second]) {
+    for part in Some(first).filter(|bytes| !bytes.is_empty()).into_iter().chain([second]) {
         if rng.u8(..8) == 0 {
             stream.extend([0x50 + rng.u8(..16), 0x2A, 0x4D, 0x18, 2, 0, 0, 0, 7, 7]);
         }
@@ -65,7 +65,7 @@ fn compress(rng: &mut Rng, bytes: &[u8], may_have_checksums: bool) -> Vec<u8> {
 }
 
 #[test]
-fn what_the_library_compresses_comes_back() {
+fn frames_from_the_reference_library_are_decompressed() {
     for (name, engine) in with_kernels() {
         for seed in seeds(150) {
             let rng = &mut Rng::with_seed(seed);
@@ -81,7 +81,8 @@ fn what_the_library_compresses_comes_back() {
     }
 }
 
-/// The library lets some damage pass, such as bits left over in a stream of literals.
+/// The library accepts some damage that the kernel refuses, such as bits left over in a stream of
+/// literals.
 #[test]
 fn damaged_frames_are_refused_or_give_what_the_library_gives() {
     for (name, engine) in with_kernels() {
@@ -109,7 +110,7 @@ fn damaged_frames_are_refused_or_give_what_the_library_gives() {
     }
 }
 
-/// The library's compressor seldom makes these.
+/// The library's compressor seldom makes such a block, so it is written out here.
 #[test]
 fn a_block_can_have_one_literal_one_symbol_in_each_table_and_over_32_511_sequences() {
     const SEQUENCES: usize = 0x7F00 + 5;

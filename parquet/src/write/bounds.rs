@@ -1,18 +1,18 @@
-//! The least and the greatest value of a page, as statistics give them.
+//! Turns the minimum and maximum that the kernels find into the bounds that statistics store.
 
 use std::cmp::Ordering;
 
 use crate::kernels::NONE;
 use crate::kernels::encode_levels::{self as found, Order};
 
-/// Longer strings are cut short, which keeps the footer small.
+/// Longer strings are truncated, which keeps the footer small.
 const MAX_BYTES: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Bound {
-    /// As Parquet stores a value.
+    /// The value as PLAIN, without a length prefix.
     pub(super) bytes: Vec<u8>,
-    /// Whether a row has this very value.
+    /// Whether a row has exactly this value.
     pub(super) is_exact: bool,
 }
 
@@ -22,12 +22,12 @@ impl Bound {
     }
 }
 
-/// The least and the greatest.
+/// The minimum and the maximum.
 pub(super) type Bounds = [Bound; 2];
 
-/// How a long value may be cut short.
+/// Where a long value may be truncated.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cut {
+pub(super) enum Truncation {
     /// Readers expect the type's width.
     Never,
     Anywhere,
@@ -35,30 +35,30 @@ pub(super) enum Cut {
     BetweenCharacters,
 }
 
-/// `None` if there is no value, or no short one is above the greatest.
-pub(super) fn shortened([least, greatest]: &[found::Bound; 2], cut: Cut) -> Option<Bounds> {
-    let exact = |own: &found::Bound| {
-        own.bytes[..MAX_BYTES]
-            .get(..own.len as usize)
+/// Truncates long bounds. Returns `None` if the page has no value, or no short value can bound it.
+pub(super) fn truncated([min, max]: &[found::Bound; 2], truncation: Truncation) -> Option<Bounds> {
+    let exact = |bound: &found::Bound| {
+        bound.bytes[..MAX_BYTES]
+            .get(..bound.len as usize)
             .map(|bytes| Bound { bytes: bytes.to_vec(), is_exact: true })
     };
     let inexact = |bytes: Option<Vec<u8>>| {
-        Some(Bound { bytes: bytes.filter(|_| cut != Cut::Never)?, is_exact: false })
+        Some(Bound { bytes: bytes.filter(|_| truncation != Truncation::Never)?, is_exact: false })
     };
-    let head = |own: &'_ found::Bound| -> Vec<u8> {
-        let head = &own.bytes[..MAX_BYTES];
+    let head = |bound: &'_ found::Bound| -> Vec<u8> {
+        let head = &bound.bytes[..MAX_BYTES];
         let text = head.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        if cut == Cut::BetweenCharacters { text.as_bytes() } else { head }.to_vec()
+        if truncation == Truncation::BetweenCharacters { text.as_bytes() } else { head }.to_vec()
     };
-    (least.len != NONE).then_some(())?;
+    (min.len != NONE).then_some(())?;
     Some([
-        exact(least).or_else(|| inexact(Some(head(least))))?,
-        exact(greatest).or_else(|| inexact(above(&head(greatest), cut)))?,
+        exact(min).or_else(|| inexact(Some(head(min))))?,
+        exact(max).or_else(|| inexact(upper_bound(&head(max), truncation)))?,
     ])
 }
 
-/// `None` if there is a NaN, which some readers take to be above every bound, and would skip.
-/// A zero stands for both zeros.
+/// Returns `None` if there is a NaN, since some readers sort it above every bound and would skip
+/// its page. A zero bound is widened to cover both -0 and 0.
 pub(super) fn for_floats(mut bounds: Bounds) -> Option<Bounds> {
     for (bound, sign_of_zero) in bounds.iter_mut().zip([0x80, 0]) {
         let width = bound.bytes.len();
@@ -76,9 +76,9 @@ pub(super) fn for_floats(mut bounds: Bounds) -> Option<Bounds> {
     Some(bounds)
 }
 
-/// What is greater than every value that begins so.
-fn above(head: &[u8], cut: Cut) -> Option<Vec<u8>> {
-    if cut == Cut::BetweenCharacters {
+/// A short value that is greater than every value that begins with `head`.
+fn upper_bound(head: &[u8], truncation: Truncation) -> Option<Vec<u8>> {
+    if truncation == Truncation::BetweenCharacters {
         let text = str::from_utf8(head).ok()?;
         return text.char_indices().rev().find_map(|(at, last)| {
             let next = (last..=char::MAX).nth(1)?;
@@ -90,7 +90,7 @@ fn above(head: &[u8], cut: Cut) -> Option<Vec<u8>> {
 }
 
 pub(super) fn compare(order: Order, a: &Bound, b: &Bound) -> Ordering {
-    let key = |own: &Bound| order.key(own.number(), own.bytes.len());
+    let key = |bound: &Bound| order.key(bound.number(), bound.bytes.len());
     match order {
         Order::BYTEWISE => a.bytes.cmp(&b.bytes),
         Order::DECIMAL => (a.bytes[0] as i8, &a.bytes).cmp(&(b.bytes[0] as i8, &b.bytes)),
@@ -103,33 +103,36 @@ mod tests {
     use super::*;
 
     #[test]
-    fn long_values_get_short_bounds_of_their_own_kind() {
+    fn truncated_bounds_enclose_the_value_and_keep_text_valid() {
         let letters = ["a", "\u{7F}", "é", "\u{D7FF}", "\u{FFFF}", "\u{10FFFF}"];
         for seed in 0..2000 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (len, first) = (rng.usize(..90), rng.usize(..letters.len()));
-            let (value, cut) = match seed % 2 {
+            let (value, truncation) = match seed % 2 {
                 0 => {
                     let text = (0..len).map(|_| letters[rng.usize(first..letters.len())]);
-                    (String::from_iter(text).into_bytes(), Cut::BetweenCharacters)
+                    (String::from_iter(text).into_bytes(), Truncation::BetweenCharacters)
                 }
                 _ => (
                     (0..len).map(|_| rng.u8([0, 0x80, 0xFE][first % 3]..)).collect(),
-                    Cut::Anywhere,
+                    Truncation::Anywhere,
                 ),
             };
             let bytes = std::array::from_fn(|at| value.get(at).copied().unwrap_or(0));
             let found = [found::Bound { len: value.len() as u32, bytes }; 2];
-            assert_eq!(shortened(&found, Cut::Never).is_some(), value.len() <= MAX_BYTES);
-            let Some([min, max]) = shortened(&found, cut) else {
+            assert_eq!(truncated(&found, Truncation::Never).is_some(), value.len() <= MAX_BYTES);
+            let Some([min, max]) = truncated(&found, truncation) else {
                 assert!(value.starts_with(letters[5].repeat(16).as_bytes()), "{seed}");
                 continue;
             };
             assert!(min.bytes <= value && value <= max.bytes, "{seed}");
             assert_eq!([min.is_exact, max.is_exact], [min.bytes == value, max.bytes == value]);
             assert!(min.bytes.len() <= MAX_BYTES && max.bytes.len() <= MAX_BYTES + 1, "{seed}");
-            let is_text = |own: &Bound| str::from_utf8(&own.bytes).is_ok();
-            assert!(cut == Cut::Anywhere || (is_text(&min) && is_text(&max)), "{seed}");
+            let is_text = |bound: &Bound| str::from_utf8(&bound.bytes).is_ok();
+            assert!(
+                truncation == Truncation::Anywhere || (is_text(&min) && is_text(&max)),
+                "{seed}"
+            );
         }
     }
 }

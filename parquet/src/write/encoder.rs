@@ -1,4 +1,4 @@
-//! Turns tables into row groups, as many at once as fit in an allowance of memory.
+//! Encodes tables into row groups, as many at once as fit in a memory budget.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::chunks::{Chunk, encode};
 use super::compress::compress_on_device;
-use super::dictionary::LastDictionary;
+use super::dictionary::DictionaryCache;
 use super::footer::FileMetadata;
 use super::leaves::{LeafType, leaf_types};
 use super::page::RowGroup;
@@ -20,37 +20,38 @@ use crate::engine::Engine;
 use crate::{Error, Result};
 
 const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
-/// As other writers have it.
+/// The default of other writers.
 const PAGE_BYTES: usize = 1 << 20;
-/// nvCOMP gives a page to one block, so it needs more of them to fill a GPU.
+/// nvCOMP gives each page to one thread block, so it needs more and smaller pages to fill a GPU.
 const NVCOMP_PAGE_BYTES: usize = 256 << 10;
 /// Keeps the kernels' 32-bit counts in range.
 const MAX_LEAF_SIZE: usize = i32::MAX as usize;
 
-/// What all the files of one schema and codec have in common. Any number of threads may use it.
+/// Encodes row groups for all the files of one schema and codec. Any number of threads may use it.
 pub struct Encoder {
     pub(super) engine: Engine,
     pub(super) codec: Codec,
     pub(super) file: FileMetadata,
     pub(super) leaves: Vec<LeafType>,
     carried: SchemaRef,
-    last_dictionaries: Vec<LastDictionary>,
+    dictionary_caches: Vec<DictionaryCache>,
 }
 
 impl Encoder {
-    /// Refuses what Parquet cannot hold.
+    /// Fails if Parquet cannot hold the columns.
     pub fn new(engine: &Engine, columns: &Columns, compression: Compression) -> Result<Self> {
         let file = FileSchema::new(columns)?;
         let leaves = leaf_types(columns, &file)?;
         let file = FileMetadata::new(&file)?;
-        let last_dictionaries =
-            leaves.iter().map(|_| LastDictionary::new(compression.into())).collect();
+        let dictionary_caches =
+            leaves.iter().map(|_| DictionaryCache::new(compression.into())).collect();
         let (engine, carried) = (engine.clone(), columns.carried.clone());
-        Ok(Encoder { engine, codec: compression.into(), file, leaves, carried, last_dictionaries })
+        Ok(Encoder { engine, codec: compression.into(), file, leaves, carried, dictionary_caches })
     }
 
-    /// Calls `emit(table's place, row group)` in the order of the rows. A table is one row group,
-    /// or several if it has over 2^20 rows or would take more than `max_bytes` of device memory.
+    /// Calls `emit(table's index, row group)` in the order of the rows. A table becomes one row
+    /// group, or several if it has over 2^20 rows or would take more than `max_bytes` of device
+    /// memory.
     pub fn encode<E: From<Error>>(
         &self,
         tables: Vec<Table>,
@@ -60,93 +61,104 @@ impl Encoder {
         let mut waiting = VecDeque::from_iter(
             tables.into_iter().enumerate().filter(|(_, table)| table.num_rows() > 0),
         );
-        waiting.iter().try_for_each(|(_, table)| self.admit(table))?;
-        let mut most_tables = usize::MAX;
+        waiting.iter().try_for_each(|(_, table)| self.check_table(table))?;
+        let mut max_tables = usize::MAX;
         while !waiting.is_empty() {
-            let (count, chunks) = self.next_batch(&mut waiting, max_bytes, most_tables)?;
-            let is_least = count == 1 && waiting[0].1.num_rows() == 1;
-            // SAFETY: the tables are still waiting, have been admitted, and were cut to size.
+            let (count, chunks) = self.next_batch(&mut waiting, max_bytes, max_tables)?;
+            let is_one_row = count == 1 && waiting[0].1.num_rows() == 1;
+            // SAFETY: the chunks' tables must be live, on this device and within the size limits.
+            // `waiting` still holds them, `check_table` has checked their context and schema, and
+            // `next_batch` has split any with a leaf over `MAX_LEAF_SIZE`.
             let groups = unsafe {
-                self.encode_chunks(&chunks, if is_least { usize::MAX } else { max_bytes })?
+                self.encode_chunks(&chunks, if is_one_row { usize::MAX } else { max_bytes })?
             };
-            // A dictionary array's strings took more than the estimate, once they were written out.
+            // The pages were larger than estimated, as when a dictionary array's strings are
+            // expanded. Retry with less.
             let Some(mut groups) = groups else {
-                most_tables = 1;
+                max_tables = 1;
                 if count == 1 {
                     split_first(&mut waiting, 2)?;
                 }
                 continue;
             };
-            let places = Vec::from_iter(waiting.drain(..count).map(|(place, _)| place));
+            let indices = Vec::from_iter(waiting.drain(..count).map(|(index, _)| index));
             compress_on_device(&self.engine, self.codec, &mut groups)?;
-            places.into_iter().zip(groups).try_for_each(|(place, group)| emit(place, group))?;
+            indices.into_iter().zip(groups).try_for_each(|(index, group)| emit(index, group))?;
         }
         Ok(())
     }
 
-    fn admit(&self, table: &Table) -> Result<()> {
+    fn check_table(&self, table: &Table) -> Result<()> {
         let context = &self.engine.context;
         if table.context() != context || table.schema().fields() != self.carried.fields() {
-            let difference = "it is not of the writer's context and schema".to_owned();
+            let difference = "its context or schema differs from the writer's".to_owned();
             return Err(gpushuffle_partition::Error::SchemaMismatch { difference }.into());
         }
         Ok(())
     }
 
-    /// How many of the first tables to encode together, and their chunks.
+    /// Returns how many of the first tables to encode together, and their chunks. A table that is
+    /// too large is split first.
     fn next_batch(
         &self,
         waiting: &mut VecDeque<(usize, Table)>,
         max_bytes: usize,
-        most_tables: usize,
+        max_tables: usize,
     ) -> Result<(usize, Vec<Chunk<'_>>)> {
         let (mut count, mut chunks, mut bytes) = (0, Vec::new(), 0);
-        while let Some((_, table)) = waiting.get(count).filter(|_| count < most_tables) {
-            let (columns, rows) = (raw_columns(&table), table.num_rows());
-            let pairs = self.leaves.iter().zip(&self.last_dictionaries);
-            let mut own = Vec::from_iter(pairs.map(|(leaf, last_dictionary)| Chunk {
+        while let Some((_, table)) = waiting.get(count).filter(|_| count < max_tables) {
+            let (columns, rows) = (raw_columns(table), table.num_rows());
+            let pairs = self.leaves.iter().zip(&self.dictionary_caches);
+            let mut added = Vec::from_iter(pairs.map(|(leaf, dictionary_cache)| Chunk {
                 leaf,
                 arrays: leaf.arrays_in(&columns),
-                last_dictionary,
+                dictionary_cache,
             }));
             let size =
-                |chunk: &Chunk<'_>| chunk.arrays.most_entries().max(chunk.arrays.string_bytes());
-            let largest = own.iter().max_by_key(|chunk| size(chunk)).expect("there is a column");
+                |chunk: &Chunk<'_>| chunk.arrays.max_entries().max(chunk.arrays.string_bytes());
+            let largest = added.iter().max_by_key(|chunk| size(chunk)).expect("there is a column");
             if rows == 1 && size(largest) > MAX_LEAF_SIZE {
-                return Err(largest.leaf.refuse("a value too long for a page"));
+                return Err(largest.leaf.cannot_hold("a value too long for a page"));
             }
-            let cost = if size(largest) > MAX_LEAF_SIZE { usize::MAX / 2 } else { self.cost(&own) };
-            let ways =
-                if size(largest) > MAX_LEAF_SIZE { 2 } else { cost.div_ceil(max_bytes.max(1)) };
+            let memory_needed = if size(largest) > MAX_LEAF_SIZE {
+                usize::MAX / 2
+            } else {
+                self.memory_needed(&added)
+            };
+            let ways = if size(largest) > MAX_LEAF_SIZE {
+                2
+            } else {
+                memory_needed.div_ceil(max_bytes.max(1))
+            };
             let ways = ways.max(rows.div_ceil(MAX_ROW_GROUP_ROWS)).min(rows);
             match (count, ways) {
                 (0, 2..) => split_first(waiting, ways)?,
-                (1.., _) if ways > 1 || bytes + cost > max_bytes => break,
+                (1.., _) if ways > 1 || bytes + memory_needed > max_bytes => break,
                 _ => {
-                    (count, bytes) = (count + 1, bytes + cost);
-                    chunks.append(&mut own);
+                    (count, bytes) = (count + 1, bytes + memory_needed);
+                    chunks.append(&mut added);
                 }
             }
         }
         Ok((count, chunks))
     }
 
-    /// The most device memory that encoding a table's chunks holds at once, or about that.
-    fn cost(&self, chunks: &[Chunk<'_>]) -> usize {
-        let (plain, scratch) = (
-            chunks.iter().map(Chunk::plain_bytes).sum::<usize>(),
-            chunks.iter().map(Chunk::scratch_bytes),
-        );
+    /// Estimates the peak device memory for encoding a table's chunks.
+    fn memory_needed(&self, chunks: &[Chunk<'_>]) -> usize {
+        let plain: usize = chunks.iter().map(Chunk::plain_bytes).sum();
+        let scratch = chunks.iter().map(Chunk::scratch_bytes);
         match self.engine.has_gpu_kernels() {
             true => plain + scratch.sum::<usize>().max(plain + plain / 8),
             false => plain + scratch.max().unwrap_or(0),
         }
     }
 
-    /// A GPU takes all the chunks at once. The CPU takes one at a time, which keeps it in the cache.
+    /// A GPU encodes all the chunks at once. The CPU encodes one at a time, which keeps it in the
+    /// cache. `chunks` must be all the chunks of some tables, in order.
     ///
     /// # Safety
-    /// As for [`encode`], and the chunks must be all those of some tables, in order.
+    /// The chunks' tables must be ready on the engine's device and stay alive during the call. Each
+    /// leaf must have under 2^31 elements and 4 GiB of strings.
     unsafe fn encode_chunks(
         &self,
         chunks: &[Chunk<'_>],
@@ -157,10 +169,11 @@ impl Encoder {
         let at_once = if self.engine.has_gpu_kernels() { chunks.len() } else { 1 };
         let (mut results, room) =
             (Vec::from_iter(chunks.chunks(at_once).map(|_| None)), Mutex::new(max_bytes));
-        self.engine.try_for_each(chunks.chunks(at_once).zip(&mut results), |(own, result)| {
+        self.engine.try_for_each(chunks.chunks(at_once).zip(&mut results), |(some, result)| {
             let left = *room.lock();
-            // SAFETY: the caller vouches for the tables.
-            *result = unsafe { encode(&self.engine, own, page_bytes, left)? }
+            // SAFETY: `encode` needs live tables within the size limits, which this function
+            // requires of all of `chunks`.
+            *result = unsafe { encode(&self.engine, some, page_bytes, left)? }
                 .map(|(pages, buffer)| (pages, Arc::new(buffer)));
             if max_bytes != usize::MAX {
                 let room = &mut *room.lock();
@@ -174,45 +187,40 @@ impl Encoder {
         let mut encoded = results
             .into_iter()
             .flat_map(|(all, buffer)| all.into_iter().map(move |pages| (pages, buffer.clone())));
-        let group = |own: &[Chunk<'_>]| {
-            let (chunks, buffers) = encoded.by_ref().take(own.len()).unzip();
-            RowGroup { rows: own[0].arrays.lens[0], chunks, stored: None, buffers }
+        let group = |inputs: &[Chunk<'_>]| {
+            let (chunks, buffers) = encoded.by_ref().take(inputs.len()).unzip();
+            let (context, rows) = (self.engine.context.clone(), inputs[0].arrays.lens[0]);
+            RowGroup { context, rows, chunks, stored: None, buffers }
         };
         Ok(Some(chunks.chunks(self.leaves.len()).map(group).collect()))
     }
 }
 
 fn split_first(waiting: &mut VecDeque<(usize, Table)>, ways: usize) -> Result<()> {
-    let (place, table) = waiting.pop_front().expect("there is one");
+    let (index, table) = waiting.pop_front().expect("a table is waiting");
     let (rows, step) = (table.num_rows(), table.num_rows().div_ceil(ways));
     for start in (0..rows).step_by(step).rev() {
-        waiting.push_front((place, table.slice(start..rows.min(start + step))?));
+        waiting.push_front((index, table.slice(start..rows.min(start + step))?));
     }
     Ok(())
 }
 
-/// Joins small tables, which would each be a small row group.
+/// Concatenates small tables, which would each be a small row group.
 #[derive(Default)]
 pub struct Joiner(OnceLock<Partitioner>);
 
 impl Joiner {
-    /// The rows of all, in order. There must be one or more, and all that it is ever given must
-    /// have one context and schema. Their dictionaries are merged.
+    /// Returns the rows of all the tables in order, with their dictionaries merged. There must be
+    /// at least one table, and all that it is ever given must have the same context and schema.
     pub fn join(&self, mut tables: Vec<Table>) -> Result<Table> {
         if tables.len() == 1 {
             return Ok(tables.remove(0));
         }
-        let partitioner = match self.0.get() {
-            Some(partitioner) => partitioner,
-            None => {
-                let new = Partitioner::new(
-                    tables[0].context(),
-                    tables[0].schema().clone(),
-                    &Partitioning::single(),
-                )?;
-                self.0.get_or_init(|| new)
-            }
-        };
+        let (context, schema) = (tables[0].context(), tables[0].schema().clone());
+        if self.0.get().is_none() {
+            _ = self.0.set(Partitioner::new(context, schema, &Partitioning::single())?);
+        }
+        let partitioner = self.0.get().expect("it was set above");
         let mut parts = Vec::new();
         for table in tables {
             for packed in partitioner.pack(&table)? {

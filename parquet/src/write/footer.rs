@@ -1,7 +1,7 @@
-//! Gathers a file's page index and footer as its row groups are written.
+//! Builds a file's page index and footer as its row groups are written.
 //!
-//! They are kept as Thrift. The Parquet crate's structs take ten times the memory, which for a wide
-//! table in small row groups is a large share of the data.
+//! They are kept encoded as Thrift. The `parquet` crate's structs take ten times the memory, which
+//! for a wide table in small row groups is a large share of the data.
 
 use std::io::{self, Write};
 
@@ -20,18 +20,18 @@ const CREATED_BY: &str = concat!("gpushuffle version ", env!("CARGO_PKG_VERSION"
 /// The field of `FileMetaData` that has the schema.
 const SCHEMA_FIELD: u8 = 2;
 
-/// What all the footers of one schema have.
+/// The parts of the footer that are the same for all the files of one schema.
 pub(super) struct FileMetadata {
-    /// The fields up to the schema.
+    /// The encoded fields up to and including the schema.
     head: Vec<u8>,
     key_values: Vec<KeyValue>,
 }
 
 impl FileMetadata {
     pub(super) fn new(schema: &FileSchema) -> Result<Self> {
-        let (about, mut empty) =
+        let (metadata, mut empty) =
             (FileMetaData::new(1, 0, None, None, schema.parquet.clone(), None), Vec::new());
-        ParquetMetaDataWriter::new(&mut empty, &ParquetMetaData::new(about, vec![]))
+        ParquetMetaDataWriter::new(&mut empty, &ParquetMetaData::new(metadata, vec![]))
             .finish()
             .map_err(io::Error::other)?;
         let mut later_bytes = 0;
@@ -48,27 +48,27 @@ impl FileMetadata {
 #[derive(Default)]
 pub(super) struct Footer {
     groups: Vec<GroupFooter>,
-    /// Those of all the row groups, as the file has them.
+    /// The bytes that all the row groups take in the file.
     stored_bytes: usize,
 }
 
 struct GroupFooter {
     rows: usize,
-    plain_bytes: usize,
+    uncompressed_bytes: usize,
     stored_bytes: usize,
     /// All the chunks' metadata, their column indexes, and their offset indexes.
     parts: [Vec<u8>; 3],
-    /// How many bytes of those each chunk has.
+    /// How many bytes of each part each column chunk has.
     lens: Vec<[u32; 3]>,
     _memory: Reservation,
 }
 
 impl Footer {
-    /// Of a row group that has just been written.
+    /// Adds a row group that has just been written.
     pub(super) fn add(&mut self, encoder: &Encoder, group: &RowGroup) -> Result<()> {
         let (mut parts, mut lens) =
             (<[Vec<u8>; 3]>::default(), Vec::with_capacity(group.chunks.len()));
-        let (mut plain_bytes, mut stored_bytes) = (0, 0);
+        let (mut uncompressed_bytes, mut stored_bytes) = (0, 0);
         for (leaf, chunk) in encoder.leaves.iter().zip(&group.chunks) {
             let chunk =
                 StoredChunk::new(leaf, chunk, MAGIC.len() + self.stored_bytes + stored_bytes);
@@ -77,19 +77,21 @@ impl Footer {
             chunk.write_column_index(&mut parts[1]);
             chunk.write_offset_index(&mut parts[2]);
             lens.push(std::array::from_fn(|part| (parts[part].len() - before[part]) as u32));
-            plain_bytes += chunk.plain_bytes();
+            uncompressed_bytes += chunk.uncompressed_bytes();
             stored_bytes += chunk.stored_bytes();
         }
         parts.iter_mut().for_each(Vec::shrink_to_fit);
         let held = parts.iter().map(Vec::len).sum::<usize>() + size_of_val(&lens[..]);
         let _memory = encoder.engine.context.reserve_host(held + 2 * size_of::<GroupFooter>())?;
         let rows = group.rows;
-        self.groups.push(GroupFooter { rows, plain_bytes, stored_bytes, parts, lens, _memory });
+        let footer = GroupFooter { rows, uncompressed_bytes, stored_bytes, parts, lens, _memory };
+        self.groups.push(footer);
         self.stored_bytes += stored_bytes;
         Ok(())
     }
 
-    /// All that follows the row groups.
+    /// Writes all that follows the row groups: the column indexes, the offset indexes and the
+    /// footer.
     pub(super) fn write(&self, encoder: &Encoder, out: &mut impl Write) -> io::Result<()> {
         let mut offsets = [MAGIC.len(), 0, 0];
         let mut end = MAGIC.len() + self.stored_bytes;
@@ -114,23 +116,21 @@ impl Footer {
         }
         write_last_fields(encoder, Output::after(4, &mut bytes));
         flush(&mut bytes)?;
-        let len =
-            i32::try_from(len).map_err(|_| io::Error::other("its footer would pass 2 GiB"))?;
+        let len = i32::try_from(len).map_err(|_| io::Error::other("the footer is over 2 GiB"))?;
         out.write_all(&len.to_le_bytes())?;
         out.write_all(MAGIC)
     }
 }
 
 impl GroupFooter {
-    /// A `RowGroup`. `offsets` are where its pages and its two kinds of index are, and then the next one's.
+    /// Writes Thrift's `RowGroup`. The three offsets are those of its pages, column indexes and
+    /// offset indexes, and are advanced to the next row group's.
     fn write(&self, [start, column_index, offset_index]: &mut [usize; 3], out: &mut Vec<u8>) {
-        let (mut own, mut metadata) = (Output::after(0, out), &self.parts[0][..]);
-        own.list((1, STRUCT), &self.lens, |&[len, column_index_len, offset_index_len], out| {
+        let (mut group, mut metadata) = (Output::after(0, out), &self.parts[0][..]);
+        group.list((1, STRUCT), &self.lens, |&[len, column_index_len, offset_index_len], out| {
             let mut chunk = Output::after(0, out);
-            chunk
-                .i64(2, 0)
-                .field(3, STRUCT)
-                .extend(metadata.split_off(..len as usize).expect("it was counted"));
+            let encoded = metadata.split_off(..len as usize).expect("lens match parts");
+            chunk.i64(2, 0).field(3, STRUCT).extend(encoded);
             chunk.i64(4, *offset_index).i32(5, offset_index_len);
             if column_index_len > 0 {
                 chunk.i64(6, *column_index).i32(7, column_index_len);
@@ -139,11 +139,8 @@ impl GroupFooter {
             *column_index += column_index_len as usize;
             *offset_index += offset_index_len as usize;
         });
-        own.i64(2, self.plain_bytes)
-            .i64(3, self.rows)
-            .i64(5, *start)
-            .i64(6, self.stored_bytes)
-            .end();
+        group.i64(2, self.uncompressed_bytes).i64(3, self.rows);
+        group.i64(5, *start).i64(6, self.stored_bytes).end();
         *start += self.stored_bytes;
     }
 }

@@ -1,8 +1,8 @@
-//! From tables to Parquet's bytes.
+//! Writes tables as Parquet.
 //!
-//! An [`Encoder`] turns many tables into [`RowGroup`]s at once, a phase for all their pages at a time:
-//! levels and bounds, dictionaries, the pages, and compression. A [`FileWriter`] appends row groups to a
-//! file, and ends it with the page index and the footer.
+//! An [`Encoder`] turns many tables into [`RowGroup`]s at once. Each phase runs on all their pages:
+//! levels and bounds, dictionaries, page encoding, and compression. A [`FileWriter`] appends row
+//! groups to a file, and ends it with the page index and the footer.
 
 mod bounds;
 mod chunks;

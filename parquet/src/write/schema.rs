@@ -1,4 +1,4 @@
-//! Chooses each column's Parquet type, and refuses those that would not be read back as they are.
+//! Chooses each column's Parquet type, and refuses columns that would not be read back unchanged.
 
 use std::sync::Arc;
 
@@ -15,22 +15,22 @@ use crate::fields::{descend, leaves, map_fields, map_leaves, view_of};
 use crate::{Error, Result};
 use gpushuffle_partition::internal::children;
 
-/// The columns of a table, as those who read it describe them to those who write it.
+/// What a writer needs to know about a table's columns from the files that they were read from.
 #[derive(Clone)]
 pub struct Columns {
-    /// What the inputs hold, and the output must.
+    /// The schema of the inputs, which the output must have too.
     pub schema: SchemaRef,
-    /// What the rows are on their way: the same, but with views for strings of unknown size, and
-    /// perhaps in [`compact`](crate::fields::compact) types.
+    /// The schema of the tables in memory. It is `schema`, but with views for strings of unknown
+    /// size, and perhaps with [`compact`](crate::fields::compact) types.
     pub carried: SchemaRef,
     /// Each column's Parquet type, where all the files agree on it.
     pub declared: Vec<Option<TypePtr>>,
-    /// A Parquet footer's metadata, if it is true of `schema`.
+    /// The inputs' key-value metadata, if it still describes `schema`.
     pub key_values: Option<Vec<KeyValue>>,
 }
 
 impl Columns {
-    /// Those of rows that were never in Parquet.
+    /// The columns of a table that was not read from Parquet.
     pub fn of(schema: SchemaRef) -> Self {
         let declared = vec![None; schema.fields().len()];
         Columns { carried: schema.clone(), schema, declared, key_values: None }
@@ -40,7 +40,7 @@ impl Columns {
 pub(super) struct FileSchema {
     pub(super) parquet: Arc<SchemaDescriptor>,
     pub(super) key_values: Vec<KeyValue>,
-    /// The columns with decimals that get no more bytes than their precision needs.
+    /// The columns with decimals that are stored in only the bytes that their precision needs.
     pub(super) narrowed: Vec<usize>,
 }
 
@@ -64,40 +64,41 @@ impl FileSchema {
             narrowed: new,
             parquet: Arc::new(descriptor(types)),
             key_values: key_values
-                .unwrap_or_else(|| describe(&map_fields(&columns.schema, as_stored))),
+                .unwrap_or_else(|| key_values_of(&map_fields(&columns.schema, as_stored))),
         })
     }
 }
 
-/// As all the inputs declare it, if they agree and the writer can encode that. So annotations that
-/// Arrow has no type for are kept. The error says what it is that Parquet cannot hold.
+/// Keeps the type that all the inputs declare, if the writer can encode it, which preserves
+/// annotations that Arrow has no type for. Otherwise derives one from Arrow's. The error names what
+/// Parquet cannot hold.
 fn parquet_type(field: &FieldRef, declared: Option<&TypePtr>) -> Result<TypePtr, String> {
     let all = descend(field);
-    if let Some(what) = all.iter().find_map(|field| never_held(field.data_type())) {
+    if let Some(what) = all.iter().find_map(|field| unsupported_type(field.data_type())) {
         return Err(what);
     }
     if all[1..].iter().any(|field| field.dict_is_ordered() == Some(true)) {
         return Err("the order of a nested dictionary".to_owned());
     }
-    let (alone, whole) = (Schema::new([as_stored(field)]), || field.data_type().to_string());
-    let derived = ArrowSchemaConverter::new().convert(&alone).map_err(|_| whole())?;
+    let (alone, type_name) = (Schema::new([as_stored(field)]), || field.data_type().to_string());
+    let derived = ArrowSchemaConverter::new().convert(&alone).map_err(|_| type_name())?;
     if let Some(declared) = declared {
-        let theirs = descriptor(vec![declared.clone()]);
-        let (ours, theirs) = (derived.columns(), theirs.columns());
-        if ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| encodes_alike(a, b)) {
+        let kept = descriptor(vec![declared.clone()]);
+        let (new, kept) = (derived.columns(), kept.columns());
+        if new.len() == kept.len() && new.iter().zip(kept).all(|(a, b)| can_encode_as(a, b)) {
             return Ok(declared.clone());
         }
     }
     if let Some(leaf) = leaves(field).find(|leaf| has_no_annotation(leaf.data_type())) {
         return Err(leaf.data_type().to_string());
     }
-    if all.len() > 1 && parquet_to_arrow_schema(&derived, Some(&describe(&alone))).is_err() {
+    if all.len() > 1 && parquet_to_arrow_schema(&derived, Some(&key_values_of(&alone))).is_err() {
         return Err("a type nested this deep".to_owned());
     }
     Ok(derived.root_schema().get_fields()[0].clone())
 }
 
-fn never_held(data_type: &DataType) -> Option<String> {
+fn unsupported_type(data_type: &DataType) -> Option<String> {
     use DataType::*;
     match data_type {
         Union(..) => Some("a union".to_owned()),
@@ -111,7 +112,8 @@ fn never_held(data_type: &DataType) -> Option<String> {
     }
 }
 
-/// Other readers would find bare integers or bytes.
+/// Whether Parquet lacks a logical type for it, so that other readers would see bare integers or
+/// bytes.
 fn has_no_annotation(data_type: &DataType) -> bool {
     use DataType::{Date64, Interval, Time32, Timestamp};
     matches!(
@@ -127,11 +129,14 @@ fn as_stored(field: &FieldRef) -> FieldRef {
     })
 }
 
-/// The footer's metadata for a schema: its own, and the schema itself.
-fn describe(schema: &Schema) -> Vec<KeyValue> {
-    let own = schema.metadata().iter().filter(|(key, _)| *key != ARROW_SCHEMA_META_KEY);
-    let own = own.map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
-    own.chain([KeyValue::new(ARROW_SCHEMA_META_KEY.into(), encode_arrow_schema(schema))]).collect()
+/// The footer's key-value metadata for a schema: the schema's metadata, and the encoded schema
+/// itself.
+fn key_values_of(schema: &Schema) -> Vec<KeyValue> {
+    let pairs = schema.metadata().iter().filter(|(key, _)| *key != ARROW_SCHEMA_META_KEY);
+    let pairs = pairs.map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
+    pairs
+        .chain([KeyValue::new(ARROW_SCHEMA_META_KEY.into(), encode_arrow_schema(schema))])
+        .collect()
 }
 
 fn descriptor(columns: Vec<TypePtr>) -> SchemaDescriptor {
@@ -139,7 +144,7 @@ fn descriptor(columns: Vec<TypePtr>) -> SchemaDescriptor {
     SchemaDescriptor::new(Arc::new(root.expect("a group without annotations is valid")))
 }
 
-fn encodes_alike(derived: &ColumnDescPtr, declared: &ColumnDescPtr) -> bool {
+fn can_encode_as(derived: &ColumnDescPtr, declared: &ColumnDescPtr) -> bool {
     let levels = |leaf: &ColumnDescPtr| (leaf.max_def_level(), leaf.max_rep_level());
     levels(derived) == levels(declared)
         && match (derived.physical_type(), declared.physical_type()) {
@@ -148,6 +153,6 @@ fn encodes_alike(derived: &ColumnDescPtr, declared: &ColumnDescPtr) -> bool {
             (Physical::FIXED_LEN_BYTE_ARRAY, Physical::FIXED_LEN_BYTE_ARRAY) => {
                 derived.type_length() == declared.type_length()
             }
-            (ours, theirs) => ours == theirs,
+            (derived, declared) => derived == declared,
         }
 }

@@ -16,7 +16,7 @@ use crate::engine::Engine;
 use crate::{Result, Statistics};
 
 const DEFAULT_ROW_GROUP_BYTES: usize = 128 << 20;
-/// What encoding a row group takes beside its rows, as a multiple of them.
+/// The memory that encoding a row group takes besides its rows, as a multiple of their size.
 const SCRATCH_FACTOR: usize = 5;
 
 /// How a [`Writer`] stores its rows.
@@ -44,8 +44,8 @@ impl WriteOptions {
         WriteOptions { compression, ..self }
     }
 
-    /// The most bytes that a row group's rows take as Arrow, unless it has one. It also keeps to
-    /// 2^20 rows, and to a sixteenth of the device.
+    /// The maximum size of a row group's rows in Arrow, unless it has only one row. A row group
+    /// also keeps to 2^20 rows, and to a sixteenth of the device.
     pub fn row_group_bytes(self, bytes: usize) -> Self {
         WriteOptions { row_group_bytes: bytes, ..self }
     }
@@ -56,9 +56,9 @@ impl WriteOptions {
 /// The file is whole only once [`Writer::finish`] has succeeded, which it cannot after any error.
 pub struct Writer<W: Write> {
     encoder: Arc<Encoder>,
-    /// None after an error, when some rows may be missing.
+    /// `None` after an error, when some rows may be missing.
     file: Option<FileWriter<W>>,
-    /// Gathers rows into row groups. They can be spilled meanwhile.
+    /// Packs rows until there are enough for a row group, so that they can be spilled meanwhile.
     partitioner: Partitioner,
     waiting: Vec<Part>,
     waiting_bytes: usize,
@@ -66,7 +66,7 @@ pub struct Writer<W: Write> {
 }
 
 impl<W: Write> Writer<W> {
-    /// Refuses a schema that Parquet would not give back as it is.
+    /// Fails for a schema that would not be read back from Parquet unchanged.
     pub fn new(
         context: &Context,
         out: W,
@@ -86,18 +86,10 @@ impl<W: Write> Writer<W> {
             Partitioner::new(&engine.context, schema.clone(), &Partitioning::single())?;
         let encoder = Arc::new(Encoder::new(engine, &Columns::of(schema), options.compression)?);
         let share = engine.context.device_capacity().map_or(usize::MAX, |bytes| bytes / 16);
-        let (file, row_group_bytes) = (
-            Some(FileWriter::new(&encoder, out)?),
-            options.row_group_bytes.min(share).clamp(1, 1 << 30),
-        );
-        Ok(Writer {
-            encoder,
-            file,
-            partitioner,
-            waiting: Vec::new(),
-            waiting_bytes: 0,
-            row_group_bytes,
-        })
+        let file = Some(FileWriter::new(&encoder, out)?);
+        let row_group_bytes = options.row_group_bytes.min(share).clamp(1, 1 << 30);
+        let waiting = Vec::new();
+        Ok(Writer { encoder, file, partitioner, waiting, waiting_bytes: 0, row_group_bytes })
     }
 
     /// Adds rows of the schema. The caller may drop them on return.
@@ -114,7 +106,7 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    /// What has done the work so far.
+    /// The codecs that have been used so far.
     pub fn statistics(&self) -> Statistics {
         self.encoder.engine.statistics()
     }
@@ -145,11 +137,12 @@ impl<W: Write> Writer<W> {
         self.waiting_bytes = self.partitioner.unpacked_bytes(&self.waiting)?;
         let table = self.partitioner.unpack(&taken)?;
         drop(taken);
-        // A small row group's scratch is mostly that of its columns.
-        let most =
+        // Scratch has a fixed cost for each column, so small row groups get the budget of the
+        // default size.
+        let limit =
             self.encoder.engine.context.device_capacity().map_or(usize::MAX, |bytes| bytes / 2);
         let max_bytes =
-            most.min(SCRATCH_FACTOR * self.row_group_bytes.max(DEFAULT_ROW_GROUP_BYTES));
+            limit.min(SCRATCH_FACTOR * self.row_group_bytes.max(DEFAULT_ROW_GROUP_BYTES));
         self.encoder.encode(vec![table], max_bytes, |_, group| file.append(group))
     }
 }

@@ -1,27 +1,28 @@
-//! A page once it has been measured. Everything here has been checked against the page's bytes.
+//! The levels and values of a measured page. `MeasurePage` has validated all of this against the
+//! page's bytes, so later kernels check nothing again.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{array, codes};
+use super::{array, u32_enum};
 
-/// A byte of each level for each entry.
+/// A page's expanded definition and repetition levels, a byte of each for every entry.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub(crate) struct PageLevels {
-    /// Once measured, none if all are the greatest.
+    /// After measuring, zero if every level is the maximum.
     pub(crate) definitions: usize,
-    /// None if the column has no list.
+    /// Zero if the column has no list.
     pub(crate) repetitions: usize,
     /// The entries of the wanted rows.
     pub(crate) first: u32,
     pub(crate) end: u32,
     pub(crate) max_definition: u32,
-    /// Among the wanted entries.
-    pub(crate) least_definition: u32,
+    /// The lowest among the wanted entries.
+    pub(crate) min_definition: u32,
 }
 
-codes! {
-    /// How a page's values lie, once they need no more decoding.
+u32_enum! {
+    /// How a page's values lie in memory after measuring.
     Layout {
         /// `width` bytes each.
         FIXED = 0,
@@ -34,7 +35,7 @@ codes! {
     }
 }
 
-/// The values that are not null.
+/// A page's non-null values.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub(crate) struct PageValues {
@@ -45,14 +46,15 @@ pub(crate) struct PageValues {
     pub(crate) layout: Layout,
     pub(crate) width: u32,
     pub(crate) stride: u32,
-    /// Those of the wanted rows.
+    /// The values of the wanted rows are `first..first + count`.
     pub(crate) first: u32,
     pub(crate) count: u32,
-    /// The bytes at `data`. Only the CPU keeps this up.
+    /// The length of `data`. Only the CPU's code sets and uses it.
     pub(crate) data_len: u32,
 }
 
-/// The wanted entries' levels on the host. An empty slice stands for equal ones.
+/// The wanted entries' levels on the host. An empty slice means that every definition level is the
+/// maximum, or every repetition level zero.
 #[derive(Clone, Copy)]
 pub(super) struct Levels<'a> {
     pub(super) definitions: &'a [u8],
@@ -63,12 +65,13 @@ pub(super) struct Levels<'a> {
 
 impl PageLevels {
     /// # Safety
-    /// The page must have been measured on the CPU, and its scratch must still be there.
+    /// `MeasurePage` must have expanded these levels on the CPU, and its scratch must stay
+    /// allocated while the result is used.
     pub(super) unsafe fn on_host<'a>(&self) -> Levels<'a> {
         let (first, len) = (self.first as usize, (self.end - self.first) as usize);
-        // SAFETY: measuring has written the levels up to `end`.
+        // SAFETY: each non-zero array must have `end` levels, which `MeasurePage` wrote.
         let [definitions, repetitions] = [self.definitions, self.repetitions]
-            .map(|all| unsafe { array(all + first, if all == 0 { 0 } else { len }) });
+            .map(|base| unsafe { array(base + first, if base == 0 { 0 } else { len }) });
         Levels { definitions, repetitions, len, max_definition: self.max_definition as u8 }
     }
 }
@@ -89,15 +92,15 @@ impl Levels<'_> {
 #[inline(always)]
 pub(super) fn count_levels(levels: &[u8], test: impl Fn(u8) -> bool) -> usize {
     let count =
-        |block: &[u8]| block.iter().fold(0u8, |sum, &own| sum.wrapping_add(test(own).into()));
+        |block: &[u8]| block.iter().fold(0u8, |sum, &level| sum.wrapping_add(test(level).into()));
     levels.chunks(128).map(|block| usize::from(count(block))).sum()
 }
 
-/// How many of the first values are equal to this one.
+/// The length of the run of `value` at the start of `values`.
 #[inline(always)]
-pub(super) fn run_of<T: Copy + PartialEq>(value: T, values: &[T]) -> usize {
+pub(super) fn run_len<T: Copy + PartialEq>(value: T, values: &[T]) -> usize {
     // Without an early exit, a block is a few vector instructions.
-    let is_same = |block: &&[T; 32]| block.iter().fold(true, |all, &own| all & (own == value));
+    let is_same = |block: &&[T; 32]| block.iter().fold(true, |all, &next| all & (next == value));
     let whole = 32 * values.as_chunks().0.iter().take_while(is_same).count();
-    whole + values[whole..].iter().take_while(|&&own| own == value).count()
+    whole + values[whole..].iter().take_while(|&&next| next == value).count()
 }

@@ -1,7 +1,7 @@
-//! Cuts a footer down to what reading needs.
+//! Strips a footer of every field that reading does not need.
 //!
-//! Some writers have put fields of their own under numbers that the format later gave a meaning.
-//! Thrift's readers skip a field of the wrong type, but the Parquet crate's fails on it.
+//! Some writers have put private fields under numbers that the format later assigned. Thrift's
+//! readers skip a field of the wrong type, but the `parquet` crate fails on it.
 
 use crate::thrift::{Input, LIST, STOP, STRUCT};
 
@@ -14,8 +14,9 @@ enum Keep {
 
 use Keep::{All, Only};
 
-/// Type, encodings, path, codec, the three counts, and where its pages and its dictionary are.
-const CHUNK_FACTS: Keep = Only(&[
+/// `ColumnMetaData`: type, encodings, path, codec, value count, both sizes, and the offsets of the
+/// data and dictionary pages.
+const CHUNK_METADATA: Keep = Only(&[
     (1, All),
     (2, All),
     (3, All),
@@ -26,13 +27,13 @@ const CHUNK_FACTS: Keep = Only(&[
     (9, All),
     (11, All),
 ]);
-const CHUNK: Keep = Only(&[(1, All), (2, All), (3, CHUNK_FACTS)]);
+const CHUNK: Keep = Only(&[(1, All), (2, All), (3, CHUNK_METADATA)]);
 const ROW_GROUP: Keep = Only(&[(1, CHUNK), (2, All), (3, All)]);
-/// Version, schema, rows, row groups, metadata and writer.
+/// `FileMetaData`: version, schema, row count, row groups, key-value metadata and `created_by`.
 const FOOTER: Keep = Only(&[(1, All), (2, All), (3, All), (4, ROW_GROUP), (5, All), (6, All)]);
 
-/// `None` if it is not Thrift.
-pub(super) fn essentials(footer: &[u8]) -> Option<Vec<u8>> {
+/// Returns `None` if the footer is not valid Thrift.
+pub(super) fn strip_footer(footer: &[u8]) -> Option<Vec<u8>> {
     let mut out = Vec::new();
     copy(&mut Input(footer), STRUCT, FOOTER, &mut out)?;
     Some(out)
@@ -50,7 +51,8 @@ fn copy(input: &mut Input<'_>, tag: u8, keep: Keep, out: &mut Vec<u8>) -> Option
                 let Some(&(_, keep)) = kept.iter().find(|field| field.0 == number) else {
                     return input.skip_field(tag).map(drop);
                 };
-                // Its number is written out, since the field before it may be gone.
+                // The field's number is written in full, not as a delta, since the previous field
+                // may have been dropped.
                 out.extend([tag, (2 * number) as u8]);
                 copy(input, tag, keep, out)
             })?;

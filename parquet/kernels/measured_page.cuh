@@ -1,13 +1,16 @@
-// A page once it has been measured. Everything here has been checked against the page's bytes.
+// The levels and values of a measured page. `MeasurePage` has validated all of this against the
+// page's bytes, so later kernels check nothing again.
 #pragma once
 
 #include "bytes.cuh"
 
-// A byte of each level for each entry. The entries `first..end` are those of the wanted rows.
+// A page's expanded levels, a byte of each kind for every entry. The entries `first..end` are those
+// of the wanted rows.
 struct PageLevels {
-  // Zero if all are the greatest, and if the column has no list.
+  // `definitions` is zero if every level is the maximum, and `repetitions` if the column has no
+  // list.
   u64 definitions, repetitions;
-  u32 first, end, max_definition, least_definition;
+  u32 first, end, max_definition, min_definition;
 
   u32 definition(u32 entry) const {
     return definitions ? at<u8>(definitions)[entry] : max_definition;
@@ -26,7 +29,7 @@ enum Layout : u32 {
   VARIABLE,
 };
 
-// The values that are not null. Those of the wanted rows are `first..first + count`.
+// A page's non-null values. Those of the wanted rows are `first..first + count`.
 struct PageValues {
   // With `indices`, `data` and `starts` are the dictionary's.
   u64 data, starts, indices;

@@ -1,4 +1,4 @@
-//! Hands a file's bytes to the Parquet crate, and stops the page headers that would make it
+//! The `parquet` crate's view of a file. It refuses page headers that would make that crate
 //! allocate without bound.
 
 use std::io::{self, BufRead, BufReader, Read};
@@ -9,41 +9,41 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
 use crate::source::{OpenFile, Region};
-use crate::thrift::Input;
+use crate::thrift::{Input, STRUCT};
 
-/// A page may be this large whatever the footer says, since some writers get their totals wrong.
-pub(super) const HARMLESS_BYTES: i64 = 64 << 20;
-/// Thrift's compact tags for the 32-bit field that comes next, and for a struct.
+/// A page may pass the size that the footer gives its column chunk by this much, since some writers
+/// get their totals wrong.
+pub(super) const SIZE_SLACK: i64 = 64 << 20;
+/// Thrift's compact header for an i32 field that directly follows the previous field.
 const NEXT_I32: u8 = 0x15;
-const STRUCT: u8 = 0x0C;
 const DICTIONARY_PAGE: i64 = 2;
 
 #[derive(Clone)]
-pub(super) struct CheckedPages {
+pub(super) struct CheckedFile {
     file: OpenFile,
     max_page_bytes: i64,
 }
 
-impl CheckedPages {
+impl CheckedFile {
     pub(super) fn new(file: &OpenFile, footer: &ParquetMetaData) -> Self {
         let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
         let largest = chunks.map(|chunk| chunk.uncompressed_size()).fold(0, i64::max);
-        CheckedPages { file: file.clone(), max_page_bytes: largest.saturating_add(HARMLESS_BYTES) }
+        CheckedFile { file: file.clone(), max_page_bytes: largest.saturating_add(SIZE_SLACK) }
     }
 }
 
-impl Length for CheckedPages {
+impl Length for CheckedFile {
     fn len(&self) -> u64 {
         self.file.len
     }
 }
 
-impl ChunkReader for CheckedPages {
-    type T = Header;
+impl ChunkReader for CheckedFile {
+    type T = CheckedHeader;
 
-    fn get_read(&self, start: u64) -> Result<Header> {
+    fn get_read(&self, start: u64) -> Result<CheckedHeader> {
         let bytes = BufReader::with_capacity(1024, self.file.region(start..self.file.len));
-        Ok(Header { bytes, unchecked: Some(self.max_page_bytes) })
+        Ok(CheckedHeader { bytes, unchecked: Some(self.max_page_bytes) })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
@@ -51,14 +51,15 @@ impl ChunkReader for CheckedPages {
     }
 }
 
-/// It is checked on the first read, since the decoder also asks for some that it does not use.
-pub(super) struct Header {
+/// Reads a page header, and checks it on the first read. Checking earlier would be wrong, since the
+/// `parquet` crate also opens readers that it never uses.
+pub(super) struct CheckedHeader {
     bytes: BufReader<Region>,
     /// The most bytes that the page may have, until that is checked.
     unchecked: Option<i64>,
 }
 
-impl Read for Header {
+impl Read for CheckedHeader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if let Some(max_bytes) = self.unchecked.take()
             && is_plausible(self.bytes.fill_buf()?, max_bytes) == Some(false)
@@ -69,7 +70,8 @@ impl Read for Header {
     }
 }
 
-/// `None` for what is not laid out as writers do it, which is left to the decoder.
+/// Whether the page's size and a dictionary's count of entries are believable. Returns `None` if
+/// the header is not laid out as writers do it, and leaves that to the `parquet` crate.
 fn is_plausible(mut header: &[u8], max_bytes: i64) -> Option<bool> {
     let header = &mut header;
     let (kind, bytes, _stored) = (next_i32(header)?, next_i32(header)?, next_i32(header)?);
