@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::protocol::message::{Channel, Key};
+use crate::protocol::message::Channel;
 use crate::{Communicator, Error, Exchange, Parcel, Rank, Result};
 
 /// Up to this many bytes travel as a label, which takes no round.
@@ -33,9 +33,8 @@ impl Communicator {
     }
 
     fn collective(&self, call: String, own: Option<&[u8]>) -> Result<Vec<Vec<u8>>> {
-        let channel = Channel::Collective;
-        let key = Key { channel, generation: self.reserve(channel, 1).start };
-        all_gather_on(&self.open(key, vec![("the call".into(), call)]), own)
+        let status = &self.reserve(Channel::Collective, 1)[0];
+        all_gather_on(&self.open(status, vec![("the call".into(), call)]), own)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
@@ -209,27 +208,25 @@ impl Communicator {
     }
 
     /// Takes a channel's next `count` generations. Each must be opened once, in any order.
-    pub(crate) fn reserve(&self, channel: Channel, count: u64) -> Range<u64> {
+    pub(crate) fn reserve(&self, channel: Channel, count: u64) -> Vec<Arc<Status>> {
         let mut generations = self.0.generations.lock();
-        let reserved = generations.entry(channel).or_default();
-        *reserved += count;
-        *reserved - count..*reserved
+        let next = generations.entry(channel).or_default();
+        let first = std::mem::replace(next, next.checked_add(count).expect("too many exchanges"));
+        (first..*next).map(|generation| Status::new(Key { channel, generation })).collect()
     }
 
-    pub(crate) fn open(&self, key: Key, terms: Terms) -> Exchange {
-        let status = Arc::<Status>::default();
-        self.0.board.lock().exchanges.insert(key, status.clone());
-        if self.0.inputs.send(Input::Open(key, terms)).is_err() {
+    pub(crate) fn open(&self, status: &Arc<Status>, terms: Terms) -> Exchange {
+        self.0.board.lock().exchanges.insert(status.key, status.clone());
+        if self.0.inputs.send(Input::Open(status.key, terms)).is_err() {
             status.resolve(self.check().and(Err(driver::has_ended())));
         }
-        Exchange::new(self.clone(), key, status)
+        Exchange::new(self.clone(), status.clone())
     }
 
     /// Fails a reserved or open exchange on every rank where it is not complete.
-    pub(crate) fn abandon(&self, key: Key, error: Error) {
-        self.input(Input::Abandon(key, error.clone()));
-        let status = self.0.board.lock().exchanges.get(&key).cloned();
-        status.inspect(|status| status.resolve(Err(error)));
+    pub(crate) fn abandon(&self, status: &Status, error: Error) {
+        self.input(Input::Abandon(status.key, error.clone()));
+        status.resolve(Err(error));
     }
 
     pub(crate) fn input(&self, input: Input) {
@@ -267,5 +264,38 @@ impl fmt::Debug for Communicator {
             self.size(),
             self.transport()
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpushuffle_memory::Device;
+
+    use super::*;
+
+    fn rank_without_threads() -> (Communicator, Receiver<Input>) {
+        let context = Context::builder(Device::cpu()).threads(1).build().unwrap();
+        Communicator::simulated(&context, Rank::ROOT, 2)
+    }
+
+    #[test]
+    fn a_scopes_failure_wins_over_a_completion_that_is_still_queued() {
+        let (own, _inputs) = rank_without_threads();
+        let scope = JobScope::across(&own, 0, 1, Vec::new());
+        let exchange = scope.exchange(Vec::new()).unwrap();
+        // The driver takes a complete exchange's status out, and the staging thread resolves it later.
+        let (_, status) = own.0.board.lock().exchanges.pop_first().unwrap();
+        scope.fail(Error::Cancelled { rank: Rank::ROOT });
+        status.resolve(Ok(Vec::new()));
+        assert!(matches!(exchange.check(), Err(Error::Cancelled { .. })));
+    }
+
+    /// A second handle on a generation would let safe code send on a trusted exchange.
+    #[test]
+    #[should_panic(expected = "too many exchanges")]
+    fn generations_never_wrap_around() {
+        let (own, _inputs) = rank_without_threads();
+        own.reserve(Channel::Id(0), 1);
+        own.reserve(Channel::Id(0), u64::MAX);
     }
 }

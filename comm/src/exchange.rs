@@ -47,13 +47,13 @@ pub struct Parcel {
 /// ```
 pub struct Exchange {
     communicator: Communicator,
-    key: Key,
     status: Arc<Status>,
     is_detached: bool,
 }
 
-#[derive(Default)]
+/// An exchange's progress, which its handle, its scope and the driver share from its reservation on.
 pub(crate) struct Status {
+    pub(crate) key: Key,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -67,6 +67,10 @@ struct State {
 }
 
 impl Status {
+    pub(crate) fn new(key: Key) -> Arc<Self> {
+        Arc::new(Status { key, state: Mutex::default(), changed: Condvar::new() })
+    }
+
     /// The first outcome stays.
     pub(crate) fn resolve(&self, outcome: Result<Vec<Parcel>>) {
         self.state.lock().outcome.get_or_insert(outcome);
@@ -101,8 +105,8 @@ impl State {
 }
 
 impl Exchange {
-    pub(crate) fn new(communicator: Communicator, key: Key, status: Arc<Status>) -> Self {
-        Exchange { communicator, key, status, is_detached: false }
+    pub(crate) fn new(communicator: Communicator, status: Arc<Status>) -> Self {
+        Exchange { communicator, status, is_detached: false }
     }
 
     /// The communicator that it runs on.
@@ -135,7 +139,7 @@ impl Exchange {
             return Err(Error::invalid("cannot send after finishing"));
         }
         state.unsent += 1;
-        own.input(Input::Send(self.key, to, OutgoingParcel { label, data, memory }));
+        own.input(Input::Send(self.status.key, to, OutgoingParcel { label, data, memory }));
         Ok(())
     }
 
@@ -143,7 +147,7 @@ impl Exchange {
     pub fn finish(&self) {
         let mut state = self.status.state.lock();
         if !std::mem::replace(&mut state.is_finished, true) {
-            self.communicator.input(Input::Finish(self.key));
+            self.communicator.input(Input::Finish(self.status.key));
         }
     }
 
@@ -199,8 +203,7 @@ impl Exchange {
     }
 
     pub(crate) fn abandon(&self, error: Error) {
-        self.communicator.input(Input::Abandon(self.key, error.clone()));
-        self.status.resolve(Err(error));
+        self.communicator.abandon(&self.status, error);
     }
 }
 
@@ -215,6 +218,6 @@ impl Drop for Exchange {
 
 impl fmt::Debug for Exchange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Exchange({:?} on {:?})", self.key, self.communicator)
+        write!(f, "Exchange({:?} on {:?})", self.status.key, self.communicator)
     }
 }

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::protocol::message::{Channel, Key, Terms};
+use crate::exchange::Status;
+use crate::protocol::message::{Channel, Terms};
 use crate::{Communicator, Error, Exchange, Rank};
 
 /// The name of the term that [`JobScope::trusted_exchange`] adds. No other exchange can give it.
@@ -40,9 +41,9 @@ pub struct JobScope<E> {
 /// What a scope shares with the scopes nested in it.
 struct Exchanges {
     communicator: Communicator,
-    channel: Channel,
-    reserved: Range<u64>,
-    unopened: Mutex<Range<u64>>,
+    reserved: Vec<Arc<Status>>,
+    /// Indices into `reserved`.
+    unopened: Mutex<Range<usize>>,
     terms: Terms,
 }
 
@@ -54,10 +55,9 @@ impl<E: Cause> JobScope<E> {
 
     /// A job with up to `exchanges` exchanges under `id`. Each checks that all ranks gave the same `terms`.
     pub fn across(communicator: &Communicator, id: u64, exchanges: u64, terms: Terms) -> Self {
-        let (communicator, channel) = (communicator.clone(), Channel::Id(id));
-        let reserved = communicator.reserve(channel, exchanges);
-        let unopened = Mutex::new(reserved.clone());
-        let exchanges = Exchanges { communicator, channel, reserved, unopened, terms };
+        let reserved = communicator.reserve(Channel::Id(id), exchanges);
+        let (communicator, unopened) = (communicator.clone(), Mutex::new(0..reserved.len()));
+        let exchanges = Exchanges { communicator, reserved, unopened, terms };
         JobScope { exchanges: Some(Arc::new(exchanges)), ..Self::local() }
     }
 
@@ -101,8 +101,8 @@ impl<E: Cause> JobScope<E> {
     /// Says that this rank will open no more exchanges.
     pub fn release_unopened(&self) {
         for all in self.exchanges.iter() {
-            for generation in std::mem::take(&mut *all.unopened.lock()) {
-                all.open(generation, Vec::new(), None).detach();
+            for index in std::mem::take(&mut *all.unopened.lock()) {
+                all.open(index, Vec::new(), None).detach();
             }
         }
     }
@@ -124,7 +124,7 @@ impl<E: Cause> JobScope<E> {
         // The lock is held throughout, so that the cause that is kept is the one that is told.
         let mut first_cause = self.first_cause.lock();
         if let (None, Some(all)) = (&*first_cause, &self.exchanges) {
-            all.reserved.clone().for_each(|generation| all.abandon(generation, told.clone()));
+            all.reserved.iter().for_each(|status| all.communicator.abandon(status, told.clone()));
         }
         first_cause.get_or_insert(error).clone()
     }
@@ -141,27 +141,25 @@ impl Exchanges {
         self.open(next.expect("the scope has reserved enough exchanges"), terms, trusted_content)
     }
 
-    fn open(&self, generation: u64, own_terms: Terms, trusted_content: Option<String>) -> Exchange {
+    fn open(&self, index: usize, own_terms: Terms, trusted_content: Option<String>) -> Exchange {
         let mut terms = [&self.terms[..], &own_terms].concat();
         for (name, _) in terms.iter_mut().filter(|(name, _)| name == TRUSTED_CONTENT) {
             *name = format!("the caller's {name:?}");
         }
         terms.extend(trusted_content.map(|content| (TRUSTED_CONTENT.to_owned(), content)));
-        self.communicator.open(Key { channel: self.channel, generation }, terms)
-    }
-
-    fn abandon(&self, generation: u64, error: Error) {
-        self.communicator.abandon(Key { channel: self.channel, generation }, error);
+        self.communicator.open(&self.reserved[index], terms)
     }
 }
 
 /// Other ranks may be waiting in an exchange that this one never opened.
 impl Drop for Exchanges {
     fn drop(&mut self) {
-        let (rank, message) = (self.communicator.rank(), "it dropped its side of the job");
-        for generation in self.unopened.get_mut().clone() {
-            self.abandon(generation, Error::PeerFailed { rank, message: message.to_owned() });
-            drop(self.open(generation, Vec::new(), None));
+        for index in self.unopened.get_mut().clone() {
+            let (rank, message) =
+                (self.communicator.rank(), "it dropped its side of the job".into());
+            self.communicator.abandon(&self.reserved[index], Error::PeerFailed { rank, message });
+            // The protocol forgets an exchange only once it has been opened.
+            drop(self.open(index, Vec::new(), None));
         }
     }
 }
