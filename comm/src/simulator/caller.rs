@@ -8,7 +8,7 @@ use super::agenda::{Event, Part};
 use super::checkers::Cause;
 use super::hardware::Hardware;
 use super::scenario::{KIB, MAX_PARCEL_BYTES, PATTERNS, ParcelPlan, Scenario, Step};
-use super::scopes::Scopes;
+use super::scopes::{ScopeCase, Scopes};
 use super::world::World;
 use crate::protocol::message::Key;
 use crate::protocol::{Input, OutgoingParcel};
@@ -179,6 +179,9 @@ impl World<'_> {
         assert!(progress.is_under_way(), "{key:?} was resolved out of turn");
         progress.outcome = Some(outcome.as_ref().map(drop).map_err(Error::clone));
         self.check_outcome(rank, index, &outcome);
+        if outcome.is_ok() && self.scenario.exchanges[index].scope.is_some() {
+            self.scope_cases.insert(ScopeCase::Completed);
+        }
         match outcome {
             Ok(parcels) => self.agenda.after(Part::Caller, rank, Event::Release(parcels)),
             Err(error) => self.fail_scope(rank, index, error),

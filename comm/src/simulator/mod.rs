@@ -21,7 +21,7 @@ mod scopes;
 mod transport;
 mod world;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use fastrand::Rng;
@@ -31,6 +31,7 @@ use self::heap::Account;
 use self::links::Count;
 use self::node::Node;
 use self::scenario::{KIB, Scenario};
+use self::scopes::ScopeCase;
 use self::world::World;
 use crate::{Error, Result};
 use gpushuffle_memory::internal::HumanBytes;
@@ -48,8 +49,15 @@ impl Drop for NameOnPanic {
     }
 }
 
-/// Runs a seed, and returns how each exchange ended on each rank, and each rank's messages.
-fn simulate(seed: u64, shelf: &mut Shelf) -> (Vec<&'static str>, Vec<Count>) {
+#[derive(Debug, PartialEq)]
+struct RunSummary {
+    /// How each exchange ended on each rank.
+    endings: Vec<&'static str>,
+    scope_cases: BTreeSet<ScopeCase>,
+    messages_sent: Vec<Count>,
+}
+
+fn simulate(seed: u64, shelf: &mut Shelf) -> RunSummary {
     let _name = NameOnPanic(format!("GPUSHUFFLE_SIMULATOR_SEEDS={seed}..{}", seed + 1));
     let mut rng = Rng::with_seed(seed);
     let scenario = Scenario::random(&mut rng);
@@ -57,9 +65,10 @@ fn simulate(seed: u64, shelf: &mut Shelf) -> (Vec<&'static str>, Vec<Count>) {
     world.run();
     let exchanges = world.nodes.iter().flat_map(|node| &node.caller.exchanges);
     let endings = exchanges.flat_map(|exchange| &exchange.outcome).map(ending).collect();
-    let counts = world.nodes.iter().map(|node| node.sent).collect();
+    let messages_sent = world.nodes.iter().map(|node| node.sent).collect();
+    let scope_cases = world.scope_cases.clone();
     world.end(shelf);
-    (endings, counts)
+    RunSummary { endings, scope_cases, messages_sent }
 }
 
 fn ending(outcome: &Result<()>) -> &'static str {
@@ -84,13 +93,17 @@ fn every_seed_delivers_exactly_or_fails_for_the_right_cause() {
     let seeds = std::env::var("GPUSHUFFLE_SIMULATOR_SEEDS")
         .map_or(DEFAULT_SEEDS, |text| parse(text).expect("seeds are written A..B"));
     let (mut shelf, mut endings) = (Shelf::default(), BTreeMap::<_, usize>::new());
+    let mut scope_cases = BTreeMap::<_, usize>::new();
     for seed in seeds.clone() {
-        for ending in simulate(seed, &mut shelf).0 {
-            *endings.entry(ending).or_default() += 1;
-        }
+        let run = simulate(seed, &mut shelf);
+        run.endings.into_iter().for_each(|ending| *endings.entry(ending).or_default() += 1);
+        run.scope_cases.into_iter().for_each(|case| *scope_cases.entry(case).or_default() += 1);
     }
-    println!("seeds {seeds:?}: {endings:?}");
-    assert!(seeds != DEFAULT_SEEDS || endings.len() == 8, "some ending never happens");
+    println!("seeds {seeds:?}: {endings:?}, and runs with {scope_cases:?}");
+    if seeds == DEFAULT_SEEDS {
+        assert_eq!(endings.len(), 8, "some ending never happens");
+        assert_eq!(scope_cases.len(), ScopeCase::COUNT, "some case of a job scope never happens");
+    }
 }
 
 #[test]

@@ -13,6 +13,20 @@ use crate::protocol::Input;
 use crate::scope::JobScope;
 use crate::{Communicator, Error, Exchange, Rank};
 
+/// What the default seeds must each reach, or else the simulator does not cover the scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ScopeCase {
+    Completed,
+    OpenedOutOfOrder,
+    ReleasedUnopened,
+    FailedWithUnopened,
+    DroppedWithUnopened,
+}
+
+impl ScopeCase {
+    pub(super) const COUNT: usize = 5;
+}
+
 pub(super) struct Scopes {
     communicator: Communicator,
     inputs: Receiver<Input>,
@@ -51,7 +65,7 @@ impl World<'_> {
             (ScopeStep::Drop, _) => live.retain(|(first, ..)| *first != members.start),
             (ScopeStep::Open | ScopeStep::ReleaseUnopened, None) => {}
         }
-        self.forward_inputs(rank);
+        self.forward_inputs(rank, Some(step));
     }
 
     /// Fails the scope of an exchange, if it is live.
@@ -61,7 +75,7 @@ impl World<'_> {
         let Some((_, scope, _)) = live.find(|own| own.0 == first) else { return };
         let expected = scope.check().err().unwrap_or(error.clone()).to_string();
         assert_eq!(scope.fail(error).to_string(), expected, "the first cause has not stayed");
-        self.forward_inputs(rank);
+        self.forward_inputs(rank, None);
     }
 
     /// Cancels or drops the scope of an exchange, or fails it for another error.
@@ -75,10 +89,13 @@ impl World<'_> {
         self.fail_scope(rank, index, error);
     }
 
-    fn forward_inputs(&mut self, rank: Rank) {
+    /// Hands the protocol what the scope has sent during `step`, or during its failure if that is None.
+    fn forward_inputs(&mut self, rank: Rank, step: Option<ScopeStep>) {
         while let Some(Ok(input)) =
             self.node(rank).caller.scopes.as_ref().map(|all| all.inputs.try_recv())
         {
+            let case = self.case_of(rank, step, &input);
+            self.scope_cases.extend(case);
             match &input {
                 Input::Open(key, _) => self.progress(rank, *key).1.is_open = true,
                 Input::Abandon(key, _) => {
@@ -88,6 +105,23 @@ impl World<'_> {
                 _ => {}
             }
             self.handle(rank, input);
+        }
+    }
+
+    fn case_of(&mut self, rank: Rank, step: Option<ScopeStep>, input: &Input) -> Option<ScopeCase> {
+        let (Input::Open(key, _) | Input::Abandon(key, _)) = *input else { return None };
+        let (index, progress) = self.progress(rank, key);
+        if progress.is_open || progress.is_abandoned {
+            return None;
+        }
+        let all = self.scenario.exchanges.iter().zip(&self.nodes[rank.index()].caller.exchanges);
+        let is_late = all.skip(index).any(|(plan, own)| plan.scope.is_some() && own.is_open);
+        match step {
+            Some(ScopeStep::Begin) => None,
+            Some(ScopeStep::Open) => is_late.then_some(ScopeCase::OpenedOutOfOrder),
+            Some(ScopeStep::ReleaseUnopened) => Some(ScopeCase::ReleasedUnopened),
+            Some(ScopeStep::Drop) => Some(ScopeCase::DroppedWithUnopened),
+            None => Some(ScopeCase::FailedWithUnopened),
         }
     }
 }

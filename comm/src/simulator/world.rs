@@ -1,5 +1,6 @@
 //! All the ranks of one run, and the loop that runs them in one thread.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -11,6 +12,7 @@ use super::hardware::Shelf;
 use super::heap::Account;
 use super::node::Node;
 use super::scenario::Scenario;
+use super::scopes::ScopeCase;
 use crate::Rank;
 use crate::protocol::Input;
 
@@ -23,6 +25,7 @@ pub(super) struct World<'a> {
     pub(super) agenda: Agenda,
     pub(super) nodes: Vec<Node>,
     pub(super) causes: Vec<(Rank, Cause)>,
+    pub(super) scope_cases: BTreeSet<ScopeCase>,
     /// With this, ranks tell lies, so only the checks of memory apply.
     pub(super) garbler: Option<&'a mut Garbler>,
 }
@@ -45,7 +48,8 @@ impl<'a> World<'a> {
         for &(time, rank, fault) in &scenario.faults {
             agenda.at(time, rank, Event::Fault(fault));
         }
-        World { scenario, agenda, nodes, causes: Vec::new(), garbler: None }
+        let (causes, scope_cases) = Default::default();
+        World { scenario, agenda, nodes, causes, scope_cases, garbler: None }
     }
 
     pub(super) fn node(&mut self, rank: Rank) -> &mut Node {
