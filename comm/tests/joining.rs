@@ -2,9 +2,12 @@
 
 mod common;
 
+use std::ffi::CString;
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::thread::{self, JoinHandle};
@@ -317,6 +320,34 @@ fn the_rendezvous_file_is_private_and_is_removed() {
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(numbers([root, launch(1, 3, &file), early]), [0, 1, 2]);
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 0);
+}
+
+/// A non-blocking inotify descriptor with an event for each opening of the directory or an entry.
+fn watch_openings(directory: &Path) -> fs::File {
+    // SAFETY: the call takes only flags.
+    let descriptor = unsafe { libc::inotify_init1(libc::IN_NONBLOCK | libc::IN_CLOEXEC) };
+    assert!(descriptor >= 0, "{}", io::Error::last_os_error());
+    // SAFETY: the descriptor was opened just above, and nothing else owns it.
+    let events = unsafe { fs::File::from_raw_fd(descriptor) };
+    let path = CString::new(directory.as_os_str().as_bytes()).unwrap();
+    // SAFETY: `path` ends with a NUL and outlives the call.
+    let watch =
+        unsafe { libc::inotify_add_watch(events.as_raw_fd(), path.as_ptr(), libc::IN_OPEN) };
+    assert!(watch >= 0, "{}", io::Error::last_os_error());
+    events
+}
+
+/// An NFS client caches that a name is missing until its directory is opened again.
+#[test]
+fn a_rank_that_waits_for_the_file_opens_its_directory_on_each_retry() {
+    let directory = tempfile::tempdir().unwrap();
+    let (file, mut events) = (directory.path().join("job"), watch_openings(directory.path()));
+    let member = launch(1, 2, &file);
+    // The directory is empty, so every event is for the directory itself.
+    for _ in 0..3 {
+        wait_for("the directory to be opened", || events.read(&mut [0; 4096]).is_ok());
+    }
+    assert_eq!(numbers([launch(0, 2, &file), member]), [0, 1]);
 }
 
 /// Leaves an earlier job's file that leads to `port`, and starts the root only after `tried`.
