@@ -54,12 +54,14 @@ impl World<'_> {
         let own = live.iter_mut().find(|(first, ..)| *first == members.start);
         match (step, own.filter(|(_, scope, _)| scope.check().is_ok())) {
             (ScopeStep::Begin, _) => {
-                let terms = vec![("the operation".into(), "a join".into())];
+                // The first exchange's terms go to the scope, so that ranks can differ in those too.
+                let terms = scenario.exchanges[members.start].terms(rank);
                 let scope = JobScope::across(communicator, SCOPE_ID, members.len() as u64, terms);
                 live.push((members.start, scope, Vec::new()));
             }
             (ScopeStep::Open, Some((_, scope, opened))) => {
-                opened.extend(scope.exchange(scenario.exchanges[index].terms(rank)));
+                let terms = (index != members.start).then(|| scenario.exchanges[index].terms(rank));
+                opened.extend(scope.exchange(terms.unwrap_or_default()));
             }
             (ScopeStep::ReleaseUnopened, Some((_, scope, _))) => scope.release_unopened(),
             (ScopeStep::Drop, _) => live.retain(|(first, ..)| *first != members.start),
