@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::protocol::message::Channel;
 use crate::{Communicator, Error, Exchange, Parcel, Rank, Result};
 
-/// Up to this many bytes travel as a label, which takes no round.
+/// Up to this many bytes travel as a label, in a control message, and so skip the transport.
 const MAX_INLINE_BYTES: usize = 16 << 10;
 
 impl Communicator {
@@ -38,7 +38,7 @@ impl Communicator {
     }
 }
 
-/// Uses up an exchange to wait for all ranks. Returns the bytes that each gave, in rank order.
+/// Runs an all-gather on an unused exchange. Returns the bytes that each rank gave, in rank order.
 pub fn all_gather_on(exchange: &Exchange, own: Option<&[u8]>) -> Result<Vec<Vec<u8>>> {
     let ranks = exchange.communicator();
     let send = |bytes: &[u8]| {
@@ -49,7 +49,7 @@ pub fn all_gather_on(exchange: &Exchange, own: Option<&[u8]>) -> Result<Vec<Vec<
         let mut others = Rank::all(ranks.size()).filter(|&rank| rank != ranks.rank());
         others.try_for_each(|rank| exchange.send(rank, label.to_vec(), data.clone()))
     };
-    // Any other error is the exchange's own, and the wait reports it.
+    // Any other error means that the exchange has failed, which the wait reports.
     if let Some(Err(error @ Error::Memory(_))) = own.filter(|_| ranks.size() > 1).map(send) {
         exchange.abandon(error);
     }

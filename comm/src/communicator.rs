@@ -1,4 +1,4 @@
-//! One rank's handle on a job.
+//! The communicator: one rank's handle on a job, which opens exchanges and owns the threads.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,10 +10,10 @@ use std::time::Duration;
 use gpushuffle_memory::Context;
 use parking_lot::Mutex;
 
-use crate::driver::{self, Board, Driver, Links, Mailboxes};
+use crate::driver::{self, Driver, InProcessLinks, Links, PublishedState};
 use crate::exchange::Status;
-use crate::protocol::message::{Channel, Key, Terms};
-use crate::protocol::{Input, Machine, Settings};
+use crate::protocol::message::{Channel, ExchangeKey, Terms};
+use crate::protocol::{Input, Protocol, Settings};
 use crate::scope::JobScope;
 use crate::transport::Transport;
 use crate::transport::in_process::InProcess;
@@ -24,19 +24,20 @@ use crate::{CommunicatorOptions, Error, Exchange, Rank, Result, TransportKind, s
 /// Clones are the same rank, and any threads may use them. The rank leaves the job when the last
 /// clone and the last exchange are dropped.
 #[derive(Clone)]
-pub struct Communicator(Arc<Shared>);
+pub struct Communicator(Arc<Inner>);
 
-struct Shared {
+struct Inner {
     context: Context,
-    facts: Facts,
+    info: JobInfo,
     inputs: Sender<Input>,
-    board: Arc<Mutex<Board>>,
+    published: Arc<Mutex<PublishedState>>,
     /// How many exchanges have been reserved on each channel.
     generations: Mutex<BTreeMap<Channel, u64>>,
     threads: Vec<JoinHandle<()>>,
 }
 
-pub(crate) struct Facts {
+/// What is fixed once the ranks have joined.
+pub(crate) struct JobInfo {
     pub(crate) rank: Rank,
     pub(crate) size: usize,
     pub(crate) timeout: Duration,
@@ -87,7 +88,7 @@ impl Communicator {
         let (senders, receivers): (Vec<_>, Vec<_>) = contexts.iter().map(|_| channel()).unzip();
         let transports = InProcess::connect(contexts.iter().map(Context::device))?;
         let start = |((rank, context), (transport, inputs)): ((Rank, &Context), _)| {
-            let facts = Facts {
+            let info = JobInfo {
                 rank,
                 size,
                 timeout,
@@ -95,15 +96,10 @@ impl Communicator {
                 least_capacity,
                 why_not_nccl: None,
             };
-            let links = Box::new(Mailboxes { own: rank, inputs: senders.clone() });
+            let links = Box::new(InProcessLinks { own: rank, inputs: senders.clone() });
             let settings = staging::settings(context, rank, size, timeout)?;
-            Self::start(
-                context,
-                facts,
-                settings,
-                (links, Box::new(transport)),
-                (senders[rank.index()].clone(), inputs),
-            )
+            let channel = (senders[rank.index()].clone(), inputs);
+            Self::start(context, info, settings, (links, Box::new(transport)), channel)
         };
         Rank::all(size)
             .zip(contexts)
@@ -114,7 +110,7 @@ impl Communicator {
 
     pub(crate) fn start(
         context: &Context,
-        facts: Facts,
+        info: JobInfo,
         settings: Settings,
         connections: (Box<dyn Links>, Box<dyn Transport>),
         channel: (Sender<Input>, Receiver<Input>),
@@ -127,26 +123,31 @@ impl Communicator {
             time_sending: zero,
             time_receiving: zero,
         };
-        let board = Arc::new(Mutex::new(Board {
-            traffic: Rank::all(facts.size).map(idle).collect(),
-            ..Board::default()
+        let published = Arc::new(Mutex::new(PublishedState {
+            traffic: Rank::all(info.size).map(idle).collect(),
+            ..PublishedState::default()
         }));
-        let threads =
-            Driver::start(context, Machine::new(settings), connections, channel, board.clone())?
-                .into();
-        log::info!("rank {} of {} has joined, over {}", facts.rank, facts.size, facts.transport);
+        let threads = Driver::start(
+            context,
+            Protocol::new(settings),
+            connections,
+            channel,
+            published.clone(),
+        )?
+        .into();
+        log::info!("rank {} of {} has joined, over {}", info.rank, info.size, info.transport);
         let (context, generations) = (context.clone(), Mutex::default());
-        Ok(Communicator(Arc::new(Shared { context, facts, inputs, board, generations, threads })))
+        Ok(Communicator(Arc::new(Inner { context, info, inputs, published, generations, threads })))
     }
 
     /// This rank's number.
     pub fn rank(&self) -> Rank {
-        self.0.facts.rank
+        self.0.info.rank
     }
 
     /// How many ranks there are.
     pub fn size(&self) -> usize {
-        self.0.facts.size
+        self.0.info.size
     }
 
     /// The context that this rank sends from and receives into.
@@ -154,45 +155,39 @@ impl Communicator {
         &self.0.context
     }
 
-    /// What moves the bytes.
+    /// The transport that moves the payload.
     pub fn transport(&self) -> TransportKind {
-        self.0.facts.transport
+        self.0.info.transport
     }
 
-    /// Why the transport is TCP, if the choice was left open.
+    /// Why the transport is TCP, if no transport was chosen and NCCL could not be used.
     pub fn why_not_nccl(&self) -> Option<&str> {
-        self.0.facts.why_not_nccl.as_deref()
+        self.0.info.why_not_nccl.as_deref()
     }
 
     /// How long a frozen rank can go unnoticed.
     pub fn timeout(&self) -> Duration {
-        self.0.facts.timeout
+        self.0.info.timeout
     }
 
     /// The least [`Context::device_capacity`] of any rank.
     pub fn least_capacity(&self) -> Option<usize> {
-        self.0.facts.least_capacity
+        self.0.info.least_capacity
     }
 
     /// What has moved between this rank and each other.
     pub fn traffic(&self) -> Vec<Traffic> {
-        self.0
-            .board
-            .lock()
-            .traffic
-            .iter()
-            .filter(|traffic| traffic.peer != self.rank())
-            .copied()
-            .collect()
+        let all = &self.0.published.lock().traffic;
+        all.iter().filter(|traffic| traffic.peer != self.rank()).copied().collect()
     }
 
     /// Fails if a rank has been lost or has left, after which no new exchange can work.
     pub fn check(&self) -> Result<()> {
-        self.0.board.lock().end.clone().map_or(Ok(()), Err)
+        self.0.published.lock().end.clone().map_or(Ok(()), Err)
     }
 
-    /// Leaves the job now, whatever clones and exchanges there are. It does not wait. Those that are
-    /// not complete fail on every rank, as do later ones.
+    /// Leaves the job now, whatever clones and exchanges there are. It does not wait. Exchanges that
+    /// are not complete fail on every rank, as do later ones.
     pub fn leave(&self) {
         self.input(Input::Close);
     }
@@ -200,7 +195,7 @@ impl Communicator {
     /// Opens an exchange, without waiting for the other ranks to.
     ///
     /// Exchanges of different ids may be opened in any order. An id can be used again at any time:
-    /// each rank's first exchange of that id meets the others' first, and so on. `terms` are names
+    /// each rank's first exchange of that id pairs with the others' first, and so on. `terms` are names
     /// and values that must be the same on every rank, or else the exchange fails on all.
     pub fn exchange(&self, id: u64, terms: impl IntoIterator<Item = (String, String)>) -> Exchange {
         let scope = JobScope::<Error>::across(self, id, 1, terms.into_iter().collect());
@@ -212,11 +207,11 @@ impl Communicator {
         let mut generations = self.0.generations.lock();
         let next = generations.entry(channel).or_default();
         let first = std::mem::replace(next, next.checked_add(count).expect("too many exchanges"));
-        (first..*next).map(|generation| Status::new(Key { channel, generation })).collect()
+        (first..*next).map(|generation| Status::new(ExchangeKey { channel, generation })).collect()
     }
 
     pub(crate) fn open(&self, status: &Arc<Status>, terms: Terms) -> Exchange {
-        self.0.board.lock().exchanges.insert(status.key, status.clone());
+        self.0.published.lock().exchanges.insert(status.key, status.clone());
         if self.0.inputs.send(Input::Open(status.key, terms)).is_err() {
             status.resolve(self.check().and(Err(driver::has_ended())));
         }
@@ -236,19 +231,20 @@ impl Communicator {
 
 #[cfg(test)]
 impl Communicator {
-    /// A rank without threads, whose inputs the simulator hands to its own protocol machine.
+    /// A rank without threads, whose inputs the simulator hands to its own [`Protocol`].
     pub(crate) fn simulated(context: &Context, rank: Rank, size: usize) -> (Self, Receiver<Input>) {
         let (timeout, transport) = (Duration::MAX, TransportKind::InProcess);
-        let facts =
-            Facts { rank, size, timeout, transport, least_capacity: None, why_not_nccl: None };
-        let ((inputs, receiver), (board, generations, threads)) = (channel(), Default::default());
-        let shared =
-            Shared { context: context.clone(), facts, inputs, board, generations, threads };
-        (Communicator(Arc::new(shared)), receiver)
+        let info =
+            JobInfo { rank, size, timeout, transport, least_capacity: None, why_not_nccl: None };
+        let ((inputs, receiver), (published, generations, threads)) =
+            (channel(), Default::default());
+        let inner =
+            Inner { context: context.clone(), info, inputs, published, generations, threads };
+        (Communicator(Arc::new(inner)), receiver)
     }
 }
 
-impl Drop for Shared {
+impl Drop for Inner {
     fn drop(&mut self) {
         _ = self.inputs.send(Input::Close);
         self.threads.drain(..).for_each(|thread| _ = thread.join());
@@ -257,13 +253,8 @@ impl Drop for Shared {
 
 impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Communicator(rank {} of {}, over {})",
-            self.rank(),
-            self.size(),
-            self.transport()
-        )
+        let JobInfo { rank, size, transport, .. } = self.0.info;
+        write!(f, "Communicator(rank {rank} of {size}, over {transport})")
     }
 }
 
@@ -284,7 +275,7 @@ mod tests {
         let scope = JobScope::across(&own, 0, 1, Vec::new());
         let exchange = scope.exchange(Vec::new()).unwrap();
         // The driver takes a complete exchange's status out, and the staging thread resolves it later.
-        let (_, status) = own.0.board.lock().exchanges.pop_first().unwrap();
+        let (_, status) = own.0.published.lock().exchanges.pop_first().unwrap();
         scope.fail(Error::Cancelled { rank: Rank::ROOT });
         status.resolve(Ok(Vec::new()));
         assert!(matches!(exchange.check(), Err(Error::Cancelled { .. })));

@@ -1,4 +1,4 @@
-//! What can go wrong between ranks.
+//! The errors of joining a job and of exchanges.
 
 use std::time::Duration;
 
@@ -16,15 +16,15 @@ pub enum Error {
     /// Memory, a stream or the spill file failed on this rank.
     #[error(transparent)]
     Memory(#[from] gpushuffle_memory::Error),
-    /// Another rank could make no room.
+    /// Another rank ran out of memory.
     #[error("rank {rank} ran {message}")]
     PeerOutOfMemory {
         /// That rank.
         rank: Rank,
-        /// Its own error.
+        /// The text of its error.
         message: String,
     },
-    /// Another rank gave the exchange up.
+    /// Another rank failed or dropped the exchange.
     #[error("rank {rank} failed: {message}")]
     PeerFailed {
         /// That rank.
@@ -37,7 +37,7 @@ pub enum Error {
     PeerLost {
         /// That rank.
         rank: Rank,
-        /// How that showed.
+        /// How the loss was noticed.
         message: String,
     },
     /// The exchange was cancelled.
@@ -55,7 +55,7 @@ pub enum Error {
     /// The transport failed on this rank. The communicator cannot be used again.
     #[error("the transport failed: {message}")]
     Transport {
-        /// Its words.
+        /// The transport's error text.
         message: String,
     },
     /// NCCL failed on this rank. The communicator cannot be used again.
@@ -63,7 +63,7 @@ pub enum Error {
     Nccl {
         /// Its `ncclResult_t`.
         code: i32,
-        /// Its words.
+        /// NCCL's error text.
         message: String,
     },
     /// NCCL cannot be loaded.

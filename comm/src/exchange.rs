@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use gpushuffle_memory::{Reservation, Spillable};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::protocol::message::{Key, MAX_LABEL_BYTES};
+use crate::protocol::message::{ExchangeKey, MAX_LABEL_BYTES};
 use crate::protocol::{Input, OutgoingParcel};
 use crate::{Communicator, Error, Rank, Result};
 
@@ -19,7 +19,7 @@ pub struct Parcel {
     pub source: Rank,
     /// What the sender says about the bytes.
     pub label: Vec<u8>,
-    /// The bytes, in whichever tier had room, unless there are none.
+    /// The bytes, in whichever tier had room. None if the parcel has no bytes.
     pub data: Option<Arc<Spillable>>,
     pub(crate) _memory: Reservation,
 }
@@ -53,7 +53,7 @@ pub struct Exchange {
 
 /// An exchange's progress, which its handle, its scope and the driver share from its reservation on.
 pub(crate) struct Status {
-    pub(crate) key: Key,
+    pub(crate) key: ExchangeKey,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -67,11 +67,11 @@ struct State {
 }
 
 impl Status {
-    pub(crate) fn new(key: Key) -> Arc<Self> {
+    pub(crate) fn new(key: ExchangeKey) -> Arc<Self> {
         Arc::new(Status { key, state: Mutex::default(), changed: Condvar::new() })
     }
 
-    /// The first outcome stays.
+    /// Sets the outcome, unless there is one already.
     pub(crate) fn resolve(&self, outcome: Result<Vec<Parcel>>) {
         self.state.lock().outcome.get_or_insert(outcome);
         self.changed.notify_all();
@@ -86,10 +86,12 @@ impl Status {
     /// Waits until there is an outcome or `is_over` holds, or until the timeout.
     fn wait(&self, timeout: Duration, is_over: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
         let (mut state, deadline) = (self.state.lock(), Instant::now().checked_add(timeout));
-        let goes_on = |state: &mut State| state.outcome.is_none() && !is_over(state);
+        let keeps_waiting = |state: &mut State| state.outcome.is_none() && !is_over(state);
         match deadline {
-            Some(deadline) => _ = self.changed.wait_while_until(&mut state, goes_on, deadline),
-            None => self.changed.wait_while(&mut state, goes_on),
+            Some(deadline) => {
+                _ = self.changed.wait_while_until(&mut state, keeps_waiting, deadline)
+            }
+            None => self.changed.wait_while(&mut state, keeps_waiting),
         }
         state
     }
@@ -114,25 +116,22 @@ impl Exchange {
         &self.communicator
     }
 
-    /// Queues a parcel for another rank, and returns at once. The buffer must be of the
+    /// Queues a parcel for another rank, and returns at once. The buffer must belong to the
     /// communicator's context, and may be spilled until its turn comes. A label is under 63 MiB.
     pub fn send(&self, to: Rank, label: Vec<u8>, data: Option<Arc<Spillable>>) -> Result<()> {
-        let own = &self.communicator;
-        if to == own.rank() || to.index() >= own.size() {
-            return Err(Error::invalid(format!(
-                "rank {} of {} cannot send to rank {to}",
-                own.rank(),
-                own.size()
-            )));
-        } else if label.len() > MAX_LABEL_BYTES {
-            return Err(Error::invalid(format!(
-                "a label of {} bytes is over the limit of 63 MiB",
-                label.len()
-            )));
+        let (own, len) = (&self.communicator, label.len());
+        let (rank, size) = (own.rank(), own.size());
+        if to == rank || to.index() >= size {
+            return Err(Error::invalid(format!("rank {rank} of {size} cannot send to rank {to}")));
+        } else if len > MAX_LABEL_BYTES {
+            let message = format!("a label of {len} bytes is over the limit of 63 MiB");
+            return Err(Error::invalid(message));
         } else if data.as_ref().is_some_and(|data| data.context() != own.context()) {
-            return Err(Error::invalid("the buffer is not of the communicator's context"));
+            return Err(Error::invalid(
+                "the buffer belongs to another context than the communicator's",
+            ));
         }
-        let memory = own.context().reserve_host(size_of::<OutgoingParcel>() + label.len())?;
+        let memory = own.context().reserve_host(size_of::<OutgoingParcel>() + len)?;
         let mut state = self.status.state.lock();
         state.check()?;
         if state.is_finished {
@@ -158,7 +157,7 @@ impl Exchange {
         state.check()
     }
 
-    /// Fails if the exchange has.
+    /// Returns the exchange's error, if it has failed.
     pub fn check(&self) -> Result<()> {
         self.status.state.lock().check()
     }
@@ -182,7 +181,7 @@ impl Exchange {
         state.check().map(|()| state.sent > sent)
     }
 
-    /// Finishes, and lets the parcels go on their way without this handle, for as long as the
+    /// Finishes, and keeps sending the queued parcels without this handle, for as long as the
     /// communicator lives. What this rank receives is thrown away.
     pub fn detach(mut self) {
         self.finish();
@@ -194,7 +193,7 @@ impl Exchange {
         self.abandon(Error::Cancelled { rank: self.communicator.rank() });
     }
 
-    /// Fails it likewise, for any other reason.
+    /// As [`Exchange::cancel`], but with [`Error::PeerFailed`] and this reason.
     pub fn fail(&self, reason: impl fmt::Display) {
         self.abandon(Error::PeerFailed {
             rank: self.communicator.rank(),

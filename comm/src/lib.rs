@@ -1,8 +1,8 @@
 //! Moves bytes between the ranks of a job, over NCCL or TCP or between threads.
 //!
 //! A [`Communicator`] runs any number of [`Exchange`]s at once. In each, every rank sends buffers
-//! to any others, and receivers take only what they have room for. A rank that fails, dies or
-//! freezes is an error on all the others.
+//! to any others, and receivers accept only what they have memory for. A rank that fails, dies or
+//! freezes causes an error on all the others.
 //!
 //! ```
 //! use gpushuffle_comm::Communicator;

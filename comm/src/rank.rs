@@ -1,10 +1,10 @@
-//! The number of a job's member.
+//! A rank: the number of one of a job's processes or threads.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A member of a job, numbered from zero.
+/// One of the processes or threads of a job, numbered from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Rank(pub u32);
 

@@ -31,15 +31,15 @@ impl Cause for Error {
     }
 }
 
-/// One rank's side of a job. A failure ends all of its exchanges, opened or not, on every rank.
+/// One rank's side of a job. Failing it fails all of its exchanges, opened or not, on every rank.
 pub struct JobScope<E> {
     /// None if the job has no other ranks.
-    exchanges: Option<Arc<Exchanges>>,
+    exchanges: Option<Arc<ReservedExchanges>>,
     first_cause: Mutex<Option<E>>,
 }
 
-/// What a scope shares with the scopes nested in it.
-struct Exchanges {
+/// A scope's exchanges, which it shares with the scopes nested in it.
+struct ReservedExchanges {
     communicator: Communicator,
     reserved: Vec<Arc<Status>>,
     /// Indices into `reserved`.
@@ -57,7 +57,7 @@ impl<E: Cause> JobScope<E> {
     pub fn across(communicator: &Communicator, id: u64, exchanges: u64, terms: Terms) -> Self {
         let reserved = communicator.reserve(Channel::Id(id), exchanges);
         let (communicator, unopened) = (communicator.clone(), Mutex::new(0..reserved.len()));
-        let exchanges = Exchanges { communicator, reserved, unopened, terms };
+        let exchanges = ReservedExchanges { communicator, reserved, unopened, terms };
         JobScope { exchanges: Some(Arc::new(exchanges)), ..Self::local() }
     }
 
@@ -98,7 +98,7 @@ impl<E: Cause> JobScope<E> {
         Some(self.exchanges.as_ref()?.open_next(terms, Some(content)))
     }
 
-    /// Says that this rank will open no more exchanges.
+    /// Finishes the remaining exchanges without parcels, since this rank will not use them.
     pub fn release_unopened(&self) {
         for all in self.exchanges.iter() {
             for index in std::mem::take(&mut *all.unopened.lock()) {
@@ -115,16 +115,18 @@ impl<E: Cause> JobScope<E> {
     /// Ends the job, here and on every rank that is not complete. Returns the first cause, which
     /// is `error` unless the job had ended already.
     pub fn fail(&self, error: E) -> E {
-        let told = error.for_other_ranks().unwrap_or_else(|| self.failed_here(&error));
-        self.fail_as(error, told)
+        let for_others = error.for_other_ranks().unwrap_or_else(|| self.failed_here(&error));
+        self.fail_as(error, for_others)
     }
 
-    /// As [`JobScope::fail`], where the other ranks should be told something else than `error`.
-    pub fn fail_as(&self, error: E, told: Error) -> E {
-        // The lock is held throughout, so that the cause that is kept is the one that is told.
+    /// As [`JobScope::fail`], but the other ranks get `for_others` instead of `error`.
+    pub fn fail_as(&self, error: E, for_others: Error) -> E {
+        // The lock is held throughout, so that the cause that is kept is the one that is sent.
         let mut first_cause = self.first_cause.lock();
         if let (None, Some(all)) = (&*first_cause, &self.exchanges) {
-            all.reserved.iter().for_each(|status| all.communicator.abandon(status, told.clone()));
+            all.reserved
+                .iter()
+                .for_each(|status| all.communicator.abandon(status, for_others.clone()));
         }
         first_cause.get_or_insert(error).clone()
     }
@@ -135,7 +137,7 @@ impl<E: Cause> JobScope<E> {
     }
 }
 
-impl Exchanges {
+impl ReservedExchanges {
     fn open_next(&self, terms: Terms, trusted_content: Option<String>) -> Exchange {
         let next = self.unopened.lock().next();
         self.open(next.expect("the scope has reserved enough exchanges"), terms, trusted_content)
@@ -151,8 +153,8 @@ impl Exchanges {
     }
 }
 
-/// Other ranks may be waiting in an exchange that this one never opened.
-impl Drop for Exchanges {
+/// Fails the exchanges that this rank never opened, since other ranks may be waiting in them.
+impl Drop for ReservedExchanges {
     fn drop(&mut self) {
         for index in self.unopened.get_mut().clone() {
             let (rank, message) =

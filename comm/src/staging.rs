@@ -1,4 +1,5 @@
-//! The memory work that the protocol asks for. It may block, so it runs apart from the transport.
+//! Staging: the allocations, copies and frees that the protocol asks for. They may block, so they run
+//! on another thread than the transport.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,46 +8,47 @@ use gpushuffle_memory::{Buffer, Context, Reservation, Resident, Result, SpillWri
 use parking_lot::Mutex;
 
 use crate::protocol::Settings;
-use crate::protocol::message::{Key, ParcelId};
-use crate::protocol::receiving::Id;
+use crate::protocol::message::{ExchangeKey, ParcelId};
+use crate::protocol::receiving::IncomingId;
 use crate::{Parcel, Rank};
 
-/// For each direction, so that one is filled or drained while the other is in a round.
+/// A slot is a device buffer that spilled parcels pass through. Each direction has two, so that one
+/// is filled or drained while the other is in a round.
 const SLOTS: usize = 2;
-const SLOTS_PER_DEVICE: usize = 64;
+const SLOT_DEVICE_DIVISOR: usize = 64;
 const MAX_SLOT_BYTES: usize = 32 << 20;
-const QUOTAS_PER_DEVICE: usize = 8;
+const QUOTA_DEVICE_DIVISOR: usize = 8;
 
-/// Jobs run in order.
-pub(crate) enum Job {
-    /// Keep a parcel on the device, if it is there.
-    Hold {
+/// Tasks run in the order that they were queued.
+pub(crate) enum Task {
+    /// Keeps a parcel from being spilled, if it is on the device.
+    KeepResident {
         parcel: ParcelId,
         data: Arc<Spillable>,
     },
-    Fill {
+    FillSlot {
         parcel: ParcelId,
         data: Arc<Spillable>,
         range: Range<usize>,
         slot: Buffer,
     },
-    Admit {
-        id: Id,
+    Allocate {
+        id: IncomingId,
         len: usize,
         label_len: usize,
         may_use_device: bool,
     },
-    Drain {
-        key: Key,
+    DrainSlot {
+        key: ExchangeKey,
         writer: Arc<Mutex<SpillWriter>>,
         slot: Buffer,
         len: usize,
     },
-    Seal {
-        key: Key,
-        id: Id,
+    BuildParcel {
+        key: ExchangeKey,
+        id: IncomingId,
         label: Vec<u8>,
-        admission: Admission,
+        memory: ReceiveMemory,
     },
     Discard(Box<dyn Send>),
 }
@@ -57,12 +59,12 @@ pub(crate) enum Outcome {
 }
 
 pub(crate) enum SendOutcome {
-    Held {
+    KeptResident {
         parcel: ParcelId,
         resident: Option<Resident>,
     },
-    /// With the bytes in the slot.
-    Filled {
+    /// `outcome` is the number of bytes in the slot.
+    SlotFilled {
         parcel: ParcelId,
         slot: Buffer,
         outcome: Result<usize>,
@@ -70,24 +72,24 @@ pub(crate) enum SendOutcome {
 }
 
 pub(crate) enum ReceiveOutcome {
-    Admitted { id: Id, outcome: Result<Admission> },
-    Drained { key: Key, slot: Buffer, outcome: Result<()> },
-    Sealed { key: Key, id: ParcelId, outcome: Result<Parcel> },
+    Allocated { id: IncomingId, outcome: Result<ReceiveMemory> },
+    SlotDrained { key: ExchangeKey, slot: Buffer, outcome: Result<()> },
+    ParcelBuilt { key: ExchangeKey, id: ParcelId, outcome: Result<Parcel> },
 }
 
-pub(crate) struct Admission {
-    pub(crate) room: Room,
+pub(crate) struct ReceiveMemory {
+    pub(crate) destination: Destination,
     label_memory: Reservation,
 }
 
-pub(crate) enum Room {
+pub(crate) enum Destination {
     /// For a parcel that is only a label.
     None,
     Device(Buffer),
     Spilled(Arc<Mutex<SpillWriter>>),
 }
 
-/// Takes the device memory that a rank holds back for its transfers.
+/// Allocates a rank's slots, and works out its quota.
 pub(crate) fn settings(
     context: &Context,
     rank: Rank,
@@ -95,7 +97,7 @@ pub(crate) fn settings(
     timeout: std::time::Duration,
 ) -> Result<Settings> {
     let capacity = context.device_capacity().unwrap_or(usize::MAX);
-    let slot_bytes = (capacity / SLOTS_PER_DEVICE)
+    let slot_bytes = (capacity / SLOT_DEVICE_DIVISOR)
         .min(MAX_SLOT_BYTES)
         .next_multiple_of(SpillWriter::PIECE_MULTIPLE);
     let slots = || {
@@ -105,52 +107,47 @@ pub(crate) fn settings(
     };
     let (send_slots, receive_slots) = (slots()?, slots()?);
     context.stream().synchronize()?;
-    Ok(Settings {
-        rank,
-        size,
-        timeout,
-        quota: capacity / QUOTAS_PER_DEVICE,
-        send_slots,
-        receive_slots,
-    })
+    let quota = capacity / QUOTA_DEVICE_DIVISOR;
+    Ok(Settings { rank, size, timeout, quota, send_slots, receive_slots })
 }
 
-/// Runs jobs, and waits for their device work. So a transport may use their memory on any stream,
-/// and no kernel of its own ever waits for this rank's.
+/// Runs tasks, and waits for their device work. So a transport may use their memory on any stream,
+/// and its kernels never wait for this rank's other work.
 pub(crate) fn run(
     context: &Context,
-    jobs: impl Iterator<Item = Job>,
+    tasks: impl Iterator<Item = Task>,
 ) -> (Vec<Outcome>, Result<()>) {
-    let outcomes = Vec::from_iter(jobs.filter_map(|job| run_one(context, job)));
-    let is_sealed =
-        |outcome: &Outcome| matches!(outcome, Outcome::Receive(ReceiveOutcome::Sealed { .. }));
+    let outcomes = Vec::from_iter(tasks.filter_map(|task| run_one(context, task)));
+    let is_built_parcel =
+        |outcome: &Outcome| matches!(outcome, Outcome::Receive(ReceiveOutcome::ParcelBuilt { .. }));
     let waited =
-        if outcomes.iter().all(is_sealed) { Ok(()) } else { context.stream().synchronize() };
+        if outcomes.iter().all(is_built_parcel) { Ok(()) } else { context.stream().synchronize() };
     (outcomes, waited)
 }
 
-fn run_one(context: &Context, job: Job) -> Option<Outcome> {
-    Some(match job {
-        Job::Hold { parcel, data } => {
-            Outcome::Send(SendOutcome::Held { parcel, resident: data.keep_resident() })
+fn run_one(context: &Context, task: Task) -> Option<Outcome> {
+    Some(match task {
+        Task::KeepResident { parcel, data } => {
+            Outcome::Send(SendOutcome::KeptResident { parcel, resident: data.keep_resident() })
         }
-        Job::Fill { parcel, data, range, mut slot } => {
+        Task::FillSlot { parcel, data, range, mut slot } => {
             let outcome = data.copy_to(range.clone(), &mut slot).map(|()| range.len());
-            Outcome::Send(SendOutcome::Filled { parcel, slot, outcome })
+            Outcome::Send(SendOutcome::SlotFilled { parcel, slot, outcome })
         }
-        Job::Admit { id, len, label_len, may_use_device } => {
-            let outcome = admit(context, len, label_len, may_use_device);
-            Outcome::Receive(ReceiveOutcome::Admitted { id, outcome })
+        Task::Allocate { id, len, label_len, may_use_device } => {
+            let outcome = allocate(context, len, label_len, may_use_device);
+            Outcome::Receive(ReceiveOutcome::Allocated { id, outcome })
         }
-        Job::Drain { key, writer, slot, len } => {
+        Task::DrainSlot { key, writer, slot, len } => {
             let outcome = writer.lock().append(&slot, len);
-            Outcome::Receive(ReceiveOutcome::Drained { key, slot, outcome })
+            Outcome::Receive(ReceiveOutcome::SlotDrained { key, slot, outcome })
         }
-        Job::Seal { key, id: (source, id), label, admission: Admission { room, label_memory } } => {
-            let data = match room {
-                Room::None => Ok(None),
-                Room::Device(buffer) => context.spillable(buffer).map(Some),
-                Room::Spilled(writer) => Arc::into_inner(writer)
+        Task::BuildParcel { key, id: (source, id), label, memory } => {
+            let ReceiveMemory { destination, label_memory } = memory;
+            let data = match destination {
+                Destination::None => Ok(None),
+                Destination::Device(buffer) => context.spillable(buffer).map(Some),
+                Destination::Spilled(writer) => Arc::into_inner(writer)
                     .expect("its drains have run")
                     .into_inner()
                     .finish()
@@ -162,27 +159,27 @@ fn run_one(context: &Context, job: Job) -> Option<Outcome> {
                 data: data.map(Arc::new),
                 _memory: label_memory,
             });
-            Outcome::Receive(ReceiveOutcome::Sealed { key, id, outcome })
+            Outcome::Receive(ReceiveOutcome::ParcelBuilt { key, id, outcome })
         }
-        Job::Discard(memory) => {
+        Task::Discard(memory) => {
             drop(memory);
             return None;
         }
     })
 }
 
-fn admit(
+fn allocate(
     context: &Context,
     len: usize,
     label_len: usize,
     may_use_device: bool,
-) -> Result<Admission> {
+) -> Result<ReceiveMemory> {
     let label_memory = context.reserve_host(size_of::<Parcel>() + label_len)?;
-    let room = match (len > 0 && may_use_device).then(|| context.allocate(len)) {
-        None if len == 0 => Room::None,
-        Some(Ok(buffer)) => Room::Device(buffer),
+    let destination = match (len > 0 && may_use_device).then(|| context.allocate(len)) {
+        None if len == 0 => Destination::None,
+        Some(Ok(buffer)) => Destination::Device(buffer),
         Some(Err(error)) if !error.is_out_of_memory() => return Err(error),
-        _ => Room::Spilled(Arc::new(Mutex::new(context.spill_writer(len)?))),
+        _ => Destination::Spilled(Arc::new(Mutex::new(context.spill_writer(len)?))),
     };
-    Ok(Admission { room, label_memory })
+    Ok(ReceiveMemory { destination, label_memory })
 }

@@ -5,7 +5,7 @@ mod common;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{PATIENCE, on_every_job, on_every_job_with, pattern, wait_for};
+use common::{TIME_LIMIT, on_every_job, on_every_job_with, pattern, wait_for};
 use gpushuffle_comm::{Communicator, Error, Exchange, Parcel, Rank};
 use gpushuffle_memory::{Spillable, Tier};
 
@@ -29,12 +29,12 @@ fn bytes_of(parcel: &Parcel) -> Vec<u8> {
 
 fn complete(exchange: &Exchange) -> Vec<Parcel> {
     exchange.finish();
-    exchange.wait(PATIENCE).unwrap();
+    exchange.wait(TIME_LIMIT).unwrap();
     exchange.take_parcels()
 }
 
 /// Sends every other rank these parcels, and checks those that come back.
-fn trade(own: &Communicator, parcels: &[(Tier, usize)]) -> Vec<Parcel> {
+fn exchange_and_check(own: &Communicator, parcels: &[(Tier, usize)]) -> Vec<Parcel> {
     let bytes = |from: Rank, to: Rank, index: usize| {
         pattern(parcels[index].1, (index * own.size() + from.index()) * own.size() + to.index())
     };
@@ -59,7 +59,7 @@ fn trade(own: &Communicator, parcels: &[(Tier, usize)]) -> Vec<Parcel> {
 fn parcels_from_every_tier_arrive_in_order() {
     on_every_job(3, |own| {
         let in_every_tier = |len| [Tier::Device, Tier::Host, Tier::Disk].map(|tier| (tier, len));
-        trade(&own, [1, 0, 4097, 17, (1 << 20) + 3].map(in_every_tier).as_flattened());
+        exchange_and_check(&own, [1, 0, 4097, 17, (1 << 20) + 3].map(in_every_tier).as_flattened());
     });
 }
 
@@ -70,7 +70,7 @@ fn a_full_device_receives_into_lower_tiers() {
         |builder| builder.device_limit(16usize << 20).host_limit(64usize << 20),
         |own| {
             let parcels = [(Tier::Device, (3 << 20) + 1), (Tier::Disk, (5 << 20) + 7)].repeat(3);
-            let received = trade(&own, &parcels);
+            let received = exchange_and_check(&own, &parcels);
             assert!(received.iter().flat_map(|p| &p.data).any(|data| data.tier() != Tier::Device));
             assert!(own.context().usage(Tier::Device).peak_held_bytes <= 16 << 20);
         },
@@ -154,11 +154,11 @@ fn a_dropped_exchange_names_its_rank_and_the_communicator_goes_on() {
         own.barrier().unwrap();
         if own.rank() != Rank(1) {
             exchange.finish();
-            let outcome = exchange.wait(PATIENCE);
+            let outcome = exchange.wait(TIME_LIMIT);
             assert!(matches!(outcome, Err(Error::PeerFailed { rank: Rank(1), .. })), "{outcome:?}");
         }
         drop(exchange);
-        trade(&own, &[(Tier::Device, 1000)]);
+        exchange_and_check(&own, &[(Tier::Device, 1000)]);
     });
 }
 
@@ -169,7 +169,7 @@ fn a_rank_that_leaves_is_named_by_all_the_others() {
         if own.rank() == Rank(LEAVER) {
             return;
         }
-        for outcome in [own.barrier(), own.check(), own.exchange(0, []).wait(PATIENCE)] {
+        for outcome in [own.barrier(), own.check(), own.exchange(0, []).wait(TIME_LIMIT)] {
             let Err(Error::PeerLost { rank, message }) = outcome else { panic!("{outcome:?}") };
             assert_eq!((rank, &*message), (Rank(LEAVER), "it has left the job"));
         }
@@ -181,7 +181,7 @@ fn a_rank_that_leaves_is_named_by_all_the_others() {
 #[test]
 fn leaving_gives_all_memory_back() {
     on_every_job(2, |own| {
-        trade(&own, &[(Tier::Device, 100_000), (Tier::Host, 100_000)]);
+        exchange_and_check(&own, &[(Tier::Device, 100_000), (Tier::Host, 100_000)]);
         let context = own.context().clone();
         drop(own);
         for tier in [Tier::Device, Tier::Host] {

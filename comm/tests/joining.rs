@@ -13,7 +13,7 @@ use std::path::Path;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use common::{PATIENCE, cpu, outcome, pattern, wait_for};
+use common::{TIME_LIMIT, cpu, outcome, pattern, wait_for};
 use gpushuffle_comm::{
     Communicator, CommunicatorOptions, Error, Launch, Rank, Result, Root, RootAddress,
     TransportKind,
@@ -53,7 +53,7 @@ fn launch(rank: u32, size: usize, file: &Path) -> Joining {
     thread::spawn(move || CommunicatorOptions::new().join_launched(&cpu(), &launch, file))
 }
 
-/// The number of each, once they have shown that they are one job.
+/// Each rank's number, after an all-gather has shown that they are one job.
 fn numbers<const N: usize>(ranks: [Joining; N]) -> [u32; N] {
     let gather = |own: Communicator| {
         thread::spawn(move || {
@@ -82,7 +82,7 @@ fn redirected(bytes: &[u8], to: SocketAddr) -> Vec<u8> {
     [&bytes[..start], to.to_string().as_bytes()].concat()
 }
 
-/// Stands between a rank and the root, to know when the root has heard it.
+/// A proxy between a rank and the root, which shows when the root has acknowledged the request.
 struct Relay {
     member: TcpStream,
     root: TcpStream,
@@ -105,13 +105,13 @@ impl Relay {
         opening[VERSION_OFFSET] += newer_by;
         root.write_all(&opening).unwrap();
         pass_on(&member, &root);
-        root.set_read_timeout(Some(PATIENCE)).unwrap();
+        root.set_read_timeout(Some(TIME_LIMIT)).unwrap();
         assert_eq!(root.peek(&mut [0]).unwrap(), 1);
         (Relay { member, root }, joining)
     }
 
     /// The root's first two frames, after which the job has begun.
-    fn take_welcome(&self) -> Vec<u8> {
+    fn take_response(&self) -> Vec<u8> {
         let frame = |()| {
             let mut header = [0; 4];
             (&self.root).read_exact(&mut header).unwrap();
@@ -136,8 +136,8 @@ fn pass_on(from: &TcpStream, to: &TcpStream) {
     });
 }
 
-/// Returns once the root has heard the rank.
-fn arrive(options: CommunicatorOptions, address: &RootAddress, newer_by: u8) -> Joining {
+/// Returns once the root has acknowledged the rank's request.
+fn join_in_order(options: CommunicatorOptions, address: &RootAddress, newer_by: u8) -> Joining {
     let (relay, joining) = Relay::start(options, address, newer_by);
     pass_on(&relay.root, &relay.member);
     joining
@@ -148,7 +148,7 @@ fn ranks_get_the_number_they_ask_for_and_others_the_free_ones_as_they_arrive() {
     let (root, address) = listen(5);
     let root = accept(root);
     let [a, b, c, d] = [any_rank(), as_rank(4), any_rank(), as_rank(1)]
-        .map(|options| arrive(options, &address, 0));
+        .map(|options| join_in_order(options, &address, 0));
     assert_eq!(numbers([root, a, b, c, d]), [0, 2, 4, 3, 1]);
 }
 
@@ -193,7 +193,7 @@ fn a_differing_size_fails_every_rank() {
 #[test]
 fn a_differing_protocol_version_fails_every_rank() {
     let (root, address) = listen(3);
-    let ranks = [accept(root), arrive(any_rank(), &address, 1), join(any_rank(), &address)];
+    let ranks = [accept(root), join_in_order(any_rank(), &address, 1), join(any_rank(), &address)];
     assert_all_fail(ranks, "the ranks disagree: the protocol version is");
 }
 
@@ -218,23 +218,23 @@ fn an_unknown_interface_is_not_blamed_on_the_root() {
 }
 
 #[test]
-fn a_rank_that_hung_up_can_call_again() {
+fn a_rank_that_disconnected_can_connect_again() {
     let (root, address) = listen(3);
     let root = accept(root);
     let (relay, first_try) = Relay::start(as_rank(1), &address, 0);
     relay.cut();
     assert_all_fail([first_try], "does not answer");
-    let ranks = [root, arrive(as_rank(1), &address, 0), join(as_rank(2), &address)];
+    let ranks = [root, join_in_order(as_rank(1), &address, 0), join(as_rank(2), &address)];
     assert_eq!(numbers(ranks), [0, 1, 2]);
 }
 
 #[test]
 fn a_rank_that_dies_once_numbered_fails_the_others_before_the_timeout() {
-    let root = CommunicatorOptions::new().join_timeout(2 * PATIENCE).listen(3).unwrap();
+    let root = CommunicatorOptions::new().join_timeout(2 * TIME_LIMIT).listen(3).unwrap();
     let (address, root) = (root.address().clone(), accept(root));
-    let survivor = arrive(as_rank(1).join_timeout(2 * PATIENCE), &address, 0);
+    let survivor = join_in_order(as_rank(1).join_timeout(2 * TIME_LIMIT), &address, 0);
     let (relay, dying) = Relay::start(as_rank(2), &address, 0);
-    relay.take_welcome();
+    relay.take_response();
     relay.cut();
     assert_all_fail([dying], "does not answer");
     assert_all_fail([root], "rank 2 is gone");
@@ -253,9 +253,9 @@ fn the_roots_timeout_holds_on_other_ranks_and_only_for_silence() {
 
     let (address, frozen) = start();
     let (relay, member) = Relay::start(any_rank(), &address, 0);
-    (&relay.member).write_all(&relay.take_welcome()).unwrap();
+    (&relay.member).write_all(&relay.take_response()).unwrap();
     let (member, _frozen) = (outcome(member).unwrap(), outcome(frozen).unwrap());
-    let error = member.exchange(0, []).wait(PATIENCE).unwrap_err().to_string();
+    let error = member.exchange(0, []).wait(TIME_LIMIT).unwrap_err().to_string();
     assert_eq!(error, "rank 0 is gone: it has not answered within the timeout of 1s");
 
     thread::sleep(TIMEOUT);
@@ -268,7 +268,7 @@ fn stray_clients_are_dropped_and_the_job_goes_on() {
     let root = accept(root);
     let stray = |bytes: &[u8]| {
         let mut socket = TcpStream::connect(address.socket_address()).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIME_LIMIT)).unwrap();
         socket.write_all(bytes).unwrap();
         socket
     };
@@ -285,7 +285,7 @@ fn stray_clients_are_dropped_and_the_job_goes_on() {
     let impostor = join(any_rank(), &RootAddress::from_bytes(&impostor).unwrap());
     assert_all_fail([impostor], "does not answer");
 
-    // More than the root keeps waiting, some with half a greeting.
+    // More than the root keeps waiting, some with half a handshake.
     let silent = Vec::from_iter((0..100).map(|index| stray(&MAGIC[..index % 2 * MAGIC.len()])));
     let ranks = [root, join(as_rank(1), &address), join(as_rank(2), &address)];
     assert_eq!(numbers(ranks), [0, 1, 2]);
@@ -295,7 +295,7 @@ fn stray_clients_are_dropped_and_the_job_goes_on() {
 #[test]
 fn a_local_job_listens_only_on_loopback() {
     let (root, address) = listen(3);
-    let (root, waiting) = (accept(root), arrive(as_rank(1), &address, 0));
+    let (root, waiting) = (accept(root), join_in_order(as_rank(1), &address, 0));
     let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
     let own = Vec::from_iter(descriptors.flat_map(|entry| fs::read_link(entry.path())));
     let tables = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/self/net/{name}")));
@@ -367,16 +367,16 @@ fn join_despite_stale_file<T>(port: SocketAddr, tried: impl FnOnce() -> T) {
     assert!(!file.exists());
 }
 
-fn let_it_try() {
+fn wait_for_retries() {
     thread::sleep(Duration::from_millis(200));
 }
 
 #[test]
 fn a_stale_file_whose_port_is_closed_does_not_mislead() {
-    // A client's port refuses callers, and no other program can take it meanwhile.
+    // A client's port refuses connections, and no other program can take it meanwhile.
     let listener = loopback();
     let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    join_despite_stale_file(client.local_addr().unwrap(), let_it_try);
+    join_despite_stale_file(client.local_addr().unwrap(), wait_for_retries);
 }
 
 #[test]
@@ -389,7 +389,7 @@ fn a_stale_file_whose_port_is_silent_does_not_mislead() {
 fn a_stale_file_whose_port_is_another_jobs_root_misleads_neither_job() {
     let (other, address) = listen(2);
     let other = accept(other);
-    join_despite_stale_file(address.socket_address(), let_it_try);
+    join_despite_stale_file(address.socket_address(), wait_for_retries);
     assert_eq!(numbers([other, join(any_rank(), &address)]), [0, 1]);
 }
 
@@ -412,7 +412,7 @@ fn another_kind_of_file_is_not_overwritten() {
 }
 
 #[test]
-fn a_rank_that_meets_and_never_joins_is_named_in_time() {
+fn a_rank_that_stops_after_the_rendezvous_is_named_in_time() {
     let directory = tempfile::tempdir().unwrap();
     let meet = |rank| {
         let options = CommunicatorOptions::new().join_timeout(Duration::from_secs(2));

@@ -69,7 +69,7 @@ macro_rules! functions {
         /// A loaded NCCL. It is never unloaded.
         #[allow(non_snake_case)]
         pub struct Nccl {
-            /// The file that it was loaded by.
+            /// The path or name that it was loaded from.
             pub path: PathBuf,
             $(#[doc = concat!("`", stringify!($name), "`.")] pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
             _library: Library,
@@ -77,7 +77,8 @@ macro_rules! functions {
 
         impl Nccl {
             fn open(path: PathBuf) -> Result<Self, libloading::Error> {
-                // SAFETY: NCCL is safe to load, and its header declares the functions so.
+                // SAFETY: NCCL's initializers have no preconditions, and each signature is that of
+                // `nccl.h`. The pointers stay valid because `_library` is kept beside them.
                 unsafe {
                     let library = Library::new(&path)?;
                     Ok(Nccl { $($name: *library.get(stringify!($name))?,)* path, _library: library })
@@ -120,14 +121,15 @@ impl Nccl {
     /// `major * 10000 + minor * 100 + patch`.
     pub fn version(&self) -> c_int {
         let mut version = 0;
-        // SAFETY: the pointer is to a local.
+        // SAFETY: NCCL writes one `c_int`, to the local `version`.
         unsafe { (self.ncclGetVersion)(&mut version) };
         version
     }
 
-    /// NCCL's words for a status, with the last warning that it logged.
+    /// NCCL's text for a status, with the last warning that it logged.
     pub fn describe(&self, status: Status) -> String {
-        // SAFETY: both return C strings that NCCL keeps, and the second ignores its argument.
+        // SAFETY: both return NUL-terminated strings in NCCL's static storage, and the second ignores
+        // its argument, so that may be null.
         let [general, last] = unsafe {
             [(self.ncclGetErrorString)(status), (self.ncclGetLastError)(std::ptr::null_mut())]
                 .map(|text| CStr::from_ptr(text).to_string_lossy())

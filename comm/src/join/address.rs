@@ -1,9 +1,9 @@
-//! Where a job's root listens, and the token that gets a rank in.
+//! Where a job's root listens, and the token that authenticates a rank.
 
 use std::fmt;
 use std::net::SocketAddr;
 
-use crate::net::door::Token;
+use crate::net::listener::Token;
 use crate::{Error, Result};
 
 /// All that a rank needs to join a job. It holds a secret, so pass it only to the job's ranks.
@@ -21,7 +21,7 @@ impl RootAddress {
         [PREFIX, &self.token, self.socket.to_string().as_bytes()].concat()
     }
 
-    /// Reads what [`RootAddress::to_bytes`] gave.
+    /// Parses the bytes of [`RootAddress::to_bytes`].
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let parse = || {
             let (token, socket) = bytes.strip_prefix(PREFIX)?.split_first_chunk()?;

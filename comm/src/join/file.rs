@@ -1,7 +1,7 @@
-//! The root's address in a file that only its user can read.
+//! The rendezvous file, which holds the root's address and which only its user can read.
 //!
-//! A file that an earlier job left cannot mislead: nobody answers to its token, so the ranks read
-//! the file again until someone does.
+//! A file that an earlier job left does no harm: no root accepts its token, so the ranks read the
+//! file again until one does.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use gpushuffle_memory::Context;
 
-use super::member::CallError;
-use super::wire::ANSWER_TIME;
+use super::member::RequestError;
+use super::wire::MESSAGE_TIMEOUT;
 use super::{CommunicatorOptions, Launch, RootAddress, member};
 use crate::{Communicator, Error, Result};
 
@@ -21,30 +21,30 @@ const MAX_FILE_BYTES: u64 = 4096;
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Removes the file when dropped.
-pub(super) struct Published {
+pub(super) struct RendezvousFile {
     path: PathBuf,
     contents: Vec<u8>,
 }
 
-impl Published {
+impl RendezvousFile {
     pub(super) fn new(path: &Path, address: &RootAddress, job: &str) -> Result<Self> {
         let contents = [header(job), address.to_bytes()].concat();
         let write = || {
             if !may_replace(path)? {
-                return Err(io::Error::other("it holds something else"));
+                return Err(io::Error::other("it holds something else, not a root address"));
             }
-            // A temporary file has mode 0600, and the rename shows it whole or not at all.
+            // A temporary file has mode 0600, and the rename makes it appear atomically.
             let mut file = tempfile::NamedTempFile::new_in(directory_of(path)?)?;
             file.write_all(&contents)?;
             file.persist(path).map(drop).map_err(|error| error.error)
         };
         write()
             .map_err(|error| Error::join(format!("cannot write {}: {error}", path.display())))?;
-        Ok(Published { path: path.to_owned(), contents })
+        Ok(RendezvousFile { path: path.to_owned(), contents })
     }
 }
 
-impl Drop for Published {
+impl Drop for RendezvousFile {
     fn drop(&mut self) {
         if read(&self.path).is_ok_and(|(contents, _)| contents == self.contents) {
             _ = fs::remove_file(&self.path);
@@ -61,18 +61,18 @@ pub(super) fn join(
     let deadline = Instant::now() + options.join_timeout;
     loop {
         let attempt = address_in(path, &launch.job)
-            .map_err(CallError::Unanswered)
-            .and_then(|address| member::call(options, context, &address, ANSWER_TIME))
-            .and_then(|heard| match heard.verdict() {
-                Ok(verdict) => Ok((heard, verdict)),
+            .map_err(RequestError::Unanswered)
+            .and_then(|address| member::request_join(options, context, &address, MESSAGE_TIMEOUT))
+            .and_then(|pending| match pending.response() {
+                Ok(response) => Ok((pending, response)),
                 // It may have been the root of the attempt before, which the launcher has now killed.
-                Err(error) if launch.may_restart => Err(CallError::Unanswered(error)),
-                Err(error) => Err(CallError::Own(Error::join(format!("rank 0 has gone: {error}")))),
+                Err(error) if launch.may_restart => Err(RequestError::Unanswered(error)),
+                Err(error) => Err(RequestError::Fatal(member::root_has_gone(error))),
             });
         match attempt {
-            Ok((heard, verdict)) => return heard.finish(context, verdict),
-            Err(CallError::Own(error)) => return Err(error),
-            Err(CallError::Unanswered(error)) if Instant::now() >= deadline => {
+            Ok((pending, response)) => return pending.finish(context, response),
+            Err(RequestError::Fatal(error)) => return Err(error),
+            Err(RequestError::Unanswered(error)) if Instant::now() >= deadline => {
                 let (path, waited) = (path.display(), options.join_timeout);
                 return Err(Error::join(format!(
                     "rank 0 did not answer through {path} within {waited:?}: {error}"
@@ -86,7 +86,7 @@ pub(super) fn join(
     }
 }
 
-/// Only an empty file or an earlier job's may go: no device, pipe or link, and none that is unreadable.
+/// Only an empty file or an earlier job's may be replaced: no device, pipe, link or unreadable file.
 fn may_replace(path: &Path) -> io::Result<bool> {
     let is_ours = |(old, _): (Vec<u8>, _)| old.is_empty() || old.starts_with(HEADER.as_bytes());
     match fs::symlink_metadata(path).and_then(|old| Ok(old.is_file() && is_ours(read(path)?))) {
@@ -96,11 +96,11 @@ fn may_replace(path: &Path) -> io::Result<bool> {
 }
 
 fn address_in(path: &Path, job: &str) -> io::Result<RootAddress> {
-    let (contents, facts) = read(path)?;
-    // SAFETY: this call has no conditions.
+    let (contents, metadata) = read(path)?;
+    // SAFETY: `geteuid` takes no arguments and cannot fail.
     let user = unsafe { libc::geteuid() };
     let owner_of_new_files = || Ok(tempfile::tempfile_in(directory_of(path)?)?.metadata()?.uid());
-    if !is_private((facts.uid(), facts.mode()), user, owner_of_new_files) {
+    if !is_private((metadata.uid(), metadata.mode()), user, owner_of_new_files) {
         return Err(io::Error::other("the file is not private to this user"));
     }
     let address = contents
@@ -109,7 +109,8 @@ fn address_in(path: &Path, job: &str) -> io::Result<RootAddress> {
     RootAddress::from_bytes(address).map_err(io::Error::other)
 }
 
-/// A server that squashes root gives this user's files to another, so a new file says who that is.
+/// With `root_squash`, an NFS server gives root's files another owner. So the owner of a new file
+/// also counts as this user.
 fn is_private(
     (owner, mode): (u32, u32),
     user: u32,
@@ -125,7 +126,7 @@ fn directory_of(path: &Path) -> io::Result<PathBuf> {
 }
 
 fn read(path: &Path) -> io::Result<(Vec<u8>, fs::Metadata)> {
-    // A pipe in its place must not block.
+    // `O_NONBLOCK` keeps this from blocking if the path is a pipe.
     let (file, mut contents) =
         (File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?, Vec::new());
     (&file).take(MAX_FILE_BYTES).read_to_end(&mut contents)?;

@@ -1,4 +1,4 @@
-//! What a launcher says of this process, in its environment.
+//! Reads this process's rank and the job's size from a launcher's environment variables.
 
 use std::path::PathBuf;
 
@@ -16,16 +16,16 @@ pub struct Launch {
     pub local_rank: usize,
     /// How many ranks its host has at least. A [`Rendezvous`](super::Rendezvous) counts them.
     pub local_size: usize,
-    /// The file to meet through, if `GPUSHUFFLE_RENDEZVOUS` names one.
+    /// The rendezvous file, if `GPUSHUFFLE_RENDEZVOUS` names one.
     pub rendezvous: Option<PathBuf>,
-    /// Tells this job's file from that of another which is still waiting. It is no secret.
+    /// Tells this job's rendezvous file from that of another waiting job. It is no secret.
     pub(super) job: String,
     /// Whether the launcher starts all ranks again when one fails.
     pub(super) may_restart: bool,
 }
 
-/// The variables for rank, size, local rank and local size, and those that name the job. A launcher
-/// may run inside a later one.
+/// The variables for rank, size, local rank and local size, and those that name the job. The first
+/// match wins, since a launcher may run inside one that is listed after it.
 const LAUNCHERS: [([&str; 4], &[&str]); 5] = [
     (["GPUSHUFFLE_RANK", "GPUSHUFFLE_SIZE", "GPUSHUFFLE_LOCAL_RANK", "GPUSHUFFLE_LOCAL_SIZE"], &[]),
     (
@@ -93,17 +93,17 @@ impl Launch {
             let parsed = text.parse::<u32>().ok().or_else(|| tasks_on_node(&text, node()?));
             parsed
                 .map(|number| number as usize)
-                .ok_or_else(|| Error::join(format!("{name} is {text:?}, which is no number")))
+                .ok_or_else(|| Error::join(format!("{name} is {text:?}, which is not a number")))
         };
         let (rank, size, local_rank) = (number(names[0])?, number(names[1])?, number(names[2])?);
         let local_size = if get(names[3]).is_some() { number(names[3])? } else { local_rank + 1 };
         if rank >= size || local_rank >= local_size {
             return Err(Error::join(format!(
-                "{} and {} do not fit the sizes of the job",
+                "{} or {} is not less than the number of ranks in the job or on the host",
                 names[0], names[2]
             )));
         }
-        // Each host counts its own restarts, so only a job of one host is named by that.
+        // Each host counts its own restarts, so the count is in the job's name only on one host.
         let is_one_host = get(names[3]).is_some() && local_size == size;
         let job = job.iter().filter(|&&name| is_one_host || name != RESTART_COUNT);
         let job = Vec::from_iter(job.filter_map(|name| get(name))).join(" ");

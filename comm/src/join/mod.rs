@@ -5,9 +5,9 @@ mod file;
 mod launch;
 mod member;
 mod mesh;
+mod nccl_start;
 mod rendezvous;
 mod root;
-mod vote;
 pub(crate) mod wire;
 
 use std::path::Path;
@@ -17,7 +17,7 @@ use gpushuffle_memory::{Context, Device};
 
 pub use self::address::RootAddress;
 pub use self::launch::Launch;
-use self::member::CallError;
+use self::member::RequestError;
 pub use self::rendezvous::Rendezvous;
 pub use self::root::Root;
 use crate::net::interfaces;
@@ -25,7 +25,7 @@ use crate::{Communicator, Error, Rank, Result, TransportKind};
 
 /// How a process starts or joins a job.
 ///
-/// One calls [`CommunicatorOptions::listen`], and passes its address to the others by any means.
+/// One process calls [`CommunicatorOptions::listen`], and passes its address to the others by any means.
 ///
 /// ```
 /// use gpushuffle_comm::{CommunicatorOptions, RootAddress};
@@ -114,15 +114,13 @@ impl CommunicatorOptions {
 
     /// Joins a job, and waits until all its ranks have.
     pub fn join(&self, context: &Context, root: &RootAddress) -> Result<Communicator> {
-        match member::call(self, context, root, self.join_timeout) {
-            Ok(heard) => {
-                let verdict = heard
-                    .verdict()
-                    .map_err(|error| Error::join(format!("rank 0 has gone: {error}")))?;
-                heard.finish(context, verdict)
+        match member::request_join(self, context, root, self.join_timeout) {
+            Ok(pending) => {
+                let response = pending.response().map_err(member::root_has_gone)?;
+                pending.finish(context, response)
             }
-            Err(CallError::Own(error)) => Err(error),
-            Err(CallError::Unanswered(error)) => {
+            Err(RequestError::Fatal(error)) => Err(error),
+            Err(RequestError::Unanswered(error)) => {
                 Err(Error::join(format!("the root at {} does not answer: {error}", root.socket)))
             }
         }

@@ -1,4 +1,4 @@
-//! The ranks of a launcher meet twice: first to learn who shares a host or a GPU, which limits and
+//! The ranks of a launcher join twice: first to learn who shares a host or a GPU, which limits and
 //! NCCL's variables depend on, and then to connect their contexts.
 
 use std::collections::BTreeSet;
@@ -18,24 +18,24 @@ use crate::{Communicator, Error, Rank, Result, TransportKind};
 /// Its counts are what `ContextBuilder::shared_by` takes.
 pub struct Rendezvous {
     options: CommunicatorOptions,
-    /// Where the ranks join, and on rank 0 what waits for them there.
+    /// The address for the second join. On rank 0, `root` listens there.
     address: RootAddress,
     root: Mutex<Option<Root>>,
-    places: Places,
+    locations: Locations,
 }
 
 /// Where one rank runs.
 #[derive(Clone, Serialize, Deserialize)]
-struct Place {
+struct Location {
     host: String,
     /// Containers of one host may each have a loopback of their own.
     network: String,
     gpu: Option<[u8; 16]>,
 }
 
-struct Places {
-    own: Place,
-    all: Vec<Place>,
+struct Locations {
+    own: Location,
+    all: Vec<Location>,
 }
 
 impl Rendezvous {
@@ -51,44 +51,44 @@ impl Rendezvous {
         let context = Context::new(Device::cpu())?;
         let (ranks, root) = if launch.rank == Rank::ROOT {
             let (first, second) = (listen(&first, launch)?, listen(&options, launch)?);
-            let _published = file::Published::new(file, first.address(), &launch.job)?;
+            let _published = file::RendezvousFile::new(file, first.address(), &launch.job)?;
             (first.accept(&context)?, Some(second))
         } else {
             (file::join(&first, &context, file, launch)?, None)
         };
         let address = root.as_ref().map(|root| root.address().to_bytes()).unwrap_or_default();
         let address = RootAddress::from_bytes(&ranks.broadcast(Rank::ROOT, &address)?)?;
-        let own = Place::here(device);
+        let own = Location::here(device);
         let all = ranks.all_gather(&postcard::to_stdvec(&own).map_err(Error::join)?)?;
         let all = all.iter().map(|bytes| postcard::from_bytes(bytes).map_err(Error::join));
-        let places = Places { own, all: all.collect::<Result<_>>()? };
-        Ok(Rendezvous { options, address, root: Mutex::new(root), places })
+        let locations = Locations { own, all: all.collect::<Result<_>>()? };
+        Ok(Rendezvous { options, address, root: Mutex::new(root), locations })
     }
 
     /// How many ranks this host has.
     pub fn ranks_on_host(&self) -> usize {
-        self.places.on_host()
+        self.locations.on_host()
     }
 
     /// How many ranks have this rank's GPU, or this host's CPU.
     pub fn ranks_on_device(&self) -> usize {
-        self.places.on_device()
+        self.locations.on_device()
     }
 
     /// How many different GPUs the ranks have.
     pub fn gpu_count(&self) -> usize {
-        self.places.gpu_count()
+        self.locations.gpu_count()
     }
 
     /// Whether any two ranks of the job have one GPU, which NCCL refuses unless they seem to be on
     /// different hosts.
     pub fn is_any_gpu_shared(&self) -> bool {
-        self.places.is_any_gpu_shared()
+        self.locations.is_any_gpu_shared()
     }
 
     /// Whether all ranks reach each other on loopback.
     pub fn is_one_host(&self) -> bool {
-        self.places.is_one_host()
+        self.locations.is_one_host()
     }
 
     /// Connects the ranks' contexts, once. It waits for the others as long as the rendezvous did.
@@ -104,7 +104,7 @@ impl Rendezvous {
 
 impl fmt::Debug for Rendezvous {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Rendezvous(of {} ranks)", self.places.all.len())
+        write!(f, "Rendezvous(of {} ranks)", self.locations.all.len())
     }
 }
 
@@ -115,38 +115,39 @@ fn listen(options: &CommunicatorOptions, launch: &Launch) -> Result<Root> {
     }
 }
 
-impl Place {
+impl Location {
     fn here(device: &Device) -> Self {
-        // The same two facts that NCCL tells hosts apart by.
+        // NCCL tells hosts apart by the same two values.
         let host = ["hostname", "random/boot_id"]
             .map(|name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default());
         let network = fs::read_link("/proc/self/ns/net").unwrap_or_default();
         let gpu = device.gpu_info().map(|gpu| gpu.uuid);
-        Place { host: host.concat(), network: network.display().to_string(), gpu }
+        Location { host: host.concat(), network: network.display().to_string(), gpu }
     }
 }
 
-impl Places {
+impl Locations {
     fn on_host(&self) -> usize {
         self.all.iter().filter(|other| other.host == self.own.host).count()
     }
 
     fn on_device(&self) -> usize {
-        let Place { host, gpu, .. } = &self.own;
-        let is_same = |other: &&Place| other.gpu == *gpu && (gpu.is_some() || other.host == *host);
+        let Location { host, gpu, .. } = &self.own;
+        let is_same =
+            |other: &&Location| other.gpu == *gpu && (gpu.is_some() || other.host == *host);
         self.all.iter().filter(is_same).count()
     }
 
     fn gpu_count(&self) -> usize {
-        BTreeSet::from_iter(self.all.iter().filter_map(|place| place.gpu)).len()
+        BTreeSet::from_iter(self.all.iter().filter_map(|location| location.gpu)).len()
     }
 
     fn is_any_gpu_shared(&self) -> bool {
-        self.gpu_count() < self.all.iter().filter(|place| place.gpu.is_some()).count()
+        self.gpu_count() < self.all.iter().filter(|location| location.gpu.is_some()).count()
     }
 
     fn is_one_host(&self) -> bool {
-        let Place { host, network, .. } = &self.own;
+        let Location { host, network, .. } = &self.own;
         self.all.iter().all(|other| other.host == *host && other.network == *network)
     }
 }
@@ -155,15 +156,20 @@ impl Places {
 mod tests {
     use super::*;
 
-    /// What the first of these ranks finds. Each is a host, a network and a GPU.
+    /// The counts as the first of these ranks sees them. Each is a host, a network and a GPU.
     fn first_of(ranks: &[(&str, &str, Option<u8>)]) -> (usize, usize, bool, bool) {
-        let all = Vec::from_iter(ranks.iter().map(|&(host, network, gpu)| Place {
+        let all = Vec::from_iter(ranks.iter().map(|&(host, network, gpu)| Location {
             host: host.into(),
             network: network.into(),
             gpu: gpu.map(|gpu| [gpu; 16]),
         }));
-        let places = Places { own: all[0].clone(), all };
-        (places.on_host(), places.on_device(), places.is_any_gpu_shared(), places.is_one_host())
+        let locations = Locations { own: all[0].clone(), all };
+        (
+            locations.on_host(),
+            locations.on_device(),
+            locations.is_any_gpu_shared(),
+            locations.is_one_host(),
+        )
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Rank 0's side of joining: it waits for the others, numbers them, and tells each of all.
+//! Rank 0's side of joining: it waits for the others, gives them ranks, and sends each all addresses.
 
 use std::fmt;
 use std::net::{IpAddr, TcpStream};
@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use gpushuffle_memory::Context;
 
-use super::mesh::{Mesh, lacks_nccl};
-use super::wire::{ANSWER_TIME, MAX_BYTES, Refusal, Request, Verdict, Welcome};
+use super::mesh::{Mesh, why_not_nccl};
+use super::wire::{JobConfig, JoinRequest, JoinResponse, MAX_BYTES, MESSAGE_TIMEOUT, Refusal};
 use super::{CommunicatorOptions, RootAddress};
-use crate::net::door::Door;
 use crate::net::frames;
+use crate::net::listener::TokenListener;
 use crate::protocol::message::VERSION;
 use crate::transport::nccl;
 use crate::{Communicator, Error, Rank, Result, TransportKind};
@@ -20,11 +20,11 @@ pub struct Root {
     options: CommunicatorOptions,
     size: usize,
     address: RootAddress,
-    door: Door,
+    listener: TokenListener,
 }
 
-/// One that has the token. It has no request if it is of another version.
-type Caller = (TcpStream, Result<Request, u32>);
+/// A connection that has sent the token, with its request, or else its different protocol version.
+type Member = (TcpStream, Result<JoinRequest, u32>);
 
 impl Root {
     pub(super) fn new(
@@ -39,76 +39,77 @@ impl Root {
             )));
         }
         if options.transport == Some(TransportKind::InProcess) {
-            return Err(Error::invalid("only the ranks of `in_process` can use that transport"));
+            return Err(Error::invalid(
+                "the in-process transport is only for `Communicator::in_process`",
+            ));
         }
         let mut token = [0; _];
         getrandom::fill(&mut token).map_err(Error::join)?;
-        let door = Door::open(interface, token)
-            .map_err(|error| Error::join(format!("cannot listen on {interface}: {error}")))?;
-        let address = RootAddress { socket: door.address().map_err(Error::join)?, token };
-        Ok(Root { options: options.clone(), size, address, door })
+        let listener = TokenListener::bind(interface, token)?;
+        let address = RootAddress { socket: listener.address().map_err(Error::join)?, token };
+        Ok(Root { options: options.clone(), size, address, listener })
     }
 
-    /// What the other ranks join by.
+    /// The address that the other ranks need in order to join.
     pub fn address(&self) -> &RootAddress {
         &self.address
     }
 
-    /// Waits for the other ranks. A timeout names the missing ones, here and on those that came.
+    /// Waits for the other ranks. A timeout names the missing ones, here and on those that connected.
     pub fn accept(mut self, context: &Context) -> Result<Communicator> {
-        let callers = self.gather()?;
-        let verdict = self.decide(context, &callers);
+        let members = self.accept_members()?;
+        let response = self.configure_job(context, &members);
         let mut control = Vec::from_iter((0..self.size).map(|_| None));
-        for (index, (socket, _)) in callers.into_iter().enumerate() {
-            let answer: Verdict =
-                verdict.clone().map(|(ranks, welcome)| Welcome { rank: ranks[index], ..welcome });
-            // One that has gone shows when the others connect to it.
-            _ = frames::write(&socket, &answer, Instant::now() + ANSWER_TIME);
-            if let Ok(welcome) = answer {
-                control[welcome.rank.index()] = Some(socket);
+        for (index, (socket, _)) in members.into_iter().enumerate() {
+            let reply: JoinResponse =
+                response.clone().map(|(ranks, config)| JobConfig { rank: ranks[index], ..config });
+            // A member that has gone is noticed when the ranks connect to each other.
+            _ = frames::write(&socket, &reply, Instant::now() + MESSAGE_TIMEOUT);
+            if let Ok(config) = reply {
+                control[config.rank.index()] = Some(socket);
             }
         }
-        let (door, token, join_timeout) =
-            (self.door, self.address.token, self.options.join_timeout);
-        Mesh { door, token, control, welcome: verdict?.1, join_timeout }.connect(context)
+        let (listener, token, join_timeout) =
+            (self.listener, self.address.token, self.options.join_timeout);
+        Mesh { listener, token, control, config: response?.1, join_timeout }.connect(context)
     }
 
-    fn gather(&mut self) -> Result<Vec<Caller>> {
-        let (deadline, mut callers) = (Instant::now() + self.options.join_timeout, Vec::new());
-        while callers.len() + 1 < self.size
-            && let Some(socket) = self.door.admit(deadline).map_err(Error::join)?
+    fn accept_members(&mut self) -> Result<Vec<Member>> {
+        let (deadline, mut members) = (Instant::now() + self.options.join_timeout, Vec::new());
+        while members.len() + 1 < self.size
+            && let Some(socket) = self.listener.accept(deadline).map_err(Error::join)?
         {
-            let hear = || {
-                let soon = Instant::now() + ANSWER_TIME;
+            let read_request = || {
+                let soon = Instant::now() + MESSAGE_TIMEOUT;
                 let version = frames::read(&socket, MAX_BYTES, soon)?;
                 let request = frames::read(&socket, MAX_BYTES, soon);
                 frames::write(&socket, &frames::time_left(deadline), soon)?;
                 if version == VERSION { request.map(Ok) } else { Ok(Err(version)) }
             };
-            if let Ok(request) = hear() {
-                callers.push((socket, request));
+            if let Ok(request) = read_request() {
+                members.push((socket, request));
             }
-            if callers.len() + 1 == self.size {
-                forget_those_who_left(&mut callers);
+            if members.len() + 1 == self.size {
+                drop_disconnected(&mut members);
             }
         }
-        if callers.len() + 1 < self.size {
-            forget_those_who_left(&mut callers);
+        if members.len() + 1 < self.size {
+            drop_disconnected(&mut members);
         }
-        Ok(callers)
+        Ok(members)
     }
 
-    /// Each caller's rank, and the root's own welcome.
-    fn decide(
+    /// Each member's rank, and the job's configuration as the root gets it.
+    fn configure_job(
         &self,
         context: &Context,
-        callers: &[Caller],
-    ) -> Result<(Vec<Rank>, Welcome), Refusal> {
+        members: &[Member],
+    ) -> Result<(Vec<Rank>, JobConfig), Refusal> {
         let mismatch = |name: &str, ours: &dyn fmt::Display, theirs: &dyn fmt::Display| {
             Refusal::Mismatch(format!("{name} is {ours} on rank 0 and {theirs} on another"))
         };
         let mut requests = Vec::new();
-        for (_, request) in callers {
+        for (_, request) in members {
             let request = request
                 .as_ref()
                 .map_err(|version| mismatch("the protocol version", &VERSION, version))?;
@@ -117,15 +118,17 @@ impl Root {
             }
             requests.push(request);
         }
-        let ranks = self.number(&requests)?;
-        let mut doors = vec![self.address.socket; self.size];
-        ranks.iter().zip(&requests).for_each(|(rank, request)| doors[rank.index()] = request.door);
+        let ranks = self.assign_ranks(&requests)?;
+        let mut addresses = vec![self.address.socket; self.size];
+        for (rank, request) in ranks.iter().zip(&requests) {
+            addresses[rank.index()] = request.address;
+        }
 
         let lacking = requests
             .iter()
             .zip(&ranks)
-            .find_map(|(request, rank)| Some((*rank, request.lacks_nccl.clone()?)));
-        let lacking = || lacking.or_else(|| Some((Rank::ROOT, lacks_nccl(context)?)));
+            .find_map(|(request, rank)| Some((*rank, request.why_not_nccl.clone()?)));
+        let lacking = || lacking.or_else(|| Some((Rank::ROOT, why_not_nccl(context)?)));
         let nccl_id = || match lacking() {
             Some((rank, why)) => Err(format!("rank {rank} cannot use NCCL: {why}")),
             None if self.size == 1 => Ok(None),
@@ -146,9 +149,9 @@ impl Root {
             .min();
         Ok((
             ranks,
-            Welcome {
+            JobConfig {
                 rank: Rank::ROOT,
-                doors,
+                addresses,
                 transport,
                 nccl_id: nccl_id.unwrap_or_default(),
                 timeout: self.options.timeout,
@@ -159,8 +162,8 @@ impl Root {
         ))
     }
 
-    /// Those who bring no number get the free ones, in the order they came.
-    fn number(&self, requests: &[&Request]) -> Result<Vec<Rank>, Refusal> {
+    /// Members that ask for no rank get the free ones, in the order that they connected.
+    fn assign_ranks(&self, requests: &[&JoinRequest]) -> Result<Vec<Rank>, Refusal> {
         let mut free = std::collections::BTreeSet::from_iter(Rank::all(self.size).skip(1));
         if let Some(rank) =
             requests.iter().filter_map(|request| request.rank).find(|rank| !free.remove(rank))
@@ -181,9 +184,9 @@ impl Root {
     }
 }
 
-/// A rank that gave up waiting for an answer may call again, and must not count twice.
-fn forget_those_who_left(callers: &mut Vec<Caller>) {
-    callers.retain(|(socket, _)| !frames::has_ended(socket));
+/// A rank that gave up waiting for an answer may connect again, and must not count twice.
+fn drop_disconnected(members: &mut Vec<Member>) {
+    members.retain(|(socket, _)| !frames::has_ended(socket));
 }
 
 impl fmt::Debug for Root {

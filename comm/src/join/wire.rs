@@ -1,4 +1,4 @@
-//! What ranks say to each other while they join.
+//! The messages that ranks send while they join. A member is any rank but the root.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,27 +8,26 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Rank, TransportKind};
 
 pub(crate) const MAX_BYTES: usize = 1 << 20;
-/// How long a rank that has the token may take over one message.
-pub(super) const ANSWER_TIME: Duration = Duration::from_secs(5);
+/// How long a rank that has the token may take to send one message.
+pub(super) const MESSAGE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A member sends the protocol's version as a frame of its own, and then this.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Request {
+pub(crate) struct JoinRequest {
     pub(super) rank: Option<Rank>,
     pub(super) size: Option<usize>,
-    pub(super) door: SocketAddr,
+    pub(super) address: SocketAddr,
     pub(super) capacity: Option<usize>,
-    /// Why it cannot use NCCL.
-    pub(super) lacks_nccl: Option<String>,
+    pub(super) why_not_nccl: Option<String>,
 }
 
 /// The root answers at once with the time until it stops waiting, and later with this.
-pub(crate) type Verdict = Result<Welcome, Refusal>;
+pub(crate) type JoinResponse = Result<JobConfig, Refusal>;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Welcome {
+pub(crate) struct JobConfig {
     pub(super) rank: Rank,
-    pub(super) doors: Vec<SocketAddr>,
+    pub(super) addresses: Vec<SocketAddr>,
     pub(super) transport: TransportKind,
     pub(super) nccl_id: Vec<u8>,
     pub(super) timeout: Duration,
@@ -38,7 +37,7 @@ pub(crate) struct Welcome {
     pub(super) why_not_nccl: Option<String>,
 }
 
-/// These and their order stay the same in every version, so that any two can tell that they differ.
+/// The variants and their order stay the same in every version, so that versions can tell that they differ.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Refusal {
     Mismatch(String),
@@ -46,9 +45,9 @@ pub(crate) enum Refusal {
     Other(String),
 }
 
-/// What a rank says after the token, on each further connection.
+/// Follows the token on each connection but the one that a member joined by.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Introduction {
+pub(crate) struct ConnectionHeader {
     pub(super) rank: Rank,
     pub(super) carries_data: bool,
 }

@@ -1,4 +1,4 @@
-//! A frame is a little-endian u32 length, and then a value in postcard's encoding.
+//! Reads and writes frames: a little-endian u32 length, and then a value in postcard's encoding.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -47,9 +47,9 @@ pub(crate) fn read<T: DeserializeOwned>(
 ) -> io::Result<T> {
     let mut header = [0; HEADER_BYTES];
     socket.set_read_timeout(Some(time_left(deadline)))?;
-    socket.read_exact(&mut header).map_err(in_plain_words)?;
+    socket.read_exact(&mut header).map_err(clarify)?;
     let mut body = vec![0; length(header, limit)?];
-    socket.read_exact(&mut body).map_err(in_plain_words)?;
+    socket.read_exact(&mut body).map_err(clarify)?;
     decode(&body)
 }
 
@@ -63,10 +63,10 @@ pub(crate) fn is_readable(socket: &TcpStream) -> bool {
     peek(socket).is_some()
 }
 
-/// One if a byte waits, and zero at the end.
+/// One if a byte can be read, zero if the connection has ended, and None if a read would block.
 fn peek(socket: &TcpStream) -> Option<isize> {
     let (mut byte, flags) = (0u8, libc::MSG_PEEK | libc::MSG_DONTWAIT);
-    // SAFETY: the descriptor is open, and the pointer is to the one byte asked for.
+    // SAFETY: `socket` keeps the descriptor open, and `byte` has room for the one byte asked for.
     match unsafe { libc::recv(socket.as_raw_fd(), (&raw mut byte).cast(), 1, flags) } {
         -1 => match io::Error::last_os_error().kind() {
             ErrorKind::WouldBlock | ErrorKind::Interrupted => None,
@@ -76,12 +76,12 @@ fn peek(socket: &TcpStream) -> Option<isize> {
     }
 }
 
-/// Never zero, which sockets refuse as a timeout.
+/// The time until the deadline, but never zero, which sockets refuse as a timeout.
 pub(crate) fn time_left(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
 }
 
-fn in_plain_words(error: io::Error) -> io::Error {
+fn clarify(error: io::Error) -> io::Error {
     match error.kind() {
         ErrorKind::UnexpectedEof => io::Error::other("its connection has closed"),
         ErrorKind::WouldBlock => ErrorKind::TimedOut.into(),

@@ -6,12 +6,15 @@ use if_addrs::{Interface, get_if_addrs};
 
 use crate::{Error, Result};
 
-/// The address of an interface, IPv4 if it has one. An address stands for itself.
+/// The address of an interface, IPv4 if it has one. `name` may also be an address.
 pub(crate) fn address_of(name: &str) -> Result<IpAddr> {
     if let Ok(address) = name.parse::<IpAddr>() {
-        let everywhere =
-            || Error::join(format!("{name} is no address that other ranks could reach"));
-        return (!address.is_unspecified()).then_some(address).ok_or_else(everywhere);
+        let wildcard = || {
+            Error::join(format!(
+                "{name} is a wildcard address, which other ranks cannot connect to"
+            ))
+        };
+        return (!address.is_unspecified()).then_some(address).ok_or_else(wildcard);
     }
     let all = usable()?;
     let named = all.iter().filter(|interface| interface.name == name).map(Interface::ip);

@@ -54,7 +54,8 @@ impl TcpLinks {
             .collect::<io::Result<_>>()
             .map_err(Error::join)?;
         let (outgoing, queued) = channel();
-        let thread = spawn("gpushuffle-links", move || carry(poll, connections, &queued, &inputs))?;
+        let thread =
+            spawn("gpushuffle-links", move || run_links(poll, connections, &queued, &inputs))?;
         Ok(TcpLinks { outgoing: Some(outgoing), waker, thread: Some(thread) })
     }
 }
@@ -74,7 +75,7 @@ impl Drop for TcpLinks {
     }
 }
 
-fn carry(
+fn run_links(
     mut poll: Poll,
     mut connections: Vec<Option<Connection>>,
     queued: &Receiver<(Rank, Message)>,
@@ -112,7 +113,7 @@ fn carry(
         for index in touched {
             let Some(Some(connection)) = connections.get_mut(index) else { continue };
             let rank = Rank(index as u32);
-            // What has arrived is read even if writing fails, since it may say why.
+            // What has arrived is read even if writing fails, since it may give the cause.
             let flushed = connection.flush(leave_by.is_some());
             let read = connection
                 .read(&mut scratch, |message| _ = inputs.send(Input::Message(rank, message)));

@@ -1,71 +1,67 @@
-//! The life of an exchange: opened on equal terms, finished, and then complete or failed everywhere.
+//! An exchange's states: opened on equal terms, finished, and then complete or failed everywhere.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use sha2::{Digest, Sha256};
 
-use super::message::{Channel, Failure, Key, Message, ParcelId, Terms};
-use super::{Machine, OutgoingParcel, Output, Violation, require};
+use super::message::{Channel, ExchangeKey, Failure, Message, ParcelId, Terms};
+use super::{OutgoingParcel, Output, Protocol, Violation, require};
 use crate::{Error, Parcel, Rank};
 
 /// The parcels that one rank may have on offer to another in one exchange.
 pub(super) const MAX_OFFERS: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Exchanges {
-    /// Those that are open here, and those that this rank is yet to open.
-    live: BTreeMap<Key, Exchange>,
+pub(super) struct ExchangeTable {
+    /// The exchanges that are open here, and those known of that this rank is yet to open.
+    live: BTreeMap<ExchangeKey, ExchangeState>,
     /// For each channel, one past the highest generation that this rank has opened. An earlier
     /// generation that is not live is over.
     opened: BTreeMap<Channel, u64>,
 }
 
-pub(super) struct Exchange {
-    /// With their digest, once it is open here.
+#[derive(Default)]
+pub(super) struct ExchangeState {
+    /// The terms and their digest, once the exchange is open here.
     terms: Option<(Terms, u128)>,
-    /// What ended it before it was open here.
+    /// An error that came before the exchange was open here.
     early_failure: Option<Error>,
-    pub(super) peers: Vec<Peer>,
+    pub(super) peers: Vec<PeerState>,
     is_finished: bool,
     is_done: bool,
-    /// What keeps this rank from being done: parcels on their way in or out, and a finish to send to
-    /// and to get from each peer.
+    /// Counts what keeps this rank from being done: parcels on their way in or out, and a `Finish`
+    /// to send to and to get from each peer.
     pub(super) pending: usize,
     peers_done: usize,
     pub(super) received: Vec<(ParcelId, Parcel)>,
 }
 
 #[derive(Default)]
-pub(super) struct Peer {
+pub(super) struct PeerState {
     digest: Option<u128>,
     unoffered: VecDeque<OutgoingParcel>,
     pub(super) offers_out: usize,
     pub(super) offers_in: usize,
-    was_told_finish: bool,
+    was_sent_finish: bool,
     pub(super) has_finished: bool,
     is_done: bool,
 }
 
-impl Exchanges {
+impl ExchangeTable {
     /// The exchange, if it is open here.
-    pub(super) fn open(&mut self, key: Key) -> Option<&mut Exchange> {
+    pub(super) fn get_open(&mut self, key: ExchangeKey) -> Option<&mut ExchangeState> {
         self.live.get_mut(&key).filter(|exchange| exchange.terms.is_some())
     }
 
-    /// The exchange, unless it is over here.
-    fn present_or_future(&mut self, key: Key, size: usize) -> Option<&mut Exchange> {
+    /// The exchange, unless it is over here. One that this rank is yet to open is added.
+    fn get_unless_over(&mut self, key: ExchangeKey, size: usize) -> Option<&mut ExchangeState> {
         if key.generation < self.opened.get(&key.channel).copied().unwrap_or(0) {
             return self.live.get_mut(&key);
         }
-        Some(self.live.entry(key).or_insert_with(|| Exchange {
-            terms: None,
-            early_failure: None,
-            peers: (0..size).map(|_| Peer::default()).collect(),
-            is_finished: false,
-            is_done: false,
+        Some(self.live.entry(key).or_insert_with(|| ExchangeState {
+            peers: (0..size).map(|_| PeerState::default()).collect(),
             pending: 2 * (size - 1),
-            peers_done: 0,
-            received: Vec::new(),
+            ..ExchangeState::default()
         }))
     }
 
@@ -75,40 +71,47 @@ impl Exchanges {
     }
 }
 
-impl Machine {
-    pub(super) fn open(&mut self, key: Key, terms: Terms) {
+impl Protocol {
+    pub(super) fn open(&mut self, key: ExchangeKey, terms: Terms) {
         // Ranks that agree trust each other's bytes, so nobody may be able to forge a digest.
         let digest = Sha256::digest(format!("{terms:?}"));
         let digest = u128::from_le_bytes(*digest.first_chunk().expect("it has 32 bytes"));
         // A scope may open its reserved generations after later ones, so those must stay live.
         let opened = self.exchanges.opened.get(&key.channel).copied().unwrap_or(0);
         for generation in opened..key.generation {
-            self.exchanges.present_or_future(Key { generation, ..key }, self.size);
+            self.exchanges.get_unless_over(ExchangeKey { generation, ..key }, self.size);
         }
         let exchange =
-            self.exchanges.present_or_future(key, self.size).expect("each is opened once");
+            self.exchanges.get_unless_over(key, self.size).expect("each generation is opened once");
         exchange.terms = Some((terms, digest));
         let early_failure = exchange.early_failure.take();
         self.exchanges.opened.insert(key.channel, opened.max(key.generation + 1));
         if let Some(error) = early_failure.or_else(|| self.end_error()) {
             return self.fail(key, error);
         }
-        self.tell_others(&Message::Open { key, digest });
+        self.send_to_others(&Message::Open { key, digest });
         self.others().for_each(|peer| self.compare_terms(key, peer));
     }
 
-    pub(super) fn on_open(&mut self, from: Rank, key: Key, digest: u128) -> Result<(), Violation> {
-        let Some(exchange) = self.exchanges.present_or_future(key, self.size) else {
+    pub(super) fn on_open(
+        &mut self,
+        from: Rank,
+        key: ExchangeKey,
+        digest: u128,
+    ) -> Result<(), Violation> {
+        let Some(exchange) = self.exchanges.get_unless_over(key, self.size) else {
             return Ok(());
         };
-        require(exchange.peers[from.index()].digest.replace(digest).is_none(), "a second opening")?;
+        let earlier = exchange.peers[from.index()].digest.replace(digest);
+        require(earlier.is_none(), "opened an exchange twice")?;
         self.compare_terms(key, from);
         self.offer_more(key, from);
         Ok(())
     }
 
-    fn compare_terms(&mut self, key: Key, peer: Rank) {
-        let Some(Exchange { terms: Some((terms, own)), peers, .. }) = self.exchanges.open(key)
+    fn compare_terms(&mut self, key: ExchangeKey, peer: Rank) {
+        let Some(ExchangeState { terms: Some((terms, own)), peers, .. }) =
+            self.exchanges.get_open(key)
         else {
             return;
         };
@@ -117,21 +120,23 @@ impl Machine {
             && peers[peer.index()].digest.is_some_and(|theirs| theirs != *own)
         {
             let terms = terms.clone();
-            self.tell(peer, Message::Describe { key, terms });
+            self.send_to(peer, Message::Describe { key, terms });
         }
     }
 
     pub(super) fn on_describe(
         &mut self,
         from: Rank,
-        key: Key,
+        key: ExchangeKey,
         theirs: &Terms,
     ) -> Result<(), Violation> {
-        let Some(Exchange { terms: Some((ours, _)), .. }) = self.exchanges.open(key) else {
+        let Some(ExchangeState { terms: Some((ours, _)), .. }) = self.exchanges.get_open(key)
+        else {
             return Ok(());
         };
         let index = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
-        let (name, _) = ours.get(index).or(theirs.get(index)).ok_or("terms that do not differ")?;
+        let (name, _) =
+            ours.get(index).or(theirs.get(index)).ok_or("reported a mismatch of equal terms")?;
         let value = |terms: &Terms| {
             terms
                 .get(index)
@@ -148,24 +153,24 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn enqueue(&mut self, key: Key, to: Rank, outgoing: OutgoingParcel) {
-        let Some(exchange) = self.exchanges.open(key) else { return self.discard(outgoing) };
+    pub(super) fn enqueue(&mut self, key: ExchangeKey, to: Rank, outgoing: OutgoingParcel) {
+        let Some(exchange) = self.exchanges.get_open(key) else { return self.discard(outgoing) };
         exchange.peers[to.index()].unoffered.push_back(outgoing);
         exchange.pending += 1;
         self.offer_more(key, to);
     }
 
-    pub(super) fn finish(&mut self, key: Key) {
-        if let Some(exchange) = self.exchanges.open(key) {
+    pub(super) fn finish(&mut self, key: ExchangeKey) {
+        if let Some(exchange) = self.exchanges.get_open(key) {
             exchange.is_finished = true;
             self.others().for_each(|peer| self.offer_more(key, peer));
-            self.settle(key);
+            self.try_complete(key);
         }
     }
 
     /// Nothing goes to a peer before it has opened the exchange on the same terms.
-    pub(super) fn offer_more(&mut self, key: Key, to: Rank) {
-        while let Some(exchange) = self.exchanges.open(key) {
+    pub(super) fn offer_more(&mut self, key: ExchangeKey, to: Rank) {
+        while let Some(exchange) = self.exchanges.get_open(key) {
             let peer = &mut exchange.peers[to.index()];
             if peer.digest != exchange.terms.as_ref().map(|terms| terms.1) {
                 return;
@@ -177,48 +182,45 @@ impl Machine {
                 self.offer(key, to, outgoing);
                 continue;
             }
-            if exchange.is_finished && peer.unoffered.is_empty() && !peer.was_told_finish {
-                peer.was_told_finish = true;
+            if exchange.is_finished && peer.unoffered.is_empty() && !peer.was_sent_finish {
+                peer.was_sent_finish = true;
                 exchange.pending -= 1;
-                self.tell(to, Message::Finish { key });
+                self.send_to(to, Message::Finish { key });
             }
-            return self.settle(key);
+            return self.try_complete(key);
         }
     }
 
-    pub(super) fn on_finish(&mut self, from: Rank, key: Key) -> Result<(), Violation> {
-        let Some(exchange) = self.exchanges.open(key) else { return Ok(()) };
-        require(
-            !std::mem::replace(&mut exchange.peers[from.index()].has_finished, true),
-            "a second finish",
-        )?;
+    pub(super) fn on_finish(&mut self, from: Rank, key: ExchangeKey) -> Result<(), Violation> {
+        let Some(exchange) = self.exchanges.get_open(key) else { return Ok(()) };
+        let had_finished = std::mem::replace(&mut exchange.peers[from.index()].has_finished, true);
+        require(!had_finished, "finished an exchange twice")?;
         exchange.pending -= 1;
-        self.settle(key);
+        self.try_complete(key);
         Ok(())
     }
 
-    pub(super) fn on_done(&mut self, from: Rank, key: Key) -> Result<(), Violation> {
-        let Some(exchange) = self.exchanges.open(key) else { return Ok(()) };
-        require(
-            !std::mem::replace(&mut exchange.peers[from.index()].is_done, true),
-            "a second done",
-        )?;
+    pub(super) fn on_done(&mut self, from: Rank, key: ExchangeKey) -> Result<(), Violation> {
+        let Some(exchange) = self.exchanges.get_open(key) else { return Ok(()) };
+        let was_done = std::mem::replace(&mut exchange.peers[from.index()].is_done, true);
+        require(!was_done, "said twice that it was done with an exchange")?;
         exchange.peers_done += 1;
-        self.settle(key);
+        self.try_complete(key);
         Ok(())
     }
 
     /// An exchange is complete only when every rank is done, so one rank's lack of room fails all.
-    pub(super) fn settle(&mut self, key: Key) {
-        let Some(exchange) = self.exchanges.open(key) else { return };
+    pub(super) fn try_complete(&mut self, key: ExchangeKey) {
+        let Some(exchange) = self.exchanges.get_open(key) else { return };
         if !exchange.is_finished || exchange.pending > 0 {
             return;
         }
         let is_complete = exchange.peers_done == self.size - 1;
         if !std::mem::replace(&mut exchange.is_done, true) {
-            self.tell_others(&Message::Done { key });
+            self.send_to_others(&Message::Done { key });
         }
-        if is_complete && let Some(Exchange { mut received, .. }) = self.exchanges.live.remove(&key)
+        if is_complete
+            && let Some(ExchangeState { mut received, .. }) = self.exchanges.live.remove(&key)
         {
             received.sort_by_key(|(id, parcel)| (parcel.source, *id));
             let parcels = received.into_iter().map(|(_, parcel)| parcel).collect();
@@ -226,8 +228,8 @@ impl Machine {
         }
     }
 
-    pub(super) fn abandon(&mut self, key: Key, error: Error) {
-        if self.exchanges.open(key).is_some_and(|exchange| exchange.is_done) {
+    pub(super) fn abandon(&mut self, key: ExchangeKey, error: Error) {
+        if self.exchanges.get_open(key).is_some_and(|exchange| exchange.is_done) {
             let exchange = self.exchanges.live.remove(&key);
             self.discard(exchange);
             self.outputs.push_back(Output::Resolved(key, Err(error)));
@@ -236,37 +238,37 @@ impl Machine {
         }
     }
 
-    pub(super) fn fail_now_or_when_opened(&mut self, key: Key, error: Error) {
-        match self.exchanges.present_or_future(key, self.size) {
-            Some(Exchange { terms: None, early_failure: early @ None, .. }) => {
+    pub(super) fn fail_now_or_when_opened(&mut self, key: ExchangeKey, error: Error) {
+        match self.exchanges.get_unless_over(key, self.size) {
+            Some(ExchangeState { terms: None, early_failure: early @ None, .. }) => {
                 let failure = Failure::of(early.insert(error), self.rank);
-                self.tell_others(&Message::Fail { key, failure });
+                self.send_to_others(&Message::Fail { key, failure });
             }
             _ => self.fail(key, error),
         }
     }
 
     /// Every rank passes a failure on, so that all learn the cause before they see anyone leave.
-    pub(super) fn fail(&mut self, key: Key, error: Error) {
-        if self.exchanges.open(key).is_none() {
+    pub(super) fn fail(&mut self, key: ExchangeKey, error: Error) {
+        if self.exchanges.get_open(key).is_none() {
             return;
         }
         let exchange = self.exchanges.live.remove(&key);
         self.discard(exchange);
-        self.tell_others(&Message::Fail { key, failure: Failure::of(&error, self.rank) });
+        self.send_to_others(&Message::Fail { key, failure: Failure::of(&error, self.rank) });
         self.withdraw_all(key);
         self.refuse_all(key);
         self.outputs.push_back(Output::Resolved(key, Err(error)));
     }
 
-    /// Fails the exchanges that need the transport, or a word from `lost`. The others only wait for
+    /// Fails the exchanges that need the transport, or a message from `lost`. The others only wait for
     /// ranks that will say that they are done, or fail, or be lost too.
     pub(super) fn fail_unless_done(&mut self, lost: Option<Rank>, error: &Error) {
-        let can_complete = |exchange: &Exchange| {
+        let can_complete = |exchange: &ExchangeState| {
             exchange.is_done && lost.is_none_or(|rank| exchange.peers[rank.index()].is_done)
         };
-        let doomed = self.exchanges.live.iter().filter(|(_, exchange)| !can_complete(exchange));
-        for key in Vec::from_iter(doomed.map(|(key, _)| *key)) {
+        let failing = self.exchanges.live.iter().filter(|(_, exchange)| !can_complete(exchange));
+        for key in Vec::from_iter(failing.map(|(key, _)| *key)) {
             self.fail(key, error.clone());
         }
     }

@@ -4,13 +4,14 @@ use std::mem::take;
 use std::time::Duration;
 
 use super::message::Message;
-use super::{Machine, Output, Violation, require};
+use super::{Output, Protocol, Violation, require};
 use crate::{Error, Rank};
 
 const HEARTBEATS_PER_TIMEOUT: u32 = 5;
 const MAX_TICK_INTERVAL: Duration = Duration::from_millis(250);
-/// A transport often fails only because a peer has stopped. The control channel says which one.
-const WAIT_FOR_THE_CAUSE: Duration = Duration::from_secs(2);
+/// A transport often fails only because a peer has stopped. So its error waits this long for the
+/// control channel to name that peer.
+const MAX_WAIT_FOR_CAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Liveness {
     timeout: Duration,
@@ -35,7 +36,7 @@ impl Liveness {
     }
 }
 
-impl Machine {
+impl Protocol {
     pub(crate) fn tick_interval(&self) -> Duration {
         (self.liveness.timeout / (2 * HEARTBEATS_PER_TIMEOUT)).min(MAX_TICK_INTERVAL)
     }
@@ -52,26 +53,27 @@ impl Machine {
         self.liveness.last_heard[rank.index()].is_none()
     }
 
-    /// Says whether the rank is still listened to.
-    pub(super) fn hear_from(&mut self, rank: Rank) -> bool {
+    /// Returns false if the rank is gone, in which case its message must be ignored.
+    pub(super) fn note_message_from(&mut self, rank: Rank) -> bool {
         self.liveness.last_heard[rank.index()].as_mut().map(|heard| *heard = self.now).is_some()
     }
 
     pub(super) fn tick(&mut self, now: Duration) {
         let timeout = self.liveness.timeout;
-        // If this rank was stopped itself, what the others said meanwhile is still on its way.
+        // After a long gap this rank was itself stopped, and has not yet read the others' heartbeats.
         if now - std::mem::replace(&mut self.now, now) > timeout / 2 {
             self.liveness.last_heard.iter_mut().flatten().for_each(|heard| *heard = now);
         }
         if now - self.liveness.last_heartbeat >= timeout / HEARTBEATS_PER_TIMEOUT {
             self.liveness.last_heartbeat = now;
-            self.tell_others(&Message::Heartbeat);
+            self.send_to_others(&Message::Heartbeat);
         }
         for peer in self.others() {
             if self.liveness.last_heard[peer.index()]
                 .is_some_and(|heard| now - heard > timeout * 4 / 5)
             {
-                self.lose(peer, format!("it has not answered within the timeout of {timeout:?}"));
+                let message = format!("it has not answered within the timeout of {timeout:?}");
+                self.on_rank_lost(peer, message);
             }
         }
         if let Some((_, peer, error)) =
@@ -86,11 +88,11 @@ impl Machine {
                 Vec::from_iter(ranks.iter().map(|rank| rank.0))
             )));
         }
-        self.retry_admission();
+        self.retry_allocations();
     }
 
-    pub(super) fn suspect_transport(&mut self, peer: Option<Rank>, error: Error) {
-        self.liveness.transport_failure.get_or_insert((self.now + WAIT_FOR_THE_CAUSE, peer, error));
+    pub(super) fn on_transport_failed(&mut self, peer: Option<Rank>, error: Error) {
+        self.liveness.transport_failure.get_or_insert((self.now + MAX_WAIT_FOR_CAUSE, peer, error));
     }
 
     pub(super) fn on_end(
@@ -99,11 +101,11 @@ impl Machine {
         rank: Rank,
         message: String,
     ) -> Result<(), Violation> {
-        require(rank.index() < self.size, "a rank that does not exist")?;
+        require(rank.index() < self.size, "blamed a rank that does not exist")?;
         self.end(match rank == self.rank {
             true => Error::PeerLost {
                 rank: from,
-                message: format!("it has given this rank up, since {message}"),
+                message: format!("it has declared this rank lost ({message})"),
             },
             false => Error::PeerLost { rank, message },
         });
@@ -111,15 +113,15 @@ impl Machine {
     }
 
     /// Nothing more will be heard from this rank.
-    pub(super) fn lose(&mut self, rank: Rank, message: String) {
+    pub(super) fn on_rank_lost(&mut self, rank: Rank, message: String) {
         let error = Error::PeerLost { rank, message };
         self.end(error.clone());
         self.liveness.last_heard[rank.index()] = None;
-        // Whatever ended the communicator before has spared these exchanges, so it is not to blame.
+        // Exchanges that outlived an earlier end of the communicator fail because of this rank.
         self.fail_unless_done(Some(rank), &error);
     }
 
-    /// Every rank passes the end on, so that all name the rank that caused it.
+    /// Ends the communicator. Every rank passes that on, so that all name the rank that caused it.
     fn end(&mut self, error: Error) {
         if self.has_ended() {
             return;
@@ -128,7 +130,7 @@ impl Machine {
             Error::PeerLost { rank, message } => (*rank, message.clone()),
             other => (self.rank, other.to_string()),
         };
-        self.tell_others(&Message::End { rank, message });
+        self.send_to_others(&Message::End { rank, message });
         self.outputs.push_back(Output::Abort(error.clone()));
         let transfers =
             (take(&mut self.sending), take(&mut self.receiving), take(&mut self.rounds));

@@ -9,21 +9,22 @@ pub(crate) const VERSION: u32 = 2;
 pub(crate) const MAX_LABEL_BYTES: usize = 63 << 20;
 pub(crate) const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
-/// What a caller tells exchanges apart by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// A sequence of exchanges: the collectives, or those with one of the caller's ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Channel {
+    #[default]
     Collective,
     Id(u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Key {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ExchangeKey {
     pub(crate) channel: Channel,
-    /// How many exchanges the channel has had before, so that a lagging rank mixes none up.
+    /// The exchange's number on its channel, so that a lagging rank never takes one for another.
     pub(crate) generation: u64,
 }
 
-/// Counts the parcels of one sender.
+/// A parcel's sequence number among all those of its sender.
 pub(crate) type ParcelId = u64;
 
 /// Names and values that all ranks must agree on.
@@ -32,7 +33,7 @@ pub type Terms = Vec<(String, String)>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Message {
     Heartbeat,
-    /// The sender will move no more bytes, because of this rank.
+    /// The sender's communicator has ended, and `rank` is the cause.
     End {
         rank: Rank,
         message: String,
@@ -40,29 +41,29 @@ pub(crate) enum Message {
 
     /// The sender has opened an exchange, with a digest of its terms.
     Open {
-        key: Key,
+        key: ExchangeKey,
         digest: u128,
     },
     /// The sender's terms in full, since the digests differ.
     Describe {
-        key: Key,
+        key: ExchangeKey,
         terms: Terms,
     },
     /// The sender has made all its offers.
     Finish {
-        key: Key,
+        key: ExchangeKey,
     },
     /// The sender has sent and received everything.
     Done {
-        key: Key,
+        key: ExchangeKey,
     },
     Fail {
-        key: Key,
+        key: ExchangeKey,
         failure: Failure,
     },
 
     Offer {
-        key: Key,
+        key: ExchangeKey,
         parcel: ParcelId,
         len: usize,
         #[serde(with = "serde_bytes")]

@@ -1,4 +1,4 @@
-//! One rank's side of the protocol, without I/O, threads or clocks: inputs in, outputs out.
+//! One rank's side of the protocol, as a state machine without I/O, threads or clocks.
 //!
 //! A sender offers a parcel, and the receiver grants it once it has room. The sender then makes the
 //! bytes ready on its device and tells the root, which puts ready transfers into rounds. Every rank
@@ -19,14 +19,14 @@ use std::time::Duration;
 
 use gpushuffle_memory::{Buffer, Reservation, Spillable};
 
-use self::exchanges::Exchanges;
+use self::exchanges::ExchangeTable;
 use self::liveness::Liveness;
-use self::message::{Key, Message, Terms};
+use self::message::{ExchangeKey, Message, Terms};
 use self::receiving::Receiving;
 use self::rounds::Rounds;
 use self::sending::Sending;
-use crate::staging::{Job, Outcome};
-use crate::transport::Operation;
+use crate::staging::{Outcome, Task};
+use crate::transport::TransportCall;
 use crate::{Error, Parcel, Rank};
 
 pub(crate) struct Settings {
@@ -34,7 +34,7 @@ pub(crate) struct Settings {
     pub(crate) size: usize,
     /// How long a rank may be silent. All ranks have the same.
     pub(crate) timeout: Duration,
-    /// The most bytes that sends, and again receives, keep from being spilled.
+    /// The most device bytes that sends keep from being spilled. Receives have as much again.
     pub(crate) quota: usize,
     /// Device buffers that are held back, so that transfers go on when the device is full.
     pub(crate) send_slots: Vec<Buffer>,
@@ -49,11 +49,12 @@ pub(crate) struct OutgoingParcel {
 }
 
 pub(crate) enum Input {
-    Open(Key, Terms),
-    Send(Key, Rank, OutgoingParcel),
-    Finish(Key),
-    /// The caller gives the exchange up, perhaps before opening it. The error matters only if other ranks still need this one.
-    Abandon(Key, Error),
+    Open(ExchangeKey, Terms),
+    Send(ExchangeKey, Rank, OutgoingParcel),
+    Finish(ExchangeKey),
+    /// The caller fails the exchange, perhaps before opening it. Other ranks get the error only if
+    /// this rank has not yet told them that it is done.
+    Abandon(ExchangeKey, Error),
     Close,
     Message(Rank, Message),
     Disconnected(Rank, String),
@@ -62,26 +63,26 @@ pub(crate) enum Input {
     Transferred,
     /// With the peer that the transport blames.
     TransportFailed(Option<Rank>, Error),
-    /// The time since the start. It must come at least every [`Machine::tick_interval`].
+    /// The time since the start. It must come at least every [`Protocol::tick_interval`].
     Tick(Duration),
 }
 
 /// These must be acted on in order.
 pub(crate) enum Output {
     Message(Rank, Message),
-    Job(Job),
-    Post(Vec<Operation>),
+    Task(Task),
+    Post(Vec<TransportCall>),
     /// Stop the transport. It must touch no memory afterwards.
     Abort(Error),
     /// A parcel of this exchange has been sent.
-    Sent(Key),
-    Resolved(Key, Result<Vec<Parcel>, Error>),
+    Sent(ExchangeKey),
+    Resolved(ExchangeKey, Result<Vec<Parcel>, Error>),
 }
 
-/// How a peer broke the protocol.
+/// How a peer broke the protocol, as words that follow "when it".
 type Violation = &'static str;
 
-pub(crate) struct Machine {
+pub(crate) struct Protocol {
     rank: Rank,
     size: usize,
     quota: usize,
@@ -89,23 +90,23 @@ pub(crate) struct Machine {
     outputs: VecDeque<Output>,
     /// Messages from this rank to itself.
     loopback: VecDeque<Message>,
-    exchanges: Exchanges,
+    exchanges: ExchangeTable,
     sending: Sending,
     receiving: Receiving,
     rounds: Rounds,
     liveness: Liveness,
 }
 
-impl Machine {
+impl Protocol {
     pub(crate) fn new(settings: Settings) -> Self {
-        Machine {
+        Protocol {
             rank: settings.rank,
             size: settings.size,
             quota: settings.quota,
             now: Duration::ZERO,
             outputs: VecDeque::new(),
             loopback: VecDeque::new(),
-            exchanges: Exchanges::default(),
+            exchanges: ExchangeTable::default(),
             sending: Sending::new(settings.send_slots),
             receiving: Receiving::new(settings.receive_slots),
             rounds: Rounds::default(),
@@ -119,13 +120,13 @@ impl Machine {
             Input::Send(key, to, outgoing) => self.enqueue(key, to, outgoing),
             Input::Finish(key) => self.finish(key),
             Input::Abandon(key, error) => self.abandon(key, error),
-            Input::Close => self.lose(self.rank, "it has left the job".into()),
+            Input::Close => self.on_rank_lost(self.rank, "it has left the job".into()),
             Input::Message(from, message) => self.receive(from, message),
-            Input::Disconnected(rank, message) => self.lose(rank, message),
+            Input::Disconnected(rank, message) => self.on_rank_lost(rank, message),
             Input::Staged(Outcome::Send(outcome)) => self.on_send_staged(outcome),
             Input::Staged(Outcome::Receive(outcome)) => self.on_receive_staged(outcome),
             Input::Transferred => self.on_transferred(),
-            Input::TransportFailed(peer, error) => self.suspect_transport(peer, error),
+            Input::TransportFailed(peer, error) => self.on_transport_failed(peer, error),
             Input::Tick(now) => self.tick(now),
         }
     }
@@ -143,7 +144,7 @@ impl Machine {
     }
 
     fn receive(&mut self, from: Rank, message: Message) {
-        if !self.hear_from(from) {
+        if !self.note_message_from(from) {
             return;
         }
         let outcome = match message {
@@ -167,11 +168,11 @@ impl Machine {
             Message::RoundDone => self.on_round_done(from),
         };
         if let Err(violation) = outcome {
-            self.lose(from, format!("it broke the protocol with {violation}"));
+            self.on_rank_lost(from, format!("it broke the protocol when it {violation}"));
         }
     }
 
-    fn tell(&mut self, to: Rank, message: Message) {
+    fn send_to(&mut self, to: Rank, message: Message) {
         if to == self.rank {
             self.loopback.push_back(message);
         } else if !self.is_gone(to) {
@@ -179,8 +180,8 @@ impl Machine {
         }
     }
 
-    fn tell_others(&mut self, message: &Message) {
-        self.others().for_each(|peer| self.tell(peer, message.clone()));
+    fn send_to_others(&mut self, message: &Message) {
+        self.others().for_each(|peer| self.send_to(peer, message.clone()));
     }
 
     fn others(&self) -> impl Iterator<Item = Rank> + use<> {
@@ -188,13 +189,13 @@ impl Machine {
         Rank::all(self.size).filter(move |&rank| rank != own)
     }
 
-    fn stage(&mut self, job: Job) {
-        self.outputs.push_back(Output::Job(job));
+    fn stage(&mut self, task: Task) {
+        self.outputs.push_back(Output::Task(task));
     }
 
-    /// Freeing may block, so it is a job too.
+    /// Frees memory on the staging thread, since that may block.
     fn discard(&mut self, memory: impl Send + 'static) {
-        self.stage(Job::Discard(Box::new(memory)));
+        self.stage(Task::Discard(Box::new(memory)));
     }
 
     /// Whether no exchange or transfer is left.

@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::message::{Message, Transfer};
-use super::{Machine, Output, Violation, require};
+use super::{Output, Protocol, Violation, require};
 use crate::Rank;
-use crate::transport::{Direction, Operation};
+use crate::transport::{Direction, TransportCall};
 
 /// With two, a rank knows its next round when one ends, and transfers still gather into rounds.
-const MAX_ROUNDS_UNDER_WAY: usize = 2;
-/// One pair's share of a round, unless a single transfer is more.
+const MAX_ROUNDS_IN_FLIGHT: usize = 2;
+/// The most that one rank sends to another in a round, unless a single transfer is more.
 const MAX_PAIR_BYTES: usize = 16 << 20;
 const MAX_PAIR_TRANSFERS: usize = 16;
-pub(super) const MAX_TRANSFERS_UNDER_WAY: usize = MAX_ROUNDS_UNDER_WAY * MAX_PAIR_TRANSFERS;
-/// A round that moves less than this in all is stuck.
+pub(super) const MAX_TRANSFERS_IN_FLIGHT: usize = MAX_ROUNDS_IN_FLIGHT * MAX_PAIR_TRANSFERS;
+/// A round that is slower than this, over all its transfers, counts as stuck.
 const LEAST_BYTES_PER_SECOND: usize = 1 << 20;
 
 #[derive(Default)]
@@ -22,14 +22,14 @@ pub(super) struct Rounds {
     /// This rank's transfers that the root has not heard of yet.
     unreported: Vec<Transfer>,
     /// This rank's rounds. The first is posted, if `is_posted`.
-    own: VecDeque<(Vec<Transfer>, Vec<Operation>)>,
+    own: VecDeque<(Vec<Transfer>, Vec<TransportCall>)>,
     is_posted: bool,
     /// On the root: the transfers of each pair that are in no round yet.
     ready: BTreeMap<(Rank, Rank), VecDeque<Transfer>>,
-    under_way: VecDeque<UnderWay>,
+    in_flight: VecDeque<RoundInFlight>,
 }
 
-struct UnderWay {
+struct RoundInFlight {
     ranks_left: BTreeSet<Rank>,
     bytes: usize,
     /// When it began, or when the round before it ended.
@@ -43,25 +43,25 @@ impl Rounds {
 
     /// The ranks of the oldest round, if it has taken far too long.
     pub(super) fn stuck_ranks(&self, now: Duration, timeout: Duration) -> Option<&BTreeSet<Rank>> {
-        let UnderWay { ranks_left, bytes, since } = self.under_way.front()?;
+        let RoundInFlight { ranks_left, bytes, since } = self.in_flight.front()?;
         let allowed = 2 * timeout + Duration::from_secs((bytes / LEAST_BYTES_PER_SECOND) as u64);
         (now - *since > allowed).then_some(ranks_left)
     }
 
     #[cfg(test)]
     pub(super) fn is_idle(&self) -> bool {
-        self.own.is_empty() && self.ready.is_empty() && self.under_way.is_empty()
+        self.own.is_empty() && self.ready.is_empty() && self.in_flight.is_empty()
     }
 }
 
-impl Machine {
+impl Protocol {
     /// Reports what has become ready, and on the root starts the next rounds.
     pub(super) fn flush_rounds(&mut self) {
         if !self.rounds.unreported.is_empty() {
             let transfers = std::mem::take(&mut self.rounds.unreported);
-            return self.tell(Rank::ROOT, Message::Ready(transfers));
+            return self.send_to(Rank::ROOT, Message::Ready(transfers));
         }
-        while !self.rounds.ready.is_empty() && self.rounds.under_way.len() < MAX_ROUNDS_UNDER_WAY {
+        while !self.rounds.ready.is_empty() && self.rounds.in_flight.len() < MAX_ROUNDS_IN_FLIGHT {
             self.start_round();
         }
     }
@@ -72,12 +72,11 @@ impl Machine {
         transfers: Vec<Transfer>,
     ) -> Result<(), Violation> {
         for transfer in transfers {
-            let has_ends =
-                transfer.from == from && transfer.to != from && transfer.to.index() < self.size;
-            require(
-                self.rank == Rank::ROOT && has_ends && transfer.len > 0,
-                "a transfer that cannot be",
-            )?;
+            require(self.rank == Rank::ROOT, "reported a transfer to a rank other than the root")?;
+            require(transfer.from == from, "reported another rank's transfer")?;
+            require(transfer.to != from, "reported a transfer to itself")?;
+            require(transfer.to.index() < self.size, "reported a transfer to an unknown rank")?;
+            require(transfer.len > 0, "reported an empty transfer")?;
             self.rounds.ready.entry((from, transfer.to)).or_default().push_back(transfer);
         }
         Ok(())
@@ -101,20 +100,20 @@ impl Machine {
             !queue.is_empty()
         });
         let ranks_left = shares.keys().copied().collect();
-        self.rounds.under_way.push_back(UnderWay { ranks_left, bytes, since: self.now });
-        shares.into_iter().for_each(|(rank, share)| self.tell(rank, Message::Round(share)));
+        self.rounds.in_flight.push_back(RoundInFlight { ranks_left, bytes, since: self.now });
+        shares.into_iter().for_each(|(rank, share)| self.send_to(rank, Message::Round(share)));
     }
 
     pub(super) fn on_round_done(&mut self, from: Rank) -> Result<(), Violation> {
-        let under_way = &mut self.rounds.under_way;
+        let in_flight = &mut self.rounds.in_flight;
         require(
-            under_way.iter_mut().any(|round| round.ranks_left.remove(&from)),
-            "a round that it was not in",
+            in_flight.iter_mut().any(|round| round.ranks_left.remove(&from)),
+            "completed a round that it was not in",
         )?;
-        if under_way[0].ranks_left.is_empty() {
-            under_way.iter_mut().for_each(|round| round.since = self.now);
+        if in_flight[0].ranks_left.is_empty() {
+            in_flight.iter_mut().for_each(|round| round.since = self.now);
         }
-        under_way.retain(|round| !round.ranks_left.is_empty());
+        in_flight.retain(|round| !round.ranks_left.is_empty());
         Ok(())
     }
 
@@ -123,12 +122,10 @@ impl Machine {
         from: Rank,
         transfers: Vec<Transfer>,
     ) -> Result<(), Violation> {
-        require(
-            from == Rank::ROOT && self.rounds.own.len() < MAX_ROUNDS_UNDER_WAY,
-            "a round out of turn",
-        )?;
-        require(!transfers.is_empty(), "an empty round")?;
-        let mut operations = Vec::new();
+        require(from == Rank::ROOT, "started a round without being the root")?;
+        require(self.rounds.own.len() < MAX_ROUNDS_IN_FLIGHT, "started too many rounds at once")?;
+        require(!transfers.is_empty(), "started an empty round")?;
+        let mut calls = Vec::new();
         for transfer in &transfers {
             let (direction, peer, address) = match transfer.from == self.rank {
                 true => (Direction::Send, transfer.to, self.sending.post(transfer)),
@@ -136,19 +133,18 @@ impl Machine {
             };
             let is_own =
                 transfer.len > 0 && (direction == Direction::Send || transfer.to == self.rank);
-            let address = address.filter(|_| is_own).ok_or("a transfer that was not agreed")?;
-            operations.push(Operation { direction, peer, address, len: transfer.len });
+            let address =
+                address.filter(|_| is_own).ok_or("scheduled a transfer that is not ready")?;
+            calls.push(TransportCall { direction, peer, address, len: transfer.len });
         }
-        self.rounds.own.push_back((transfers, operations));
+        self.rounds.own.push_back((transfers, calls));
         self.post_next();
         Ok(())
     }
 
     fn post_next(&mut self) {
-        if let Some((_, operations)) =
-            self.rounds.own.front_mut().filter(|_| !self.rounds.is_posted)
-        {
-            self.outputs.push_back(Output::Post(std::mem::take(operations)));
+        if let Some((_, calls)) = self.rounds.own.front_mut().filter(|_| !self.rounds.is_posted) {
+            self.outputs.push_back(Output::Post(std::mem::take(calls)));
             self.rounds.is_posted = true;
         }
     }
@@ -157,7 +153,7 @@ impl Machine {
         let Some((transfers, _)) = self.rounds.own.pop_front() else { return };
         self.rounds.is_posted = false;
         self.post_next();
-        self.tell(Rank::ROOT, Message::RoundDone);
+        self.send_to(Rank::ROOT, Message::RoundDone);
         for transfer in &transfers {
             match transfer.from == self.rank {
                 true => self.on_sent(transfer),

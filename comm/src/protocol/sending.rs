@@ -1,14 +1,14 @@
-//! Parcels on their way out. One is sent from where it lies on the device, or else through slots.
+//! Sends parcels: in place if they are on the device and within the quota, and else through slots.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use gpushuffle_memory::{Buffer, Reservation, Resident, Spillable};
 
-use super::message::{Key, Message, ParcelId, Transfer};
-use super::{Machine, OutgoingParcel, Output, Violation, require};
+use super::message::{ExchangeKey, Message, ParcelId, Transfer};
+use super::{OutgoingParcel, Output, Protocol, Violation, require};
 use crate::Rank;
-use crate::staging::{Job, SendOutcome};
+use crate::staging::{SendOutcome, Task};
 
 /// Longer ranges are cut, so that no round keeps other pairs waiting for long.
 const MAX_TRANSFER_BYTES: usize = 128 << 20;
@@ -18,16 +18,16 @@ pub(super) struct Sending {
     parcels: BTreeMap<ParcelId, Outgoing>,
     next_id: ParcelId,
     free_slots: Vec<Buffer>,
-    /// Parcels with granted bytes that need a slot, in turn.
+    /// Parcels with granted bytes that need a slot, first come first served.
     want_slots: VecDeque<ParcelId>,
     resident_bytes: usize,
 }
 
 struct Outgoing {
-    key: Key,
+    key: ExchangeKey,
     to: Rank,
     data: Option<Arc<Spillable>>,
-    /// Where it ends, which a withdrawal brings forward.
+    /// The parcel's length, or fewer bytes after a withdrawal.
     end: usize,
     /// The ends of the grants that have bytes left to stage.
     grants: VecDeque<usize>,
@@ -44,7 +44,7 @@ struct Outgoing {
 
 enum Source {
     Unknown,
-    /// With its share of the quota. None while the job that holds it is under way.
+    /// The bytes that it takes of the quota, and its guard once `KeepResident` has run.
     InPlace(usize, Option<Resident>),
     /// The full slots, each with the offset of its bytes.
     Slots(VecDeque<(usize, Buffer)>),
@@ -55,7 +55,7 @@ impl Sending {
         Sending { free_slots, ..Sending::default() }
     }
 
-    /// Whether bytes will leave without anyone's further consent.
+    /// Whether any granted bytes are yet to be sent. Those need nothing more from their receiver.
     pub(super) fn has_grants(&self) -> bool {
         self.parcels.values().any(|parcel| parcel.sent < parcel.granted)
     }
@@ -64,7 +64,7 @@ impl Sending {
         self.parcels.is_empty() && self.resident_bytes == 0
     }
 
-    /// Where the next transfer of a parcel is, unless it is not the one that was reported ready.
+    /// The address of a parcel's next transfer. None if it is not the one that was reported ready.
     pub(super) fn post(&mut self, transfer: &Transfer) -> Option<usize> {
         let parcel = self.parcels.get_mut(&transfer.parcel)?;
         let left = parcel.ready - parcel.posted;
@@ -84,10 +84,10 @@ impl Sending {
     }
 }
 
-impl Machine {
+impl Protocol {
     pub(super) fn offer(
         &mut self,
-        key: Key,
+        key: ExchangeKey,
         to: Rank,
         OutgoingParcel { label, data, memory }: OutgoingParcel,
     ) {
@@ -109,7 +109,7 @@ impl Machine {
             _memory: memory,
         };
         self.sending.parcels.insert(id, parcel);
-        self.tell(to, Message::Offer { key, parcel: id, len, label });
+        self.send_to(to, Message::Offer { key, parcel: id, len, label });
     }
 
     pub(super) fn on_grant(
@@ -118,7 +118,7 @@ impl Machine {
         id: ParcelId,
         end: usize,
     ) -> Result<(), Violation> {
-        // A withdrawal has crossed it on the way.
+        // The parcel may have been withdrawn while the grant was on its way.
         let Some(parcel) = self.sending.parcels.get_mut(&id).filter(|parcel| !parcel.is_withdrawn)
         else {
             return Ok(());
@@ -126,12 +126,12 @@ impl Machine {
         let is_further = parcel.granted < end || parcel.end == 0;
         require(
             from == parcel.to && is_further && end <= parcel.end,
-            "a grant that was not asked for",
+            "granted bytes that were not on offer to it",
         )?;
         parcel.granted = end;
         parcel.grants.push_back(end);
         if parcel.end == 0 {
-            self.retire(id);
+            self.finish_send(id);
         } else if parcel.grants.len() == 1 {
             self.stage_granted(id);
         }
@@ -146,7 +146,7 @@ impl Machine {
                 *resident_bytes += parcel.end;
                 parcel.source = Source::InPlace(parcel.end, None);
                 let data = parcel.data.clone().expect("it has bytes");
-                self.stage(Job::Hold { parcel: id, data });
+                self.stage(Task::KeepResident { parcel: id, data });
             }
             Source::Unknown => {
                 parcel.source = Source::Slots(VecDeque::new());
@@ -175,17 +175,17 @@ impl Machine {
             let (data, range) =
                 (parcel.data.clone().expect("it has bytes"), parcel.staged - len..parcel.staged);
             let slot = self.sending.free_slots.pop().expect("it was there just now");
-            self.stage(Job::Fill { parcel: id, data, range, slot });
+            self.stage(Task::FillSlot { parcel: id, data, range, slot });
         }
     }
 
     pub(super) fn on_send_staged(&mut self, outcome: SendOutcome) {
-        let (SendOutcome::Held { parcel: id, .. } | SendOutcome::Filled { parcel: id, .. }) =
-            outcome;
+        let (SendOutcome::KeptResident { parcel: id, .. }
+        | SendOutcome::SlotFilled { parcel: id, .. }) = outcome;
         let parcel = self.sending.parcels.get_mut(&id).filter(|parcel| !parcel.is_withdrawn);
         match (outcome, parcel) {
-            (SendOutcome::Held { resident, .. }, None) => self.discard(resident),
-            (SendOutcome::Held { resident, .. }, Some(parcel)) => {
+            (SendOutcome::KeptResident { resident, .. }, None) => self.discard(resident),
+            (SendOutcome::KeptResident { resident, .. }, Some(parcel)) => {
                 parcel.source = match resident {
                     Some(resident) => Source::InPlace(parcel.end, Some(resident)),
                     None => {
@@ -195,13 +195,13 @@ impl Machine {
                 };
                 self.stage_granted(id);
             }
-            (SendOutcome::Filled { slot, outcome: Ok(len), .. }, Some(parcel)) => {
+            (SendOutcome::SlotFilled { slot, outcome: Ok(len), .. }, Some(parcel)) => {
                 if let Source::Slots(slots) = &mut parcel.source {
                     slots.push_back((parcel.ready, slot));
                 }
                 self.rounds.report(parcel.make_ready(self.rank, id, len));
             }
-            (SendOutcome::Filled { slot, outcome, .. }, parcel) => {
+            (SendOutcome::SlotFilled { slot, outcome, .. }, parcel) => {
                 if let (Err(error), Some(key)) = (outcome, parcel.map(|parcel| parcel.key)) {
                     self.fail(key, error.into());
                 }
@@ -219,20 +219,20 @@ impl Machine {
             self.sending.free_slots.extend(slots.pop_front().map(|(_, slot)| slot));
         }
         if parcel.sent == parcel.end {
-            self.retire(transfer.parcel);
+            self.finish_send(transfer.parcel);
         }
         self.fill_slots();
     }
 
-    fn retire(&mut self, id: ParcelId) {
+    fn finish_send(&mut self, id: ParcelId) {
         let parcel = self.sending.parcels.remove(&id).expect("the caller has found it");
         let (key, to) = (parcel.key, parcel.to);
         if let Source::InPlace(bytes, _) = parcel.source {
             self.sending.resident_bytes -= bytes;
         }
         self.discard(parcel);
-        self.on_room_made();
-        if let Some(exchange) = self.exchanges.open(key) {
+        self.on_memory_freed();
+        if let Some(exchange) = self.exchanges.get_open(key) {
             exchange.peers[to.index()].offers_out -= 1;
             exchange.pending -= 1;
             self.outputs.push_back(Output::Sent(key));
@@ -240,8 +240,9 @@ impl Machine {
         }
     }
 
-    /// What has been reported ready is still sent, since skipping it would mismatch all after it.
-    pub(super) fn withdraw_all(&mut self, key: Key) {
+    /// Withdraws an exchange's parcels. Bytes that have been reported ready are still sent, since
+    /// skipping a transfer would mismatch all later ones.
+    pub(super) fn withdraw_all(&mut self, key: ExchangeKey) {
         let ids =
             self.sending.parcels.iter().filter(|(_, parcel)| parcel.key == key).map(|(id, _)| *id);
         for id in Vec::from_iter(ids) {
@@ -249,9 +250,9 @@ impl Machine {
             (parcel.is_withdrawn, parcel.end, parcel.granted) = (true, parcel.ready, parcel.ready);
             parcel.grants.clear();
             let (to, end, sent) = (parcel.to, parcel.end, parcel.sent);
-            self.tell(to, Message::Withdraw { parcel: id, end });
+            self.send_to(to, Message::Withdraw { parcel: id, end });
             if sent == end {
-                self.retire(id);
+                self.finish_send(id);
             }
         }
     }

@@ -4,13 +4,13 @@ use std::sync::{Arc, LazyLock};
 
 use gpushuffle_memory::{Buffer, Context};
 
-use super::agenda::{Event, Part};
-use super::checkers::Cause;
+use super::checkers::Incident;
+use super::events::{Component, Event};
 use super::hardware::Hardware;
 use super::scenario::{KIB, MAX_PARCEL_BYTES, PATTERNS, ParcelPlan, Scenario, Step};
 use super::scopes::{ScopeCase, Scopes};
-use super::world::World;
-use crate::protocol::message::Key;
+use super::simulation::Simulation;
+use crate::protocol::message::ExchangeKey;
 use crate::protocol::{Input, OutgoingParcel};
 use crate::{Error, Parcel, Rank, Result};
 
@@ -25,7 +25,7 @@ pub(super) struct Caller {
     is_waiting: bool,
     /// By the exchange's index in the scenario.
     pub(super) exchanges: Vec<Progress>,
-    pub(super) hogged: Option<Buffer>,
+    pub(super) ballast: Option<Buffer>,
     pub(super) scopes: Option<Scopes>,
 }
 
@@ -39,13 +39,13 @@ pub(super) struct Progress {
 
 impl Caller {
     pub(super) fn new(scenario: &Scenario, rank: Rank, hardware: &Hardware) -> Self {
-        let len = scenario.ranks[rank.index()].hogged_bytes;
-        let hogged = (len > 0).then(|| as_caller(hardware, |context| context.allocate(len)));
+        let len = scenario.ranks[rank.index()].ballast_bytes;
+        let ballast = (len > 0).then(|| as_caller(hardware, |context| context.allocate(len)));
         Caller {
             next_step: 0,
             is_waiting: false,
             exchanges: vec![Progress::default(); scenario.exchanges.len()],
-            hogged: hogged.transpose().unwrap(),
+            ballast: ballast.transpose().unwrap(),
             scopes: None,
         }
     }
@@ -80,7 +80,7 @@ impl ParcelPlan {
     }
 }
 
-impl World<'_> {
+impl Simulation<'_> {
     pub(super) fn call(&mut self, rank: Rank) {
         let (scenario, caller) = (self.scenario, &mut self.nodes[rank.index()].caller);
         let Some(&step) = scenario.ranks[rank.index()].steps.get(caller.next_step) else {
@@ -89,7 +89,7 @@ impl World<'_> {
             }
             return;
         };
-        let mut next_call = self.agenda.soon(rank, Part::Caller);
+        let mut next_call = self.events.next_time(rank, Component::Caller);
         caller.is_waiting =
             matches!(step, Step::WaitForAll) && caller.exchanges.iter().any(Progress::is_under_way);
         if caller.is_waiting {
@@ -107,9 +107,9 @@ impl World<'_> {
             Step::Scope(index, step) => self.step_scope(rank, index, step),
             Step::WaitForAll => {}
             Step::Sleep(time) => next_call += time,
-            Step::Squeeze => self.squeeze(rank),
+            Step::ForceSpill => self.force_spill(rank),
         }
-        self.agenda.at(next_call, rank, Event::Call);
+        self.events.at(next_call, rank, Event::Call);
     }
 
     fn send_parcel(&mut self, index: usize, parcel: ParcelPlan) {
@@ -128,13 +128,13 @@ impl World<'_> {
         }
     }
 
-    fn squeeze(&mut self, rank: Rank) {
+    fn force_spill(&mut self, rank: Rank) {
         const PADDING: usize = 32 * KIB;
         let (node, plan) = (&self.nodes[rank.index()], &self.scenario.ranks[rank.index()]);
-        let kept = plan.hogged_bytes + node.slot_bytes + 2 * node.quota + PADDING;
-        let len = plan.budget.device.saturating_sub(kept);
+        let kept = plan.ballast_bytes + node.slot_bytes + 2 * node.quota + PADDING;
+        let len = plan.limits.device.saturating_sub(kept);
         if len > 0 {
-            self.check_squeeze(rank, node.hardware.context.allocate(len).map(drop));
+            self.check_forced_spill(rank, node.hardware.context.allocate(len).map(drop));
         }
     }
 
@@ -145,8 +145,8 @@ impl World<'_> {
         let progress = &mut self.node(rank).caller.exchanges[index];
         if progress.is_under_way() && !std::mem::replace(&mut progress.is_abandoned, true) {
             match error {
-                Error::Cancelled { .. } => self.causes.push((rank, Cause::Cancelled(index))),
-                Error::PeerFailed { .. } => self.causes.push((rank, Cause::Dropped(index))),
+                Error::Cancelled { .. } => self.incidents.push((rank, Incident::Cancelled(index))),
+                Error::PeerFailed { .. } => self.incidents.push((rank, Incident::Dropped(index))),
                 _ => {}
             }
             self.handle(rank, Input::Abandon(self.scenario.exchanges[index].key, error));
@@ -160,44 +160,44 @@ impl World<'_> {
     pub(super) fn leave(&mut self, rank: Rank) {
         let caller = &self.node(rank).caller;
         if !caller.is_done() || caller.exchanges.iter().any(|exchange| exchange.is_abandoned) {
-            self.causes.push((rank, Cause::Lost(self.agenda.now)));
+            self.incidents.push((rank, Incident::Lost(self.events.now)));
         }
         (0..self.scenario.exchanges.len()).for_each(|index| self.drop_exchange(rank, index));
         self.handle(rank, Input::Close);
         self.poll(rank);
-        self.hang_up(rank, true);
+        self.disconnect(rank, true);
         self.stop(rank);
     }
 
-    pub(super) fn count_sent(&mut self, rank: Rank, key: Key) {
+    pub(super) fn count_sent(&mut self, rank: Rank, key: ExchangeKey) {
         let unsent = &mut self.progress(rank, key).1.unsent;
         *unsent = unsent.checked_sub(1).expect("more parcels were sent than queued");
     }
 
-    pub(super) fn resolve(&mut self, rank: Rank, key: Key, outcome: Result<Vec<Parcel>>) {
+    pub(super) fn resolve(&mut self, rank: Rank, key: ExchangeKey, outcome: Result<Vec<Parcel>>) {
         let (index, progress) = self.progress(rank, key);
-        assert!(progress.is_under_way(), "{key:?} was resolved out of turn");
+        assert!(progress.is_under_way(), "{key:?} was resolved twice, or before it was opened");
         progress.outcome = Some(outcome.as_ref().map(drop).map_err(Error::clone));
         self.check_outcome(rank, index, &outcome);
         if outcome.is_ok() && self.scenario.exchanges[index].scope.is_some() {
             self.scope_cases.insert(ScopeCase::Completed);
         }
         match outcome {
-            Ok(parcels) => self.agenda.after(Part::Caller, rank, Event::Release(parcels)),
+            Ok(parcels) => self.events.after(Component::Caller, rank, Event::Release(parcels)),
             Err(error) => self.fail_scope(rank, index, error),
         }
         // Dropping an exchange abandons it even when it is over.
-        self.agenda.after(
-            Part::Caller,
+        self.events.after(
+            Component::Caller,
             rank,
             Event::Input(Input::Abandon(key, Error::invalid("it was over already"))),
         );
         if std::mem::take(&mut self.node(rank).caller.is_waiting) {
-            self.agenda.after(Part::Caller, rank, Event::Call);
+            self.events.after(Component::Caller, rank, Event::Call);
         }
     }
 
-    pub(super) fn progress(&mut self, rank: Rank, key: Key) -> (usize, &mut Progress) {
+    pub(super) fn progress(&mut self, rank: Rank, key: ExchangeKey) -> (usize, &mut Progress) {
         let index = self.scenario.exchanges.iter().position(|exchange| exchange.key == key);
         let index = index.expect("an exchange that nobody has opened");
         (index, &mut self.node(rank).caller.exchanges[index])

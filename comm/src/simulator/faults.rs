@@ -1,59 +1,59 @@
 //! What each fault does to a rank.
 
-use super::agenda::{Event, Part};
-use super::checkers::Cause;
+use super::checkers::Incident;
+use super::events::{Component, Event};
 use super::scenario::{Fault, TIMEOUT};
+use super::simulation::Simulation;
 use super::transport::Health;
-use super::world::World;
 use crate::{Error, Rank};
 
-impl World<'_> {
+impl Simulation<'_> {
     pub(super) fn inject(&mut self, rank: Rank, fault: Fault) {
-        let (now, node) = (self.agenda.now, &mut self.nodes[rank.index()]);
+        let (now, node) = (self.events.now, &mut self.nodes[rank.index()]);
         match fault {
             Fault::Drop(index) => self.drop_exchange(rank, index),
             Fault::Cancel(index) => self.abandon(rank, index, Error::Cancelled { rank }),
             Fault::Leave => self.leave(rank),
             Fault::Kill => {
-                self.causes.push((rank, Cause::Lost(now)));
-                self.hang_up(rank, false);
+                self.incidents.push((rank, Incident::Lost(now)));
+                self.disconnect(rank, false);
                 self.stop(rank);
             }
             Fault::Freeze => {
-                self.causes.push((rank, Cause::Lost(now)));
-                node.backlog = Some(Vec::new());
-                self.agenda.at(now + 2 * TIMEOUT, rank, Event::Thaw);
+                self.incidents.push((rank, Incident::Lost(now)));
+                node.paused_events = Some(Vec::new());
+                self.events.at(now + 2 * TIMEOUT, rank, Event::Resume);
             }
             Fault::Pause => {
-                node.backlog = Some(Vec::new());
-                self.agenda.at(now + TIMEOUT / 5, rank, Event::Thaw);
+                node.paused_events = Some(Vec::new());
+                self.events.at(now + TIMEOUT / 5, rank, Event::Resume);
             }
-            Fault::BreakTransport if node.port.health == Health::Working => {
-                self.causes.push((rank, Cause::Transport));
-                node.port.health = Health::Broken;
-                self.agenda.after(Part::Transport, rank, Event::Move);
+            Fault::BreakTransport if node.endpoint.health == Health::Working => {
+                self.incidents.push((rank, Incident::Transport));
+                node.endpoint.health = Health::Broken;
+                self.events.after(Component::Transport, rank, Event::Move);
             }
-            Fault::StallTransport if node.port.health == Health::Working => {
+            Fault::StallTransport if node.endpoint.health == Health::Working => {
                 // Only the root can tell, and it cannot tell which rank is at fault.
-                self.causes.push((Rank::ROOT, Cause::Transport));
-                node.port.health = Health::Stalled;
+                self.incidents.push((Rank::ROOT, Incident::Transport));
+                node.endpoint.health = Health::Stalled;
             }
             Fault::BreakTransport | Fault::StallTransport => {}
             Fault::FailAllocations(count) => {
-                self.causes.push((rank, Cause::Allocations));
+                self.incidents.push((rank, Incident::Allocations));
                 node.hardware.allocation_faults.fail(0..count);
             }
             Fault::FailDiskAccesses(count) => {
-                self.causes.push((rank, Cause::Disk));
+                self.incidents.push((rank, Incident::Disk));
                 node.hardware.disk.0.lock().failures_left = count;
             }
         }
     }
 
-    pub(super) fn thaw(&mut self, rank: Rank) {
-        for event in self.node(rank).backlog.take().into_iter().flatten() {
-            self.happen(rank, event);
+    pub(super) fn resume(&mut self, rank: Rank) {
+        for event in self.node(rank).paused_events.take().into_iter().flatten() {
+            self.dispatch(rank, event);
         }
-        self.agenda.after(Part::Transport, rank, Event::Move);
+        self.events.after(Component::Transport, rank, Event::Move);
     }
 }

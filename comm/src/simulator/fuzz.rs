@@ -7,12 +7,12 @@ use fastrand::Rng;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::NameOnPanic;
-use super::garbler::{Garbler, encode};
-use super::hardware::Shelf;
+use super::PrintSeedOnPanic;
+use super::hardware::HardwarePool;
+use super::mutator::{Mutator, encode};
 use super::scenario::{Scenario, TIMEOUT};
-use super::world::World;
-use crate::join::wire::{Introduction, MAX_BYTES, Refusal, Request, Verdict};
+use super::simulation::Simulation;
+use crate::join::wire::{ConnectionHeader, JoinRequest, JoinResponse, MAX_BYTES, Refusal};
 use crate::net::frames;
 use crate::{Rank, TransportKind};
 
@@ -22,45 +22,46 @@ const QUICK_SEEDS: u64 = 500;
 fn mutated_messages_cause_no_panic_and_no_stray_transfer() {
     let seconds = std::env::var("GPUSHUFFLE_FUZZ_SECONDS").ok();
     let time = seconds.map(|seconds| Duration::from_secs(seconds.parse().expect("whole seconds")));
-    let (start, mut shelf) = (Instant::now(), Shelf::default());
-    let (mut seed, mut frames_parsed, mut lies_sent) = (0, 0, 0);
+    let (start, mut pool) = (Instant::now(), HardwarePool::default());
+    let (mut seed, mut frames_parsed, mut mutants_sent) = (0, 0, 0);
     while time.map_or(seed < QUICK_SEEDS, |time| start.elapsed() < time) {
-        let _name = NameOnPanic(format!("the fuzzer's seed {seed}"));
-        let mut garbler = Garbler::new(Rng::with_seed(seed));
-        fuzz_joining(&mut garbler);
-        fuzz_exchanges(&mut garbler, &mut shelf);
-        frames_parsed += garbler.frames_parsed;
-        lies_sent += garbler.lies_sent;
+        let _name = PrintSeedOnPanic(format!("the fuzzer's seed {seed}"));
+        let mut mutator = Mutator::new(Rng::with_seed(seed));
+        fuzz_join_messages(&mut mutator);
+        fuzz_exchanges(&mut mutator, &mut pool);
+        frames_parsed += mutator.frames_parsed;
+        mutants_sent += mutator.mutants_sent;
         seed += 1;
     }
     println!(
-        "{seed} runs in {:.0?}: {frames_parsed} mutated frames parsed, {lies_sent} sent to machines",
+        "{seed} runs in {:.0?}: {frames_parsed} mutated frames parsed, {mutants_sent} sent to ranks",
         start.elapsed()
     );
-    assert!(lies_sent > seed, "too few mutants reach a machine");
+    assert!(mutants_sent > seed, "too few mutants reach a rank");
 }
 
-fn fuzz_exchanges(garbler: &mut Garbler, shelf: &mut Shelf) {
-    let mut scenario = Scenario::random(&mut garbler.rng);
+fn fuzz_exchanges(mutator: &mut Mutator, pool: &mut HardwarePool) {
+    let mut scenario = Scenario::random(&mut mutator.rng);
     scenario.faults.clear();
     scenario.leaves_when_done = false;
-    garbler.forget();
-    garbler.rarity = 4 << garbler.rng.u32(..5);
-    let mut world = World::new(&scenario, garbler.rng.fork(), shelf, &[]);
-    world.garbler = Some(garbler);
-    // A lie may leave ranks waiting for good, as a rank that never finishes would.
-    world.run_for(TIMEOUT / 2);
-    world.end(shelf);
+    mutator.clear_corpus();
+    mutator.frames_per_mutant = 4 << mutator.rng.u32(..5);
+    let mut simulation = Simulation::new(&scenario, mutator.rng.fork(), pool, &[]);
+    simulation.mutator = Some(mutator);
+    // A mutated message may leave ranks waiting for ever, as a rank that never finishes would.
+    simulation.run_for(TIMEOUT / 2);
+    simulation.end(pool);
 }
 
 /// The samples are tuples, which are encoded as the structs with those fields are.
-fn fuzz_joining(garbler: &mut Garbler) {
-    let doors: [SocketAddr; 2] = ["127.0.0.1:7000", "[::1]:7001"].map(|door| door.parse().unwrap());
+fn fuzz_join_messages(mutator: &mut Mutator) {
+    let addresses: [SocketAddr; 2] =
+        ["127.0.0.1:7000", "[::1]:7001"].map(|listener| listener.parse().unwrap());
     let (rank, capacity) = (Rank(1), Some(1usize << 30));
-    let request = (Some(rank), Some(2usize), doors[1], capacity, Some("no library"));
-    let welcome = (
+    let request = (Some(rank), Some(2usize), addresses[1], capacity, Some("no library"));
+    let config = (
         rank,
-        &doors[..],
+        &addresses[..],
         TransportKind::Nccl,
         vec![7u8; 16],
         TIMEOUT,
@@ -68,18 +69,24 @@ fn fuzz_joining(garbler: &mut Garbler) {
         true,
         Some("no library"),
     );
-    fuzz_decoder::<Request>(garbler, &request);
-    fuzz_decoder::<Verdict>(garbler, &Ok::<_, Refusal>(welcome));
-    fuzz_decoder::<Verdict>(garbler, &Verdict::Err(Refusal::Missing(vec![rank], TIMEOUT)));
-    fuzz_decoder::<Verdict>(garbler, &Verdict::Err(Refusal::Mismatch("the version".into())));
-    fuzz_decoder::<Introduction>(garbler, &(rank, true));
+    fuzz_decoder::<JoinRequest>(mutator, &request);
+    fuzz_decoder::<JoinResponse>(mutator, &Ok::<_, Refusal>(config));
+    fuzz_decoder::<JoinResponse>(
+        mutator,
+        &JoinResponse::Err(Refusal::Missing(vec![rank], TIMEOUT)),
+    );
+    fuzz_decoder::<JoinResponse>(
+        mutator,
+        &JoinResponse::Err(Refusal::Mismatch("the version".into())),
+    );
+    fuzz_decoder::<ConnectionHeader>(mutator, &(rank, true));
 }
 
-fn fuzz_decoder<T: Serialize + DeserializeOwned>(garbler: &mut Garbler, sample: &impl Serialize) {
+fn fuzz_decoder<T: Serialize + DeserializeOwned>(mutator: &mut Mutator, sample: &impl Serialize) {
     let mut frame = encode(sample);
     assert!(matches!(frames::parse::<T>(&frame, MAX_BYTES), Ok(Some(_))), "a stale sample");
-    garbler.remember(&frame);
+    mutator.add_to_corpus(&frame);
     for _ in 0..40 {
-        frame = garbler.decoding_mutant::<T>(&frame).unwrap_or(frame);
+        frame = mutator.decoding_mutant::<T>(&frame).unwrap_or(frame);
     }
 }

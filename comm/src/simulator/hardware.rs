@@ -11,7 +11,7 @@ use gpushuffle_memory::{ALIGNMENT, Context, Device, Result, SpillStorage, Stream
 use gpushuffle_testing::faults::{Faults, Faulty};
 use parking_lot::Mutex;
 
-use super::scenario::Budget;
+use super::scenario::Limits;
 
 pub(super) struct Hardware {
     pub(super) context: Context,
@@ -25,32 +25,32 @@ pub(super) struct Hardware {
 
 /// Hardware from earlier runs, since making a context costs more than a run.
 #[derive(Default)]
-pub(super) struct Shelf(BTreeMap<Budget, Vec<Hardware>>);
+pub(super) struct HardwarePool(BTreeMap<Limits, Vec<Hardware>>);
 
-impl Shelf {
-    pub(super) fn take(&mut self, budget: Budget) -> Hardware {
-        self.0.get_mut(&budget).and_then(Vec::pop).unwrap_or_else(|| Hardware::new(budget))
+impl HardwarePool {
+    pub(super) fn take(&mut self, limits: Limits) -> Hardware {
+        self.0.get_mut(&limits).and_then(Vec::pop).unwrap_or_else(|| Hardware::new(limits))
     }
 
-    pub(super) fn put_back(&mut self, budget: Budget, hardware: Hardware) {
+    pub(super) fn put_back(&mut self, limits: Limits, hardware: Hardware) {
         hardware.allocation_faults.heal();
         hardware.disk.0.lock().failures_left = 0;
         hardware.context.stream().synchronize().unwrap();
-        self.0.entry(budget).or_default().push(hardware);
+        self.0.entry(limits).or_default().push(hardware);
     }
 }
 
 impl Hardware {
-    fn new(budget: Budget) -> Self {
+    fn new(limits: Limits) -> Self {
         let (device, host) = (Arc::<Memory>::default(), Arc::<Memory>::default());
         let (disk, allocation_faults) = (Arc::<Disk>::default(), Arc::<Faults>::default());
         let context = Context::builder(Device::cpu())
             .threads(1)
             .spill_ahead(false)
             .stream(deferred_stream())
-            .device_limit(budget.device)
-            .host_limit(budget.host)
-            .disk_limit(budget.disk)
+            .device_limit(limits.device)
+            .host_limit(limits.host)
+            .disk_limit(limits.disk)
             .device_resource(Arc::new(Faulty(device.clone(), allocation_faults.clone())))
             .host_resource(Arc::new(Faulty(host.clone(), allocation_faults.clone())))
             .spill_storage(disk.clone())
@@ -97,7 +97,7 @@ fn layout(len: usize) -> Layout {
 // SAFETY: allocations are aligned, padded and written, and are freed only after the stream's work.
 unsafe impl MemoryResource for Memory {
     fn allocate(&self, len: usize, _: &Stream) -> Result<usize> {
-        // SAFETY: the layout is not empty, and only what was allocated is written.
+        // SAFETY: `layout` never has size zero, and the write covers exactly the allocation.
         let address = unsafe {
             let start = System.alloc(layout(len));
             assert!(!start.is_null());
@@ -116,7 +116,8 @@ unsafe impl MemoryResource for Memory {
         let state = &mut *self.0.lock();
         state.was_freed_while_posted |= state.allocations.remove(&address).unwrap().posts > 0;
         state.live_bytes -= len;
-        // SAFETY: the caller's promise.
+        // SAFETY: `address` came from `allocate` with this `len`, so with this layout, and the stream's
+        // work on it has been waited for.
         unsafe { System.dealloc(address as *mut u8, layout(len)) }
     }
 

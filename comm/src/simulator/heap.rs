@@ -1,4 +1,4 @@
-//! Charges heap memory to the simulated rank that allocated it.
+//! Counts heap memory for the simulated rank that allocated it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -6,64 +6,66 @@ use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[derive(Default)]
-pub(super) struct Account {
+pub(super) struct HeapUsage {
     current: AtomicUsize,
     peak: AtomicUsize,
 }
 
 thread_local! {
-    static PAYER: Cell<Option<&'static Account>> = const { Cell::new(None) };
+    static OWNER: Cell<Option<&'static HeapUsage>> = const { Cell::new(None) };
 }
 
-impl Account {
+impl HeapUsage {
     pub(super) fn peak_bytes(&self) -> usize {
         self.peak.load(Relaxed)
     }
 }
 
-pub(super) fn charging<T>(account: Option<&'static Account>, work: impl FnOnce() -> T) -> T {
-    let outer = PAYER.replace(account);
+pub(super) fn counting_heap<T>(usage: Option<&'static HeapUsage>, work: impl FnOnce() -> T) -> T {
+    let outer = OWNER.replace(usage);
     let outcome = work();
-    PAYER.set(outer);
+    OWNER.set(outer);
     outcome
 }
 
-/// Keeps each allocation's payer behind its last byte.
-struct Charging;
+/// Keeps each allocation's owner behind its last byte.
+struct CountingAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Charging = Charging;
+static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-type Payer = Option<&'static Account>;
+type Owner = Option<&'static HeapUsage>;
 
-fn with_payer(layout: Layout) -> Option<Layout> {
-    Layout::from_size_align(layout.size() + size_of::<Payer>(), layout.align()).ok()
+fn with_owner(layout: Layout) -> Option<Layout> {
+    Layout::from_size_align(layout.size() + size_of::<Owner>(), layout.align()).ok()
 }
 
-// SAFETY: each allocation is the start of a longer one of the system's, with the same alignment.
-unsafe impl GlobalAlloc for Charging {
+// SAFETY: each allocation is the start of a longer one of the system's with the same alignment, so it
+// fits its layout, and `dealloc` frees that with the same longer layout.
+unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the layout is not empty.
-        let start = with_payer(layout).map_or(ptr::null_mut(), |all| unsafe { System.alloc(all) });
+        // SAFETY: the layout's size is not zero, since it includes the owner.
+        let start = with_owner(layout).map_or(ptr::null_mut(), |all| unsafe { System.alloc(all) });
         if start.is_null() {
             return start;
         }
-        let payer = PAYER.get();
-        if let Some(Account { current, peak }) = payer {
+        let owner = OWNER.get();
+        if let Some(HeapUsage { current, peak }) = owner {
             peak.fetch_max(current.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
         }
-        // SAFETY: there is room for it there.
-        unsafe { start.add(layout.size()).cast::<Payer>().write_unaligned(payer) };
+        // SAFETY: the allocation has `size_of::<Owner>()` bytes after the first `layout.size()`.
+        unsafe { start.add(layout.size()).cast::<Owner>().write_unaligned(owner) };
         start
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: `alloc` has made the longer layout, and has written the payer.
+        // SAFETY: `start` came from `alloc` with this layout. So `with_owner` succeeded for it, and the
+        // owner was written after the last byte.
         unsafe {
-            if let Some(payer) = start.add(layout.size()).cast::<Payer>().read_unaligned() {
-                payer.current.fetch_sub(layout.size(), Relaxed);
+            if let Some(owner) = start.add(layout.size()).cast::<Owner>().read_unaligned() {
+                owner.current.fetch_sub(layout.size(), Relaxed);
             }
-            System.dealloc(start, with_payer(layout).unwrap_unchecked());
+            System.dealloc(start, with_owner(layout).unwrap_unchecked());
         }
     }
 }

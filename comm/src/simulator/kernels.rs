@@ -1,27 +1,27 @@
-//! How NCCL before 2.29.7 cuts a group into kernels. A kernel's operations run at once, and the next
+//! How NCCL before 2.29.7 cuts a group into kernels. A kernel's calls run at once, and the next
 //! kernel begins when all of them have ended.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::Rank;
-use crate::transport::{Direction, Operation, nccl_groups};
+use crate::transport::{Direction, TransportCall, nccl_groups};
 
 /// At each distance in turn, a kernel takes the next send to the rank that far ahead and the next
 /// receive from the rank that far behind, until it has `budget` such pairs. The kernel after it
 /// starts at the first distance again.
 pub(super) fn kernels(
-    group: Vec<Operation>,
+    group: Vec<TransportCall>,
     (rank, size): (Rank, usize),
     budget: usize,
-) -> Vec<Vec<Operation>> {
-    let mut by_distance = BTreeMap::<usize, [VecDeque<Operation>; 2]>::new();
-    for operation in group {
-        let (from, to) = match operation.direction {
-            Direction::Send => (rank, operation.peer),
-            Direction::Receive => (operation.peer, rank),
+) -> Vec<Vec<TransportCall>> {
+    let mut by_distance = BTreeMap::<usize, [VecDeque<TransportCall>; 2]>::new();
+    for call in group {
+        let (from, to) = match call.direction {
+            Direction::Send => (rank, call.peer),
+            Direction::Receive => (call.peer, rank),
         };
         let queues = by_distance.entry((to.index() + size - from.index()) % size).or_default();
-        queues[operation.direction as usize].push_back(operation);
+        queues[call.direction as usize].push_back(call);
     }
     let mut kernels = Vec::new();
     while !by_distance.is_empty() {
@@ -42,14 +42,14 @@ pub(super) fn kernels(
 fn round_ends(
     transfers: &[(usize, usize)],
     (size, budget): (usize, usize),
-    shape: impl Fn(Vec<Operation>) -> Vec<Vec<Operation>>,
+    shape: impl Fn(Vec<TransportCall>) -> Vec<Vec<TransportCall>>,
 ) -> bool {
-    let operation =
-        |direction, peer| Operation { direction, peer: Rank(peer as u32), address: 0, len: 1 };
+    let call =
+        |direction, peer| TransportCall { direction, peer: Rank(peer as u32), address: 0, len: 1 };
     let mut shares = vec![Vec::new(); size];
     for &(from, to) in transfers {
-        shares[from].push(operation(Direction::Send, to));
-        shares[to].push(operation(Direction::Receive, from));
+        shares[from].push(call(Direction::Send, to));
+        shares[to].push(call(Direction::Receive, from));
     }
     let mut queues = Vec::from_iter(Rank::all(size).zip(shares).map(|(rank, share)| {
         let groups = shape(share).into_iter();
@@ -62,7 +62,7 @@ fn round_ends(
             let ends = [(from, Direction::Send, to), (to, Direction::Receive, from)];
             let [Some(send), Some(receive)] = ends.map(|(rank, direction, peer)| {
                 let is_it =
-                    |own: &Operation| own.direction == direction && own.peer.index() == peer;
+                    |own: &TransportCall| own.direction == direction && own.peer.index() == peer;
                 queues[rank].front()?.iter().position(is_it)
             }) else {
                 return true;

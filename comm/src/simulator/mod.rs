@@ -1,47 +1,47 @@
 //! A seeded simulator, which runs the shipped protocol, job scope and staging code on real contexts.
 //!
-//! One seed picks the ranks, budgets, parcels, delays and faults, and always gives the same run.
+//! One seed picks the ranks, limits, parcels, delays and faults, and always gives the same run.
 //! `GPUSHUFFLE_SIMULATOR_SEEDS=A..B` picks the seeds, and `GPUSHUFFLE_FUZZ_SECONDS` how long the
 //! fuzzer runs. Add `--nocapture` to see the figures.
 
-mod agenda;
 mod caller;
 mod checkers;
+mod events;
 mod faults;
 mod fuzz;
-mod garbler;
 mod hardware;
 mod heap;
 mod kernels;
 mod links;
+mod mutator;
 mod node;
 mod random;
 mod scenario;
 mod scopes;
+mod simulation;
 mod transport;
-mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use fastrand::Rng;
 
-use self::hardware::Shelf;
-use self::heap::Account;
-use self::links::Count;
+use self::hardware::HardwarePool;
+use self::heap::HeapUsage;
+use self::links::MessageCount;
 use self::node::Node;
 use self::scenario::{KIB, Scenario};
 use self::scopes::ScopeCase;
-use self::world::World;
+use self::simulation::Simulation;
 use crate::{Error, Result};
 use gpushuffle_memory::internal::HumanBytes;
 
 const DEFAULT_SEEDS: Range<u64> = 0..1000;
 
-/// Says how to repeat a run that fails.
-struct NameOnPanic(String);
+/// Prints how to repeat a run that fails.
+struct PrintSeedOnPanic(String);
 
-impl Drop for NameOnPanic {
+impl Drop for PrintSeedOnPanic {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("this happened with {}", self.0);
@@ -54,20 +54,20 @@ struct RunSummary {
     /// How each exchange ended on each rank.
     endings: Vec<&'static str>,
     scope_cases: BTreeSet<ScopeCase>,
-    messages_sent: Vec<Count>,
+    messages_sent: Vec<MessageCount>,
 }
 
-fn simulate(seed: u64, shelf: &mut Shelf) -> RunSummary {
-    let _name = NameOnPanic(format!("GPUSHUFFLE_SIMULATOR_SEEDS={seed}..{}", seed + 1));
+fn simulate(seed: u64, pool: &mut HardwarePool) -> RunSummary {
+    let _name = PrintSeedOnPanic(format!("GPUSHUFFLE_SIMULATOR_SEEDS={seed}..{}", seed + 1));
     let mut rng = Rng::with_seed(seed);
     let scenario = Scenario::random(&mut rng);
-    let mut world = World::new(&scenario, rng, shelf, &[]);
-    world.run();
-    let exchanges = world.nodes.iter().flat_map(|node| &node.caller.exchanges);
+    let mut simulation = Simulation::new(&scenario, rng, pool, &[]);
+    simulation.run();
+    let exchanges = simulation.nodes.iter().flat_map(|node| &node.caller.exchanges);
     let endings = exchanges.flat_map(|exchange| &exchange.outcome).map(ending).collect();
-    let messages_sent = world.nodes.iter().map(|node| node.sent).collect();
-    let scope_cases = world.scope_cases.clone();
-    world.end(shelf);
+    let messages_sent = simulation.nodes.iter().map(|node| node.sent).collect();
+    let scope_cases = simulation.scope_cases.clone();
+    simulation.end(pool);
     RunSummary { endings, scope_cases, messages_sent }
 }
 
@@ -92,10 +92,10 @@ fn every_seed_delivers_exactly_or_fails_for_the_right_cause() {
     };
     let seeds = std::env::var("GPUSHUFFLE_SIMULATOR_SEEDS")
         .map_or(DEFAULT_SEEDS, |text| parse(text).expect("seeds are written A..B"));
-    let (mut shelf, mut endings) = (Shelf::default(), BTreeMap::<_, usize>::new());
+    let (mut pool, mut endings) = (HardwarePool::default(), BTreeMap::<_, usize>::new());
     let mut scope_cases = BTreeMap::<_, usize>::new();
     for seed in seeds.clone() {
-        let run = simulate(seed, &mut shelf);
+        let run = simulate(seed, &mut pool);
         run.endings.into_iter().for_each(|ending| *endings.entry(ending).or_default() += 1);
         run.scope_cases.into_iter().for_each(|case| *scope_cases.entry(case).or_default() += 1);
     }
@@ -108,20 +108,22 @@ fn every_seed_delivers_exactly_or_fails_for_the_right_cause() {
 
 #[test]
 fn a_seed_gives_the_same_run_whatever_ran_before() {
-    let mut used = Shelf::default();
+    let mut used = HardwarePool::default();
     for seed in 0..30 {
-        assert_eq!(simulate(seed, &mut used), simulate(seed, &mut Shelf::default()));
+        assert_eq!(simulate(seed, &mut used), simulate(seed, &mut HardwarePool::default()));
     }
 }
 
 #[test]
 fn control_traffic_and_memory_stay_small_at_256_ranks() {
     const SIZE: usize = 256;
-    let (scenario, mut shelf) = (Scenario::all_to_all(SIZE, 256), Shelf::default());
-    let heaps = Vec::from_iter((0..SIZE).map(|_| Account::default())).leak();
-    let mut world = World::new(&scenario, Rng::with_seed(0), &mut shelf, heaps);
-    world.run();
-    for (name, nodes) in [("the root", &world.nodes[..1]), ("any other", &world.nodes[1..])] {
+    let (scenario, mut pool) = (Scenario::all_to_all(SIZE, 256), HardwarePool::default());
+    let heaps = Vec::from_iter((0..SIZE).map(|_| HeapUsage::default())).leak();
+    let mut simulation = Simulation::new(&scenario, Rng::with_seed(0), &mut pool, heaps);
+    simulation.run();
+    for (name, nodes) in
+        [("the root", &simulation.nodes[..1]), ("any other", &simulation.nodes[1..])]
+    {
         let most = |figure: fn(&Node) -> usize| nodes.iter().map(figure).max().unwrap();
         let (sent, received) = (most(|n| n.sent.messages), most(|n| n.received.messages));
         let heap = most(|node| node.heap.unwrap().peak_bytes());
@@ -136,5 +138,5 @@ fn control_traffic_and_memory_stay_small_at_256_ranks() {
             if nodes.len() == 1 { (SIZE, 128 * KIB) } else { (6, 4 * KIB) };
         assert!(sent.max(received) <= messages_per_peer * SIZE && heap <= heap_per_peer * SIZE);
     }
-    world.end(&mut shelf);
+    simulation.end(&mut pool);
 }

@@ -1,4 +1,4 @@
-//! The scenario that a seed picks.
+//! Builds a random scenario from a seed.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -6,11 +6,11 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::scenario::{
-    Budget, ExchangePlan, Fault, KIB, MAX_LABEL_BYTES, MAX_PARCEL_BYTES, MIB, PATTERNS, PLENTY,
+    ExchangePlan, Fault, KIB, Limits, MAX_LABEL_BYTES, MAX_PARCEL_BYTES, MIB, PATTERNS, PLENTY,
     ParcelPlan, RankPlan, SCOPE_ID, Scenario, ScopeStep, Step,
 };
 use crate::Rank;
-use crate::protocol::message::{Channel, Key};
+use crate::protocol::message::{Channel, ExchangeKey};
 
 /// What a rank holds from the start, under the least limits.
 const RING_AND_SLOTS_BYTES: usize = 192 * KIB;
@@ -60,8 +60,8 @@ impl Scenario {
                 _ => 0,
             };
             let room = plan.steps.iter().map(bytes).sum::<usize>() + rng.usize(..32 * KIB);
-            plan.budget = Budget { device: MIB, host: MIB, disk: 0 };
-            plan.hogged_bytes = (MIB - RING_AND_SLOTS_BYTES).saturating_sub(room);
+            plan.limits = Limits { device: MIB, host: MIB, disk: 0 };
+            plan.ballast_bytes = (MIB - RING_AND_SLOTS_BYTES).saturating_sub(room);
         }
     }
 
@@ -69,8 +69,8 @@ impl Scenario {
         let busiest = Rank::all(self.ranks.len()).max_by_key(|&rank| self.bytes_through(rank));
         let busiest = busiest.expect("there is a rank");
         let plan = &mut self.ranks[busiest.index()];
-        (plan.budget, plan.hogged_bytes) =
-            (Budget { device: MIB, host: MIB, disk: PLENTY }, MIB / 2);
+        (plan.limits, plan.ballast_bytes) =
+            (Limits { device: MIB, host: MIB, disk: PLENTY }, MIB / 2);
         busiest
     }
 
@@ -114,20 +114,20 @@ impl Scenario {
         }
     }
 
-    /// One without parcels. Returns its index.
+    /// Adds an exchange without parcels, and returns its index.
     fn add_exchange(&mut self, channel: Channel, scope: Option<Range<usize>>) -> usize {
         let earlier = self.exchanges.iter().filter(|other| other.key.channel == channel);
-        let key = Key { channel, generation: earlier.count() as u64 };
+        let key = ExchangeKey { channel, generation: earlier.count() as u64 };
         let parcels = vec![Vec::new(); self.ranks.len()];
-        self.exchanges.push(ExchangePlan { key, scope, dissenter: None, parcels });
+        self.exchanges.push(ExchangePlan { key, scope, mismatching_rank: None, parcels });
         self.exchanges.len() - 1
     }
 
     /// Makes one thread of every rank open the last exchange, send random parcels and finish.
     fn add_steps(&mut self, rng: &mut Rng, (threads, thread): (&mut [Threads], usize), open: Step) {
         let (size, index) = (self.ranks.len() as u32, self.exchanges.len() - 1);
-        let ExchangePlan { dissenter, parcels, .. } = &mut self.exchanges[index];
-        *dissenter = (size > 1 && rng.u8(..24) == 0).then(|| Rank(rng.u32(..size)));
+        let ExchangePlan { mismatching_rank, parcels, .. } = &mut self.exchanges[index];
+        *mismatching_rank = (size > 1 && rng.u8(..24) == 0).then(|| Rank(rng.u32(..size)));
         threads.iter_mut().for_each(|steps| steps[thread].push(open));
         for parcel in random_parcels(rng, size) {
             threads[parcel.from.index()][thread].push(Step::Send(index, parcel));
@@ -148,9 +148,9 @@ impl RankPlan {
         let free = (device - device / 16).min(host - 256 * KIB);
         let some = rng.usize(..free);
         RankPlan {
-            budget: Budget { device, host, disk },
-            hogged_bytes: pick(rng, [0, 0, some, free - some / 8, free]),
-            pace: [(); 5].map(|()| slowest / pick(rng, [1, 1, 4, 50])),
+            limits: Limits { device, host, disk },
+            ballast_bytes: pick(rng, [0, 0, some, free - some / 8, free]),
+            max_delays: [(); 5].map(|()| slowest / pick(rng, [1, 1, 4, 50])),
             steps: Vec::new(),
         }
     }
@@ -162,7 +162,7 @@ impl RankPlan {
         for turn in turns {
             match rng.u8(..200) {
                 0 => self.steps.push(Step::Sleep(Duration::from_millis(rng.u64(..6000)))),
-                1..10 => self.steps.push(Step::Squeeze),
+                1..10 => self.steps.push(Step::ForceSpill),
                 _ => {}
             }
             self.steps.extend(threads[turn].next());

@@ -1,19 +1,19 @@
-//! What is decided before a run: the ranks, their budgets, their callers' steps and the faults.
+//! What is decided before a run: the ranks, their limits, their callers' steps and the faults.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use super::agenda::Pace;
+use super::events::MaxDelays;
 use crate::Rank;
-use crate::protocol::message::{Channel, Key, Terms};
+use crate::protocol::message::{Channel, ExchangeKey, Terms};
 
 pub(super) const KIB: usize = 1 << 10;
 pub(super) const MIB: usize = 1 << 20;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
-/// Above the quota of every budget.
+/// Above the quota under any of the limits.
 pub(super) const MAX_PARCEL_BYTES: usize = 300 * KIB;
 pub(super) const MAX_LABEL_BYTES: usize = 20 * KIB;
-/// How many places in the noise a parcel's bytes can start at.
+/// How many offsets in the shared random bytes a parcel can start at.
 pub(super) const PATTERNS: usize = 64 * KIB;
 /// The id of all job scopes, which no other exchange has.
 pub(super) const SCOPE_ID: u64 = 7;
@@ -26,22 +26,23 @@ pub(super) struct Scenario {
     pub(super) faults: Vec<(Duration, Rank, Fault)>,
     /// Whether a rank leaves the job as soon as all its exchanges are over.
     pub(super) leaves_when_done: bool,
-    /// Whether each post is checked against the stream, which makes the device less late.
+    /// Whether each post is checked for pending work on the stream. The check runs that work
+    /// earlier than it otherwise would.
     pub(super) checks_readiness: bool,
     /// Whether the transport reports a peer that has stopped, or just waits for it.
     pub(super) reports_stopped_peers: bool,
 }
 
 pub(super) struct RankPlan {
-    pub(super) budget: Budget,
+    pub(super) limits: Limits,
     /// Device memory that the caller holds throughout.
-    pub(super) hogged_bytes: usize,
-    pub(super) pace: Pace,
+    pub(super) ballast_bytes: usize,
+    pub(super) max_delays: MaxDelays,
     pub(super) steps: Vec<Step>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Budget {
+pub(super) struct Limits {
     pub(super) device: usize,
     /// On the CPU, this covers the device's memory too.
     pub(super) host: usize,
@@ -49,11 +50,11 @@ pub(super) struct Budget {
 }
 
 pub(super) struct ExchangePlan {
-    pub(super) key: Key,
+    pub(super) key: ExchangeKey,
     /// The exchanges of the job scope that it belongs to, if any.
     pub(super) scope: Option<Range<usize>>,
     /// The rank that opens it on other terms.
-    pub(super) dissenter: Option<Rank>,
+    pub(super) mismatching_rank: Option<Rank>,
     /// By destination, and then in the order that they must arrive in.
     pub(super) parcels: Vec<Vec<ParcelPlan>>,
 }
@@ -78,7 +79,7 @@ pub(super) enum Step {
     WaitForAll,
     Sleep(Duration),
     /// Allocates and frees all the device memory that transfers may not keep, which spills.
-    Squeeze,
+    ForceSpill,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +101,7 @@ pub(super) enum Fault {
     /// For so short a time that it must do no harm.
     Pause,
     BreakTransport,
-    /// The transport stops without a word.
+    /// The transport stops without reporting an error.
     StallTransport,
     FailAllocations(usize),
     FailDiskAccesses(usize),
@@ -116,16 +117,16 @@ impl Scenario {
         let rank = |from| {
             let sends = Rank::all(size).filter_map(|to| Some(Step::Send(0, parcel(from, to)?)));
             let steps = [Step::Open(0)].into_iter().chain(sends).chain([Step::Finish(0)]).collect();
-            let budget = Budget { device: MIB, host: 2 * MIB, disk: PLENTY };
-            RankPlan { budget, hogged_bytes: 0, pace: [10, 10, 50, 100, 1000], steps }
+            let limits = Limits { device: MIB, host: 2 * MIB, disk: PLENTY };
+            RankPlan { limits, ballast_bytes: 0, max_delays: [10, 10, 50, 100, 1000], steps }
         };
         let parcels_to = |to| Rank::all(size).filter_map(|from| parcel(from, to)).collect();
         Scenario {
             ranks: Rank::all(size).map(rank).collect(),
             exchanges: vec![ExchangePlan {
-                key: Key { channel: Channel::Id(0), generation: 0 },
+                key: ExchangeKey { channel: Channel::Id(0), generation: 0 },
                 scope: None,
-                dissenter: None,
+                mismatching_rank: None,
                 parcels: Rank::all(size).map(parcels_to).collect(),
             }],
             faults: Vec::new(),
@@ -137,11 +138,11 @@ impl Scenario {
 
     /// Whether a rank can hold all that it sends and receives, whatever the timing.
     pub(super) fn has_room(&self, rank: Rank) -> bool {
-        let RankPlan { budget, hogged_bytes, .. } = self.ranks[rank.index()];
-        let (ring_and_slots, spill_under_way) = (budget.host / 4, MAX_PARCEL_BYTES);
-        (budget.disk == PLENTY && budget.host >= budget.device + MIB)
-            || hogged_bytes + self.bytes_through(rank) + ring_and_slots + spill_under_way
-                <= budget.host
+        let RankPlan { limits, ballast_bytes, .. } = self.ranks[rank.index()];
+        let (ring_and_slots, spill_under_way) = (limits.host / 4, MAX_PARCEL_BYTES);
+        (limits.disk == PLENTY && limits.host >= limits.device + MIB)
+            || ballast_bytes + self.bytes_through(rank) + ring_and_slots + spill_under_way
+                <= limits.host
     }
 
     /// What a rank sends and receives, with room for the bookkeeping.
@@ -154,7 +155,7 @@ impl Scenario {
 
 impl ExchangePlan {
     pub(super) fn terms(&self, rank: Rank) -> Terms {
-        let partitions = if self.dissenter == Some(rank) { "9" } else { "8" };
+        let partitions = if self.mismatching_rank == Some(rank) { "9" } else { "8" };
         vec![("the hash".into(), "murmur3".into()), ("partitions".into(), partitions.into())]
     }
 }

@@ -6,9 +6,9 @@
 use std::ops::Range;
 use std::sync::mpsc::Receiver;
 
-use super::checkers::Cause;
+use super::checkers::Incident;
 use super::scenario::{SCOPE_ID, Scenario, ScopeStep};
-use super::world::World;
+use super::simulation::Simulation;
 use crate::protocol::Input;
 use crate::scope::JobScope;
 use crate::{Communicator, Error, Exchange, Rank};
@@ -41,7 +41,7 @@ impl Scenario {
     }
 }
 
-impl World<'_> {
+impl Simulation<'_> {
     /// `index` is that of any exchange of the scope.
     pub(super) fn step_scope(&mut self, rank: Rank, index: usize, step: ScopeStep) {
         let (scenario, size) = (self.scenario, self.nodes.len());
@@ -83,10 +83,10 @@ impl World<'_> {
     /// Cancels or drops the scope of an exchange, or fails it for another error.
     pub(super) fn abandon_scope(&mut self, rank: Rank, index: usize, error: Error) {
         if let Error::PeerFailed { .. } = error {
-            self.causes.push((rank, Cause::Dropped(index)));
+            self.incidents.push((rank, Incident::Dropped(index)));
             return self.step_scope(rank, index, ScopeStep::Drop);
         } else if let Error::Cancelled { .. } = error {
-            self.causes.push((rank, Cause::Cancelled(index)));
+            self.incidents.push((rank, Incident::Cancelled(index)));
         }
         self.fail_scope(rank, index, error);
     }

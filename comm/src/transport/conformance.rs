@@ -1,4 +1,5 @@
-//! One suite for every transport. It is a function of one rank, since NCCL's must be processes.
+//! The tests that every transport must pass. Each is written for one rank, since NCCL's ranks must
+//! be separate processes.
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
@@ -13,13 +14,13 @@ use super::Direction::{self, Receive, Send};
 use super::in_process::InProcess;
 use super::nccl::{self, NcclTransport};
 use super::tcp::Tcp;
-use super::{Operation, Transport};
+use super::{Transport, TransportCall};
 use crate::{Error, Rank};
 
 const RANKS: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(60);
-/// How long something that must not happen is given to.
-const GRACE: Duration = Duration::from_millis(100);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+/// How long a test waits to see that something does not happen.
+const SETTLE_TIME: Duration = Duration::from_millis(100);
 /// More than sockets or NCCL can buffer.
 const LARGE: usize = (48 << 20) + 1;
 /// Bytes on either side of each range, which keep it aligned for NCCL.
@@ -28,7 +29,7 @@ const UNTOUCHED: u8 = 0xaa;
 const REUSED: u8 = 0xee;
 
 /// Each list runs on a new transport, and ends by dropping it.
-const CASES: [&[fn(&mut Member)]; 2] = [
+const CASES: [&[fn(&mut TestRank)]; 2] = [
     &[
         transfers_of_a_pair_keep_their_order,
         groups_of_the_two_ends_need_not_be_the_same,
@@ -42,115 +43,115 @@ const CASES: [&[fn(&mut Member)]; 2] = [
 ];
 
 /// The direction, the peer, the length, and the seed of the bytes.
-type Transfer = (Direction, usize, usize, usize);
+type CallPlan = (Direction, usize, usize, usize);
 
-fn transfers_of_a_pair_keep_their_order(member: &mut Member) {
-    let (next, previous) = member.neighbours();
+fn transfers_of_a_pair_keep_their_order(own: &mut TestRank) {
+    let (next, previous) = own.neighbours();
     let both = |seed| [(Send, next, 1000, seed), (Receive, previous, 1000, seed)];
     for group in 0..3 {
-        member.transfer(&Vec::from_iter((16 * group..16 * (group + 1)).flat_map(both)));
+        own.transfer(&Vec::from_iter((16 * group..16 * (group + 1)).flat_map(both)));
     }
 }
 
-fn groups_of_the_two_ends_need_not_be_the_same(member: &mut Member) {
-    match member.rank {
-        0 => (0..3).for_each(|seed| member.transfer(&[(Send, 1, 64, seed)])),
-        1 => member.transfer(&[0, 1, 2].map(|seed| (Receive, 0, 64, seed))),
+fn groups_of_the_two_ends_need_not_be_the_same(own: &mut TestRank) {
+    match own.rank {
+        0 => (0..3).for_each(|seed| own.transfer(&[(Send, 1, 64, seed)])),
+        1 => own.transfer(&[0, 1, 2].map(|seed| (Receive, 0, 64, seed))),
         _ => {}
     }
 }
 
-fn every_pair_sends_both_ways_in_one_group(member: &mut Member) {
-    let (own, len) = (member.rank, 9 << 20);
+fn every_pair_sends_both_ways_in_one_group(own: &mut TestRank) {
+    let (rank, len) = (own.rank, 9 << 20);
     let both =
-        |peer| [(Receive, peer, len, peer * RANKS + own), (Send, peer, len, own * RANKS + peer)];
-    member.transfer(&Vec::from_iter((0..RANKS).filter(|&peer| peer != own).flat_map(both)));
+        |peer| [(Receive, peer, len, peer * RANKS + rank), (Send, peer, len, rank * RANKS + peer)];
+    own.transfer(&Vec::from_iter((0..RANKS).filter(|&peer| peer != rank).flat_map(both)));
 }
 
-fn a_ring_of_large_transfers_completes(member: &mut Member) {
-    let (next, previous) = member.neighbours();
-    member.transfer(&[(Send, next, LARGE, member.rank), (Receive, previous, LARGE, previous)]);
+fn a_ring_of_large_transfers_completes(own: &mut TestRank) {
+    let (next, previous) = own.neighbours();
+    own.transfer(&[(Send, next, LARGE, own.rank), (Receive, previous, LARGE, previous)]);
 }
 
-fn odd_sizes_arrive_whole(member: &mut Member) {
-    let (next, previous) = member.neighbours();
+fn odd_sizes_arrive_whole(own: &mut TestRank) {
+    let (next, previous) = own.neighbours();
     let lens = [1, 3, 15, 17, 4095, 65_537, (4 << 20) - 1, 4 << 20, (4 << 20) + 1];
     let both = |len| [(Send, previous, len, len), (Receive, next, len, len)];
-    member.transfer(lens.map(both).as_flattened());
+    own.transfer(lens.map(both).as_flattened());
 }
 
-fn a_group_waits_for_its_peer(member: &mut Member) {
-    let group: &[Transfer] = match member.rank {
+fn a_group_waits_for_its_peer(own: &mut TestRank) {
+    let group: &[CallPlan] = match own.rank {
         0 => &[(Send, 1, 1, 1), (Receive, 2, LARGE, 2)],
         1 => &[(Receive, 0, 1, 1)],
         _ => &[(Send, 0, LARGE, 2)],
     };
-    let operations = member.prepare(group);
-    if member.rank == 0 {
-        member.meet();
-        member.post(operations);
+    let calls = own.prepare(group);
+    if own.rank == 0 {
+        own.barrier();
+        own.post(calls);
     } else {
-        member.post(operations);
-        let until = Instant::now() + GRACE;
-        wait_for("the grace to end", || {
-            assert!(!member.poll(), "the group is complete before the peer has posted");
+        own.post(calls);
+        let until = Instant::now() + SETTLE_TIME;
+        wait_for("the settle time to end", || {
+            assert!(!own.poll(), "the group is complete before the peer has posted");
             Instant::now() > until
         });
-        member.meet();
+        own.barrier();
     }
-    member.complete(group);
+    own.complete(group);
 }
 
-fn a_drop_before_the_peers_post_leaves_the_memory_alone(member: &mut Member) {
-    let operations = member.prepare(match member.rank {
+fn a_drop_before_the_peers_post_leaves_the_memory_alone(own: &mut TestRank) {
+    let calls = own.prepare(match own.rank {
         0 => &[(Receive, 1, LARGE, 1), (Send, 2, LARGE, 2)],
         1 => &[(Send, 0, LARGE, 1)],
         _ => &[(Receive, 0, LARGE, 2)],
     });
-    if member.rank == 0 {
-        member.post(operations);
-        member.poll_for(GRACE);
-        member.abort_and_reuse();
-        member.meet();
-        member.meet();
-        return member.assert_still_reused();
+    if own.rank == 0 {
+        own.post(calls);
+        own.poll_for(SETTLE_TIME);
+        own.abort_and_reuse();
+        own.barrier();
+        own.barrier();
+        return own.assert_still_reused();
     }
-    member.meet();
-    // SAFETY: the member keeps the buffers until after the drop.
-    if unsafe { member.transport().post(operations) }.is_ok() {
-        member.poll_for(GRACE);
+    own.barrier();
+    // SAFETY: `prepare` has waited for the buffers, and `abort` keeps them until after the drop.
+    if unsafe { own.transport().post(calls) }.is_ok() {
+        own.poll_for(SETTLE_TIME);
     }
-    member.abort();
-    member.meet();
-    let bytes = member.buffers[0].to_vec().unwrap();
+    own.abort();
+    own.barrier();
+    let bytes = own.buffers[0].to_vec().unwrap();
     assert!(bytes.chunks(1024).all(|chunk| chunk != [REUSED; 1024]), "it read after the drop");
 }
 
-fn a_drop_in_mid_transfer_leaves_the_memory_alone(member: &mut Member) {
-    let (next, previous) = member.neighbours();
-    let operations = member.prepare(&[(Send, next, LARGE, 0), (Receive, previous, LARGE, 0)]);
-    member.meet();
-    // SAFETY: the member keeps the buffers until after the drop.
-    if unsafe { member.transport().post(operations) }.is_ok() {
-        member.poll_for([Duration::from_millis(2), GRACE, GRACE][member.rank]);
+fn a_drop_in_mid_transfer_leaves_the_memory_alone(own: &mut TestRank) {
+    let (next, previous) = own.neighbours();
+    let calls = own.prepare(&[(Send, next, LARGE, 0), (Receive, previous, LARGE, 0)]);
+    own.barrier();
+    // SAFETY: `prepare` has waited for the buffers, and `abort` keeps them until after the drop.
+    if unsafe { own.transport().post(calls) }.is_ok() {
+        own.poll_for([Duration::from_millis(2), SETTLE_TIME, SETTLE_TIME][own.rank]);
     }
-    member.abort_and_reuse();
-    member.meet();
-    member.assert_still_reused();
+    own.abort_and_reuse();
+    own.barrier();
+    own.assert_still_reused();
 }
 
 /// The transport drops before the buffers, also after a panic.
-struct Member {
+struct TestRank {
     transport: Option<Box<dyn Transport>>,
     buffers: Vec<Buffer>,
     context: Context,
     rank: usize,
-    /// Ranks meet through files here, which needs no transport.
+    /// Barriers use files in this directory, so that they need no transport.
     directory: PathBuf,
-    meetings: usize,
+    barriers: usize,
 }
 
-impl Member {
+impl TestRank {
     fn run_suite(
         context: &Context,
         rank: usize,
@@ -158,13 +159,19 @@ impl Member {
         mut connect: impl FnMut(usize) -> Box<dyn Transport>,
     ) {
         let (context, directory) = (context.clone(), directory.to_owned());
-        let mut member =
-            Member { transport: None, buffers: Vec::new(), context, rank, directory, meetings: 0 };
+        let mut own = TestRank {
+            transport: None,
+            buffers: Vec::new(),
+            context,
+            rank,
+            directory,
+            barriers: 0,
+        };
         for (index, cases) in CASES.into_iter().enumerate() {
-            member.transport = Some(connect(index));
+            own.transport = Some(connect(index));
             for case in cases {
-                member.meet();
-                case(&mut member);
+                own.barrier();
+                case(&mut own);
             }
         }
     }
@@ -173,26 +180,26 @@ impl Member {
         ((self.rank + 1) % RANKS, (self.rank + RANKS - 1) % RANKS)
     }
 
-    fn meet(&mut self) {
-        self.meetings += 1;
-        let mark = |rank| self.directory.join(format!("meeting-{}-{rank}", self.meetings));
+    fn barrier(&mut self) {
+        self.barriers += 1;
+        let mark = |rank| self.directory.join(format!("barrier-{}-{rank}", self.barriers));
         fs::write(mark(self.rank), []).unwrap();
-        wait_for(&format!("meeting {}", self.meetings), || {
+        wait_for(&format!("barrier {}", self.barriers), || {
             assert!(!self.directory.join("failed").exists(), "another rank has failed");
             (0..RANKS).all(|rank| mark(rank).exists())
         });
     }
 
-    fn transfer(&mut self, group: &[Transfer]) {
-        let operations = self.prepare(group);
-        self.post(operations);
+    fn transfer(&mut self, group: &[CallPlan]) {
+        let calls = self.prepare(group);
+        self.post(calls);
         self.complete(group);
     }
 
     /// Replaces the buffers, so no group may be under way.
-    fn prepare(&mut self, group: &[Transfer]) -> Vec<Operation> {
+    fn prepare(&mut self, group: &[CallPlan]) -> Vec<TransportCall> {
         self.buffers.clear();
-        let mut operations = Vec::new();
+        let mut calls = Vec::new();
         for &(direction, peer, len, seed) in group {
             let mut buffer = self.context.allocate(len + 2 * MARGIN).unwrap();
             match direction {
@@ -200,20 +207,20 @@ impl Member {
                 Receive => buffer.fill(UNTOUCHED).unwrap(),
             }
             let (peer, address) = (Rank(peer as u32), buffer.address() + MARGIN);
-            operations.push(Operation { direction, peer, address, len });
+            calls.push(TransportCall { direction, peer, address, len });
             self.buffers.push(buffer);
         }
         self.context.stream().synchronize().unwrap();
-        operations
+        calls
     }
 
     fn transport(&mut self) -> &mut dyn Transport {
         self.transport.as_deref_mut().unwrap()
     }
 
-    fn post(&mut self, operations: Vec<Operation>) {
+    fn post(&mut self, calls: Vec<TransportCall>) {
         // SAFETY: the buffers have no work pending, and stay until the group or the transport ends.
-        unsafe { self.transport().post(operations) }.unwrap();
+        unsafe { self.transport().post(calls) }.unwrap();
     }
 
     fn poll(&mut self) -> bool {
@@ -228,7 +235,7 @@ impl Member {
         });
     }
 
-    fn complete(&mut self, group: &[Transfer]) {
+    fn complete(&mut self, group: &[CallPlan]) {
         wait_for(&format!("{group:?}"), || self.poll());
         for (buffer, transfer @ &(.., len, seed)) in self.buffers.iter().zip(group) {
             let is_right = buffer.to_vec().unwrap() == within_margins(len, seed);
@@ -261,7 +268,7 @@ impl Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for TestRank {
     fn drop(&mut self) {
         if thread::panicking() {
             _ = fs::write(self.directory.join("failed"), []);
@@ -278,7 +285,7 @@ fn within_margins(len: usize, seed: usize) -> Vec<u8> {
 }
 
 fn wait_for(what: &str, mut has_happened: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_LIMIT;
     while !has_happened() {
         assert!(Instant::now() < deadline, "waited too long for {what}");
         thread::sleep(Duration::from_micros(200));
@@ -293,12 +300,13 @@ fn run_on_threads<T: Transport + 'static>(connect: impl Fn(&[Context]) -> Vec<T>
     for device in devices() {
         let directory = tempfile::tempdir().unwrap();
         let contexts = [(); RANKS].map(|()| context_on(&device));
-        let mut jobs = CASES.map(|_| connect(&contexts).into_iter());
+        let mut transports = CASES.map(|_| connect(&contexts).into_iter());
         thread::scope(|scope| {
             for (rank, context) in contexts.iter().enumerate() {
-                let (mut own, directory) = (jobs.each_mut().map(Iterator::next), directory.path());
-                let connect = move |index: usize| Box::new(own[index].take().unwrap()) as _;
-                scope.spawn(move || Member::run_suite(context, rank, directory, connect));
+                let (mut transport, directory) =
+                    (transports.each_mut().map(Iterator::next), directory.path());
+                let connect = move |index: usize| Box::new(transport[index].take().unwrap()) as _;
+                scope.spawn(move || TestRank::run_suite(context, rank, directory, connect));
             }
         });
     }
@@ -332,7 +340,7 @@ fn nccl_conforms() {
     let Some(device) = gpu() else { return };
     if let (Ok(rank), Some(directory)) = (env::var(RANK_VARIABLE), env::var_os(DIRECTORY_VARIABLE))
     {
-        return be_nccl_rank(&context_on(&device), rank.parse().unwrap(), directory.as_ref());
+        return run_nccl_rank(&context_on(&device), rank.parse().unwrap(), directory.as_ref());
     }
     if let Err(error) = nccl::nccl_info() {
         assert!(env::var_os("GPUSHUFFLE_REQUIRE_GPU").is_none_or(|value| value != "1"), "{error}");
@@ -352,11 +360,11 @@ fn nccl_conforms() {
         KilledOnDrop(child.unwrap())
     };
     for (rank, mut child) in Vec::from_iter((0..RANKS).map(start)).into_iter().enumerate() {
-        // Longer than a rank's own patience, so that it can say what it waited for.
-        let deadline = Instant::now() + 2 * PATIENCE;
+        // Longer than a rank's own time limit, so that it can say what it waited for.
+        let deadline = Instant::now() + 2 * TIME_LIMIT;
         while child.0.try_wait().unwrap().is_none() {
             assert!(Instant::now() < deadline, "rank {rank} has not ended");
-            thread::sleep(GRACE);
+            thread::sleep(SETTLE_TIME);
         }
         assert!(child.0.wait().unwrap().success(), "rank {rank} has failed");
         assert!(
@@ -366,15 +374,15 @@ fn nccl_conforms() {
     }
 }
 
-fn be_nccl_rank(context: &Context, rank: usize, directory: &Path) {
-    Member::run_suite(context, rank, directory, |index| {
+fn run_nccl_rank(context: &Context, rank: usize, directory: &Path) {
+    TestRank::run_suite(context, rank, directory, |index| {
         let (path, draft) = (directory.join(format!("id-{index}")), directory.join("draft"));
         if rank == 0 {
             fs::write(&draft, nccl::new_id().unwrap()).unwrap();
             fs::rename(&draft, &path).unwrap();
         }
         wait_for("NCCL's id", || path.exists());
-        let (id, deadline) = (fs::read(path).unwrap(), Instant::now() + PATIENCE);
+        let (id, deadline) = (fs::read(path).unwrap(), Instant::now() + TIME_LIMIT);
         let may_wait = || (Instant::now() < deadline).then_some(()).ok_or(Error::join("too late"));
         Box::new(NcclTransport::connect(context, &id, Rank(rank as u32), RANKS, &may_wait).unwrap())
     });

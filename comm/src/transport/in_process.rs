@@ -1,4 +1,4 @@
-//! Ranks that are threads: a receiver copies from where its sender says.
+//! The transport for ranks that are threads: a receiver copies straight from the sender's memory.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,25 +6,25 @@ use std::sync::Arc;
 use gpushuffle_memory::{Device, Event, Stream};
 use parking_lot::Mutex;
 
-use super::{Direction, Fault, Operation, Transport};
+use super::{Direction, Transport, TransportCall, TransportError};
 use crate::{Error, Rank, Result};
 
 pub(crate) struct InProcess {
     rank: Rank,
     /// The sends that wait for their receives, as `[from][to]`.
-    mail: Arc<Vec<Vec<Mailbox>>>,
+    send_queues: Arc<Vec<Vec<SendQueue>>>,
     stream: Stream,
-    /// Each rank's.
+    /// By rank.
     devices: Arc<[Device]>,
-    sends: Vec<Arc<Send>>,
-    unmatched: Vec<Operation>,
+    sends: Vec<Arc<PostedSend>>,
+    unmatched: Vec<TransportCall>,
     last_copy: Event,
 }
 
-type Mailbox = Mutex<VecDeque<Arc<Send>>>;
+type SendQueue = Mutex<VecDeque<Arc<PostedSend>>>;
 
-struct Send {
-    operation: Operation,
+struct PostedSend {
+    call: TransportCall,
     progress: Mutex<Progress>,
 }
 
@@ -40,14 +40,14 @@ impl InProcess {
     ) -> Result<Vec<Self>> {
         let devices = Arc::<[Device]>::from_iter(devices.cloned());
         let size = devices.len();
-        let mail = Arc::new(Vec::from_iter(
+        let send_queues = Arc::new(Vec::from_iter(
             (0..size).map(|_| (0..size).map(|_| Mutex::default()).collect()),
         ));
         let of_rank = |(rank, device): (Rank, &Device)| {
             let (stream, last_copy) = (device.new_stream()?, Event::complete());
             Ok(InProcess {
                 rank,
-                mail: mail.clone(),
+                send_queues: send_queues.clone(),
                 stream,
                 devices: devices.clone(),
                 sends: vec![],
@@ -58,13 +58,17 @@ impl InProcess {
         Rank::all(size).zip(devices.iter()).map(of_rank).collect()
     }
 
-    fn copy(&mut self, send: &Send, receive: &Operation) -> Result<()> {
+    fn copy(&mut self, send: &PostedSend, receive: &TransportCall) -> Result<()> {
         let mut progress = send.progress.lock();
-        if send.operation.len != receive.len || matches!(*progress, Progress::Aborted) {
-            return Err(Error::transport("a send was aborted, or has another size"));
+        if send.call.len != receive.len || matches!(*progress, Progress::Aborted) {
+            return Err(Error::transport(
+                "the peer aborted its send, or the send and the receive differ in size",
+            ));
         }
-        let from = (&self.devices[receive.peer.index()], send.operation.address);
-        // SAFETY: both ends keep their memory until this event, or until their drop has waited.
+        let from = (&self.devices[receive.peer.index()], send.call.address);
+        // SAFETY: the ranges have equal lengths, and by the contract of `post` they are device memory
+        // that stays allocated until its rank's group is complete or its transport is dropped. The
+        // send is not aborted, and both of those wait for the event that is stored below.
         unsafe { self.stream.copy_from_peer(receive.address, from, receive.len)? };
         self.last_copy = self.stream.record().inspect_err(|_| _ = self.stream.synchronize())?;
         *progress = Progress::Copying(self.last_copy.clone());
@@ -73,25 +77,25 @@ impl InProcess {
 }
 
 impl Transport for InProcess {
-    unsafe fn post(&mut self, group: Vec<Operation>) -> Result<(), Fault> {
+    unsafe fn post(&mut self, group: Vec<TransportCall>) -> Result<(), TransportError> {
         self.sends.clear();
-        for operation in group {
-            if operation.direction == Direction::Receive {
-                self.unmatched.push(operation);
+        for call in group {
+            if call.direction == Direction::Receive {
+                self.unmatched.push(call);
                 continue;
             }
-            let send = Arc::new(Send { operation, progress: Mutex::new(Progress::Waiting) });
-            self.mail[self.rank.index()][operation.peer.index()].lock().push_back(send.clone());
+            let send = Arc::new(PostedSend { call, progress: Mutex::new(Progress::Waiting) });
+            self.send_queues[self.rank.index()][call.peer.index()].lock().push_back(send.clone());
             self.sends.push(send);
         }
         Ok(())
     }
 
-    fn poll(&mut self) -> Result<bool, Fault> {
+    fn poll(&mut self) -> Result<bool, TransportError> {
         for receive in std::mem::take(&mut self.unmatched) {
             let is_next = self.unmatched.iter().all(|earlier| earlier.peer != receive.peer);
-            let mailbox = &self.mail[receive.peer.index()][self.rank.index()];
-            match is_next.then(|| mailbox.lock().pop_front()).flatten() {
+            let queue = &self.send_queues[receive.peer.index()][self.rank.index()];
+            match is_next.then(|| queue.lock().pop_front()).flatten() {
                 Some(send) => {
                     self.copy(&send, &receive).map_err(|error| (Some(receive.peer), error))?
                 }

@@ -1,4 +1,5 @@
-//! What moves the bytes. All are as strict as NCCL: no tags, equal sizes, and a group at a time.
+//! The transports, which move the payload. All have NCCL's rules: transfers have no tags, a send and
+//! its receive have equal sizes, and one group is posted at a time.
 
 #[cfg(test)]
 mod conformance;
@@ -42,34 +43,34 @@ pub(crate) enum Direction {
     Receive,
 }
 
-/// Sends to a peer meet its receives in order.
+/// One send or receive. The sends to a peer pair with that peer's receives in order.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Operation {
+pub(crate) struct TransportCall {
     pub(crate) direction: Direction,
     pub(crate) peer: Rank,
     pub(crate) address: usize,
     pub(crate) len: usize,
 }
 
-/// Deals a round into NCCL groups, in none of which a peer has two sends or two receives.
+/// Splits a round into NCCL groups, in none of which a peer has two sends or two receives.
 ///
-/// Before 2.29.7, each rank cuts a group into kernels by its own count of operations. That reorders
-/// a peer's second operation against other peers' first, and ranks then wait for each other for ever.
-pub(crate) fn nccl_groups(round: Vec<Operation>) -> Vec<Vec<Operation>> {
+/// Before 2.29.7, each rank cuts a group into kernels by its own count of calls. That reorders
+/// a peer's second call against other peers' first, and ranks then wait for each other for ever.
+pub(crate) fn nccl_groups(round: Vec<TransportCall>) -> Vec<Vec<TransportCall>> {
     let (mut groups, mut counts) = (Vec::<Vec<_>>::new(), HashMap::new());
-    for operation in round {
-        let earlier = counts.entry((operation.direction, operation.peer)).or_insert(0);
+    for call in round {
+        let earlier = counts.entry((call.direction, call.peer)).or_insert(0);
         if *earlier == groups.len() {
             groups.push(Vec::new());
         }
-        groups[*earlier].push(operation);
+        groups[*earlier].push(call);
         *earlier += 1;
     }
     groups
 }
 
 /// An error, and the peer that it came from if that is known.
-pub(crate) type Fault = (Option<Rank>, Error);
+pub(crate) type TransportError = (Option<Rank>, Error);
 
 /// Dropping a transport aborts its group. It touches no memory after that.
 pub(crate) trait Transport: Send {
@@ -78,8 +79,8 @@ pub(crate) trait Transport: Send {
     /// # Safety
     /// The ranges must be device memory with no work pending, and stay allocated and otherwise
     /// unwritten until the group is complete or the transport is dropped.
-    unsafe fn post(&mut self, group: Vec<Operation>) -> Result<(), Fault>;
+    unsafe fn post(&mut self, group: Vec<TransportCall>) -> Result<(), TransportError>;
 
     /// Whether the group is complete. This waits for no other rank.
-    fn poll(&mut self) -> Result<bool, Fault>;
+    fn poll(&mut self) -> Result<bool, TransportError>;
 }

@@ -9,12 +9,12 @@ use gpushuffle_memory::internal::while_current;
 use gpushuffle_memory::{Context, Device, Event, Stream};
 use gpushuffle_nccl_sys::{Comm, Config, IN_PROGRESS, Nccl, SUCCESS, Status, UINT8, UniqueId};
 
-use super::{Direction, Fault, Operation, Transport, nccl_groups};
+use super::{Direction, Transport, TransportCall, TransportError, nccl_groups};
 use crate::driver::spawn;
 use crate::{Error, Rank, Result};
 
 /// An abort may wait for the other ranks of its host to abort too, which a frozen one never does.
-const ABORT_PATIENCE: Duration = Duration::from_secs(3);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The NCCL that was found.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ const ABORT_PATIENCE: Duration = Duration::from_secs(3);
 pub struct NcclInfo {
     /// Major, minor and patch.
     pub version: (u32, u32, u32),
-    /// The name that it was loaded by.
+    /// The path or name that it was loaded from.
     pub path: PathBuf,
 }
 
@@ -33,10 +33,10 @@ pub fn nccl_info() -> Result<NcclInfo> {
     Ok(NcclInfo { version: (code / 10_000, code / 100 % 100, code % 100), path: nccl.path.clone() })
 }
 
-/// Starts NCCL's own rendezvous, and returns what the ranks meet by.
+/// Starts NCCL's own rendezvous, and returns the id that the ranks connect with.
 pub(crate) fn new_id() -> Result<Vec<u8>> {
     let (nccl, mut id) = (load()?, UniqueId([0; _]));
-    // SAFETY: the pointer is to a local.
+    // SAFETY: NCCL writes one `ncclUniqueId`, and `id` is a local of that layout.
     check(nccl, unsafe { (nccl.ncclGetUniqueId)(&mut id) })?;
     Ok(id.0.to_vec())
 }
@@ -47,14 +47,15 @@ pub(crate) struct NcclTransport {
     device: Device,
     stream: Stream,
     /// The round's groups that NCCL has not been given yet.
-    waiting: std::vec::IntoIter<Vec<Operation>>,
+    waiting: std::vec::IntoIter<Vec<TransportCall>>,
     /// None while NCCL has yet to put the last of them on the stream.
     group_end: Option<Event>,
     /// Memory of the first transfers, which must outlive an abort of them.
     warm_up: Option<Arc<gpushuffle_memory::Buffer>>,
 }
 
-// SAFETY: any thread may use a communicator, one at a time.
+// SAFETY: only `comm` is not `Send`. NCCL lets any thread use a communicator, one at a time, and this
+// type is its only owner and is not `Sync`.
 unsafe impl Send for NcclTransport {}
 
 impl NcclTransport {
@@ -86,7 +87,8 @@ impl NcclTransport {
             group_end: None,
             warm_up: Some(memory.clone()),
         };
-        // SAFETY: the pointers are to locals, and NCCL copies the configuration.
+        // SAFETY: `own.comm` and the configuration are valid during the call. NCCL writes the first
+        // and copies the second before it returns.
         let status = while_current(&own.device, || unsafe {
             (nccl.ncclCommInitRankConfig)(
                 &mut own.comm,
@@ -101,7 +103,7 @@ impl NcclTransport {
 
         let both_ways = |peer: Rank| {
             [(Direction::Send, size), (Direction::Receive, peer.index())].map(
-                |(direction, piece)| Operation {
+                |(direction, piece)| TransportCall {
                     direction,
                     peer,
                     address: memory.address() + PIECE * piece,
@@ -110,13 +112,14 @@ impl NcclTransport {
             )
         };
         let group = Rank::all(size).filter(|&peer| peer != rank).flat_map(both_ways).collect();
-        // SAFETY: the transport holds the memory.
+        // SAFETY: the ranges are within `memory`, whose upload has been waited for. `own.warm_up`
+        // keeps it until the group is complete or the transport has been dropped.
         unsafe { own.post(group) }.map_err(|(_, error)| error)?;
         own.wait(may_wait)?;
         own.warm_up = None;
-        // Before 2.26, a group that connects leaves a pointer to this thread's own storage, which
-        // asking for the error does not clear. Any call that checks readiness does.
-        // SAFETY: the communicator is live, and the pointer is to a local.
+        // Before 2.26, a group that connects leaves NCCL with a pointer to thread-local storage.
+        // `ncclCommGetAsyncError` does not clear it, but any call that checks readiness does.
+        // SAFETY: only `drop` aborts `own.comm`, and the count is written to a temporary `c_int`.
         check(nccl, unsafe { (nccl.ncclCommCount)(own.comm, &mut 0) })?;
         Ok(own)
     }
@@ -133,14 +136,15 @@ impl NcclTransport {
     fn is_complete(&mut self) -> Result<bool> {
         loop {
             let mut state = SUCCESS;
-            // SAFETY: the communicator is live, and the pointer is to a local.
+            // SAFETY: only `drop` aborts `self.comm`, and the status is written to the local `state`.
             check(self.nccl, unsafe { (self.nccl.ncclCommGetAsyncError)(self.comm, &mut state) })?;
             check(self.nccl, state)?;
             if state != SUCCESS {
                 return Ok(false);
             }
             let Some(group) = self.waiting.next() else { break };
-            // SAFETY: the caller of `post` has vouched for the memory.
+            // SAFETY: `waiting` holds only calls from `post`, whose caller keeps their ranges until
+            // this function returns true or the transport is dropped.
             unsafe { self.launch(&group)? };
         }
         let end = match &self.group_end {
@@ -151,12 +155,14 @@ impl NcclTransport {
     }
 
     /// # Safety
-    /// As for [`Transport::post`].
-    unsafe fn launch(&self, group: &[Operation]) -> Result<()> {
+    /// The ranges must be device memory with no work pending, and stay allocated and otherwise
+    /// unwritten until the stream has run the group or the transport is dropped.
+    unsafe fn launch(&self, group: &[TransportCall]) -> Result<()> {
         let NcclTransport { nccl, comm, .. } = *self;
         let stream = self.stream.cuda_handle().expect("the device is a GPU");
-        // SAFETY: the communicator and the stream are live, and the caller vouches for the memory.
-        let add = |&Operation { direction, peer, address, len }| unsafe {
+        // SAFETY: `self` keeps the communicator and the stream alive, and the caller keeps each range
+        // until the stream has run the group.
+        let add = |&TransportCall { direction, peer, address, len }| unsafe {
             let status = match direction {
                 Direction::Send => {
                     (nccl.ncclSend)(address as _, len, UINT8, peer.0 as _, comm, stream)
@@ -167,7 +173,8 @@ impl NcclTransport {
             };
             check(nccl, status)
         };
-        // SAFETY: the group is ended whatever happens within it.
+        // SAFETY: a group that has been started must be ended on the same thread. `ncclGroupEnd` runs
+        // here even if adding a call fails.
         while_current(&self.device, || unsafe {
             check(nccl, (nccl.ncclGroupStart)())?;
             let added = group.iter().try_for_each(add);
@@ -177,12 +184,12 @@ impl NcclTransport {
 }
 
 impl Transport for NcclTransport {
-    unsafe fn post(&mut self, group: Vec<Operation>) -> Result<(), Fault> {
+    unsafe fn post(&mut self, group: Vec<TransportCall>) -> Result<(), TransportError> {
         (self.waiting, self.group_end) = (nccl_groups(group).into_iter(), None);
         self.poll().map(drop)
     }
 
-    fn poll(&mut self) -> Result<bool, Fault> {
+    fn poll(&mut self) -> Result<bool, TransportError> {
         self.is_complete().map_err(|error| (None, error))
     }
 }
@@ -193,9 +200,11 @@ impl Drop for NcclTransport {
             return;
         }
         let (nccl, comm, device) = (self.nccl, self.comm as usize, self.device.clone());
-        // SAFETY: nothing else uses the communicator from here on, and only one copy of this runs.
-        let abort =
-            move || _ = while_current(&device, || unsafe { (nccl.ncclCommAbort)(comm as _) });
+        let abort = move || {
+            // SAFETY: the communicator must be live, and is freed by this. Nothing else uses it after
+            // this drop, and `abort` runs once: on the new thread, or here if that cannot start.
+            _ = while_current(&device, || unsafe { (nccl.ncclCommAbort)(comm as _) });
+        };
         let ((alive, ended), on_thread) = (channel::<()>(), abort.clone());
         let thread = spawn("gpushuffle-abort", move || {
             on_thread();
@@ -203,14 +212,14 @@ impl Drop for NcclTransport {
         });
         match thread {
             Err(_) => abort(),
-            Ok(thread) => match ended.recv_timeout(ABORT_PATIENCE) {
+            Ok(thread) => match ended.recv_timeout(ABORT_TIMEOUT) {
                 Err(RecvTimeoutError::Timeout) => {
                     log::warn!("NCCL's abort goes on in the background")
                 }
                 _ => _ = thread.join(),
             },
         }
-        // An abort begins by making the kernels end.
+        // An abort first makes NCCL's kernels end, so this returns even if the abort goes on.
         _ = self.stream.synchronize();
     }
 }

@@ -1,7 +1,7 @@
-//! One thread sends and one receives, over a connection to each peer.
+//! The TCP transport: one thread sends and one receives, over a connection to each peer.
 //!
-//! Rank `r` sends to `r + 1`, `r + 2` and so on, and receives from `r - 1`, `r - 2` and so on. So at
-//! the smallest distance that is left, both ends of every transfer are at it.
+//! Rank `r` sends to `r + 1`, `r + 2` and so on, and receives from `r - 1`, `r - 2` and so on. So the
+//! transfers at the smallest remaining distance always have both ends running, and none deadlocks.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -11,25 +11,25 @@ use std::thread::JoinHandle;
 
 use gpushuffle_memory::{Buffer, Context, Stream};
 
-use super::{Direction, Fault, Operation, Transport};
+use super::{Direction, Transport, TransportCall, TransportError};
 use crate::driver::spawn;
 use crate::{Error, Rank, Result};
 
-const MAX_WINDOW_BYTES: usize = 4 << 20;
-const WINDOWS_PER_HOST: usize = 64;
+const MAX_BOUNCE_BYTES: usize = 4 << 20;
+const BOUNCE_HOST_DIVISOR: usize = 64;
 
 pub(crate) struct Tcp {
     rank: Rank,
     sockets: Arc<Vec<Option<TcpStream>>>,
-    workers: Vec<(Direction, Sender<Vec<Operation>>, JoinHandle<()>)>,
-    outcomes: Receiver<Result<(), Fault>>,
+    workers: Vec<(Direction, Sender<Vec<TransportCall>>, JoinHandle<()>)>,
+    outcomes: Receiver<Result<(), TransportError>>,
     busy_workers: usize,
 }
 
 struct Worker {
     sockets: Arc<Vec<Option<TcpStream>>>,
     /// A GPU's bytes pass through this host memory, on this stream.
-    window: Option<(Buffer, Stream)>,
+    bounce_buffer: Option<(Buffer, Stream)>,
 }
 
 impl Tcp {
@@ -39,50 +39,48 @@ impl Tcp {
         sockets: Vec<Option<TcpStream>>,
     ) -> Result<Self> {
         let (report, outcomes) = channel();
-        let mut tcp = Tcp {
-            rank,
-            sockets: Arc::new(sockets),
-            workers: Vec::new(),
-            outcomes,
-            busy_workers: 0,
-        };
+        let sockets = Arc::new(sockets);
+        let mut tcp = Tcp { rank, sockets, workers: Vec::new(), outcomes, busy_workers: 0 };
         let share = context
             .limit(gpushuffle_memory::Tier::Host)
-            .map_or(usize::MAX, |limit| limit / WINDOWS_PER_HOST);
+            .map_or(usize::MAX, |limit| limit / BOUNCE_HOST_DIVISOR);
         for direction in [Direction::Send, Direction::Receive] {
-            let window = match context.device().is_cpu() {
+            let bounce_buffer = match context.device().is_cpu() {
                 true => None,
                 false => Some((
-                    context.allocate_host(share.min(MAX_WINDOW_BYTES))?,
+                    context.allocate_host(share.min(MAX_BOUNCE_BYTES))?,
                     context.device().new_stream()?,
                 )),
             };
             let (mut worker, report) =
-                (Worker { sockets: tcp.sockets.clone(), window }, report.clone());
-            let (give, groups) = channel::<Vec<Operation>>();
+                (Worker { sockets: tcp.sockets.clone(), bounce_buffer }, report.clone());
+            let (to_worker, groups) = channel::<Vec<TransportCall>>();
             let thread = spawn("gpushuffle-tcp", move || {
                 for group in groups {
-                    // SAFETY: the promise of `post`.
-                    _ = report.send(
-                        group.iter().try_for_each(|operation| unsafe { worker.run(operation) }),
-                    );
+                    // SAFETY: the calls come from `post`, whose caller keeps their ranges until `poll`
+                    // has seen this report, or until `drop` has joined this thread.
+                    _ = report.send(group.iter().try_for_each(|call| unsafe { worker.run(call) }));
                 }
             })?;
-            tcp.workers.push((direction, give, thread));
+            tcp.workers.push((direction, to_worker, thread));
         }
         Ok(tcp)
     }
 }
 
 impl Worker {
+    /// # Safety
+    /// The call's range must be device memory that stays allocated, and that nothing else writes,
+    /// until this returns.
     unsafe fn run(
         &mut self,
-        &Operation { direction, peer, address, len }: &Operation,
-    ) -> Result<(), Fault> {
+        &TransportCall { direction, peer, address, len }: &TransportCall,
+    ) -> Result<(), TransportError> {
         let mut socket = self.sockets[peer.index()].as_ref().expect("no rank sends to itself");
         let lost = |error: std::io::Error| (Some(peer), Error::transport(error));
-        let Some((window, stream)) = &mut self.window else {
-            // SAFETY: the CPU's device memory is the host's, and the range is this operation's.
+        let Some((bounce_buffer, stream)) = &mut self.bounce_buffer else {
+            // SAFETY: without a bounce buffer the device is the CPU, so the range is host memory. The
+            // caller keeps it allocated and otherwise unwritten.
             return unsafe {
                 match direction {
                     Direction::Send => {
@@ -95,20 +93,22 @@ impl Worker {
             }
             .map_err(lost);
         };
-        let window = window.as_mut_slice().expect("it is host memory");
+        let bounce_buffer = bounce_buffer.as_mut_slice().expect("it is host memory");
         let copy = |to, from, len| {
-            // SAFETY: the ranges are the operation's and the window's, and the copy ends here.
+            // SAFETY: one range is within the call's and the other within the bounce buffer. Both
+            // stay allocated until the stream has been waited for, just below.
             unsafe { stream.copy(to, from, len) }
                 .and_then(|()| stream.synchronize())
                 .map_err(|error| (None, error.into()))
         };
-        for done in (0..len).step_by(window.len()) {
-            let (on_host, piece) = (window.as_mut_ptr() as usize, window.len().min(len - done));
+        for done in (0..len).step_by(bounce_buffer.len()) {
+            let (on_host, piece) =
+                (bounce_buffer.as_mut_ptr() as usize, bounce_buffer.len().min(len - done));
             if direction == Direction::Send {
                 copy(on_host, address + done, piece)?;
-                socket.write_all(&window[..piece]).map_err(lost)?;
+                socket.write_all(&bounce_buffer[..piece]).map_err(lost)?;
             } else {
-                socket.read_exact(&mut window[..piece]).map_err(lost)?;
+                socket.read_exact(&mut bounce_buffer[..piece]).map_err(lost)?;
                 copy(address + done, on_host, piece)?;
             }
         }
@@ -117,22 +117,23 @@ impl Worker {
 }
 
 impl Transport for Tcp {
-    unsafe fn post(&mut self, mut group: Vec<Operation>) -> Result<(), Fault> {
+    unsafe fn post(&mut self, mut group: Vec<TransportCall>) -> Result<(), TransportError> {
         let (own, size) = (self.rank.index(), self.sockets.len());
-        group.sort_by_key(|operation| match operation.direction {
-            Direction::Send => (size + operation.peer.index() - own) % size,
-            Direction::Receive => (size + own - operation.peer.index()) % size,
+        group.sort_by_key(|call| match call.direction {
+            Direction::Send => (size + call.peer.index() - own) % size,
+            Direction::Receive => (size + own - call.peer.index()) % size,
         });
-        for (direction, give, _) in &self.workers {
-            let share = group.iter().filter(|operation| operation.direction == *direction).copied();
-            give.send(share.collect())
-                .map_err(|_| (None, Error::transport("its thread has ended")))?;
+        for (direction, to_worker, _) in &self.workers {
+            let share = group.iter().filter(|call| call.direction == *direction).copied();
+            to_worker
+                .send(share.collect())
+                .map_err(|_| (None, Error::transport("a TCP worker thread has ended")))?;
             self.busy_workers += 1;
         }
         Ok(())
     }
 
-    fn poll(&mut self) -> Result<bool, Fault> {
+    fn poll(&mut self) -> Result<bool, TransportError> {
         for outcome in self.outcomes.try_iter() {
             outcome?;
             self.busy_workers -= 1;
@@ -144,8 +145,8 @@ impl Transport for Tcp {
 impl Drop for Tcp {
     fn drop(&mut self) {
         self.sockets.iter().flatten().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
-        for (_, give, thread) in self.workers.drain(..) {
-            drop(give);
+        for (_, to_worker, thread) in self.workers.drain(..) {
+            drop(to_worker);
             _ = thread.join();
         }
     }

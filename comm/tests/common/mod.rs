@@ -1,4 +1,4 @@
-//! Jobs whose ranks are threads, none of which can hang a test.
+//! Runs jobs whose ranks are threads, with a time limit so that none can hang a test.
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::thread::{self, JoinHandle};
@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use gpushuffle_comm::{Communicator, CommunicatorOptions, Rank, TransportKind};
 use gpushuffle_memory::{Context, ContextBuilder, Device};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 pub fn cpu() -> Context {
     Context::builder(Device::cpu()).threads(1).build().unwrap()
 }
 
 pub fn wait_for(what: &str, mut has_happened: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIME_LIMIT;
     while !has_happened() {
         assert!(Instant::now() < deadline, "waited too long for {what}");
         thread::sleep(Duration::from_millis(1));

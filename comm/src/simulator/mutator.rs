@@ -9,40 +9,41 @@ use crate::protocol::message::{MAX_MESSAGE_BYTES, Message};
 
 const HEADER_BYTES: usize = 4;
 const CORPUS_FRAMES: usize = 64;
-const MUTANTS_PER_LIE: usize = 16;
-/// Every rank passes a failure on, so endless lies about failures would breed endless messages.
-const MAX_LIES: u64 = 32;
+const TRIES_PER_MUTANT: usize = 16;
+/// Every rank passes a failure on, so endless mutated failures would cause endless messages.
+const MAX_MUTANTS_SENT: u64 = 32;
 
-pub(super) struct Garbler {
+pub(super) struct Mutator {
     pub(super) rng: Rng,
     /// Recent frames, to replay and to splice from.
     corpus: Vec<Vec<u8>>,
-    /// About one frame in this many is garbled.
-    pub(super) rarity: u32,
+    /// About one frame in this many is mutated.
+    pub(super) frames_per_mutant: u32,
     pub(super) frames_parsed: u64,
-    pub(super) lies_sent: u64,
+    pub(super) mutants_sent: u64,
 }
 
-impl Garbler {
+impl Mutator {
     pub(super) fn new(rng: Rng) -> Self {
-        Garbler { rng, corpus: Vec::new(), rarity: 1, frames_parsed: 0, lies_sent: 0 }
+        Mutator { rng, corpus: Vec::new(), frames_per_mutant: 1, frames_parsed: 0, mutants_sent: 0 }
     }
 
     /// The frames to send in place of this one. All of them decode.
-    pub(super) fn garble(&mut self, frame: Vec<u8>) -> Vec<Vec<u8>> {
-        self.remember(&frame);
-        if self.lies_sent == MAX_LIES || self.rng.u32(..self.rarity) > 0 {
+    pub(super) fn corrupt(&mut self, frame: Vec<u8>) -> Vec<Vec<u8>> {
+        self.add_to_corpus(&frame);
+        if self.mutants_sent == MAX_MUTANTS_SENT || self.rng.u32(..self.frames_per_mutant) > 0 {
             return vec![frame];
         }
-        let original = if self.rng.u8(..4) == 0 { self.recall() } else { frame.clone() };
+        let original =
+            if self.rng.u8(..4) == 0 { self.random_recent_frame() } else { frame.clone() };
         let mutants =
-            (0..MUTANTS_PER_LIE).filter_map(|_| self.decoding_mutant::<Message>(&original));
-        let lie = mutants.last().filter(|_| self.rng.u8(..8) > 0).unwrap_or(original);
-        self.lies_sent += 1;
+            (0..TRIES_PER_MUTANT).filter_map(|_| self.decoding_mutant::<Message>(&original));
+        let mutant = mutants.last().filter(|_| self.rng.u8(..8) > 0).unwrap_or(original);
+        self.mutants_sent += 1;
         match self.rng.u8(..4) {
-            0 => vec![frame, lie],
-            1 => vec![lie, frame],
-            _ => vec![lie],
+            0 => vec![frame, mutant],
+            1 => vec![mutant, frame],
+            _ => vec![mutant],
         }
     }
 
@@ -89,7 +90,7 @@ impl Garbler {
             4 => body.insert(at, self.rng.u8(..)),
             5 => body.truncate(at),
             6 => {
-                let other = self.recall();
+                let other = self.random_recent_frame();
                 body.truncate(at);
                 body.extend(&other[self.rng.usize(HEADER_BYTES..=other.len())..]);
             }
@@ -102,18 +103,18 @@ impl Garbler {
         }
     }
 
-    pub(super) fn remember(&mut self, frame: &[u8]) {
+    pub(super) fn add_to_corpus(&mut self, frame: &[u8]) {
         if self.corpus.len() == CORPUS_FRAMES {
             self.corpus.swap_remove(self.rng.usize(..CORPUS_FRAMES));
         }
         self.corpus.push(frame.to_vec());
     }
 
-    pub(super) fn forget(&mut self) {
+    pub(super) fn clear_corpus(&mut self) {
         self.corpus.clear();
     }
 
-    fn recall(&mut self) -> Vec<u8> {
+    fn random_recent_frame(&mut self) -> Vec<u8> {
         self.corpus[self.rng.usize(..self.corpus.len())].clone()
     }
 }

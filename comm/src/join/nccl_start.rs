@@ -6,62 +6,65 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::wire::{ANSWER_TIME, MAX_BYTES};
+use super::wire::{MAX_BYTES, MESSAGE_TIMEOUT};
 use crate::net::frames;
 use crate::{Error, Rank, Result};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-enum Vote {
+enum StartOutcome {
     Started,
     Failed(String),
     /// It stopped waiting because another rank had failed.
     GaveUp,
 }
 
-/// What `start` made if it worked on every rank, and else one reason, the same on all.
+/// Returns what `start` made if it worked on every rank, and else a reason that is the same on all.
 ///
-/// `start` must call its argument while it waits, and end when that fails. The outer error is a
-/// rank that has gone.
+/// `start` must call its argument while it waits, and return when that fails. The outer error means
+/// that a rank has gone.
 pub(super) fn start_on_all<T>(
     control: &[Option<TcpStream>],
     deadline: Instant,
     start: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<T>,
 ) -> Result<Result<T, String>> {
-    let votes = RefCell::new(vec![None; control.len()]);
+    let outcomes = RefCell::new(vec![None; control.len()]);
     let peers = || control.iter().enumerate().filter_map(|(at, own)| Some((at, own.as_ref()?)));
-    let hear = |(peer, socket): (usize, &TcpStream), deadline| {
-        if votes.borrow()[peer].is_none() {
-            let vote = frames::read::<Vote>(socket, MAX_BYTES, deadline).map_err(|error| {
-                let message = format!("{error} while this rank waited for NCCL");
-                Error::PeerLost { rank: Rank(peer as u32), message }
-            })?;
-            votes.borrow_mut()[peer] = Some(vote);
+    let read_outcome = |(peer, socket): (usize, &TcpStream), deadline| {
+        if outcomes.borrow()[peer].is_none() {
+            let outcome =
+                frames::read::<StartOutcome>(socket, MAX_BYTES, deadline).map_err(|error| {
+                    let message = format!("{error} while this rank waited for NCCL");
+                    Error::PeerLost { rank: Rank(peer as u32), message }
+                })?;
+            outcomes.borrow_mut()[peer] = Some(outcome);
         }
         Ok::<(), Error>(())
     };
-    let has_any_failed = || votes.borrow().iter().flatten().any(|vote| *vote != Vote::Started);
+    let has_any_failed =
+        || outcomes.borrow().iter().flatten().any(|outcome| *outcome != StartOutcome::Started);
     let started = start(&|| {
         peers()
             .filter(|(_, socket)| frames::is_readable(socket))
-            .try_for_each(|peer| hear(peer, Instant::now() + ANSWER_TIME))?;
+            .try_for_each(|peer| read_outcome(peer, Instant::now() + MESSAGE_TIMEOUT))?;
         match has_any_failed() || Instant::now() >= deadline {
             true => Err(Error::join("NCCL did not connect in time")),
             false => Ok(()),
         }
     });
     let own = match &started {
-        Ok(_) => Vote::Started,
+        Ok(_) => StartOutcome::Started,
         Err(lost @ Error::PeerLost { .. }) => return Err(lost.clone()),
-        Err(_) if has_any_failed() => Vote::GaveUp,
-        Err(error) => Vote::Failed(error.to_string()),
+        Err(_) if has_any_failed() => StartOutcome::GaveUp,
+        Err(error) => StartOutcome::Failed(error.to_string()),
     };
-    // One that has gone shows when its vote is read.
-    peers().for_each(|(_, socket)| _ = frames::write(socket, &own, Instant::now() + ANSWER_TIME));
-    let deadline = deadline.max(Instant::now()) + 2 * ANSWER_TIME;
-    peers().try_for_each(|peer| hear(peer, deadline))?;
+    // A peer that has gone is noticed when its outcome is read.
+    peers()
+        .for_each(|(_, socket)| _ = frames::write(socket, &own, Instant::now() + MESSAGE_TIMEOUT));
+    let deadline = deadline.max(Instant::now()) + 2 * MESSAGE_TIMEOUT;
+    peers().try_for_each(|peer| read_outcome(peer, deadline))?;
 
-    let reason = votes.take().into_iter().enumerate().find_map(|(rank, vote)| {
-        let Vote::Failed(why) = vote.unwrap_or_else(|| own.clone()) else { return None };
+    let reason = outcomes.take().into_iter().enumerate().find_map(|(rank, outcome)| {
+        let StartOutcome::Failed(why) = outcome.unwrap_or_else(|| own.clone()) else { return None };
         Some(format!("rank {rank} cannot start NCCL: {why}"))
     });
     Ok(match reason {
@@ -85,7 +88,7 @@ mod tests {
         Dies,
     }
 
-    fn outcomes<const N: usize>(starts: [Start; N]) -> [String; N] {
+    fn run_ranks<const N: usize>(starts: [Start; N]) -> [String; N] {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut sockets = [(); N].map(|()| Vec::from_iter((0..N).map(|_| None)));
         for (one, other) in (0..N).flat_map(|one| (0..one).map(move |other| (one, other))) {
@@ -118,8 +121,8 @@ mod tests {
 
     #[test]
     fn all_ranks_start_or_all_give_the_same_reason() {
-        assert_eq!(outcomes([Start::Works; 3]), ["started"; 3]);
-        let all = outcomes([Start::Waits, Start::Works, Start::Fails, Start::Waits]);
+        assert_eq!(run_ranks([Start::Works; 3]), ["started"; 3]);
+        let all = run_ranks([Start::Waits, Start::Works, Start::Fails, Start::Waits]);
         assert!(all[0].starts_with("rank 2 cannot start NCCL") && all[0].ends_with("no network"));
         assert!(all.iter().all(|reason| *reason == all[0]), "{all:?}");
     }
@@ -127,7 +130,7 @@ mod tests {
     #[test]
     fn a_rank_that_dies_is_no_reason_to_fall_back() {
         for start in [Start::Works, Start::Waits] {
-            assert!(outcomes([start, Start::Dies])[0].starts_with("rank 1 is gone"));
+            assert!(run_ranks([start, Start::Dies])[0].starts_with("rank 1 is gone"));
         }
     }
 }
