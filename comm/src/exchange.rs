@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use gpushuffle_memory::{Reservation, Spillable};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::protocol::message::{Key, MAX_LABEL_BYTES};
+use crate::protocol::message::{ExchangeKey, MAX_LABEL_BYTES};
 use crate::protocol::{Input, OutgoingParcel};
 use crate::{Communicator, Error, Rank, Result};
 
@@ -19,7 +19,7 @@ pub struct Parcel {
     pub source: Rank,
     /// What the sender says about the bytes.
     pub label: Vec<u8>,
-    /// The bytes, in whichever tier had room, unless there are none.
+    /// The bytes, in whichever tier had room. None if the parcel has no bytes.
     pub data: Option<Arc<Spillable>>,
     pub(crate) _memory: Reservation,
 }
@@ -47,13 +47,13 @@ pub struct Parcel {
 /// ```
 pub struct Exchange {
     communicator: Communicator,
-    key: Key,
     status: Arc<Status>,
     is_detached: bool,
 }
 
-#[derive(Default)]
+/// An exchange's progress, which its handle, its scope and the driver share from its reservation on.
 pub(crate) struct Status {
+    pub(crate) key: ExchangeKey,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -67,7 +67,11 @@ struct State {
 }
 
 impl Status {
-    /// The first outcome stays.
+    pub(crate) fn new(key: ExchangeKey) -> Arc<Self> {
+        Arc::new(Status { key, state: Mutex::default(), changed: Condvar::new() })
+    }
+
+    /// Sets the outcome, unless there is one already.
     pub(crate) fn resolve(&self, outcome: Result<Vec<Parcel>>) {
         self.state.lock().outcome.get_or_insert(outcome);
         self.changed.notify_all();
@@ -82,10 +86,12 @@ impl Status {
     /// Waits until there is an outcome or `is_over` holds, or until the timeout.
     fn wait(&self, timeout: Duration, is_over: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
         let (mut state, deadline) = (self.state.lock(), Instant::now().checked_add(timeout));
-        let goes_on = |state: &mut State| state.outcome.is_none() && !is_over(state);
+        let keeps_waiting = |state: &mut State| state.outcome.is_none() && !is_over(state);
         match deadline {
-            Some(deadline) => _ = self.changed.wait_while_until(&mut state, goes_on, deadline),
-            None => self.changed.wait_while(&mut state, goes_on),
+            Some(deadline) => {
+                _ = self.changed.wait_while_until(&mut state, keeps_waiting, deadline)
+            }
+            None => self.changed.wait_while(&mut state, keeps_waiting),
         }
         state
     }
@@ -101,8 +107,8 @@ impl State {
 }
 
 impl Exchange {
-    pub(crate) fn new(communicator: Communicator, key: Key, status: Arc<Status>) -> Self {
-        Exchange { communicator, key, status, is_detached: false }
+    pub(crate) fn new(communicator: Communicator, status: Arc<Status>) -> Self {
+        Exchange { communicator, status, is_detached: false }
     }
 
     /// The communicator that it runs on.
@@ -110,32 +116,29 @@ impl Exchange {
         &self.communicator
     }
 
-    /// Queues a parcel for another rank, and returns at once. The buffer must be of the
+    /// Queues a parcel for another rank, and returns at once. The buffer must belong to the
     /// communicator's context, and may be spilled until its turn comes. A label is under 63 MiB.
     pub fn send(&self, to: Rank, label: Vec<u8>, data: Option<Arc<Spillable>>) -> Result<()> {
-        let own = &self.communicator;
-        if to == own.rank() || to.index() >= own.size() {
-            return Err(Error::invalid(format!(
-                "rank {} of {} cannot send to rank {to}",
-                own.rank(),
-                own.size()
-            )));
-        } else if label.len() > MAX_LABEL_BYTES {
-            return Err(Error::invalid(format!(
-                "a label of {} bytes is over the limit of 63 MiB",
-                label.len()
-            )));
+        let (own, len) = (&self.communicator, label.len());
+        let (rank, size) = (own.rank(), own.size());
+        if to == rank || to.index() >= size {
+            return Err(Error::invalid(format!("rank {rank} of {size} cannot send to rank {to}")));
+        } else if len > MAX_LABEL_BYTES {
+            let message = format!("a label of {len} bytes is over the limit of 63 MiB");
+            return Err(Error::invalid(message));
         } else if data.as_ref().is_some_and(|data| data.context() != own.context()) {
-            return Err(Error::invalid("the buffer is not of the communicator's context"));
+            return Err(Error::invalid(
+                "the buffer belongs to another context than the communicator's",
+            ));
         }
-        let memory = own.context().reserve_host(size_of::<OutgoingParcel>() + label.len())?;
+        let memory = own.context().reserve_host(size_of::<OutgoingParcel>() + len)?;
         let mut state = self.status.state.lock();
         state.check()?;
         if state.is_finished {
             return Err(Error::invalid("cannot send after finishing"));
         }
         state.unsent += 1;
-        own.input(Input::Send(self.key, to, OutgoingParcel { label, data, memory }));
+        own.input(Input::Send(self.status.key, to, OutgoingParcel { label, data, memory }));
         Ok(())
     }
 
@@ -143,7 +146,7 @@ impl Exchange {
     pub fn finish(&self) {
         let mut state = self.status.state.lock();
         if !std::mem::replace(&mut state.is_finished, true) {
-            self.communicator.input(Input::Finish(self.key));
+            self.communicator.input(Input::Finish(self.status.key));
         }
     }
 
@@ -154,7 +157,7 @@ impl Exchange {
         state.check()
     }
 
-    /// Fails if the exchange has.
+    /// Returns the exchange's error, if it has failed.
     pub fn check(&self) -> Result<()> {
         self.status.state.lock().check()
     }
@@ -178,7 +181,7 @@ impl Exchange {
         state.check().map(|()| state.sent > sent)
     }
 
-    /// Finishes, and lets the parcels go on their way without this handle, for as long as the
+    /// Finishes, and keeps sending the queued parcels without this handle, for as long as the
     /// communicator lives. What this rank receives is thrown away.
     pub fn detach(mut self) {
         self.finish();
@@ -190,7 +193,7 @@ impl Exchange {
         self.abandon(Error::Cancelled { rank: self.communicator.rank() });
     }
 
-    /// Fails it likewise, for any other reason.
+    /// As [`Exchange::cancel`], but with [`Error::PeerFailed`] and this reason.
     pub fn fail(&self, reason: impl fmt::Display) {
         self.abandon(Error::PeerFailed {
             rank: self.communicator.rank(),
@@ -199,8 +202,7 @@ impl Exchange {
     }
 
     pub(crate) fn abandon(&self, error: Error) {
-        self.communicator.input(Input::Abandon(self.key, error.clone()));
-        self.status.resolve(Err(error));
+        self.communicator.abandon(&self.status, error);
     }
 }
 
@@ -215,6 +217,6 @@ impl Drop for Exchange {
 
 impl fmt::Debug for Exchange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Exchange({:?} on {:?})", self.key, self.communicator)
+        write!(f, "Exchange({:?} on {:?})", self.status.key, self.communicator)
     }
 }

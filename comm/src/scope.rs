@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::protocol::message::{Channel, Key, Terms};
+use crate::exchange::Status;
+use crate::protocol::message::{Channel, Terms};
 use crate::{Communicator, Error, Exchange, Rank};
 
 /// The name of the term that [`JobScope::trusted_exchange`] adds. No other exchange can give it.
@@ -30,19 +31,19 @@ impl Cause for Error {
     }
 }
 
-/// One rank's side of a job. A failure ends all of its exchanges, opened or not, on every rank.
+/// One rank's side of a job. Failing it fails all of its exchanges, opened or not, on every rank.
 pub struct JobScope<E> {
     /// None if the job has no other ranks.
-    exchanges: Option<Arc<Exchanges>>,
+    exchanges: Option<Arc<ReservedExchanges>>,
     first_cause: Mutex<Option<E>>,
 }
 
-/// What a scope shares with the scopes nested in it.
-struct Exchanges {
+/// A scope's exchanges, which it shares with the scopes nested in it.
+struct ReservedExchanges {
     communicator: Communicator,
-    channel: Channel,
-    reserved: Range<u64>,
-    unopened: Mutex<Range<u64>>,
+    reserved: Vec<Arc<Status>>,
+    /// Indices into `reserved`.
+    unopened: Mutex<Range<usize>>,
     terms: Terms,
 }
 
@@ -54,10 +55,9 @@ impl<E: Cause> JobScope<E> {
 
     /// A job with up to `exchanges` exchanges under `id`. Each checks that all ranks gave the same `terms`.
     pub fn across(communicator: &Communicator, id: u64, exchanges: u64, terms: Terms) -> Self {
-        let (communicator, channel) = (communicator.clone(), Channel::Id(id));
-        let reserved = communicator.reserve(channel, exchanges);
-        let unopened = Mutex::new(reserved.clone());
-        let exchanges = Exchanges { communicator, channel, reserved, unopened, terms };
+        let reserved = communicator.reserve(Channel::Id(id), exchanges);
+        let (communicator, unopened) = (communicator.clone(), Mutex::new(0..reserved.len()));
+        let exchanges = ReservedExchanges { communicator, reserved, unopened, terms };
         JobScope { exchanges: Some(Arc::new(exchanges)), ..Self::local() }
     }
 
@@ -98,11 +98,11 @@ impl<E: Cause> JobScope<E> {
         Some(self.exchanges.as_ref()?.open_next(terms, Some(content)))
     }
 
-    /// Says that this rank will open no more exchanges.
+    /// Finishes the remaining exchanges without parcels, since this rank will not use them.
     pub fn release_unopened(&self) {
         for all in self.exchanges.iter() {
-            for generation in std::mem::take(&mut *all.unopened.lock()) {
-                all.open(generation, Vec::new(), None).detach();
+            for index in std::mem::take(&mut *all.unopened.lock()) {
+                all.open(index, Vec::new(), None).detach();
             }
         }
     }
@@ -115,16 +115,18 @@ impl<E: Cause> JobScope<E> {
     /// Ends the job, here and on every rank that is not complete. Returns the first cause, which
     /// is `error` unless the job had ended already.
     pub fn fail(&self, error: E) -> E {
-        let told = error.for_other_ranks().unwrap_or_else(|| self.failed_here(&error));
-        self.fail_as(error, told)
+        let for_others = error.for_other_ranks().unwrap_or_else(|| self.failed_here(&error));
+        self.fail_as(error, for_others)
     }
 
-    /// As [`JobScope::fail`], where the other ranks should be told something else than `error`.
-    pub fn fail_as(&self, error: E, told: Error) -> E {
-        // The lock is held throughout, so that the cause that is kept is the one that is told.
+    /// As [`JobScope::fail`], but the other ranks get `for_others` instead of `error`.
+    pub fn fail_as(&self, error: E, for_others: Error) -> E {
+        // The lock is held throughout, so that the cause that is kept is the one that is sent.
         let mut first_cause = self.first_cause.lock();
         if let (None, Some(all)) = (&*first_cause, &self.exchanges) {
-            all.reserved.clone().for_each(|generation| all.abandon(generation, told.clone()));
+            all.reserved
+                .iter()
+                .for_each(|status| all.communicator.abandon(status, for_others.clone()));
         }
         first_cause.get_or_insert(error).clone()
     }
@@ -135,33 +137,31 @@ impl<E: Cause> JobScope<E> {
     }
 }
 
-impl Exchanges {
+impl ReservedExchanges {
     fn open_next(&self, terms: Terms, trusted_content: Option<String>) -> Exchange {
         let next = self.unopened.lock().next();
         self.open(next.expect("the scope has reserved enough exchanges"), terms, trusted_content)
     }
 
-    fn open(&self, generation: u64, own_terms: Terms, trusted_content: Option<String>) -> Exchange {
+    fn open(&self, index: usize, own_terms: Terms, trusted_content: Option<String>) -> Exchange {
         let mut terms = [&self.terms[..], &own_terms].concat();
         for (name, _) in terms.iter_mut().filter(|(name, _)| name == TRUSTED_CONTENT) {
             *name = format!("the caller's {name:?}");
         }
         terms.extend(trusted_content.map(|content| (TRUSTED_CONTENT.to_owned(), content)));
-        self.communicator.open(Key { channel: self.channel, generation }, terms)
-    }
-
-    fn abandon(&self, generation: u64, error: Error) {
-        self.communicator.abandon(Key { channel: self.channel, generation }, error);
+        self.communicator.open(&self.reserved[index], terms)
     }
 }
 
-/// Other ranks may be waiting in an exchange that this one never opened.
-impl Drop for Exchanges {
+/// Fails the exchanges that this rank never opened, since other ranks may be waiting in them.
+impl Drop for ReservedExchanges {
     fn drop(&mut self) {
-        let (rank, message) = (self.communicator.rank(), "it dropped its side of the job");
-        for generation in self.unopened.get_mut().clone() {
-            self.abandon(generation, Error::PeerFailed { rank, message: message.to_owned() });
-            drop(self.open(generation, Vec::new(), None));
+        for index in self.unopened.get_mut().clone() {
+            let (rank, message) =
+                (self.communicator.rank(), "it dropped its side of the job".into());
+            self.communicator.abandon(&self.reserved[index], Error::PeerFailed { rank, message });
+            // The protocol forgets an exchange only once it has been opened.
+            drop(self.open(index, Vec::new(), None));
         }
     }
 }
