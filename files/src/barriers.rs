@@ -9,16 +9,22 @@ use gpushuffle::comm::{self, Exchange};
 
 use crate::Error;
 
-/// The id of a job's barriers, and then of its operator.
+/// The exchange id that a job uses for its barriers, and then for its operator.
 pub(crate) const JOB_ID: u64 = u64::MAX;
 
+/// A job's barriers, in the order that ranks reach them.
 pub(crate) struct JobBarriers {
     scope: JobScope<comm::Error>,
+    /// Each rank has inspected the inputs.
     pub(crate) planned: Exchange,
+    /// Rank 0 has begun the output, so the others may create files in it.
     pub(crate) prepared: Exchange,
+    /// Each rank has written its files, and sends their manifest entries.
     pub(crate) written: Exchange,
+    /// Rank 0 has committed the output.
     pub(crate) committed: Exchange,
-    /// Each rank finishes it once it has stopped writing. It is outside the scope, to outlast a failure.
+    /// Each rank has stopped writing, whether or not it failed. This exchange is outside the scope,
+    /// so that a failure does not end it.
     stopped: Exchange,
 }
 
@@ -31,8 +37,9 @@ impl JobBarriers {
         JobBarriers { scope, planned, prepared, written, committed, stopped }
     }
 
-    /// Says that this rank has stopped writing, and if asked waits until all have, or one is lost.
-    pub(crate) fn leave(self, waits: bool) {
+    /// Tells the others that this rank has stopped writing. With `waits`, it blocks until all have,
+    /// a rank is lost, or the timeout passes.
+    pub(crate) fn finish(self, waits: bool) {
         self.stopped.finish();
         if waits {
             _ = self.stopped.wait(self.stopped.communicator().timeout());
@@ -40,16 +47,19 @@ impl JobBarriers {
         self.stopped.detach();
     }
 
-    /// Tells the other ranks of an error. Returns it, or another rank's failure if it only follows from that.
+    /// Tells the other ranks of an error, and returns the error to report. That is another rank's
+    /// earlier failure, if this one may only be its consequence.
     pub(crate) fn fail(&self, error: Error) -> Error {
         use gpushuffle::Error::Comm;
-        let may_follow = matches!(
+        let may_be_secondary = matches!(
             error,
             Error::Unwritable { .. } | Error::Shuffle(Comm(comm::Error::PeerFailed { .. }))
         );
-        let error = self.committed.check().err().filter(|_| may_follow).map_or(error, Error::from);
-        let told = if let Error::Shuffle(own) = &error { own.for_other_ranks() } else { None };
-        self.scope.fail(told.unwrap_or_else(|| self.scope.failed_here(&error)));
+        let error =
+            self.committed.check().err().filter(|_| may_be_secondary).map_or(error, Error::from);
+        let message =
+            if let Error::Shuffle(cause) = &error { cause.for_other_ranks() } else { None };
+        self.scope.fail(message.unwrap_or_else(|| self.scope.failed_here(&error)));
         error
     }
 }

@@ -1,4 +1,4 @@
-//! What can go wrong between the input files and the output directory.
+//! The errors of jobs on files, and of verifying their output.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,17 +9,19 @@ use gpushuffle::{ErrorKind, Rank};
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure of a job. On the root it leaves no manifest, and an earlier result as it was.
+/// A failure of a job. If rank 0 fails, no new manifest is written, and an earlier output stays as
+/// it was.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The shuffle itself failed, or refused its options.
     #[error(transparent)]
     Shuffle(#[from] gpushuffle::Error),
-    /// A join, a group-by or a distinct failed, or refused its options. Never a shuffle's error.
+    /// A join, a group-by or a distinct failed, or refused its options. A failure of the shuffle
+    /// inside it is an [`Error::Shuffle`].
     #[error(transparent)]
     Operation(gpushuffle_ops::Error),
-    /// The system refused something.
+    /// A file system call failed.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {
         /// What was being done.
@@ -32,18 +34,19 @@ pub enum Error {
     /// There is nothing to read.
     #[error("there are no input files{}", place.as_ref().map_or(String::new(), |path| format!(" in {}", path.display())))]
     NoInput {
-        /// The directory or pattern that has none, unless no path was given at all.
+        /// The directory or pattern that has no files, or `None` if no path was given at all.
         place: Option<PathBuf>,
     },
-    /// A path is a URL.
+    /// A path is a URL, and only local paths are supported.
     #[error("cannot use {}: {reason}", path.display())]
     UnsupportedUrl {
         /// The URL.
         path: PathBuf,
-        /// Which scheme it has.
+        /// A message that names the URL's scheme.
         reason: String,
     },
-    /// An input directory belongs to a table whose log says which of its files count.
+    /// An input directory belongs to a Delta Lake, Iceberg or Hudi table, whose live files only its
+    /// log can tell.
     #[error("{} belongs to a table in the {format} format, which may hold files and rows that its log has removed: export the table to plain Parquet, or pass the data files of its current snapshot if it has no deleted rows", path.display())]
     TableFormat {
         /// The directory.
@@ -51,13 +54,13 @@ pub enum Error {
         /// Delta Lake, Iceberg or Hudi.
         format: &'static str,
     },
-    /// A type for a column of Hive directories cannot be used.
-    #[error("a Hive type is not valid: {reason}")]
+    /// A type given for a Hive partition column is unknown, or no input has that column.
+    #[error("cannot use the Hive types that were given: {reason}")]
     InvalidHiveType {
-        /// Why not.
+        /// The type or the column at fault, and why.
         reason: String,
     },
-    /// An input is of another format.
+    /// An input is neither Parquet nor Arrow IPC.
     #[error("{} is not a Parquet file or an Arrow IPC file or stream, which are the formats that are read", path.display())]
     UnknownFormat {
         /// The file.
@@ -71,7 +74,7 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
-    /// Two inputs do not belong to one table.
+    /// The schemas of two input files cannot be unified.
     #[error("{} and {} differ in column {column:?}: {difference}", first.display(), other.display())]
     SchemasDiffer {
         /// One file.
@@ -83,7 +86,7 @@ pub enum Error {
         /// What each file has.
         difference: String,
     },
-    /// Parquet would not give a column back as it is.
+    /// A column would not survive a round trip through Parquet.
     #[error("Parquet cannot hold {what}, which column {column:?} has: pass --format arrow")]
     NotForParquet {
         /// The column's name.
@@ -94,15 +97,15 @@ pub enum Error {
     /// Parquet would lose the count of rows that have no columns.
     #[error("Parquet cannot hold a table without columns: pass --format arrow")]
     NoColumnsForParquet,
-    /// Snappy was asked of Arrow files.
+    /// Snappy compression was chosen for Arrow output, which does not have it.
     #[error("Arrow files have no snappy compression: choose zstd, lz4 or none")]
     SnappyArrow,
-    /// The partitioning needs the caller at each insert, as split offsets do.
+    /// The partitioning needs an argument with each insert, as split offsets do.
     #[error("files can be partitioned only by hash, round-robin or a column")]
     SchemeNotForFiles,
     /// No 64-bit timestamp holds all of a column's INT96 values.
     #[error(
-        "column {column:?} has INT96 timestamps with nanoseconds, and some outside the years 1677 to 2262"
+        "column {column:?} has INT96 timestamps with nanoseconds, and some outside the years 1677 to 2262, so no 64-bit timestamp type holds them all"
     )]
     TimestampsDoNotFit {
         /// The column's name.
@@ -113,7 +116,7 @@ pub enum Error {
     Unwritable {
         /// The file.
         path: PathBuf,
-        /// The writer's words.
+        /// The encoder's or the operating system's message.
         reason: String,
     },
     /// The output directory has entries, and overwriting was not asked for.
@@ -123,7 +126,7 @@ pub enum Error {
         path: PathBuf,
     },
     /// The output directory holds an input.
-    #[error("the output directory {} holds the input {}", path.display(), input.display())]
+    #[error("the output directory {} holds the input {}: choose another output directory", path.display(), input.display())]
     OutputHoldsInput {
         /// The directory.
         path: PathBuf,
@@ -136,7 +139,7 @@ pub enum Error {
         /// The directory.
         path: PathBuf,
     },
-    /// A file is in the way that no manifest lists.
+    /// An output file's name is taken by a file that no manifest lists.
     #[error("{} is not from an earlier shuffle, so it will not be overwritten", path.display())]
     ForeignFile {
         /// The file.
@@ -150,24 +153,24 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
-    /// An output directory is not as its manifest says.
-    #[error("{} does not match its manifest: {}", path.display(), in_brief(faults))]
+    /// An output directory does not match its manifest.
+    #[error("{} does not match its manifest: {}", path.display(), list_faults(faults))]
     Faulty {
         /// The directory.
         path: PathBuf,
-        /// All that is wrong, in the order of the partitions.
+        /// Every fault, in the order of the partitions.
         faults: Vec<Fault>,
     },
 }
 
-fn in_brief(faults: &[Fault]) -> String {
+fn list_faults(faults: &[Fault]) -> String {
     const SHOWN: usize = 10;
     let more = (faults.len() > SHOWN).then(|| format!("and {} more", faults.len() - SHOWN));
     Vec::from_iter(faults.iter().take(SHOWN).map(Fault::to_string).chain(more)).join("; ")
 }
 
 impl Error {
-    /// What a caller can do about it.
+    /// The category of the error, for callers that react to it.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Error::Shuffle(error) => error.kind(),
@@ -188,7 +191,7 @@ impl Error {
         }
     }
 
-    /// For `map_err`.
+    /// Returns a function for `map_err` that makes an [`Error::Io`].
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Error::Io { action, path: path.to_owned(), cause }
     }
@@ -212,7 +215,7 @@ impl From<gpushuffle_parquet::Error> for Error {
             TimestampsDoNotFit { column } => Error::TimestampsDoNotFit { column },
             NotForParquet { column, what } => Error::NotForParquet { column, what },
             NoColumns => Error::NoColumnsForParquet,
-            // A writer adds the name of its file before it gets here.
+            // Errors about one file do not get here: `WriteError` gives them its name.
             other => Error::Unwritable { path: "the output".into(), reason: other.to_string() },
         }
     }

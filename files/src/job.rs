@@ -1,4 +1,7 @@
-//! A whole job from files to a directory: its options and its phases.
+//! A job from input files to an output directory: its options, and the phases that each rank runs.
+//!
+//! A rank prepares (inspects the inputs, starts the operator and divides the memory limits), reads,
+//! and writes. Rank 0 alone begins and commits the output.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,18 +18,19 @@ use gpushuffle_parquet::internal::{Batch, Engine};
 
 use crate::barriers::JobBarriers;
 use crate::dataset::{HiveRules, HiveType, check_hive_types};
-use crate::formats::AnyEncoding;
-use crate::operations::{Operation, Plan, Started};
-use crate::pipeline::{Budgets, Demand, Readers, Writers};
-use crate::storage::{self, Commit, NewResult, Storage};
+use crate::formats::AnyEncoder;
+use crate::operations::{Operation, Plan, RunningOperator};
+use crate::pipeline::{Budgets, MemoryNeeds, Readers, Writers};
+use crate::storage::{self, OutputSpec, PendingOutput, Storage};
 use crate::{
     Compression, Error, Format, Manifest, PartFile, Phase, Progress, Report, Result, StoredScheme,
 };
 
-/// Fewer rows are left to the shuffler, which gathers them before it packs them.
+/// Reader threads pack batches of at least this size. Smaller ones go to the operator as they are,
+/// which combines them before it packs them.
 const MIN_PREPACKED_BYTES: usize = 256 << 10;
 
-/// The options and the run that [`FileShuffle`](crate::FileShuffle), [`FileJoin`](crate::FileJoin),
+/// The options and methods that [`FileShuffle`](crate::FileShuffle), [`FileJoin`](crate::FileJoin),
 /// [`FileGroupBy`](crate::FileGroupBy) and [`FileDistinct`](crate::FileDistinct) have in common.
 #[must_use]
 pub struct FileJob<T> {
@@ -40,16 +44,17 @@ pub struct FileJob<T> {
     on_progress: Box<dyn Fn(Progress) + Send + Sync>,
 }
 
-struct Prepared {
+/// What the prepare phase makes for the read and write phases.
+struct PreparedJob {
     plan: Plan,
-    started: Started,
+    running: RunningOperator,
     budgets: Budgets,
     engine: Engine,
-    encoding: AnyEncoding,
+    encoder: AnyEncoder,
 }
 
 impl<T: Operation> FileJob<T> {
-    pub(crate) fn of(operation: T, out: &Path) -> Self {
+    pub(crate) fn with_operation(operation: T, out: &Path) -> Self {
         let infers_as_spark =
             operation.partitioning().scheme() == Scheme::Hash(HashFunction::Spark);
         FileJob {
@@ -74,30 +79,31 @@ impl<T: Operation> FileJob<T> {
         FileJob { compression: Some(compression), ..self }
     }
 
-    /// Whether the output directory may have entries. Only the files that an earlier job's
-    /// manifest lists are replaced, and only once the new ones are complete.
+    /// Whether the output directory may be non-empty. Only the files that an earlier job's manifest
+    /// lists are replaced, and only once the new ones are complete.
     pub fn overwrite(self, overwrite: bool) -> Self {
         FileJob { overwrite, ..self }
     }
 
-    /// The types of columns that `name=value` directories give, in place of those that are inferred.
+    /// Sets the types of Hive partition columns (`name=value` directories), which are otherwise
+    /// inferred.
     pub fn hive_types(
         mut self,
         types: impl IntoIterator<Item = (impl Into<String>, HiveType)>,
     ) -> Self {
-        self.hive.given.extend(types.into_iter().map(|(name, own)| (name.into(), own)));
+        self.hive.explicit.extend(types.into_iter().map(|(name, to)| (name.into(), to)));
         self
     }
 
-    /// Reports progress, from any thread.
+    /// Sets a callback for progress. It may be called from any thread.
     pub fn on_progress(self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         FileJob { on_progress: Box::new(callback), ..self }
     }
 
-    /// Whether the input files have at least this many bytes in all. It only lists them, so it can
-    /// help to choose a device.
+    /// Whether the input files total at least this many bytes. It reads none of their data, so it
+    /// is cheap enough to help choose a device.
     pub fn inputs_reach(&self, bytes: u64) -> Result<bool> {
-        Ok(crate::dataset::stored_bytes(&self.operation.inputs().concat(), bytes)? >= bytes)
+        Ok(crate::dataset::total_file_bytes(&self.operation.inputs().concat(), bytes)? >= bytes)
     }
 
     /// Checks the inputs, the partitioning and the context's limits, and writes nothing.
@@ -105,41 +111,42 @@ impl<T: Operation> FileJob<T> {
         self.prepare(&Communicator::in_process(std::slice::from_ref(context))?[0], None).map(drop)
     }
 
-    /// Runs, on as many threads as the context has and its host limit allows.
+    /// Runs the job on one rank, with as many threads as the context has and its host limit allows.
     pub fn run(&self, context: &Context) -> Result<Report> {
         self.run_across(&Communicator::in_process(std::slice::from_ref(context))?[0])
     }
 
-    /// Runs as one of a communicator's ranks, which must all call this alike, and see the same
-    /// inputs and output directory. They take consecutive rows, so those come out the same
-    /// for any number of ranks. It uses the highest shuffle id.
+    /// Runs the job as one rank of a communicator. Every rank must call this with the same options,
+    /// and see the same inputs and output directory. Each reads a consecutive range of the rows, so
+    /// the result is the same for any number of ranks. The job uses the shuffle id `u64::MAX`.
     pub fn run_across(&self, ranks: &Communicator) -> Result<Report> {
-        // These are dropped only after the other ranks have been told of a failure, so that they
-        // hear its cause first.
+        // The operator and the output are dropped only after the other ranks have been told of a
+        // failure, so that they hear of its cause first.
         let (barriers, mut prepared, mut output) = (JobBarriers::open(ranks), None, None);
-        let outcome = self.run_as(ranks, &barriers, &mut prepared, &mut output);
-        let outcome = outcome.map_err(|error| barriers.fail(error));
+        let result = self.run_phases(ranks, &barriers, &mut prepared, &mut output);
+        let result = result.map_err(|error| barriers.fail(error));
         drop(prepared);
-        // Removing the files earlier would fail the others' writes, and hide the first cause.
-        barriers.leave(outcome.is_err() && output.is_some());
-        outcome
+        // Dropping the output removes the staged files, so rank 0 first waits for the others to
+        // stop writing. Otherwise their writes would fail, and hide the first cause.
+        barriers.finish(result.is_err() && output.is_some());
+        result
     }
 
-    fn run_as(
+    fn run_phases(
         &self,
         ranks: &Communicator,
         barriers: &JobBarriers,
-        prepared: &mut Option<Prepared>,
-        output: &mut Option<Box<dyn Commit>>,
+        prepared: &mut Option<PreparedJob>,
+        output: &mut Option<Box<dyn PendingOutput>>,
     ) -> Result<Report> {
         let start = Instant::now();
         let prepared = &*prepared.insert(self.prepare(ranks, Some(&barriers.planned))?);
-        let Prepared { plan, started, .. } = prepared;
-        let scheme = if started.broadcasts { StoredScheme::None } else { plan.scheme.clone() };
+        let PreparedJob { plan, running, .. } = prepared;
+        let scheme = if running.broadcasts { StoredScheme::None } else { plan.scheme.clone() };
         if ranks.rank() == Rank::ROOT {
-            let files = plan.tables.iter().flat_map(|table| &table.files);
+            let files = plan.datasets.iter().flat_map(|dataset| &dataset.files);
             let paths = Vec::from_iter(files.map(|file| &*file.path));
-            *output = Some(self.storage.begin(&NewResult {
+            *output = Some(self.storage.begin(&OutputSpec {
                 directory: &self.out,
                 inputs: &paths,
                 format: self.format,
@@ -153,21 +160,21 @@ impl<T: Operation> FileJob<T> {
 
         let read_start = Instant::now();
         let rows_read = self.read(ranks, prepared)?;
-        started.operator.finish_inserting()?;
-        started.operator.wait(Duration::MAX)?;
+        running.operator.finish_inserting()?;
+        running.operator.wait(Duration::MAX)?;
 
         let write_start = Instant::now();
-        let own = self.write(ranks, prepared, &barriers.written, must_sync)?;
-        let manifest = Manifest::gather(&barriers.written, &own, self.format, scheme, &self.out)?;
-        if started.keeps_every_row && manifest.rows() != plan.tables[0].rows {
+        let parts = self.write(ranks, prepared, &barriers.written, must_sync)?;
+        let manifest = Manifest::gather(&barriers.written, &parts, self.format, scheme, &self.out)?;
+        if running.keeps_every_row && manifest.rows() != plan.datasets[0].rows {
             let reason = "the inputs changed while they were read".to_owned();
             return Err(Error::Unwritable { path: self.out.join(Manifest::FILE_NAME), reason });
         }
         output.as_ref().map_or(Ok(()), |output| output.commit(&manifest))?;
-        // The commit is the point of success, whatever happens to other ranks after it.
-        let told = all_gather_on(&barriers.committed, None);
+        // The job has succeeded once rank 0 has committed, so rank 0 ignores a failure here.
+        let committed = all_gather_on(&barriers.committed, None);
         if output.is_none() {
-            told?;
+            committed?;
         }
         let (prepare_time, read_time) = (read_start - start, write_start - read_start);
         Ok(Report {
@@ -180,87 +187,85 @@ impl<T: Operation> FileJob<T> {
         })
     }
 
-    /// The operator starts only once all ranks have planned, so that all use its id equally often.
-    fn prepare(&self, ranks: &Communicator, planned: Option<&Exchange>) -> Result<Prepared> {
+    /// Plans the job and starts its operator. That happens only once all ranks have passed
+    /// `planned`, so that either every rank uses the operator's id or none does.
+    fn prepare(&self, ranks: &Communicator, planned: Option<&Exchange>) -> Result<PreparedJob> {
         let (_range, context) = (NvtxRange::new(c"gpushuffle::files::prepare"), ranks.context());
         storage::refuse_url(&self.out)?;
         let plan = self.operation.plan(context, &self.hive, self.format)?;
-        check_hive_types(&self.hive, &plan.tables)?;
+        check_hive_types(&self.hive, &plan.datasets)?;
         let engine = Engine::new(context)?;
-        let encoding = self.format.encoding(&engine, &plan.columns, self.compression)?;
-        planned.map_or(Ok(()), |barrier| agree(barrier, &plan, self.format))?;
-        // Before the operator, whose own share of the limit is in the estimate.
-        let demand = Demand::of(
-            context,
-            &plan.tables,
-            (&plan.columns, self.format),
-            self.operation.partitioning().partitions(),
-        );
-        let started = self.operation.start(ranks, &plan)?;
-        let budgets = demand.share_out(context, &plan.tables, !started.keeps_every_row)?;
-        Ok(Prepared { plan, started, budgets, engine, encoding })
+        let encoder = self.format.encoder(&engine, &plan.columns, self.compression)?;
+        planned.map_or(Ok(()), |barrier| check_ranks_agree(barrier, &plan, self.format))?;
+        // This comes before the operator starts, because the estimate already allows for the
+        // operator's part of the host limit.
+        let partitions = self.operation.partitioning().partitions();
+        let needs = MemoryNeeds::new(context, &plan, self.format, partitions);
+        let running = self.operation.start(ranks, &plan)?;
+        let budgets = needs.divide_limits(context, &plan.datasets, !running.keeps_every_row)?;
+        Ok(PreparedJob { plan, running, budgets, engine, encoder })
     }
 
-    /// Inserts this rank's rows, and returns how many they were.
-    fn read(&self, ranks: &Communicator, prepared: &Prepared) -> Result<u64> {
+    /// Reads this rank's rows into the operator, and returns their count.
+    fn read(&self, ranks: &Communicator, prepared: &PreparedJob) -> Result<u64> {
         let _range = NvtxRange::new(c"gpushuffle::files::read");
-        let Prepared { plan, started: Started { operator, .. }, budgets, engine, .. } = prepared;
-        let (rank, size) = (ranks.rank().index(), ranks.size());
-        let shares = Vec::from_iter(plan.tables.iter().map(|table| table.share_of(rank, size)));
-        let total = shares.iter().map(|share| share.rows.end - share.rows.start).sum();
-        let (count, mut rows_read) = (self.counter(Phase::Read, Some(total)), 0);
-        for (index, (share, budget)) in shares.iter().zip(&budgets.read).enumerate() {
+        let PreparedJob { plan, running, budgets, engine, .. } = prepared;
+        let (operator, rank, size) = (&running.operator, ranks.rank().index(), ranks.size());
+        let splits =
+            Vec::from_iter(plan.datasets.iter().map(|input| input.split_for_rank(rank, size)));
+        let total = splits.iter().map(|split| split.rows.end - split.rows.start).sum();
+        let (count, mut rows_read) = (self.progress_counter(Phase::Read, Some(total)), 0);
+        for (index, (split, budget)) in splits.iter().zip(&budgets.read).enumerate() {
             let prepack = |batch: &Batch| {
                 let bytes = match batch {
-                    Batch::Host(own) => device_bytes_of(own)?,
-                    Batch::Device(own) => own.num_bytes(),
+                    Batch::Host(batch) => device_bytes_of(batch)?,
+                    Batch::Device(table) => table.num_bytes(),
                 };
                 if bytes < MIN_PREPACKED_BYTES {
                     return Ok(None);
                 }
-                Ok(operator.prepack(index, batch.rows())?.map(|own| (own, batch.rows().num_rows())))
+                let rows = batch.rows().num_rows();
+                Ok(operator.prepack(index, batch.rows())?.map(|insert| (insert, rows)))
             };
-            Readers { inputs: &plan.tables[index], engine, budget }.for_each(
-                share,
-                prepack,
-                |next| {
-                    let rows = match next {
-                        Ok((insert, rows)) => insert().map(|()| rows),
-                        Err(batch) => operator
-                            .insert_into(index, batch.rows())
-                            .map(|()| batch.rows().num_rows()),
-                    }?;
-                    count(rows);
-                    rows_read += rows as u64;
-                    // A rank that is alone would not otherwise notice that it has left the job.
-                    Ok(ranks.check()?)
-                },
-            )?;
+            let readers = Readers { dataset: &plan.datasets[index], engine, budget };
+            readers.for_each(split, prepack, |next| {
+                let rows = match next {
+                    Ok((insert, rows)) => insert().map(|()| rows)?,
+                    Err(batch) => {
+                        operator.insert_into(index, batch.rows())?;
+                        batch.rows().num_rows()
+                    }
+                };
+                count(rows);
+                rows_read += rows as u64;
+                // With one rank no exchange would fail, so check whether it has left the job.
+                Ok(ranks.check()?)
+            })?;
         }
         Ok(rows_read)
     }
 
-    /// Writes this rank's partitions, until another rank fails the job.
+    /// Writes this rank's partitions. Stops early if another rank fails the job.
     fn write(
         &self,
         ranks: &Communicator,
-        Prepared { plan, started, budgets, encoding, .. }: &Prepared,
+        PreparedJob { plan, running, budgets, encoder, .. }: &PreparedJob,
         written: &Exchange,
         must_sync: bool,
     ) -> Result<Vec<(u32, PartFile)>> {
         let _range = NvtxRange::new(c"gpushuffle::files::write");
         let (context, budget) = (ranks.context(), &budgets.write);
         let _memory = context.reserve_host(budget.uncounted_bytes)?;
-        let share = plan.tables[0].rows.div_ceil(ranks.size() as u64);
-        let count = self.counter(Phase::Write, started.keeps_every_row.then_some(share));
+        let rows = plan.datasets[0].rows.div_ceil(ranks.size() as u64);
+        let count = self.progress_counter(Phase::Write, running.keeps_every_row.then_some(rows));
         let on_rows = &|rows| {
             count(rows);
             Ok(written.check()?)
         };
-        let operator = &*started.operator;
-        operator.set_concurrency(budget.shares_of_device(context, operator.partitions().len()));
+        let operator = &*running.operator;
+        operator.set_concurrency(budget.concurrency(context, operator.partitions().len()));
         let (storage, directory, format) = (&*self.storage, &*self.out, self.format);
-        encoding.with(Writers {
+        encoder.visit(Writers {
             context,
             operator,
             storage,
@@ -272,8 +277,8 @@ impl<T: Operation> FileJob<T> {
         })
     }
 
-    /// Reports the start of a phase, and returns what adds rows to it.
-    fn counter(&self, phase: Phase, total_rows: Option<u64>) -> impl Fn(usize) + Sync {
+    /// Reports the start of a phase, and returns a function that reports further rows of it.
+    fn progress_counter(&self, phase: Phase, total_rows: Option<u64>) -> impl Fn(usize) + Sync {
         let done = AtomicU64::new(0);
         let add = move |rows: usize| {
             let rows = done.fetch_add(rows as u64, Relaxed) + rows as u64;
@@ -285,17 +290,18 @@ impl<T: Operation> FileJob<T> {
     }
 }
 
-/// Waits until every rank has planned the same job.
-fn agree(barrier: &Exchange, plan: &Plan, format: Format) -> Result<()> {
-    let files = plan.tables.iter().map(|table| &table.files);
+/// Waits until every rank has planned, and fails unless all have the same input files, row counts
+/// and output format.
+fn check_ranks_agree(barrier: &Exchange, plan: &Plan, format: Format) -> Result<()> {
+    let files = plan.datasets.iter().map(|dataset| &dataset.files);
     let files = files.map(|files| Vec::from_iter(files.iter().map(|file| (&file.path, file.rows))));
     let text = format!("{:?}", Vec::from_iter(files));
     let digest = xxhash_rust::xxh64::xxh64(text.as_bytes(), 0).to_le_bytes();
     let all = all_gather_on(barrier, Some(&[&digest[..], &[format as u8]].concat()))?;
     for (bytes, what) in
-        [(0..8, "the input files, their order or their rows"), (8..9, "the formats")]
+        [(0..8, "the input files, their order or their rows"), (8..9, "the output formats")]
     {
-        let differs = |theirs: &Vec<u8>| theirs.get(bytes.clone()) != all[0].get(bytes.clone());
+        let differs = |other: &Vec<u8>| other.get(bytes.clone()) != all[0].get(bytes.clone());
         if let Some(rank) = all.iter().position(differs) {
             let difference = format!("{what} differ on ranks 0 and {rank}");
             return Err(comm::Error::Mismatch { difference }.into());

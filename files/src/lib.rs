@@ -14,6 +14,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// Start at `job`, which runs the phases. It finds its inputs with `dataset`, and moves rows with the
+// threads of `pipeline`. `formats` and `storage` each say how to add another of their kind.
+
 #![forbid(unsafe_code)]
 
 mod barriers;

@@ -12,7 +12,7 @@ use gpushuffle::comm::internal::all_gather_on;
 
 const FORMAT_VERSION: u32 = 1;
 
-/// What a shuffle wrote, and by which rule.
+/// The files that a job wrote, and how its rows are partitioned among them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Manifest {
@@ -20,7 +20,7 @@ pub struct Manifest {
     pub format_version: u32,
     /// The format of the files.
     pub format: Format,
-    /// Which partition each row is in.
+    /// How rows were assigned to partitions.
     #[serde(flatten)]
     pub scheme: StoredScheme,
     /// One file for each partition, in order.
@@ -51,12 +51,14 @@ impl Manifest {
         Self::read_file(&directory.as_ref().join(Self::FILE_NAME))
     }
 
-    /// Other tools write files of this name too. One that is cut short could be ours, and is an error.
-    pub(crate) fn read_if_ours(directory: &Path) -> Result<Option<Self>> {
+    /// Returns `None` if the directory has no manifest, or has another tool's file of the same
+    /// name. A file that is not valid JSON could be a truncated manifest, so that is an error.
+    pub(crate) fn read_unless_foreign(directory: &Path) -> Result<Option<Self>> {
         let path = directory.join(Self::FILE_NAME);
         let is_foreign = |text: Vec<u8>| {
-            serde_json::from_slice::<serde_json::Value>(&text)
-                .is_ok_and(|own| own.get("format_version").is_none() || own.get("scheme").is_none())
+            serde_json::from_slice::<serde_json::Value>(&text).is_ok_and(|json| {
+                json.get("format_version").is_none() || json.get("scheme").is_none()
+            })
         };
         match !path.is_file() || fs::read(&path).is_ok_and(is_foreign) {
             true => Ok(None),
@@ -64,10 +66,11 @@ impl Manifest {
         }
     }
 
-    /// Puts together the files that each rank wrote, by their partitions. `out` is for errors.
+    /// Builds the manifest from every rank's list of partition ids and files. `out` is only for
+    /// errors.
     pub(crate) fn gather(
         barrier: &Exchange,
-        own: &[(u32, PartFile)],
+        parts: &[(u32, PartFile)],
         format: Format,
         scheme: StoredScheme,
         out: &Path,
@@ -77,7 +80,7 @@ impl Manifest {
             reason: error.to_string(),
         };
         let mut files = Vec::<(u32, PartFile)>::new();
-        for list in all_gather_on(barrier, Some(&serde_json::to_vec(own).map_err(unwritable)?))? {
+        for list in all_gather_on(barrier, Some(&serde_json::to_vec(parts).map_err(unwritable)?))? {
             files.append(&mut serde_json::from_slice(&list).map_err(unwritable)?);
         }
         files.sort_by_key(|(id, _)| *id);
@@ -90,25 +93,25 @@ impl Manifest {
         struct Versioned {
             format_version: u32,
         }
-        let refuse = |reason: String| Error::BadManifest { path: path.to_owned(), reason };
+        let invalid = |reason: String| Error::BadManifest { path: path.to_owned(), reason };
         let text = fs::read(path).map_err(Error::io("read", path))?;
         let Versioned { format_version } =
-            serde_json::from_slice(&text).map_err(|e| refuse(e.to_string()))?;
+            serde_json::from_slice(&text).map_err(|e| invalid(e.to_string()))?;
         if format_version != FORMAT_VERSION {
-            return Err(refuse(format!(
+            return Err(invalid(format!(
                 "its format version is {format_version}, not {FORMAT_VERSION}"
             )));
         }
         let manifest: Manifest =
-            serde_json::from_slice(&text).map_err(|e| refuse(e.to_string()))?;
+            serde_json::from_slice(&text).map_err(|e| invalid(e.to_string()))?;
         if manifest.files.is_empty() {
-            return Err(refuse("it lists no files".to_owned()));
+            return Err(invalid("it lists no files".to_owned()));
         }
         // Overwriting removes these files, so a name must not lead anywhere else.
         let mut files = manifest.files.iter().enumerate();
         match files.find(|(index, file)| file.name != manifest.format.part_name(*index)) {
             Some((index, file)) => {
-                Err(refuse(format!("partition {index} is named {:?}", file.name)))
+                Err(invalid(format!("partition {index}'s file is named {:?}", file.name)))
             }
             None => Ok(manifest),
         }

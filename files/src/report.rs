@@ -1,4 +1,4 @@
-//! What a job tells its caller, on the way and at the end.
+//! A job's progress while it runs, and its report at the end.
 
 use std::time::Duration;
 
@@ -20,9 +20,9 @@ pub enum Phase {
 pub struct Progress {
     /// The phase under way.
     pub phase: Phase,
-    /// The rows that it has dealt with.
+    /// The rows that this rank has read or written in it so far.
     pub rows: u64,
-    /// This rank's share of them. Only a shuffle knows that of its output.
+    /// The rows that this rank expects in all. In the write phase, only a shuffle knows that.
     pub total_rows: Option<u64>,
 }
 
@@ -34,12 +34,12 @@ pub struct Report {
     pub manifest: Manifest,
     /// The rows that this rank read.
     pub rows_read: u64,
-    /// Checking the inputs and the output directory, and loading the kernels.
+    /// The time spent checking the inputs and the output directory, and loading the kernels.
     pub prepare_time: Duration,
-    /// [`Phase::Read`].
+    /// The time spent in [`Phase::Read`].
     pub read_time: Duration,
-    /// [`Phase::Write`], and moving the files into place.
+    /// The time spent in [`Phase::Write`], and moving the files into place.
     pub write_time: Duration,
-    /// What decoded and compressed this rank's Parquet pages.
+    /// Which decoders and codecs handled this rank's Parquet pages.
     pub parquet: gpushuffle_parquet::Statistics,
 }

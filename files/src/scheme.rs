@@ -1,4 +1,4 @@
-//! The rule by which a directory's rows were given their partitions.
+//! The partitioning of an output, in the form that its manifest stores.
 
 use arrow_schema::Schema;
 use gpushuffle::Partitioning;
@@ -7,54 +7,55 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
-/// Which partition each row of an output is in.
+/// How the rows of an output were assigned to its partitions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "scheme", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum StoredScheme {
-    /// The one that cuDF's hash of the keys gives.
+    /// By cuDF's hash of the keys.
     Cudf {
         /// The hash's seed.
         seed: u32,
         /// The names of the key columns, in the order they are hashed.
         keys: Vec<String>,
     },
-    /// The one that Spark's hash of the keys gives.
+    /// By Spark's hash of the keys.
     Spark {
         /// The hash's seed.
         seed: u32,
         /// The names of the key columns, in the order they are hashed.
         keys: Vec<String>,
     },
-    /// Each in turn, in the order of the input.
+    /// To each partition in turn, in the order of the input.
     RoundRobin {
         /// The partition of the first row.
         start: u32,
     },
-    /// The one that a column names.
+    /// By a column that holds each row's partition id.
     ByColumn {
         /// The column's name.
         column: String,
     },
-    /// Any: nothing follows from which file a row is in.
+    /// By no rule: a row may be in any file, as after a broadcast join.
     None,
 }
 
 impl StoredScheme {
-    /// Fails for a rule that files cannot be shuffled by, or whose columns no name tells apart.
-    pub(crate) fn of(rule: &Partitioning, schema: &Schema) -> Result<Self> {
+    /// Fails for a scheme that jobs on files do not support. It also fails if a key shares its name
+    /// with another column, since the manifest stores keys by name.
+    pub(crate) fn of(partitioning: &Partitioning, schema: &Schema) -> Result<Self> {
         let name = |key: &Column| {
             let name = schema.field(key.index_in(schema)?).name().clone();
             Column::Name(name.clone()).index_in(schema)?;
             Ok(name)
         };
-        let (seed, mut keys) =
-            (rule.seed(), rule.on().iter().map(name).collect::<Result<Vec<_>>>()?);
-        Ok(match rule.scheme() {
+        let seed = partitioning.seed();
+        let mut keys = partitioning.on().iter().map(name).collect::<Result<Vec<_>>>()?;
+        Ok(match partitioning.scheme() {
             Scheme::Hash(HashFunction::Cudf) => StoredScheme::Cudf { seed, keys },
             Scheme::Hash(HashFunction::Spark) => StoredScheme::Spark { seed, keys },
             Scheme::RoundRobin => {
-                let start = rule.start() % rule.partitions().max(1) as u64;
+                let start = partitioning.start() % partitioning.partitions().max(1) as u64;
                 StoredScheme::RoundRobin { start: start as u32 }
             }
             Scheme::ByColumn => StoredScheme::ByColumn { column: keys.remove(0) },
@@ -62,8 +63,8 @@ impl StoredScheme {
         })
     }
 
-    /// The rule that finds a row's partition from the row alone, if there is one.
-    pub(crate) fn rule(&self, partitions: usize) -> Option<Partitioning> {
+    /// The partitioning that recomputes a row's partition from its values, if the scheme has one.
+    pub(crate) fn partitioning(&self, partitions: usize) -> Option<Partitioning> {
         let hash = |function, seed: &u32, keys: &[String]| {
             Some(Partitioning::hash(keys.to_vec(), partitions).with_hash(function).with_seed(*seed))
         };

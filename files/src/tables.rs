@@ -1,4 +1,4 @@
-//! Files as a stream of tables on a device.
+//! Reads files as an iterator of tables on a device, with the reader threads that jobs use.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,12 +12,12 @@ use gpushuffle::{Context, Table};
 use gpushuffle_parquet::Statistics;
 use gpushuffle_parquet::internal::Engine;
 
-use crate::dataset::{HiveRules, HiveType, Inputs, Selection, check_hive_types, owned};
+use crate::dataset::{Dataset, HiveRules, HiveType, Selection, check_hive_types, to_paths};
 use crate::pipeline::{ReadBudget, Readers};
 use crate::{Result, threads};
 
-/// The rows of files in order, as tables on a context's device. Once the first is asked for, threads
-/// read a little ahead, within a quarter of the context's limits. It ends after an error.
+/// The rows of files in order, as tables on a context's device. From the first call to `next`,
+/// threads read a little ahead, within a quarter of the context's limits. It ends after an error.
 ///
 /// ```
 /// use gpushuffle::{Context, Device};
@@ -36,14 +36,15 @@ use crate::{Result, threads};
 pub struct FileTables {
     schema: SchemaRef,
     engine: Engine,
-    /// Lets the thread begin.
+    /// The first call to `next` sends on this to start the reading thread.
     start: Option<Sender<()>>,
-    /// None once it has ended.
+    /// The reading thread and its tables, or `None` once it has been joined.
     reading: Option<(Receiver<Table>, JoinHandle<Result<()>>)>,
 }
 
 impl FileTables {
-    /// Checks the footers. `inputs` are as for a [`FileShuffle`](crate::FileShuffle).
+    /// Lists the files and checks their schemas. `inputs` are as for a
+    /// [`FileShuffle`](crate::FileShuffle).
     pub fn new(
         context: &Context,
         inputs: impl IntoIterator<Item = impl AsRef<Path>>,
@@ -61,38 +62,37 @@ impl FileTables {
         Self::with_hive_types(context, inputs, Some(names), BTreeMap::new())
     }
 
-    /// Either of the above, with [types](crate::FileJob::hive_types) for columns of Hive directories.
+    /// Reads the columns in `names`, or all if it is `None`, with
+    /// [types](crate::FileJob::hive_types) for Hive partition columns.
     pub fn with_hive_types(
         context: &Context,
         inputs: impl IntoIterator<Item = impl AsRef<Path>>,
         names: Option<Vec<String>>,
         hive_types: BTreeMap<String, HiveType>,
     ) -> Result<Self> {
-        let hive = HiveRules { given: hive_types, infers_as_spark: false };
+        let hive = HiveRules { explicit: hive_types, infers_as_spark: false };
         let selection = names.clone().map_or(Selection::All, Selection::Named);
-        let mut inputs = Inputs::find(context, &owned(inputs), &hive, &[], selection)?;
-        check_hive_types(&hive, std::slice::from_ref(&inputs))?;
-        let mut schema = inputs.columns.schema.clone();
+        let mut dataset = Dataset::discover(context, &to_paths(inputs), &hive, &[], selection)?;
+        check_hive_types(&hive, std::slice::from_ref(&dataset))?;
+        let mut schema = dataset.columns.schema.clone();
         if let Some(names) = names {
-            let places = names.into_iter().map(|name| Column::Name(name).index_in(&schema));
-            schema = schema
-                .project(&places.collect::<Result<Vec<_>, _>>()?)
-                .expect("they are its places")
-                .into();
+            let indices = names.into_iter().map(|name| Column::Name(name).index_in(&schema));
+            let indices = indices.collect::<Result<Vec<_>, _>>()?;
+            schema = schema.project(&indices).expect("the indices are of this schema").into();
         }
-        inputs.columns.carried = schema.clone();
-        let (engine, budget) = (Engine::new(context)?, ReadBudget::alone(context, &inputs)?);
-        let ((sender, receiver), own) = (sync_channel(0), engine.clone());
-        let (start, started) = channel();
+        dataset.columns.carried = schema.clone();
+        let (engine, budget) =
+            (Engine::new(context)?, ReadBudget::for_reading_only(context, &dataset)?);
+        let ((sender, receiver), reader_engine) = (sync_channel(0), engine.clone());
+        let (start, start_signal) = channel();
         let thread = threads::spawn_detached("gpushuffle-tables", move || {
-            if started.recv().is_err() {
+            if start_signal.recv().is_err() {
                 return Ok(());
             }
-            let readers = Readers { inputs: &inputs, engine: &own, budget: &budget };
-            readers.for_each_batch(&inputs.share_of(0, 1), |batch| {
-                sender
-                    .send(batch.into_table(own.context())?)
-                    .map_err(|_| gpushuffle::Error::ShutDown.into())
+            let readers = Readers { dataset: &dataset, engine: &reader_engine, budget: &budget };
+            readers.for_each_batch(|batch| {
+                let table = batch.into_table(reader_engine.context())?;
+                sender.send(table).map_err(|_| gpushuffle::Error::ShutDown.into())
             })
         })?;
         Ok(FileTables { schema, engine, start: Some(start), reading: Some((receiver, thread)) })
@@ -103,7 +103,7 @@ impl FileTables {
         &self.schema
     }
 
-    /// What has decoded the Parquet files so far.
+    /// Which decoders and codecs have handled the Parquet pages so far.
     pub fn statistics(&self) -> Statistics {
         self.engine.statistics()
     }
@@ -119,9 +119,9 @@ impl Iterator for FileTables {
         if let Ok(table) = self.reading.as_ref()?.0.recv() {
             return Some(Ok(table));
         }
-        let outcome =
+        let result =
             self.reading.take()?.1.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        outcome.err().map(Err)
+        result.err().map(Err)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The readers' and writers' threads.
+//! Starts the crate's threads, with stacks large enough for deeply nested Parquet columns.
 
 use std::thread::{self, JoinHandle, Scope, ScopedJoinHandle};
 
@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 
 use crate::{Error, Result};
 
-/// The Parquet crate's frames are large, and there are several for each level of nesting.
+/// The `parquet` crate recurses, with several large stack frames for each level of nesting.
 fn builder(name: &str) -> thread::Builder {
     thread::Builder::new().name(name.to_owned()).stack_size(8 << 20)
 }
 
-fn not_started(error: std::io::Error) -> Error {
+fn spawn_error(error: std::io::Error) -> Error {
     memory::Error::Thread { message: error.to_string() }.into()
 }
 
@@ -21,17 +21,18 @@ pub(crate) fn spawn<'scope, T: Send + 'scope>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>> {
-    builder(name).spawn_scoped(scope, work).map_err(not_started)
+    builder(name).spawn_scoped(scope, work).map_err(spawn_error)
 }
 
 pub(crate) fn spawn_detached<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    builder(name).spawn(work).map_err(not_started)
+    builder(name).spawn(work).map_err(spawn_error)
 }
 
-/// Each item's result in order, from up to so many threads, of which the caller is one.
+/// Applies `work` to each item on up to `threads` threads, counting the caller's, and returns the
+/// results in order.
 pub(crate) fn map<T: Send, U: Send>(
     items: &mut [T],
     threads: usize,
@@ -39,15 +40,15 @@ pub(crate) fn map<T: Send, U: Send>(
 ) -> Vec<U> {
     let (mut results, threads) =
         (Vec::from_iter(items.iter().map(|_| None)), threads.min(items.len()));
-    let left = Mutex::new(items.iter_mut().zip(&mut results));
-    let share = || {
-        std::iter::from_fn(|| left.lock().next())
+    let pending = Mutex::new(items.iter_mut().zip(&mut results));
+    let drain = || {
+        std::iter::from_fn(|| pending.lock().next())
             .for_each(|(item, result)| *result = Some(work(item)))
     };
     thread::scope(|scope| {
-        // A thread that cannot be started leaves its share to the others.
-        (1..threads).for_each(|_| _ = spawn(scope, "gpushuffle-survey", share));
-        share();
+        // If a thread cannot be started, the others take its items.
+        (1..threads).for_each(|_| _ = spawn(scope, "gpushuffle-inspect", drain));
+        drain();
     });
     results.into_iter().flatten().collect()
 }

@@ -1,4 +1,4 @@
-//! The work of a job that spills, counted in reads of its spill storage.
+//! Tests that a job that spills reads its spill storage in proportion to its rows, and no more.
 
 use std::fs::File;
 use std::sync::Arc;

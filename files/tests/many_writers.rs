@@ -1,4 +1,4 @@
-//! Operations on a machine with many cores and little memory.
+//! Tests joins, group-bys and distincts with many writer threads and little memory.
 
 use std::sync::Arc;
 

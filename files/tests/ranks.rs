@@ -1,4 +1,4 @@
-//! A file shuffle whose ranks keep their communicator after a failure.
+//! Tests that a failure reaches every rank of a job, and leaves their communicator usable.
 
 use std::path::Path;
 use std::{fs, thread};
@@ -26,7 +26,7 @@ fn a_failure_at_any_step_reaches_every_rank_and_the_next_shuffle_works() {
         })
     };
     let fails = |second: FileShuffle, cause: &str| {
-        for message in run([job("in"), second]).map(|outcome| outcome.unwrap_err().to_string()) {
+        for message in run([job("in"), second]).map(|result| result.unwrap_err().to_string()) {
             assert!(message.contains(cause), "{message}");
         }
         assert!(!path("out").join(Manifest::FILE_NAME).exists());
@@ -51,18 +51,18 @@ fn a_failure_at_any_step_reaches_every_rank_and_the_next_shuffle_works() {
 #[test]
 fn a_lone_rank_stops_reading_when_it_leaves() {
     let out = tempfile::tempdir().unwrap();
-    let own = Communicator::in_process(&[Context::new(Device::cpu()).unwrap()]).unwrap().remove(0);
-    let (leaver, input) = (own.clone(), out.path().join("in"));
+    let rank = Communicator::in_process(&[Context::new(Device::cpu()).unwrap()]).unwrap().remove(0);
+    let (same_rank, input) = (rank.clone(), out.path().join("in"));
     fs::write(&input, include_bytes!("../../examples/flights.parquet")).unwrap();
     let job =
         FileShuffle::new([&input; 2], out.path().join("out"), Partitioning::hash(["dest"], 2));
     let job = job.on_progress(move |progress| {
         assert!(progress.phase == Phase::Read && progress.rows <= 27_004, "{progress:?}");
-        leaver.leave();
-        while leaver.check().is_ok() {
+        same_rank.leave();
+        while same_rank.check().is_ok() {
             thread::yield_now();
         }
     });
-    let message = job.run_across(&own).unwrap_err().to_string();
+    let message = job.run_across(&rank).unwrap_err().to_string();
     assert!(message.contains("has left the job"), "{message}");
 }

@@ -1,4 +1,4 @@
-//! Partitionings that only the library can ask for.
+//! Tests partitionings that can be passed to the library, and that the command has no flags for.
 
 use gpushuffle::{Context, Device, Partitioning};
 use gpushuffle_files::{Error, FileShuffle, Manifest, Result, StoredScheme, verify};

@@ -1,4 +1,5 @@
-//! The columns that `name=value` directories stand for.
+//! Hive partition columns: parses the `name=value` directories in each file's path into constant
+//! columns.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
@@ -11,54 +12,55 @@ use arrow_schema::{DataType, Field, FieldRef};
 use percent_encoding::percent_decode;
 
 use super::hive_types::HiveRules;
-use crate::storage::Found;
+use crate::storage::ListedFile;
 use crate::{Error, Result};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
-/// A column that has one value throughout a file.
+/// A Hive partition column of one file, in which every row has the same value.
 #[derive(Clone)]
 pub(crate) struct Constant {
     pub(crate) field: FieldRef,
-    /// One element. A string is a view, so that a long one is not copied for each row.
+    /// An array of one element. A string is a view, so that a long one is not copied for each row.
     pub(crate) value: ArrayRef,
-    pub(super) spelling: Option<String>,
+    /// The value as the directory's name has it, after percent-decoding, or `None` for null.
+    pub(super) text: Option<String>,
 }
 
-/// Each file's constants.
-pub(crate) fn constants(files: &[Found], rules: &HiveRules) -> Result<Vec<Vec<Constant>>> {
+/// The Hive partition columns of each file. A column has one type in all the files.
+pub(crate) fn constants(files: &[ListedFile], rules: &HiveRules) -> Result<Vec<Vec<Constant>>> {
     let pairs = files.iter().map(pairs_of).collect::<Result<Vec<_>>>()?;
-    // Each column's spellings, with a file that has each.
-    let mut spellings = BTreeMap::<&str, BTreeMap<&str, &Path>>::new();
-    for (file, (name, value)) in
-        files.iter().zip(&pairs).flat_map(|(file, all)| all.iter().map(move |own| (file, own)))
-    {
-        spellings.entry(name).or_default().extend(value.as_deref().map(|text| (text, &*file.path)));
+    // The distinct texts of each column, each with a file to name in an error.
+    let mut texts = BTreeMap::<&str, BTreeMap<&str, &Path>>::new();
+    for (ListedFile { path, .. }, pairs) in files.iter().zip(&pairs) {
+        for (name, value) in pairs {
+            texts.entry(name).or_default().extend(value.as_deref().map(|text| (text, &**path)));
+        }
     }
-    let columns = spellings.iter().map(|(&name, own)| Ok((name, column(name, own, rules)?)));
+    let columns = texts.iter().map(|(&name, texts)| Ok((name, column(name, texts, rules)?)));
     let columns = columns.collect::<Result<HashMap<_, _>>>()?;
     let constant = |(name, value): &(String, Option<String>)| {
         let (field, values) = &columns[&**name];
-        let spelling = value.clone();
+        let text = value.clone();
         let value = value
             .as_deref()
             .map_or(new_null_array(&DataType::Null, 1), |text| values[text].clone());
-        Constant { field: field.clone(), value, spelling }
+        Constant { field: field.clone(), value, text }
     };
     Ok(pairs.iter().map(|pairs| pairs.iter().map(constant).collect()).collect())
 }
 
-/// Whether these spellings would make one column a string.
-pub(super) fn are_strings<'a>(spellings: impl Iterator<Item = &'a str>) -> bool {
-    let spellings = spellings.map(|text| (text, Path::new(""))).collect();
-    column("", &spellings, &HiveRules::default())
+/// Whether a column with these values would be inferred to be a string.
+pub(super) fn are_strings<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
+    let texts = texts.map(|text| (text, Path::new(""))).collect();
+    column("", &texts, &HiveRules::default())
         .is_ok_and(|(field, _)| *field.data_type() == DataType::Utf8)
 }
 
-/// A column's field, and the value of each spelling.
+/// Chooses a column's type, and returns its field and the parsed value of each text.
 fn column<'a>(
     name: &str,
-    spellings: &BTreeMap<&'a str, &Path>,
+    texts: &BTreeMap<&'a str, &Path>,
     rules: &HiveRules,
 ) -> Result<(FieldRef, HashMap<&'a str, ArrayRef>)> {
     let parse_as = |data_type: DataType| {
@@ -70,58 +72,62 @@ fn column<'a>(
             let value =
                 cast_with_options(&view, to, &CastOptions { safe: false, ..Default::default() });
             value.ok().filter(|_| !is_too_long).map(|value| (text, value)).ok_or_else(|| {
-                let reason =
-                    format!("its directory gives {name:?} the value {text:?}, which is no {to}");
+                let reason = format!(
+                    "its directory gives {name:?} the value {text:?}, which is not a valid {to}"
+                );
                 Error::Unreadable { path: path.to_owned(), reason }
             })
         };
-        let values = spellings.iter().map(parse).collect::<Result<HashMap<_, _>>>()?;
+        let values = texts.iter().map(parse).collect::<Result<HashMap<_, _>>>()?;
         Ok((Arc::new(Field::new(name, data_type, true)), values))
     };
-    if let Some(given) = rules.given.get(name) {
-        return parse_as(given.data_type());
+    if let Some(hive_type) = rules.explicit.get(name) {
+        return parse_as(hive_type.data_type());
     }
-    let inferred = rules.infer(spellings.keys().copied());
-    // `01234` and `1234` are two folders, and as numbers they would be one key.
-    let stay_apart = |(_, values): &(_, HashMap<_, ArrayRef>)| {
+    let inferred = rules.infer(texts.keys().copied());
+    // Fall back to strings if two texts parse to one value, as `01234` and `1234` do. They are
+    // different directories, and must not become one key.
+    let stay_distinct = |(_, values): &(_, HashMap<_, ArrayRef>)| {
         let bytes = values.values().map(|value| value.to_data().buffers()[0].to_vec());
         inferred == DataType::Utf8 || HashSet::<_>::from_iter(bytes).len() == values.len()
     };
-    parse_as(inferred.clone()).ok().filter(stay_apart).map_or_else(|| parse_as(DataType::Utf8), Ok)
+    let parsed = parse_as(inferred.clone()).ok().filter(stay_distinct);
+    parsed.map_or_else(|| parse_as(DataType::Utf8), Ok)
 }
 
-/// Refuses a type for a column that no directory gives, since that is likely a slip.
-pub(crate) fn check_given<'a>(
+/// Refuses an explicit type for a column that no directory gives, since that is likely a typo.
+pub(crate) fn check_explicit_types<'a>(
     rules: &HiveRules,
     paths: impl Iterator<Item = &'a Path> + Clone,
 ) -> Result<()> {
     let is_found = |name: &&String| {
         let mut pairs =
             paths.clone().flat_map(|path| path.parent().into_iter().flatten()).filter_map(split);
-        pairs.any(|(own, _)| percent_decode(own).eq(name.bytes()))
+        pairs.any(|(found, _)| percent_decode(found).eq(name.bytes()))
     };
-    rules.given.keys().find(|name| !is_found(name)).map_or(Ok(()), |name| {
+    rules.explicit.keys().find(|name| !is_found(name)).map_or(Ok(()), |name| {
         Err(Error::InvalidHiveType {
             reason: format!("no input has a directory that gives {name:?}"),
         })
     })
 }
 
-/// Those below where the search began count, and the unbroken run of them that ends there.
-fn pairs_of(Found { path, base_depth }: &Found) -> Result<Vec<(String, Option<String>)>> {
+/// The names and values in a file's path. Every `name=value` directory below the base of the search
+/// counts, and so does an unbroken run of them that ends at the base.
+fn pairs_of(ListedFile { path, base_depth }: &ListedFile) -> Result<Vec<(String, Option<String>)>> {
     let directories = Vec::from_iter(path.parent().into_iter().flatten());
     let mut above = directories.iter().take(*base_depth);
     let first = above.rposition(|name| split(name).is_none()).map_or(0, |index| index + 1);
-    let refuse = |reason| Error::Unreadable { path: path.clone(), reason };
+    let unreadable = |reason| Error::Unreadable { path: path.clone(), reason };
     let decode = |text| match percent_decode(text).decode_utf8() {
         Ok(text) => Ok(text.into_owned()),
-        Err(_) => Err(refuse("a directory's name=value is not UTF-8".to_owned())),
+        Err(_) => Err(unreadable("a directory's name=value is not UTF-8".to_owned())),
     };
     let mut pairs = Vec::<(String, _)>::new();
     for (name, value) in directories[first..].iter().filter_map(|name| split(name)) {
         let (name, value) = (decode(name)?, decode(value)?);
         if pairs.iter().any(|(earlier, _)| *earlier == name) {
-            return Err(refuse(format!("two of its directories give the column {name:?}")));
+            return Err(unreadable(format!("two of its directories give the column {name:?}")));
         }
         pairs.push((name, Some(value).filter(|value| value != NULL)));
     }

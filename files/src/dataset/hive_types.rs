@@ -1,4 +1,5 @@
-//! The type of a column that `name=value` directories give, as inferred or as the caller says.
+//! The types of Hive partition columns (`name=value` directories), as inferred or as given by the
+//! caller.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -7,7 +8,7 @@ use arrow_schema::{DataType, TimeUnit};
 
 use crate::{Error, Result};
 
-/// A type for the column of Hive directories. It parses from its name in lower case.
+/// A type for a Hive partition column. It parses from its name in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HiveType {
@@ -15,19 +16,19 @@ pub enum HiveType {
     String,
     /// `true` or `false`.
     Bool,
-    /// An integer of 8 bits.
+    /// An 8-bit integer.
     Int8,
-    /// Of 16.
+    /// A 16-bit integer.
     Int16,
-    /// Of 32.
+    /// A 32-bit integer.
     Int32,
-    /// Of 64.
+    /// A 64-bit integer.
     Int64,
-    /// A float of 32 bits.
+    /// A 32-bit float.
     Float32,
-    /// Of 64.
+    /// A 64-bit float.
     Float64,
-    /// As in `2024-03-01`.
+    /// A date, as in `2024-03-01`.
     Date,
     /// Microseconds in UTC, as in `2024-03-01 12:00:00`.
     Timestamp,
@@ -50,7 +51,7 @@ impl FromStr for HiveType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let found = NAMES.iter().find(|(name, _)| *name == text).map(|&(_, own)| own);
+        let found = NAMES.iter().find(|(name, _)| *name == text).map(|&(_, found)| found);
         found.ok_or_else(|| Error::InvalidHiveType {
             reason: format!("{text:?} is not one of {}", NAMES.map(|(name, _)| name).join(", ")),
         })
@@ -74,44 +75,47 @@ impl HiveType {
     }
 }
 
-/// How a job types such columns.
+/// How a job chooses the types of Hive partition columns.
 #[derive(Clone, Default)]
 pub(crate) struct HiveRules {
-    pub(crate) given: BTreeMap<String, HiveType>,
-    /// Spark's hash goes by the type, so its partitions need its types.
+    /// The types that the caller gave, by column name.
+    pub(crate) explicit: BTreeMap<String, HiveType>,
+    /// Whether to infer types as Spark does. Its hash depends on the type, so matching its
+    /// partitions takes matching its types.
     pub(crate) infers_as_spark: bool,
 }
 
 impl HiveRules {
-    /// The type that the spelling of all the values suggests.
+    /// Infers a column's type from the text of all its values.
     pub(super) fn infer<'a>(&self, values: impl Iterator<Item = &'a str>) -> DataType {
         let type_of = |text: &str| match self.infers_as_spark {
             true => spark_type(text),
             false if text.parse::<i32>().is_ok() && !text.starts_with('+') => DataType::Int32,
             false => DataType::Utf8,
         };
-        // Integers go last, since a long and a double have only strings in common.
+        // Int32 is merged last. It widens to both Int64 and Float64, which have only strings in
+        // common.
         let mut types = Vec::from_iter(values.map(type_of));
-        types.sort_by_key(|own| *own == DataType::Int32);
+        types.sort_by_key(|found| *found == DataType::Int32);
         types.into_iter().reduce(wider).unwrap_or(DataType::Utf8)
     }
 }
 
-/// What Spark's partition discovery makes of one value.
+/// The type that Spark's partition discovery gives one value.
 fn spark_type(text: &str) -> DataType {
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
     let has_shape = |shape: &str| {
         let fits =
-            |(own, wanted): (u8, u8)| own == wanted || (wanted == b'0' && own.is_ascii_digit());
+            |(byte, wanted): (u8, u8)| byte == wanted || (wanted == b'0' && byte.is_ascii_digit());
         text.len() == shape.len() && text.bytes().zip(shape.bytes()).all(fits)
     };
-    let is_number = |own: char| own.is_ascii_digit() || "+-.eE".contains(own);
+    let is_number = |c: char| c.is_ascii_digit() || "+-.eE".contains(c);
     if text.parse::<i32>().is_ok() {
         DataType::Int32
     } else if text.parse::<i64>().is_ok() {
         DataType::Int64
     } else if let Some(number) =
-        text.parse::<i128>().ok().filter(|own| own.unsigned_abs() < 10u128.pow(38))
+        text.parse::<i128>().ok().filter(|n| n.unsigned_abs() < 10u128.pow(38))
     {
         DataType::Decimal128(number.unsigned_abs().ilog10() as u8 + 1, 0)
     } else if ["NaN", "Infinity"].contains(&digits)
@@ -127,17 +131,17 @@ fn spark_type(text: &str) -> DataType {
     }
 }
 
-/// Spark's rule, which goes to strings rather than lose digits.
+/// The common type of two by Spark's rule, which falls back to strings rather than lose digits.
 fn wider(left: DataType, right: DataType) -> DataType {
     use DataType::*;
     match (left, right) {
         (left, right) if left == right => left,
-        (own @ (Int64 | Float64 | Decimal128(..)), Int32) => own,
-        (Decimal128(ours, _), Decimal128(theirs, _)) => Decimal128(ours.max(theirs), 0),
+        (wide @ (Int64 | Float64 | Decimal128(..)), Int32) => wide,
+        (Decimal128(a, _), Decimal128(b, _)) => Decimal128(a.max(b), 0),
         (Decimal128(digits, _), Int64) | (Int64, Decimal128(digits, _)) => {
             Decimal128(digits.max(20), 0)
         }
-        (own @ Timestamp(..), Date32) | (Date32, own @ Timestamp(..)) => own,
+        (wide @ Timestamp(..), Date32) | (Date32, wide @ Timestamp(..)) => wide,
         _ => Utf8,
     }
 }

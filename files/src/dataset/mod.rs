@@ -1,9 +1,10 @@
-//! Many files as one table: their common schema, their sizes, and each rank's share of their rows.
+//! A dataset, which is many files read as one table: their common schema, their size estimates, and
+//! the range of rows that each rank reads.
 
 mod hive;
 mod hive_types;
+mod inspect;
 mod selection;
-mod survey;
 mod unify;
 
 use std::ops::Range;
@@ -18,39 +19,42 @@ use gpushuffle_parquet::internal::{ColumnSource, Columns, FooterWindow, Surveys,
 use self::hive::Constant;
 pub(crate) use self::hive_types::HiveRules;
 pub use self::hive_types::HiveType;
+use self::inspect::Inspector;
 pub(crate) use self::selection::Selection;
-use self::survey::Surveyor;
 use self::unify::unify;
 use crate::formats::{self, Segment, SizeEstimate, Source};
 use crate::storage::{self, Storage};
 use crate::{Error, Result};
 
-/// Files that make one table.
-pub(crate) struct Inputs {
+/// The files of one input of a job, after inspection. None of them is open.
+pub(crate) struct Dataset {
     pub(crate) files: Vec<InputFile>,
     pub(crate) columns: Columns,
     pub(crate) rows: u64,
-    /// An estimate of all the rows, as Arrow.
+    /// The estimated size of all the rows, as Arrow arrays.
     pub(crate) bytes: usize,
-    /// The most that any segment asks of a reader.
-    pub(crate) heaviest: SizeEstimate,
+    /// The maximum of each estimate over all the segments.
+    pub(crate) max_estimate: SizeEstimate,
     opener: Opener,
 }
 
-/// A file, or some row groups of one that has very many.
+/// An input file. A Parquet file with a very large footer is several of these, each with a window
+/// of its row groups.
+#[derive(Default)]
 pub(crate) struct InputFile {
     pub(crate) path: PathBuf,
     window: Option<FooterWindow>,
     pub(crate) rows: u64,
     pub(crate) segments: Vec<Segment>,
-    /// As its [`Source`] gives them.
+    /// This and `footer_bytes` are what its [`Source`] reported during inspection.
     pub(crate) has_row_groups: bool,
     pub(crate) footer_bytes: usize,
-    /// The columns of its directories that it does not have itself.
+    /// Its Hive partition columns, except those that the file itself stores or that are not
+    /// selected.
     constants: Vec<Constant>,
 }
 
-/// How each of a table's files is opened.
+/// What is needed to open any file of a dataset in the same way.
 struct Opener {
     storage: Arc<dyn Storage>,
     surveys: Surveys,
@@ -68,8 +72,8 @@ impl Opener {
     }
 }
 
-/// The bytes of the files that `paths` name, or some number from `enough` up if there are so many.
-pub(crate) fn stored_bytes(paths: &[PathBuf], enough: u64) -> Result<u64> {
+/// The total size of the files that `paths` name. It stops adding once it has reached `enough`.
+pub(crate) fn total_file_bytes(paths: &[PathBuf], enough: u64) -> Result<u64> {
     let (storage, mut bytes) = (storage::local(), 0);
     for file in storage.list(paths)? {
         bytes += if bytes < enough { storage.open(&file.path)?.len } else { break };
@@ -77,12 +81,14 @@ pub(crate) fn stored_bytes(paths: &[PathBuf], enough: u64) -> Result<u64> {
     Ok(bytes)
 }
 
-/// A file, and where each carried column comes from.
+/// An open file, and where in it each column of the working schema comes from. The working schema,
+/// [`Columns::carried`], has the types that rows have between the readers and the writers.
 pub(crate) type OpenInput = (Box<dyn Source>, Arc<[ColumnSource]>);
 
-impl Inputs {
-    /// `paths` are files, directories and patterns. `keys` will be hashed, so they are not widened.
-    pub(crate) fn find(
+impl Dataset {
+    /// Lists and inspects the files, directories and patterns in `paths`. The types of `keys` are
+    /// not widened to unify the files, since that would change their hashes.
+    pub(crate) fn discover(
         context: &Context,
         paths: &[PathBuf],
         hive: &HiveRules,
@@ -94,62 +100,61 @@ impl Inputs {
         let constants = hive::constants(&found, hive)?;
         let files =
             found.into_iter().zip(constants).map(|(file, all)| InputFile::new(file.path, all));
-        Surveyor { context, keys }.survey(files.collect(), storage, selection)
+        Inspector { context, keys }.inspect(files.collect(), storage, selection)
     }
 
-    /// One file as it is, whatever its directories are called.
+    /// A dataset of one file, without Hive partition columns.
     pub(crate) fn of_file(context: &Context, path: &Path) -> Result<Self> {
         let files = vec![InputFile::new(path.to_owned(), Vec::new())];
-        Surveyor { context, keys: &[] }.survey(files, storage::local(), Selection::All)
+        Inspector { context, keys: &[] }.inspect(files, storage::local(), Selection::All)
     }
 
-    /// The values that directories give a column, as they are written.
-    fn spellings(&self, column: usize) -> impl Iterator<Item = &str> {
+    /// The text of each file's value for a Hive partition column. There are none for other columns.
+    fn hive_texts(&self, column: usize) -> impl Iterator<Item = &str> {
         let name = self.columns.schema.field(column).name();
         let constants = self.files.iter().flat_map(|file| &file.constants);
         constants
-            .filter(move |own| own.field.name() == name)
-            .filter_map(|own| own.spelling.as_deref())
+            .filter(move |constant| constant.field.name() == name)
+            .filter_map(|constant| constant.text.as_deref())
     }
 
-    /// Opens one of its files for reading.
-    pub(crate) fn open_again(&self, file: &InputFile) -> Result<OpenInput> {
+    /// Opens one of the files for reading. Fails if its row counts or its schema have changed since
+    /// it was inspected.
+    pub(crate) fn reopen(&self, file: &InputFile) -> Result<OpenInput> {
         let source = self.opener.open(file)?;
         let (table, fields) = (self.columns.schema.fields(), file.fields(&*source));
         let has_same_rows =
-            source.row_counts().into_iter().eq(file.segments.iter().map(|own| own.rows));
+            source.row_counts().into_iter().eq(file.segments.iter().map(|segment| segment.rows));
         if !has_same_rows || !unify(table, &fields, &[]).is_ok_and(|both| both[..] == table[..]) {
-            let reason = "it has changed since the start".to_owned();
+            let reason = "it has changed since the job began".to_owned();
             return Err(Error::Unreadable { path: file.path.clone(), reason });
         }
         let (carried, stored) = (self.columns.carried.fields(), source.schema().fields().len());
-        let column = |(place, wanted): (Option<usize>, &FieldRef)| {
-            // A column that is asked for twice has no second namesake.
-            let place = place.or_else(|| fields.iter().position(|own| own.name() == wanted.name()));
-            let place = place.expect("the schemas have been unified");
-            place.checked_sub(stored).map_or(ColumnSource::Stored(place), |own| {
-                ColumnSource::Constant(file.constants[own].value.clone())
+        let column = |(index, wanted): (Option<usize>, &FieldRef)| {
+            // `positions` pairs each field once, so look a column up again if it is selected twice.
+            let by_name = || fields.iter().position(|field| field.name() == wanted.name());
+            let index = index.or_else(by_name).expect("the schemas have been unified");
+            index.checked_sub(stored).map_or(ColumnSource::Stored(index), |constant| {
+                ColumnSource::Constant(file.constants[constant].value.clone())
             })
         };
         let columns = positions(carried, &fields).into_iter().zip(carried).map(column).collect();
         Ok((source, columns))
     }
 
-    /// The consecutive rows that a rank reads: an even share, to the nearest row group.
-    pub(crate) fn share_of(&self, rank: usize, ranks: usize) -> Share {
-        let start = |rank: usize| {
-            self.boundary_near((u128::from(self.rows) * rank as u128 / ranks as u128) as u64)
-        };
-        Share { rows: start(rank)..start(rank + 1), is_last: rank + 1 == ranks }
+    /// The consecutive rows that a rank reads: an even split, rounded to the nearest row group.
+    pub(crate) fn split_for_rank(&self, rank: usize, ranks: usize) -> RowSplit {
+        let even = |rank: usize| (u128::from(self.rows) * rank as u128 / ranks as u128) as u64;
+        let start = |rank: usize| self.nearest_row_group_boundary(even(rank));
+        RowSplit { rows: start(rank)..start(rank + 1), is_last: rank + 1 == ranks }
     }
 
-    fn boundary_near(&self, row: u64) -> u64 {
+    fn nearest_row_group_boundary(&self, row: u64) -> u64 {
         let mut file_start = 0;
         for file in &self.files {
             let mut start = file_start;
-            for rows in
-                file.segments.iter().filter(|_| file.has_row_groups).map(|own| own.rows as u64)
-            {
+            let row_groups = file.segments.iter().filter(|_| file.has_row_groups);
+            for rows in row_groups.map(|group| group.rows as u64) {
                 if (start..start + rows).contains(&row) {
                     return if row <= start + rows / 2 { start } else { start + rows };
                 }
@@ -163,19 +168,12 @@ impl Inputs {
 
 impl InputFile {
     fn new(path: PathBuf, constants: Vec<Constant>) -> Self {
-        InputFile {
-            path,
-            window: None,
-            rows: 0,
-            segments: Vec::new(),
-            has_row_groups: false,
-            footer_bytes: 0,
-            constants,
-        }
+        InputFile { path, constants, ..InputFile::default() }
     }
 
-    /// Itself, or one for each window of a large footer.
-    fn in_windows(&self, storage: &dyn Storage) -> Vec<Self> {
+    /// Returns one file for each window if the footer is large, and otherwise just this file. An
+    /// error in opening it is left for the inspection to report.
+    fn split_by_footer(&self, storage: &dyn Storage) -> Vec<Self> {
         let windows = storage.open(&self.path).ok().and_then(|file| FooterWindow::all_of(&file));
         let with =
             |window| InputFile { window, ..Self::new(self.path.clone(), self.constants.clone()) };
@@ -183,55 +181,62 @@ impl InputFile {
             .map_or_else(|| vec![with(None)], |all| all.into_iter().map(Some).map(with).collect())
     }
 
-    /// Its own columns, and then its directories'.
+    /// The file's own columns, and then its Hive partition columns.
     fn fields(&self, source: &dyn Source) -> Vec<FieldRef> {
         let constants = self.constants.iter().map(|constant| &constant.field);
         source.schema().fields().iter().chain(constants).cloned().collect()
     }
 }
 
-pub(crate) fn check_hive_types(rules: &HiveRules, tables: &[Inputs]) -> Result<()> {
-    hive::check_given(rules, tables.iter().flat_map(|table| &table.files).map(|file| &*file.path))
+/// Refuses an explicit Hive type for a column that none of the datasets has.
+pub(crate) fn check_hive_types(rules: &HiveRules, datasets: &[Dataset]) -> Result<()> {
+    let files = datasets.iter().flat_map(|dataset| &dataset.files);
+    hive::check_explicit_types(rules, files.map(|file| &*file.path))
 }
 
-/// Makes two keys that directories give strings, if as one column they would be, since `01234` must
-/// not meet `1234`. Says whether it has changed the sides' rules.
-pub(crate) fn as_one_hive_column(sides: [(&Inputs, usize); 2], rules: &mut [HiveRules; 2]) -> bool {
-    let fields = sides.map(|(inputs, column)| inputs.columns.schema.field(column));
-    let [ours, theirs] = sides.map(|(inputs, column)| Vec::from_iter(inputs.spellings(column)));
-    let must_change = !(ours.is_empty() || theirs.is_empty())
+/// For a pair of join keys that are both Hive partition columns, infers a type from the values of
+/// both sides together. If that is a string, it sets that type in both sides' `rules` and returns
+/// true, and the datasets must be discovered again. So `01234` does not match `1234`.
+pub(crate) fn unify_hive_keys(sides: [(&Dataset, usize); 2], rules: &mut [HiveRules; 2]) -> bool {
+    let fields = sides.map(|(dataset, column)| dataset.columns.schema.field(column));
+    let [left, right] = sides.map(|(dataset, column)| Vec::from_iter(dataset.hive_texts(column)));
+    let must_change = !(left.is_empty() || right.is_empty())
         && fields.iter().any(|field| field.data_type().is_integer())
-        && fields.iter().zip(&*rules).all(|(field, rules)| !rules.given.contains_key(field.name()))
-        && hive::are_strings(ours.into_iter().chain(theirs));
+        && (0..2).all(|side| !rules[side].explicit.contains_key(fields[side].name()))
+        && hive::are_strings(left.into_iter().chain(right));
     for (field, rules) in fields.iter().zip(rules).filter(|_| must_change) {
-        rules.given.insert(field.name().clone(), HiveType::String);
+        rules.explicit.insert(field.name().clone(), HiveType::String);
     }
     must_change
 }
 
-pub(crate) fn owned(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
+pub(crate) fn to_paths(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
     paths.into_iter().map(|path| path.as_ref().to_owned()).collect()
 }
 
-/// The part of the inputs that one rank reads.
-pub(crate) struct Share {
+/// A range of rows, out of those of a dataset, a file or a segment. The splits of all ranks cover
+/// every row once.
+pub(crate) struct RowSplit {
     pub(crate) rows: Range<u64>,
+    /// Whether this is the final split, which also gets any empty files or segments at the very
+    /// end.
     is_last: bool,
 }
 
-impl Share {
-    /// Some rows out of `all`.
-    pub(crate) fn of(rows: Range<usize>, all: usize) -> Self {
-        Share { is_last: rows.end == all, rows: rows.start as u64..rows.end as u64 }
+impl RowSplit {
+    /// The split that has `rows`, out of `all` rows in total.
+    pub(crate) fn within(rows: Range<usize>, all: usize) -> Self {
+        RowSplit { is_last: rows.end == all, rows: rows.start as u64..rows.end as u64 }
     }
 
-    /// Which of the `rows` that begin at `first` are in the share. Where there are none at all,
-    /// exactly one share has that empty range, since it may bring a dictionary.
-    pub(crate) fn part_of(&self, first: u64, rows: u64) -> Option<Range<usize>> {
+    /// Intersects the split with the `rows` rows that begin at `first`, and counts the result from
+    /// `first`. If `rows` is zero, exactly one split gets the empty range, since an empty file or
+    /// segment may still have dictionary values.
+    pub(crate) fn intersect(&self, first: u64, rows: u64) -> Option<Range<usize>> {
         let Range { start, end } = self.rows;
-        let own = start.max(first)..end.min(first + rows);
-        let has_place = self.rows.contains(&first) || (self.is_last && first == end);
-        (!own.is_empty() || (rows == 0 && has_place))
-            .then(|| (own.start - first) as usize..(own.end - first) as usize)
+        let common = start.max(first)..end.min(first + rows);
+        let owns_position = self.rows.contains(&first) || (self.is_last && first == end);
+        (!common.is_empty() || (rows == 0 && owns_position))
+            .then(|| (common.start - first) as usize..(common.end - first) as usize)
     }
 }

@@ -1,11 +1,11 @@
-//! Which columns of the inputs are read.
+//! The projection of a dataset: which of its columns are read.
 
 use arrow_schema::{FieldRef, Schema};
 use gpushuffle::partition::Column;
 
 use crate::Result;
 
-/// The other columns are not decoded, and may differ between the files.
+/// The columns to read. The others are not decoded, and may differ between the files.
 #[derive(Clone)]
 pub(crate) enum Selection {
     All,
@@ -13,7 +13,8 @@ pub(crate) enum Selection {
 }
 
 impl Selection {
-    /// All, if one is given by its position, which leaving others out would change.
+    /// Selects these columns. If one is given by position, it selects all, since leaving any out
+    /// would shift the positions.
     pub(crate) fn of<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Self {
         let name = |column: &Column| match column {
             Column::Name(name) => Some(name.clone()),
@@ -25,11 +26,12 @@ impl Selection {
     pub(super) fn has(&self, name: &str) -> bool {
         match self {
             Selection::All => true,
-            Selection::Named(names) => names.iter().any(|own| own == name),
+            Selection::Named(names) => names.iter().any(|selected| selected == name),
         }
     }
 
-    /// Refuses a name while the error can still list all the columns that there are.
+    /// Refuses an unknown name. `fields` must give all of a file's columns, so that the error can
+    /// list them.
     pub(super) fn check(&self, fields: impl FnOnce() -> Result<Vec<FieldRef>>) -> Result<()> {
         if let Selection::Named(names) = self {
             let schema = Schema::new(fields()?);

@@ -1,4 +1,4 @@
-//! Finds the one schema that holds the rows of two without loss.
+//! Unifies two schemas into one that holds the rows of both without loss.
 
 use std::sync::Arc;
 
@@ -8,21 +8,22 @@ use arrow_schema::{DataType, Field, FieldRef};
 use gpushuffle::partition::internal::children;
 use gpushuffle_parquet::internal::{positions, view_of, with_children};
 
-/// Why two schemas have none in common.
+/// Why two schemas cannot be unified.
 pub(crate) struct Conflict {
     pub(crate) column: String,
     pub(crate) difference: String,
 }
 
-/// Order, names and metadata are those of `ours`. The columns named in `keys` are hashed.
+/// Unifies two lists of fields. The order, names and metadata come from `left`. The columns named
+/// in `keys` will be hashed, so they may differ only in ways that do not change the hash.
 pub(crate) fn unify(
-    ours: &[FieldRef],
-    theirs: &[FieldRef],
+    left: &[FieldRef],
+    right: &[FieldRef],
     keys: &[String],
 ) -> Result<Vec<FieldRef>, Conflict> {
     let conflict =
         |field: &Field, difference: String| Conflict { column: field.name().clone(), difference };
-    let pairs = pair_up(ours, theirs)
+    let pairs = pair_up(left, right)
         .map_err(|(field, side)| conflict(field, format!("only the {side} has it")))?;
     let unify = |(a, b): (&FieldRef, &FieldRef)| {
         field(a, b, keys.contains(a.name())).ok_or_else(|| {
@@ -37,20 +38,21 @@ pub(crate) fn unify(
     pairs.into_iter().map(unify).collect()
 }
 
-/// Each of ours with its namesake, or else a field that has none and the side that it is on.
+/// Pairs the fields by name. The error is a field without a partner, and the side that it is on.
 fn pair_up<'a>(
-    ours: &'a [FieldRef],
-    theirs: &'a [FieldRef],
+    left: &'a [FieldRef],
+    right: &'a [FieldRef],
 ) -> Result<Vec<(&'a FieldRef, &'a FieldRef)>, (&'a FieldRef, &'static str)> {
-    let pairs = ours.iter().zip(positions(ours, theirs));
-    let pairs = pairs.map(|(a, at)| at.map(|at| (a, &theirs[at])).ok_or((a, "first")));
+    let pairs = left.iter().zip(positions(left, right));
+    let pairs = pairs.map(|(a, at)| at.map(|at| (a, &right[at])).ok_or((a, "first")));
     let pairs = pairs.collect::<Result<_, _>>()?;
-    match positions(theirs, ours).iter().position(Option::is_none) {
-        Some(extra) => Err((&theirs[extra], "second")),
+    match positions(right, left).iter().position(Option::is_none) {
+        Some(extra) => Err((&right[extra], "second")),
         None => Ok(pairs),
     }
 }
 
+/// Unifies two fields, or returns `None` if no type holds both.
 fn field(a: &Field, b: &Field, is_key: bool) -> Option<FieldRef> {
     let unified = match (a.data_type(), b.data_type()) {
         (DataType::Null, DataType::Null) => a.clone(),
@@ -67,13 +69,13 @@ fn field(a: &Field, b: &Field, is_key: bool) -> Option<FieldRef> {
 
 fn data_type(a: &DataType, b: &DataType, is_key: bool) -> Option<DataType> {
     use DataType::*;
-    let over = |shape: &DataType, pairs: Vec<(&FieldRef, &FieldRef)>| {
+    let with_unified = |shape: &DataType, pairs: Vec<(&FieldRef, &FieldRef)>| {
         let fields = pairs.into_iter().map(|(a, b)| field(a, b, is_key));
         Some(with_children(shape, fields.collect::<Option<_>>()?))
     };
     let by_position = |a: &DataType, b: &DataType| {
-        let (ours, theirs) = (children(a), children(b));
-        over(a, ours.iter().zip(&theirs).collect())
+        let (left, right) = (children(a), children(b));
+        with_unified(a, left.iter().zip(&right).collect())
     };
     let names = |of: &DataType| Vec::from_iter(children(of).iter().map(|f| f.name().clone()));
     match (a, b) {
@@ -86,10 +88,10 @@ fn data_type(a: &DataType, b: &DataType, is_key: bool) -> Option<DataType> {
         (a, Dictionary(_, b)) => data_type(a, b, is_key),
         // The order of a struct's fields is the order in which they are hashed.
         (Struct(_), Struct(_)) if is_key && names(a) != names(b) => None,
-        (Struct(ours), Struct(theirs)) => over(a, pair_up(ours, theirs).ok()?),
-        (Map(ours, is_sorted), Map(theirs, is_sorted_too)) => {
-            let entries = by_position(ours.data_type(), theirs.data_type())?;
-            let entries = Field::clone(ours).with_data_type(entries);
+        (Struct(left), Struct(right)) => with_unified(a, pair_up(left, right).ok()?),
+        (Map(left, is_sorted), Map(right, is_sorted_too)) => {
+            let entries = by_position(left.data_type(), right.data_type())?;
+            let entries = Field::clone(left).with_data_type(entries);
             Some(Map(Arc::new(entries), *is_sorted && *is_sorted_too))
         }
         (List(_), List(_))
@@ -97,11 +99,11 @@ fn data_type(a: &DataType, b: &DataType, is_key: bool) -> Option<DataType> {
         | (ListView(_), ListView(_))
         | (LargeListView(_), LargeListView(_))
         | (RunEndEncoded(..), RunEndEncoded(..)) => by_position(a, b),
-        (FixedSizeList(_, ours), FixedSizeList(_, theirs)) if ours == theirs => by_position(a, b),
-        (Union(ours, mode), Union(theirs, their_mode))
-            if mode == their_mode
+        (FixedSizeList(_, left), FixedSizeList(_, right)) if left == right => by_position(a, b),
+        (Union(left, mode), Union(right, right_mode))
+            if mode == right_mode
                 && names(a) == names(b)
-                && ours.iter().map(|(id, _)| id).eq(theirs.iter().map(|(id, _)| id)) =>
+                && left.iter().map(|(id, _)| id).eq(right.iter().map(|(id, _)| id)) =>
         {
             by_position(a, b)
         }
@@ -130,7 +132,8 @@ fn wider_number(a: &DataType, b: &DataType) -> Option<DataType> {
     signed.find(|t| t.primitive_width() == width && both(DataType::is_integer))
 }
 
-/// An extension's name and parameters. Writers give none as an empty string, or leave it out.
+/// The name and parameters of a field's extension type. Writers may omit either or leave it empty,
+/// so both give an empty string.
 fn extension(field: &Field) -> [&str; 2] {
     [EXTENSION_TYPE_NAME_KEY, EXTENSION_TYPE_METADATA_KEY]
         .map(|key| field.metadata().get(key).map_or("", String::as_str))

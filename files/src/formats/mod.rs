@@ -1,4 +1,24 @@
-//! The file formats. Each is a [`Source`] for reading, and an [`Encoding`] for writing.
+//! The file formats. Each has a [`Source`], which reads one file, and a [`FormatEncoder`], which
+//! writes the files of an output. Neither knows where the bytes are stored.
+//!
+//! # Adding a format
+//!
+//! To read it:
+//!
+//! 1. Implement [`Source`] in a module here. `ipc` is the model for a format that the host decodes.
+//! 2. Recognise it in [`open`]. That sees a file's bytes, and not its name.
+//! 3. Name it in the message of [`Error::UnknownFormat`](crate::Error::UnknownFormat).
+//!
+//! To write it too (`verify` and later jobs read outputs back, so it must be readable):
+//!
+//! 1. Implement [`FormatEncoder`], and add it to [`AnyEncoder`] and [`AnyEncoder::visit`].
+//! 2. Add a variant to [`Format`], whose name in lower case is stored in manifests. Cover it in
+//!    [`Format::part_name`], [`Format::is_encoded_on_device`] and [`Format::encoder`].
+//! 3. Add its extension to `unlisted` in `verify/bytes.rs`, which looks for unlisted data files.
+//! 4. Add it to the command's `Format` and its `match` in `cli/src/job.rs`, to the choices in
+//!    `python/src/files.rs`, and to `Format` in `python/gpushuffle/_files.py`.
+//!
+//! Describe either in `docs/files.md`.
 
 mod ipc;
 mod parquet;
@@ -8,8 +28,8 @@ use gpushuffle::Table;
 use gpushuffle_parquet::internal::{Columns, Engine, OpenFile, Surveys};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::source::{Piece, ReadRequest, Segment, SizeEstimate, Source};
-use crate::storage::Sink;
+pub(crate) use self::source::{ReadRequest, Segment, SizeEstimate, Source, SourceRows};
+use crate::storage::ChecksummedFile;
 use crate::{Compression, Result};
 
 /// The format of the output files.
@@ -24,42 +44,62 @@ pub enum Format {
     Arrow,
 }
 
-/// What all the files of an output have in common.
-pub(crate) trait Encoding: Sync {
-    /// Rows that are ready to be appended.
+/// Writes the files of one output in one format.
+///
+/// All the writer threads share one encoder. Each calls [`coalesce`](Self::coalesce) and
+/// [`encode`](Self::encode) on the tables that it extracts, and for each partition
+/// [`create`](Self::create), [`append`](Self::append) any number of times, and
+/// [`finish`](Self::finish). Encoding is separate from appending, so that one launch can encode
+/// many small partitions.
+///
+/// The tables are on the context's device, and have the working schema, [`Columns::carried`]. The
+/// files must have [`Columns::schema`]. The constructor must refuse a schema or a compression that
+/// the format cannot hold, so that the job fails before it reads any rows.
+pub(crate) trait FormatEncoder: Sync {
+    /// Encoded rows, ready to be appended to a file.
     type Encoded;
     /// One file that is being written.
     type File;
 
-    /// Whether a partition without rows still needs a table, for its dictionaries.
-    fn needs_a_table(&self) -> bool;
+    /// Whether an empty partition must still be given one empty table, so that its file gets the
+    /// dictionaries.
+    fn needs_empty_table(&self) -> bool;
 
-    /// Makes a partition's next tables fewer, if small ones cost the format much.
-    fn join(&self, tables: Vec<Table>) -> Result<Vec<Table>>;
+    /// Concatenates consecutive tables of one partition, if small tables make poor files in this
+    /// format, or else returns them unchanged. `tables` may be empty.
+    fn coalesce(&self, tables: Vec<Table>) -> Result<Vec<Table>>;
 
-    /// Calls `emit(table's place, rows)` in order, and holds about `max_bytes` beside the tables.
+    /// Encodes tables that may be of different partitions. It must call `emit(index, rows)` in the
+    /// order of the rows, where `index` is a position in `tables`, and `rows` are all or some of
+    /// that table's. It should use at most about `max_bytes` of the device, besides the tables.
     fn encode(
         &self,
         tables: Vec<Table>,
         max_bytes: usize,
         emit: Emit<'_, Self::Encoded>,
-    ) -> Outcome<()>;
+    ) -> WriteResult<()>;
 
-    fn create(&self, sink: Sink) -> Outcome<Self::File>;
+    /// Starts a file. All of its bytes must go to `output`, in order, since that cannot seek.
+    fn create(&self, output: ChecksummedFile) -> WriteResult<Self::File>;
 
-    fn append(&self, file: &mut Self::File, rows: Self::Encoded) -> Outcome<()>;
+    /// Adds rows to the end of a file.
+    fn append(&self, file: &mut Self::File, rows: Self::Encoded) -> WriteResult<()>;
 
-    fn finish(&self, file: Self::File) -> Outcome<Sink>;
+    /// Writes any footer, flushes any buffer, and gives the output back for the caller to close.
+    /// The file must be valid even if nothing was appended.
+    fn finish(&self, file: Self::File) -> WriteResult<ChecksummedFile>;
 }
 
-pub(crate) type Emit<'a, T> = &'a mut dyn FnMut(usize, T) -> Outcome<()>;
+/// The callback of [`FormatEncoder::encode`].
+pub(crate) type Emit<'a, T> = &'a mut dyn FnMut(usize, T) -> WriteResult<()>;
 
-pub(crate) type Outcome<T> = Result<T, WriteError>;
+pub(crate) type WriteResult<T> = Result<T, WriteError>;
 
+/// An encoder's error. Encoders do not know their files' paths, so the writer threads add those.
 pub(crate) enum WriteError {
-    /// Why the file that is being written cannot be.
+    /// The reason why the current file cannot be written.
     Unwritable(String),
-    /// One that is not about the file.
+    /// An error that is not about the file, such as a lack of memory.
     Other(crate::Error),
 }
 
@@ -75,28 +115,31 @@ impl From<crate::Error> for WriteError {
     }
 }
 
-/// Work that can be done with the encoding of any format.
-pub(crate) trait WithEncoding {
+/// Code that is generic over the encoder. [`FormatEncoder`] has associated types, so one trait
+/// object cannot stand for all formats.
+pub(crate) trait EncoderVisitor {
     type Output;
 
-    fn run(self, encoding: &impl Encoding) -> Self::Output;
+    fn visit(self, encoder: &impl FormatEncoder) -> Self::Output;
 }
 
-pub(crate) enum AnyEncoding {
-    Parquet(parquet::ParquetEncoding),
-    Arrow(ipc::IpcEncoding),
+/// The encoder of any output format.
+pub(crate) enum AnyEncoder {
+    Parquet(parquet::ParquetEncoder),
+    Arrow(ipc::IpcEncoder),
 }
 
-impl AnyEncoding {
-    pub(crate) fn with<T: WithEncoding>(&self, work: T) -> T::Output {
+impl AnyEncoder {
+    pub(crate) fn visit<T: EncoderVisitor>(&self, visitor: T) -> T::Output {
         match self {
-            AnyEncoding::Parquet(encoding) => work.run(encoding),
-            AnyEncoding::Arrow(encoding) => work.run(encoding),
+            AnyEncoder::Parquet(encoder) => visitor.visit(encoder),
+            AnyEncoder::Arrow(encoder) => visitor.visit(encoder),
         }
     }
 }
 
 impl Format {
+    /// The name of a partition's file.
     pub(crate) fn part_name(self, partition: usize) -> String {
         match self {
             Format::Parquet => format!("part.{partition}.parquet"),
@@ -104,28 +147,32 @@ impl Format {
         }
     }
 
-    /// Whether rows are encoded on the device, and in the narrow forms that Parquet stores.
+    /// Whether the encoder works on the device. If so, the budgets give it device memory, and it
+    /// gets columns in the narrow types that Parquet stores (see `Dataset::keep_stored_types`).
     pub(crate) fn is_encoded_on_device(self) -> bool {
         self == Format::Parquet
     }
 
-    /// Refuses what the format cannot hold.
-    pub(crate) fn encoding(
+    /// Makes the format's encoder. Fails for columns or a compression that the format cannot hold.
+    pub(crate) fn encoder(
         self,
         engine: &Engine,
         columns: &Columns,
         compression: Option<Compression>,
-    ) -> Result<AnyEncoding> {
+    ) -> Result<AnyEncoder> {
         Ok(match self {
             Format::Parquet => {
-                AnyEncoding::Parquet(parquet::ParquetEncoding::new(engine, columns, compression)?)
+                AnyEncoder::Parquet(parquet::ParquetEncoder::new(engine, columns, compression)?)
             }
-            Format::Arrow => AnyEncoding::Arrow(ipc::IpcEncoding::new(columns, compression)?),
+            Format::Arrow => AnyEncoder::Arrow(ipc::IpcEncoder::new(columns, compression)?),
         })
     }
 }
 
-/// Opens a file of whichever format its first bytes show, if any. `is_read` picks columns by name.
+/// Detects a file's format from its first bytes, and opens it. Returns `None` if no format matches.
+///
+/// `is_read` selects columns by name. `surveys` says how columns must be read so that all the files
+/// of the dataset agree, and is empty until those have been inspected.
 pub(crate) fn open(
     file: OpenFile,
     surveys: &Surveys,

@@ -1,4 +1,5 @@
-//! Parquet, which `gpushuffle-parquet` decodes and encodes on the device.
+//! Parquet input and output: adapters for `gpushuffle-parquet`, which decodes and encodes on the
+//! device.
 
 use std::sync::Arc;
 
@@ -13,10 +14,11 @@ use parquet::file::metadata::KeyValue;
 use parquet::schema::types::TypePtr;
 
 use super::{
-    Emit, Encoding, Outcome, Piece, ReadRequest, Segment, SizeEstimate, Source, WriteError,
+    Emit, FormatEncoder, ReadRequest, Segment, SizeEstimate, Source, SourceRows, WriteError,
+    WriteResult,
 };
 use crate::Result;
-use crate::storage::Sink;
+use crate::storage::ChecksummedFile;
 
 pub(super) struct ParquetSource(Arc<ParquetFile>);
 
@@ -38,10 +40,8 @@ impl Source for ParquetSource {
     fn segments(&self) -> Result<Vec<Segment>> {
         let segment = |RowGroupSize { rows, decoder_bytes, bytes }| {
             let row_bytes = bytes.div_ceil(rows.max(1));
-            Segment {
-                rows,
-                estimate: SizeEstimate { decoder_bytes, bytes, row_bytes, scattered_bytes: 0 },
-            }
+            let estimate = SizeEstimate { decoder_bytes, bytes, row_bytes, view_data_bytes: 0 };
+            Segment { rows, estimate }
         };
         Ok(self.0.sizes()?.into_iter().map(segment).collect())
     }
@@ -58,48 +58,48 @@ impl Source for ParquetSource {
         self.0.footer_bytes()
     }
 
-    fn read(&self, ReadRequest { segment, rows, columns, .. }: ReadRequest) -> Result<Piece> {
-        Ok(Piece::Pages(RowRange { file: self.0.clone(), row_group: segment, rows, columns }))
+    fn read(&self, ReadRequest { segment, rows, columns, .. }: ReadRequest) -> Result<SourceRows> {
+        Ok(SourceRows::Pages(RowRange { file: self.0.clone(), row_group: segment, rows, columns }))
     }
 
     fn survey(&self, surveys: &mut Surveys) -> Result<()> {
         Ok(self.0.survey(surveys)?)
     }
 
-    fn declared(&self, column: usize) -> Option<TypePtr> {
+    fn parquet_type(&self, column: usize) -> Option<TypePtr> {
         self.0.declared(column)
     }
 
-    fn key_values(&self) -> Option<Vec<KeyValue>> {
+    fn parquet_key_values(&self) -> Option<Vec<KeyValue>> {
         self.0.key_values()
     }
 }
 
-pub(crate) struct ParquetEncoding {
+pub(crate) struct ParquetEncoder {
     encoder: Arc<Encoder>,
     joiner: Box<Joiner>,
 }
 
-impl ParquetEncoding {
+impl ParquetEncoder {
     pub(super) fn new(
         engine: &Engine,
         columns: &Columns,
         compression: Option<Compression>,
     ) -> Result<Self> {
         let encoder = Encoder::new(engine, columns, compression.unwrap_or(Compression::Snappy))?;
-        Ok(ParquetEncoding { encoder: Arc::new(encoder), joiner: Box::default() })
+        Ok(ParquetEncoder { encoder: Arc::new(encoder), joiner: Box::default() })
     }
 }
 
-impl Encoding for ParquetEncoding {
+impl FormatEncoder for ParquetEncoder {
     type Encoded = RowGroup;
-    type File = FileWriter<Sink>;
+    type File = FileWriter<ChecksummedFile>;
 
-    fn needs_a_table(&self) -> bool {
+    fn needs_empty_table(&self) -> bool {
         false
     }
 
-    fn join(&self, tables: Vec<Table>) -> Result<Vec<Table>> {
+    fn coalesce(&self, tables: Vec<Table>) -> Result<Vec<Table>> {
         Ok(if tables.is_empty() { tables } else { vec![self.joiner.join(tables)?] })
     }
 
@@ -108,19 +108,19 @@ impl Encoding for ParquetEncoding {
         tables: Vec<Table>,
         max_bytes: usize,
         emit: Emit<'_, RowGroup>,
-    ) -> Outcome<()> {
+    ) -> WriteResult<()> {
         self.encoder.encode(tables, max_bytes, emit)
     }
 
-    fn create(&self, sink: Sink) -> Outcome<Self::File> {
-        Ok(FileWriter::new(&self.encoder, sink)?)
+    fn create(&self, output: ChecksummedFile) -> WriteResult<Self::File> {
+        Ok(FileWriter::new(&self.encoder, output)?)
     }
 
-    fn append(&self, file: &mut Self::File, rows: RowGroup) -> Outcome<()> {
+    fn append(&self, file: &mut Self::File, rows: RowGroup) -> WriteResult<()> {
         Ok(file.append(rows)?)
     }
 
-    fn finish(&self, file: Self::File) -> Outcome<Sink> {
+    fn finish(&self, file: Self::File) -> WriteResult<ChecksummedFile> {
         Ok(file.finish()?)
     }
 }

@@ -1,4 +1,4 @@
-//! What the readers of all formats do.
+//! The trait that each input format implements, and the types of its requests and estimates.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,60 +11,75 @@ use parquet::schema::types::TypePtr;
 
 use crate::Result;
 
-/// One open input file.
+/// One open input file, as a schema and a list of [`Segment`]s that can be read independently.
+///
+/// Every rank opens every file once or more to inspect it, closes it, and opens it again to read
+/// its own rows. So opening should be cheap, and must give the same schema and segments each time.
+///
+/// A damaged file must give [`Error::Unreadable`](crate::Error::Unreadable), never a panic.
+/// `OpenFile::unreadable` makes that error, and `OpenFile::guarded` wraps a decoder that may panic.
 pub(crate) trait Source: Send + Sync {
-    /// The columns that are read.
+    /// The selected columns, in the file's order and with its own types.
     fn schema(&self) -> &SchemaRef;
 
-    /// Its rows, in order.
+    /// The file's segments in order. Their row counts must be exact, since they divide the rows
+    /// among ranks before any is read. This is called only during inspection, and may do I/O.
     fn segments(&self) -> Result<Vec<Segment>>;
 
-    /// The rows of each segment, which takes no reading.
+    /// The row count of each segment, without I/O. It is called when the file is reopened, to check
+    /// that it has not changed.
     fn row_counts(&self) -> Vec<usize>;
 
-    /// Whether its segments are row groups. Those are cheapest to read whole, and threads can share
-    /// a large one. Any other segment can be entered at any row, and is read by one thread.
+    /// Whether the segments are row groups, which [`read`](Self::read) returns as pages. Ranks then
+    /// get whole segments, and several threads may read ranges of a large one. Otherwise a rank's
+    /// rows may start anywhere in a segment, and one thread reads them.
     fn has_row_groups(&self) -> bool;
 
-    /// The memory that it takes while it is open.
+    /// The host memory that this source holds while it is open, such as a decoded footer or an
+    /// index.
     fn footer_bytes(&self) -> usize;
 
-    /// Some rows of a segment.
-    fn read(&self, request: ReadRequest) -> Result<Piece>;
+    /// Starts to read a range of rows of one segment. Several threads may call this on one source,
+    /// and each holds a lock on the file for the call, so leave the decoding to the result.
+    fn read(&self, request: ReadRequest) -> Result<SourceRows>;
 
-    /// Adds what it shows of how its columns must be read.
+    /// Adds, by column name, what this file shows about how a column must be read in all the files:
+    /// the sizes of its dictionaries, for example.
     fn survey(&self, _: &mut Surveys) -> Result<()> {
         Ok(())
     }
 
-    /// The Parquet type that output should keep for a column.
-    fn declared(&self, _column: usize) -> Option<TypePtr> {
+    /// A column's Parquet type, which Parquet output keeps if all the files agree on it.
+    fn parquet_type(&self, _column: usize) -> Option<TypePtr> {
         None
     }
 
-    /// The metadata that a Parquet footer should keep.
-    fn key_values(&self) -> Option<Vec<KeyValue>> {
+    /// The key-value metadata of a Parquet footer, which Parquet output keeps if it still applies.
+    fn parquet_key_values(&self) -> Option<Vec<KeyValue>> {
         None
     }
 }
 
-/// A Parquet row group, or a run of IPC batches.
+/// Consecutive rows of a file that can be decoded without the others: a Parquet row group, or a run
+/// of IPC batches.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Segment {
     pub(crate) rows: usize,
     pub(crate) estimate: SizeEstimate,
 }
 
-/// The memory that reading a segment takes.
+/// An estimate of the memory that reading a segment takes. The read budget is computed from it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SizeEstimate {
-    /// Pages and dictionaries, while it is being read.
+    /// What the decoder holds while it reads, such as pages and dictionaries.
     pub(crate) decoder_bytes: usize,
-    /// All its rows, as Arrow.
+    /// The size of all the rows, as Arrow arrays.
     pub(crate) bytes: usize,
+    /// The average size of a row, as Arrow arrays.
     pub(crate) row_bytes: usize,
-    /// Compressed data that rows point into at will. Unless it is kept, each batch may take a pass.
-    pub(crate) scattered_bytes: usize,
+    /// The decompressed size of the compressed data buffers of view arrays. Views may point
+    /// anywhere in those, so unless they are cached, each batch may decompress them again.
+    pub(crate) view_data_bytes: usize,
 }
 
 impl SizeEstimate {
@@ -81,28 +96,37 @@ impl SizeEstimate {
             decoder_bytes: by(self.decoder_bytes, other.decoder_bytes),
             bytes: by(self.bytes, other.bytes),
             row_bytes: by(self.row_bytes, other.row_bytes),
-            scattered_bytes: by(self.scattered_bytes, other.scattered_bytes),
+            view_data_bytes: by(self.view_data_bytes, other.view_data_bytes),
         }
     }
 }
 
+/// The rows that [`Source::read`] must return, and their form.
 pub(crate) struct ReadRequest {
+    /// The source must reserve the host memory of its decoder here.
     pub(crate) context: Context,
+    /// An index into [`Source::segments`].
     pub(crate) segment: usize,
+    /// The rows, counted from the start of the segment. If the range is empty, a format that has
+    /// dictionaries must return them in an empty batch.
     pub(crate) rows: Range<usize>,
-    /// What the rows must become, and where each of those columns comes from.
+    /// The schema that the batches must have. Its types may be wider than the file's, or have
+    /// another layout. `convert_batch` converts to it.
     pub(crate) schema: SchemaRef,
+    /// For each field of `schema`, a column of [`Source::schema`] or a Hive constant.
     pub(crate) columns: Arc<[ColumnSource]>,
-    /// What a batch on the host should come to, and the most that a single row may be.
+    /// The target size of a batch on the host.
     pub(crate) batch_bytes: usize,
+    /// A single row that is larger than this is an error.
     pub(crate) max_row_bytes: usize,
-    /// Whether there is room for [`SizeEstimate::scattered_bytes`].
-    pub(crate) keeps_scattered: bool,
+    /// Whether the budget has room to cache [`SizeEstimate::view_data_bytes`].
+    pub(crate) caches_view_data: bool,
 }
 
-/// How a source gives rows.
-pub(crate) enum Piece {
-    /// For the device to decode, together with those of other files.
+/// The rows that [`Source::read`] returns.
+pub(crate) enum SourceRows {
+    /// Parquet pages, which the device decodes together with those of other files.
     Pages(RowRange),
+    /// Batches that the source decodes as they are asked for, in order and on the calling thread.
     Batches(Box<dyn Iterator<Item = Result<Batch>>>),
 }

@@ -1,7 +1,7 @@
-//! The columns of a result that is not simply its input.
+//! Works out the output columns of a join or a group-by.
 //!
-//! The types come from the same operation on the files' own schemas, since what it is given to work
-//! on may be in other layouts.
+//! The operator runs on working schemas, whose types may differ from the files'. So the output's
+//! types come from constructing the same operator on the files' own schemas.
 
 use std::sync::Arc;
 
@@ -14,33 +14,37 @@ use parquet::schema::types::{Type, TypePtr};
 use crate::Result;
 use gpushuffle_parquet::internal::Columns;
 
-/// The input column that a result's column has its values from.
+/// The input column that an output column copies its values from, if there is one.
 pub(super) type Origin<'a> = Option<(&'a Columns, usize)>;
 
-/// The same keys into one partition, which is all that it takes to learn a result's schema.
-pub(super) fn for_schema_only(rule: &Partitioning) -> Result<Partitioning> {
-    match rule.scheme() {
-        Scheme::Hash(function) => Ok(Partitioning::hash(rule.on().to_vec(), 1).with_hash(function)),
+/// A hash of the same keys into one partition, which is enough to learn an operator's output
+/// schema.
+pub(super) fn single_partition(partitioning: &Partitioning) -> Result<Partitioning> {
+    match partitioning.scheme() {
+        Scheme::Hash(function) => {
+            Ok(Partitioning::hash(partitioning.on().to_vec(), 1).with_hash(function))
+        }
         _ => Err(gpushuffle_ops::Error::NotHashed.into()),
     }
 }
 
-pub(super) fn places(columns: &[Column], schema: &Schema) -> Result<Vec<usize>> {
+pub(super) fn indices_of(columns: &[Column], schema: &Schema) -> Result<Vec<usize>> {
     columns.iter().map(|column| Ok(column.index_in(schema)?)).collect()
 }
 
-/// The result's schema comes from the files' own types, and from those that are carried.
+/// The output's columns, from the operator's result for the files' schemas and for the working
+/// schemas. A column that is copied with its type unchanged keeps its Parquet type.
 pub(super) fn columns([schema, carried]: [SchemaRef; 2], origins: &[Origin<'_>]) -> Columns {
     let declared = schema.fields().iter().zip(origins).map(|(field, origin)| {
-        let (from, at) = (*origin)?;
-        let is_as_it_was = from.schema.field(at).data_type() == field.data_type();
-        redeclared(from.declared[at].as_ref().filter(|_| is_as_it_was)?, field)
+        let (from, index) = (*origin)?;
+        let is_unchanged = from.schema.field(index).data_type() == field.data_type();
+        rename_parquet_type(from.declared[index].as_ref().filter(|_| is_unchanged)?, field)
     });
     Columns { declared: declared.collect(), schema, carried, key_values: None }
 }
 
 /// The same Parquet type, with a field's name and nullability.
-fn redeclared(declared: &Type, field: &Field) -> Option<TypePtr> {
+fn rename_parquet_type(declared: &Type, field: &Field) -> Option<TypePtr> {
     let info = declared.get_basic_info();
     let id = info.has_id().then(|| info.id());
     let repetition = match (info.repetition(), field.is_nullable()) {

@@ -1,4 +1,4 @@
-//! The jobs that give one row for each key.
+//! The group-by and the distinct of files, which both give one row for each key.
 
 use std::path::{Path, PathBuf};
 
@@ -7,20 +7,20 @@ use gpushuffle::partition::Column;
 use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::{self as ops, Aggregate};
 
-use super::derived::{self, for_schema_only, places};
-use super::{Plan, Started, Steps};
+use super::derived::{self, indices_of, single_partition};
+use super::{OperatorFactory, Plan, RunningOperator};
 use crate::barriers::JOB_ID;
-use crate::dataset::{HiveRules, Inputs, Selection, owned};
+use crate::dataset::{Dataset, HiveRules, Selection, to_paths};
 use crate::{FileDistinct, FileGroupBy, FileJob, Format, Result, StoredScheme};
 
-/// What a [`FileGroupBy`] does.
+/// The operation of a [`FileGroupBy`].
 pub struct GroupBy {
     inputs: Vec<PathBuf>,
     partitioning: Partitioning,
     aggregates: Vec<Aggregate>,
 }
 
-/// What a [`FileDistinct`] does.
+/// The operation of a [`FileDistinct`].
 pub struct Distinct {
     inputs: Vec<PathBuf>,
     partitioning: Partitioning,
@@ -35,8 +35,8 @@ impl FileGroupBy {
         partitioning: Partitioning,
         aggregates: impl IntoIterator<Item = Aggregate>,
     ) -> Self {
-        let aggregates = aggregates.into_iter().collect();
-        FileJob::of(GroupBy { inputs: owned(inputs), partitioning, aggregates }, out.as_ref())
+        let (inputs, aggregates) = (to_paths(inputs), aggregates.into_iter().collect());
+        FileJob::with_operation(GroupBy { inputs, partitioning, aggregates }, out.as_ref())
     }
 }
 
@@ -48,11 +48,11 @@ impl FileDistinct {
         out: impl AsRef<Path>,
         partitioning: Partitioning,
     ) -> Self {
-        FileJob::of(Distinct { inputs: owned(inputs), partitioning }, out.as_ref())
+        FileJob::with_operation(Distinct { inputs: to_paths(inputs), partitioning }, out.as_ref())
     }
 }
 
-impl Steps for GroupBy {
+impl OperatorFactory for GroupBy {
     fn partitioning(&self) -> &Partitioning {
         &self.partitioning
     }
@@ -62,39 +62,42 @@ impl Steps for GroupBy {
     }
 
     fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan> {
-        let (rule, keys) = (for_schema_only(&self.partitioning)?, self.partitioning.on());
+        let (rule, keys) = (single_partition(&self.partitioning)?, self.partitioning.on());
         let used = keys.iter().chain(self.aggregates.iter().filter_map(column_of));
-        let mut inputs = Inputs::find(context, &self.inputs, hive, &[], Selection::of(used))?;
-        if format.is_encoded_on_device() {
-            inputs.carry_as_stored(keys);
-        }
-        let (from, schema) = (&inputs.columns, &inputs.columns.schema);
+        let mut dataset = Dataset::discover(context, &self.inputs, hive, &[], Selection::of(used))?;
+        dataset.keep_stored_types(format, keys);
+        let (from, schema) = (&dataset.columns, &dataset.columns.schema);
         let result_of = |rows: &SchemaRef| -> Result<SchemaRef> {
-            Ok(ops::GroupBy::new(context, rows.clone(), &rule, &self.aggregates)?
-                .results()
-                .schema()
-                .clone())
+            let group_by = ops::GroupBy::new(context, rows.clone(), &rule, &self.aggregates)?;
+            Ok(group_by.results().schema().clone())
         };
         let results = [result_of(schema)?, result_of(&from.carried)?];
 
+        // A minimum or a maximum is one of its column's values, so it keeps that Parquet type.
         let picked = self.aggregates.iter().map(|aggregate| match aggregate {
             Aggregate::Min(column) | Aggregate::Max(column) => column.index_in(schema).ok(),
             _ => None,
         });
-        let origins = places(keys, schema)?.into_iter().map(Some).chain(picked);
+        let origins = indices_of(keys, schema)?.into_iter().map(Some).chain(picked);
         let origins = Vec::from_iter(origins.map(|at| Some((from, at?))));
         let columns = derived::columns(results, &origins);
         let scheme = StoredScheme::of(&self.partitioning, schema)?;
-        Ok(Plan { columns, scheme, tables: vec![inputs] })
+        Ok(Plan { columns, scheme, datasets: vec![dataset] })
     }
 
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started> {
-        let (schema, rule) = (plan.tables[0].columns.carried.clone(), &self.partitioning);
-        Ok(Started::new(ops::GroupBy::across(ranks, JOB_ID, schema, rule, &self.aggregates)?))
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {
+        let (schema, rule) = (plan.datasets[0].columns.carried.clone(), &self.partitioning);
+        Ok(RunningOperator::new(ops::GroupBy::across(
+            ranks,
+            JOB_ID,
+            schema,
+            rule,
+            &self.aggregates,
+        )?))
     }
 }
 
-impl Steps for Distinct {
+impl OperatorFactory for Distinct {
     fn partitioning(&self) -> &Partitioning {
         &self.partitioning
     }
@@ -104,17 +107,15 @@ impl Steps for Distinct {
     }
 
     fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan> {
-        let mut inputs = Inputs::find(context, &self.inputs, hive, &[], Selection::All)?;
-        if format.is_encoded_on_device() {
-            inputs.carry_as_stored(self.partitioning.on());
-        }
-        let scheme = StoredScheme::of(&self.partitioning, &inputs.columns.schema)?;
-        Ok(Plan { columns: inputs.columns.clone(), scheme, tables: vec![inputs] })
+        let mut dataset = Dataset::discover(context, &self.inputs, hive, &[], Selection::All)?;
+        dataset.keep_stored_types(format, self.partitioning.on());
+        let scheme = StoredScheme::of(&self.partitioning, &dataset.columns.schema)?;
+        Ok(Plan { columns: dataset.columns.clone(), scheme, datasets: vec![dataset] })
     }
 
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started> {
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {
         let schema = plan.columns.carried.clone();
-        Ok(Started::new(ops::Distinct::across(ranks, JOB_ID, schema, &self.partitioning)?))
+        Ok(RunningOperator::new(ops::Distinct::across(ranks, JOB_ID, schema, &self.partitioning)?))
     }
 }
 

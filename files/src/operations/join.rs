@@ -1,4 +1,4 @@
-//! The job that joins two sets of files.
+//! The join of two sets of files.
 
 use std::path::{Path, PathBuf};
 
@@ -7,13 +7,13 @@ use gpushuffle::partition::Column;
 use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::{self as ops, Broadcast, JoinKind, JoinRule};
 
-use super::derived::{self, for_schema_only, places};
-use super::{Plan, Started, Steps};
+use super::derived::{self, indices_of, single_partition};
+use super::{OperatorFactory, Plan, RunningOperator};
 use crate::barriers::JOB_ID;
-use crate::dataset::{HiveRules, Inputs, Selection, owned};
+use crate::dataset::{Dataset, HiveRules, Selection, to_paths};
 use crate::{FileJob, FileJoin, Format, Result, StoredScheme};
 
-/// What a [`FileJoin`] does.
+/// The operation of a [`FileJoin`].
 pub struct Join {
     left: Vec<PathBuf>,
     right: Vec<PathBuf>,
@@ -34,18 +34,18 @@ impl FileJoin {
         partitioning: Partitioning,
     ) -> Self {
         let join = Join {
-            left: owned(left),
-            right: owned(right),
+            left: to_paths(left),
+            right: to_paths(right),
             kind: how,
             right_keys: partitioning.on().to_vec(),
             partitioning,
             nulls_match: false,
             broadcast: Broadcast::default(),
         };
-        FileJob::of(join, out.as_ref())
+        FileJob::with_operation(join, out.as_ref())
     }
 
-    /// Names the right side's keys. By default they are given as the left's are.
+    /// Sets the right side's keys. By default they have the same names or positions as the left's.
     pub fn right_on(mut self, keys: impl IntoIterator<Item = impl Into<Column>>) -> Self {
         self.operation.right_keys = keys.into_iter().map(Into::into).collect();
         self
@@ -57,8 +57,8 @@ impl FileJoin {
         self
     }
 
-    /// When a side is broadcast, which makes the output's scheme [`StoredScheme::None`]. By default
-    /// that goes by an estimate of each side's size as Arrow.
+    /// Sets when a side is broadcast, which makes the output's scheme [`StoredScheme::None`]. By
+    /// default that is decided from an estimate of each side's size as Arrow arrays.
     pub fn broadcast(mut self, broadcast: Broadcast) -> Self {
         self.operation.broadcast = broadcast;
         self
@@ -73,30 +73,35 @@ impl Join {
             .with_broadcast(self.broadcast)
     }
 
-    /// With the places of their keys.
-    fn find_sides(&self, context: &Context, hive: &HiveRules) -> Result<[(Inputs, Vec<usize>); 2]> {
+    /// Discovers both sides, so that each pair of keys agrees on its Hive type and its INT96 unit.
+    /// Returns each dataset with the indices of its keys.
+    fn discover_sides(
+        &self,
+        context: &Context,
+        hive: &HiveRules,
+    ) -> Result<[(Dataset, Vec<usize>); 2]> {
         let right_columns = match self.kind {
             JoinKind::Semi | JoinKind::Anti => Selection::of(&self.right_keys),
             _ => Selection::All,
         };
-        let find = |[ours, theirs]: &[HiveRules; 2]| -> Result<_> {
-            let left = Inputs::find(context, &self.left, ours, &[], Selection::All)?;
-            Ok((left, Inputs::find(context, &self.right, theirs, &[], right_columns.clone())?))
+        let discover = |[left, right]: &[HiveRules; 2]| -> Result<_> {
+            let left = Dataset::discover(context, &self.left, left, &[], Selection::All)?;
+            Ok((left, Dataset::discover(context, &self.right, right, &[], right_columns.clone())?))
         };
         let mut rules = [hive.clone(), hive.clone()];
-        let (mut left, mut right) = find(&rules)?;
-        let left_keys = places(self.partitioning.on(), &left.columns.schema)?;
-        let right_keys = places(&self.right_keys, &right.columns.schema)?;
-        let changed = left_keys.iter().zip(&right_keys).filter(|&(&ours, &theirs)| {
-            crate::dataset::as_one_hive_column([(&left, ours), (&right, theirs)], &mut rules)
+        let (mut left, mut right) = discover(&rules)?;
+        let left_keys = indices_of(self.partitioning.on(), &left.columns.schema)?;
+        let right_keys = indices_of(&self.right_keys, &right.columns.schema)?;
+        let changed = left_keys.iter().zip(&right_keys).filter(|&(&key, &partner)| {
+            crate::dataset::unify_hive_keys([(&left, key), (&right, partner)], &mut rules)
         });
         if changed.count() > 0 {
-            (left, right) = find(&rules)?;
+            (left, right) = discover(&rules)?;
         }
-        for (&ours, &theirs) in left_keys.iter().zip(&right_keys) {
-            match (left.has_distant_int96(ours), right.has_distant_int96(theirs)) {
-                (true, false) => right = right.with_distant_int96(context, theirs)?,
-                (false, true) => left = left.with_distant_int96(context, ours)?,
+        for (&key, &partner) in left_keys.iter().zip(&right_keys) {
+            match (left.has_distant_int96(key), right.has_distant_int96(partner)) {
+                (true, false) => right = right.with_distant_int96(context, partner)?,
+                (false, true) => left = left.with_distant_int96(context, key)?,
                 _ => {}
             }
         }
@@ -104,7 +109,7 @@ impl Join {
     }
 }
 
-impl Steps for Join {
+impl OperatorFactory for Join {
     fn partitioning(&self) -> &Partitioning {
         &self.partitioning
     }
@@ -114,41 +119,40 @@ impl Steps for Join {
     }
 
     fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan> {
-        let rule = self.rule(for_schema_only(&self.partitioning)?);
-        let [(mut left, left_keys), (mut right, right_keys)] = self.find_sides(context, hive)?;
-        if format.is_encoded_on_device() {
-            left.carry_as_stored(self.partitioning.on());
-            right.carry_as_stored(&self.right_keys);
-        }
-        let (ours, theirs) = (&left.columns, &right.columns);
+        let rule = self.rule(single_partition(&self.partitioning)?);
+        let [(mut left, left_keys), (mut right, right_keys)] =
+            self.discover_sides(context, hive)?;
+        left.keep_stored_types(format, self.partitioning.on());
+        right.keep_stored_types(format, &self.right_keys);
+        let (lhs, rhs) = (&left.columns, &right.columns);
         let result_of = |left: &SchemaRef, right: &SchemaRef| -> Result<SchemaRef> {
-            Ok(ops::Join::new(context, left.clone(), right.clone(), &rule)?
-                .results()
-                .schema()
-                .clone())
+            let join = ops::Join::new(context, left.clone(), right.clone(), &rule)?;
+            Ok(join.results().schema().clone())
         };
         let results =
-            [result_of(&ours.schema, &theirs.schema)?, result_of(&ours.carried, &theirs.carried)?];
+            [result_of(&lhs.schema, &rhs.schema)?, result_of(&lhs.carried, &rhs.carried)?];
 
-        let own = (0..ours.declared.len()).map(|at| Some((ours, at)));
-        let payload = (0..theirs.declared.len()).filter(|at| !right_keys.contains(at));
-        let origins = Vec::from_iter(own.chain(payload.map(|at| Some((theirs, at)))));
+        let from_left = (0..lhs.declared.len()).map(|at| Some((lhs, at)));
+        let payload = (0..rhs.declared.len()).filter(|at| !right_keys.contains(at));
+        let origins = Vec::from_iter(from_left.chain(payload.map(|at| Some((rhs, at)))));
         let mut columns = derived::columns(results, &origins);
-        // A full join's keys come from both sides, so Parquet must have held both.
+        // A full join takes key values from both sides, so a key keeps its Parquet type only if the
+        // right side's key also came from Parquet with the same Arrow type.
         for (&at, &partner) in left_keys.iter().zip(&right_keys) {
-            let has_held = theirs.declared[partner].is_some()
-                && theirs.schema.field(partner).data_type() == ours.schema.field(at).data_type();
-            columns.declared[at].take_if(|_| self.kind == JoinKind::Full && !has_held);
+            let is_same_type = rhs.declared[partner].is_some()
+                && rhs.schema.field(partner).data_type() == lhs.schema.field(at).data_type();
+            columns.declared[at].take_if(|_| self.kind == JoinKind::Full && !is_same_type);
         }
-        let scheme = StoredScheme::of(&self.partitioning, &ours.schema)?;
-        Ok(Plan { columns, scheme, tables: vec![left, right] })
+        let scheme = StoredScheme::of(&self.partitioning, &lhs.schema)?;
+        Ok(Plan { columns, scheme, datasets: vec![left, right] })
     }
 
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started> {
-        let [left, right] = [0, 1].map(|side| &plan.tables[side]);
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {
+        let [left, right] = [0, 1].map(|side| &plan.datasets[side]);
         let rule = self.rule(self.partitioning.clone()).with_sizes(left.bytes, right.bytes);
         let [left, right] = [left, right].map(|side| side.columns.carried.clone());
         let join = ops::Join::across(ranks, JOB_ID, left, right, &rule)?;
-        Ok(Started { broadcasts: join.broadcast_side().is_some(), ..Started::new(join) })
+        let broadcasts = join.broadcast_side().is_some();
+        Ok(RunningOperator { broadcasts, ..RunningOperator::new(join) })
     }
 }

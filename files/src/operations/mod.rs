@@ -1,5 +1,5 @@
-//! What a [`FileJob`](crate::FileJob) can do with its rows. Each is made through the job's alias,
-//! such as [`FileJoin`](crate::FileJoin).
+//! The operations that a [`FileJob`](crate::FileJob) can run. Each is made through an alias of the
+//! job, such as [`FileJoin`](crate::FileJoin).
 
 mod derived;
 mod group;
@@ -14,52 +14,55 @@ use gpushuffle_ops::Operator;
 pub use self::group::{Distinct, GroupBy};
 pub use self::join::Join;
 pub use self::shuffle::Shuffle;
-use crate::dataset::{HiveRules, Inputs};
+use crate::dataset::{Dataset, HiveRules};
 use crate::{Format, Result, StoredScheme};
 use gpushuffle_parquet::internal::Columns;
 
 /// One of this module's types, for code that takes any job.
-#[expect(private_bounds, reason = "that seals it")]
-pub trait Operation: Steps + Send + Sync {}
+#[expect(private_bounds, reason = "the private supertrait seals this trait")]
+pub trait Operation: OperatorFactory + Send + Sync {}
 
 impl Operation for Shuffle {}
 impl Operation for Join {}
 impl Operation for GroupBy {}
 impl Operation for Distinct {}
 
-pub(crate) trait Steps {
+/// How an operation plans its inputs and output, and starts its operator.
+pub(crate) trait OperatorFactory {
     fn partitioning(&self) -> &Partitioning;
 
-    /// The paths of each of its tables.
+    /// The paths of each input: one list, or a join's left and right.
     fn inputs(&self) -> Vec<&[PathBuf]>;
 
-    /// Looks at the files, without the other ranks.
+    /// Inspects the input files and works out the output's columns. It does not talk to other
+    /// ranks.
     fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan>;
 
-    /// Every rank calls this, or none does.
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started>;
+    /// Starts the operator. This is collective: every rank must call it, or none.
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator>;
 }
 
+/// What a job reads, and what it will write.
 pub(crate) struct Plan {
-    /// One, or a join's left and right.
-    pub(crate) tables: Vec<Inputs>,
-    /// Those of the output.
+    /// One dataset, or a join's left and right.
+    pub(crate) datasets: Vec<Dataset>,
+    /// The output's columns.
     pub(crate) columns: Columns,
-    /// Unless a side is broadcast.
+    /// The output's partitioning, unless the operator turns out to broadcast a side of a join.
     pub(crate) scheme: StoredScheme,
 }
 
-/// The operator that stands between a job's readers and its writers.
-pub(crate) struct Started {
+/// The operator that the readers insert into and the writers extract from.
+pub(crate) struct RunningOperator {
     pub(crate) operator: Box<dyn Operator>,
-    /// Whether the rows that come out are those that went in.
+    /// Whether the output has exactly the input's rows, as in a shuffle.
     pub(crate) keeps_every_row: bool,
     /// Whether a side of a join goes to every rank, so that the result is not partitioned by its keys.
     pub(crate) broadcasts: bool,
 }
 
-impl Started {
+impl RunningOperator {
     fn new(operator: impl Operator + 'static) -> Self {
-        Started { operator: Box::new(operator), keeps_every_row: false, broadcasts: false }
+        RunningOperator { operator: Box::new(operator), keeps_every_row: false, broadcasts: false }
     }
 }

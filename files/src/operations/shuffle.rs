@@ -1,16 +1,16 @@
-//! The job that only moves rows.
+//! The shuffle of files, which repartitions rows without changing them.
 
 use std::path::{Path, PathBuf};
 
 use gpushuffle::partition::Scheme;
 use gpushuffle::{Communicator, Context, Partitioning, Shuffler};
 
-use super::{Plan, Started, Steps};
+use super::{OperatorFactory, Plan, RunningOperator};
 use crate::barriers::JOB_ID;
-use crate::dataset::{HiveRules, Inputs, Selection, owned};
+use crate::dataset::{Dataset, HiveRules, Selection, to_paths};
 use crate::{FileJob, FileShuffle, Format, Result, StoredScheme};
 
-/// What a [`FileShuffle`] does.
+/// The operation of a [`FileShuffle`].
 pub struct Shuffle {
     inputs: Vec<PathBuf>,
     partitioning: Partitioning,
@@ -24,11 +24,11 @@ impl FileShuffle {
         out: impl AsRef<Path>,
         partitioning: Partitioning,
     ) -> Self {
-        FileJob::of(Shuffle { inputs: owned(inputs), partitioning }, out.as_ref())
+        FileJob::with_operation(Shuffle { inputs: to_paths(inputs), partitioning }, out.as_ref())
     }
 }
 
-impl Steps for Shuffle {
+impl OperatorFactory for Shuffle {
     fn partitioning(&self) -> &Partitioning {
         &self.partitioning
     }
@@ -40,21 +40,19 @@ impl Steps for Shuffle {
     fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan> {
         let rule = &self.partitioning;
         let hashed = if matches!(rule.scheme(), Scheme::Hash(_)) { rule.on() } else { &[] };
-        let mut inputs = Inputs::find(context, &self.inputs, hive, hashed, Selection::All)?;
-        if format.is_encoded_on_device() {
-            inputs.carry_as_stored(rule.on());
-        }
-        let scheme = StoredScheme::of(rule, &inputs.columns.schema)?;
-        Ok(Plan { columns: inputs.columns.clone(), scheme, tables: vec![inputs] })
+        let mut dataset = Dataset::discover(context, &self.inputs, hive, hashed, Selection::All)?;
+        dataset.keep_stored_types(format, rule.on());
+        let scheme = StoredScheme::of(rule, &dataset.columns.schema)?;
+        Ok(Plan { columns: dataset.columns.clone(), scheme, datasets: vec![dataset] })
     }
 
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<Started> {
+    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {
         let mut rule = self.partitioning.clone();
         if let StoredScheme::RoundRobin { start } = plan.scheme {
-            let share = plan.tables[0].share_of(ranks.rank().index(), ranks.size());
-            rule = rule.starting_at(u64::from(start) + share.rows.start);
+            let split = plan.datasets[0].split_for_rank(ranks.rank().index(), ranks.size());
+            rule = rule.starting_at(u64::from(start) + split.rows.start);
         }
         let shuffler = Shuffler::across(ranks, JOB_ID, plan.columns.carried.clone(), &rule)?;
-        Ok(Started { keeps_every_row: true, ..Started::new(shuffler) })
+        Ok(RunningOperator { keeps_every_row: true, ..RunningOperator::new(shuffler) })
     }
 }

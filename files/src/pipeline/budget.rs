@@ -1,54 +1,61 @@
-//! Shares the limits out between the readers, the writers and the operation.
+//! Divides the memory limits between the readers, the writers and the operator, and so chooses
+//! thread counts and batch sizes.
 //!
-//! These are allowances. Pages, tables and scratch count against the limits as they are allocated.
+//! A budget reserves nothing. Pages, tables and scratch count against the limits when they are
+//! allocated.
 
 use gpushuffle::memory::internal::{Workers, limit_too_small};
 use gpushuffle::memory::{Result, Tier};
 use gpushuffle::{Context, Partitioning};
-use gpushuffle_parquet::internal::{Columns, ReadLimits, descend};
+use gpushuffle_parquet::internal::{ReadLimits, descend};
 
 use crate::Format;
-use crate::dataset::Inputs;
+use crate::dataset::Dataset;
+use crate::operations::Plan;
 
 const MIB: usize = 1 << 20;
-/// The readers' and the writers' shares of the host limit. They never run at the same time.
-const READ_SHARE: f64 = 1.0 / 4.0;
-const WRITE_SHARE: f64 = 3.0 / 8.0;
-/// One thread of either may take this much, if it needs to.
-const MOST_SHARE: f64 = 1.0 / 2.0;
-/// The share of the device limit that either has.
-const DEVICE_SHARE: f64 = 1.0 / 4.0;
-/// A launch takes as long as its slowest page, so under a limit a GPU's speed follows the bytes in
-/// flight. Either has this share of a large one that nothing else computes on.
-const LARGE_GPU_SHARE: f64 = 1.0 / 2.0;
+/// The fractions of the host limit for the readers and for the writers, which never run together.
+const READ_FRACTION: f64 = 1.0 / 4.0;
+const WRITE_FRACTION: f64 = 3.0 / 8.0;
+/// A single reader or writer may exceed those, up to this fraction, if it cannot work with less.
+const MAX_THREAD_FRACTION: f64 = 1.0 / 2.0;
+/// The fraction of the device limit for the readers, and then for the writers.
+const DEVICE_FRACTION: f64 = 1.0 / 4.0;
+/// Replaces that on a large GPU if the operator computes nothing on it. A launch takes as long as
+/// its slowest page, so throughput grows with the bytes in flight.
+const LARGE_GPU_FRACTION: f64 = 1.0 / 2.0;
 const LARGE_GPU_BYTES: usize = 1 << 30;
-const LEAST_BYTES: usize = 4 * MIB;
+/// The least host memory for a job, and for each writer that encodes on a GPU.
+const MIN_HOST_BYTES: usize = 4 * MIB;
 const MIN_BATCH_BYTES: usize = MIB / 4;
 const MAX_HOST_BATCH_BYTES: usize = 32 * MIB;
 /// A larger row group is read in ranges, by several threads.
-pub(super) const MAX_PART_BYTES: usize = 256 * MIB;
+pub(super) const MAX_RANGE_BYTES: usize = 256 * MIB;
 /// An encoder's hash table and pages take about this much.
-const LEAST_WRITER_BYTES_PER_COLUMN: usize = MIB / 8;
+const MIN_WRITER_BYTES_PER_COLUMN: usize = MIB / 8;
 /// With less, row groups and dictionaries get so small that files grow.
 const WANTED_WRITER_BYTES_PER_COLUMN: usize = 2 * MIB;
 /// Encoding a piece takes up to about this many times its bytes, the piece included.
 const WRITER_BYTES_PER_PIECE_BYTE: usize = 5;
-/// The handles and the manifest's entry for one partition.
+/// The host memory of one partition's handles and manifest entry.
 const BYTES_PER_PARTITION: usize = 192;
 /// Each thread has a file open, and a process may be allowed only 256.
 const MAX_THREADS: usize = 128;
-/// With less of the device for each writer, an operation would split its partitions over and over.
+/// With less device memory for each writer, a join or a group-by would have to split its partitions
+/// again and again.
 const WANTED_DEVICE_BYTES_PER_WRITER: usize = 32 * MIB;
-/// Each extraction of what has been spilled may fetch a sixteenth of the device beside its piece.
-pub(crate) const EXTRACTIONS_AT_ONCE: usize = 3;
+/// How many writers may extract at once after a spill. Each extraction may then use a sixteenth of
+/// the device, besides its piece, for the data that it fetches back.
+pub(crate) const CONCURRENT_EXTRACTIONS: usize = 3;
 
-/// The sizes that suit a device, where memory is no object.
+/// The best sizes for a device when memory is not limited.
 struct Tuning {
-    /// As Arrow, the rows that a reader takes at once.
+    /// The decoded size of a reader's task.
     task_bytes: usize,
+    /// The size of a piece, which is what a writer extracts in one call.
     piece_bytes: usize,
     /// With less for each thread, launches get too small, and fewer threads do better.
-    least_bytes_per_thread: usize,
+    min_bytes_per_thread: usize,
     threads: usize,
     partitions_at_once: usize,
 }
@@ -60,7 +67,7 @@ impl Tuning {
             true => Tuning {
                 task_bytes: 32 * MIB,
                 piece_bytes: 48 * MIB,
-                least_bytes_per_thread: MIB,
+                min_bytes_per_thread: MIB,
                 threads: cores,
                 partitions_at_once: 1,
             },
@@ -68,7 +75,7 @@ impl Tuning {
             false => Tuning {
                 task_bytes: 256 * MIB,
                 piece_bytes: 128 * MIB,
-                least_bytes_per_thread: 64 * MIB,
+                min_bytes_per_thread: 64 * MIB,
                 threads: cores.max(16.min(2 * cores)),
                 partitions_at_once: 256,
             },
@@ -76,37 +83,41 @@ impl Tuning {
     }
 }
 
+/// The threads and sizes for reading one dataset.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReadBudget {
     pub(crate) threads: usize,
-    /// Those of each thread.
+    /// The decoder's limits in each thread.
     pub(crate) limits: ReadLimits,
-    /// What one thread may read ahead of the inserts.
+    /// How far one thread may read ahead of the inserts.
     pub(crate) queue_bytes: usize,
-    /// By the footers' estimates.
+    /// The decoded size of a task, as estimated from the footers.
     pub(crate) task_bytes: usize,
-    /// Those of all the open files, and those that a task may have beside its first file's.
+    /// The memory for the footers of all open files.
     pub(crate) footer_bytes: usize,
+    /// The memory for the footers of one task's files, not counting its first.
     pub(crate) task_footer_bytes: usize,
     pub(crate) max_row_bytes: usize,
-    pub(crate) keeps_scattered: bool,
+    pub(crate) caches_view_data: bool,
 }
 
+/// The threads and sizes for writing the output.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct WriteBudget {
     pub(crate) threads: usize,
-    /// What the threads take of the host in all, and how much of that no allocation counts.
+    /// The host memory that all the writers use.
     host_bytes: usize,
+    /// The part of that which is not allocated through the context, so the job must reserve it.
     pub(crate) uncounted_bytes: usize,
     pub(crate) piece_bytes: usize,
-    /// What each thread may hold on the device beside its pieces.
+    /// The device memory that each thread's encoder may use, besides the pieces.
     pub(crate) encoder_bytes: usize,
     /// How many small partitions a thread encodes together.
     pub(crate) partitions_at_once: usize,
 }
 
-/// What the writers will be given, as far as that is known before.
-struct Load {
+/// The shape of the output, as far as the inputs tell it.
+struct OutputEstimate {
     columns: usize,
     bytes: usize,
     row_bytes: usize,
@@ -115,177 +126,174 @@ struct Load {
 }
 
 pub(crate) struct Budgets {
-    /// For each input table. They are read one after the other.
+    /// One for each dataset. The datasets are read one after the other.
     pub(crate) read: Vec<ReadBudget>,
     pub(crate) write: WriteBudget,
 }
 
-/// What a job asks of the host limit.
-pub(crate) struct Demand {
-    load: Load,
-    taken: usize,
+/// An estimate of the host memory that a job needs.
+pub(crate) struct MemoryNeeds {
+    output: OutputEstimate,
+    /// Memory that is in use already, or that stays in use whatever the budgets are.
+    fixed_bytes: usize,
 }
 
-impl Demand {
-    pub(crate) fn of(
-        context: &Context,
-        tables: &[Inputs],
-        (output, format): (&Columns, Format),
-        partitions: usize,
-    ) -> Self {
-        let sum = |of: fn(&Inputs) -> usize| tables.iter().map(of).fold(0, usize::saturating_add);
-        let load = Load {
-            columns: output.schema.fields().iter().flat_map(descend).count(),
-            bytes: sum(|table| table.bytes),
-            row_bytes: sum(|table| table.heaviest.row_bytes),
-            // The shuffler refuses other counts, and its error is the one to show.
+impl MemoryNeeds {
+    pub(crate) fn new(context: &Context, plan: &Plan, format: Format, partitions: usize) -> Self {
+        let Plan { datasets, columns, .. } = plan;
+        let sum =
+            |of: fn(&Dataset) -> usize| datasets.iter().map(of).fold(0, usize::saturating_add);
+        let output = OutputEstimate {
+            columns: columns.schema.fields().iter().flat_map(descend).count(),
+            bytes: sum(|dataset| dataset.bytes),
+            row_bytes: sum(|dataset| dataset.max_estimate.row_bytes),
+            // The shuffler refuses a count outside this range, with a better error than ours.
             partitions: partitions.clamp(1, Partitioning::MAX_PARTITIONS),
             format,
         };
-        let taken = held(context) + sum(footer_bytes) + load.partitions * BYTES_PER_PARTITION;
-        Demand { load, taken }
+        let fixed_bytes =
+            held_host_bytes(context) + sum(footer_bytes) + output.partitions * BYTES_PER_PARTITION;
+        MemoryNeeds { output, fixed_bytes }
     }
 
-    /// Fails with the least host limit that would do. With `computes`, each writer works its
-    /// partition out on the device.
-    pub(crate) fn share_out(
+    /// Computes the budgets, or fails with the least host limit that would work. `computes` says
+    /// that extracting a partition runs a join or an aggregation on the device.
+    pub(crate) fn divide_limits(
         &self,
         context: &Context,
-        tables: &[Inputs],
+        datasets: &[Dataset],
         computes: bool,
     ) -> Result<Budgets> {
-        let least =
-            tables.iter().map(ReadBudget::least).fold(WriteBudget::least(&self.load), usize::max);
-        let room = room(context, self.taken, least)?;
+        let for_writer = WriteBudget::min_bytes(&self.output);
+        let min_bytes = datasets.iter().map(ReadBudget::min_bytes).fold(for_writer, usize::max);
+        let available = available_host_bytes(context, self.fixed_bytes, min_bytes)?;
         let device = context.device_capacity().filter(|_| computes).unwrap_or(usize::MAX);
-        let most_writers =
+        let max_writers =
             Tuning::of(context).threads.min(device / WANTED_DEVICE_BYTES_PER_WRITER).max(1);
         let is_large_gpu = !context.device().is_cpu()
             && context.limit(Tier::Device).is_some_and(|limit| limit >= LARGE_GPU_BYTES);
-        let of_device = if is_large_gpu && !computes { LARGE_GPU_SHARE } else { DEVICE_SHARE };
-        Ok(Budgets {
-            read: tables
-                .iter()
-                .map(|table| ReadBudget::within(room, of_device, context, table))
-                .collect(),
-            write: WriteBudget::within(room, of_device, context, &self.load, most_writers),
-        })
+        let fraction = if is_large_gpu && !computes { LARGE_GPU_FRACTION } else { DEVICE_FRACTION };
+        let read =
+            datasets.iter().map(|input| ReadBudget::new(available, fraction, context, input));
+        let write = WriteBudget::new(available, fraction, context, &self.output, max_writers);
+        Ok(Budgets { read: read.collect(), write })
     }
 }
 
-fn held(context: &Context) -> usize {
+fn held_host_bytes(context: &Context) -> usize {
     context.release_unused();
     context.usage(Tier::Host).held_bytes
 }
 
-/// What the host limit leaves, if that is enough for a thread that needs `least`.
-fn room(context: &Context, taken: usize, least: usize) -> Result<usize> {
+/// The host limit less `fixed_bytes`. Fails if that cannot hold a thread that needs `min_bytes`.
+fn available_host_bytes(context: &Context, fixed_bytes: usize, min_bytes: usize) -> Result<usize> {
     let limit = context.limit(Tier::Host).unwrap_or(usize::MAX / 2);
-    let needed = taken.saturating_add(((least as f64 / MOST_SHARE) as usize).max(LEAST_BYTES));
+    let needed = fixed_bytes
+        .saturating_add(((min_bytes as f64 / MAX_THREAD_FRACTION) as usize).max(MIN_HOST_BYTES));
     match limit < needed {
         true => Err(limit_too_small(Tier::Host, limit, needed)),
-        false => Ok(limit - taken),
+        false => Ok(limit - fixed_bytes),
     }
 }
 
-/// The footer of the file that is being read, the next one's, and what is known of every segment.
-fn footer_bytes(inputs: &Inputs) -> usize {
-    let segments = inputs.files.iter().map(|file| size_of_val(&*file.segments));
-    largest_footer(inputs) * inputs.files.len().min(2) + segments.sum::<usize>()
+/// The memory for the footers of the current file and the next, and for the list of all segments.
+fn footer_bytes(dataset: &Dataset) -> usize {
+    let segments = dataset.files.iter().map(|file| size_of_val(&*file.segments));
+    largest_footer(dataset) * dataset.files.len().min(2) + segments.sum::<usize>()
 }
 
-fn largest_footer(inputs: &Inputs) -> usize {
-    inputs.files.iter().map(|file| file.footer_bytes).max().unwrap_or(0)
+fn largest_footer(dataset: &Dataset) -> usize {
+    dataset.files.iter().map(|file| file.footer_bytes).max().unwrap_or(0)
 }
 
-fn share(room: usize, share: f64) -> usize {
-    (room as f64 * share) as usize
+fn scale(bytes: usize, fraction: f64) -> usize {
+    (bytes as f64 * fraction) as usize
 }
 
-/// What the threads of a phase may hold on the device, given what they may on the host.
-fn device_room(context: &Context, of_device: f64, on_host: usize) -> usize {
-    let own = context.limit(Tier::Device).map_or(usize::MAX / 8, |limit| share(limit, of_device));
-    if context.device().is_cpu() { own.min(on_host) } else { own }
+/// The device memory for all the readers or all the writers. On the CPU it is host memory too, so
+/// `on_host` bounds it.
+fn device_allowance(context: &Context, fraction: f64, on_host: usize) -> usize {
+    let bytes = context.limit(Tier::Device).map_or(usize::MAX / 8, |limit| scale(limit, fraction));
+    if context.device().is_cpu() { bytes.min(on_host) } else { bytes }
 }
 
 impl ReadBudget {
-    /// For reading with nothing to write.
-    pub(crate) fn alone(context: &Context, inputs: &Inputs) -> Result<Self> {
-        let room = room(context, held(context) + footer_bytes(inputs), Self::least(inputs))?;
-        Ok(Self::within(room, DEVICE_SHARE, context, inputs))
+    /// The budget for reading outside a job, with no operator and no writers.
+    pub(crate) fn for_reading_only(context: &Context, dataset: &Dataset) -> Result<Self> {
+        let fixed_bytes = held_host_bytes(context) + footer_bytes(dataset);
+        let available = available_host_bytes(context, fixed_bytes, Self::min_bytes(dataset))?;
+        Ok(Self::new(available, DEVICE_FRACTION, context, dataset))
     }
 
-    /// One batch is being decoded, one is queued, and one is being inserted.
-    fn least(inputs: &Inputs) -> usize {
-        let batch = inputs.heaviest.row_bytes.max(MIN_BATCH_BYTES);
-        inputs.heaviest.decoder_bytes.saturating_add(batch.saturating_mul(3))
+    /// The least host memory for one reader: its decoder, and three batches. One is being decoded,
+    /// one is queued, and one is being inserted.
+    fn min_bytes(dataset: &Dataset) -> usize {
+        let batch = dataset.max_estimate.row_bytes.max(MIN_BATCH_BYTES);
+        dataset.max_estimate.decoder_bytes.saturating_add(batch.saturating_mul(3))
     }
 
-    fn within(room: usize, of_device: f64, context: &Context, inputs: &Inputs) -> Self {
-        let (mut heaviest, mut least) = (inputs.heaviest, Self::least(inputs));
-        let keeps_scattered =
-            least.saturating_add(heaviest.scattered_bytes) <= share(room, READ_SHARE);
-        if keeps_scattered {
-            heaviest.decoder_bytes += heaviest.scattered_bytes;
-            least += heaviest.scattered_bytes;
+    fn new(available: usize, fraction: f64, context: &Context, dataset: &Dataset) -> Self {
+        let (mut estimate, mut min_bytes) = (dataset.max_estimate, Self::min_bytes(dataset));
+        let caches_view_data =
+            min_bytes.saturating_add(estimate.view_data_bytes) <= scale(available, READ_FRACTION);
+        if caches_view_data {
+            estimate.decoder_bytes += estimate.view_data_bytes;
+            min_bytes += estimate.view_data_bytes;
         }
-        let (all, least_batch) =
-            (share(room, READ_SHARE).max(least), heaviest.row_bytes.max(MIN_BATCH_BYTES));
-        let (tuning, on_device) = (Tuning::of(context), device_room(context, of_device, all));
-        let is_paged = inputs.files.iter().all(|file| file.has_row_groups);
-        // A reader wants to hold a whole segment and its pages, or else several pages of each column.
-        let paged = heaviest.bytes.saturating_mul(3).min(heaviest.decoder_bytes.saturating_mul(6));
-        let wanted = match is_paged {
-            true => least,
-            false => {
-                least + heaviest.bytes.clamp(least_batch.min(MAX_PART_BYTES), MAX_PART_BYTES) / 2
-            }
-        };
-        let footer = if inputs.files.len() > 2 { largest_footer(inputs) } else { 0 };
-        let by_device = if is_paged {
-            on_device / paged.max(share(tuning.least_bytes_per_thread, of_device / DEVICE_SHARE))
-        } else {
-            usize::MAX
-        };
-        let threads = (all / (wanted + footer)).min(by_device).clamp(1, tuning.threads);
+        let on_host = scale(available, READ_FRACTION).max(min_bytes);
+        let min_batch = estimate.row_bytes.max(MIN_BATCH_BYTES);
+        let tuning = Tuning::of(context);
+        let on_device = device_allowance(context, fraction, on_host);
+        let has_row_groups = dataset.files.iter().all(|file| file.has_row_groups);
+        // A reader should have room for a whole row group and its pages, or else for several pages
+        // of each column.
+        let for_pages =
+            estimate.bytes.saturating_mul(3).min(estimate.decoder_bytes.saturating_mul(6));
+        let segment = estimate.bytes.clamp(min_batch.min(MAX_RANGE_BYTES), MAX_RANGE_BYTES);
+        let wanted = if has_row_groups { min_bytes } else { min_bytes + segment / 2 };
+        let footer = if dataset.files.len() > 2 { largest_footer(dataset) } else { 0 };
+        let for_launches = scale(tuning.min_bytes_per_thread, fraction / DEVICE_FRACTION);
+        let by_device =
+            if has_row_groups { on_device / for_pages.max(for_launches) } else { usize::MAX };
+        let threads = (on_host / (wanted + footer)).min(by_device).clamp(1, tuning.threads);
 
-        let (own_host, own_device) = (
-            (all / threads).saturating_sub(heaviest.decoder_bytes),
-            (on_device / threads).min(6 * MAX_PART_BYTES),
-        );
-        let host_batch_bytes = (own_host / 4).clamp(1, MAX_HOST_BATCH_BYTES);
+        let host_each = (on_host / threads).saturating_sub(estimate.decoder_bytes);
+        let device_each = (on_device / threads).min(6 * MAX_RANGE_BYTES);
+        let host_batch_bytes = (host_each / 4).clamp(1, MAX_HOST_BATCH_BYTES);
         let limits = ReadLimits {
-            page_bytes: own_device / 2,
-            table_bytes: own_device / 8 * 3,
+            page_bytes: device_each / 2,
+            table_bytes: device_each / 8 * 3,
             host_batch_bytes,
         };
-        // Several tasks for each thread let some read while others wait, and all end together.
+        // With several tasks for each thread, I/O overlaps decoding, and the threads finish
+        // together.
         let task_bytes =
-            (inputs.bytes / (4 * threads)).max(tuning.task_bytes / 16).min(tuning.task_bytes);
-        let task_footer_bytes = (own_host / 8).min(16 * MIB).min(footer * inputs.files.len());
+            (dataset.bytes / (4 * threads)).max(tuning.task_bytes / 16).min(tuning.task_bytes);
+        let task_footer_bytes = (host_each / 8).min(16 * MIB).min(footer * dataset.files.len());
         ReadBudget {
             threads,
             limits,
-            queue_bytes: if is_paged {
-                host_batch_bytes.min(own_device / 8)
+            queue_bytes: if has_row_groups {
+                host_batch_bytes.min(device_each / 8)
             } else {
-                (own_host / 2).min(MAX_PART_BYTES)
+                (host_each / 2).min(MAX_RANGE_BYTES)
             },
             task_bytes: task_bytes.min(limits.table_bytes),
-            footer_bytes: footer_bytes(inputs)
+            footer_bytes: footer_bytes(dataset)
                 + (threads - 1) * footer
                 + threads * task_footer_bytes,
             task_footer_bytes,
-            max_row_bytes: share(room, MOST_SHARE),
-            keeps_scattered,
+            max_row_bytes: scale(available, MAX_THREAD_FRACTION),
+            caches_view_data,
         }
     }
 }
 
 impl WriteBudget {
-    /// Into how many shares the work on partitions must cut the device's capacity: one for each
-    /// writer, and on the CPU more, since the writers take their own memory from it too.
-    pub(crate) fn shares_of_device(&self, context: &Context, partitions: usize) -> usize {
+    /// The number by which the operator must divide the device's capacity, to get what one
+    /// partition may use. It is the number of writers, and more on the CPU, where the writers' own
+    /// memory comes out of the same capacity.
+    pub(crate) fn concurrency(&self, context: &Context, partitions: usize) -> usize {
         let writers = self.threads.min(partitions);
         match (context.device_capacity(), context.limit(Tier::Host)) {
             (Some(capacity), Some(host)) if context.device().is_cpu() => {
@@ -296,42 +304,41 @@ impl WriteBudget {
         }
     }
 
-    fn least(load: &Load) -> usize {
-        let pieces = load.row_bytes.max(MIN_BATCH_BYTES).saturating_mul(4);
-        pieces.saturating_add(load.columns * LEAST_WRITER_BYTES_PER_COLUMN)
+    /// The least host memory for one writer.
+    fn min_bytes(output: &OutputEstimate) -> usize {
+        let pieces = output.row_bytes.max(MIN_BATCH_BYTES).saturating_mul(4);
+        pieces.saturating_add(output.columns * MIN_WRITER_BYTES_PER_COLUMN)
     }
 
-    fn within(
-        room: usize,
-        of_device: f64,
+    fn new(
+        available: usize,
+        fraction: f64,
         context: &Context,
-        load: &Load,
-        most_threads: usize,
+        output: &OutputEstimate,
+        max_threads: usize,
     ) -> Self {
-        let all = share(room, WRITE_SHARE).max(Self::least(load));
-        let wanted = Self::least(load) + load.columns * WANTED_WRITER_BYTES_PER_COLUMN;
-        let (tuning, on_device) = (Tuning::of(context), device_room(context, of_device, all));
-        let is_on_host = context.device().is_cpu() || !load.format.is_encoded_on_device();
-        // Beside a GPU, a thread holds on the host only what it is compressing there.
+        let on_host = scale(available, WRITE_FRACTION).max(Self::min_bytes(output));
+        let wanted = Self::min_bytes(output) + output.columns * WANTED_WRITER_BYTES_PER_COLUMN;
+        let tuning = Tuning::of(context);
+        let on_device = device_allowance(context, fraction, on_host);
+        let is_on_host = context.device().is_cpu() || !output.format.is_encoded_on_device();
+        // When a GPU encodes, a thread needs host memory only for what it compresses there.
         let threads = if is_on_host {
-            all / wanted
+            on_host / wanted
         } else {
-            let least = share(tuning.least_bytes_per_thread, of_device / DEVICE_SHARE);
-            (all / LEAST_BYTES).min(on_device / wanted.max(least))
+            let min_bytes = scale(tuning.min_bytes_per_thread, fraction / DEVICE_FRACTION);
+            (on_host / MIN_HOST_BYTES).min(on_device / wanted.max(min_bytes))
         };
-        let threads = threads.clamp(1, most_threads.min(load.partitions));
-        let (per_writer, most_piece) = match load.format.is_encoded_on_device() {
+        let threads = threads.clamp(1, max_threads.min(output.partitions));
+        let (per_writer, max_piece) = match output.format.is_encoded_on_device() {
             true => (on_device / threads, tuning.piece_bytes),
-            false => (all / threads, MAX_HOST_BATCH_BYTES.min(on_device / threads.max(4))),
+            false => (on_host / threads, MAX_HOST_BATCH_BYTES.min(on_device / threads.max(4))),
         };
-        let piece_bytes = (per_writer / WRITER_BYTES_PER_PIECE_BYTE).min(most_piece).max(1);
+        let piece_bytes = (per_writer / WRITER_BYTES_PER_PIECE_BYTE).min(max_piece).max(1);
         // The IPC writer copies a piece as it converts and compresses it.
-        let copies = if load.format.is_encoded_on_device() {
-            0
-        } else {
-            3 * piece_bytes.min(load.bytes) * threads
-        };
-        let uncounted_bytes = copies + load.partitions * BYTES_PER_PARTITION;
+        let copies = if output.format.is_encoded_on_device() { 0 } else { 3 * threads };
+        let uncounted_bytes =
+            copies * piece_bytes.min(output.bytes) + output.partitions * BYTES_PER_PARTITION;
         WriteBudget {
             threads,
             host_bytes: uncounted_bytes.max(threads * WRITER_BYTES_PER_PIECE_BYTE * piece_bytes),
@@ -339,7 +346,7 @@ impl WriteBudget {
             piece_bytes,
             encoder_bytes: (per_writer - piece_bytes)
                 .min(2 * WRITER_BYTES_PER_PIECE_BYTE * piece_bytes),
-            partitions_at_once: (load.partitions / (4 * threads))
+            partitions_at_once: (output.partitions / (4 * threads))
                 .clamp(1, tuning.partitions_at_once),
         }
     }

@@ -1,7 +1,8 @@
-//! The threads between files and an operation, in both directions, and their shares of memory.
+//! The reader threads that feed an operator, the writer threads that drain it, and their memory
+//! budgets.
 //!
-//! Each thread takes a task through all its steps. So while some read or write bytes, others wait
-//! for the device.
+//! Each thread takes one task through all its steps, so the I/O of some threads overlaps the device
+//! work of others.
 
 mod budget;
 mod queues;
@@ -9,6 +10,6 @@ mod read;
 mod tasks;
 mod write;
 
-pub(crate) use self::budget::{Budgets, Demand, ReadBudget};
+pub(crate) use self::budget::{Budgets, MemoryNeeds, ReadBudget};
 pub(crate) use self::read::Readers;
 pub(crate) use self::write::Writers;

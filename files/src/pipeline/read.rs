@@ -1,4 +1,5 @@
-//! Reads the inputs on several threads, and hands their rows over in input order.
+//! Reads a dataset on several threads, and delivers its batches to the calling thread in input
+//! order.
 
 use std::iter::from_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -9,57 +10,60 @@ use gpushuffle::memory::internal::Workers;
 use gpushuffle_parquet::internal::{Batch, Decoder, Engine};
 
 use super::budget::ReadBudget;
-use super::queues::Queues;
-use super::tasks::{Part, Task, tasks};
+use super::queues::TaskQueues;
+use super::tasks::{SegmentRange, Task, tasks};
 use crate::Result;
-use crate::dataset::{Inputs, Share};
-use crate::formats::{Piece, ReadRequest};
+use crate::dataset::{Dataset, RowSplit};
+use crate::formats::{ReadRequest, SourceRows};
 use crate::threads::spawn;
 
 pub(crate) struct Readers<'a> {
-    pub(crate) inputs: &'a Inputs,
+    pub(crate) dataset: &'a Dataset,
     pub(crate) engine: &'a Engine,
     pub(crate) budget: &'a ReadBudget,
 }
 
-/// What a reader's thread hands over.
+/// What a reader thread sends to the consumer.
 enum Item<T> {
-    /// A batch on the host comes with its share of the limit.
+    /// A batch, with its reservation against the host limit if it is on the host.
     Rows(Batch, Option<Reservation>),
+    /// What `prepare` made of a batch.
     Prepared(T),
     Failed(crate::Error),
     Panicked(Box<dyn std::any::Any + Send>),
 }
 
 impl Readers<'_> {
-    /// Calls `consume` on this thread with every batch of a share, until the first error. The
-    /// batches have the carried schema.
+    /// Calls `consume` on this thread with every batch of the dataset, until the first error. The
+    /// batches have the working schema, `Columns::carried`.
     pub(crate) fn for_each_batch(
         &self,
-        share: &Share,
         mut consume: impl FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
         self.for_each(
-            share,
+            &self.dataset.split_for_rank(0, 1),
             |_| Ok(None::<()>),
             |batch| consume(batch.expect_err("nothing is prepared")),
         )
     }
 
-    /// The same, but the readers' threads first offer each batch to `prepare`, in any order. What that
-    /// makes of one takes its place, and must hold no memory that cannot be spilled.
+    /// Calls `consume` on this thread for every batch of `split`, until the first error.
+    ///
+    /// The reader threads first pass each batch to `prepare`, in any order. If that returns a
+    /// value, `consume` gets it as `Ok`, and otherwise it gets the batch as `Err`. Such a value
+    /// does not count against the queue's limit, so all its memory must be spillable.
     pub(crate) fn for_each<T: Send>(
         &self,
-        share: &Share,
+        split: &RowSplit,
         prepare: impl Fn(&Batch) -> Result<Option<T>> + Sync,
         mut consume: impl FnMut(Result<T, Batch>) -> Result<()>,
     ) -> Result<()> {
-        let (Readers { inputs, budget, .. }, context) = (self, self.engine.context());
+        let (Readers { dataset, budget, .. }, context) = (self, self.engine.context());
         let _footers = context.reserve_host(budget.footer_bytes)?;
-        let queues =
-            Queues::new(tasks(inputs, share, budget), 2 * budget.threads, budget.queue_bytes / 2);
+        let tasks = tasks(dataset, split, budget);
+        let queues = TaskQueues::new(tasks, 2 * budget.threads, budget.queue_bytes / 2);
         let work = || {
-            while let Some((task, outbox)) = queues.next_task() {
+            while let Some((task, sender)) = queues.next_task() {
                 let mut batches = self.batches(task);
                 let mut next =
                     || Some(batches.next()?.and_then(|batch| self.item(batch, &prepare)));
@@ -72,8 +76,9 @@ impl Readers<'_> {
                         Ok(Some(Err(error))) => (Item::Failed(error), usize::MAX / 2),
                         Err(panic) => (Item::Panicked(panic), usize::MAX / 2),
                     };
-                    // A failure is too large for any queue, so its thread goes no further.
-                    if !outbox.push(item, bytes) {
+                    // A failure's size is over any queue's limit, so its thread blocks here until
+                    // the consumer closes the queues.
+                    if !sender.push(item, bytes) {
                         break;
                     }
                 }
@@ -95,7 +100,7 @@ impl Readers<'_> {
         })
     }
 
-    /// With the bytes that it keeps from being spilled.
+    /// Makes a batch into a queue item. Also returns the bytes of unspillable memory that it holds.
     fn item<T>(
         &self,
         batch: Batch,
@@ -104,60 +109,60 @@ impl Readers<'_> {
         if let Some(prepared) = prepare(&batch)? {
             return Ok((Item::Prepared(prepared), 0));
         }
-        // Batches may share buffers, such as a dictionary's, which their reader has counted.
+        // The size is capped because batches may share buffers, such as a dictionary's, for which
+        // their source has already reserved memory.
         let (bytes, memory) = match &batch {
             Batch::Device(table) => (table.num_bytes(), None),
-            Batch::Host(own) => {
-                let bytes = own.get_array_memory_size().min(self.budget.limits.host_batch_bytes);
+            Batch::Host(batch) => {
+                let bytes = batch.get_array_memory_size().min(self.budget.limits.host_batch_bytes);
                 (bytes, Some(self.engine.context().reserve_host(bytes)?))
             }
         };
         Ok((Item::Rows(batch, memory), bytes.max(size_of::<Item<T>>())))
     }
 
-    /// The pages of consecutive parts are decoded together.
+    /// The batches of a task. Consecutive Parquet ranges share one decoder, so that a launch can
+    /// take the pages of many files.
     fn batches<'a>(&'a self, task: Task<'a>) -> impl Iterator<Item = Result<Batch>> + 'a {
-        let pieces = std::rc::Rc::new(std::cell::RefCell::new(
-            task.into_iter().map(|part| self.piece(part)).peekable(),
-        ));
+        let sources = task.into_iter().map(|range| self.read_range(range)).peekable();
+        let sources = std::rc::Rc::new(std::cell::RefCell::new(sources));
         let next_run = move || -> Option<Box<dyn Iterator<Item = Result<Batch>>>> {
-            let first = match pieces.borrow_mut().next()? {
-                Ok(Piece::Pages(range)) => range,
-                Ok(Piece::Batches(batches)) => return Some(batches),
+            let first = match sources.borrow_mut().next()? {
+                Ok(SourceRows::Pages(range)) => range,
+                Ok(SourceRows::Batches(batches)) => return Some(batches),
                 Err(error) => return Some(Box::new([Err(error)].into_iter())),
             };
-            let pieces = pieces.clone();
-            let later = from_fn(move || {
-                match pieces.borrow_mut().next_if(|own| matches!(own, Ok(Piece::Pages(_))))? {
-                    Ok(Piece::Pages(range)) => Some(range),
-                    _ => None,
-                }
+            let sources = sources.clone();
+            let is_pages = |next: &Result<SourceRows>| matches!(next, Ok(SourceRows::Pages(_)));
+            let later = from_fn(move || match sources.borrow_mut().next_if(is_pages)? {
+                Ok(SourceRows::Pages(range)) => Some(range),
+                _ => None,
             });
             let (schema, ranges) =
-                (self.inputs.columns.carried.clone(), [first].into_iter().chain(later));
-            Some(Box::new(
-                Decoder::new(self.engine, schema, self.budget.limits, ranges)
-                    .map(|batch| Ok(batch?)),
-            ))
+                (self.dataset.columns.carried.clone(), [first].into_iter().chain(later));
+            let decoder = Decoder::new(self.engine, schema, self.budget.limits, ranges);
+            Some(Box::new(decoder.map(|batch| Ok(batch?))))
         };
         from_fn(next_run).flatten()
     }
 
-    fn piece(&self, Part { file, segment, rows, .. }: Part<'_>) -> Result<Piece> {
+    /// Starts to read a range, and opens its file if no other thread has.
+    fn read_range(&self, range: SegmentRange<'_>) -> Result<SourceRows> {
+        let SegmentRange { file, segment, rows, .. } = range;
         let opened = &mut *file.opened.lock();
         let (source, columns) = match opened {
             Some(opened) => opened,
-            None => opened.insert(self.inputs.open_again(file.input)?),
+            None => opened.insert(self.dataset.reopen(file.input)?),
         };
         source.read(ReadRequest {
             context: self.engine.context().clone(),
             segment,
             rows,
-            schema: self.inputs.columns.carried.clone(),
+            schema: self.dataset.columns.carried.clone(),
             columns: columns.clone(),
             batch_bytes: self.budget.limits.host_batch_bytes,
             max_row_bytes: self.budget.max_row_bytes,
-            keeps_scattered: self.budget.keeps_scattered,
+            caches_view_data: self.budget.caches_view_data,
         })
     }
 }

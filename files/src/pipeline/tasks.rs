@@ -1,78 +1,78 @@
-//! Cuts a rank's share of the inputs into tasks of about one size, without opening a file.
+//! Cuts a rank's rows into read tasks of about equal size, without opening any file.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::budget::{MAX_PART_BYTES, ReadBudget};
-use crate::dataset::{InputFile, Inputs, OpenInput, Share};
+use super::budget::{MAX_RANGE_BYTES, ReadBudget};
+use crate::dataset::{Dataset, InputFile, OpenInput, RowSplit};
 
-/// Rows that one thread reads in one go. They may be of many files.
-pub(super) type Task<'a> = Vec<Part<'a>>;
+/// Consecutive rows that one thread reads. They may span many files.
+pub(super) type Task<'a> = Vec<SegmentRange<'a>>;
 
-/// Some rows of one segment.
-pub(super) struct Part<'a> {
+/// A range of the rows of one segment.
+pub(super) struct SegmentRange<'a> {
     pub(super) file: Arc<LazyFile<'a>>,
     pub(super) segment: usize,
     pub(super) rows: Range<usize>,
+    /// The estimated memory for reading it.
     bytes: usize,
 }
 
-/// A file that the first thread to need it opens, and that is closed with its last part.
+/// A file that is opened by the first thread to need it, and closed when its last range is dropped.
 pub(super) struct LazyFile<'a> {
     pub(super) input: &'a InputFile,
     pub(super) opened: Mutex<Option<OpenInput>>,
 }
 
 pub(super) fn tasks<'a>(
-    inputs: &'a Inputs,
-    share: &'a Share,
+    dataset: &'a Dataset,
+    split: &'a RowSplit,
     budget: &'a ReadBudget,
 ) -> impl Iterator<Item = Task<'a>> + Send {
     let mut rows_before = 0;
-    let parts = inputs.files.iter().flat_map(move |input| {
-        let own = share.part_of(rows_before, input.rows);
+    let ranges = dataset.files.iter().flat_map(move |input| {
+        let rows = split.intersect(rows_before, input.rows);
         rows_before += input.rows;
-        own.into_iter().flat_map(move |own| parts_of(input, Share::of(own, input.rows as usize)))
+        rows.into_iter()
+            .flat_map(move |rows| ranges_of(input, RowSplit::within(rows, input.rows as usize)))
     });
-    let mut parts = parts.peekable();
+    let mut ranges = ranges.peekable();
     std::iter::from_fn(move || {
-        let mut task = vec![parts.next()?];
+        let mut task = vec![ranges.next()?];
         let (mut bytes, mut footer_bytes) = (task[0].bytes, 0);
-        while let Some(next) = parts.peek() {
-            // Its first file is counted as one of those that are open.
+        while let Some(next) = ranges.peek() {
+            // A task's first file is left out, since the budget counts one footer for each thread.
             let is_new_file = !Arc::ptr_eq(&next.file, &task[task.len() - 1].file);
             footer_bytes += if is_new_file { next.file.input.footer_bytes } else { 0 };
             bytes = bytes.saturating_add(next.bytes);
             if bytes > budget.task_bytes || footer_bytes > budget.task_footer_bytes {
                 break;
             }
-            task.extend(parts.next());
+            task.extend(ranges.next());
         }
         Some(task)
     })
 }
 
-fn parts_of<'a>(input: &'a InputFile, own: Share) -> impl Iterator<Item = Part<'a>> {
+/// The ranges of a file's segments that lie in `split`. A large row group gives several.
+fn ranges_of<'a>(input: &'a InputFile, split: RowSplit) -> impl Iterator<Item = SegmentRange<'a>> {
     let (file, mut rows_before) = (Arc::new(LazyFile { input, opened: Mutex::default() }), 0);
     input.segments.iter().enumerate().flat_map(move |(index, segment)| {
-        let rows = own.part_of(rows_before, segment.rows as u64);
+        let rows = split.intersect(rows_before, segment.rows as u64);
         rows_before += segment.rows as u64;
         let (file, row_bytes) = (file.clone(), segment.estimate.row_bytes);
         rows.into_iter().flat_map(move |rows| {
-            let count = if input.has_row_groups {
-                rows.len().saturating_mul(row_bytes).div_ceil(MAX_PART_BYTES)
-            } else {
-                1
-            };
+            let bytes = rows.len().saturating_mul(row_bytes);
+            let count = if input.has_row_groups { bytes.div_ceil(MAX_RANGE_BYTES) } else { 1 };
             let (step, file) = (rows.len().div_ceil(count.max(1)).max(1), file.clone());
-            // A range without rows is read too, since it may bring a dictionary.
+            // An empty range is read too, since its file may have dictionary values.
             (rows.start..rows.end.max(rows.start + 1)).step_by(step).map(move |start| {
                 let rows = start..rows.end.min(start + step);
                 let bytes =
                     rows.len().saturating_mul(row_bytes).max(segment.estimate.decoder_bytes);
-                Part { file: file.clone(), segment: index, rows, bytes }
+                SegmentRange { file: file.clone(), segment: index, rows, bytes }
             })
         })
     })

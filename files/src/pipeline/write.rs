@@ -1,5 +1,7 @@
-//! Writes the partitions, one open file to a thread.
+//! Extracts this rank's partitions from the operator, and writes a file for each, on several
+//! threads. A thread has one file open at a time.
 
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -10,9 +12,9 @@ use gpushuffle::{Context, PartitionId, Table};
 use gpushuffle_ops::Operator;
 use parking_lot::Mutex;
 
-use super::budget::{EXTRACTIONS_AT_ONCE, WriteBudget};
-use crate::formats::{Encoding, Outcome, WithEncoding, WriteError};
-use crate::storage::{Sink, Storage};
+use super::budget::{CONCURRENT_EXTRACTIONS, WriteBudget};
+use crate::formats::{EncoderVisitor, FormatEncoder, WriteError, WriteResult};
+use crate::storage::{ChecksummedFile, Storage};
 use crate::threads::spawn;
 use crate::{Error, Format, PartFile, Result};
 
@@ -24,168 +26,174 @@ pub(crate) struct Writers<'a> {
     pub(crate) format: Format,
     pub(crate) must_sync: bool,
     pub(crate) budget: &'a WriteBudget,
+    /// Called with the count of the rows just written. An error stops the writers.
     pub(crate) on_rows: &'a (dyn Fn(usize) -> Result<()> + Sync),
 }
 
-/// What the threads share.
-struct Team<'a, E> {
+/// The state that the writer threads share.
+struct SharedState<'a, E> {
     writers: &'a Writers<'a>,
-    encoding: &'a E,
+    encoder: &'a E,
+    /// The partitions that no thread has taken yet.
     ids: Mutex<Box<dyn ExactSizeIterator<Item = PartitionId> + Send>>,
     has_failed: AtomicBool,
-    extraction_turns: [Mutex<()>; EXTRACTIONS_AT_ONCE],
+    extraction_locks: [Mutex<()>; CONCURRENT_EXTRACTIONS],
 }
 
-/// One thread's work.
-struct Writer<'a, E: Encoding> {
-    team: &'a Team<'a, E>,
-    member: usize,
-    /// The partition that it is extracting, and whether that has given a table.
+/// The state of one writer thread.
+struct Writer<'a, E: FormatEncoder> {
+    shared: &'a SharedState<'a, E>,
+    thread_index: usize,
+    /// The partition that is partly extracted, and whether any table has come from it.
     current: Option<(PartitionId, bool)>,
-    open: Option<OpenPart<E::File>>,
+    open: Option<PartitionFile<E::File>>,
     written: Vec<(u32, PartFile)>,
 }
 
-struct OpenPart<F> {
+struct PartitionFile<F> {
     id: PartitionId,
     file: F,
     rows: u64,
 }
 
-/// Rows of one partition that are encoded together with others.
-struct Step {
+/// One partition's entry in a list of tables that are encoded together.
+struct Extracted {
     id: PartitionId,
-    /// Where its tables end among all.
+    /// The index after its last table in that list.
     tables_end: usize,
     rows: usize,
+    /// Whether the partition has no more rows, so that its file can be closed.
     is_last: bool,
 }
 
-impl WithEncoding for Writers<'_> {
-    /// Each partition's number and file.
+impl EncoderVisitor for Writers<'_> {
+    /// The id and the manifest entry of each partition that was written.
     type Output = Result<Vec<(u32, PartFile)>>;
 
-    fn run(self, encoding: &impl Encoding) -> Self::Output {
-        let (ids, (has_failed, extraction_turns)) =
+    fn visit(self, encoder: &impl FormatEncoder) -> Self::Output {
+        let (ids, (has_failed, extraction_locks)) =
             (Mutex::new(self.operator.partitions()), Default::default());
-        let team = &Team { writers: &self, encoding, ids, has_failed, extraction_turns };
-        let work = |member: usize| {
-            let writer = Writer { team, member, current: None, open: None, written: Vec::new() };
+        let shared = &SharedState { writers: &self, encoder, ids, has_failed, extraction_locks };
+        let work = |thread_index: usize| {
+            let writer =
+                Writer { shared, thread_index, current: None, open: None, written: Vec::new() };
             Workers::of(&self.context)
                 .occupying(|| writer.run())
-                .inspect_err(|_| team.has_failed.store(true, Relaxed))
+                .inspect_err(|_| shared.has_failed.store(true, Relaxed))
         };
         thread::scope(|scope| {
-            // A thread that cannot be started leaves its share to the others.
+            // If a thread cannot be started, the others take its partitions.
             let others = (1..self.budget.threads)
-                .map_while(|member| spawn(scope, "gpushuffle-write", move || work(member)).ok());
+                .map_while(|index| spawn(scope, "gpushuffle-write", move || work(index)).ok());
             let (others, mut files) = (Vec::from_iter(others), work(0)?);
             for thread in others {
-                files.extend(
-                    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
-                );
+                files.extend(thread.join().unwrap_or_else(|panic| resume_unwind(panic))?);
             }
             Ok(files)
         })
     }
 }
 
-impl<E: Encoding> Writer<'_, E> {
-    /// Leaves its file short once another thread has failed, since nothing is kept then.
+impl<E: FormatEncoder> Writer<'_, E> {
+    /// Writes partitions until none is left. If another thread fails, it leaves its file
+    /// unfinished, since the output is then discarded.
     fn run(mut self) -> Result<Vec<(u32, PartFile)>> {
-        let Team { writers, encoding, has_failed, .. } = self.team;
+        let SharedState { writers, encoder, has_failed, .. } = self.shared;
         while !has_failed.load(Relaxed) {
-            let (steps, tables) = self.gather()?;
-            if steps.is_empty() {
+            let (extracted, tables) = self.extract_next()?;
+            if extracted.is_empty() {
                 break;
             }
-            let mut left = &steps[..];
+            let mut pending = &extracted[..];
             let encoded =
-                encoding.encode(tables, writers.budget.encoder_bytes, &mut |table, rows| {
-                    while left[0].tables_end <= table {
-                        self.end_step(&left[0])?;
-                        left = &left[1..];
+                encoder.encode(tables, writers.budget.encoder_bytes, &mut |table, rows| {
+                    while pending[0].tables_end <= table {
+                        self.finish_entry(&pending[0])?;
+                        pending = &pending[1..];
                     }
-                    encoding.append(&mut self.part(left[0].id)?.file, rows)
+                    encoder.append(&mut self.open_file(pending[0].id)?.file, rows)
                 });
-            encoded.map_err(|error| self.failure(left[0].id, error))?;
-            left.iter().try_for_each(|step| {
-                self.end_step(step).map_err(|error| self.failure(step.id, error))
+            encoded.map_err(|error| self.to_error(pending[0].id, error))?;
+            pending.iter().try_for_each(|entry| {
+                self.finish_entry(entry).map_err(|error| self.to_error(entry.id, error))
             })?;
         }
         Ok(self.written)
     }
 
-    /// Extracts about a piece's worth, from several partitions if they are small.
-    fn gather(&mut self) -> Result<(Vec<Step>, Vec<Table>)> {
-        let Team { writers: Writers { budget, operator, .. }, encoding, ids, .. } = self.team;
-        let (mut steps, mut tables, mut bytes) = (Vec::new(), Vec::new(), 0);
+    /// Extracts about one piece of rows, from several partitions if they are small.
+    fn extract_next(&mut self) -> Result<(Vec<Extracted>, Vec<Table>)> {
+        let SharedState { writers: Writers { budget, operator, .. }, encoder, ids, .. } =
+            self.shared;
+        let (mut extracted, mut tables, mut bytes) = (Vec::new(), Vec::new(), 0);
         let is_full = |bytes: usize| bytes > budget.piece_bytes / 2;
-        while !is_full(bytes) && steps.len() < budget.partitions_at_once {
+        while !is_full(bytes) && extracted.len() < budget.partitions_at_once {
             let next = || ids.lock().next().map(|id| (id, false));
             let Some((id, mut has_table)) = self.current.take().or_else(next) else { break };
-            let (mut own, mut is_last) = (Vec::new(), false);
+            let (mut pieces, mut is_last) = (Vec::new(), false);
             while !is_last && !is_full(bytes) {
                 let piece = self.extract(id)?;
                 is_last = piece.is_none();
-                // Rows may take no bytes, and each table takes some of the host's.
+                // Count a minimum, since rows may have no bytes (nulls, or no columns), and each
+                // table costs host memory.
                 bytes += piece
                     .as_ref()
                     .map_or(0, |piece| piece.num_bytes().max(piece.num_rows() / 8).max(1 << 10));
-                own.extend(piece);
+                pieces.extend(piece);
             }
-            has_table |= !own.is_empty();
-            if !has_table && encoding.needs_a_table() {
-                own.push(operator.empty_table()?);
+            has_table |= !pieces.is_empty();
+            if !has_table && encoder.needs_empty_table() {
+                pieces.push(operator.empty_table()?);
             }
-            let rows = own.iter().map(Table::num_rows).sum();
-            tables.extend(encoding.join(own)?);
-            steps.push(Step { id, tables_end: tables.len(), rows, is_last });
+            let rows = pieces.iter().map(Table::num_rows).sum();
+            tables.extend(encoder.coalesce(pieces)?);
+            extracted.push(Extracted { id, tables_end: tables.len(), rows, is_last });
             self.current = (!is_last).then_some((id, has_table));
         }
-        Ok((steps, tables))
+        Ok((extracted, tables))
     }
 
     fn extract(&self, id: PartitionId) -> Result<Option<Table>> {
-        let Team { writers: Writers { context, operator, budget, .. }, extraction_turns, .. } =
-            self.team;
+        let Writers { context, operator, budget, .. } = self.shared.writers;
         let has_spilled =
             [Tier::Host, Tier::Disk].iter().any(|&tier| context.usage(tier).spilled_bytes > 0);
-        let _turn = has_spilled.then(|| extraction_turns[self.member % EXTRACTIONS_AT_ONCE].lock());
+        let lock = &self.shared.extraction_locks[self.thread_index % CONCURRENT_EXTRACTIONS];
+        let _guard = has_spilled.then(|| lock.lock());
         Ok(operator.extract_piece(id, budget.piece_bytes)?)
     }
 
-    fn part(&mut self, id: PartitionId) -> Outcome<&mut OpenPart<E::File>> {
-        let Team { writers: Writers { storage, directory, format, .. }, encoding, .. } = self.team;
+    /// The partition's file, which is created on first use.
+    fn open_file(&mut self, id: PartitionId) -> WriteResult<&mut PartitionFile<E::File>> {
+        let SharedState { writers: Writers { storage, directory, format, .. }, encoder, .. } =
+            self.shared;
         if self.open.is_none() {
-            let sink = Sink::new(storage.create(directory, &format.part_name(id.index()))?);
-            self.open = Some(OpenPart { id, file: encoding.create(sink)?, rows: 0 });
+            let output =
+                ChecksummedFile::new(storage.create(directory, &format.part_name(id.index()))?);
+            self.open = Some(PartitionFile { id, file: encoder.create(output)?, rows: 0 });
         }
-        Ok(self.open.as_mut().expect("it has been opened"))
+        Ok(self.open.as_mut().expect("the file was opened above"))
     }
 
-    fn end_step(&mut self, step: &Step) -> Outcome<()> {
-        let Team { writers, encoding, .. } = self.team;
-        self.part(step.id)?.rows += step.rows as u64;
-        if let Some(OpenPart { id, file, rows }) = self.open.take_if(|_| step.is_last) {
-            let file = encoding.finish(file)?.close(
-                writers.format.part_name(id.index()),
-                rows,
-                writers.must_sync,
-            )?;
-            self.written.push((id.0, file));
+    /// Counts an entry's rows once they are appended, and closes the file if they were its last.
+    fn finish_entry(&mut self, entry: &Extracted) -> WriteResult<()> {
+        let SharedState { writers, encoder, .. } = self.shared;
+        self.open_file(entry.id)?.rows += entry.rows as u64;
+        if let Some(PartitionFile { id, file, rows }) = self.open.take_if(|_| entry.is_last) {
+            let name = writers.format.part_name(id.index());
+            self.written.push((id.0, encoder.finish(file)?.close(name, rows, writers.must_sync)?));
         }
-        if step.rows > 0 {
-            (writers.on_rows)(step.rows)?;
+        if entry.rows > 0 {
+            (writers.on_rows)(entry.rows)?;
         }
         Ok(())
     }
 
-    fn failure(&self, id: PartitionId, error: WriteError) -> Error {
-        let Writers { storage, directory, format, .. } = self.team.writers;
+    /// Adds the path of the partition's file to an error.
+    fn to_error(&self, id: PartitionId, error: WriteError) -> Error {
+        let Writers { storage, directory, format, .. } = self.shared.writers;
         match error {
             WriteError::Unwritable(reason) => Error::Unwritable {
-                path: storage.path_of_new(directory, &format.part_name(id.index())),
+                path: storage.staged_path(directory, &format.part_name(id.index())),
                 reason,
             },
             WriteError::Other(error) => error,

@@ -12,11 +12,11 @@ use crate::storage::checksum_text;
 use crate::{Error, Manifest, PartFile, Result};
 use gpushuffle::memory::internal::Workers;
 
-/// How many files are summed at once, each of them open.
+/// How many files are checksummed at once, which bounds the open descriptors.
 const FILES_AT_ONCE: usize = 128;
 
 /// A file's size and checksum.
-type Identity = (u64, String);
+type Fingerprint = (u64, String);
 
 /// The fault of each of the manifest's files, if it has one.
 pub(super) fn check_listed(
@@ -24,7 +24,7 @@ pub(super) fn check_listed(
     manifest: &Manifest,
     workers: &Workers,
 ) -> Result<Vec<Option<Fault>>> {
-    let names = names_by_identity(manifest);
+    let names = names_by_fingerprint(manifest);
     let mut faults = Vec::from_iter(manifest.files.iter().map(|_| Ok(None)));
     for (files, faults) in
         manifest.files.chunks(FILES_AT_ONCE).zip(faults.chunks_mut(FILES_AT_ONCE))
@@ -36,8 +36,12 @@ pub(super) fn check_listed(
     faults.into_iter().collect()
 }
 
-fn check(path: &Path, file: &PartFile, names: &HashMap<Identity, &str>) -> Result<Option<Fault>> {
-    let (kind, evidence) = match identify(path) {
+fn check(
+    path: &Path,
+    file: &PartFile,
+    names: &HashMap<Fingerprint, &str>,
+) -> Result<Option<Fault>> {
+    let (kind, evidence) = match fingerprint(path) {
         Ok(Some((bytes, checksum))) if (bytes, &checksum) == (file.bytes, &file.checksum) => {
             return Ok(None);
         }
@@ -66,13 +70,13 @@ pub(super) fn unlisted(directory: &Path, manifest: &Manifest) -> Result<Vec<Faul
         let has_ending = name.ends_with(".parquet") || name.ends_with(".arrow");
         name.starts_with("part.") || (has_ending && !name.starts_with(['.', '_']))
     };
-    let (names, mut faults) = (names_by_identity(manifest), Vec::new());
+    let (names, mut faults) = (names_by_fingerprint(manifest), Vec::new());
     for entry in fs::read_dir(directory).map_err(Error::io("list", directory))? {
         let entry = entry.map_err(Error::io("list", directory))?;
         let name = entry.file_name().to_string_lossy().into_owned();
         if is_data(&name) && !listed.contains(&*name) {
             let evidence =
-                match identify(&entry.path()).ok().flatten().and_then(|id| names.get(&id)) {
+                match fingerprint(&entry.path()).ok().flatten().and_then(|id| names.get(&id)) {
                     Some(origin) => {
                         format!("the manifest does not list it, and it was written as {origin}")
                     }
@@ -85,13 +89,14 @@ pub(super) fn unlisted(directory: &Path, manifest: &Manifest) -> Result<Vec<Faul
     Ok(faults)
 }
 
-fn names_by_identity(manifest: &Manifest) -> HashMap<Identity, &str> {
+fn names_by_fingerprint(manifest: &Manifest) -> HashMap<Fingerprint, &str> {
     let files = manifest.files.iter().rev();
     files.map(|file| ((file.bytes, file.checksum.clone()), &*file.name)).collect()
 }
 
-/// `None` for what is not a regular file. Opening a pipe would wait for its writer.
-fn identify(path: &Path) -> io::Result<Option<Identity>> {
+/// Reads a file for its size and checksum. Returns `None` if it is not a regular file, since
+/// opening a pipe would wait for its writer.
+fn fingerprint(path: &Path) -> io::Result<Option<Fingerprint>> {
     if !path.metadata()?.is_file() {
         return Ok(None);
     }

@@ -21,7 +21,7 @@ pub struct Fault {
     pub file: String,
     /// What kind of fault it is.
     pub kind: FaultKind,
-    /// How that shows.
+    /// What was found, in words.
     pub evidence: String,
 }
 
@@ -31,7 +31,7 @@ pub struct Fault {
 pub enum FaultKind {
     /// The manifest lists it, and it is not there.
     Missing,
-    /// It is not as the manifest describes it.
+    /// Its size, checksum, row count or columns are not as they were written.
     Changed,
     /// It holds rows that belong elsewhere, or the manifest does not list it.
     Misplaced,
@@ -40,7 +40,7 @@ pub enum FaultKind {
 /// Checks that a directory has exactly the files of its manifest, with their sizes, checksums and
 /// row counts, and that every row is in the right partition. It works within the context's limits.
 ///
-/// What is wrong comes as [`Error::Faulty`].
+/// A directory that fails a check gives [`Error::Faulty`], which lists every fault.
 ///
 /// ```
 /// use gpushuffle::{Context, Device, Partitioning};
@@ -60,7 +60,7 @@ pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest
     let directory = directory.as_ref();
     let manifest = Manifest::read(directory)?;
     let engine = Engine::new(context)?;
-    let mut checker = rows::Checker::new(&engine, &manifest);
+    let mut checker = rows::RowChecker::new(&engine, &manifest);
     let mut faults = Vec::new();
     let found = bytes::check_listed(directory, &manifest, Workers::of(context))?;
     for (index, fault) in found.into_iter().enumerate() {
@@ -71,7 +71,7 @@ pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest
     }
     faults.extend(bytes::unlisted(directory, &manifest)?);
     if faults.is_empty() {
-        faults = uneven(&manifest);
+        faults = check_round_robin_counts(&manifest);
     }
     match faults.is_empty() {
         true => Ok(manifest),
@@ -79,15 +79,15 @@ pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest
     }
 }
 
-/// Rows do not show their turn, so all that round-robin leaves to check is their counts.
-fn uneven(manifest: &Manifest) -> Vec<Fault> {
+/// A row's values do not tell its round-robin partition, so only each file's row count is checked.
+fn check_round_robin_counts(manifest: &Manifest) -> Vec<Fault> {
     let StoredScheme::RoundRobin { start } = manifest.scheme else { return Vec::new() };
     let (rows, count) = (manifest.rows(), manifest.files.len() as u64);
     let fault = |(index, file): (u64, &crate::PartFile)| {
         let turn = (index + count - u64::from(start) % count) % count;
-        let due = rows / count + u64::from(turn < rows % count);
+        let expected = rows / count + u64::from(turn < rows % count);
         let evidence = format!("it has {} rows, and round-robin gives it {due}", file.rows);
-        (file.rows != due).then(|| Fault::new(&file.name, FaultKind::Misplaced, evidence))
+        (file.rows != expected).then(|| Fault::new(&file.name, FaultKind::Misplaced, evidence))
     };
     (0..).zip(&manifest.files).filter_map(fault).collect()
 }

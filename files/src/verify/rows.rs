@@ -1,4 +1,5 @@
-//! Reads each file of an output, and finds its rows' partitions again.
+//! Reads each file of an output, and recomputes its rows' partitions to check that they belong
+//! there.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -10,40 +11,41 @@ use gpushuffle::partition::{Column, Partitioner};
 use gpushuffle::{Context, Partitioning};
 
 use super::{Fault, FaultKind};
-use crate::dataset::Inputs;
+use crate::dataset::Dataset;
 use crate::pipeline::{ReadBudget, Readers};
 use crate::{Error, Manifest, Result};
 use gpushuffle_parquet::internal::{Engine, convert_batch, view_of, with_children};
 
-pub(super) struct Checker<'a> {
+pub(super) struct RowChecker<'a> {
     context: &'a Context,
     engine: &'a Engine,
     manifest: &'a Manifest,
     rule: Option<Partitioning>,
     /// The first file that could be read, and its schema.
     first: Option<(&'a str, SchemaRef)>,
-    keys: Option<Keys>,
+    keys: Option<KeyPartitioner>,
 }
 
-struct Keys {
-    /// Their positions in the files.
+/// Recomputes partitions from the key columns.
+struct KeyPartitioner {
+    /// The indices of the key columns in the files.
     columns: Vec<usize>,
-    /// For a table of only them.
+    /// Partitions a table that has only those columns.
     partitioner: Partitioner,
 }
 
-/// The rows of a file that belong elsewhere.
+/// The count of a file's rows that belong to other partitions.
 #[derive(Default)]
-struct Strays {
+struct MisplacedRows {
     rows: usize,
-    /// Where one of them does.
-    home: usize,
+    /// The partition that one of them belongs to.
+    example: usize,
 }
 
-impl<'a> Checker<'a> {
+impl<'a> RowChecker<'a> {
     pub(super) fn new(engine: &'a Engine, manifest: &'a Manifest) -> Self {
-        let rule = manifest.scheme.rule(manifest.files.len());
-        Checker { context: engine.context(), engine, manifest, rule, first: None, keys: None }
+        let rule = manifest.scheme.partitioning(manifest.files.len());
+        RowChecker { context: engine.context(), engine, manifest, rule, first: None, keys: None }
     }
 
     pub(super) fn check(&mut self, directory: &Path, index: usize) -> Result<Option<Fault>> {
@@ -54,9 +56,9 @@ impl<'a> Checker<'a> {
             Ok(Some(found)) => found,
             Err(Error::Unreadable { reason, .. }) => (FaultKind::Changed, reason),
             Err(Error::UnknownFormat { .. }) => {
-                (FaultKind::Changed, "it is not a table".to_owned())
+                (FaultKind::Changed, "it is neither Parquet nor Arrow".to_owned())
             }
-            // A key is not there, or an id is null or out of range.
+            // A key column is missing, or a partition id is null or out of range.
             Err(Error::Shuffle(Partition(error))) => (FaultKind::Misplaced, error.to_string()),
             Err(error) => return Err(error),
         };
@@ -64,80 +66,78 @@ impl<'a> Checker<'a> {
     }
 
     fn read(&mut self, path: &Path, index: usize) -> Result<Option<(FaultKind, String)>> {
-        let (file, inputs) = (&self.manifest.files[index], Inputs::of_file(self.context, path)?);
-        let schema = &inputs.columns.schema;
-        if inputs.rows != file.rows {
-            let evidence = format!("it has {} rows, not {}", inputs.rows, file.rows);
+        let (file, dataset) = (&self.manifest.files[index], Dataset::of_file(self.context, path)?);
+        let schema = &dataset.columns.schema;
+        if dataset.rows != file.rows {
+            let evidence = format!("it has {} rows, not {}", dataset.rows, file.rows);
             return Ok(Some((FaultKind::Changed, evidence)));
         }
         let (first_name, first) = self.first.get_or_insert_with(|| (&file.name, schema.clone()));
         if first.fields() != schema.fields() {
-            return Ok(Some((
-                FaultKind::Changed,
-                format!("its columns are not those of {first_name}"),
-            )));
+            let evidence = format!("its columns differ from those of {first_name}");
+            return Ok(Some((FaultKind::Changed, evidence)));
         }
         if let (Some(rule), None) = (&self.rule, &self.keys) {
-            self.keys = Some(Keys::new(self.context, rule, schema)?);
+            self.keys = Some(KeyPartitioner::new(self.context, rule, schema)?);
         }
-        let budget = ReadBudget::alone(self.context, &inputs)?;
-        let (readers, mut strays) =
-            (Readers { inputs: &inputs, engine: self.engine, budget: &budget }, Strays::default());
-        readers.for_each_batch(&inputs.share_of(0, 1), |batch| match &self.keys {
-            Some(keys) => keys.count_strays(&batch.into_host()?, index, path, &mut strays),
+        let budget = ReadBudget::for_reading_only(self.context, &dataset)?;
+        let readers = Readers { dataset: &dataset, engine: self.engine, budget: &budget };
+        let mut misplaced = MisplacedRows::default();
+        readers.for_each_batch(|batch| match &self.keys {
+            Some(keys) => keys.count_misplaced(&batch.into_host()?, index, path, &mut misplaced),
             None => Ok(()),
         })?;
-        let Strays { rows, home } = strays;
-        let home = &self.manifest.files[home].name;
+        let MisplacedRows { rows, example } = misplaced;
+        let example = &self.manifest.files[example].name;
         let evidence = format!("{rows} of its rows belong in other files, such as {home}");
         Ok((rows > 0).then_some((FaultKind::Misplaced, evidence)))
     }
 }
 
-impl Keys {
+impl KeyPartitioner {
     fn new(context: &Context, rule: &Partitioning, schema: &Schema) -> Result<Self> {
         let columns = rule.on().iter().map(|key: &Column| key.index_in(schema));
         let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
         columns.sort();
         columns.dedup();
         // A dictionary's entries may be null though its column is not nullable.
-        let field =
-            |&index: &usize| Field::clone(&plain(&schema.fields()[index])).with_nullable(true);
+        let field = |&index: &usize| {
+            Field::clone(&plain_layout(&schema.fields()[index])).with_nullable(true)
+        };
         let fields = Vec::from_iter(columns.iter().map(field));
-        Ok(Keys {
-            partitioner: Partitioner::new(context, Arc::new(Schema::new(fields)), rule)?,
-            columns,
-        })
+        let partitioner = Partitioner::new(context, Arc::new(Schema::new(fields)), rule)?;
+        Ok(KeyPartitioner { partitioner, columns })
     }
 
-    fn count_strays(
+    fn count_misplaced(
         &self,
         batch: &RecordBatch,
         partition: usize,
         path: &Path,
-        strays: &mut Strays,
+        misplaced: &mut MisplacedRows,
     ) -> Result<()> {
         let columns = self.columns.iter().map(|&index| batch.column(index));
         let keys = convert_batch(columns, batch.num_rows(), self.partitioner.schema())
             .map_err(|reason| Error::Unreadable { path: path.to_owned(), reason })?;
         for packed in self.partitioner.pack(&keys)? {
-            for part in
-                packed.parts(..)?.iter().filter(|part| part.partition().index() != partition)
-            {
-                *strays =
-                    Strays { rows: strays.rows + part.num_rows(), home: part.partition().index() };
+            let parts = packed.parts(..)?;
+            for part in parts.iter().filter(|part| part.partition().index() != partition) {
+                misplaced.rows += part.num_rows();
+                misplaced.example = part.partition().index();
             }
         }
         Ok(())
     }
 }
 
-/// Views for strings, and no dictionaries. It hashes the same, and suits the rows of every file.
-fn plain(field: &FieldRef) -> FieldRef {
+/// The field with views for strings and without dictionaries. It hashes the same, and the rows of
+/// every file can be converted to it.
+fn plain_layout(field: &FieldRef) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::Dictionary(_, values) => values,
         other => other,
     };
-    let below = || with_children(data_type, children(data_type).iter().map(plain).collect());
-    Arc::new(Field::clone(field).with_data_type(view_of(data_type).unwrap_or_else(below)))
+    let nested =
+        || with_children(data_type, children(data_type).iter().map(plain_layout).collect());
+    Arc::new(Field::clone(field).with_data_type(view_of(data_type).unwrap_or_else(nested)))
 }

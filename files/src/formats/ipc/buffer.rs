@@ -1,4 +1,4 @@
-//! One buffer of a batch, read a range at a time, so that it need not fit in memory.
+//! Reads one buffer of a batch a range at a time, so that it need not fit in memory.
 
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
@@ -6,8 +6,8 @@ use std::ops::Range;
 use arrow_buffer::{Buffer, MutableBuffer};
 use arrow_ipc::CompressionType;
 
-use super::message::size;
-use super::{Outcome, damaged};
+use super::error::{Result, damaged};
+use super::message::checked_size;
 use gpushuffle_parquet::internal::OpenFile;
 
 /// In place of a compressed buffer's length, this says that it is not compressed after all.
@@ -26,7 +26,7 @@ pub(super) struct StoredBuffer {
 
 /// How far a compressed buffer has been read. It can only be read forwards.
 struct Cursor {
-    /// None at the end.
+    /// `None` once the whole buffer has been read.
     decoder: Option<Box<dyn Read>>,
     position: usize,
     /// The bytes just before `position`, since consecutive ranges may overlap.
@@ -38,14 +38,14 @@ impl StoredBuffer {
         file: &OpenFile,
         mut stored: Range<u64>,
         mut codec: Option<CompressionType>,
-    ) -> Outcome<Self> {
+    ) -> Result<Self> {
         let mut len = (stored.end - stored.start) as usize;
         if codec.take_if(|_| len == 0).is_none() && codec.is_some() {
             let prefix = file.read_array(stored.start).filter(|_| len >= 8);
             stored.start += 8;
             match prefix.map(i64::from_le_bytes) {
                 Some(NOT_COMPRESSED) => (len, codec) = (len - 8, None),
-                Some(whole) if whole as u64 / MAX_RATIO < len as u64 => len = size(whole)?,
+                Some(full) if full as u64 / MAX_RATIO < len as u64 => len = checked_size(full)?,
                 _ => return Err(damaged("a compressed buffer's size").into()),
             }
         }
@@ -56,15 +56,15 @@ impl StoredBuffer {
         self.codec.is_some()
     }
 
-    /// Fails unless the buffer has the range.
-    pub(super) fn check(&self, bytes: &Range<usize>) -> Outcome<()> {
+    /// Fails unless the range lies within the buffer.
+    pub(super) fn check(&self, bytes: &Range<usize>) -> Result<()> {
         match bytes.is_empty() || bytes.end <= self.len {
             true => Ok(()),
             false => Err(damaged("a buffer's size").into()),
         }
     }
 
-    pub(super) fn read(&mut self, bytes: Range<usize>) -> Outcome<Buffer> {
+    pub(super) fn read(&mut self, bytes: Range<usize>) -> Result<Buffer> {
         self.check(&bytes)?;
         if bytes.is_empty() {
             return Ok(MutableBuffer::new(0).into());
@@ -80,12 +80,12 @@ impl StoredBuffer {
         read.map_err(|error| format!("a compressed buffer is damaged: {error}").into())
     }
 
-    /// Frees the decoder and what it last read.
-    pub(super) fn rest(&mut self) {
+    /// Frees the decoder and the cached bytes. A later read starts from the beginning.
+    pub(super) fn release_decoder(&mut self) {
         self.cursor = None;
     }
 
-    fn start(&self, codec: CompressionType) -> Outcome<Cursor> {
+    fn start(&self, codec: CompressionType) -> Result<Cursor> {
         let stored = BufReader::new(self.file.region(self.stored.clone()));
         let decoder: Box<dyn Read> = match codec {
             CompressionType::LZ4_FRAME => Box::new(lz4_flex::frame::FrameDecoder::new(stored)),
@@ -106,9 +106,9 @@ impl Cursor {
             read.try_reserve_exact(bytes.len())?;
             read.extend_from_slice(&self.recent[self.recent.len() - overlap..]);
             decoder.take((bytes.len() - overlap) as u64).read_to_end(&mut read)?;
-            // Reading on at the end makes the decoder test its checksum.
+            // An extra read at the end makes the decoder verify its checksum.
             if read.len() < bytes.len() || (bytes.end == len && decoder.read(&mut [0])? > 0) {
-                return Err(io::Error::other("it is not of the size that it says"));
+                return Err(io::Error::other("it does not decompress to its declared size"));
             }
             (self.position, self.recent) = (bytes.end, read.into());
             self.decoder.take_if(|_| bytes.end == len);

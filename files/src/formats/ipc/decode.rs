@@ -1,7 +1,7 @@
-//! Reads some rows of an array, and only the bytes that they need. Every array is validated.
+//! Decodes a range of rows of an array, and reads only the bytes that they need. Every array is
+//! validated.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::ops::Range;
 
 use arrow_array::{Array, ArrayRef};
@@ -10,35 +10,23 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, IntervalUnit};
 
 use super::buffer::StoredBuffer;
+use super::error::{Result, TooLarge, damaged};
 use super::node::Node;
-use super::{Outcome, damaged};
-
-/// The rows asked for take more than was allowed.
-#[derive(Debug)]
-pub(super) struct TooLarge;
-
-impl fmt::Display for TooLarge {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("it has a row that is too large for the host limit")
-    }
-}
-
-impl std::error::Error for TooLarge {}
 
 pub(super) struct Decoder<'a> {
     pub(super) is_big_endian: bool,
     pub(super) dictionaries: &'a HashMap<i64, ArrayRef>,
     /// How much more may be read, before [`TooLarge`].
     pub(super) bytes_left: usize,
-    /// Whether there is room to keep the strings of views decompressed.
-    pub(super) keeps_strings: bool,
+    /// Whether the budget has room to keep the data buffers of views decompressed.
+    pub(super) caches_view_data: bool,
 }
 
 /// An array's buffers other than its validity, and its children.
-pub(super) type Parts = (Vec<Buffer>, Vec<ArrayData>);
+pub(super) type ArrayParts = (Vec<Buffer>, Vec<ArrayData>);
 
 impl Decoder<'_> {
-    pub(super) fn array(&mut self, node: &mut Node, rows: Range<usize>) -> Outcome<ArrayData> {
+    pub(super) fn array(&mut self, node: &mut Node, rows: Range<usize>) -> Result<ArrayData> {
         use DataType::*;
         let rows = if rows.is_empty() { 0..0 } else { rows };
         if rows.end > node.len {
@@ -48,7 +36,7 @@ impl Decoder<'_> {
         let validity = node.validity.as_mut().map(|bits| self.bits(bits, &rows)).transpose()?;
         let nulls = validity.map(NullBuffer::new);
         let (buffers, children) = match &data_type {
-            Null => Parts::default(),
+            Null => ArrayParts::default(),
             Boolean => (vec![self.bits(&mut node.buffers[0], &rows)?.sliced()], vec![]),
             Utf8 | Binary => self.strings(node, &rows, 4)?,
             LargeUtf8 | LargeBinary => self.strings(node, &rows, 8)?,
@@ -60,16 +48,16 @@ impl Decoder<'_> {
             FixedSizeList(_, size) => (vec![], self.children(node, &scale(&rows, *size as usize))?),
             Struct(_) => (vec![], self.children(node, &rows)?),
             Union(..) if nulls.as_ref().is_some_and(|nulls| nulls.null_count() > 0) => {
-                return Err("it has a union with nulls of its own, which Arrow 1.0 ended".into());
+                return Err("it has a union with top-level nulls, which Arrow 1.0 forbids".into());
             }
             Union(fields, mode) => return self.union(node, &rows, fields, *mode),
             RunEndEncoded(..) => self.runs(node, &rows)?,
             Dictionary(key, values) => {
-                // One whose rows are all null need not have been sent.
+                // A writer may omit the dictionary of an array whose rows are all null.
                 let found =
                     super::dictionary_id(&node.field).and_then(|id| self.dictionaries.get(&id));
                 let values =
-                    found.map_or_else(|| ArrayData::new_empty(values), |own| own.to_data());
+                    found.map_or_else(|| ArrayData::new_empty(values), |array| array.to_data());
                 (vec![self.values(&mut node.buffers[0], &rows, key)?], vec![values])
             }
             _ => (vec![self.values(&mut node.buffers[0], &rows, &data_type)?], vec![]),
@@ -82,47 +70,52 @@ impl Decoder<'_> {
         &mut self,
         node: &mut Node,
         rows: &Range<usize>,
-    ) -> Outcome<Vec<ArrayData>> {
+    ) -> Result<Vec<ArrayData>> {
         node.children.iter_mut().map(|child| self.array(child, rows.clone())).collect()
     }
 
-    fn strings(&mut self, node: &mut Node, rows: &Range<usize>, width: usize) -> Outcome<Parts> {
+    fn strings(
+        &mut self,
+        node: &mut Node,
+        rows: &Range<usize>,
+        width: usize,
+    ) -> Result<ArrayParts> {
         let (offsets, bytes) = self.offsets(&mut node.buffers[0], rows, width)?;
         Ok((vec![offsets, self.bytes(&mut node.buffers[1], bytes)?], vec![]))
     }
 
-    fn lists(&mut self, node: &mut Node, rows: &Range<usize>, width: usize) -> Outcome<Parts> {
+    fn lists(&mut self, node: &mut Node, rows: &Range<usize>, width: usize) -> Result<ArrayParts> {
         let (offsets, items) = self.offsets(&mut node.buffers[0], rows, width)?;
         Ok((vec![offsets], self.children(node, &items)?))
     }
 
-    /// The rows' offsets from zero, and the items that they stood for.
+    /// The rows' offsets, rebased to start at zero, and the range of items that they covered.
     fn offsets(
         &mut self,
         buffer: &mut StoredBuffer,
         rows: &Range<usize>,
         width: usize,
-    ) -> Outcome<(Buffer, Range<usize>)> {
+    ) -> Result<(Buffer, Range<usize>)> {
         // An empty array need not have its one offset.
         if rows.is_empty() {
             return Ok((to_buffer([0].into_iter(), width), 0..0));
         }
         let offsets = self.integers(buffer, &(rows.start..rows.end + 1), width)?;
         if !offsets.is_sorted() {
-            return Err(damaged("a column's offsets").into());
+            return Err(damaged("an offset in a column").into());
         }
         let items = offsets[0]..offsets[rows.len()];
         Ok((to_buffer(offsets.into_iter().map(|offset| offset - items.start), width), items))
     }
 
-    /// Signed integers that must not be negative.
+    /// Reads signed integers of `width` bytes, and fails if any is negative.
     pub(super) fn integers(
         &mut self,
         buffer: &mut StoredBuffer,
         rows: &Range<usize>,
         width: usize,
-    ) -> Outcome<Vec<usize>> {
-        let bytes = self.words(buffer, rows, &[width])?;
+    ) -> Result<Vec<usize>> {
+        let bytes = self.numbers(buffer, rows, &[width])?;
         let integers: Vec<usize> = match width {
             2 => bytes.as_chunks().0.iter().map(|&b| i16::from_le_bytes(b) as usize).collect(),
             4 => bytes.as_chunks().0.iter().map(|&b| i32::from_le_bytes(b) as usize).collect(),
@@ -130,7 +123,7 @@ impl Decoder<'_> {
         };
         match integers.iter().fold(0, |all, integer| all | integer) as isize {
             0.. => Ok(integers),
-            _ => Err(damaged("a column's offsets").into()),
+            _ => Err(damaged("an offset in a column").into()),
         }
     }
 
@@ -139,24 +132,27 @@ impl Decoder<'_> {
         buffer: &mut StoredBuffer,
         rows: &Range<usize>,
         data_type: &DataType,
-    ) -> Outcome<Buffer> {
+    ) -> Result<Buffer> {
         match data_type {
             DataType::FixedSizeBinary(width) => self.bytes(buffer, scale(rows, *width as usize)),
-            DataType::Interval(IntervalUnit::DayTime) => self.words(buffer, rows, &[4, 4]),
-            DataType::Interval(IntervalUnit::MonthDayNano) => self.words(buffer, rows, &[4, 4, 8]),
+            DataType::Interval(IntervalUnit::DayTime) => self.numbers(buffer, rows, &[4, 4]),
+            DataType::Interval(IntervalUnit::MonthDayNano) => {
+                self.numbers(buffer, rows, &[4, 4, 8])
+            }
             other => {
-                self.words(buffer, rows, &[other.primitive_width().expect("no other type is left")])
+                self.numbers(buffer, rows, &[other.primitive_width().expect("it is primitive")])
             }
         }
     }
 
-    /// Values that are each made of numbers of these widths, in little-endian order.
-    fn words(
+    /// Reads values that each consist of numbers of these widths, and swaps their bytes if the file
+    /// is big-endian.
+    fn numbers(
         &mut self,
         buffer: &mut StoredBuffer,
         rows: &Range<usize>,
         widths: &[usize],
-    ) -> Outcome<Buffer> {
+    ) -> Result<Buffer> {
         let stored = self.bytes(buffer, scale(rows, widths.iter().sum()))?;
         if !self.is_big_endian {
             return Ok(stored);
@@ -169,7 +165,7 @@ impl Decoder<'_> {
         Ok(bytes.into())
     }
 
-    fn bits(&mut self, buffer: &mut StoredBuffer, rows: &Range<usize>) -> Outcome<BooleanBuffer> {
+    fn bits(&mut self, buffer: &mut StoredBuffer, rows: &Range<usize>) -> Result<BooleanBuffer> {
         let bytes = self.bytes(buffer, rows.start / 8..rows.end.div_ceil(8))?;
         Ok(BooleanBuffer::new(bytes, rows.start % 8, rows.len()))
     }
@@ -178,14 +174,14 @@ impl Decoder<'_> {
         &mut self,
         buffer: &mut StoredBuffer,
         bytes: Range<usize>,
-    ) -> Outcome<Buffer> {
+    ) -> Result<Buffer> {
         buffer.check(&bytes)?;
         self.bytes_left = self.bytes_left.checked_sub(bytes.len()).ok_or(TooLarge)?;
         buffer.read(bytes)
     }
 }
 
-/// An overflow gives a range that no buffer has.
+/// Multiplies both ends of a range. An overflow gives a range that fails every bounds check.
 pub(super) fn scale(range: &Range<usize>, by: usize) -> Range<usize> {
     range.start.saturating_mul(by).min(usize::MAX - 1)..range.end.saturating_mul(by)
 }

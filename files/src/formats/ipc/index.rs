@@ -5,43 +5,46 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 
-use super::message::{Body, Content, Layout, Message, size};
-use super::{Outcome, damaged, dictionary_id, node};
+use super::error::{Result, damaged};
+use super::message::{Body, Content, Message, StoredSchema, checked_size};
+use super::{dictionary_id, node};
 use crate::formats::SizeEstimate;
 use gpushuffle_parquet::internal::descend;
 use gpushuffle_parquet::internal::{OpenFile, ipc_limits};
 
-/// Which of [`Index::dictionaries`] each id stands for, at some point of a stream.
-pub(super) type Current = Arc<BTreeMap<i64, usize>>;
+/// For each dictionary id, the element of [`Index::dictionaries`] that is in force at some point of
+/// a stream.
+pub(super) type DictionaryVersions = Arc<BTreeMap<i64, usize>>;
 
 pub(super) struct Index {
     pub(super) schema: SchemaRef,
     pub(super) is_big_endian: bool,
-    pub(super) batches: Vec<Entry>,
-    /// A replacement is another of these.
+    pub(super) batches: Vec<Block>,
+    /// Every version of every dictionary. A replacement adds a version, and a delta does not.
     pub(super) dictionaries: Vec<Dictionary>,
-    current: Current,
+    current: DictionaryVersions,
     /// The type of the values of each dictionary id.
     value_fields: HashMap<i64, FieldRef>,
 }
 
-/// One message that has a body.
-pub(super) struct Entry {
+/// The position and size of a record batch or a dictionary batch in the file.
+pub(super) struct Block {
     pub(super) at: u64,
     pub(super) rows: usize,
     pub(super) estimate: SizeEstimate,
-    pub(super) dictionaries: Current,
+    pub(super) dictionaries: DictionaryVersions,
 }
 
-/// Deltas only append, so every batch can take the dictionary with all of them.
+/// One version of a dictionary: its first message and its deltas. Deltas only append, so every
+/// batch that uses this version can be given all of them.
 pub(super) struct Dictionary {
     pub(super) values: FieldRef,
-    pub(super) pieces: Vec<Entry>,
+    pub(super) messages: Vec<Block>,
     pub(super) bytes: usize,
 }
 
 impl Index {
-    pub(super) fn of_file(file: &OpenFile) -> Outcome<Self> {
+    pub(super) fn of_file(file: &OpenFile) -> Result<Self> {
         let tail = file.len.checked_sub(10).and_then(|at| file.read_array::<10>(at));
         let Some([a, b, c, d, b'A', b'R', b'R', b'O', b'W', b'1']) = tail else {
             return Err("it is cut short: its footer is missing".into());
@@ -51,21 +54,21 @@ impl Index {
         let footer = file.read(at, len as usize)?;
         let footer = arrow_ipc::root_as_footer_with_opts(&ipc_limits(), &footer)
             .map_err(|_| damaged("its footer"))?;
-        let mut index = Index::new(Layout::new(footer.schema())?)?;
+        let mut index = Index::new(StoredSchema::new(footer.schema())?)?;
         for block in [footer.dictionaries(), footer.recordBatches()].into_iter().flatten().flatten()
         {
-            let at = size(block.offset())? as u64;
+            let at = checked_size(block.offset())? as u64;
             index.add(file, at, Message::read(file, at)?.content)?;
         }
-        Ok(index.finished())
+        Ok(index.resolve_nested())
     }
 
-    pub(super) fn of_stream(file: &OpenFile) -> Outcome<Self> {
-        let Message { content: Content::Schema(layout), end: mut at } = Message::read(file, 0)?
+    pub(super) fn of_stream(file: &OpenFile) -> Result<Self> {
+        let Message { content: Content::Schema(schema), end: mut at } = Message::read(file, 0)?
         else {
             return Err("it does not begin with a schema".into());
         };
-        let mut index = Index::new(layout)?;
+        let mut index = Index::new(schema)?;
         while at < file.len {
             let Message { content, end } = Message::read(file, at)?;
             match content {
@@ -77,10 +80,10 @@ impl Index {
             }
             at = end;
         }
-        Ok(index.finished())
+        Ok(index.resolve_nested())
     }
 
-    fn new(Layout { schema, is_big_endian }: Layout) -> Outcome<Self> {
+    fn new(StoredSchema { schema, is_big_endian }: StoredSchema) -> Result<Self> {
         let mut value_fields = HashMap::new();
         for field in schema.fields().iter().flat_map(descend) {
             if let (DataType::Dictionary(_, values), Some(id)) =
@@ -93,11 +96,11 @@ impl Index {
             }
         }
         let (schema, batches, dictionaries) = (Arc::new(schema), Vec::new(), Vec::new());
-        let current = Current::default();
+        let current = DictionaryVersions::default();
         Ok(Index { schema, is_big_endian, batches, dictionaries, current, value_fields })
     }
 
-    fn add(&mut self, file: &OpenFile, at: u64, content: Content) -> Outcome<()> {
+    fn add(&mut self, file: &OpenFile, at: u64, content: Content) -> Result<()> {
         match content {
             Content::Batch(body) => {
                 let entry = self.entry(file, at, &body, self.schema.fields())?;
@@ -109,11 +112,11 @@ impl Index {
                 let entry = self.entry(file, at, &body, std::slice::from_ref(&values))?;
                 if !is_delta || !self.current.contains_key(&id) {
                     Arc::make_mut(&mut self.current).insert(id, self.dictionaries.len());
-                    self.dictionaries.push(Dictionary { values, pieces: Vec::new(), bytes: 0 });
+                    self.dictionaries.push(Dictionary { values, messages: Vec::new(), bytes: 0 });
                 }
                 let dictionary = &mut self.dictionaries[self.current[&id]];
                 dictionary.bytes = dictionary.bytes.saturating_add(entry.estimate.bytes);
-                dictionary.pieces.push(entry);
+                dictionary.messages.push(entry);
             }
             Content::Schema(_) | Content::EndOfStream => {
                 return Err(damaged("the order of its messages").into());
@@ -122,34 +125,35 @@ impl Index {
         Ok(())
     }
 
-    fn entry(&self, file: &OpenFile, at: u64, body: &Body, fields: &[FieldRef]) -> Outcome<Entry> {
+    fn entry(&self, file: &OpenFile, at: u64, body: &Body, fields: &[FieldRef]) -> Result<Block> {
         let columns = node::columns(file, body, fields)?;
         let estimate = columns
             .iter()
             .map(node::Node::estimate)
             .fold(SizeEstimate::default(), SizeEstimate::plus);
-        Ok(Entry { at, rows: body.rows, estimate, dictionaries: self.current.clone() })
+        Ok(Block { at, rows: body.rows, estimate, dictionaries: self.current.clone() })
     }
 
-    /// The dictionaries at the end, which are all that a file without batches has.
-    pub(super) fn last_dictionaries(&self) -> &Current {
+    /// The versions in force at the end of the file. A file without batches has only these to give.
+    pub(super) fn last_dictionaries(&self) -> &DictionaryVersions {
         &self.current
     }
 
-    /// A file may list a dictionary before one that is nested in it.
-    fn finished(mut self) -> Self {
-        for piece in self.dictionaries.iter_mut().flat_map(|dictionary| &mut dictionary.pieces) {
-            if piece.dictionaries.len() < self.current.len() {
+    /// A file may list a dictionary before one that is nested in it. This gives such a dictionary
+    /// the final versions of those that it had not yet seen.
+    fn resolve_nested(mut self) -> Self {
+        for message in self.dictionaries.iter_mut().flat_map(|version| &mut version.messages) {
+            if message.dictionaries.len() < self.current.len() {
                 let mut all = BTreeMap::clone(&self.current);
-                all.extend(piece.dictionaries.iter());
-                piece.dictionaries = Arc::new(all);
+                all.extend(message.dictionaries.iter());
+                message.dictionaries = Arc::new(all);
             }
         }
         self
     }
 }
 
-/// Whether only a few zeros follow.
+/// Whether the rest of the file, from `at`, is at most 64 zero bytes.
 fn is_padding(file: &OpenFile, at: u64) -> bool {
     let len = (file.len - at) as usize;
     len <= 64 && file.read(at, len).is_ok_and(|bytes| bytes.iter().all(|&byte| byte == 0))

@@ -1,4 +1,5 @@
-//! Reads the layouts in which a range of rows is not a range of their data: views, unions and runs.
+//! Decodes the layouts in which a range of rows is not a range of the data: views, list views,
+//! unions and run-end encoding.
 
 use std::ops::Range;
 
@@ -7,9 +8,9 @@ use arrow_buffer::{Buffer, NullBuffer};
 use arrow_data::{ArrayData, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::{UnionFields, UnionMode};
 
-use super::decode::{Decoder, Parts, scale, to_buffer};
+use super::decode::{ArrayParts, Decoder, scale, to_buffer};
+use super::error::{Result, damaged};
 use super::node::Node;
-use super::{Outcome, damaged};
 
 /// Strings this close together are fetched in one read, with what lies between them.
 const MAX_GAP_BYTES: usize = 64;
@@ -20,7 +21,7 @@ impl Decoder<'_> {
         node: &mut Node,
         rows: &Range<usize>,
         width: usize,
-    ) -> Outcome<Parts> {
+    ) -> Result<ArrayParts> {
         let starts = self.integers(&mut node.buffers[0], rows, width)?;
         let sizes = self.integers(&mut node.buffers[1], rows, width)?;
         let lists = starts.iter().zip(&sizes).map(|(&start, &size)| start..start + size);
@@ -36,7 +37,7 @@ impl Decoder<'_> {
         node: &mut Node,
         rows: &Range<usize>,
         nulls: Option<&NullBuffer>,
-    ) -> Outcome<Parts> {
+    ) -> Result<ArrayParts> {
         let (stored, data) = node.buffers.split_first_mut().expect("the views come first");
         let stored = self.bytes(stored, scale(rows, 16))?;
         let view = |(row, bytes): (usize, &[u8; 16])| match nulls {
@@ -52,7 +53,7 @@ impl Decoder<'_> {
         let mut groups = long.chunk_by(|a, b| a.0.buffer_index == b.0.buffer_index).peekable();
         while let Some(group) = groups.next() {
             let source = data.get_mut(group[0].0.buffer_index as usize).ok_or(damaged("a view"))?;
-            if self.keeps_strings && source.is_compressed() {
+            if self.caches_view_data && source.is_compressed() {
                 source.read(0..source.len)?;
             }
             let (mut fetched, mut pending) = (Vec::new(), 0..0);
@@ -73,8 +74,8 @@ impl Decoder<'_> {
             } else {
                 [&fetched, &*last].concat().into()
             });
-            if groups.peek().is_some() && !self.keeps_strings {
-                source.rest();
+            if groups.peek().is_some() && !self.caches_view_data {
+                source.release_decoder();
             }
         }
         buffers[0] = views.into();
@@ -97,7 +98,7 @@ impl Decoder<'_> {
         rows: &Range<usize>,
         fields: &UnionFields,
         mode: UnionMode,
-    ) -> Outcome<ArrayData> {
+    ) -> Result<ArrayData> {
         let ids = self.bytes(&mut node.buffers[0], rows.clone())?;
         let (offsets, children) = if mode == UnionMode::Sparse {
             (None, self.children(node, rows)?)
@@ -105,9 +106,9 @@ impl Decoder<'_> {
             let (mut offsets, mut children) =
                 (self.integers(&mut node.buffers[1], rows, 4)?, vec![]);
             for ((id, _), child) in fields.iter().zip(&mut node.children) {
-                let own = || (0..rows.len()).filter(|&row| ids[row] as i8 == id);
-                let items = span(own().map(|row| offsets[row]..offsets[row] + 1));
-                own().for_each(|row| offsets[row] -= items.start);
+                let rows_of_child = || (0..rows.len()).filter(|&row| ids[row] as i8 == id);
+                let items = span(rows_of_child().map(|row| offsets[row]..offsets[row] + 1));
+                rows_of_child().for_each(|row| offsets[row] -= items.start);
                 children.push(self.array(child, items)?);
             }
             (Some(to_buffer(offsets.into_iter(), 4).into()), children)
@@ -116,8 +117,8 @@ impl Decoder<'_> {
         Ok(UnionArray::try_new(fields.clone(), ids.into(), offsets, children)?.into_data())
     }
 
-    pub(super) fn runs(&mut self, node: &mut Node, rows: &Range<usize>) -> Outcome<Parts> {
-        /// How many runs are passed over at a time, at least.
+    pub(super) fn runs(&mut self, node: &mut Node, rows: &Range<usize>) -> Result<ArrayParts> {
+        /// The least number of run ends to read at a time.
         const STRIDE: usize = 1024;
         let [ends, values] = &mut node.children[..] else { unreachable!("it has two children") };
         let end_type = ends.field.data_type().clone();
@@ -128,17 +129,18 @@ impl Decoder<'_> {
         while !rows.is_empty() && start < rows.end {
             let (next, allowed) =
                 (run..ends.len.min(run + rows.len().max(STRIDE)), self.bytes_left);
-            // Looking ahead is not the rows' fault.
+            // The search may read more run ends than the rows need, so it does not count against
+            // their limit.
             self.bytes_left = usize::MAX;
             let found = self.integers(&mut ends.buffers[0], &next, width);
             self.bytes_left = allowed;
             let found = found?;
             if found.is_empty() {
-                return Err(damaged("a column's runs").into());
+                return Err(damaged("a run end").into());
             }
             for end in found {
                 if end <= start {
-                    return Err(damaged("a column's runs").into());
+                    return Err(damaged("a run end").into());
                 }
                 if end > rows.start {
                     kept.push(end.min(rows.end) - rows.start);
@@ -156,7 +158,7 @@ impl Decoder<'_> {
     }
 }
 
-/// The least range that holds all that are not empty.
+/// The smallest range that covers all the non-empty ranges.
 fn span(ranges: impl Iterator<Item = Range<usize>>) -> Range<usize> {
     let ranges = ranges.filter(|range| !range.is_empty());
     ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)

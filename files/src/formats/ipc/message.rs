@@ -1,30 +1,30 @@
-//! The messages that IPC files and streams are made of.
+//! Parses the header of one message of an IPC file or stream, and checks its sizes.
 
 use std::ops::Range;
 
 use arrow_ipc::{CompressionType, Endianness, MessageHeader, MetadataVersion};
 use arrow_schema::Schema;
 
-use super::{Outcome, damaged};
+use super::error::{Result, damaged};
 use gpushuffle_parquet::internal::{OpenFile, convert_ipc_schema, ipc_limits};
 
-/// Comes before a message's length, since Arrow 0.15.
+/// The marker before a message's length, since Arrow 0.15.
 pub(super) const CONTINUATION: [u8; 4] = [0xFF; 4];
 
 pub(super) struct Message {
     pub(super) content: Content,
-    /// Where the next one starts.
+    /// The offset of the next message.
     pub(super) end: u64,
 }
 
 pub(super) enum Content {
-    Schema(Layout),
+    Schema(StoredSchema),
     Dictionary { id: i64, is_delta: bool, values: Body },
     Batch(Body),
     EndOfStream,
 }
 
-pub(super) struct Layout {
+pub(super) struct StoredSchema {
     pub(super) schema: Schema,
     pub(super) is_big_endian: bool,
 }
@@ -34,17 +34,17 @@ pub(super) struct Body {
     pub(super) rows: usize,
     /// Each array's length and null count.
     pub(super) nodes: Vec<(usize, usize)>,
-    /// As ranges of the file.
+    /// Each buffer's byte range in the file.
     pub(super) buffers: Vec<Range<u64>>,
     /// How many data buffers each array of views has.
     pub(super) view_buffers: Vec<usize>,
     pub(super) codec: Option<CompressionType>,
-    /// As they did before Arrow 1.0.
+    /// Whether unions have a validity buffer, as they did before Arrow 1.0.
     pub(super) unions_have_validity: bool,
 }
 
 impl Message {
-    pub(super) fn read(file: &OpenFile, mut at: u64) -> Outcome<Self> {
+    pub(super) fn read(file: &OpenFile, mut at: u64) -> Result<Self> {
         let mut word = || {
             at += 4;
             file.read_array(at - 4).ok_or("it is cut short")
@@ -60,13 +60,15 @@ impl Message {
         if message.version() < MetadataVersion::V4 {
             return Err("it is in the IPC format from before Arrow 0.8, which is not read".into());
         }
-        let end = start + size(message.bodyLength())? as u64;
+        let end = start + checked_size(message.bodyLength())? as u64;
         if end > file.len {
             return Err("it is cut short".into());
         }
         let body = |batch| Body::new(&message, batch, start..end);
         let content = match message.header_type() {
-            MessageHeader::Schema => Content::Schema(Layout::new(message.header_as_schema())?),
+            MessageHeader::Schema => {
+                Content::Schema(StoredSchema::new(message.header_as_schema())?)
+            }
             MessageHeader::RecordBatch => Content::Batch(body(message.header_as_record_batch())?),
             MessageHeader::DictionaryBatch => {
                 let batch = message.header_as_dictionary_batch().ok_or(damaged("a dictionary"))?;
@@ -79,11 +81,11 @@ impl Message {
     }
 }
 
-impl Layout {
-    pub(super) fn new(schema: Option<arrow_ipc::Schema>) -> Outcome<Self> {
+impl StoredSchema {
+    pub(super) fn new(schema: Option<arrow_ipc::Schema>) -> Result<Self> {
         let schema = schema.ok_or(damaged("its schema"))?;
         let is_big_endian = schema.endianness() == Endianness::Big;
-        Ok(Layout { schema: convert_ipc_schema(schema)?, is_big_endian })
+        Ok(StoredSchema { schema: convert_ipc_schema(schema)?, is_big_endian })
     }
 }
 
@@ -92,25 +94,26 @@ impl Body {
         message: &arrow_ipc::Message,
         batch: Option<arrow_ipc::RecordBatch>,
         bytes: Range<u64>,
-    ) -> Outcome<Self> {
+    ) -> Result<Self> {
         let batch = batch.ok_or(damaged("a batch's header"))?;
         let nodes = batch.nodes().into_iter().flatten();
         // Some writers leave a null count unknown, as -1.
-        let nodes = nodes.map(|node| Ok((size(node.length())?, node.null_count() as usize)));
+        let nodes =
+            nodes.map(|node| Ok((checked_size(node.length())?, node.null_count() as usize)));
         let buffers = batch.buffers().into_iter().flatten().map(|buffer| {
-            let start = bytes.start + size(buffer.offset())? as u64;
-            match size(buffer.length())? as u64 {
+            let start = bytes.start + checked_size(buffer.offset())? as u64;
+            match checked_size(buffer.length())? as u64 {
                 0 => Ok(bytes.start..bytes.start),
                 len if start + len <= bytes.end => Ok(start..start + len),
-                _ => Err(damaged("a buffer's place").into()),
+                _ => Err(damaged("a buffer's position").into()),
             }
         });
-        let view_buffers = batch.variadicBufferCounts().into_iter().flatten().map(size);
+        let view_buffers = batch.variadicBufferCounts().into_iter().flatten().map(checked_size);
         Ok(Body {
-            rows: size(batch.length())?,
-            nodes: nodes.collect::<Outcome<_>>()?,
-            buffers: buffers.collect::<Outcome<_>>()?,
-            view_buffers: view_buffers.collect::<Outcome<_>>()?,
+            rows: checked_size(batch.length())?,
+            nodes: nodes.collect::<Result<_>>()?,
+            buffers: buffers.collect::<Result<_>>()?,
+            view_buffers: view_buffers.collect::<Result<_>>()?,
             codec: batch
                 .compression()
                 .map(|compression| compression.codec())
@@ -130,10 +133,11 @@ fn early_codec(message: &arrow_ipc::Message) -> Option<CompressionType> {
     })
 }
 
-/// A count or an offset, small enough to add and scale without a check.
-pub(super) fn size(number: i64) -> Outcome<usize> {
+/// Checks that a count or an offset is not negative, and is small enough to add and scale without
+/// overflow.
+pub(super) fn checked_size(number: i64) -> Result<usize> {
     (0..1 << 48)
         .contains(&number)
         .then_some(number as usize)
-        .ok_or_else(|| damaged("a size").into())
+        .ok_or_else(|| damaged("a size or an offset").into())
 }

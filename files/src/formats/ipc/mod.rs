@@ -1,10 +1,11 @@
-//! One Arrow IPC input, in the file or the stream format.
+//! Reads Arrow IPC input, in the file or the stream format. `write` has the output.
 //!
-//! Arrow's own readers hold a whole batch, trust the sizes in a file, and take only the host's byte
-//! order. So the batches are decoded here, a range of rows at a time.
+//! The readers of `arrow-ipc` hold a whole batch in memory, trust the sizes in a file, and take
+//! only the host's byte order. So batches are decoded here, a range of rows at a time.
 
 mod buffer;
 mod decode;
+mod error;
 mod index;
 mod indirect;
 mod message;
@@ -25,42 +26,43 @@ use gpushuffle_parquet::internal::{
     least_row_bytes, repeat,
 };
 
-use self::index::{Entry, Index};
-use self::rows::Rows;
-pub(super) use self::write::IpcEncoding;
-use super::{Piece, ReadRequest, Segment, SizeEstimate, Source};
+use self::index::{Block, Index};
+use self::rows::RowReader;
+pub(super) use self::write::IpcEncoder;
+use super::{ReadRequest, Segment, SizeEstimate, Source, SourceRows};
 use crate::Result;
-use crate::dataset::Share;
+use crate::dataset::RowSplit;
 
-/// Small batches make up a segment of this size, or that of their dictionaries, which each reads.
+/// Small batches are grouped into segments of this size. Each segment reads the dictionaries again,
+/// so it may be as large as those are.
 const SEGMENT_BYTES: usize = 32 << 20;
-/// A stream from before Arrow 0.15 begins with its schema's length. Text reads as far more.
+/// A stream from before Arrow 0.15 has no marker, and begins with its schema's length. The first
+/// four bytes of a text file read as a far larger number.
 const MAX_LEGACY_SCHEMA_BYTES: u32 = 16 << 20;
 
-/// The error becomes the reason why a file cannot be read.
-type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
-
+/// The size of the batches to decode, whatever size they are stored in.
 #[derive(Clone, Copy)]
 struct BatchSize {
     rows: usize,
-    /// What the rows should come to. Fewer are taken if they turn out to be far more.
+    /// The target size of a batch. It gets fewer rows if they turn out to take over twice this.
     bytes: usize,
     max_row_bytes: usize,
-    keeps_scattered: bool,
+    caches_view_data: bool,
 }
 
 pub(crate) struct IpcFile {
     file: OpenFile,
     index: Index,
-    /// The columns that are read, and their places among all.
+    /// The selected columns, and their indices in the file's schema.
     schema: SchemaRef,
-    places: Vec<usize>,
-    /// Each segment, and its batches. A file without batches has one, for its dictionaries.
+    selected: Vec<usize>,
+    /// Each segment, with the indices of its batches. A file without batches has one empty segment,
+    /// so that its dictionaries are read.
     segments: Vec<(Range<usize>, Segment)>,
 }
 
 impl IpcFile {
-    /// `start` is the file's first bytes.
+    /// Whether the file is in the stream format. `start` is its first bytes.
     pub(crate) fn is_stream(file: &OpenFile, start: &[u8]) -> bool {
         let Some(&first) = start.first_chunk() else { return false };
         let len = u32::from_le_bytes(first);
@@ -81,9 +83,9 @@ impl IpcFile {
     }
 
     fn new(file: OpenFile, index: Index) -> Self {
-        let dictionary_bytes = |current: &index::Current| {
-            let sizes = current.values().map(|&version| index.dictionaries[version].bytes);
-            // Joining a dictionary's pieces holds it twice.
+        let dictionary_bytes = |versions: &index::DictionaryVersions| {
+            let sizes = versions.values().map(|&version| index.dictionaries[version].bytes);
+            // Concatenating a dictionary with its deltas briefly holds it twice.
             sizes.fold(0, usize::saturating_add).saturating_mul(2)
         };
         let decoder_bytes = dictionary_bytes(index.last_dictionaries());
@@ -107,22 +109,22 @@ impl IpcFile {
             let decoders =
                 dictionary_bytes(&batch.dictionaries).saturating_add(batch.estimate.decoder_bytes);
             estimate.decoder_bytes = estimate.decoder_bytes.max(decoders);
-            estimate.scattered_bytes = estimate.scattered_bytes.max(batch.estimate.scattered_bytes);
+            estimate.view_data_bytes = estimate.view_data_bytes.max(batch.estimate.view_data_bytes);
         }
-        let (schema, places) =
+        let (schema, selected) =
             (index.schema.clone(), Vec::from_iter(0..index.schema.fields().len()));
-        IpcFile { file, index, schema, places, segments }
+        IpcFile { file, index, schema, selected, segments }
     }
 
-    /// Its estimates stay those of all the columns.
+    /// Selects columns by name. The size estimates still cover all the columns.
     pub(super) fn select(self, is_read: &dyn Fn(&str) -> bool) -> Arc<Self> {
         let fields = self.index.schema.fields();
-        let places = Vec::from_iter((0..fields.len()).filter(|&at| is_read(fields[at].name())));
-        let schema = self.index.schema.project(&places).expect("they are its places").into();
-        Arc::new(IpcFile { schema, places, ..self })
+        let selected = Vec::from_iter((0..fields.len()).filter(|&at| is_read(fields[at].name())));
+        let schema = self.index.schema.project(&selected).expect("the indices are valid").into();
+        Arc::new(IpcFile { schema, selected, ..self })
     }
 
-    /// Some rows of a segment, with the file's own columns.
+    /// Decodes a range of rows of a segment, with the selected columns in the file's own types.
     fn batches(
         self: &Arc<Self>,
         segment: usize,
@@ -135,13 +137,14 @@ impl IpcFile {
                 [self.file.guarded(|| self.empty_batch()).map_err(Into::into)].into_iter(),
             );
         }
-        let (share, mut rows_before) = (Share::of(rows, *all), 0);
+        let (split, mut rows_before) = (RowSplit::within(rows, *all), 0);
         let wanted = batches.clone().filter_map(|batch| {
             let (first, rows) = (rows_before, self.index.batches[batch].rows as u64);
             rows_before += rows;
-            Some((batch, share.part_of(first, rows)?))
+            Some((batch, split.intersect(first, rows)?))
         });
-        let (mut rows, file) = (Rows::new(self.clone(), wanted.collect(), size), self.file.clone());
+        let (mut rows, file) =
+            (RowReader::new(self.clone(), wanted.collect(), size), self.file.clone());
         Box::new(std::iter::from_fn(move || {
             file.guarded(|| rows.next_batch()).map_err(Into::into).transpose()
         }))
@@ -158,8 +161,8 @@ impl Source for Arc<IpcFile> {
     }
 
     fn footer_bytes(&self) -> usize {
-        let pieces: usize = self.index.dictionaries.iter().map(|d| d.pieces.capacity()).sum();
-        (self.index.batches.capacity() + pieces) * size_of::<Entry>()
+        let messages: usize = self.index.dictionaries.iter().map(|d| d.messages.capacity()).sum();
+        (self.index.batches.capacity() + messages) * size_of::<Block>()
     }
 
     fn row_counts(&self) -> Vec<usize> {
@@ -184,47 +187,36 @@ impl Source for Arc<IpcFile> {
         false
     }
 
-    fn read(&self, request: ReadRequest) -> Result<Piece> {
-        let ReadRequest {
-            context,
-            segment,
-            rows,
-            schema,
-            columns,
-            batch_bytes,
-            max_row_bytes,
-            keeps_scattered,
-        } = request;
+    fn read(&self, request: ReadRequest) -> Result<SourceRows> {
+        let ReadRequest { batch_bytes, max_row_bytes, caches_view_data, .. } = request;
+        let ReadRequest { context, segment, rows, schema, columns, .. } = request;
         let (estimate, file) = (self.segments[segment].1.estimate, self.file.clone());
+        // Rows grow if the dataset's schema is wider than the file's.
         let growth =
             least_row_bytes(schema.fields()).saturating_sub(least_row_bytes(self.schema.fields()));
         let bytes =
             rows.len().saturating_mul(estimate.row_bytes.saturating_add(growth)).max(rows.len());
         let batch_rows = rows.len().div_ceil(bytes.div_ceil(batch_bytes).max(1)).max(1);
         let size =
-            BatchSize { rows: batch_rows, bytes: batch_bytes, max_row_bytes, keeps_scattered };
+            BatchSize { rows: batch_rows, bytes: batch_bytes, max_row_bytes, caches_view_data };
         let held =
-            estimate.decoder_bytes + if keeps_scattered { estimate.scattered_bytes } else { 0 };
+            estimate.decoder_bytes + if caches_view_data { estimate.view_data_bytes } else { 0 };
         let (mut batches, mut memory) = (self.batches(segment, rows, size), None);
         let mut next = move || {
             if memory.is_none() {
                 memory = Some(context.reserve_host(held + bytes.min(batch_bytes))?);
             }
-            let Some(own) = batches.next().transpose()? else { return Ok(None) };
+            let Some(batch) = batches.next().transpose()? else { return Ok(None) };
             let column = |source: &ColumnSource| match source {
-                &ColumnSource::Stored(place) => own.column(place).clone(),
-                ColumnSource::Constant(value) => repeat(value, own.num_rows()),
+                &ColumnSource::Stored(index) => batch.column(index).clone(),
+                ColumnSource::Constant(value) => repeat(value, batch.num_rows()),
             };
-            let batch =
-                convert_batch(&Vec::from_iter(columns.iter().map(column)), own.num_rows(), &schema);
+            let arrays = Vec::from_iter(columns.iter().map(column));
+            let batch = convert_batch(&arrays, batch.num_rows(), &schema);
             Ok(Some(Batch::Host(batch.map_err(|reason| file.unreadable(reason))?)))
         };
-        Ok(Piece::Batches(Box::new(std::iter::from_fn(move || next().transpose()))))
+        Ok(SourceRows::Batches(Box::new(std::iter::from_fn(move || next().transpose()))))
     }
-}
-
-fn damaged(what: &str) -> String {
-    format!("it is damaged in {what}")
 }
 
 #[expect(deprecated, reason = "nothing else says which dictionary a field read from IPC has")]

@@ -1,4 +1,4 @@
-//! Any range of rows, in batches of any size, against the rows that were written.
+//! Tests that any range of rows, decoded in batches of any size, equals the rows that were written.
 
 use std::sync::Arc;
 
@@ -25,8 +25,8 @@ fn open(path: &std::path::Path) -> Arc<IpcFile> {
 
 const ROWS: usize = 300;
 
-/// The layouts whose rows may point anywhere in their children.
-fn scattered(rng: &mut Rng) -> RecordBatch {
+/// A batch with the layouts whose rows may point anywhere in their children.
+fn indirect_layouts(rng: &mut Rng) -> RecordBatch {
     let texts = (0..2 * ROWS).map(|n| (n % 7 > 0).then(|| n.to_string().repeat(n % 40)));
     let texts = StringViewArray::from_iter(texts);
     let picks = UInt32Array::from_iter_values((0..2 * ROWS).map(|_| rng.u32(..2 * ROWS as u32)));
@@ -59,7 +59,8 @@ fn ranges_equal_slices_of_the_whole() {
     let codecs = [None, Some(CompressionType::LZ4_FRAME), Some(CompressionType::ZSTD)];
     for (round, codec) in codecs.into_iter().cycle().take(60).enumerate() {
         let schema = random::schema(rng, 0, 4);
-        let whole = if round % 4 == 0 { scattered(rng) } else { random::batch(rng, &schema, ROWS) };
+        let whole =
+            if round % 4 == 0 { indirect_layouts(rng) } else { random::batch(rng, &schema, ROWS) };
         let is_old = codec.is_none() && round % 8 < 4;
         let version = if is_old { MetadataVersion::V4 } else { MetadataVersion::V5 };
         let options = IpcWriteOptions::try_new(8, is_old, version).unwrap();
@@ -76,7 +77,7 @@ fn ranges_equal_slices_of_the_whole() {
             rows: rng.usize(1..70),
             bytes: 1 << rng.usize(8..16),
             max_row_bytes: 1 << 20,
-            keeps_scattered: rng.bool(),
+            caches_view_data: rng.bool(),
         };
         for batch in source.batches(0, row..end, size).map(Result::unwrap) {
             assert!(batch.num_rows() <= size.rows);
@@ -96,7 +97,7 @@ fn batches_share_their_dictionary() {
     (0..2).for_each(|_| writer.write(&rows).unwrap());
 
     let source = open(file.path());
-    let size = BatchSize { rows: 2, bytes: 99, max_row_bytes: 99, keeps_scattered: false };
+    let size = BatchSize { rows: 2, bytes: 99, max_row_bytes: 99, caches_view_data: false };
     let batches = Vec::from_iter(source.batches(0, 0..4, size).map(Result::unwrap));
     let [first, second] = [0, 1].map(|index| batches[index]["label"].as_any_dictionary().values());
     assert!(Arc::ptr_eq(first, second));

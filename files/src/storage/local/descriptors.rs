@@ -1,4 +1,5 @@
-//! Keeps only a few of the open files' descriptors, since one launch may read thousands of files.
+//! Bounds the file descriptors of open inputs, since one launch may read thousands of files. The
+//! oldest descriptor is closed, and its file is reopened when it is next read.
 
 use std::collections::VecDeque;
 use std::fs::{File, Metadata};
@@ -10,47 +11,47 @@ use std::sync::{Arc, Weak};
 use gpushuffle_parquet::ReadAt;
 use parking_lot::Mutex;
 
-/// Each thread may hold one more while it reads, and a process may be allowed only 256.
-const MAX_KEPT: usize = 64;
+/// Each thread may hold one more descriptor while it reads, and a process may be allowed only 256.
+const MAX_CACHED: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Descriptors {
-    /// The files that have one, oldest first.
-    holders: Mutex<VecDeque<Weak<LocalFile>>>,
+pub(super) struct DescriptorCache {
+    /// The files that have a descriptor, oldest first.
+    open_files: Mutex<VecDeque<Weak<LocalFile>>>,
 }
 
 pub(super) struct LocalFile {
     path: PathBuf,
-    facts: Metadata,
+    metadata: Metadata,
     descriptor: Mutex<Option<Arc<File>>>,
-    all: Arc<Descriptors>,
-    own: Weak<LocalFile>,
+    cache: Arc<DescriptorCache>,
+    this: Weak<LocalFile>,
 }
 
-impl Descriptors {
+impl DescriptorCache {
     pub(super) fn open(self: &Arc<Self>, path: &Path) -> io::Result<Arc<LocalFile>> {
         let descriptor = File::open(path)?;
-        let (path, facts, all) = (path.to_owned(), descriptor.metadata()?, self.clone());
-        let file = Arc::new_cyclic(|own| LocalFile {
+        let (path, metadata, cache) = (path.to_owned(), descriptor.metadata()?, self.clone());
+        let file = Arc::new_cyclic(|this| LocalFile {
             path,
-            facts,
+            metadata,
             descriptor: Mutex::default(),
-            all,
-            own: own.clone(),
+            cache,
+            this: this.clone(),
         });
-        file.keep(descriptor);
+        file.cache_descriptor(descriptor);
         Ok(file)
     }
 }
 
 impl LocalFile {
-    fn keep(&self, descriptor: File) -> Arc<File> {
+    fn cache_descriptor(&self, descriptor: File) -> Arc<File> {
         let descriptor = self.descriptor.lock().insert(Arc::new(descriptor)).clone();
-        let mut holders = self.all.holders.lock();
-        holders.retain(|holder| holder.strong_count() > 0);
-        holders.push_back(self.own.clone());
-        if holders.len() > MAX_KEPT
-            && let Some(oldest) = holders.pop_front().and_then(|own| own.upgrade())
+        let mut open_files = self.cache.open_files.lock();
+        open_files.retain(|file| file.strong_count() > 0);
+        open_files.push_back(self.this.clone());
+        if open_files.len() > MAX_CACHED
+            && let Some(oldest) = open_files.pop_front().and_then(|file| file.upgrade())
         {
             oldest.descriptor.lock().take();
         }
@@ -61,19 +62,19 @@ impl LocalFile {
         if let Some(descriptor) = &*self.descriptor.lock() {
             return Ok(descriptor.clone());
         }
-        let again = File::open(&self.path)?;
+        let reopened = File::open(&self.path)?;
         let identity =
-            |own: &Metadata| (own.dev(), own.ino(), own.len(), own.mtime(), own.mtime_nsec());
-        match identity(&again.metadata()?) == identity(&self.facts) {
-            true => Ok(self.keep(again)),
-            false => Err(io::Error::other("it has changed since the start")),
+            |file: &Metadata| (file.dev(), file.ino(), file.len(), file.mtime(), file.mtime_nsec());
+        match identity(&reopened.metadata()?) == identity(&self.metadata) {
+            true => Ok(self.cache_descriptor(reopened)),
+            false => Err(io::Error::other("it has changed since the job began")),
         }
     }
 }
 
 impl ReadAt for LocalFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.facts.len())
+        Ok(self.metadata.len())
     }
 
     fn read_exact_at(&self, out: &mut [u8], offset: u64) -> io::Result<()> {
@@ -87,13 +88,17 @@ mod tests {
 
     #[test]
     fn a_file_that_lost_its_descriptor_is_read_again_unless_it_was_replaced() {
-        let (directory, all) = (tempfile::tempdir().unwrap(), Arc::new(Descriptors::default()));
+        let (directory, cache) =
+            (tempfile::tempdir().unwrap(), Arc::new(DescriptorCache::default()));
         let path = |number: u8| directory.path().join(number.to_string());
         let open = |number| {
-            std::fs::write(path(number), [number]).and_then(|()| all.open(&path(number))).unwrap()
+            std::fs::write(path(number), [number]).and_then(|()| cache.open(&path(number))).unwrap()
         };
         let files = Vec::from_iter((0..200).map(open));
-        assert_eq!(files.iter().filter(|file| file.descriptor.lock().is_some()).count(), MAX_KEPT);
+        assert_eq!(
+            files.iter().filter(|file| file.descriptor.lock().is_some()).count(),
+            MAX_CACHED
+        );
         std::fs::rename(path(199), path(7)).unwrap();
         let mut byte = [0];
         files[6].read_exact_at(&mut byte, 0).unwrap();

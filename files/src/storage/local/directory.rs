@@ -1,10 +1,14 @@
-//! The output directory. Files are written to a hidden one inside it, and moved once all are whole.
+//! An output directory on a file system. Files are written to a hidden staging directory inside it,
+//! and moved into place once all are complete.
+//!
+//! The commit writes the manifest to the staging directory, moves the files, and moves the manifest
+//! last. So a staged manifest means that a commit has begun, and the next job can finish it.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use crate::storage::{Commit, NewResult};
+use crate::storage::{OutputSpec, PendingOutput};
 use crate::{Error, Format, Manifest, Result};
 
 const STAGING: &str = ".gpushuffle-incomplete";
@@ -13,37 +17,39 @@ const REPLACED: &str = "replaced.json";
 
 const REMOVAL_ATTEMPTS: usize = 100;
 
-pub(super) struct Directory {
+pub(super) struct OutputDirectory {
     directory: PathBuf,
     staging: PathBuf,
-    /// The directories that were made for it, innermost first.
+    /// The directories that this job created, innermost first. They are removed again if left
+    /// empty.
     created: Vec<PathBuf>,
     replaces_earlier: bool,
     _lock: File,
 }
 
-impl Directory {
-    pub(super) fn open(output: &NewResult<'_>) -> Result<Self> {
-        let &NewResult { directory, inputs, format, scheme, partitions, overwrite } = output;
+impl OutputDirectory {
+    pub(super) fn open(output: &OutputSpec<'_>) -> Result<Self> {
+        let &OutputSpec { directory, inputs, format, scheme, partitions, overwrite } = output;
         refuse_inputs_within(directory, inputs)?;
         let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
         let created = directory.ancestors().take_while(is_missing).map(Path::to_owned).collect();
         fs::create_dir_all(directory).map_err(Error::io("make the output directory", directory))?;
         let lock = File::open(directory).map_err(Error::io("open", directory))?;
-        // A file system without locks is used without.
+        // On a file system that has no locks, the job goes on unlocked.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(Error::OutputInUse { path: directory.to_owned() });
         }
-        let (directory, staging) = (directory.to_owned(), staging_of(directory));
+        let (directory, staging) = (directory.to_owned(), staging_path(directory));
         let mut output =
-            Directory { directory, staging, created, replaces_earlier: false, _lock: lock };
-        // Nobody was told that such a result is there, so running its job again replaces it.
-        let is_this_job = |own: Manifest| {
-            (own.format, &own.scheme, own.files.len()) == (format, scheme, partitions)
+            OutputDirectory { directory, staging, created, replaces_earlier: false, _lock: lock };
+        // A job that was killed during its commit never reported success, so running the same job
+        // again may replace its output without `overwrite`.
+        let is_this_job = |found: Manifest| {
+            (found.format, &found.scheme, found.files.len()) == (format, scheme, partitions)
         };
         let was_unfinished = output.recover()?.is_some_and(is_this_job);
         output.replaces_earlier =
-            output.check_room(format, partitions, overwrite || was_unfinished)?;
+            output.check_overwrite(format, partitions, overwrite || was_unfinished)?;
         fs::create_dir(&output.staging).map_err(Error::io("write to", &output.directory))?;
         Ok(output)
     }
@@ -52,20 +58,21 @@ impl Directory {
         self.staging.join(name)
     }
 
-    /// Deals with what a killed shuffle left: finishes it if its files were whole, or drops it.
-    /// Gives the manifest of one that it finished.
+    /// Cleans up after a killed job. If its commit had begun, this finishes it and returns its
+    /// manifest. Otherwise it removes the staged files.
     fn recover(&self) -> Result<Option<Manifest>> {
-        if let Some(staged) = unfinished_move(&self.directory) {
+        if let Some(staged) = unfinished_commit(&self.directory) {
             let manifest = Manifest::read_file(&staged)?;
             return self.publish(&manifest).map(|()| Some(manifest));
         }
-        unless_missing(fs::remove_dir_all(&self.staging))
+        ignore_not_found(fs::remove_dir_all(&self.staging))
             .map_err(Error::io("remove", &self.staging))?;
         Ok(None)
     }
 
-    /// Says whether there is an earlier result to replace.
-    fn check_room(&self, format: Format, partitions: usize, overwrite: bool) -> Result<bool> {
+    /// Fails if the output would replace a file that it may not. Returns whether there is an
+    /// earlier output to replace.
+    fn check_overwrite(&self, format: Format, partitions: usize, overwrite: bool) -> Result<bool> {
         let directory = &self.directory;
         if fs::read_dir(directory).map_err(Error::io("list", directory))?.next().is_none() {
             return Ok(false);
@@ -84,10 +91,11 @@ impl Directory {
         }
     }
 
-    /// Moves a whole staged result into place. If it is cut short, it can be run again.
+    /// Moves a complete staged output into place. If that is interrupted, it can safely be run
+    /// again.
     fn publish(&self, manifest: &Manifest) -> Result<()> {
         let rename = |from: &Path, to: &Path| {
-            unless_missing(fs::rename(from, to)).map_err(Error::io("move", from))
+            ignore_not_found(fs::rename(from, to)).map_err(Error::io("move", from))
         };
         let (current, replaced) = (self.directory.join(Manifest::FILE_NAME), self.staged(REPLACED));
         rename(&current, &replaced)?;
@@ -97,7 +105,7 @@ impl Directory {
                 if earlier.format == manifest.format { manifest.files.len() } else { 0 };
             for file in earlier.files.iter().skip(overwritten) {
                 let path = self.directory.join(&file.name);
-                unless_missing(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
+                ignore_not_found(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
             }
         }
         for file in &manifest.files {
@@ -108,7 +116,7 @@ impl Directory {
     }
 }
 
-impl Commit for Directory {
+impl PendingOutput for OutputDirectory {
     fn must_sync(&self) -> bool {
         self.replaces_earlier
     }
@@ -127,44 +135,44 @@ impl Commit for Directory {
     }
 }
 
-impl Drop for Directory {
+impl Drop for OutputDirectory {
     fn drop(&mut self) {
-        // A staged manifest means that the move has begun, and the next run has to finish it.
-        if unfinished_move(&self.directory).is_none() {
-            // A rank that has not heard of the end yet may add a file meanwhile.
+        // If the commit has begun, the staged files stay, for the next job to finish it.
+        if unfinished_commit(&self.directory).is_none() {
+            // Retry, since a rank that has not yet heard of the failure may still add a file.
             let gained_a_file = |error: io::Error| error.kind() == ErrorKind::DirectoryNotEmpty;
             _ = (0..REMOVAL_ATTEMPTS)
                 .all(|_| fs::remove_dir_all(&self.staging).is_err_and(gained_a_file));
         }
-        // This removes only empty ones.
+        // `remove_dir` removes only empty directories.
         _ = self.created.iter().try_for_each(fs::remove_dir);
     }
 }
 
-/// Where every rank writes its files.
-pub(super) fn staging_of(directory: &Path) -> PathBuf {
+/// The staging directory, in which every rank writes its files.
+pub(super) fn staging_path(directory: &Path) -> PathBuf {
     directory.join(STAGING)
 }
 
-/// The staged manifest, which is there from the start of a move to its end.
-pub(super) fn unfinished_move(directory: &Path) -> Option<PathBuf> {
-    Some(staging_of(directory).join(Manifest::FILE_NAME)).filter(|staged| staged.exists())
+/// The path of the staged manifest if it exists, which is from the start of a commit to its end.
+pub(super) fn unfinished_commit(directory: &Path) -> Option<PathBuf> {
+    Some(staging_path(directory).join(Manifest::FILE_NAME)).filter(|staged| staged.exists())
 }
 
 fn refuse_inputs_within(directory: &Path, inputs: &[&Path]) -> Result<()> {
     let Ok(real_directory) = directory.canonicalize() else { return Ok(()) };
     let is_within =
         |path: &Path| path.canonicalize().is_ok_and(|real| real.starts_with(&real_directory));
-    // A link in the directory would be replaced, and so would the target of a link into it.
-    let is_held = |input: &&&Path| {
+    // An input is at risk if it is a link inside the directory, or a link to a file inside it.
+    let is_at_risk = |input: &&&Path| {
         is_within(input)
             || std::path::absolute(input).is_ok_and(|path| path.parent().is_some_and(is_within))
     };
-    inputs.iter().find(is_held).map_or(Ok(()), |input| {
+    inputs.iter().find(is_at_risk).map_or(Ok(()), |input| {
         Err(Error::OutputHoldsInput { path: directory.to_owned(), input: input.to_path_buf() })
     })
 }
 
-fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+fn ignore_not_found(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
-use super::results::{files_of_result, refuse_unfinished};
+use super::earlier_output::{files_in_manifest, refuse_unfinished};
 use super::table_formats::refuse_table_format;
-use crate::storage::{Found, refuse_url};
+use crate::storage::{ListedFile, refuse_url};
 use crate::{Error, Result};
 
-/// The files of each path in turn. Those of one directory or pattern are sorted.
-pub(super) fn find(paths: &[PathBuf]) -> Result<Vec<Found>> {
+/// Implements [`Storage::list`](crate::storage::Storage::list).
+pub(super) fn find(paths: &[PathBuf]) -> Result<Vec<ListedFile>> {
     let (mut found, mut parents) = (Vec::new(), BTreeSet::new());
     for path in paths {
         refuse_url(path)?;
@@ -32,7 +32,7 @@ pub(super) fn find(paths: &[PathBuf]) -> Result<Vec<Found>> {
                 .flat_map(|file| file.ancestors().skip(1).take(file.iter().count() - depth));
             BTreeSet::from_iter(searched)
                 .into_iter()
-                .try_for_each(|own| refuse_table_format(or_here(own)))?;
+                .try_for_each(|parent| refuse_table_format(dot_if_empty(parent)))?;
             base
         };
         if files.is_empty() {
@@ -40,34 +40,35 @@ pub(super) fn find(paths: &[PathBuf]) -> Result<Vec<Found>> {
         }
         parents.extend(files.iter().filter_map(|file| Some(file.parent()?.to_owned())));
         let base_depth = base.iter().count();
-        found.extend(files.into_iter().map(|path| Found { path, base_depth }));
+        found.extend(files.into_iter().map(|path| ListedFile { path, base_depth }));
     }
-    parents.iter().try_for_each(|parent| refuse_unfinished(or_here(parent)))?;
+    parents.iter().try_for_each(|parent| refuse_unfinished(dot_if_empty(parent)))?;
     Ok(found)
 }
 
-/// Adds a file, or a directory's visible files. `above` guards against link loops.
-fn list(path: &Path, above: &mut Vec<PathBuf>, files: &mut BTreeSet<PathBuf>) -> Result<()> {
+/// Adds a file, or the visible files under a directory. `ancestors` holds the directories that are
+/// being listed, to stop at a loop of links.
+fn list(path: &Path, ancestors: &mut Vec<PathBuf>, files: &mut BTreeSet<PathBuf>) -> Result<()> {
     if !fs::metadata(path).map_err(Error::io("read", path))?.is_dir() {
         files.insert(path.to_owned());
         return Ok(());
     }
     let real = path.canonicalize().map_err(Error::io("list", path))?;
-    if above.contains(&real) {
+    if ancestors.contains(&real) {
         return Ok(());
     }
     refuse_table_format(path)?;
-    if let Some(parts) = files_of_result(path)? {
+    if let Some(parts) = files_in_manifest(path)? {
         files.extend(parts);
         return Ok(());
     }
-    above.push(real);
+    ancestors.push(real);
     for entry in names_in(path)?.iter().map(|name| path.join(name)) {
         if !is_hidden(&entry) {
-            list(&entry, above, files)?;
+            list(&entry, ancestors, files)?;
         }
     }
-    above.pop();
+    ancestors.pop();
     Ok(())
 }
 
@@ -79,13 +80,13 @@ fn expand(path: &Path, pattern: &[&OsStr], files: &mut BTreeSet<PathBuf>) -> Res
     if exists(&path.join(first)) {
         return expand(&path.join(first), rest, files);
     }
-    if !or_here(path).is_dir() || !has_wildcard(first) {
+    if !dot_if_empty(path).is_dir() || !has_wildcard(first) {
         return Ok(());
     }
-    let entries = names_in(or_here(path))?.into_iter().map(|name| (path.join(&name), name));
+    let entries = names_in(dot_if_empty(path))?.into_iter().map(|name| (path.join(&name), name));
     if first == "**" {
         if rest.is_empty() {
-            return list(or_here(path), &mut Vec::new(), files);
+            return list(dot_if_empty(path), &mut Vec::new(), files);
         }
         let mut below = entries.filter(|(entry, _)| !entry.is_symlink() && !is_hidden(entry));
         below.try_for_each(|(entry, _)| expand(&entry, pattern, files))?;
@@ -105,11 +106,11 @@ fn expand(path: &Path, pattern: &[&OsStr], files: &mut BTreeSet<PathBuf>) -> Res
     Ok(())
 }
 
-/// The markers, checksums and logs that writers leave beside their data.
+/// Whether this is one of the markers, checksums and logs that writers leave beside their data.
 fn is_hidden(path: &Path) -> bool {
     match path.file_name().unwrap_or_default().as_encoded_bytes() {
         [b'.', ..] => true,
-        // A Hive directory's column may have such a name.
+        // A Hive partition column's name may begin with an underscore.
         [b'_', rest @ ..] => !(rest.contains(&b'=') && path.is_dir()),
         name => name.ends_with(b".crc") || name.ends_with(b"_$folder$"),
     }
@@ -129,6 +130,6 @@ fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-fn or_here(path: &Path) -> &Path {
+fn dot_if_empty(path: &Path) -> &Path {
     if path.as_os_str().is_empty() { Path::new(".") } else { path }
 }

@@ -1,9 +1,9 @@
-//! Files on a file system.
+//! The storage for a file system. With several ranks, all must see the same one.
 
 mod descriptors;
 mod directory;
+mod earlier_output;
 mod find;
-mod results;
 mod table_formats;
 
 use std::fs::File;
@@ -13,18 +13,18 @@ use std::sync::Arc;
 
 use gpushuffle_parquet::internal::OpenFile;
 
-use self::descriptors::Descriptors;
-use self::directory::{Directory, staging_of};
-use super::{Commit, Found, NewFile, NewResult, Storage};
+use self::descriptors::DescriptorCache;
+use self::directory::{OutputDirectory, staging_path};
+use super::{ListedFile, OutputFile, OutputSpec, PendingOutput, Storage};
 use crate::{Error, Result};
 
 #[derive(Default)]
 pub(super) struct Local {
-    descriptors: Arc<Descriptors>,
+    descriptors: Arc<DescriptorCache>,
 }
 
 impl Storage for Local {
-    fn list(&self, paths: &[PathBuf]) -> Result<Vec<Found>> {
+    fn list(&self, paths: &[PathBuf]) -> Result<Vec<ListedFile>> {
         find::find(paths)
     }
 
@@ -40,20 +40,20 @@ impl Storage for Local {
             .map_err(Error::io("read", path))
     }
 
-    fn begin(&self, output: &NewResult<'_>) -> Result<Box<dyn Commit>> {
-        Ok(Box::new(Directory::open(output)?))
+    fn begin(&self, output: &OutputSpec<'_>) -> Result<Box<dyn PendingOutput>> {
+        Ok(Box::new(OutputDirectory::open(output)?))
     }
 
-    fn create(&self, directory: &Path, name: &str) -> io::Result<Box<dyn NewFile>> {
-        Ok(Box::new(File::create_new(self.path_of_new(directory, name))?))
+    fn create(&self, directory: &Path, name: &str) -> io::Result<Box<dyn OutputFile>> {
+        Ok(Box::new(File::create_new(self.staged_path(directory, name))?))
     }
 
-    fn path_of_new(&self, directory: &Path, name: &str) -> PathBuf {
-        staging_of(directory).join(name)
+    fn staged_path(&self, directory: &Path, name: &str) -> PathBuf {
+        staging_path(directory).join(name)
     }
 }
 
-impl NewFile for File {
+impl OutputFile for File {
     fn close(self: Box<Self>, must_sync: bool) -> io::Result<()> {
         if must_sync { self.sync_all() } else { Ok(()) }
     }

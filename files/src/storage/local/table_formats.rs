@@ -1,4 +1,5 @@
-//! Recognises the directories of table formats, in which a log says which files count.
+//! Recognises Delta Lake, Iceberg and Hudi tables. Only their logs say which files are live, so
+//! reading all the files would give wrong rows.
 
 use std::path::Path;
 
@@ -7,12 +8,12 @@ use crate::{Error, Result};
 /// Refuses a directory that is the root of such a table, or one of its partitions.
 pub(super) fn refuse_table_format(directory: &Path) -> Result<()> {
     let Ok(real) = directory.canonicalize() else { return Ok(()) };
-    for above in real.ancestors() {
-        if let Some(format) = format_of(above) {
+    for ancestor in real.ancestors() {
+        if let Some(format) = format_of(ancestor) {
             return Err(Error::TableFormat { path: directory.to_owned(), format });
         }
-        let name = above.file_name().unwrap_or_default();
-        let is_iceberg_data = name == "data" && above.parent().is_some_and(is_iceberg);
+        let name = ancestor.file_name().unwrap_or_default();
+        let is_iceberg_data = name == "data" && ancestor.parent().is_some_and(is_iceberg);
         if !name.as_encoded_bytes().contains(&b'=') && !is_iceberg_data {
             break;
         }

@@ -1,21 +1,21 @@
-//! A new file that is checksummed as it is written.
+//! An output file that counts and checksums its bytes as they are written, for the manifest.
 
 use std::io::{self, Write};
 
 use xxhash_rust::xxh64::Xxh64;
 
-use super::NewFile;
+use super::OutputFile;
 use crate::PartFile;
 
-pub(crate) struct Sink {
-    file: Box<dyn NewFile>,
+pub(crate) struct ChecksummedFile {
+    file: Box<dyn OutputFile>,
     hash: Xxh64,
     bytes: u64,
 }
 
-impl Sink {
-    pub(crate) fn new(file: Box<dyn NewFile>) -> Self {
-        Sink { file, hash: Xxh64::new(0), bytes: 0 }
+impl ChecksummedFile {
+    pub(crate) fn new(file: Box<dyn OutputFile>) -> Self {
+        ChecksummedFile { file, hash: Xxh64::new(0), bytes: 0 }
     }
 
     pub(crate) fn close(self, name: String, rows: u64, must_sync: bool) -> io::Result<PartFile> {
@@ -24,7 +24,7 @@ impl Sink {
     }
 }
 
-impl Write for Sink {
+impl Write for ChecksummedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
         self.hash.update(&bytes[..written]);

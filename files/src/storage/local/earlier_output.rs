@@ -1,0 +1,38 @@
+//! Lists the files of an earlier job's output from its manifest, when that output is used as input.
+
+use std::path::{Path, PathBuf};
+
+use super::directory::unfinished_commit;
+use crate::{Error, Manifest, Result};
+
+/// Refuses a directory whose commit was interrupted. It may mix two outputs, or hold part of one.
+pub(super) fn refuse_unfinished(directory: &Path) -> Result<()> {
+    unfinished_commit(directory).map_or(Ok(()), |path| {
+        let reason = format!(
+            "{} shows that a job was stopped while it moved its files into place: run that job again",
+            path.display()
+        );
+        Err(Error::Unreadable { path: directory.to_owned(), reason })
+    })
+}
+
+/// The files that a directory's manifest lists, checked for their sizes, or `None` if it has no
+/// gpushuffle manifest.
+pub(super) fn files_in_manifest(directory: &Path) -> Result<Option<Vec<PathBuf>>> {
+    refuse_unfinished(directory)?;
+    let Some(manifest) = Manifest::read_unless_foreign(directory)? else { return Ok(None) };
+    let checked = manifest.files.iter().map(|file| {
+        let path = directory.join(&file.name);
+        let reason = match path.metadata() {
+            Ok(found) if found.len() == file.bytes => return Ok(path),
+            Ok(found) => {
+                format!("it has {} bytes, and its manifest says {}", found.len(), file.bytes)
+            }
+            Err(cause) => {
+                format!("its directory's manifest lists it, but it cannot be read: {cause}")
+            }
+        };
+        Err(Error::Unreadable { path, reason })
+    });
+    checked.collect::<Result<_>>().map(Some)
+}
