@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use gpushuffle_cli_common::Result;
 use gpushuffle_files::{Aggregate, FileDistinct, FileGroupBy};
 
-use crate::Result;
 use crate::job::{self, JobFlags};
 use crate::scheme::Keys;
 

@@ -4,9 +4,9 @@ use gpushuffle::Device;
 use gpushuffle::comm::{NcclInfo, nccl_info};
 use gpushuffle::memory::cuda;
 use gpushuffle::memory::internal::HumanBytes;
+use gpushuffle_cli_common::Result;
+use gpushuffle_cli_common::report::say;
 use gpushuffle_parquet::{NvcompInfo, nvcomp_info};
-
-use crate::{Result, say};
 
 pub fn run() -> Result<()> {
     say(format_args!("gpushuffle {}", env!("CARGO_PKG_VERSION")))?;

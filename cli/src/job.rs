@@ -5,14 +5,15 @@ use std::time::Instant;
 
 use clap::{Args, ValueEnum};
 use gpushuffle::{Communicator, Context, Rank};
+use gpushuffle_cli_common::limits::Limits;
+use gpushuffle_cli_common::ranks::Ranks;
+use gpushuffle_cli_common::report::{check_report_path, say, write_report};
+use gpushuffle_cli_common::{Result, refuse_url, signals};
 use gpushuffle_files::operations::Operation;
 use gpushuffle_files::{FileJob, HiveType, Phase, Progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::limits::Limits;
-use crate::ranks::Ranks;
-use crate::summary::{StatsFile, Summary};
-use crate::{Result, say, signals};
+use crate::summary::Summary;
 
 /// A core shuffles about this much Parquet in the time that a GPU takes to start.
 const SMALL_BYTES_PER_CORE: u64 = 12 << 20;
@@ -69,7 +70,7 @@ fn hive_type(text: &str) -> Result<(String, HiveType)> {
 pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     let start = Instant::now();
     // Ranks meet beside it, before the job itself could refuse it.
-    crate::refuse_url(&options.out)?;
+    refuse_url(&options.out)?;
     let cores =
         std::thread::available_parallelism().map_or(1, usize::from).min(MAX_CORES_FOR_SMALL_JOBS);
     // The job itself says what is wrong with inputs that cannot be listed.
@@ -80,11 +81,8 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     let Some(seat) = options.ranks.seat_or_launch_unless(&options.out, is_small)? else {
         return Ok(());
     };
-    let stats = options
-        .stats_json
-        .as_deref()
-        .map(|path| StatsFile::check(path, &options.out))
-        .transpose()?;
+    let stats = options.stats_json.as_deref();
+    stats.map_or(Ok(()), |path| check_report_path(path, "statistics", b'{', Some(&options.out)))?;
     let format = match options.format {
         Format::Parquet => gpushuffle_files::Format::Parquet,
         Format::Arrow => gpushuffle_files::Format::Arrow,
@@ -124,7 +122,7 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     if ranks.rank() != Rank::ROOT {
         return Ok(());
     }
-    stats.map_or(Ok(()), |file| file.write(&summary))?;
+    stats.map_or(Ok(()), |path| write_report(path, summary.to_json()))?;
     say(summary)
 }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use gpushuffle_cli_common::Result;
 use gpushuffle_files::{Broadcast, FileJoin, JoinKind};
 
-use crate::Result;
 use crate::job::{self, JobFlags};
 use crate::scheme::Keys;
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use gpushuffle_cli_common::Result;
 use gpushuffle_files::FileShuffle;
 
-use crate::Result;
 use crate::job::{self, JobFlags};
 use crate::scheme::Scheme;
 

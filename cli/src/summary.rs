@@ -1,21 +1,18 @@
 //! What a finished job reports, to people and as JSON.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{BufReader, Read};
-use std::path::Path;
 use std::time::Duration;
 
 use gpushuffle::Communicator;
+use gpushuffle::comm::TransportKind;
 use gpushuffle::memory::Tier;
 use gpushuffle::memory::internal::HumanBytes;
-use gpushuffle_files::{Manifest, Report};
+use gpushuffle_cli_common::Result;
+use gpushuffle_cli_common::ranks::Seat;
+use gpushuffle_files::Report;
 use gpushuffle_parquet::CodecUse;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
-
-use crate::Result;
-use crate::ranks::Seat;
 
 pub struct Summary<'a> {
     seat: &'a Seat,
@@ -43,7 +40,7 @@ impl fmt::Display for Summary<'_> {
         if let Some(why) = ranks.why_not_nccl().filter(|_| !chosen.device.is_cpu()) {
             write!(f, "\nwarning:   {why}")?;
         }
-        if let Some(why) = seat.why_sockets(ranks) {
+        if let Some(why) = socket_warning(seat, ranks.transport()) {
             write!(
                 f,
                 "\nwarning:   rows move between GPUs through sockets, which is slow, because {why}"
@@ -110,6 +107,11 @@ impl<'a> Summary<'a> {
         Ok(Summary { statistics, ..own })
     }
 
+    /// The contents of the `--stats-json` file.
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", json!({"ranks": self.statistics}))
+    }
+
     fn own_statistics(&self) -> Value {
         let peer = |traffic: gpushuffle::comm::Traffic| {
             json!({
@@ -170,36 +172,46 @@ fn peak_resident_bytes() -> Option<u64> {
     Some(line.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10)
 }
 
-/// Refuses a path before the work and not after it. A file that is there must begin with `first`,
-/// as an earlier report does. The path may lie in `out`, which is made later.
-pub fn check_report_path(path: &Path, what: &str, first: u8, out: Option<&Path>) -> Result<()> {
-    crate::refuse_url(path)?;
-    let (absolute, out) = (std::path::absolute(path)?, out.map(std::path::absolute).transpose()?);
-    let is_data = |file: File| {
-        BufReader::new(file).bytes().next().is_some_and(|byte| byte.is_ok_and(|byte| byte != first))
-    };
-    let is_place = |up: &Path| up.is_dir() || Some(up) == out.as_deref();
-    let reason = if path.is_dir() || !absolute.parent().is_some_and(is_place) {
-        "it is not a file in a directory that exists"
-    } else if out.is_some_and(|out| absolute == out.join(Manifest::FILE_NAME))
-        || (path.is_file() && File::open(path).is_ok_and(is_data))
-    {
-        "it holds something else"
-    } else {
-        return Ok(());
-    };
-    Err(format!("cannot write {what} to {}: {reason}", path.display()).into())
+/// Why rows move between different GPUs through sockets, or `None` if they do not.
+fn socket_warning(seat: &Seat, transport: TransportKind) -> Option<&'static str> {
+    let rendezvous = seat.rendezvous.as_ref().filter(|rendezvous| rendezvous.gpu_count() > 1)?;
+    let network = std::env::var("NCCL_NET").ok();
+    let has_infiniband =
+        std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some());
+    let layout = (rendezvous.is_any_gpu_shared(), rendezvous.is_one_host());
+    why_sockets(transport, layout, network.as_deref(), has_infiniband)
 }
 
-pub struct StatsFile<'a>(&'a Path);
-
-impl<'a> StatsFile<'a> {
-    pub fn check(path: &'a Path, out: &Path) -> Result<Self> {
-        check_report_path(path, "statistics", b'{', Some(out)).map(|()| StatsFile(path))
+fn why_sockets(
+    transport: TransportKind,
+    (is_any_gpu_shared, is_one_host): (bool, bool),
+    nccl_network: Option<&str>,
+    has_infiniband: bool,
+) -> Option<&'static str> {
+    match nccl_network {
+        _ if transport == TransportKind::Tcp => Some("the transport is TCP"),
+        Some("Socket") if is_any_gpu_shared => Some("some ranks share a GPU"),
+        _ if is_one_host => None,
+        Some("Socket") => Some("NCCL_NET is Socket"),
+        None if !has_infiniband => Some("this host has no InfiniBand or RoCE device"),
+        _ => None,
     }
+}
 
-    pub fn write(&self, summary: &Summary<'_>) -> Result<()> {
-        std::fs::write(self.0, format!("{:#}\n", json!({"ranks": summary.statistics})))
-            .map_err(|error| format!("cannot write {}: {error}", self.0.display()).into())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sockets_between_gpus_have_their_reason() {
+        let nccl = |layout, network, infiniband| {
+            why_sockets(TransportKind::Nccl, layout, network, infiniband)
+        };
+        assert_eq!(nccl((false, true), None, false), None);
+        assert_eq!(nccl((false, false), None, true), None);
+        assert!(nccl((true, true), Some("Socket"), true).unwrap().contains("share"));
+        assert!(nccl((false, false), Some("Socket"), true).unwrap().contains("NCCL_NET"));
+        assert!(nccl((false, false), None, false).unwrap().contains("InfiniBand"));
+        assert!(why_sockets(TransportKind::Tcp, (false, true), None, true).is_some());
     }
 }

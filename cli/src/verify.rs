@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::Args;
 use gpushuffle::memory::Size;
 use gpushuffle::{Context, Device};
+use gpushuffle_cli_common::Result;
+use gpushuffle_cli_common::report::say;
 use gpushuffle_files::{StoredScheme, verify};
 use indicatif::HumanCount;
-
-use crate::{Result, say};
 
 #[derive(Args)]
 pub struct Options {

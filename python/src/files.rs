@@ -127,5 +127,5 @@ fn json_of(manifest: &Manifest) -> String {
 
 #[pyfunction]
 pub fn run_command(py: Python<'_>, program: Vec<OsString>, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| gpushuffle_cli::main(&program, &arguments))
+    py.detach(|| gpushuffle_cli::internal::main(&program, &arguments))
 }

@@ -6,11 +6,11 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use gpushuffle::{Context, Partitioning, Table};
+use gpushuffle_cli_common::Result;
 use gpushuffle_ops::{Join, JoinKind, JoinRule};
 use serde_json::json;
 
-use super::measure::Bench;
-use crate::Result;
+use crate::measure::Bench;
 
 const ROWS: usize = 100_000_000;
 const MATCHING_PERCENT: usize = 30;

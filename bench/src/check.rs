@@ -2,9 +2,8 @@
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use gpushuffle::{Communicator, Shuffler};
+use gpushuffle_cli_common::Result;
 use rayon::prelude::*;
-
-use crate::Result;
 
 const MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
 const ROWS_PER_TASK: usize = 1 << 20;
@@ -144,7 +143,7 @@ fn for_each_value(column: &ArrayRef, mut visit: impl FnMut(usize, &[u8])) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::workloads::Workload;
+    use crate::workloads::Workload;
 
     #[test]
     fn the_digest_sees_a_lost_or_a_moved_row() {

@@ -1,14 +1,13 @@
 //! Starts the ranks of one host as child processes, and ends them all if one fails.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use clap::Args;
-use gpushuffle::memory::cuda;
-use gpushuffle::{Rank, comm};
+use gpushuffle::comm;
 
 use crate::{Result, shuffle_error, signals};
 
@@ -20,61 +19,23 @@ const ECHO: &str = "echo: ";
 const GRACE: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-#[derive(Args)]
-pub struct Options {
-    /// How many ranks to start [default: one for each GPU, or one]
-    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
-    ranks: Option<u16>,
-    /// The program and its arguments
-    #[arg(required = true, last = true)]
-    program: Vec<OsString>,
-}
+/// The program and arguments that start a copy of this process. The command's `main` sets it.
+pub static COMMAND_LINE: OnceLock<Vec<OsString>> = OnceLock::new();
 
-pub fn run(options: &Options) -> Result<()> {
-    let gpus = cuda::gpus().map_or(0, |gpus| gpus.len());
-    let size = options.ranks.map_or(gpus.max(1), usize::from);
-    // The program may be in any language, so this cannot wait until its ranks have met.
-    let settings = (0..size as u32).map(|rank| nccl_settings(Rank(rank), size > gpus, true));
-    launch(size, &options.program[0], &options.program[1..], &Vec::from_iter(settings))
-}
-
-/// NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
-pub fn nccl_settings(
-    rank: Rank,
-    shares_gpu: bool,
-    is_one_host: bool,
-) -> Vec<(&'static str, String)> {
-    let mut settings = Vec::new();
-    if is_one_host {
-        settings.push(("NCCL_SOCKET_IFNAME", "lo".into()));
-    }
-    if shares_gpu {
-        settings.push(("NCCL_HOSTID", format!("gpushuffle-rank-{rank}")));
-        let sockets_only =
-            [("NCCL_NET", "Socket"), ("NCCL_IB_DISABLE", "1"), ("NCCL_RAS_ENABLE", "0")];
-        settings.extend(sockets_only.map(|(name, value)| (name, value.into())));
-    }
-    settings
-}
-
-/// `settings` gives variables for each rank, which the caller's own take precedence over.
+/// Runs `command_line` as `size` ranks, and waits for them. `variables` gives a rank's additional
+/// environment variables.
 pub fn launch(
     size: usize,
-    program: &OsStr,
-    arguments: &[OsString],
-    settings: &[Vec<(&'static str, String)>],
+    command_line: &[OsString],
+    variables: impl Fn(usize) -> Vec<(&'static str, String)>,
 ) -> Result<()> {
+    let (program, arguments) = (&command_line[0], &command_line[1..]);
     signals::catch();
     let directory = tempfile::tempdir()?;
     let mut children = Children(Vec::new());
     for rank in 0..size {
         let mut command = Command::new(program);
-        let unset = settings
-            .get(rank)
-            .into_iter()
-            .flatten()
-            .filter(|(name, _)| std::env::var_os(name).is_none());
-        command.args(arguments).envs(unset.cloned());
+        command.args(arguments).envs(variables(rank));
         place(&mut command, rank, size, directory.path());
         children.0.push(
             command

@@ -4,10 +4,10 @@ use std::time::Instant;
 
 use gpushuffle::Context;
 use gpushuffle::memory::Tier;
+use gpushuffle_cli_common::Result;
+use gpushuffle_cli_common::device::Chosen;
+use gpushuffle_cli_common::report::say;
 use serde_json::{Value, json};
-
-use crate::device::Chosen;
-use crate::{Result, say};
 
 pub const GIB: usize = 1 << 30;
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use gpushuffle::memory::internal::HumanBytes;
 use indicatif::HumanCount;
 use serde_json::Value;
 
 use super::outcome::Outcome;
-use gpushuffle::memory::internal::HumanBytes;
 
 /// The first row is the heading.
 type Table = Vec<Vec<String>>;

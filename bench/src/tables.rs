@@ -5,14 +5,15 @@ use clap::ValueEnum;
 use gpushuffle::memory::{ContextBuilder, Size};
 use gpushuffle::partition::Partitioner;
 use gpushuffle::{Context, PartitionId, Partitioning, Rows, Shuffler, Table, TableForm};
+use gpushuffle_cli_common::Result;
+use gpushuffle_cli_common::report::name_of;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::check::{Digest, Fingerprints, expected};
-use super::measure::{Bench, GIB};
-use super::workloads::{Keys, Workload};
-use super::{Op, Suite};
-use crate::{Result, name_of};
+use crate::check::{Digest, Fingerprints, expected};
+use crate::measure::{Bench, GIB};
+use crate::workloads::{Keys, Workload};
+use crate::{Op, Suite};
 
 const BATCHES: usize = 8;
 const PACK_RUNS: usize = 7;

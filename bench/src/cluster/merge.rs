@@ -7,12 +7,12 @@ use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use clap::Args;
 use gpushuffle::{Communicator, Context, Partitioning, Table};
+use gpushuffle_cli_common::Result;
 use gpushuffle_ops::{Broadcast, Join, JoinKind, JoinRule};
 use serde_json::{Value, json};
 
 use super::{Case, Flags, check_fits};
-use crate::Result;
-use crate::bench::check::piece_bytes;
+use crate::check::piece_bytes;
 
 /// A hash table of so many rows stays in a large GPU's second-level cache.
 const ROWS_PER_PARTITION: usize = 1_562_500;

@@ -14,13 +14,13 @@ use clap::Args;
 use gpushuffle::memory::Tier;
 use gpushuffle::memory::internal::{HumanBytes, NvtxRange, while_profiling};
 use gpushuffle::{Communicator, Context, Rank};
+use gpushuffle_cli_common::Result;
+use gpushuffle_cli_common::limits::Limits;
+use gpushuffle_cli_common::ranks::{Ranks, Seat};
+use gpushuffle_cli_common::report::{check_report_path, say, write_report};
 use serde_json::{Value, json};
 
 use self::outcome::{Outcome, RankFigures};
-use crate::limits::Limits;
-use crate::ranks::{Ranks, Seat};
-use crate::summary::check_report_path;
-use crate::{Result, say};
 
 #[derive(Args)]
 pub struct Flags {
@@ -93,14 +93,11 @@ fn run<C: Case>(
         return Ok(());
     }
     say(print::tables(&outcome, flags.markdown))?;
-    let save = |path: &PathBuf, text: String| {
-        std::fs::write(path, text).map_err(|e| format!("cannot write {}: {e}", path.display()))
-    };
     if let Some(path) = &flags.benchmark_json {
-        save(path, serde_json::to_string_pretty(&outcome)? + "\n")?;
+        write_report(path, serde_json::to_string_pretty(&outcome)? + "\n")?;
     }
     if let Some(path) = &flags.plot {
-        save(path, plot::svg(&outcome)?)?;
+        write_report(path, plot::svg(&outcome)?)?;
     }
     Ok(())
 }

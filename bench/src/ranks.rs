@@ -6,12 +6,13 @@ use std::time::Instant;
 use clap::Args;
 use gpushuffle::memory::Size;
 use gpushuffle::{Communicator, Context, Partitioning, Rank, Shuffler, Table};
+use gpushuffle_cli_common::Result;
+use gpushuffle_cli_common::ranks::Ranks;
+use gpushuffle_cli_common::report::{name_of, say};
 use serde_json::json;
 
-use super::check::{Fingerprints, check_across, expected};
-use super::workloads::Workload;
-use crate::ranks::Ranks;
-use crate::{Result, name_of, say};
+use crate::check::{Fingerprints, check_across, expected};
+use crate::workloads::Workload;
 
 const RUNS: usize = 3;
 

@@ -1,10 +1,10 @@
 //! A benchmark's figures as a picture.
 
+use gpushuffle_cli_common::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use super::outcome::Outcome;
-use crate::Result;
 
 const PANEL: (u32, u32) = (800, 320);
 const BAR: RGBColor = RGBColor(110, 160, 210);

@@ -3,10 +3,9 @@
 use gpushuffle::Communicator;
 use gpushuffle::memory::Tier;
 use gpushuffle::memory::resource::{Counters, Scope};
+use gpushuffle_cli_common::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::Result;
 
 #[derive(Serialize)]
 pub struct Outcome {

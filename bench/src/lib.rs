@@ -1,4 +1,8 @@
-//! `gpushuffle bench`: timings through the public API.
+//! `gpushuffle bench`: times the library through its public API, and checks the results.
+//!
+//! This crate serves only `gpushuffle-cli`, and may change in any version.
+
+#![doc(hidden)]
 
 mod alloc;
 mod check;
@@ -11,10 +15,10 @@ mod tables;
 mod workloads;
 
 use clap::{Args, Subcommand, ValueEnum};
+use gpushuffle_cli_common::Result;
+use gpushuffle_cli_common::device::{CHOICES, Choice};
 
-use self::workloads::{Keys, Workload};
-use crate::Result;
-use crate::device::{CHOICES, Choice};
+use crate::workloads::{Keys, Workload};
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -7,11 +7,11 @@ use arrow_schema::SchemaRef;
 use clap::Args;
 use gpushuffle::memory::Size;
 use gpushuffle::{Communicator, Context, Partitioning, Shuffler, Table};
+use gpushuffle_cli_common::Result;
 use serde_json::{Value, json};
 
 use super::{Case, Flags, check_fits};
-use crate::Result;
-use crate::bench::check::{Fingerprints, check_across, expected, piece_bytes};
+use crate::check::{Fingerprints, check_across, expected, piece_bytes};
 
 const ROW_BYTES: usize = 16;
 

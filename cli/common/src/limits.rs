@@ -9,7 +9,8 @@ use gpushuffle::memory::{self, Size, Tier};
 use serde_json::{Value, json};
 
 use crate::ranks::Seat;
-use crate::{Result, name_of, shuffle_error};
+use crate::report::name_of;
+use crate::{Error, Result, shuffle_error};
 
 #[derive(Args, Clone)]
 #[command(
@@ -79,8 +80,7 @@ impl Limits {
         }
         if let Some(directory) = &self.alloc_log {
             crate::refuse_url(directory)?;
-            std::fs::create_dir_all(directory)
-                .map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
+            crate::create_directory(directory)?;
             for tier in [Tier::Device, Tier::Host] {
                 options = options.allocation_log(
                     tier,
@@ -112,11 +112,7 @@ impl Limits {
 
     /// Each layer knows only its own needs. So if `error` refuses a limit, this raises the limit
     /// until `check` accepts it, and names that.
-    pub fn explain(
-        &self,
-        error: Box<dyn std::error::Error + Send + Sync>,
-        check: impl Fn(&Limits) -> Result<()>,
-    ) -> Box<dyn std::error::Error + Send + Sync> {
+    pub fn explain(&self, error: Error, check: impl Fn(&Limits) -> Result<()>) -> Error {
         if let Some(memory::Error::OutOfMemory { tier, limit: Some(_), .. }) = memory_error(&*error)
         {
             return format!("{error}: raise --{tier}-limit").into();

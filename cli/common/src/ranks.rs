@@ -10,7 +10,8 @@ use gpushuffle::{Communicator, Context, Device, Rank};
 
 use crate::Result;
 use crate::device::{CHOICES, Choice, Chosen};
-use crate::launcher::{launch, nccl_settings};
+use crate::launcher::{COMMAND_LINE, launch};
+use crate::nccl::nccl_variables;
 
 #[derive(Args)]
 #[command(next_help_heading = "Devices and ranks")]
@@ -53,7 +54,7 @@ pub struct Seat {
     pub chosen: Chosen,
     launch: Option<Launch>,
     /// None if it is alone.
-    rendezvous: Option<Rendezvous>,
+    pub rendezvous: Option<Rendezvous>,
     /// How many ranks share its device and its host.
     pub on_device: usize,
     pub on_host: usize,
@@ -73,17 +74,6 @@ impl Seat {
             Some(rendezvous) => rendezvous.join(context)?,
             None => Communicator::in_process(std::slice::from_ref(context))?.remove(0),
         })
-    }
-
-    /// Why rows that move between different GPUs go through sockets, if they do.
-    pub fn why_sockets(&self, ranks: &Communicator) -> Option<&'static str> {
-        let rendezvous =
-            self.rendezvous.as_ref().filter(|rendezvous| rendezvous.gpu_count() > 1)?;
-        let network = std::env::var("NCCL_NET").ok();
-        let has_infiniband =
-            std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some());
-        let layout = (rendezvous.is_any_gpu_shared(), rendezvous.is_one_host());
-        why_sockets(ranks.transport(), layout, network.as_deref(), has_infiniband)
     }
 }
 
@@ -132,8 +122,8 @@ impl Ranks {
         let size =
             self.ranks.map_or(gpus.len().max(1) * per_device.map_or(1, usize::from), usize::from);
         if launched.is_none() && size > 1 {
-            let words = crate::COMMAND_LINE.get().expect("main has set it");
-            return launch(size, &words[0], &words[1..], &[]).map(|()| None);
+            let command_line = COMMAND_LINE.get().expect("main has set it");
+            return launch(size, command_line, |_| Vec::new()).map(|()| None);
         }
         let local_rank = launched.as_ref().map_or(0, |launch| launch.local_rank);
         let names_gpus = !self.devices.is_empty() || matches!(self.device, Choice::Cuda(Some(_)));
@@ -188,7 +178,8 @@ impl Ranks {
             Transport::Nccl => options.transport(TransportKind::Nccl),
             Transport::Tcp => options.transport(TransportKind::Tcp),
         };
-        if let Some(interface) = self.interface(launch)? {
+        let interface = self.interface(launch)?.map(String::as_str);
+        if let Some(interface) = interface {
             options = options.interface(interface);
         }
         let file = match self.rendezvous.as_ref().or(launch.rendezvous.as_ref()) {
@@ -197,14 +188,13 @@ impl Ranks {
         };
         crate::refuse_url(&file)?;
         let rendezvous = options.rendezvous(device, launch, file)?;
-        if let Some(name) = self.interface(launch)?.map(|name| name_of_interface(name)) {
-            set_unless_set(vec![("NCCL_SOCKET_IFNAME", format!("={name}"))]);
+        let (shares_gpu, is_one_host) = (rendezvous.is_any_gpu_shared(), rendezvous.is_one_host());
+        let process_name = format!("rank-{}", launch.rank);
+        for (name, value) in nccl_variables(&process_name, shares_gpu, is_one_host, interface) {
+            // SAFETY: no other thread may use the environment meanwhile. The command has started
+            // none yet, those of the rendezvous have ended, and any of the driver's are idle.
+            unsafe { std::env::set_var(name, value) };
         }
-        set_unless_set(nccl_settings(
-            launch.rank,
-            rendezvous.is_any_gpu_shared(),
-            rendezvous.is_one_host(),
-        ));
         Ok(rendezvous)
     }
 }
@@ -214,60 +204,10 @@ fn launched() -> Result<Option<Launch>> {
     Ok(Launch::from_env()?.filter(|launch| launch.size > 1 || launch.rendezvous.is_some()))
 }
 
-fn why_sockets(
-    transport: TransportKind,
-    (is_any_gpu_shared, is_one_host): (bool, bool),
-    nccl_network: Option<&str>,
-    has_infiniband: bool,
-) -> Option<&'static str> {
-    match nccl_network {
-        _ if transport == TransportKind::Tcp => Some("the transport is TCP"),
-        Some("Socket") if is_any_gpu_shared => Some("some ranks share a GPU"),
-        _ if is_one_host => None,
-        Some("Socket") => Some("NCCL_NET is Socket"),
-        None if !has_infiniband => Some("this host has no InfiniBand or RoCE device"),
-        _ => None,
-    }
-}
-
-/// NCCL takes only names.
-fn name_of_interface(name_or_address: &str) -> String {
-    let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
-    let found = interfaces.find(|interface| name_or_address.parse() == Ok(interface.ip()));
-    found.map_or(name_or_address.to_owned(), |interface| interface.name)
-}
-
 fn beside(out: &Path) -> Result<PathBuf> {
     let out = out.canonicalize().or_else(|_| std::path::absolute(out))?;
     let parent =
         out.parent().ok_or("there is no place beside the output to meet at: pass --rendezvous")?;
-    std::fs::create_dir_all(parent)
-        .map_err(|error| format!("cannot make {}: {error}", parent.display()))?;
+    crate::create_directory(parent)?;
     Ok(parent.join(format!(".{}.rendezvous", out.file_name().unwrap_or_default().display())))
-}
-
-fn set_unless_set(variables: Vec<(&str, String)>) {
-    for (name, value) in variables.into_iter().filter(|(name, _)| std::env::var_os(name).is_none())
-    {
-        // SAFETY: the rendezvous's threads have ended. The driver's, if it has any yet, are idle.
-        unsafe { std::env::set_var(name, value) };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sockets_between_gpus_have_their_reason() {
-        let nccl = |layout, network, infiniband| {
-            why_sockets(TransportKind::Nccl, layout, network, infiniband)
-        };
-        assert_eq!(nccl((false, true), None, false), None);
-        assert_eq!(nccl((false, false), None, true), None);
-        assert!(nccl((true, true), Some("Socket"), true).unwrap().contains("share"));
-        assert!(nccl((false, false), Some("Socket"), true).unwrap().contains("NCCL_NET"));
-        assert!(nccl((false, false), None, false).unwrap().contains("InfiniBand"));
-        assert!(why_sockets(TransportKind::Tcp, (false, true), None, true).is_some());
-    }
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use gpushuffle::memory::resource::{Cuda, CudaAsync, MemoryResource, Pageable, Pool};
+use gpushuffle_cli_common::Result;
 use serde_json::json;
 
-use super::measure::{Bench, GIB};
-use crate::Result;
+use crate::measure::{Bench, GIB};
 
 const LIVE_BLOCKS: usize = 1000;
 const POOL_BYTES: usize = 8 * GIB;

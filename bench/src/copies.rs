@@ -5,10 +5,10 @@ use std::sync::Arc;
 use gpushuffle::Context;
 use gpushuffle::memory::Buffer;
 use gpushuffle::memory::resource::Pinned;
+use gpushuffle_cli_common::Result;
 use serde_json::json;
 
-use super::measure::{Bench, GIB};
-use crate::Result;
+use crate::measure::{Bench, GIB};
 
 const RUNS: usize = 7;
 

@@ -1,0 +1,40 @@
+//! What the `gpushuffle` command shares with its benchmarks: the flags for devices, ranks and
+//! memory, the launcher, and the writing of reports.
+//!
+//! This crate serves only the project's other crates, and may change in any version.
+
+#![doc(hidden)]
+
+pub mod device;
+pub mod launcher;
+pub mod limits;
+pub mod nccl;
+pub mod ranks;
+pub mod report;
+pub mod signals;
+
+use std::path::Path;
+
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The shuffle's error, whichever layer has passed it on.
+fn shuffle_error<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> Option<&'a gpushuffle::Error> {
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(gpushuffle_files::Error::Shuffle(error)), _)
+        | (_, Some(gpushuffle_ops::Error::Shuffle(error))) => Some(error),
+        _ => error.downcast_ref(),
+    }
+}
+
+pub fn refuse_url(path: &Path) -> Result<()> {
+    gpushuffle::memory::internal::refuse_url(path)
+        .map_err(|error| format!("cannot use {}: {error}", path.display()).into())
+}
+
+fn create_directory(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path)
+        .map_err(|error| format!("cannot make {}: {error}", path.display()).into())
+}

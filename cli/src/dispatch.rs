@@ -1,0 +1,52 @@
+//! Parses the arguments, runs the subcommand, and prints an error or a panic as one line.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::sync::Mutex;
+
+use clap::Parser;
+use gpushuffle_cli_common::launcher::{self, COMMAND_LINE};
+
+use crate::{Arguments, Command, group, info, join, launch, shuffle, verify};
+
+/// The first panic. The Parquet decoder's are caught and become errors, so none is printed at once.
+static PANIC: Mutex<String> = Mutex::new(String::new());
+
+/// Runs the command, and returns its exit status. `program` is the words that come before
+/// `arguments` when it starts copies of itself.
+///
+/// It takes over the process's panic hook, signals and environment, and may exit. So call it once,
+/// before any thread starts.
+pub fn main(program: &[OsString], arguments: &[OsString]) -> u8 {
+    COMMAND_LINE.get_or_init(|| [program, arguments].concat());
+    let command = Arguments::parse_from([&["gpushuffle".into()], arguments].concat()).command;
+    if std::env::var_os("RUST_BACKTRACE").is_none() {
+        std::panic::set_hook(Box::new(|panic| {
+            if let Ok(mut first) = PANIC.lock()
+                && first.is_empty()
+            {
+                *first = panic.to_string();
+            }
+        }));
+    }
+    let run = || match command {
+        Command::Shuffle(options) => shuffle::run(&options),
+        Command::Join(options) => join::run(&options),
+        Command::GroupBy(options) => group::run_group_by(&options),
+        Command::Distinct(options) => group::run_distinct(&options),
+        Command::Verify(options) => verify::run(&options),
+        Command::Launch(options) => launch::run(&options),
+        Command::Info => info::run(),
+        Command::Bench(command) => gpushuffle_bench::run(&command),
+    };
+    let message = match std::panic::catch_unwind(run) {
+        Ok(Ok(())) => return 0,
+        Ok(Err(error)) if launcher::leave_word(&*error) => return 1,
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => {
+            format!("a fault in gpushuffle: {}", PANIC.lock().map_or(String::new(), |p| p.clone()))
+        }
+    };
+    _ = writeln!(std::io::stderr(), "error: {}", message.replace('\n', " "));
+    1
+}
