@@ -116,6 +116,13 @@ def gpu_of(device: str) -> int | None:
     raise InvalidArgumentError(f"device cannot be {device!r}: it is auto, cpu, cuda or cuda:N")
 
 
+def cluster_wants_gpu(device: str) -> bool:
+    """Checks the `device` of a Dask or Ray cluster. It names no GPU, since workers take their own."""
+    if ":" in device:
+        raise InvalidArgumentError(f"a cluster's device is auto, cpu or cuda, not {device!r}")
+    return gpu_of(device) is not None
+
+
 def device_name(gpu: int | None) -> str:
     return "cpu" if gpu is None else f"cuda:{gpu}"
 

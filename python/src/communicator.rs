@@ -92,6 +92,15 @@ impl Rendezvous {
     }
 }
 
+#[pyfunction]
+pub fn nccl_variables(
+    process_name: &str,
+    shares_gpu: bool,
+    on_loopback: bool,
+) -> Vec<(&'static str, String)> {
+    gpushuffle_cli::internal::nccl_variables(process_name, shares_gpu, on_loopback, None)
+}
+
 fn launch() -> Result<Launch> {
     Launch::from_env()?.ok_or_else(|| Error::invalid("no launcher started this process"))
 }

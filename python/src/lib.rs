@@ -22,7 +22,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         allocator::{Allocation, serve_torch},
-        communicator::{Communicator, CommunicatorOptions, Rendezvous, Root},
+        communicator::{Communicator, CommunicatorOptions, Rendezvous, Root, nccl_variables},
         context::{Context, Scope, gpu_count, gpu_uuids},
         dlpack::{column_to_dlpack, table_from_dlpack},
         files::{Output, run_command, verify},

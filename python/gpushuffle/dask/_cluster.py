@@ -13,7 +13,7 @@ from distributed import Client, Future, KilledWorker, default_client, wait
 from .. import errors
 from .._arguments import natural
 from .._communicator import Transport
-from .._context import ContextOptions, Tier, gpu_of
+from .._context import ContextOptions, Tier, cluster_wants_gpu
 from .._profile import Measurements, Profile
 from . import _member
 from ._seats import Seat, assign
@@ -42,9 +42,7 @@ class Cluster:
     ) -> None:
         if unknown := options.keys() - ContextOptions.__optional_keys__:
             raise errors.InvalidArgumentError(f"a context has no options {sorted(unknown)}")
-        if ":" in options.get("device", ""):
-            raise errors.InvalidArgumentError("a cluster's device is auto, cpu or cuda")
-        self._wants_gpu = gpu_of(options.get("device", "auto")) is not None
+        self._wants_gpu = cluster_wants_gpu(options.get("device", "auto"))
         self._client: Any = client or default_client()
         self._wanted_transport, self._timeout, self._options = transport, timeout, options
         self._name, self._ids, self._lock = uuid.uuid4().hex, itertools.count(), threading.RLock()

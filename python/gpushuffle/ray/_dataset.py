@@ -10,7 +10,7 @@ from .. import _native, errors
 from .._arguments import Hash, Keys, key_names, natural
 from .._blocks import Survey, conform, gather, survey, unify
 from .._communicator import Transport
-from .._context import ContextOptions, gpu_of
+from .._context import ContextOptions, cluster_wants_gpu
 from ._bulk import BulkShuffler
 from ._profile import measure_ranks
 
@@ -109,9 +109,7 @@ def _blocks_in_order(dataset: ray.data.Dataset) -> list[Any]:
 
 def _actors(workers: int | None, device: str) -> tuple[int, int]:
     """How many there are, and the GPUs of each."""
-    if ":" in device:
-        raise errors.InvalidArgumentError("a cluster's device is auto, cpu or cuda")
-    gpus = 0 if gpu_of(device) is None else int(ray.cluster_resources().get("GPU", 0))
+    gpus = int(ray.cluster_resources().get("GPU", 0)) if cluster_wants_gpu(device) else 0
     if workers is None:
         workers = gpus or sum(node["Alive"] for node in ray.nodes())
     if natural("workers", workers, least=1) > gpus and (gpus or device == "cuda"):
