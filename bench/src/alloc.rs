@@ -1,4 +1,4 @@
-//! With 1,000 live blocks of 256 B to 16 MiB on one stream, free one and allocate one.
+//! Times freeing one block and allocating another, among 1,000 live ones of 256 B to 16 MiB.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -38,7 +38,8 @@ fn time(bench: &Bench, name: &str, resource: &impl MemoryResource, pairs: usize)
         let bytes = (floor + random.next() % floor).div_ceil(bench.shrink);
         Ok((resource.allocate(bytes, &stream)?, bytes))
     };
-    // SAFETY: each block is freed once, and no work uses it.
+    // SAFETY: the block must be a live allocation of `resource` that no work still uses. Each one
+    // in `live` is freed once, when it is replaced or at the end, and its memory is never used.
     let free = |(address, bytes)| unsafe { resource.deallocate(address, bytes, &stream) };
 
     let mut live = (0..LIVE_BLOCKS).map(|_| allocate(&mut random)).collect::<Result<Vec<_>>>()?;

@@ -1,15 +1,15 @@
-//! Checks partitions by a digest of their rows in order, with a hash that is not the product's.
+//! Checks partitions by a digest of their rows in order, without using the library's hash code.
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use gpushuffle::{Communicator, Shuffler};
+use gpushuffle::{Communicator, Context, Shuffler, Table};
 use gpushuffle_cli_common::Result;
 use rayon::prelude::*;
 
 const MULTIPLIER: u64 = 0x9E37_79B9_7F4A_7C15;
 const ROWS_PER_TASK: usize = 1 << 20;
 
-/// What is kept of an input batch: each row's key hash and digest.
-pub struct Fingerprints(Vec<(u32, u64)>);
+/// Each row's key hash and digest, from which an input batch's partitions can be predicted.
+pub struct RowHashes(Vec<(u32, u64)>);
 
 /// A digest of a sequence of rows, which changes if their order does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,7 +43,7 @@ impl Digest {
     }
 }
 
-impl Fingerprints {
+impl RowHashes {
     pub fn of(batch: &RecordBatch) -> Self {
         let of_slice = |slice: RecordBatch| {
             let mut hashes = Vec::with_capacity(slice.num_rows());
@@ -52,12 +52,20 @@ impl Fingerprints {
             });
             hashes.into_iter().zip(row_digests(&slice))
         };
-        Fingerprints(slices(batch).flat_map_iter(of_slice).collect())
+        RowHashes(slices(batch).flat_map_iter(of_slice).collect())
     }
 }
 
+/// Copies batches to the device one at a time, and keeps their hashes for the check.
+pub fn upload_all(
+    context: &Context,
+    batches: impl Iterator<Item = RecordBatch>,
+) -> Result<(Vec<Table>, Vec<RowHashes>)> {
+    batches.map(|batch| Ok((Table::from_batch(context, &batch)?, RowHashes::of(&batch)))).collect()
+}
+
 /// The digest that each partition of these batches must have.
-pub fn expected(batches: &[Fingerprints], partitions: usize) -> Vec<Digest> {
+pub fn expected(batches: &[RowHashes], partitions: usize) -> Vec<Digest> {
     let empty = || vec![Digest::default(); partitions];
     let of_rows = |rows: &[(u32, u64)]| {
         let mut digests = empty();
@@ -77,13 +85,13 @@ pub fn expected(batches: &[Fingerprints], partitions: usize) -> Vec<Digest> {
         .reduce(empty, join)
 }
 
-/// The most that a result's piece should take of the device.
-pub fn piece_bytes(ranks: &Communicator) -> usize {
+/// The size of the pieces to extract: an eighth of the device's capacity.
+pub fn max_piece_bytes(ranks: &Communicator) -> usize {
     ranks.context().device_capacity().map_or(usize::MAX, |bytes| bytes / 8)
 }
 
 /// Compares this rank's partitions with the digests of all ranks' input.
-pub fn check_across(
+pub fn check_partitions(
     ranks: &Communicator,
     shuffler: &Shuffler,
     own_input: Vec<Digest>,
@@ -92,7 +100,7 @@ pub fn check_across(
         ranks.all_gather(&Vec::from_iter(own_input.into_iter().flat_map(Digest::to_bytes)))?;
     for id in shuffler.partitions() {
         let mut found = Digest::default();
-        while let Some(piece) = shuffler.extract_piece::<RecordBatch>(id, piece_bytes(ranks))? {
+        while let Some(piece) = shuffler.extract_piece::<RecordBatch>(id, max_piece_bytes(ranks))? {
             found = found.join(Digest::of(&piece));
         }
         let shares = inputs.iter().map(|input| Digest::from_bytes(input.as_chunks().0[id.index()]));
@@ -121,7 +129,7 @@ fn row_digests(batch: &RecordBatch) -> Vec<u64> {
     digests
 }
 
-/// Calls `visit` with each row's bytes, of which a null has none.
+/// Calls `visit` with each row's bytes, which are empty for a null.
 fn for_each_value(column: &ArrayRef, mut visit: impl FnMut(usize, &[u8])) {
     let data = column.to_data();
     let (width, items) = (data.data_type().primitive_width(), data.child_data().first());
@@ -148,7 +156,7 @@ mod tests {
     #[test]
     fn the_digest_sees_a_lost_or_a_moved_row() {
         let batch = Workload::Text.batch(0, 1 << 16);
-        let whole = expected(&[Fingerprints::of(&batch)], 1)[0];
+        let whole = expected(&[RowHashes::of(&batch)], 1)[0];
         let (head, tail) = (Digest::of(&batch.slice(0, 1)), Digest::of(&batch.slice(1, 127)));
         assert_eq!(head.join(tail), whole);
         assert_ne!(tail.join(head), whole);

@@ -1,4 +1,4 @@
-//! Plain copies: the limit for anything that moves each byte once.
+//! Times plain copies, which bound the speed of anything that moves each byte once.
 
 use std::sync::Arc;
 

@@ -1,16 +1,15 @@
-//! The case that joins two tables on one device.
+//! Times an inner join of two tables on one device.
 
-use std::sync::Arc;
-
+use arrow_array::Int64Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
-use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use gpushuffle::{Context, Partitioning, Table};
 use gpushuffle_cli_common::Result;
 use gpushuffle_ops::{Join, JoinKind, JoinRule};
 use serde_json::json;
 
-use crate::measure::Bench;
+use crate::measure::{Bench, on_same_stream};
+use crate::workloads::int64_batch;
 
 const ROWS: usize = 100_000_000;
 const MATCHING_PERCENT: usize = 30;
@@ -28,14 +27,11 @@ pub fn run(bench: &Bench, checks: bool) -> Result<()> {
     // The input has a context of its own, so that it does not count as the join's memory.
     let input = Context::new(bench.chosen.device.clone())?;
     let (ids, keys) = (Int64Array::from_iter_values(0..rows as i64), Int64Array::from(keys));
-    let table = |keys: &Int64Array| -> Result<Table> {
-        let columns = [("key", keys), ("id", &ids)]
-            .map(|(name, own)| (name, Arc::new(own.clone()) as ArrayRef));
-        Ok(Table::from_batch(&input, &RecordBatch::try_from_iter(columns)?)?)
+    let table = |keys: &Int64Array| {
+        Table::from_batch(&input, &int64_batch([("key", keys.clone()), ("id", ids.clone())]))
     };
     let (left, right) = (table(&ids)?, table(&keys)?);
-    let context =
-        Context::builder(input.device().clone()).stream(input.stream().clone()).build()?;
+    let context = on_same_stream(&input).build()?;
     let rule = JoinRule::new(JoinKind::Inner, Partitioning::hash(["key"], PARTITIONS));
     let join = |visit: &mut dyn FnMut(&Table) -> Result<()>| -> Result<()> {
         let join = Join::new(&context, left.schema().clone(), right.schema().clone(), &rule)?;
@@ -55,13 +51,13 @@ pub fn run(bench: &Bench, checks: bool) -> Result<()> {
         let mut is_seen = vec![false; rows];
         join(&mut |piece| {
             let piece = piece.to_batch()?;
-            let [own, left, right] =
+            let [found, left, right] =
                 [0, 1, 2].map(|at| piece.column(at).as_primitive::<Int64Type>().values());
-            let mut is_right = |(&key, &row): (&i64, &i64)| {
+            let mut is_correct = |(&key, &row): (&i64, &i64)| {
                 keys.values().get(row as usize) == Some(&key)
                     && !std::mem::replace(&mut is_seen[row as usize], true)
             };
-            (own == left && own.iter().zip(right).all(&mut is_right))
+            (found == left && found.iter().zip(right).all(&mut is_correct))
                 .then_some(())
                 .ok_or("the join gave wrong rows".into())
         })?;

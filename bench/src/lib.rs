@@ -15,10 +15,9 @@ mod tables;
 mod workloads;
 
 use clap::{Args, Subcommand, ValueEnum};
-use gpushuffle_cli_common::Result;
-use gpushuffle_cli_common::device::{CHOICES, Choice};
+use gpushuffle_cli_common::{DEVICE_CHOICES, DeviceChoice, Result};
 
-use crate::workloads::{Keys, Workload};
+use crate::workloads::{KeyDistribution, Workload};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -28,19 +27,19 @@ pub enum Command {
     Ranks(Box<ranks::Options>),
     /// Time a join across ranks, and report it as dask-cuda's merge benchmark does
     Merge(Box<cluster::merge::Options>),
-    /// Time a shuffle across ranks, and report it in the same form
+    /// Time a shuffle across ranks, and report it in the same form as merge
     Shuffle(Box<cluster::shuffle::Options>),
 }
 
 #[derive(Args)]
 pub struct Suite {
-    /// Run only these [default: all]
+    /// Run only these operations [default: all]
     #[arg(long, value_enum, value_delimiter = ',')]
     op: Vec<Op>,
     /// Use only these tables [default: all]
     #[arg(long, value_enum, value_delimiter = ',')]
     workload: Vec<Workload>,
-    /// The partition counts
+    /// The partition counts to measure
     #[arg(
         long = "partitions",
         alias = "parts",
@@ -49,15 +48,15 @@ pub struct Suite {
         default_value = "8,64,512,4096"
     )]
     parts: Vec<usize>,
-    /// How the tables' keys are spread
+    /// The distribution of the tables' keys
     #[arg(long, value_enum, default_value = "uniform")]
-    keys: Keys,
-    /// Cut each batch into this many
+    keys: KeyDistribution,
+    /// Cut each batch into this many smaller ones
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     cut: u16,
-    /// What to measure: auto takes a GPU if there is one, and else the CPU
-    #[arg(long, value_name = CHOICES, default_value = "auto")]
-    device: Choice,
+    /// The device to measure; auto takes a GPU if there is one, and else the CPU
+    #[arg(long, value_name = DEVICE_CHOICES, default_value = "auto")]
+    device: DeviceChoice,
     /// Divide every size by this, for a small machine
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     shrink: u16,

@@ -1,18 +1,16 @@
-//! Timing a case, and printing its line.
+//! Times one case of `bench suite`, and prints its line of JSON.
 
 use std::time::Instant;
 
 use gpushuffle::Context;
-use gpushuffle::memory::Tier;
-use gpushuffle_cli_common::Result;
-use gpushuffle_cli_common::device::Chosen;
-use gpushuffle_cli_common::report::say;
+use gpushuffle::memory::{ContextBuilder, Tier};
+use gpushuffle_cli_common::{ChosenDevice, Result, print_line};
 use serde_json::{Value, json};
 
 pub const GIB: usize = 1 << 30;
 
 pub struct Bench {
-    pub chosen: Chosen,
+    pub chosen: ChosenDevice,
     pub shrink: usize,
 }
 
@@ -37,19 +35,28 @@ impl Bench {
         }
         seconds[1..].sort_by(f64::total_cmp);
         let median = seconds[1 + runs / 2];
-        let round = |value: f64| json!((value * 1e3).round() / 1e3);
         line["ms"] = round(median * 1e3);
         line["gbps"] = round(bytes as f64 / median / 1e9);
         line["peak_x"] = round(scope.counters().peak_bytes as f64 / bytes as f64);
         self.print(line)
     }
 
-    /// Marks the line with what makes it unlike a full run on a GPU.
+    /// Prints the line with its device and any shrink factor, to tell it from a full run on a GPU.
     pub fn print(&self, mut line: Value) -> Result<()> {
         line["device"] = json!(self.chosen.back_end());
         if self.shrink > 1 {
             line["shrink"] = json!(self.shrink);
         }
-        say(line)
+        print_line(line)
     }
+}
+
+/// Rounds to three decimal places.
+pub fn round(value: f64) -> Value {
+    json!((value * 1e3).round() / 1e3)
+}
+
+/// Starts a second context on the same device and stream, whose memory is counted separately.
+pub fn on_same_stream(context: &Context) -> ContextBuilder {
+    Context::builder(context.device().clone()).stream(context.stream().clone())
 }

@@ -6,19 +6,18 @@ use std::time::Instant;
 use clap::Args;
 use gpushuffle::memory::Size;
 use gpushuffle::{Communicator, Context, Partitioning, Rank, Shuffler, Table};
-use gpushuffle_cli_common::Result;
-use gpushuffle_cli_common::ranks::Ranks;
-use gpushuffle_cli_common::report::{name_of, say};
+use gpushuffle_cli_common::{RankFlags, Result, flag_value, print_line};
 use serde_json::json;
 
-use crate::check::{Fingerprints, check_across, expected};
+use crate::check::{check_partitions, expected, upload_all};
+use crate::measure::{on_same_stream, round};
 use crate::workloads::Workload;
 
 const RUNS: usize = 3;
 
 #[derive(Args)]
 pub struct Options {
-    /// The table
+    /// The table to shuffle
     #[arg(long, value_enum, default_value = "kv")]
     workload: Workload,
     /// The partition count
@@ -30,32 +29,32 @@ pub struct Options {
     /// Divide the size of a batch by this
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     shrink: u16,
-    /// Each rank's device memory beside its input
+    /// Each rank's device limit, which does not count its input
     #[arg(long, value_name = "SIZE", default_value = "auto")]
     device_limit: Size,
     /// Make the ranks threads of this process, all on the one device that --device chooses
     #[arg(long)]
     in_process: bool,
     #[command(flatten)]
-    ranks: Ranks,
+    ranks: RankFlags,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let context = |device, on_device, on_host| {
-        Context::builder(device)
-            .shared_by(on_device, on_host)
-            .device_limit(options.device_limit)
-            .build()
+    let context = |device, (on_device, on_host)| {
+        let builder = Context::builder(device).shared_by(on_device, on_host);
+        builder.device_limit(options.device_limit).build()
     };
     if !options.in_process {
-        let Some(seat) = options.ranks.seat_or_launch(Path::new("bench"))? else { return Ok(()) };
-        let context = context(seat.chosen.device.clone(), seat.on_device, seat.on_host)?;
-        return run_rank(options, &seat.join(&context)?);
+        let Some(placement) = options.ranks.place_or_launch(Path::new("bench"), None)? else {
+            return Ok(());
+        };
+        let context = context(placement.chosen.device.clone(), placement.shared_by())?;
+        return run_rank(options, &placement.join(&context)?);
     }
     let (device, size) =
         (options.ranks.device.open(0)?.device, options.ranks.ranks.map_or(2, usize::from));
     let contexts =
-        (0..size).map(|_| context(device.clone(), size, size)).collect::<Result<Vec<_>, _>>()?;
+        (0..size).map(|_| context(device.clone(), (size, size))).collect::<Result<Vec<_>, _>>()?;
     let ranks = Communicator::in_process(&contexts)?;
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(
@@ -69,17 +68,11 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn run_rank(options: &Options, ranks: &Communicator) -> Result<()> {
     let context = ranks.context();
-    let input =
-        Context::builder(context.device().clone()).stream(context.stream().clone()).build()?;
-    let (mut tables, mut fingerprints) = (Vec::new(), Vec::new());
-    for index in 0..usize::from(options.batches) {
-        let batch = options.workload.batch(
-            ranks.rank().index() * usize::from(options.batches) + index,
-            options.shrink.into(),
-        );
-        tables.push(Table::from_batch(&input, &batch)?);
-        fingerprints.push(Fingerprints::of(&batch));
-    }
+    let input = on_same_stream(context).build()?;
+    let count = usize::from(options.batches);
+    let seeds = (0..count).map(|index| ranks.rank().index() * count + index);
+    let batches = seeds.map(|seed| options.workload.batch(seed, options.shrink.into()));
+    let (tables, row_hashes) = upload_all(&input, batches)?;
     let insert_all = || -> Result<Shuffler> {
         let shuffler = Shuffler::across(
             ranks,
@@ -91,7 +84,7 @@ fn run_rank(options: &Options, ranks: &Communicator) -> Result<()> {
         shuffler.finish_inserting()?;
         Ok(shuffler)
     };
-    check_across(ranks, &insert_all()?, expected(&fingerprints, options.parts))?;
+    check_partitions(ranks, &insert_all()?, expected(&row_hashes, options.parts))?;
     let remote_bytes = ranks.traffic().iter().map(|traffic| traffic.bytes_sent).sum::<u64>() as f64;
 
     let seconds = median_seconds(ranks, || {
@@ -100,10 +93,9 @@ fn run_rank(options: &Options, ranks: &Communicator) -> Result<()> {
         Ok(context.stream().synchronize()?)
     })?;
     let bytes = (tables.iter().map(Table::num_bytes).sum::<usize>() * ranks.size()) as f64;
-    let round = |value: f64| (value * 1e3).round() / 1e3;
     let line = json!({
         "op": "shuffle_across_ranks",
-        "workload": name_of(options.workload),
+        "workload": flag_value(options.workload),
         "parts": options.parts,
         "ranks": ranks.size(),
         "transport": ranks.transport().to_string(),
@@ -112,7 +104,7 @@ fn run_rank(options: &Options, ranks: &Communicator) -> Result<()> {
         "remote_gbps_per_rank": round(remote_bytes / seconds / 1e9),
         "spilled_bytes": context.usage(gpushuffle::memory::Tier::Host).spilled_bytes / (RUNS + 1),
     });
-    if ranks.rank() == Rank::ROOT { say(line) } else { Ok(()) }
+    if ranks.rank() == Rank::ROOT { print_line(line) } else { Ok(()) }
 }
 
 fn median_seconds(ranks: &Communicator, run: impl Fn() -> Result<()>) -> Result<f64> {

@@ -1,25 +1,24 @@
-//! The cases that partition and shuffle a workload's tables.
+//! Times partitioning, shuffling and spilling a workload's tables on one device.
 
 use arrow_array::RecordBatch;
 use clap::ValueEnum;
 use gpushuffle::memory::{ContextBuilder, Size};
 use gpushuffle::partition::Partitioner;
 use gpushuffle::{Context, PartitionId, Partitioning, Rows, Shuffler, Table, TableForm};
-use gpushuffle_cli_common::Result;
-use gpushuffle_cli_common::report::name_of;
+use gpushuffle_cli_common::{Result, flag_value};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::check::{Digest, Fingerprints, expected};
-use crate::measure::{Bench, GIB};
-use crate::workloads::{Keys, Workload};
+use crate::check::{Digest, RowHashes, expected};
+use crate::measure::{Bench, GIB, on_same_stream};
+use crate::workloads::{KeyDistribution, Workload};
 use crate::{Op, Suite};
 
 const BATCHES: usize = 8;
 const PACK_RUNS: usize = 7;
 const SHUFFLE_RUNS: usize = 3;
-/// Of the cases that the bus bounds.
-const BUS_PARTITIONS: usize = 64;
+/// The partition count of the cases that are bound by copies between the host and the device.
+const TRANSFER_PARTITIONS: usize = 64;
 const SPILL_LIMIT_GIB: usize = 2;
 const PINNED_POOL_BYTES: usize = 10 * GIB;
 
@@ -31,7 +30,7 @@ struct Input<'a> {
     context: Context,
     tables: Vec<Table>,
     /// One for each table, unless results are not checked.
-    fingerprints: Option<Vec<Fingerprints>>,
+    row_hashes: Option<Vec<RowHashes>>,
 }
 
 pub fn run(bench: &Bench, suite: &Suite, workload: Workload) -> Result<()> {
@@ -42,7 +41,7 @@ pub fn run(bench: &Bench, suite: &Suite, workload: Workload) -> Result<()> {
         false => return Ok(()),
     };
     let input = Input::new(bench, suite, workload, batches)?;
-    let context = input.options().build()?;
+    let context = on_same_stream(&input.context).build()?;
     if suite.runs(Op::PartitionAndPack) {
         suite.parts.iter().try_for_each(|&parts| input.partition_and_pack(&context, parts))?;
     }
@@ -52,7 +51,8 @@ pub fn run(bench: &Bench, suite: &Suite, workload: Workload) -> Result<()> {
         })?;
     }
     drop(context);
-    for &host in &[Host::Pageable, Host::Pinned][..if bench.chosen.device.is_cpu() { 1 } else { 2 }]
+    for &host in &[HostMemory::Pageable, HostMemory::Pinned]
+        [..if bench.chosen.device.is_cpu() { 1 } else { 2 }]
     {
         if suite.runs(Op::HostToHost) {
             input.host_to_host(host)?;
@@ -65,17 +65,17 @@ pub fn run(bench: &Bench, suite: &Suite, workload: Workload) -> Result<()> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Host {
+enum HostMemory {
     Pageable,
     Pinned,
 }
 
-impl Host {
-    /// A context whose rows go to this kind of memory, for as many as `bytes`.
+impl HostMemory {
+    /// Builds a context whose host memory is of this kind. A pinned pool has `bytes` bytes.
     fn context(self, options: ContextBuilder, bytes: usize) -> Result<Context> {
-        let pool = if self == Host::Pinned { Size::Bytes(bytes) } else { Size::None };
+        let pool = if self == HostMemory::Pinned { Size::Bytes(bytes) } else { Size::None };
         let context = options.pinned_pool_size(pool).build()?;
-        if context.has_pinned_pool() != (self == Host::Pinned) {
+        if context.has_pinned_pool() != (self == HostMemory::Pinned) {
             return Err("cannot pin the memory for the pinned pool".into());
         }
         Ok(context)
@@ -86,25 +86,21 @@ impl<'a> Input<'a> {
     fn new(bench: &'a Bench, suite: &'a Suite, workload: Workload, batches: usize) -> Result<Self> {
         let context = Context::new(bench.chosen.device.clone())?;
         let upload = |batch: RecordBatch| {
-            let fingerprints = (!suite.no_check).then(|| Fingerprints::of(&batch));
-            Ok((Table::from_batch(&context, &batch)?, fingerprints))
+            let row_hashes = (!suite.no_check).then(|| RowHashes::of(&batch));
+            Ok((Table::from_batch(&context, &batch)?, row_hashes))
         };
         let (first, cut) = (workload.batch(0, bench.shrink), usize::from(suite.cut));
         let made = (0..batches).into_par_iter().flat_map(|seed| {
             let batch = if seed == 0 { first.clone() } else { workload.batch(seed, bench.shrink) };
-            let batch = suite.keys.spread(batch, first.column(0), seed);
+            let batch = suite.keys.apply(batch, first.column(0), seed);
             let start = |index: usize| batch.num_rows() * index / cut;
             let piece = |index| batch.slice(start(index), start(index + 1) - start(index));
             Vec::from_iter((0..cut).map(piece))
         });
         let made = made.map(upload).collect::<Result<Vec<_>>>()?;
-        let (tables, fingerprints): (_, Vec<_>) = made.into_iter().unzip();
-        let fingerprints = fingerprints.into_iter().collect();
-        Ok(Input { bench, suite, workload, context, tables, fingerprints })
-    }
-
-    fn options(&self) -> ContextBuilder {
-        Context::builder(self.context.device().clone()).stream(self.context.stream().clone())
+        let (tables, row_hashes): (_, Vec<_>) = made.into_iter().unzip();
+        let row_hashes = row_hashes.into_iter().collect();
+        Ok(Input { bench, suite, workload, context, tables, row_hashes })
     }
 
     fn bytes(&self) -> usize {
@@ -112,9 +108,9 @@ impl<'a> Input<'a> {
     }
 
     fn labels(&self, op: &str, parts: usize) -> Value {
-        let mut labels = json!({"op": op, "workload": name_of(self.workload), "parts": parts});
-        if self.suite.keys != Keys::Uniform {
-            labels["keys"] = name_of(self.suite.keys);
+        let mut labels = json!({"op": op, "workload": flag_value(self.workload), "parts": parts});
+        if self.suite.keys != KeyDistribution::Uniform {
+            labels["keys"] = flag_value(self.suite.keys);
         }
         if self.suite.cut > 1 {
             labels["cut"] = json!(self.suite.cut);
@@ -129,7 +125,7 @@ impl<'a> Input<'a> {
             Partitioner::new(context, tables[0].schema().clone(), &Partitioning::hash([0], parts))?;
         let pack =
             || tables.iter().map(|table| partitioner.pack(table)).collect::<Result<Vec<_>, _>>();
-        if let Some(fingerprints) = &self.fingerprints {
+        if let Some(row_hashes) = &self.row_hashes {
             let packed = pack()?.concat();
             let digest = |id: usize| {
                 let parts = packed
@@ -142,14 +138,14 @@ impl<'a> Input<'a> {
             compare(
                 &labels,
                 (0..parts).into_par_iter().map(digest).collect::<Result<_>>()?,
-                &fingerprints[..tables.len()],
+                &row_hashes[..tables.len()],
             )?;
         }
         let bytes = tables.iter().map(Table::num_bytes).sum();
         self.bench.time(context, labels, bytes, PACK_RUNS, || Ok(pack().map(drop)?))
     }
 
-    /// Extracts partitions in the form that the rows are given in.
+    /// Times a shuffle. Partitions are extracted as `T`, the type of the input.
     fn shuffle<T: TableForm>(
         &self,
         context: &Context,
@@ -170,7 +166,7 @@ impl<'a> Input<'a> {
             shuffler.finish_inserting()?;
             Ok(shuffler)
         };
-        if let Some(fingerprints) = &self.fingerprints {
+        if let Some(row_hashes) = &self.row_hashes {
             let (shuffler, mut found) = (insert_all()?, vec![Digest::default(); parts]);
             let extracted =
                 std::iter::from_fn(|| shuffler.extract_any::<RecordBatch>().transpose());
@@ -180,7 +176,7 @@ impl<'a> Input<'a> {
                 .collect::<Result<Vec<_>, _>>()?
                 .into_iter()
                 .for_each(|(id, digest)| found[id.index()] = digest);
-            compare(&labels, found, fingerprints)?;
+            compare(&labels, found, row_hashes)?;
         }
         self.bench.time(context, labels, self.bytes(), SHUFFLE_RUNS, || {
             let shuffler = insert_all()?;
@@ -189,26 +185,27 @@ impl<'a> Input<'a> {
         })
     }
 
-    fn host_to_host(&self, host: Host) -> Result<()> {
-        let largest_result = self.bytes() / BUS_PARTITIONS * 2;
-        let owner = host.context(self.options(), self.bytes() + largest_result)?;
+    fn host_to_host(&self, host: HostMemory) -> Result<()> {
+        let largest_result = self.bytes() / TRANSFER_PARTITIONS * 2;
+        let owner = host.context(on_same_stream(&self.context), self.bytes() + largest_result)?;
         let to_host = |table: &Table| Table::from_batch(&owner, &table.to_batch()?)?.to_batch();
         let batches = self.tables.iter().map(to_host).collect::<Result<Vec<_>, _>>()?;
-        let mut labels = self.labels("host_to_host", BUS_PARTITIONS);
-        labels["host"] = name_of(host);
-        self.shuffle(&owner, &batches, BUS_PARTITIONS, labels)
+        let mut labels = self.labels("host_to_host", TRANSFER_PARTITIONS);
+        labels["host"] = flag_value(host);
+        self.shuffle(&owner, &batches, TRANSFER_PARTITIONS, labels)
     }
 
-    fn spill(&self, host: Host) -> Result<()> {
-        let options = self.options().device_limit(SPILL_LIMIT_GIB * GIB / self.bench.shrink);
+    fn spill(&self, host: HostMemory) -> Result<()> {
+        let options =
+            on_same_stream(&self.context).device_limit(SPILL_LIMIT_GIB * GIB / self.bench.shrink);
         let context = host.context(options, PINNED_POOL_BYTES / self.bench.shrink)?;
-        let mut labels = self.labels("shuffle", BUS_PARTITIONS);
-        (labels["limit_gib"], labels["host"]) = (json!(SPILL_LIMIT_GIB), name_of(host));
-        self.shuffle(&context, &self.tables, BUS_PARTITIONS, labels)
+        let mut labels = self.labels("shuffle", TRANSFER_PARTITIONS);
+        (labels["limit_gib"], labels["host"]) = (json!(SPILL_LIMIT_GIB), flag_value(host));
+        self.shuffle(&context, &self.tables, TRANSFER_PARTITIONS, labels)
     }
 }
 
-fn compare(labels: &Value, found: Vec<Digest>, input: &[Fingerprints]) -> Result<()> {
+fn compare(labels: &Value, found: Vec<Digest>, input: &[RowHashes]) -> Result<()> {
     match expected(input, found.len())
         .iter()
         .zip(&found)

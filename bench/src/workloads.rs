@@ -1,8 +1,10 @@
-//! The benchmarks' tables. Values are random, and the key is column 0.
+//! Generates the benchmarks' tables. Values are random, and the key is column 0.
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, ListArray, RecordBatch, StringArray, UInt32Array, make_array};
+use arrow_array::{
+    ArrayRef, Int64Array, ListArray, RecordBatch, StringArray, UInt32Array, make_array,
+};
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::DataType::{self, Float64, Int8, Int16, Int32, Int64};
@@ -27,25 +29,25 @@ pub enum Workload {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Keys {
-    /// Nearly all differ
+pub enum KeyDistribution {
+    /// Nearly all keys differ
     Uniform,
-    /// The n-th most common is in about 1/n as many rows as the first
+    /// The n-th most common key is in about 1/n as many rows as the first
     Zipf,
-    /// Every row has the same
+    /// Every row has the same key
     One,
 }
 
-impl Keys {
-    /// Draws each row's key from among `keys`, which are as many as the rows.
-    pub fn spread(self, batch: RecordBatch, keys: &ArrayRef, seed: usize) -> RecordBatch {
+impl KeyDistribution {
+    /// Replaces each row's key by one drawn from `keys`, which has one for each row.
+    pub fn apply(self, batch: RecordBatch, keys: &ArrayRef, seed: usize) -> RecordBatch {
         let (rows, mut rng) = (batch.num_rows(), Rng::with_seed(seed as u64));
         let picks = match self {
-            Keys::Uniform => return batch,
-            Keys::Zipf => UInt32Array::from_iter_values(
+            KeyDistribution::Uniform => return batch,
+            KeyDistribution::Zipf => UInt32Array::from_iter_values(
                 (0..rows).map(|_| (rows as f64).powf(rng.f64()) as u32 - 1),
             ),
-            Keys::One => UInt32Array::from_value(0, rows),
+            KeyDistribution::One => UInt32Array::from_value(0, rows),
         };
         let (schema, mut columns, _) = batch.into_parts();
         columns[0] = take(keys, &picks, None).expect("the picks are rows");
@@ -118,4 +120,10 @@ impl Column {
             }
         }
     }
+}
+
+/// A batch of two int64 columns of equal length.
+pub fn int64_batch(columns: [(&str, Int64Array); 2]) -> RecordBatch {
+    let columns = columns.map(|(name, values)| (name, Arc::new(values) as ArrayRef));
+    RecordBatch::try_from_iter(columns).expect("the lengths match")
 }

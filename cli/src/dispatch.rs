@@ -5,15 +5,16 @@ use std::io::Write;
 use std::sync::Mutex;
 
 use clap::Parser;
-use gpushuffle_cli_common::launcher::{self, COMMAND_LINE};
+use gpushuffle_cli_common::{COMMAND_LINE, report_to_launcher};
 
 use crate::{Arguments, Command, group, info, join, launch, shuffle, verify};
 
-/// The first panic. The Parquet decoder's are caught and become errors, so none is printed at once.
+/// The first panic's message. It is printed only if a panic reaches `main`, because those of the
+/// Parquet decoder are caught and become errors.
 static PANIC: Mutex<String> = Mutex::new(String::new());
 
-/// Runs the command, and returns its exit status. `program` is the words that come before
-/// `arguments` when it starts copies of itself.
+/// Runs the command, and returns its exit status. `program` followed by `arguments` is the command
+/// line that starts a copy of this process.
 ///
 /// It takes over the process's panic hook, signals and environment, and may exit. So call it once,
 /// before any thread starts.
@@ -41,10 +42,10 @@ pub fn main(program: &[OsString], arguments: &[OsString]) -> u8 {
     };
     let message = match std::panic::catch_unwind(run) {
         Ok(Ok(())) => return 0,
-        Ok(Err(error)) if launcher::leave_word(&*error) => return 1,
+        Ok(Err(error)) if report_to_launcher(&*error) => return 1,
         Ok(Err(error)) => error.to_string(),
         Err(_) => {
-            format!("a fault in gpushuffle: {}", PANIC.lock().map_or(String::new(), |p| p.clone()))
+            format!("a bug in gpushuffle: {}", PANIC.lock().map_or(String::new(), |p| p.clone()))
         }
     };
     _ = writeln!(std::io::stderr(), "error: {}", message.replace('\n', " "));

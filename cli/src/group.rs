@@ -1,4 +1,4 @@
-//! `gpushuffle group-by` and `gpushuffle distinct`.
+//! `gpushuffle group-by` and `gpushuffle distinct`: their flags, and the jobs that they run.
 
 use std::path::PathBuf;
 
@@ -16,7 +16,7 @@ pub struct GroupByOptions {
     input: Vec<PathBuf>,
     #[command(flatten)]
     keys: Keys,
-    /// A column of the result, named as in max_COL: count, sum, min, max or mean. A bare count counts rows
+    /// An aggregate, whose column is named FUNCTION_COL: count, sum, min, max or mean. Without COL, count counts rows
     #[arg(long = "aggregate", visible_alias = "agg", value_name = "FUNCTION:COL", required = true)]
     aggregates: Vec<Aggregate>,
     #[command(flatten)]

@@ -1,42 +1,40 @@
-//! `gpushuffle info`.
+//! `gpushuffle info`: prints the CPU, the driver, the GPUs, and the NCCL and nvCOMP that it finds.
+
+use std::fmt::Display;
+use std::path::PathBuf;
 
 use gpushuffle::Device;
-use gpushuffle::comm::{NcclInfo, nccl_info};
+use gpushuffle::comm::nccl_info;
 use gpushuffle::memory::cuda;
 use gpushuffle::memory::internal::HumanBytes;
-use gpushuffle_cli_common::Result;
-use gpushuffle_cli_common::report::say;
-use gpushuffle_parquet::{NvcompInfo, nvcomp_info};
+use gpushuffle_cli_common::{Result, print_line};
+use gpushuffle_parquet::nvcomp_info;
 
 pub fn run() -> Result<()> {
-    say(format_args!("gpushuffle {}", env!("CARGO_PKG_VERSION")))?;
+    print_line(format_args!("gpushuffle {}", env!("CARGO_PKG_VERSION")))?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let memory = HumanBytes(Device::cpu().available_memory()?);
-    say(format_args!("CPU:     {cores} cores, {memory} of memory available"))?;
-    match cuda::driver_version() {
-        Ok((major, minor)) => say(format_args!("driver:  CUDA {major}.{minor}"))?,
-        Err(error) => say(format_args!("driver:  none, because {error}"))?,
-    }
+    print_line(format_args!("CPU:     {cores} cores, {memory} of memory available"))?;
+    let driver = cuda::driver_version().map(|(major, minor)| format!("CUDA {major}.{minor}"));
+    print_found("driver:", driver)?;
     let gpus = cuda::gpus().unwrap_or_default();
     if gpus.is_empty() {
-        say("GPUs:    none")?;
+        print_line("GPUs:    none")?;
     }
-    for cuda::GpuInfo { ordinal, name, compute_capability: (major, minor), total_memory, .. } in
-        gpus
-    {
-        let memory = HumanBytes(total_memory);
-        say(format_args!("GPU {ordinal}:   {name}, compute capability {major}.{minor}, {memory}"))?;
+    for cuda::GpuInfo { ordinal, name, compute_capability, total_memory, .. } in gpus {
+        let ((major, minor), memory) = (compute_capability, HumanBytes(total_memory));
+        let details = format!("compute capability {major}.{minor}, {memory}");
+        print_line(format_args!("GPU {ordinal}:   {name}, {details}"))?;
     }
-    match nccl_info() {
-        Ok(NcclInfo { version: (major, minor, patch), path, .. }) => {
-            say(format_args!("NCCL:    {major}.{minor}.{patch}, from {}", path.display()))?
-        }
-        Err(error) => say(format_args!("NCCL:    none, because {error}"))?,
-    }
-    match nvcomp_info() {
-        Ok(NvcompInfo { version: (major, minor, patch), path, .. }) => {
-            say(format_args!("nvCOMP:  {major}.{minor}.{patch}, from {}", path.display()))
-        }
-        Err(error) => say(format_args!("nvCOMP:  none, because {error}")),
-    }
+    let library = |(major, minor, patch), path: PathBuf| {
+        format!("{major}.{minor}.{patch}, from {}", path.display())
+    };
+    print_found("NCCL:", nccl_info().map(|found| library(found.version, found.path)))?;
+    print_found("nvCOMP:", nvcomp_info().map(|found| library(found.version, found.path)))
+}
+
+/// Prints what was found, or why it was not.
+fn print_found(label: &str, found: Result<String, impl Display>) -> Result<()> {
+    let text = found.unwrap_or_else(|error| format!("none, because {error}"));
+    print_line(format_args!("{label:9}{text}"))
 }

@@ -1,14 +1,14 @@
-//! The flags and the run that the commands from files to a directory have in common.
+//! What shuffle, join, group-by and distinct share: their output flags, and running a `FileJob`.
 
 use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{Args, ValueEnum};
 use gpushuffle::{Communicator, Context, Rank};
-use gpushuffle_cli_common::limits::Limits;
-use gpushuffle_cli_common::ranks::Ranks;
-use gpushuffle_cli_common::report::{check_report_path, say, write_report};
-use gpushuffle_cli_common::{Result, refuse_url, signals};
+use gpushuffle_cli_common::{
+    MemoryFlags, RankFlags, Result, check_report_path, interruptible, print_line, refuse_url,
+    write_report,
+};
 use gpushuffle_files::operations::Operation;
 use gpushuffle_files::{FileJob, HiveType, Phase, Progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -17,7 +17,7 @@ use crate::summary::Summary;
 
 /// A core shuffles about this much Parquet in the time that a GPU takes to start.
 const SMALL_BYTES_PER_CORE: u64 = 12 << 20;
-/// A small job cannot keep more busy.
+/// A small job cannot keep more cores than this busy.
 const MAX_CORES_FOR_SMALL_JOBS: usize = 16;
 
 #[derive(Args)]
@@ -31,7 +31,7 @@ pub struct JobFlags {
     /// How to compress the output [default: snappy for Parquet, none for Arrow]
     #[arg(long, value_enum)]
     compression: Option<Compression>,
-    /// Replace an earlier result, once the new ones are complete
+    /// Replace an earlier result, once the new one is complete
     #[arg(long)]
     overwrite: bool,
     /// Types for the columns of NAME=VALUE directories: string, bool, int8 to int64, float32, float64, date or timestamp
@@ -41,9 +41,9 @@ pub struct JobFlags {
     #[arg(long, value_name = "FILE")]
     stats_json: Option<PathBuf>,
     #[command(flatten)]
-    ranks: Ranks,
+    ranks: RankFlags,
     #[command(flatten)]
-    limits: Limits,
+    limits: MemoryFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -63,22 +63,22 @@ enum Compression {
 }
 
 fn hive_type(text: &str) -> Result<(String, HiveType)> {
-    let (name, own) = text.rsplit_once(':').ok_or("it is not NAME:TYPE")?;
-    Ok((name.to_owned(), own.parse()?))
+    let (name, type_name) = text.rsplit_once(':').ok_or("expected NAME:TYPE")?;
+    Ok((name.to_owned(), type_name.parse()?))
 }
 
 pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     let start = Instant::now();
-    // Ranks meet beside it, before the job itself could refuse it.
+    // The rendezvous file is made beside the output before the job itself checks that path.
     refuse_url(&options.out)?;
     let cores =
         std::thread::available_parallelism().map_or(1, usize::from).min(MAX_CORES_FOR_SMALL_JOBS);
-    // The job itself says what is wrong with inputs that cannot be listed.
+    // An error in listing the inputs is ignored here, because the job reports it.
     let is_small = || {
         !options.limits.has_sized_pool()
             && job.inputs_reach(cores as u64 * SMALL_BYTES_PER_CORE).is_ok_and(|reach| !reach)
     };
-    let Some(seat) = options.ranks.seat_or_launch_unless(&options.out, is_small)? else {
+    let Some(placement) = options.ranks.place_on_cpu_if_small(&options.out, is_small)? else {
         return Ok(());
     };
     let stats = options.stats_json.as_deref();
@@ -91,7 +91,7 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
         .format(format)
         .overwrite(options.overwrite)
         .hive_types(options.hive_types.clone())
-        .on_progress(progress_bar(seat.rank() == Rank::ROOT)?);
+        .on_progress(progress_bar(placement.rank() == Rank::ROOT)?);
     if let Some(compression) = options.compression {
         job = job.compression(match compression {
             Compression::Snappy => gpushuffle_files::Compression::Snappy,
@@ -102,15 +102,16 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     }
 
     let work = || {
-        let ranks = seat.join(&options.limits.context(&seat)?)?;
-        Ok((signals::interruptible(&ranks, || job.run_across(&ranks))?, ranks))
+        let ranks = placement.join(&options.limits.context(&placement)?)?;
+        Ok((interruptible(&ranks, || job.run_across(&ranks))?, ranks))
     };
     let (report, ranks) = work().map_err(|error| {
-        options.limits.explain(error, |limits| {
-            let context = limits.context(&seat)?;
-            // A second rank makes this one hold back what it would for any number.
-            let others =
-                (seat.size() > 1).then(|| Context::new(context.device().clone())).transpose()?;
+        options.limits.with_advice(error, |limits| {
+            let context = limits.context(&placement)?;
+            // A rank reserves the same memory for transfers with one peer as with many.
+            let others = (placement.size() > 1)
+                .then(|| Context::new(context.device().clone()))
+                .transpose()?;
             let contexts = Vec::from_iter([context].into_iter().chain(others));
             let _ranks = Communicator::in_process(&contexts)?;
             Ok(job.check(&contexts[0])?)
@@ -118,12 +119,12 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     })?;
     drop(job);
     ranks.context().flush_logs()?;
-    let summary = Summary::gather(&seat, &ranks, &report, start.elapsed())?;
+    let summary = Summary::gather(&placement, &ranks, &report, start.elapsed())?;
     if ranks.rank() != Rank::ROOT {
         return Ok(());
     }
     stats.map_or(Ok(()), |path| write_report(path, summary.to_json()))?;
-    say(summary)
+    print_line(summary)
 }
 
 /// Draws on standard error if that is a terminal, and clears itself when dropped.

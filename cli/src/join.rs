@@ -1,4 +1,4 @@
-//! `gpushuffle join`.
+//! `gpushuffle join`: its flags, and the job that it runs.
 
 use std::path::PathBuf;
 
@@ -13,22 +13,22 @@ use crate::scheme::Keys;
 pub struct Options {
     /// A Parquet or Arrow IPC file, a directory of them, or a quoted glob pattern
     left: PathBuf,
-    /// The same, for the other side
+    /// The right side, given in the same way
     right: PathBuf,
     #[command(flatten)]
     keys: Keys,
     /// The right side's key columns [default: those of --on]
     #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
     right_on: Option<Vec<String>>,
-    /// Which rows to give
+    /// The kind of join
     #[arg(long, value_enum, default_value = "inner")]
     how: How,
     /// Let a null key match a null
     #[arg(long)]
     nulls_match: bool,
-    /// The side to give every rank whole. The output is then not partitioned by its keys
+    /// The side to copy to every rank. The output is then not partitioned by its keys
     #[arg(long, value_enum, default_value = "auto")]
-    broadcast: WhichSide,
+    broadcast: BroadcastSide,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -37,19 +37,19 @@ pub struct Options {
 enum How {
     /// Every pair of rows that match
     Inner,
-    /// Those, and the other left rows with nulls
+    /// Those pairs, and the unmatched left rows
     Left,
-    /// Those, and the other right rows too
+    /// Those pairs, and the unmatched rows of both sides
     Full,
-    /// The left rows that match any
+    /// The left rows that have a match
     Semi,
-    /// The left rows that match none
+    /// The left rows that have no match
     Anti,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum WhichSide {
-    /// One that is small, if the join allows it
+enum BroadcastSide {
+    /// A small side, if the join allows it
     Auto,
     /// Neither
     Never,
@@ -69,10 +69,10 @@ pub fn run(options: &Options) -> Result<()> {
         How::Anti => JoinKind::Anti,
     };
     let broadcast = match options.broadcast {
-        WhichSide::Auto => Broadcast::Auto,
-        WhichSide::Never => Broadcast::Never,
-        WhichSide::Left => Broadcast::Left,
-        WhichSide::Right => Broadcast::Right,
+        BroadcastSide::Auto => Broadcast::Auto,
+        BroadcastSide::Never => Broadcast::Never,
+        BroadcastSide::Left => Broadcast::Left,
+        BroadcastSide::Right => Broadcast::Right,
     };
     let mut join = FileJoin::new([left], [right], &job.out, kind, keys.partitioning())
         .nulls_match(options.nulls_match)

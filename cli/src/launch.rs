@@ -4,9 +4,7 @@ use std::ffi::OsString;
 
 use clap::Args;
 use gpushuffle::memory::cuda;
-use gpushuffle_cli_common::Result;
-use gpushuffle_cli_common::launcher::launch;
-use gpushuffle_cli_common::nccl::nccl_variables;
+use gpushuffle_cli_common::{Result, launch, nccl_variables};
 
 #[derive(Args)]
 pub struct Options {

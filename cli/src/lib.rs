@@ -47,7 +47,7 @@ enum Command {
 /// What the binary and the Python package need of this crate. It may change in any version.
 #[doc(hidden)]
 pub mod internal {
-    pub use gpushuffle_cli_common::nccl::nccl_variables;
+    pub use gpushuffle_cli_common::nccl_variables;
 
     pub use crate::dispatch::main;
 }

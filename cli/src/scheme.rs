@@ -19,7 +19,7 @@ pub struct Scheme {
     /// How many partitions to make, from 1 to 1048576
     #[arg(long, value_name = "N")]
     partitions: usize,
-    /// Whose partitions to match, with --on [default: cudf]
+    /// The hash function for --on, named for the system that it matches [default: cudf]
     #[arg(long, value_enum, conflicts_with_all = ["round_robin", "by_column"])]
     hash: Option<Hash>,
     /// The hash's seed [default: 0 for cudf, 42 for spark]
@@ -27,7 +27,7 @@ pub struct Scheme {
     seed: Option<u32>,
 }
 
-/// Those of the commands that always hash.
+/// The partitioning flags of join, group-by and distinct, which always hash their keys.
 #[derive(Args)]
 pub struct Keys {
     /// The key columns
@@ -58,11 +58,11 @@ impl Scheme {
         if let Some(column) = &self.by_column {
             return Partitioning::by_column(column.as_str(), self.partitions);
         }
-        let rule =
+        let hashed =
             Partitioning::hash(self.on.clone(), self.partitions).with_hash(match self.hash {
                 None | Some(Hash::Cudf) => HashFunction::Cudf,
                 Some(Hash::Spark) => HashFunction::Spark,
             });
-        self.seed.into_iter().fold(rule, Partitioning::with_seed)
+        self.seed.into_iter().fold(hashed, Partitioning::with_seed)
     }
 }

@@ -1,4 +1,4 @@
-//! `gpushuffle shuffle`.
+//! `gpushuffle shuffle`: its flags, and the job that it runs.
 
 use std::path::PathBuf;
 

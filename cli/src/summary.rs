@@ -1,4 +1,4 @@
-//! What a finished job reports, to people and as JSON.
+//! The summary that a finished job prints, and the statistics that `--stats-json` writes.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,15 +7,14 @@ use gpushuffle::Communicator;
 use gpushuffle::comm::TransportKind;
 use gpushuffle::memory::Tier;
 use gpushuffle::memory::internal::HumanBytes;
-use gpushuffle_cli_common::Result;
-use gpushuffle_cli_common::ranks::Seat;
+use gpushuffle_cli_common::{RankPlacement, Result};
 use gpushuffle_files::Report;
 use gpushuffle_parquet::CodecUse;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
 pub struct Summary<'a> {
-    seat: &'a Seat,
+    placement: &'a RankPlacement,
     ranks: &'a Communicator,
     report: &'a Report,
     time: Duration,
@@ -25,8 +24,8 @@ pub struct Summary<'a> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Summary { seat, ranks, report, time, statistics } = self;
-        let chosen = &seat.chosen;
+        let Summary { placement, ranks, report, time, statistics } = self;
+        let chosen = &placement.chosen;
         write!(f, "back end:  {}", chosen.back_end())?;
         if let Some(gpu) = chosen.device.gpu_info() {
             write!(f, " ({})", gpu.name)?;
@@ -40,7 +39,7 @@ impl fmt::Display for Summary<'_> {
         if let Some(why) = ranks.why_not_nccl().filter(|_| !chosen.device.is_cpu()) {
             write!(f, "\nwarning:   {why}")?;
         }
-        if let Some(why) = socket_warning(seat, ranks.transport()) {
+        if let Some(why) = socket_warning(placement, ranks.transport()) {
             write!(
                 f,
                 "\nwarning:   rows move between GPUs through sockets, which is slow, because {why}"
@@ -57,7 +56,7 @@ impl fmt::Display for Summary<'_> {
             [*time, report.read_time, report.write_time].map(|t| t.as_secs_f64());
         writeln!(f, "time:      {all:.2} s (reading {read:.2} s, writing {write:.2} s)")?;
 
-        let most = |tier: Tier| {
+        let max_peak = |tier: Tier| {
             let peaks = statistics
                 .iter()
                 .filter_map(|rank| rank["tiers"][tier.to_string()]["peak_held_bytes"].as_u64());
@@ -67,9 +66,9 @@ impl fmt::Display for Summary<'_> {
         // The CPU's device memory is part of the host's.
         let is_used = |&tier: &Tier| match tier {
             Tier::Device => !chosen.device.is_cpu(),
-            tier => most(tier) > 0,
+            tier => max_peak(tier) > 0,
         };
-        let peak = |tier| format!("{} {tier}", HumanBytes(most(tier)));
+        let peak = |tier| format!("{} {tier}", HumanBytes(max_peak(tier)));
         let peaks = Vec::from_iter(
             [Tier::Device, Tier::Host, Tier::Disk].into_iter().filter(is_used).map(peak),
         );
@@ -93,18 +92,18 @@ impl fmt::Display for Summary<'_> {
 }
 
 impl<'a> Summary<'a> {
-    /// Every rank must call this.
+    /// Collects the statistics of all ranks, so every rank must call it.
     pub fn gather(
-        seat: &'a Seat,
+        placement: &'a RankPlacement,
         ranks: &'a Communicator,
         report: &'a Report,
         time: Duration,
     ) -> Result<Self> {
-        let own = Summary { seat, ranks, report, time, statistics: Vec::new() };
-        let all = ranks.all_gather(own.own_statistics().to_string().as_bytes())?;
+        let local = Summary { placement, ranks, report, time, statistics: Vec::new() };
+        let all = ranks.all_gather(local.local_statistics().to_string().as_bytes())?;
         let statistics =
             all.iter().map(|text| serde_json::from_slice(text)).collect::<Result<_, _>>()?;
-        Ok(Summary { statistics, ..own })
+        Ok(Summary { statistics, ..local })
     }
 
     /// The contents of the `--stats-json` file.
@@ -112,7 +111,7 @@ impl<'a> Summary<'a> {
         format!("{:#}\n", json!({"ranks": self.statistics}))
     }
 
-    fn own_statistics(&self) -> Value {
+    fn local_statistics(&self) -> Value {
         let peer = |traffic: gpushuffle::comm::Traffic| {
             json!({
                 "rank": traffic.peer.0,
@@ -139,13 +138,13 @@ impl<'a> Summary<'a> {
         };
         let parquet = &self.report.parquet;
         let codecs = |all: &[CodecUse]| {
-            Vec::from_iter(all.iter().map(|own| json!({"codec": own.codec, "by": own.by})))
+            Vec::from_iter(all.iter().map(|used| json!({"codec": used.codec, "by": used.by})))
         };
         let fallbacks =
-            parquet.fallbacks.iter().map(|own| json!({"column": own.column, "reason": own.reason}));
+            parquet.fallbacks.iter().map(|f| json!({"column": f.column, "reason": f.reason}));
         json!({
             "rank": self.ranks.rank().0,
-            "back_end": self.seat.chosen.back_end(),
+            "back_end": self.placement.chosen.back_end(),
             "rows_read": self.report.rows_read,
             "peak_resident_bytes": peak_resident_bytes(),
             "seconds": {
@@ -165,7 +164,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// What the system says this process has held, counted or not.
+/// This process's peak resident size, which includes memory that the limits do not count.
 fn peak_resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
@@ -173,8 +172,9 @@ fn peak_resident_bytes() -> Option<u64> {
 }
 
 /// Why rows move between different GPUs through sockets, or `None` if they do not.
-fn socket_warning(seat: &Seat, transport: TransportKind) -> Option<&'static str> {
-    let rendezvous = seat.rendezvous.as_ref().filter(|rendezvous| rendezvous.gpu_count() > 1)?;
+fn socket_warning(placement: &RankPlacement, transport: TransportKind) -> Option<&'static str> {
+    let rendezvous =
+        placement.rendezvous.as_ref().filter(|rendezvous| rendezvous.gpu_count() > 1)?;
     let network = std::env::var("NCCL_NET").ok();
     let has_infiniband =
         std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some());
@@ -203,7 +203,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sockets_between_gpus_have_their_reason() {
+    fn the_warning_about_sockets_names_its_cause() {
         let nccl = |layout, network, infiniband| {
             why_sockets(TransportKind::Nccl, layout, network, infiniband)
         };

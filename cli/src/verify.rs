@@ -1,12 +1,11 @@
-//! `gpushuffle verify`.
+//! `gpushuffle verify`: checks an output directory against its manifest.
 
 use std::path::PathBuf;
 
 use clap::Args;
 use gpushuffle::memory::Size;
 use gpushuffle::{Context, Device};
-use gpushuffle_cli_common::Result;
-use gpushuffle_cli_common::report::say;
+use gpushuffle_cli_common::{Result, print_line};
 use gpushuffle_files::{StoredScheme, verify};
 use indicatif::HumanCount;
 
@@ -29,5 +28,5 @@ pub fn run(options: &Options) -> Result<()> {
         _ => "and every row is in the right partition",
     };
     let [rows, files] = [manifest.rows(), manifest.files.len() as u64].map(HumanCount);
-    say(format_args!("ok: {rows} rows in {files} files match the manifest, {verdict}"))
+    print_line(format_args!("ok: {rows} rows in {files} files match the manifest, {verdict}"))
 }

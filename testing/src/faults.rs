@@ -1,4 +1,4 @@
-//! Memory and a disk that fail when a test says so.
+//! Fault injection: a memory resource and a spill file that fail when a test says so.
 
 use std::fs::File;
 use std::io;
@@ -33,25 +33,27 @@ impl Faults {
         self.steps.load(Relaxed)
     }
 
-    fn strikes(&self) -> bool {
+    fn next_step_fails(&self) -> bool {
         self.failing.lock().expect("never poisoned").contains(&self.steps.fetch_add(1, Relaxed))
     }
 }
 
-/// A resource or a spill file whose steps [`Faults`] decides.
+/// Wraps a resource or a spill file, and fails the allocations or writes that [`Faults`] picks.
 pub struct Faulty<T>(pub T, pub Arc<Faults>);
 
-// SAFETY: what it allocates is the upstream's.
+// SAFETY: every address comes unchanged from `R`, so it has the alignment, size and kind that `R`
+// guarantees, and overlaps no other.
 unsafe impl<R: MemoryResource> MemoryResource for Faulty<R> {
     fn allocate(&self, requested: usize, stream: &Stream) -> Result<usize> {
-        match self.1.strikes() {
+        match self.1.next_step_fails() {
             true => Err(Error::OutOfMemory { tier: self.kind().tier(), requested, limit: None }),
             false => self.0.allocate(requested, stream),
         }
     }
 
     unsafe fn deallocate(&self, address: usize, bytes: usize, stream: &Stream) {
-        // SAFETY: the caller's promise.
+        // SAFETY: it must be a live allocation of `self.0` whose uses are ordered before this point
+        // of `stream`. The caller guarantees that for `self`, which allocates only from `self.0`.
         unsafe { self.0.deallocate(address, bytes, stream) }
     }
 
@@ -63,7 +65,7 @@ unsafe impl<R: MemoryResource> MemoryResource for Faulty<R> {
 impl SpillStorage for Faulty<File> {
     /// A write that fails has stored half of its bytes.
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        if self.1.strikes() {
+        if self.1.next_step_fails() {
             self.0.write_at(offset, &bytes[..bytes.len() / 2])?;
             return Err(io::ErrorKind::StorageFull.into());
         }
@@ -79,12 +81,12 @@ impl SpillStorage for Faulty<File> {
 pub struct CountedReads(File, AtomicUsize);
 
 impl CountedReads {
-    /// Over an empty file.
+    /// Stores its bytes in `file`, which should be empty.
     pub fn new(file: File) -> Self {
         CountedReads(file, AtomicUsize::new(0))
     }
 
-    /// How many there have been.
+    /// The number of reads so far.
     pub fn reads(&self) -> usize {
         self.1.load(Relaxed)
     }

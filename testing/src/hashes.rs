@@ -1,4 +1,4 @@
-//! The two hashes, written from their definition for one value at a time.
+//! Reference versions of cuDF's and Spark's hashes, which take one value at a time.
 
 use arrow_schema::DataType::{self, *};
 use arrow_schema::TimeUnit;
@@ -13,10 +13,10 @@ pub fn cudf<'a>(keys: impl Iterator<Item = (&'a DataType, Value)>, seed: u32) ->
     columns.reduce(combine).expect("a key")
 }
 
-/// The hashes of the columns that a value counts as.
+/// One hash for each column that cuDF flattens a value into. A struct has those of its fields.
 fn cudf_columns(data_type: &DataType, value: &Value, seed: u32) -> Vec<u32> {
-    let mark = combine(0, if *value == Value::Null { NULL } else { 0 });
-    match (plain(data_type), value) {
+    let validity_hash = combine(0, if *value == Value::Null { NULL } else { 0 });
+    match (value_type(data_type), value) {
         (Struct(fields), _) => {
             let of_field = |index: usize| {
                 let field = if let Value::Struct(all) = value { &all[index] } else { &Value::Null };
@@ -24,25 +24,25 @@ fn cudf_columns(data_type: &DataType, value: &Value, seed: u32) -> Vec<u32> {
             };
             let mut columns = Vec::from_iter((0..fields.len()).flat_map(of_field));
             match columns.first_mut() {
-                Some(first) => *first = combine(mark, *first),
-                None => columns.push(mark),
+                Some(first) => *first = combine(validity_hash, *first),
+                None => columns.push(validity_hash),
             }
             columns
         }
         (list, _) if item_of(list).is_some() => {
             let items = if let Value::List(items) = value { &items[..] } else { &[] };
-            let head = combine(mark, murmur(&(items.len() as i32).to_le_bytes(), 0));
+            let head = combine(validity_hash, murmur(&(items.len() as i32).to_le_bytes(), 0));
             let of_item = |item| cudf_columns(item_of(list).expect("a list"), item, seed);
             vec![items.iter().flat_map(of_item).fold(head, combine)]
         }
-        (leaf, Value::Bytes(bytes)) => vec![murmur(&normal(leaf, bytes), seed)],
+        (leaf, Value::Bytes(bytes)) => vec![murmur(&normalized(leaf, bytes), seed)],
         _ => vec![NULL],
     }
 }
 
 /// Spark's hash of a value, with the hash so far as its seed.
 pub fn spark(data_type: &DataType, value: &Value, seed: u32) -> u32 {
-    let data_type = plain(data_type);
+    let data_type = value_type(data_type);
     let bytes = match (data_type, value) {
         (Struct(fields), Value::Struct(all)) => {
             let pairs = fields.iter().zip(all);
@@ -53,7 +53,7 @@ pub fn spark(data_type: &DataType, value: &Value, seed: u32) -> u32 {
                 .iter()
                 .fold(seed, |hash, item| spark(item_of(list).expect("a list"), item, hash));
         }
-        (_, Value::Bytes(bytes)) => normal(data_type, bytes),
+        (_, Value::Bytes(bytes)) => normalized(data_type, bytes),
         _ => return seed,
     };
     let fill = if bytes.last().is_some_and(|&top| top >= 0x80) { 0xFF } else { 0 };
@@ -74,21 +74,21 @@ pub fn spark(data_type: &DataType, value: &Value, seed: u32) -> u32 {
     let (whole, tail) = bytes.split_at(bytes.len() / 4 * 4);
     let tail = tail.iter().flat_map(|&byte| i32::from(byte as i8).to_le_bytes());
     let words = Vec::from_iter(whole.iter().copied().chain(tail));
-    let state = unfinish(murmur(&words, seed)) ^ words.len() as u32;
+    let state = undo_finalizer(murmur(&words, seed)) ^ words.len() as u32;
     murmur(&[], state ^ bytes.len() as u32)
 }
 
 /// Undoes the last step of MurmurHash3.
-fn unfinish(mut hash: u32) -> u32 {
+fn undo_finalizer(mut hash: u32) -> u32 {
     hash = (hash ^ hash >> 16).wrapping_mul(0x7ed1_b41d);
     hash = (hash ^ hash >> 13 ^ hash >> 26).wrapping_mul(0xa5cb_9243);
     hash ^ hash >> 16
 }
 
-fn plain(data_type: &DataType) -> &DataType {
+fn value_type(data_type: &DataType) -> &DataType {
     match data_type {
-        Dictionary(_, values) => plain(values),
-        RunEndEncoded(_, values) => plain(values.data_type()),
+        Dictionary(_, values) => value_type(values),
+        RunEndEncoded(_, values) => value_type(values.data_type()),
         other => other,
     }
 }
@@ -105,10 +105,10 @@ fn item_of(data_type: &DataType) -> Option<&DataType> {
 
 /// A value with one form each for zero and NaN, so that equal keys are equal values.
 pub fn as_key(data_type: &DataType, value: &Value) -> Value {
-    match (plain(data_type), value) {
-        (leaf, Value::Bytes(bytes)) => Value::Bytes(normal(leaf, bytes)),
+    match (value_type(data_type), value) {
+        (leaf, Value::Bytes(bytes)) => Value::Bytes(normalized(leaf, bytes)),
         (Struct(fields), Value::Struct(all)) => Value::Struct(
-            fields.iter().zip(all).map(|(field, own)| as_key(field.data_type(), own)).collect(),
+            fields.iter().zip(all).map(|(field, item)| as_key(field.data_type(), item)).collect(),
         ),
         (list, Value::List(items)) => Value::List(
             items.iter().map(|item| as_key(item_of(list).expect("a list"), item)).collect(),
@@ -117,8 +117,8 @@ pub fn as_key(data_type: &DataType, value: &Value) -> Value {
     }
 }
 
-/// With one form each for a float's zero and NaN.
-fn normal(data_type: &DataType, bytes: &[u8]) -> Vec<u8> {
+/// A value's bytes, with a float's -0 turned into 0, and every NaN into the same one.
+fn normalized(data_type: &DataType, bytes: &[u8]) -> Vec<u8> {
     match (data_type, bytes) {
         (Float16, &[low, high]) => match u16::from_le_bytes([low, high & 0x7F]) {
             0 => vec![0; 2],

@@ -1,4 +1,4 @@
-//! Partitioning a row at a time, sharing no code with the product.
+//! A reference partitioner, which works a row at a time and shares no code with the library.
 
 use arrow_array::{Array, RecordBatch, RecordBatchOptions, UInt64Array, make_array};
 use arrow_data::transform::MutableArrayData;
@@ -16,7 +16,7 @@ pub fn partition_ids(batch: &RecordBatch, keys: &[usize], seed: u32, count: usiz
     (0..batch.num_rows()).map(|row| hash(row) as usize % count).collect()
 }
 
-/// The same by Spark's hash.
+/// The partition of each row, by Spark's hash of the columns at `keys`.
 pub fn spark_ids(batch: &RecordBatch, keys: &[usize], seed: u32, count: usize) -> Vec<usize> {
     let columns = || keys.iter().map(|&key| batch.column(key));
     let hash = |row| {
@@ -37,7 +37,7 @@ pub fn partitions(
     by_ids(schema, batches, ids, count)
 }
 
-/// The same, given the partition of each row.
+/// As [`partitions`], given the partition of each row.
 pub fn by_ids(
     schema: &SchemaRef,
     batches: &[RecordBatch],

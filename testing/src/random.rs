@@ -120,7 +120,7 @@ fn whole_array(rng: &mut Rng, field: &Field, len: usize) -> ArrayRef {
     make_array(data.build().expect("made to be valid"))
 }
 
-/// Mostly random bits, with the zeros and NaNs that floats treat apart.
+/// Mostly random bits, with the zeros and NaNs that are special cases for floats.
 fn numbers(rng: &mut Rng, data_type: &DataType, len: usize) -> Buffer {
     let width = data_type.primitive_width().expect("a fixed width");
     let mut values = MutableBuffer::from(vec![0u128; (len * width).div_ceil(16)]);
@@ -155,7 +155,7 @@ fn bytes(rng: &mut Rng, len: usize, mask: u8) -> Buffer {
     bytes.into()
 }
 
-/// Offsets for `len` runs of up to `longest`, a rare one of up to `outlier`, and where they end.
+/// Offsets for `len` values of up to `longest` items, or rarely `outlier`. Also returns the last.
 fn offsets(
     rng: &mut Rng,
     data_type: &DataType,

@@ -117,7 +117,7 @@ pub fn schema(rng: &mut Rng, keys: usize, payload: usize) -> SchemaRef {
     schema_of(rng, Kinds::CudfKeys, keys, payload)
 }
 
-/// The same with keys of other kinds. Half of the schemas have only flat keys.
+/// As [`schema`], with keys drawn from `kinds`. Half of the schemas have only flat keys.
 pub fn schema_of(rng: &mut Rng, kinds: Kinds, keys: usize, payload: usize) -> SchemaRef {
     let key_depth = if rng.bool() { 0 } else { 3 };
     let column = |index| {

@@ -1,4 +1,4 @@
-//! What an element of any array means, whatever its layout.
+//! The logical value of an element of any array, so that tests can compare different layouts.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, downcast_dictionary_array, downcast_run_array};
@@ -15,7 +15,7 @@ pub enum Value {
     List(Vec<Value>),
     /// The fields of a struct.
     Struct(Vec<Value>),
-    /// A type id and what it chooses.
+    /// A union's type id, and the value of that field.
     Union(i8, Box<Value>),
 }
 

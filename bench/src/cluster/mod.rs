@@ -1,9 +1,10 @@
-//! `bench merge` and `bench shuffle`, in the form of dask-cuda's and UCX-Py's benchmarks.
+//! Runs `bench merge` and `bench shuffle` across ranks, with the flags and the output of
+//! dask-cuda's and UCX-Py's benchmarks.
 
 pub mod merge;
-mod outcome;
 mod plot;
 mod print;
+mod report;
 pub mod shuffle;
 mod traffic;
 
@@ -14,13 +15,13 @@ use clap::Args;
 use gpushuffle::memory::Tier;
 use gpushuffle::memory::internal::{HumanBytes, NvtxRange, while_profiling};
 use gpushuffle::{Communicator, Context, Rank};
-use gpushuffle_cli_common::Result;
-use gpushuffle_cli_common::limits::Limits;
-use gpushuffle_cli_common::ranks::{Ranks, Seat};
-use gpushuffle_cli_common::report::{check_report_path, say, write_report};
+use gpushuffle_cli_common::{
+    MemoryFlags, RankFlags, RankPlacement, Result, check_report_path, print_line, write_report,
+};
 use serde_json::{Value, json};
 
-use self::outcome::{Outcome, RankFigures};
+use self::report::{RankReport, Report};
+use crate::measure::on_same_stream;
 
 #[derive(Args)]
 pub struct Flags {
@@ -33,7 +34,7 @@ pub struct Flags {
     /// Print the tables as Markdown
     #[arg(long)]
     markdown: bool,
-    /// Write the settings and the figures to this file
+    /// Write the settings and the results to this file
     #[arg(long, value_name = "FILE")]
     benchmark_json: Option<PathBuf>,
     /// Draw the throughputs and the bandwidths in this file
@@ -43,84 +44,89 @@ pub struct Flags {
     #[arg(long)]
     cuda_profile: bool,
     #[command(flatten)]
-    ranks: Ranks,
+    ranks: RankFlags,
     #[command(flatten)]
-    limits: Limits,
+    limits: MemoryFlags,
 }
 
 /// One rank's part of a benchmark, with its input on the device.
-trait Case {
+trait Benchmark {
     const NAME: &str;
 
-    /// An object, by the names of the flags.
+    /// A JSON object of the benchmark's parameters, named after their flags.
     fn settings(&self) -> Value;
 
     fn input_bytes(&self) -> usize;
 
-    /// Runs, and looks at every row of the result.
+    /// Runs once, and checks every row of the result.
     fn check(&self, ranks: &Communicator) -> Result<()>;
 
-    /// Returns the rows that came out on this rank.
+    /// Runs once, and returns the number of result rows on this rank.
     fn run(&self, ranks: &Communicator) -> Result<usize>;
 
-    /// Over all ranks.
+    /// The number of result rows on all ranks together.
     fn expected_rows(&self) -> usize;
 }
 
 /// `make` gets a context for the input, which then does not count as the operation's memory.
-fn run<C: Case>(
+fn run<C: Benchmark>(
     flags: &Flags,
     make: impl FnOnce(&Communicator, &Context) -> Result<C>,
 ) -> Result<()> {
     flags.check_paths()?;
-    let Some(seat) = flags.ranks.seat_or_launch_each(Path::new("bench"), flags.chunks_per_dev)?
+    let Some(placement) = flags.ranks.place_or_launch(Path::new("bench"), flags.chunks_per_dev)?
     else {
         return Ok(());
     };
-    if flags.cuda_profile && seat.chosen.device.is_cpu() {
+    if flags.cuda_profile && placement.chosen.device.is_cpu() {
         return Err("--cuda-profile needs a GPU, and the device is the CPU".into());
     }
     let measured = || {
-        let context = flags.limits.context(&seat)?;
-        let ranks = seat.join(&context)?;
-        let input = Context::builder(context.device().clone()).stream(context.stream().clone());
-        let outcome = measure(flags, &seat, &ranks, &make(&ranks, &input.build()?)?)?;
+        let context = flags.limits.context(&placement)?;
+        let ranks = placement.join(&context)?;
+        let input = on_same_stream(&context);
+        let report = measure(flags, &placement, &ranks, &make(&ranks, &input.build()?)?)?;
         context.flush_logs()?;
-        Ok(outcome)
+        Ok(report)
     };
-    let outcome = measured().map_err(|error| flags.limits.explain(error, |_| Ok(())))?;
-    if seat.rank() != Rank::ROOT {
+    let report = measured().map_err(|error| flags.limits.with_advice(error, |_| Ok(())))?;
+    if placement.rank() != Rank::ROOT {
         return Ok(());
     }
-    say(print::tables(&outcome, flags.markdown))?;
+    print_line(print::tables(&report, flags.markdown))?;
     if let Some(path) = &flags.benchmark_json {
-        write_report(path, serde_json::to_string_pretty(&outcome)? + "\n")?;
+        write_report(path, serde_json::to_string_pretty(&report)? + "\n")?;
     }
     if let Some(path) = &flags.plot {
-        write_report(path, plot::svg(&outcome)?)?;
+        write_report(path, plot::svg(&report)?)?;
     }
     Ok(())
 }
 
-fn measure<C: Case>(flags: &Flags, seat: &Seat, ranks: &Communicator, case: &C) -> Result<Outcome> {
+fn measure<C: Benchmark>(
+    flags: &Flags,
+    placement: &RankPlacement,
+    ranks: &Communicator,
+    bench: &C,
+) -> Result<Report> {
     let context = ranks.context();
-    case.check(ranks)?;
+    bench.check(ranks)?;
     ranks.barrier()?;
 
     let scopes = [Tier::Device, Tier::Host, Tier::Disk].map(|tier| (tier, context.scope(tier)));
-    let timed = || (0..flags.runs).map(|_| timed_run(ranks, case)).collect::<Result<Vec<_>>>();
+    let timed = || (0..flags.runs).map(|_| timed_run(ranks, bench)).collect::<Result<Vec<_>>>();
     let (runs, pairs) = traffic::while_sampling(ranks, || match flags.cuda_profile {
         true => while_profiling(context.device(), timed)?,
         false => timed(),
     });
     let (seconds, rows): (Vec<_>, _) = runs?.into_iter().unzip();
-    let own = RankFigures::new(ranks, case.input_bytes(), rows, &scopes, pairs);
-    let all = ranks.all_gather(&serde_json::to_vec(&own)?)?;
+    let local = RankReport::new(ranks, bench.input_bytes(), rows, &scopes, pairs);
+    let all = ranks.all_gather(&serde_json::to_vec(&local)?)?;
     let all = all.iter().map(|text| serde_json::from_slice(text)).collect::<Result<_, _>>()?;
 
-    let mut settings = case.settings();
-    settings["back_end"] = json!(seat.chosen.back_end());
-    if let Some(reason) = &seat.chosen.reason {
+    let mut settings = bench.settings();
+    settings["back_end"] = json!(placement.chosen.back_end());
+    if let Some(reason) = &placement.chosen.reason {
         settings["because"] = json!(reason);
     }
     settings["ranks"] = json!(ranks.size());
@@ -130,14 +136,14 @@ fn measure<C: Case>(flags: &Flags, seat: &Seat, ranks: &Communicator, case: &C) 
     for (name, value) in flags.limits.describe(context) {
         settings[name] = value;
     }
-    Outcome::new(C::NAME, settings, &seconds, case.expected_rows(), all)
+    Report::new(C::NAME, settings, &seconds, bench.expected_rows(), all)
 }
 
-/// The wall clock between two barriers, and this rank's rows.
-fn timed_run(ranks: &Communicator, case: &impl Case) -> Result<(f64, usize)> {
+/// Returns the seconds between two barriers around a run, and this rank's number of result rows.
+fn timed_run(ranks: &Communicator, bench: &impl Benchmark) -> Result<(f64, usize)> {
     ranks.barrier()?;
     let (_range, start) = (NvtxRange::new(c"gpushuffle::bench::run"), Instant::now());
-    let rows = case.run(ranks)?;
+    let rows = bench.run(ranks)?;
     ranks.context().stream().synchronize()?;
     ranks.barrier()?;
     Ok((start.elapsed().as_secs_f64(), rows))
@@ -145,11 +151,11 @@ fn timed_run(ranks: &Communicator, case: &impl Case) -> Result<(f64, usize)> {
 
 impl Flags {
     fn check_paths(&self) -> Result<()> {
-        if self.plot.as_ref().is_some_and(|path| path.extension().is_none_or(|own| own != "svg")) {
+        if self.plot.as_ref().is_some_and(|path| path.extension().is_none_or(|ext| ext != "svg")) {
             return Err("--plot writes SVG, so its file's name must end in .svg".into());
         }
         for (path, what, first) in
-            [(&self.benchmark_json, "figures", b'{'), (&self.plot, "a plot", b'<')]
+            [(&self.benchmark_json, "results", b'{'), (&self.plot, "a plot", b'<')]
         {
             path.iter().try_for_each(|path| check_report_path(path, what, first, None))?;
         }
@@ -157,14 +163,14 @@ impl Flags {
     }
 }
 
-/// The input is made on the host first, where the system would not refuse it politely.
+/// Refuses an input that is too large. It is generated in host memory that no limit covers, so the
+/// system would otherwise kill the process.
 fn check_fits(input: &Context, bytes: usize) -> Result<()> {
     let host = input.limit(Tier::Host);
     match input.device_capacity().into_iter().chain(host).min().filter(|&room| room < bytes) {
         Some(room) => {
             let [bytes, room] = [bytes, room].map(HumanBytes);
-            Err(format!("a rank's input of {bytes} does not fit in the {room} that it may take")
-                .into())
+            Err(format!("a rank's input of {bytes} does not fit in its limit of {room}").into())
         }
         None => Ok(()),
     }

@@ -1,28 +1,28 @@
-//! A benchmark's figures as a picture.
+//! Draws a benchmark's results as an SVG bar chart.
 
 use gpushuffle_cli_common::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::outcome::Outcome;
+use super::report::Report;
 
 const PANEL: (u32, u32) = (800, 320);
 const BAR: RGBColor = RGBColor(110, 160, 210);
 
-/// In bytes per second: its low end, its height and its high end.
 struct Bar {
     label: String,
+    /// The low end of its error bar, its height and the high end, in bytes per second.
     rates: [f64; 3],
 }
 
-pub fn svg(outcome: &Outcome) -> Result<String> {
-    let runs = (1..).zip(&outcome.runs);
+pub fn svg(report: &Report) -> Result<String> {
+    let runs = (1..).zip(&report.runs);
     let runs = runs.map(|(n, run)| Bar { label: format!("{n}"), rates: [run.bytes_per_second; 3] });
-    let pairs = outcome.pairs().filter_map(|(from, sent)| {
+    let pairs = report.pairs().filter_map(|(from, sent)| {
         Some(Bar { label: format!("{from} to {}", sent.to), rates: sent.bytes_per_second? })
     });
     let mut panels = vec![
-        (format!("{}: throughput of each run", outcome.benchmark), Vec::from_iter(runs)),
+        (format!("{}: throughput of each run", report.benchmark), Vec::from_iter(runs)),
         ("Bandwidth between ranks: 25, 50 and 75%".to_owned(), pairs.collect()),
     ];
     panels.retain(|(_, bars)| !bars.is_empty());

@@ -1,4 +1,4 @@
-//! A benchmark's figures as tables.
+//! Formats a benchmark's results as text or Markdown tables.
 
 use std::time::Duration;
 
@@ -6,21 +6,22 @@ use gpushuffle::memory::internal::HumanBytes;
 use indicatif::HumanCount;
 use serde_json::Value;
 
-use super::outcome::Outcome;
+use super::report::Report;
 
 /// The first row is the heading.
 type Table = Vec<Vec<String>>;
 
-pub fn tables(outcome: &Outcome, as_markdown: bool) -> String {
-    let tables = [settings(outcome), runs(outcome), memory(outcome), bandwidths(outcome)];
-    let shown = tables.iter().filter(|table| table.len() > 1).map(|own| lay_out(own, as_markdown));
-    let title = format!("{}{} benchmark", if as_markdown { "### " } else { "" }, outcome.benchmark);
+pub fn tables(report: &Report, as_markdown: bool) -> String {
+    let tables = [settings(report), runs(report), memory(report), bandwidths(report)];
+    let shown =
+        tables.iter().filter(|table| table.len() > 1).map(|rows| lay_out(rows, as_markdown));
+    let title = format!("{}{} benchmark", if as_markdown { "### " } else { "" }, report.benchmark);
     Vec::from_iter([title].into_iter().chain(shown)).join("\n\n")
 }
 
-fn settings(outcome: &Outcome) -> Table {
+fn settings(report: &Report) -> Table {
     let mut table = heading(["Setting", "Value"]);
-    for (name, value) in outcome.settings.as_object().into_iter().flatten() {
+    for (name, value) in report.settings.as_object().into_iter().flatten() {
         let text = match (value, value.as_u64()) {
             (_, Some(size)) if name.ends_with("_bytes") => bytes(size as i64),
             (_, Some(count)) => HumanCount(count).to_string(),
@@ -30,43 +31,45 @@ fn settings(outcome: &Outcome) -> Table {
         };
         table.push(vec![name.trim_end_matches("_bytes").replace('_', " "), text]);
     }
-    let mut devices = Vec::from_iter(outcome.ranks.iter().map(|rank| &*rank.device));
+    let mut devices = Vec::from_iter(report.ranks.iter().map(|rank| &*rank.device));
     devices.sort();
     devices.dedup();
     table.push(vec!["devices".into(), devices.join(", ")]);
-    table.push(vec!["data processed".into(), bytes(outcome.data_processed_bytes as i64)]);
-    table.push(vec!["result rows".into(), HumanCount(outcome.result_rows as u64).to_string()]);
+    table.push(vec!["data processed".into(), bytes(report.data_processed_bytes as i64)]);
+    table.push(vec!["result rows".into(), HumanCount(report.result_rows as u64).to_string()]);
     table
 }
 
-fn runs(outcome: &Outcome) -> Table {
+fn runs(report: &Report) -> Table {
     let row = |name: String, seconds: f64| {
         let time = format!("{:.2?}", Duration::from_secs_f64(seconds));
-        vec![name, time, rate(outcome.data_processed_bytes as f64 / seconds)]
+        vec![name, time, rate(report.data_processed_bytes as f64 / seconds)]
     };
     let mut table = heading(["Run", "Wall clock", "Throughput"]);
-    table.extend((1..).zip(&outcome.runs).map(|(n, run)| row(format!("{n}"), run.seconds)));
-    let seconds: f64 = outcome.runs.iter().map(|run| run.seconds).sum();
-    table.push(row("mean".into(), seconds / outcome.runs.len() as f64));
+    table.extend((1..).zip(&report.runs).map(|(n, run)| row(format!("{n}"), run.seconds)));
+    let seconds: f64 = report.runs.iter().map(|run| run.seconds).sum();
+    table.push(row("mean".into(), seconds / report.runs.len() as f64));
     table
 }
 
-fn memory(outcome: &Outcome) -> Table {
+fn memory(report: &Report) -> Table {
     let mut table = heading(["Rank", "Memory", "Current", "Peak", "Total"]);
-    for rank in &outcome.ranks {
-        for own in rank.memory.iter().filter(|own| own.tier == "device" || own.total_bytes > 0) {
-            let figures = [own.current_bytes, own.peak_bytes, own.total_bytes].map(bytes);
+    for rank in &report.ranks {
+        for usage in
+            rank.memory.iter().filter(|usage| usage.tier == "device" || usage.total_bytes > 0)
+        {
+            let figures = [usage.current_bytes, usage.peak_bytes, usage.total_bytes].map(bytes);
             table.push(
-                [rank.rank.to_string(), own.tier.clone()].into_iter().chain(figures).collect(),
+                [rank.rank.to_string(), usage.tier.clone()].into_iter().chain(figures).collect(),
             );
         }
     }
     table
 }
 
-fn bandwidths(outcome: &Outcome) -> Table {
+fn bandwidths(report: &Report) -> Table {
     let mut table = heading(["From", "To", "25%", "50%", "75%", "Bytes"]);
-    for (from, sent) in outcome.pairs() {
+    for (from, sent) in report.pairs() {
         let rates =
             [0, 1, 2].map(|at| sent.bytes_per_second.map_or("-".into(), |all| rate(all[at])));
         let pair = [from, sent.to].map(|rank| rank.to_string());

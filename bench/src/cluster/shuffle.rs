@@ -1,8 +1,6 @@
-//! `gpushuffle bench shuffle`: batches of two int64 columns, dealt out over the ranks and shuffled.
+//! `gpushuffle bench shuffle`: shuffles batches of two int64 columns, divided among the ranks.
 
-use std::sync::Arc;
-
-use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use arrow_array::{Int64Array, RecordBatch};
 use arrow_schema::SchemaRef;
 use clap::Args;
 use gpushuffle::memory::Size;
@@ -10,8 +8,9 @@ use gpushuffle::{Communicator, Context, Partitioning, Shuffler, Table};
 use gpushuffle_cli_common::Result;
 use serde_json::{Value, json};
 
-use super::{Case, Flags, check_fits};
-use crate::check::{Fingerprints, check_across, expected, piece_bytes};
+use super::{Benchmark, Flags, check_fits};
+use crate::check::{RowHashes, check_partitions, expected, max_piece_bytes, upload_all};
+use crate::workloads::int64_batch;
 
 const ROW_BYTES: usize = 16;
 
@@ -32,12 +31,12 @@ pub struct Options {
 
 struct Shuffle {
     in_parts: usize,
-    /// Of each batch.
+    /// The rows of each batch.
     rows: usize,
     partitioning: Partitioning,
     schema: SchemaRef,
     tables: Vec<Table>,
-    fingerprints: Vec<Fingerprints>,
+    row_hashes: Vec<RowHashes>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -48,22 +47,12 @@ impl Shuffle {
     fn new(options: &Options, ranks: &Communicator, input: &Context) -> Result<Self> {
         let (in_parts, rows) = (options.in_parts as usize, options.partition_size / ROW_BYTES);
         let first_of = |rank: usize| in_parts * rank / ranks.size();
-        let own = first_of(ranks.rank().index())..first_of(ranks.rank().index() + 1);
-        check_fits(input, own.len().saturating_mul(options.partition_size))?;
-        let (mut tables, mut fingerprints) = (Vec::new(), Vec::new());
-        for batch in own.map(|part| batch(part, rows)) {
-            tables.push(Table::from_batch(input, &batch)?);
-            fingerprints.push(Fingerprints::of(&batch));
-        }
+        let local_parts = first_of(ranks.rank().index())..first_of(ranks.rank().index() + 1);
+        check_fits(input, local_parts.len().saturating_mul(options.partition_size))?;
+        let (tables, row_hashes) = upload_all(input, local_parts.map(|part| batch(part, rows)))?;
         let partitioning = Partitioning::hash(["key"], options.partitions.unwrap_or(in_parts));
-        Ok(Shuffle {
-            in_parts,
-            rows,
-            partitioning,
-            schema: batch(0, 0).schema(),
-            tables,
-            fingerprints,
-        })
+        let schema = batch(0, 0).schema();
+        Ok(Shuffle { in_parts, rows, partitioning, schema, tables, row_hashes })
     }
 
     fn insert_all(&self, ranks: &Communicator) -> Result<Shuffler> {
@@ -75,7 +64,7 @@ impl Shuffle {
     }
 }
 
-impl Case for Shuffle {
+impl Benchmark for Shuffle {
     const NAME: &'static str = "shuffle";
 
     fn settings(&self) -> Value {
@@ -92,11 +81,15 @@ impl Case for Shuffle {
 
     fn check(&self, ranks: &Communicator) -> Result<()> {
         let shuffler = self.insert_all(ranks)?;
-        check_across(ranks, &shuffler, expected(&self.fingerprints, self.partitioning.partitions()))
+        check_partitions(
+            ranks,
+            &shuffler,
+            expected(&self.row_hashes, self.partitioning.partitions()),
+        )
     }
 
     fn run(&self, ranks: &Communicator) -> Result<usize> {
-        let (shuffler, max_bytes, mut rows) = (self.insert_all(ranks)?, piece_bytes(ranks), 0);
+        let (shuffler, max_bytes, mut rows) = (self.insert_all(ranks)?, max_piece_bytes(ranks), 0);
         for id in shuffler.partitions() {
             while let Some(piece) = shuffler.extract_piece::<Table>(id, max_bytes)? {
                 rows += piece.num_rows();
@@ -112,15 +105,13 @@ impl Case for Shuffle {
 
 fn batch(part: usize, rows: usize) -> RecordBatch {
     let mut rng = fastrand::Rng::with_seed(part as u64).fork();
-    let columns = ["key", "payload"].map(|name| {
-        (name, Arc::new(Int64Array::from_iter_values((0..rows).map(|_| rng.i64(..)))) as ArrayRef)
-    });
-    RecordBatch::try_from_iter(columns).expect("the lengths match")
+    let mut random = || Int64Array::from_iter_values((0..rows).map(|_| rng.i64(..)));
+    int64_batch([("key", random()), ("payload", random())])
 }
 
 fn batch_bytes(text: &str) -> Result<usize> {
     match text.parse()? {
         Size::Bytes(bytes) if bytes >= ROW_BYTES => Ok(bytes),
-        _ => Err(format!("it must be a number of bytes, and a row has {ROW_BYTES}").into()),
+        _ => Err(format!("it must be a number of bytes, and at least {ROW_BYTES}").into()),
     }
 }

@@ -1,13 +1,13 @@
-//! The spread of the bandwidth to each other rank, from samples of the communicator's counters.
+//! Samples the communicator's counters, to find the quartiles of the bandwidth to each peer.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use gpushuffle::Communicator;
 
-use super::outcome::Sent;
+use super::report::PeerTraffic;
 
-/// The counters move when a round ends, so a sample is one round, or the few that were this short.
+/// The counters change when a round ends, so a sample is one round or a few short ones.
 const INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
@@ -16,12 +16,12 @@ struct Sample {
     bytes_per_second: f64,
 }
 
-pub fn while_sampling<T>(ranks: &Communicator, work: impl FnOnce() -> T) -> (T, Vec<Sent>) {
+pub fn while_sampling<T>(ranks: &Communicator, work: impl FnOnce() -> T) -> (T, Vec<PeerTraffic>) {
     let ((stop, stopped), mut last) = (channel::<()>(), ranks.traffic());
     let sample = move || {
-        let (mut samples, mut goes_on) = (vec![Vec::new(); last.len()], !last.is_empty());
-        while goes_on {
-            goes_on = stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout);
+        let (mut samples, mut is_running) = (vec![Vec::new(); last.len()], !last.is_empty());
+        while is_running {
+            is_running = stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout);
             for ((last, now), samples) in last.iter_mut().zip(ranks.traffic()).zip(&mut samples) {
                 let bytes = now.bytes_sent - last.bytes_sent;
                 let time = (now.time_sending - last.time_sending).max(Duration::from_nanos(1));
@@ -34,14 +34,14 @@ pub fn while_sampling<T>(ranks: &Communicator, work: impl FnOnce() -> T) -> (T, 
     };
     std::thread::scope(|scope| {
         let (sampler, stop) = (scope.spawn(sample), stop);
-        let outcome = work();
+        let result = work();
         drop(stop);
-        (outcome, sampler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        (result, sampler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
 
-/// The quartiles are of bytes and not of rounds, so that tiny rounds do not decide them.
-fn summarize(to: u32, mut samples: Vec<Sample>) -> Sent {
+/// Samples are weighted by their bytes, so that tiny rounds do not decide the quartiles.
+fn summarize(to: u32, mut samples: Vec<Sample>) -> PeerTraffic {
     samples.sort_by(|a, b| a.bytes_per_second.total_cmp(&b.bytes_per_second));
     let bytes = samples.iter().map(|sample| sample.bytes).sum();
     let quartile = |quarters: u64| {
@@ -52,7 +52,7 @@ fn summarize(to: u32, mut samples: Vec<Sample>) -> Sent {
         });
         reached.expect("the last reaches all the bytes").bytes_per_second
     };
-    Sent { to, bytes, bytes_per_second: (bytes > 0).then(|| [1, 2, 3].map(quartile)) }
+    PeerTraffic { to, bytes, bytes_per_second: (bytes > 0).then(|| [1, 2, 3].map(quartile)) }
 }
 
 #[cfg(test)]

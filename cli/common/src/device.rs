@@ -1,4 +1,4 @@
-//! The `--device` flag.
+//! Parses the `--device` flag, and opens the device that it asks for.
 
 use std::str::FromStr;
 
@@ -7,10 +7,10 @@ use gpushuffle::Device;
 use crate::Result;
 
 /// The flag's values, for its help.
-pub const CHOICES: &str = "auto|cpu|cuda|cuda:N";
+pub const DEVICE_CHOICES: &str = "auto|cpu|cuda|cuda:N";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Choice {
+pub enum DeviceChoice {
     /// GPUs if there are any, and else the CPU.
     Auto,
     Cpu,
@@ -18,46 +18,46 @@ pub enum Choice {
     Cuda(Option<usize>),
 }
 
-pub struct Chosen {
+pub struct ChosenDevice {
     pub device: Device,
-    /// Why `auto` chose it.
+    /// Why `auto` chose this device. `None` if the flag named it.
     pub reason: Option<String>,
 }
 
-impl FromStr for Choice {
+impl FromStr for DeviceChoice {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match (text, text.strip_prefix("cuda:").map(str::parse)) {
-            ("auto", _) => Ok(Choice::Auto),
-            ("cpu", _) => Ok(Choice::Cpu),
-            ("cuda", _) => Ok(Choice::Cuda(None)),
-            (_, Some(Ok(gpu))) => Ok(Choice::Cuda(Some(gpu))),
-            _ => Err("it is auto, cpu, cuda or cuda:N"),
+            ("auto", _) => Ok(DeviceChoice::Auto),
+            ("cpu", _) => Ok(DeviceChoice::Cpu),
+            ("cuda", _) => Ok(DeviceChoice::Cuda(None)),
+            (_, Some(Ok(gpu))) => Ok(DeviceChoice::Cuda(Some(gpu))),
+            _ => Err("expected auto, cpu, cuda or cuda:N"),
         }
     }
 }
 
-impl Choice {
-    /// `gpu` is the one to take, unless the choice names its own.
-    pub fn open(self, gpu: usize) -> Result<Chosen> {
+impl DeviceChoice {
+    /// Opens the device. `gpu` is the ordinal to use if the flag does not name one.
+    pub fn open(self, gpu: usize) -> Result<ChosenDevice> {
         let (device, reason) = match self {
-            Choice::Cpu => (Device::cpu(), None),
-            Choice::Cuda(named) => {
+            DeviceChoice::Cpu => (Device::cpu(), None),
+            DeviceChoice::Cuda(named) => {
                 let gpu = Device::cuda(named.unwrap_or(gpu));
                 (gpu.map_err(|error| format!("cannot use a GPU: {error}"))?, None)
             }
-            Choice::Auto => match Device::cuda(gpu) {
+            DeviceChoice::Auto => match Device::cuda(gpu) {
                 Ok(gpu) => (gpu, Some("a GPU is available".to_owned())),
                 Err(error) => (Device::cpu(), Some(error.to_string())),
             },
         };
-        Ok(Chosen { device, reason })
+        Ok(ChosenDevice { device, reason })
     }
 }
 
-impl Chosen {
-    /// The flag's word for the device.
+impl ChosenDevice {
+    /// The device's kind, as `--device` spells it.
     pub fn back_end(&self) -> &'static str {
         if self.device.is_cpu() { "cpu" } else { "cuda" }
     }

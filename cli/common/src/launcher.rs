@@ -11,12 +11,12 @@ use gpushuffle::comm;
 
 use crate::{Result, shuffle_error, signals};
 
-/// Names the file that a rank of this command leaves its error in, so that the job prints only one.
+/// The variable that names the file for a rank's error. The launcher prints only one of them.
 const ERROR_FILE: &str = "GPUSHUFFLE_ERROR_FILE";
-/// Marks an error that is only the echo of another rank's.
-const ECHO: &str = "echo: ";
+/// Marks an error that another rank's failure caused. The launcher prefers any other error.
+const SECONDARY: &str = "secondary: ";
 /// After a failure, the other ranks get this long to notice it and clean up.
-const GRACE: Duration = Duration::from_secs(3);
+const GRACE_PERIOD: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The program and arguments that start a copy of this process. The command's `main` sets it.
@@ -36,7 +36,7 @@ pub fn launch(
     for rank in 0..size {
         let mut command = Command::new(program);
         command.args(arguments).envs(variables(rank));
-        place(&mut command, rank, size, directory.path());
+        configure_rank(&mut command, rank, size, directory.path());
         children.0.push(
             command
                 .spawn()
@@ -57,14 +57,15 @@ pub fn launch(
             }
         })
     };
-    match failures.iter().map(describe).min_by_key(|message| message.starts_with(ECHO)) {
+    match failures.iter().map(describe).min_by_key(|message| message.starts_with(SECONDARY)) {
         _ if signals::was_interrupted() && !has_succeeded => Err("interrupted".into()),
-        Some(message) => Err(message.trim_start_matches(ECHO).into()),
+        Some(message) => Err(message.trim_start_matches(SECONDARY).into()),
         None => Ok(()),
     }
 }
 
-fn place(command: &mut Command, rank: usize, size: usize, directory: &Path) {
+/// Tells a child which rank it is, and has it killed if the launcher dies.
+fn configure_rank(command: &mut Command, rank: usize, size: usize, directory: &Path) {
     let numbers = [("RANK", rank), ("LOCAL_RANK", rank), ("SIZE", size), ("LOCAL_SIZE", size)];
     command.envs(numbers.map(|(name, number)| (format!("GPUSHUFFLE_{name}"), number.to_string())));
     command.env("GPUSHUFFLE_RENDEZVOUS", directory.join("rendezvous"));
@@ -74,22 +75,23 @@ fn place(command: &mut Command, rank: usize, size: usize, directory: &Path) {
     }
     let launcher = std::process::id();
     let die_with_launcher = move || {
-        // SAFETY: both are system calls that touch no memory.
+        // SAFETY: with `PR_SET_PDEATHSIG`, `prctl` takes no pointer, and nor does `getppid`.
         let parent = unsafe {
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
             libc::getppid()
         };
         if parent as u32 == launcher { Ok(()) } else { Err(std::io::ErrorKind::Interrupted.into()) }
     };
-    // SAFETY: the closure neither allocates nor locks.
+    // SAFETY: a closure that runs after a fork must be async-signal-safe. This one makes two system
+    // calls, and neither allocates nor locks.
     unsafe { command.pre_exec(die_with_launcher) };
 }
 
-/// Kills those that are left when dropped.
+/// The ranks' processes. Dropping this kills those that are still running.
 struct Children(Vec<Child>);
 
 impl Children {
-    /// The ranks that failed by themselves, in the order they were seen to.
+    /// Waits until all have ended, or the grace period has. Returns the failures in the order seen.
     fn wait(&mut self) -> Result<Vec<(usize, ExitStatus)>> {
         let (mut running, mut failures, mut deadline) =
             (Vec::from_iter(0..self.0.len()), Vec::new(), None);
@@ -103,9 +105,9 @@ impl Children {
             }
             let is_interrupted = signals::was_interrupted();
             if deadline.is_none() && (is_interrupted || !failures.is_empty()) {
-                deadline = Some(Instant::now() + GRACE);
+                deadline = Some(Instant::now() + GRACE_PERIOD);
                 for &rank in running.iter().filter(|_| is_interrupted) {
-                    // SAFETY: the child has not been waited for, so the id is still its own.
+                    // SAFETY: the id must still be the child's, which it is until it is reaped.
                     unsafe { libc::kill(self.0[rank].id() as _, libc::SIGTERM) };
                 }
             }
@@ -121,17 +123,18 @@ impl Drop for Children {
     }
 }
 
-/// Leaves this rank's error for the launcher to print, and says whether there is one to.
-pub fn leave_word(error: &(dyn std::error::Error + 'static)) -> bool {
+/// Writes this rank's error to a file for the launcher to print. Returns false if that fails, or
+/// if no launcher of ours started this process.
+pub fn report_to_launcher(error: &(dyn std::error::Error + 'static)) -> bool {
     use comm::Error::{Join, PeerFailed, PeerLost, PeerOutOfMemory};
-    let from_ranks = match shuffle_error(error) {
+    let comm_error = match shuffle_error(error) {
         Some(gpushuffle::Error::Comm(error)) => Some(error),
         _ => error.downcast_ref(),
     };
-    let is_echo = matches!(
-        from_ranks,
+    let is_secondary = matches!(
+        comm_error,
         Some(Join { .. } | PeerFailed { .. } | PeerLost { .. } | PeerOutOfMemory { .. })
     );
-    let message = format!("{}{error}", if is_echo { ECHO } else { "" });
+    let message = format!("{}{error}", if is_secondary { SECONDARY } else { "" });
     std::env::var_os(ERROR_FILE).is_some_and(|path| std::fs::write(path, message).is_ok())
 }

@@ -5,20 +5,28 @@
 
 #![doc(hidden)]
 
-pub mod device;
-pub mod launcher;
-pub mod limits;
-pub mod nccl;
-pub mod ranks;
-pub mod report;
-pub mod signals;
+mod device;
+mod launcher;
+mod limits;
+mod nccl;
+mod ranks;
+mod report;
+mod signals;
 
 use std::path::Path;
+
+pub use device::{ChosenDevice, DEVICE_CHOICES, DeviceChoice};
+pub use launcher::{COMMAND_LINE, launch, report_to_launcher};
+pub use limits::MemoryFlags;
+pub use nccl::nccl_variables;
+pub use ranks::{RankFlags, RankPlacement};
+pub use report::{check_report_path, flag_value, print_line, write_report};
+pub use signals::interruptible;
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The shuffle's error, whichever layer has passed it on.
+/// Finds a `gpushuffle::Error`, which may be wrapped in an error of `files` or `ops`.
 fn shuffle_error<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> Option<&'a gpushuffle::Error> {

@@ -1,4 +1,4 @@
-//! The flags for memory, and the context that they make.
+//! The flags for memory limits and allocators, and the `Context` that they describe.
 
 use std::path::PathBuf;
 
@@ -8,15 +8,15 @@ use gpushuffle::memory::internal::{Workers, limit_too_small};
 use gpushuffle::memory::{self, Size, Tier};
 use serde_json::{Value, json};
 
-use crate::ranks::Seat;
-use crate::report::name_of;
+use crate::ranks::RankPlacement;
+use crate::report::flag_value;
 use crate::{Error, Result, shuffle_error};
 
 #[derive(Args, Clone)]
 #[command(
     next_help_heading = "Memory of each rank (sizes are like 10GB, 512MiB, 1.5g, 80%, auto or none)"
 )]
-pub struct Limits {
+pub struct MemoryFlags {
     /// The most device memory to hold; auto is 80% of what is free, or of a sized pool
     #[arg(long, value_name = "SIZE", default_value = "auto", env = "GPUSHUFFLE_DEVICE_LIMIT")]
     device_limit: Size,
@@ -29,10 +29,10 @@ pub struct Limits {
     /// Where to spill [default: the system's temporary directory, or /var/tmp if that is in memory]
     #[arg(long, value_name = "DIR", env = "GPUSHUFFLE_SPILL_DIR")]
     spill_dir: Option<PathBuf>,
-    /// Where a GPU's memory comes from
+    /// How to allocate GPU memory
     #[arg(long, value_enum, default_value = "pool", env = "GPUSHUFFLE_ALLOCATOR")]
     allocator: Allocator,
-    /// Take a device pool of this size at once; auto is 90% of what is free, and none grows on demand
+    /// Allocate a device pool of this size at the start; auto is 90% of what is free, and none grows on demand
     #[arg(long, value_name = "SIZE", default_value = "none", env = "GPUSHUFFLE_POOL_SIZE")]
     pool_size: Size,
     /// Pin this much host memory for a GPU's spills and results; auto is half of the host limit
@@ -45,7 +45,7 @@ pub struct Limits {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Allocator {
-    /// A pool
+    /// gpushuffle's own pool
     Pool,
     /// The driver, for every allocation
     Cuda,
@@ -55,10 +55,11 @@ enum Allocator {
     Managed,
 }
 
-impl Limits {
-    pub fn context(&self, seat: &Seat) -> Result<Context> {
-        let chosen = &seat.chosen;
-        // The same command should work on a machine where `auto` finds no GPU.
+impl MemoryFlags {
+    pub fn context(&self, placement: &RankPlacement) -> Result<Context> {
+        let chosen = &placement.chosen;
+        // If `auto` chose the CPU, a GPU-only allocator is ignored, so that one command line works
+        // with and without a GPU.
         let fell_back = chosen.device.is_cpu() && chosen.reason.is_some();
         let allocator = match self.allocator {
             _ if fell_back => memory::Allocator::Pool,
@@ -67,8 +68,9 @@ impl Limits {
             Allocator::Async => memory::Allocator::Async,
             Allocator::Managed => memory::Allocator::Managed,
         };
+        let (ranks_on_device, ranks_on_host) = placement.shared_by();
         let mut options = Context::builder(chosen.device.clone())
-            .shared_by(seat.on_device, seat.on_host)
+            .shared_by(ranks_on_device, ranks_on_host)
             .allocator(allocator)
             .device_limit(self.device_limit)
             .host_limit(self.host_limit)
@@ -84,41 +86,43 @@ impl Limits {
             for tier in [Tier::Device, Tier::Host] {
                 options = options.allocation_log(
                     tier,
-                    directory.join(format!("rank{}.{tier}.csv", seat.rank())),
+                    directory.join(format!("rank{}.{tier}.csv", placement.rank())),
                 );
             }
         }
         let context = options.build()?;
-        keep_freed_memory(&context);
+        tune_malloc(&context);
         Ok(context)
     }
 
-    /// One that is sized for a GPU may not fit the host.
+    /// Whether `--pool-size` is set. A pool that is sized for a GPU may not fit the host.
     pub fn has_sized_pool(&self) -> bool {
         self.pool_size != Size::None
     }
 
-    /// What a context from these flags has, by name.
+    /// The limits and the allocator that `context` got from these flags, as named JSON values.
     pub fn describe(&self, context: &Context) -> Vec<(String, Value)> {
         let limit = |tier| (format!("{tier}_limit_bytes"), json!(context.limit(tier)));
         let mut all = Vec::from([Tier::Device, Tier::Host, Tier::Disk].map(limit));
         if !context.device().is_cpu() {
-            all.push(("allocator".into(), name_of(self.allocator)));
+            all.push(("allocator".into(), flag_value(self.allocator)));
             all.push(("sized_pool".into(), json!(self.has_sized_pool())));
             all.push(("pinned_pool".into(), json!(context.has_pinned_pool())));
         }
         all
     }
 
-    /// Each layer knows only its own needs. So if `error` refuses a limit, this raises the limit
-    /// until `check` accepts it, and names that.
-    pub fn explain(&self, error: Error, check: impl Fn(&Limits) -> Result<()>) -> Error {
+    /// Adds to a memory error which limit to raise, or to what.
+    ///
+    /// Each layer of the library reports only its own minimum for a limit. So this raises the limit
+    /// until `check` accepts it, and names the value that all layers accept.
+    pub fn with_advice(&self, error: Error, check: impl Fn(&MemoryFlags) -> Result<()>) -> Error {
         if let Some(memory::Error::OutOfMemory { tier, limit: Some(_), .. }) = memory_error(&*error)
         {
             return format!("{error}: raise --{tier}-limit").into();
         }
         let Some((tier, limit, mut least)) = refused_limit(&*error) else { return error };
-        let mut raised = Limits { alloc_log: None, ..self.clone() };
+        let mut raised = MemoryFlags { alloc_log: None, ..self.clone() };
         let mut refused = Some((tier, limit, least));
         while let Some((refused_tier, _, wanted)) = refused {
             let size = if refused_tier == Tier::Device {
@@ -137,15 +141,15 @@ impl Limits {
 }
 
 /// The readers and writers free and allocate a few buffers of megabytes over and over. glibc would
-/// give each back to the system, and faulting it in again takes a tenth of a job's time. What it
-/// keeps for each thread is outside the limit, so all of that comes to a sixteenth of it at most.
+/// give each back to the system, and faulting it in again takes a tenth of a job's time. What
+/// glibc keeps is not counted, so all threads together may keep a sixteenth of the host limit.
 #[cfg_attr(not(target_env = "gnu"), expect(unused_variables))]
-fn keep_freed_memory(context: &Context) {
+fn tune_malloc(context: &Context) {
     let share =
         context.limit(Tier::Host).unwrap_or(usize::MAX) / 16 / Workers::of(context).threads();
     let kept = share.clamp(512 << 10, 32 << 20) as libc::c_int;
     #[cfg(target_env = "gnu")]
-    // SAFETY: these only set thresholds.
+    // SAFETY: `mallopt` takes no pointer, and these two thresholds affect no live allocation.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, kept / 4);
         libc::mallopt(libc::M_TRIM_THRESHOLD, kept);

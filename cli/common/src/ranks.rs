@@ -1,4 +1,5 @@
-//! The flags for ranks: whether this process starts them or is one, and how it meets the others.
+//! The flags for devices and ranks. They decide whether this process launches the ranks or is one
+//! of them, which device it takes, and how it finds the other ranks.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,32 +10,32 @@ use gpushuffle::memory::cuda;
 use gpushuffle::{Communicator, Context, Device, Rank};
 
 use crate::Result;
-use crate::device::{CHOICES, Choice, Chosen};
+use crate::device::{ChosenDevice, DEVICE_CHOICES, DeviceChoice};
 use crate::launcher::{COMMAND_LINE, launch};
 use crate::nccl::nccl_variables;
 
 #[derive(Args)]
 #[command(next_help_heading = "Devices and ranks")]
-pub struct Ranks {
-    /// What partitions the rows: auto takes GPUs if there are any and the input repays their start, and else the CPU
-    #[arg(long, value_name = CHOICES, default_value = "auto", env = "GPUSHUFFLE_DEVICE")]
-    pub device: Choice,
+pub struct RankFlags {
+    /// The device to run on; auto uses GPUs if there are any, unless the input is small
+    #[arg(long, value_name = DEVICE_CHOICES, default_value = "auto", env = "GPUSHUFFLE_DEVICE")]
+    pub device: DeviceChoice,
     /// How many ranks to start on this host [default: one for each GPU, or one on the CPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub ranks: Option<u16>,
     /// The GPUs that this host's ranks take in turn [default: all that are visible]
     #[arg(long, visible_alias = "devs", value_name = "N[,N]", value_delimiter = ',')]
     devices: Vec<usize>,
-    /// The file that ranks under mpirun, srun or torchrun meet through [default: beside --out]
+    /// The shared file through which ranks under mpirun, srun or torchrun find each other [default: beside --out]
     #[arg(long, value_name = "FILE")]
     rendezvous: Option<PathBuf>,
     /// The network interface, by name or address: one for all ranks, or one for each
     #[arg(long, value_name = "NAME[,NAME]", value_delimiter = ',')]
     interface: Vec<String>,
-    /// What moves rows between ranks
+    /// How to send rows between ranks
     #[arg(long, value_enum, default_value = "auto")]
     transport: Transport,
-    /// How long to wait for a rank that has not joined or has frozen
+    /// How long to wait for a rank that has not joined or does not respond
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
 }
@@ -49,24 +50,26 @@ enum Transport {
     Tcp,
 }
 
-/// This process's device, and its place in the job if there is one.
-pub struct Seat {
-    pub chosen: Chosen,
+/// This process's device, its rank, and the other ranks that it has found.
+pub struct RankPlacement {
+    pub chosen: ChosenDevice,
     launch: Option<Launch>,
-    /// None if it is alone.
+    /// `None` if this is the only rank.
     pub rendezvous: Option<Rendezvous>,
-    /// How many ranks share its device and its host.
-    pub on_device: usize,
-    pub on_host: usize,
 }
 
-impl Seat {
+impl RankPlacement {
     pub fn rank(&self) -> Rank {
         self.launch.as_ref().map_or(Rank::ROOT, |launch| launch.rank)
     }
 
     pub fn size(&self) -> usize {
         self.launch.as_ref().map_or(1, |launch| launch.size)
+    }
+
+    /// How many ranks share this one's device, and how many share its host.
+    pub fn shared_by(&self) -> (usize, usize) {
+        self.rendezvous.as_ref().map_or((1, 1), |all| (all.ranks_on_device(), all.ranks_on_host()))
     }
 
     pub fn join(&self, context: &Context) -> Result<Communicator> {
@@ -77,41 +80,18 @@ impl Seat {
     }
 }
 
-impl Ranks {
-    /// `None` once ranks that were started as copies of this command have succeeded.
+impl RankFlags {
+    /// Returns this process's placement. If several ranks are wanted and no launcher has started
+    /// them, it instead runs them as copies of this command, and returns `None` once they succeed.
     ///
-    /// Ranks meet beside `out`, unless they were told where. Call this before any other thread
-    /// starts, since it sets NCCL's variables.
-    pub fn seat_or_launch(&self, out: &Path) -> Result<Option<Seat>> {
-        self.seat_or_launch_each(out, None)
-    }
-
-    /// The same, but one rank on the CPU if `auto` is left to choose and the input `is_small`. That
-    /// spares loading the driver too.
-    pub fn seat_or_launch_unless(
+    /// `per_device` asks for that many ranks on each GPU, or on the CPU. The rendezvous file is
+    /// beside `out` by default. Call this before any other thread starts, since it sets NCCL's
+    /// environment variables.
+    pub fn place_or_launch(
         &self,
         out: &Path,
-        is_small: impl FnOnce() -> bool,
-    ) -> Result<Option<Seat>> {
-        let is_free = self.device == Choice::Auto
-            && self.devices.is_empty()
-            && self.ranks.is_none_or(|ranks| ranks == 1);
-        if is_free && launched()?.is_none() && is_small() {
-            let reason = Some("the input is too small to repay a GPU's start".to_owned());
-            let chosen = Chosen { device: Device::cpu(), reason };
-            return Ok(Some(Seat {
-                chosen,
-                launch: None,
-                rendezvous: None,
-                on_device: 1,
-                on_host: 1,
-            }));
-        }
-        self.seat_or_launch(out)
-    }
-
-    /// The same, with a number of ranks for each GPU, or on the CPU, in place of `--ranks`.
-    pub fn seat_or_launch_each(&self, out: &Path, per_device: Option<u16>) -> Result<Option<Seat>> {
+        per_device: Option<u16>,
+    ) -> Result<Option<RankPlacement>> {
         let launched = launched()?;
         if let Some(Launch { size, .. }) = launched
             && self.ranks.is_some_and(|ranks| usize::from(ranks) != size)
@@ -126,30 +106,49 @@ impl Ranks {
             return launch(size, command_line, |_| Vec::new()).map(|()| None);
         }
         let local_rank = launched.as_ref().map_or(0, |launch| launch.local_rank);
-        let names_gpus = !self.devices.is_empty() || matches!(self.device, Choice::Cuda(Some(_)));
-        let choice = if names_gpus { Choice::Cuda(None) } else { self.device };
+        let names_gpus =
+            !self.devices.is_empty() || matches!(self.device, DeviceChoice::Cuda(Some(_)));
+        let choice = if names_gpus { DeviceChoice::Cuda(None) } else { self.device };
         let chosen = choice.open(gpus.get(local_rank % gpus.len().max(1)).copied().unwrap_or(0))?;
         let several = launched.as_ref().filter(|launch| launch.size > 1);
         let rendezvous =
-            several.map(|launch| self.meet(launch, &chosen.device, out)).transpose()?;
-        let (on_device, on_host) =
-            rendezvous.as_ref().map_or((1, 1), |all| (all.ranks_on_device(), all.ranks_on_host()));
-        let is_outside = launched.as_ref().is_some_and(|launch| launch.rendezvous.is_none());
-        if per_device.is_some_and(|wanted| usize::from(wanted) != on_device) && is_outside {
-            let found = format!("which put {on_device} on this device");
+            several.map(|launch| self.run_rendezvous(launch, &chosen.device, out)).transpose()?;
+        let is_external = launched.as_ref().is_some_and(|launch| launch.rendezvous.is_none());
+        let placement = RankPlacement { chosen, launch: launched, rendezvous };
+        let (ranks_on_device, _) = placement.shared_by();
+        if per_device.is_some_and(|wanted| usize::from(wanted) != ranks_on_device) && is_external {
+            let found = format!("which put {ranks_on_device} on this device");
             return Err(format!("--chunks-per-dev does not match the launcher, {found}").into());
         }
-        Ok(Some(Seat { chosen, launch: launched, rendezvous, on_device, on_host }))
+        Ok(Some(placement))
+    }
+
+    /// As `place_or_launch`, but gives one rank on the CPU if the flags leave the choice open and
+    /// the input `is_small`. The driver is then not even loaded.
+    pub fn place_on_cpu_if_small(
+        &self,
+        out: &Path,
+        is_small: impl FnOnce() -> bool,
+    ) -> Result<Option<RankPlacement>> {
+        let is_unspecified = self.device == DeviceChoice::Auto
+            && self.devices.is_empty()
+            && self.ranks.is_none_or(|ranks| ranks == 1);
+        if is_unspecified && launched()?.is_none() && is_small() {
+            let reason = Some("the input is too small to be worth starting a GPU".to_owned());
+            let chosen = ChosenDevice { device: Device::cpu(), reason };
+            return Ok(Some(RankPlacement { chosen, launch: None, rendezvous: None }));
+        }
+        self.place_or_launch(out, None)
     }
 
     fn gpus(&self) -> Result<Vec<usize>> {
         match (self.device, &self.devices[..]) {
-            (Choice::Cpu, []) => Ok(Vec::new()),
-            (Choice::Cpu, _) => {
+            (DeviceChoice::Cpu, []) => Ok(Vec::new()),
+            (DeviceChoice::Cpu, _) => {
                 Err("--devices names GPUs, so it cannot go with --device cpu".into())
             }
-            (Choice::Cuda(Some(gpu)), []) => Ok(vec![gpu]),
-            (Choice::Cuda(Some(gpu)), _) => {
+            (DeviceChoice::Cuda(Some(gpu)), []) => Ok(vec![gpu]),
+            (DeviceChoice::Cuda(Some(gpu)), _) => {
                 Err(format!("--devices names GPUs, so it cannot go with --device cuda:{gpu}")
                     .into())
             }
@@ -169,8 +168,8 @@ impl Ranks {
         }
     }
 
-    /// Meets the other ranks, and sets NCCL's variables by where they are.
-    fn meet(&self, launch: &Launch, device: &Device, out: &Path) -> Result<Rendezvous> {
+    /// Finds the other ranks, and sets NCCL's variables by the hosts and GPUs that they share.
+    fn run_rendezvous(&self, launch: &Launch, device: &Device, out: &Path) -> Result<Rendezvous> {
         let timeout = Duration::from_secs(self.timeout.into());
         let mut options = CommunicatorOptions::new().timeout(timeout).join_timeout(timeout);
         options = match self.transport {
@@ -184,7 +183,7 @@ impl Ranks {
         }
         let file = match self.rendezvous.as_ref().or(launch.rendezvous.as_ref()) {
             Some(file) => file.clone(),
-            None => beside(out)?,
+            None => default_rendezvous_file(out)?,
         };
         crate::refuse_url(&file)?;
         let rendezvous = options.rendezvous(device, launch, file)?;
@@ -199,15 +198,17 @@ impl Ranks {
     }
 }
 
-/// An interactive shell under `srun` is a job of one, and may still start ranks.
+/// The rank that a launcher gave this process. An external job of one rank is ignored: it may be
+/// an interactive shell under `srun`, from which the command should still start its own ranks.
 fn launched() -> Result<Option<Launch>> {
     Ok(Launch::from_env()?.filter(|launch| launch.size > 1 || launch.rendezvous.is_some()))
 }
 
-fn beside(out: &Path) -> Result<PathBuf> {
+fn default_rendezvous_file(out: &Path) -> Result<PathBuf> {
     let out = out.canonicalize().or_else(|_| std::path::absolute(out))?;
-    let parent =
-        out.parent().ok_or("there is no place beside the output to meet at: pass --rendezvous")?;
+    let parent = out
+        .parent()
+        .ok_or("the output has no parent directory for the rendezvous file: pass --rendezvous")?;
     crate::create_directory(parent)?;
     Ok(parent.join(format!(".{}.rendezvous", out.file_name().unwrap_or_default().display())))
 }

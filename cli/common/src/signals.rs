@@ -1,4 +1,4 @@
-//! SIGINT, SIGTERM and SIGHUP, which stop a job so that it can remove its files.
+//! Catches SIGINT, SIGTERM and SIGHUP, so that an interrupted job can remove its files.
 
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::thread;
@@ -10,15 +10,15 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
 
-/// Notes those signals from now on. One that is ignored, as SIGHUP is under nohup, stays so.
+/// Records those signals from now on. If SIGHUP is ignored, as under nohup, it stays ignored.
 pub fn catch() {
-    extern "C" fn note(signal: libc::c_int) {
+    extern "C" fn record(signal: libc::c_int) {
         RECEIVED.store(signal, Relaxed);
     }
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-        // SAFETY: the handler only stores a number.
+        // SAFETY: a handler must be async-signal-safe, and this one only stores to an atomic.
         unsafe {
-            let before = libc::signal(signal, note as *const () as libc::sighandler_t);
+            let before = libc::signal(signal, record as *const () as libc::sighandler_t);
             if before == libc::SIG_IGN && signal == libc::SIGHUP {
                 libc::signal(signal, libc::SIG_IGN);
             }
@@ -30,14 +30,14 @@ pub fn was_interrupted() -> bool {
     RECEIVED.load(Relaxed) != 0
 }
 
-/// Runs a job that a signal fails, by leaving its ranks. If it does fail, the process then dies of
-/// that signal, as a shell's loop needs to see.
+/// Runs a job, and makes it fail on a signal by leaving the communicator. Once it has failed and
+/// cleaned up, the process dies of that signal, which is what stops a shell's loop.
 pub fn interruptible<T, E>(
     ranks: &Communicator,
     job: impl FnOnce() -> Result<T, E>,
 ) -> Result<T, E> {
-    struct Ending<'a>(&'a AtomicBool, thread::Thread);
-    impl Drop for Ending<'_> {
+    struct StopWatcher<'a>(&'a AtomicBool, thread::Thread);
+    impl Drop for StopWatcher<'_> {
         fn drop(&mut self) {
             self.0.store(true, Relaxed);
             self.1.unpark();
@@ -53,13 +53,13 @@ pub fn interruptible<T, E>(
         }
     };
     let outcome = thread::scope(|scope| {
-        // Without the thread, a signal ends the process at once.
+        // If the thread cannot start, signals are not caught, so one ends the process at once.
         let watcher = thread::Builder::new().spawn_scoped(scope, watch).inspect(|_| catch());
-        let _ending = watcher.map(|own| Ending(&has_ended, own.thread().clone()));
+        let _stop = watcher.map(|handle| StopWatcher(&has_ended, handle.thread().clone()));
         job()
     });
     if outcome.is_err() && was_interrupted() {
-        // SAFETY: these only restore the default action and send the signal.
+        // SAFETY: `SIG_DFL` installs no handler of ours, and `raise` takes no pointer.
         unsafe {
             libc::signal(RECEIVED.load(Relaxed), libc::SIG_DFL);
             libc::raise(RECEIVED.load(Relaxed));

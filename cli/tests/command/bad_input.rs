@@ -74,7 +74,8 @@ fn damage_anywhere_in_a_file_is_never_a_panic() {
             let message = String::from_utf8_lossy(&output.stderr);
             assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
             assert!(
-                !message.contains("a fault in") && !scratch.path(format!("out{round}")).exists(),
+                !message.contains("a bug in gpushuffle")
+                    && !scratch.path(format!("out{round}")).exists(),
                 "{message}"
             );
             refusals[round % 3] += 1;
@@ -134,13 +135,13 @@ fn auto_leaves_a_small_input_to_the_cpu_and_a_variable_sets_the_default() {
         let output = command.env("GPUSHUFFLE_DEVICE", variable).output().unwrap();
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
-    let small = "back end:  cpu, because the input is too small to repay a GPU's start\n";
+    let small = "back end:  cpu, because the input is too small to be worth starting a GPU\n";
     assert!(run("auto", "").starts_with(small) && run("cuda", "--device auto").starts_with(small));
     assert!(run("cpu", "").starts_with("back end:  cpu\n"));
     let has_gpu = back_ends().contains(&"cuda");
     let on_gpu = if has_gpu { "back end:  cuda" } else { "error: cannot use a GPU" };
     assert!(run("cuda", "").starts_with(on_gpu));
-    assert!(run("gpu", "").contains("it is auto, cpu, cuda or cuda:N"));
+    assert!(run("gpu", "").contains("expected auto, cpu, cuda or cuda:N"));
 }
 
 #[test]
@@ -154,7 +155,7 @@ fn a_device_may_name_one_gpu() {
     for word in ["gpu", "cuda:", "cuda:-1", "cpu:0"] {
         let refused = scratch.command(&format!("{shuffle} {word}")).output().unwrap();
         let message = String::from_utf8(refused.stderr).unwrap();
-        assert!(message.contains("it is auto, cpu, cuda or cuda:N"), "{message}");
+        assert!(message.contains("expected auto, cpu, cuda or cuda:N"), "{message}");
     }
     if has_gpu {
         assert!(scratch.succeeds(&format!("{shuffle} cuda:0")).starts_with("back end:  cuda"));

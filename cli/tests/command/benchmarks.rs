@@ -48,8 +48,9 @@ fn merge_reports_every_run_rank_and_pair() {
                 }
             }
             let sent = bytes_sent(&figures);
-            let is_due = |&bytes: &u64| (bytes as f64 / (20_000.0 * row_bytes) - 1.0).abs() < 0.1;
-            assert!(sent.len() == 6 && sent.iter().all(is_due), "{sent:?}");
+            let is_expected =
+                |&bytes: &u64| (bytes as f64 / (20_000.0 * row_bytes) - 1.0).abs() < 0.1;
+            assert!(sent.len() == 6 && sent.iter().all(is_expected), "{sent:?}");
             for part in
                 ["| 937.5KiB\n", "Wall clock | Throughput", "| Current |", "\n2    | 1   | "]
             {
@@ -79,7 +80,7 @@ fn any_share_of_rows_may_match() {
 }
 
 #[test]
-fn shuffle_deals_its_batches_out_and_keeps_to_the_limits() {
+fn shuffle_divides_its_batches_among_ranks_and_keeps_to_the_limits() {
     let scratch = Scratch::new();
     for device in back_ends() {
         let bench = format!("bench shuffle --device {device} --runs 1 --benchmark-json figures");
@@ -105,7 +106,7 @@ fn what_cannot_be_measured_or_saved_is_refused_first() {
         ("merge --cuda-profile", "--cuda-profile needs a GPU"),
         ("merge --plot plot.png", "must end in .svg"),
         ("merge --plot gone/plot.svg", "gone/plot.svg"),
-        ("shuffle --benchmark-json flights.parquet", "it holds something else"),
+        ("shuffle --benchmark-json flights.parquet", "not an earlier report"),
         ("shuffle --partition-size 900TiB", "does not fit"),
         ("merge -c 10 --partitions 0", "partition"),
     ] {

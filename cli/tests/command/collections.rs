@@ -9,7 +9,7 @@ use gpushuffle_testing::test_data;
 
 use crate::support::{Scratch, back_ends, table};
 
-fn comes_through(collection: &str, expected: impl Fn(&Scratch, &Path) -> RecordBatch) {
+fn assert_round_trips(collection: &str, expected: impl Fn(&Scratch, &Path) -> RecordBatch) {
     let Some(directory) = test_data(collection) else { return };
     let files = Vec::from_iter(fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()));
     assert!(files.len() > 20);
@@ -26,26 +26,26 @@ fn comes_through(collection: &str, expected: impl Fn(&Scratch, &Path) -> RecordB
             scratch.succeeds(&format!(
                 "shuffle {name} --round-robin --partitions 3 --format arrow --device {device} --out {out}"
             ));
-            scratch.assert_dealt(&out, &input, 3);
+            scratch.assert_round_robin(&out, &input, 3);
             scratch.succeeds(&format!("verify {out}"));
         }
     }
 }
 
 #[test]
-fn every_file_of_arrow_testing_comes_through() {
-    comes_through("arrow-testing", |scratch, name| scratch.read(name));
+fn every_file_of_arrow_testing_round_trips() {
+    assert_round_trips("arrow-testing", |scratch, name| scratch.read(name));
 }
 
 #[test]
-fn every_file_of_parquet_testing_comes_through() {
-    comes_through("parquet-testing", |scratch, name| {
+fn every_file_of_parquet_testing_round_trips() {
+    assert_round_trips("parquet-testing", |scratch, name| {
         if name != "dict-page-offset-zero.parquet" {
             return scratch.read(name);
         }
         // The Parquet crate cannot read it. These are the rows that pyarrow finds.
         let rows = table([("l_partkey", Arc::new(Int32Array::from(vec![1552; 39])))]);
-        let metadata = scratch.gathered(name.to_str().unwrap()).schema().metadata().clone();
+        let metadata = scratch.read_inputs(name.to_str().unwrap()).schema().metadata().clone();
         assert_eq!(metadata["is.date.correct"], "true");
         let schema = rows.schema().as_ref().clone().with_metadata(metadata);
         rows.with_schema(schema.into()).unwrap()

@@ -53,7 +53,7 @@ fn patterns_match_visible_files_once_and_in_order() {
         ("d/[ab].pq", &[5]),
         ("x[1]/*.pq d/a*", &[6, 0]),
     ] {
-        let found = scratch.gathered(inputs);
+        let found = scratch.read_inputs(inputs);
         assert_eq!(found["n"].as_primitive::<Int64Type>().values(), expected, "{inputs}");
     }
 }
@@ -76,10 +76,10 @@ fn hive_directories_become_columns() {
         "env=prod/t/**/a",
         "env=prod/t/year=2013 env=prod/t/year=*[4_]",
     ] {
-        assert_eq!(scratch.gathered(inputs), expected, "{inputs}");
+        assert_eq!(scratch.read_inputs(inputs), expected, "{inputs}");
     }
     assert_eq!(
-        scratch.gathered("env=prod/t/year=2013/_city%3F=New%20York%2FJFK/a"),
+        scratch.read_inputs("env=prod/t/year=2013/_city%3F=New%20York%2FJFK/a"),
         expected.slice(0, 1)
     );
 
@@ -91,7 +91,7 @@ fn hive_directories_become_columns() {
 #[test]
 fn a_column_in_the_file_wins_over_its_directory() {
     let scratch = with_files(&["t/n=0/a"]);
-    assert_eq!(scratch.gathered("t"), numbers([0]));
+    assert_eq!(scratch.read_inputs("t"), numbers([0]));
 }
 
 #[test]
@@ -107,14 +107,15 @@ fn directories_that_do_not_agree_are_named() {
 }
 
 #[test]
-fn a_schema_kept_in_metadata_goes_once_it_is_wrong() {
+fn sparks_schema_metadata_is_dropped_when_hive_columns_are_added() {
     const SPARK: &str = "org.apache.spark.sql.parquet.row.metadata";
     let (scratch, rows) = (Scratch::new(), numbers([1]));
     let schema = rows.schema().as_ref().clone().with_metadata([(SPARK, "{}"), ("origin", "test")]);
     for name in ["plain/a", "hive/y=1/a"] {
         scratch.write(name, &rows.clone().with_schema(schema.clone().into()).unwrap(), 1);
     }
-    let keys = |input| Vec::from_iter(scratch.gathered(input).schema().metadata().keys().cloned());
+    let keys =
+        |input| Vec::from_iter(scratch.read_inputs(input).schema().metadata().keys().cloned());
     assert_eq!(keys("plain"), [SPARK, "origin"]);
     assert_eq!(keys("hive"), ["origin"]);
 }
@@ -150,7 +151,7 @@ fn every_parquet_codec_is_read() {
         let mut writer = ArrowWriter::try_new(file, rows.schema(), Some(properties)).unwrap();
         writer.write(&rows).unwrap();
         writer.close().unwrap();
-        assert_eq!(scratch.gathered("in"), rows, "{codec}");
+        assert_eq!(scratch.read_inputs("in"), rows, "{codec}");
     }
 }
 
@@ -171,5 +172,5 @@ fn thousands_of_files_need_few_descriptors() {
         let output = shell.args(own.get_args()).current_dir(scratch.path("")).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
-    scratch.assert_dealt("out", &numbers(0..2000), 1500);
+    scratch.assert_round_robin("out", &numbers(0..2000), 1500);
 }

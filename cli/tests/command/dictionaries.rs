@@ -1,4 +1,4 @@
-//! Dictionaries on their way from files to files.
+//! Dictionary columns in jobs from files to files.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ fn deltas_replacements_and_empty_files_merge_in_first_seen_order() {
         scratch.succeeds(&format!(
             "shuffle in --round-robin --partitions 6 --format arrow --device {device} --ranks {ranks} --out out --overwrite"
         ));
-        scratch.assert_dealt("out", &labels(&merged, &[2, 2, 3, 1, 2]), 6);
+        scratch.assert_round_robin("out", &labels(&merged, &[2, 2, 3, 1, 2]), 6);
         for part in 0..6 {
             assert_eq!(entries(&scratch.read(format!("out/part.{part}.arrow"))), merged);
         }
@@ -64,7 +64,7 @@ fn parquet_keeps_a_dictionarys_order_and_unused_entries() {
         let flags = format!("--round-robin --compression {compression} --overwrite");
         scratch.succeeds(&format!("shuffle in {flags} --partitions 1 --out first"));
         scratch.succeeds(&format!("shuffle first {flags} --partitions 2 --out second"));
-        scratch.assert_dealt("second", &rows, 2);
+        scratch.assert_round_robin("second", &rows, 2);
         let found = scratch.read("second/part.1.parquet");
         assert!(
             entries(&found) == names && found.schema().field(0).dict_is_ordered() == Some(true)
@@ -73,14 +73,14 @@ fn parquet_keeps_a_dictionarys_order_and_unused_entries() {
 }
 
 #[test]
-fn a_full_index_survives_parquet_and_one_more_entry_is_named() {
+fn a_full_index_type_survives_parquet_and_its_overflow_names_the_column() {
     let scratch = Scratch::new();
     let names = Vec::from_iter((0..128).map(|n| n.to_string()));
     let rows = labels(&Vec::from_iter(names.iter().map(String::as_str)), &[127, 0]);
     scratch.write_ipc("in", &rows);
     scratch.succeeds("shuffle in --on label --partitions 1 --out out");
     scratch.succeeds("verify out");
-    assert_eq!(scratch.gathered("out"), rows);
+    assert_eq!(scratch.read_inputs("out"), rows);
 
     scratch.write_ipc("more", &labels(&["one more"], &[0]));
     scratch.fails("shuffle in more --on label --partitions 1 --out other", r#""label""#);

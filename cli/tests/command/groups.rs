@@ -24,7 +24,7 @@ fn each_aggregate_has_its_name_and_null_is_a_group() {
             "group-by in --on k --agg count --agg count:v --agg sum:v --agg min:v --agg max:v \
              --agg mean:v --device {device} --ranks 2 --out out --overwrite"
         ));
-        let found = scratch.verified("out");
+        let found = scratch.verified_rows("out");
         let names = Vec::from_iter(found.schema_ref().fields().iter().map(|field| field.name()));
         assert_eq!(names, ["k", "count", "count_v", "sum_v", "min_v", "max_v", "mean_v"]);
         assert!(found["mean_v"].as_any().is::<Float64Array>());
@@ -49,9 +49,12 @@ fn columns_that_are_not_used_are_not_read() {
     scratch.fails("distinct in/day=1 --on k --out out", "cannot read in/day=1/a");
 
     scratch.succeeds("group-by in --on k --aggregate sum:day --out out");
-    assert_eq!(sorted_integers(&scratch.verified("out")), [[Some(1), Some(6)]]);
+    assert_eq!(sorted_integers(&scratch.verified_rows("out")), [[Some(1), Some(6)]]);
     scratch.succeeds("group-by in --on day --agg count --out out --overwrite");
-    assert_eq!(sorted_integers(&scratch.verified("out")), [[1, 2].map(Some), [2, 2].map(Some)]);
+    assert_eq!(
+        sorted_integers(&scratch.verified_rows("out")),
+        [[1, 2].map(Some), [2, 2].map(Some)]
+    );
 }
 
 #[test]
@@ -96,7 +99,7 @@ fn distinct_keeps_the_first_row_for_any_number_of_ranks() {
             scratch.succeeds(&format!(
                 "distinct in --on tailnum,origin --partitions 4 --device {device} {flags} --out out --overwrite"
             ));
-            let found = scratch.verified("out");
+            let found = scratch.verified_rows("out");
             assert_eq!(found.schema().fields(), input.schema().fields());
             let mut rows = value::rows(&found);
             rows.sort();

@@ -15,7 +15,7 @@ fn compressed(codec: CompressionType) -> IpcWriteOptions {
 }
 
 #[test]
-fn every_framing_is_told_by_its_content_and_shared_among_ranks() {
+fn every_framing_is_detected_by_its_content_and_shared_among_ranks() {
     let (scratch, rng) = (Scratch::new(), &mut Rng::with_seed(1));
     let legacy = IpcWriteOptions::try_new(8, true, MetadataVersion::V4).unwrap();
     let framings = [
@@ -44,7 +44,7 @@ fn every_framing_is_told_by_its_content_and_shared_among_ranks() {
         scratch.succeeds(&format!(
             "shuffle in --round-robin --partitions 4 --format {format} --ranks {ranks} --device cpu --out out --overwrite"
         ));
-        scratch.assert_dealt("out", &rows, 4);
+        scratch.assert_round_robin("out", &rows, 4);
     }
 }
 
@@ -63,7 +63,7 @@ fn any_schema_comes_out_as_it_went_in() {
             scratch.succeeds(&format!(
                 "shuffle in --round-robin --partitions 3 --format arrow --device {device} --out out --overwrite"
             ));
-            scratch.assert_dealt("out", &rows, 3);
+            scratch.assert_round_robin("out", &rows, 3);
         }
     }
 }
@@ -76,7 +76,7 @@ fn tiny_batches_and_one_larger_than_the_host_limit_are_read() {
     scratch.write_bytes("in/a", ipc_stream(&tiny, Default::default()));
     for options in [Default::default(), compressed(CompressionType::ZSTD)] {
         scratch.write_bytes("in/b", ipc_file(&huge, options));
-        assert_eq!(scratch.gathered("in --host-limit 16MiB --device cpu"), rows);
+        assert_eq!(scratch.read_inputs("in --host-limit 16MiB --device cpu"), rows);
     }
 }
 
@@ -90,11 +90,11 @@ fn a_row_that_the_host_limit_cannot_hold_is_named() {
     let shuffle =
         "shuffle in --round-robin --partitions 1 --out out --device cpu --host-limit 8MiB";
     scratch.fails(shuffle, "cannot read in: it has a row that is too large for the host limit");
-    assert_eq!(scratch.gathered("in"), rows);
+    assert_eq!(scratch.read_inputs("in"), rows);
 }
 
 #[test]
-fn a_stream_that_is_cut_short_or_goes_on_is_refused() {
+fn a_stream_that_is_truncated_or_has_trailing_bytes_is_refused() {
     let (scratch, rows) = (Scratch::new(), [random::pairs(&mut Rng::with_seed(4), 0, 100)]);
     let (stream, file) =
         (ipc_stream(&rows, Default::default()), ipc_file(&rows, Default::default()));
@@ -109,7 +109,7 @@ fn a_stream_that_is_cut_short_or_goes_on_is_refused() {
     }
     // The marker at the end is optional.
     scratch.write_bytes("in", &stream[..stream.len() - 8]);
-    assert_eq!(scratch.gathered("in"), rows[0]);
+    assert_eq!(scratch.read_inputs("in"), rows[0]);
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn a_big_endian_stream_is_read() {
 
     let scratch = Scratch::new();
     scratch.write_bytes("in", stream);
-    assert_eq!(scratch.gathered("in"), rows(false));
+    assert_eq!(scratch.read_inputs("in"), rows(false));
 }
 
 /// Arrow's writer has no such option, so this puts its list of fields into a schema of our own.
@@ -218,5 +218,5 @@ fn the_compression_of_arrow_0_17_is_read() {
 
     let scratch = Scratch::new();
     scratch.write_bytes("in", stream);
-    assert_eq!(scratch.gathered("in"), rows);
+    assert_eq!(scratch.read_inputs("in"), rows);
 }

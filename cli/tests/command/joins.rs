@@ -29,7 +29,7 @@ fn keys_are_widened_before_they_are_hashed() {
             scratch.succeeds(&format!(
                 "join left right --on k --how full --device {device} --ranks {ranks} --out out --overwrite"
             ));
-            let found = scratch.verified("out");
+            let found = scratch.verified_rows("out");
             assert_eq!(found["k"].data_type(), &Int64);
             let expected = [[Some(1), Some(7)], [Some(1), Some(7)], [Some(3), None]];
             assert_eq!(sorted_integers(&found), expected);
@@ -83,7 +83,7 @@ fn sides_are_directories_or_patterns_with_their_own_key_names() {
                  --device {device} --ranks {ranks} --out out --overwrite"
             );
             scratch.succeeds(&join);
-            let found = scratch.verified("out");
+            let found = scratch.verified_rows("out");
             assert_eq!(names(&found), ["id", "v", "day", "v_right"]);
             assert_eq!(sorted_integers(&found), [pair]);
             let hashed = StoredScheme::Cudf { seed: 0, keys: vec!["id".into()] };
@@ -91,7 +91,7 @@ fn sides_are_directories_or_patterns_with_their_own_key_names() {
             assert_eq!(Manifest::read(scratch.path("out")).unwrap().scheme, scheme);
 
             scratch.succeeds(&format!("{join} --nulls-match"));
-            assert_eq!(sorted_integers(&scratch.verified("out")), [nulls, pair]);
+            assert_eq!(sorted_integers(&scratch.verified_rows("out")), [nulls, pair]);
         }
     }
 }
@@ -110,7 +110,7 @@ fn dictionaries_come_through_even_to_an_empty_file() {
             scratch.succeeds(&format!(
                 "join left right --on k {flags} --partitions 5 --device {device} --format arrow --out out --overwrite"
             ));
-            assert_eq!(scratch.verified("out").num_rows(), rows);
+            assert_eq!(scratch.verified_rows("out").num_rows(), rows);
             for part in (0..5).map(|id| scratch.read(format!("out/part.{id}.arrow"))) {
                 for (name, all) in [("a", ["x", "y"]), ("b", ["p", "q"])] {
                     let found = arrow_array::cast::AsArray::as_any_dictionary(&part[name]).values();

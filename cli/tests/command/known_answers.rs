@@ -17,7 +17,7 @@ use crate::support::{Scratch, back_ends, integers};
 const FLIGHTS: usize = 336_776;
 const JOINS: [(&str, usize); 5] =
     [("inner", 284_170), ("left", FLIGHTS), ("full", FLIGHTS), ("semi", 284_170), ("anti", 52_606)];
-/// One rank or three, with room or without. A device limit that is so small spills to the host.
+/// The flags to run with, and whether their device limit makes the job spill to the host.
 const SETTINGS: [(&str, bool); 4] = [
     ("--ranks 1", false),
     ("--ranks 3", false),
@@ -25,7 +25,8 @@ const SETTINGS: [(&str, bool); 4] = [
     ("--ranks 3 --device-limit 2MiB", true),
 ];
 
-/// Holds `all` the flights and the `planes`, with few columns so that debug builds are quick.
+/// Writes the flights to `all.arrow` and the planes to `planes`, with only a few columns so
+/// that debug builds are quick.
 fn with_flights(columns: &[&str]) -> Option<Scratch> {
     let (scratch, data) = (Scratch::new(), test_data("flights")?);
     scratch.write_ipc("all.arrow", &read_columns(&data.join("flights.parquet"), columns));
@@ -94,7 +95,7 @@ fn flights_group_by_carrier() {
                 "group-by whole --partitions 4 --on carrier --agg max:arr_delay --agg count --agg count:tailnum \
                  --device {device} {flags} --out out --overwrite"
             ));
-            let found = scratch.verified("out");
+            let found = scratch.verified_rows("out");
             let numbers = |name: &str| integers(&found[name]);
             let carriers =
                 arrow_cast::cast(&found["carrier"], &arrow_schema::DataType::Utf8).unwrap();
@@ -108,7 +109,7 @@ fn flights_group_by_carrier() {
     }
 }
 
-/// Sixteen carriers shrink to almost nothing before the shuffle, so a spill takes more groups.
+/// Sixteen carriers are pre-aggregated to almost nothing, so it takes more groups to spill.
 #[test]
 fn many_groups_spill_and_add_up_to_the_same() {
     let Some(scratch) = with_flights(&["tailnum", "carrier", "flight", "arr_delay"]) else {
@@ -124,7 +125,7 @@ fn many_groups_spill_and_add_up_to_the_same() {
                  --device {device} {flags} --format arrow --out first --overwrite --stats-json stats"
             ));
             assert!(scratch.has_spilled("stats"));
-            assert_eq!(scratch.verified("first").num_rows(), groups);
+            assert_eq!(scratch.verified_rows("first").num_rows(), groups);
             scratch.succeeds(
                 "group-by first --on carrier --agg max:max_arr_delay --out out --overwrite",
             );

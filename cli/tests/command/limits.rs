@@ -67,7 +67,7 @@ fn a_full_or_missing_disk_is_named() {
     }
     scratch.fails("shuffle in.parquet --on key --partitions 3 --out out --spill-dir gone", "gone");
     scratch.fails(&format!("{shuffle} --stats-json gone/stats"), "gone/stats");
-    scratch.fails(&format!("{shuffle} --stats-json in.parquet"), "it holds something else");
+    scratch.fails(&format!("{shuffle} --stats-json in.parquet"), "not an earlier report");
 }
 
 #[test]

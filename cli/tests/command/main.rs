@@ -5,7 +5,7 @@ mod benchmarks;
 mod collections;
 mod data_sets;
 mod dictionaries;
-mod endings;
+mod failures;
 mod groups;
 mod ipc_input;
 mod joins;

@@ -25,7 +25,8 @@ fn open(scratch: &Scratch, name: &str) -> ParquetRecordBatchReaderBuilder<File> 
     ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).unwrap()
 }
 
-/// Few values, all distinct, few at first, and distinct at first; with no nulls, some, and whole pages of them.
+/// Columns with few values, all distinct ones, few at first, and distinct ones at first. They have
+/// no nulls, some, or whole pages of them.
 fn flat_columns() -> RecordBatch {
     let rng = &mut Rng::with_seed(3);
     let mut numbers = |pick: fn(usize, u64) -> Option<u64>| {
@@ -83,12 +84,12 @@ fn values_statistics_and_the_page_index_are_right_under_every_compression() {
         assert_eq!(sizes[0], sizes[1], "{name}");
         assert!(ours.uncompressed_size() < theirs.uncompressed_size() * 11 / 10 + 500, "{name}");
     }
-    // Whether every page has only codes.
-    let is_coded = |index| {
+    // Whether every page is dictionary-encoded.
+    let is_dictionary = |index| {
         let pages = our_group.column(index).page_encoding_stats_mask().unwrap();
         pages.is_only(Encoding::RLE_DICTIONARY)
     };
-    assert_eq!([1, 3, 4, 6, 12].map(is_coded), [true, false, false, false, true]);
+    assert_eq!([1, 3, 4, 6, 12].map(is_dictionary), [true, false, false, false, true]);
 
     // A page's entries in the index are the statistics of a row group of its rows.
     let metadata = ours.metadata();
@@ -136,7 +137,7 @@ fn a_decimal_key_keeps_the_width_that_its_partition_depends_on() {
     let (scratch, input) = (Scratch::new(), flat_columns().slice(0, 2000));
     scratch.write("in.parquet", &input, 700);
     scratch.succeeds("shuffle in.parquet --on key,short,words --partitions 5 --out out");
-    assert_eq!(scratch.verified("out").num_rows(), 2000);
+    assert_eq!(scratch.verified_rows("out").num_rows(), 2000);
 }
 
 #[test]
@@ -145,7 +146,7 @@ fn a_partition_of_one_piece_has_dictionaries_only_where_they_pay() {
     let scattered = |row: u64| row.wrapping_mul(0x9E37_79B9_7F4A_7C15);
     let numbers =
         |period| UInt64Array::from_iter_values(rows.clone().map(|row| scattered(row % period)));
-    // Those of up to seven bytes are told apart by their hashes alone.
+    // Strings of up to seven bytes are told apart by their hashes alone.
     let words = ["", "\0", "\0\0", "a", "a\0", "abcdefg", "abcdefg\0", "abcdefgh", "abcdefgi"];
     let words = || rows.clone().map(|row| words[(scattered(row) >> 40) as usize % words.len()]);
     let input = table([

@@ -35,7 +35,7 @@ fn many_small_files_and_one_row_group_past_the_limit_give_the_same_rows() {
             "shuffle {input} --round-robin --partitions 3 --device {device} --device-limit 64MiB \
              --out out --overwrite --stats-json stats"
         ));
-        scratch.assert_dealt("out", &rows, 3);
+        scratch.assert_round_robin("out", &rows, 3);
         let rank = &scratch.json("stats")["ranks"][0];
         assert_eq!(rank["parquet"]["fallbacks"], json!([]), "{input} on {device}");
         assert!(rank["tiers"]["device"]["peak_held_bytes"].as_u64().unwrap() <= 64 << 20);
@@ -61,7 +61,7 @@ fn the_statistics_say_what_ran_each_codec_and_which_columns_fell_back() {
         assert!(
             command.env("GPUSHUFFLE_NVCOMP_LIBRARY", "/nowhere").output().unwrap().status.success()
         );
-        scratch.assert_dealt("out", &rows, 2);
+        scratch.assert_round_robin("out", &rows, 2);
         let found = &scratch.json("stats")["ranks"][0]["parquet"];
         let snappy = if device == "cpu" { "host" } else { "kernels" };
         assert_eq!(found["decompressed"], json!([{"codec": "snappy", "by": snappy}]));
@@ -101,7 +101,7 @@ fn footer_of(scratch: &Scratch, name: &str) -> ParquetMetaData {
 }
 
 #[test]
-fn a_large_dictionary_neither_splits_row_groups_nor_swells_nested_columns() {
+fn a_large_dictionary_neither_splits_row_groups_nor_inflates_nested_columns() {
     let words = |count: usize, len: usize| -> ArrayRef {
         let entries = StringArray::from_iter_values((0..count).map(|n| format!("{n:>len$}")));
         Arc::new(DictionaryArray::new(Int32Array::from_iter_values(0..200), Arc::new(entries)))
@@ -120,7 +120,7 @@ fn a_large_dictionary_neither_splits_row_groups_nor_swells_nested_columns() {
             "shuffle in.arrow --round-robin --partitions 2 --device {device} --device-limit 16MiB \
              --out out --overwrite"
         ));
-        scratch.assert_dealt("out", &rows, 2);
+        scratch.assert_round_robin("out", &rows, 2);
         let footer = footer_of(&scratch, "out/part.0.parquet");
         assert_eq!(footer.num_row_groups(), 1);
         let sizes = [0, 1].map(|leaf| footer.row_group(0).column(leaf).uncompressed_size());

@@ -59,11 +59,11 @@ fn a_dictionary_offset_of_zero_means_none() {
     edit_chunks(&scratch, |chunk, _| {
         chunk.clone().into_builder().set_dictionary_page_offset(Some(0)).build().unwrap()
     });
-    assert_eq!(scratch.gathered("in"), words());
+    assert_eq!(scratch.read_inputs("in"), words());
 }
 
 #[test]
-fn an_early_writers_short_chunk_sizes_are_made_up() {
+fn an_early_writers_short_chunk_sizes_are_corrected() {
     let scratch = Scratch::new();
     for writer in ["parquet-mr", "parquet-mr version 1.2.8 (build 99)", "parquet-mr version 1.10.0"]
     {
@@ -74,13 +74,13 @@ fn an_early_writers_short_chunk_sizes_are_made_up() {
         });
         match writer.contains("1.10") {
             true => _ = scratch.fails(SHUFFLE, "cannot read in"),
-            false => assert_eq!(scratch.gathered("in"), words()),
+            false => assert_eq!(scratch.read_inputs("in"), words()),
         }
     }
 }
 
 #[test]
-fn a_total_of_zero_rows_gives_way_to_the_row_groups() {
+fn a_total_of_zero_rows_is_overridden_by_the_row_groups() {
     let scratch = Scratch::new();
     write(&scratch, &words(), WriterProperties::builder());
     let mut bytes = fs::read(scratch.path("in")).unwrap();
@@ -89,7 +89,7 @@ fn a_total_of_zero_rows_gives_way_to_the_row_groups() {
     bytes[at + 1] = 0;
     scratch.write_bytes("in", bytes);
     assert_eq!(scratch.read("in").num_rows(), 0);
-    assert_eq!(scratch.gathered("in"), words());
+    assert_eq!(scratch.read_inputs("in"), words());
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn encryption_is_named() {
 }
 
 #[test]
-fn a_page_that_claims_gigabytes_is_not_believed() {
+fn a_page_that_claims_gigabytes_is_refused() {
     let scratch = Scratch::new();
     let huge = [0x15, 0xFE, 0xFF, 0xFF, 0xFF, 0x0F];
     // A dictionary page's kind, its two sizes, and then its count of values.
@@ -141,7 +141,7 @@ fn the_stored_arrow_schema_gives_the_zone_unless_it_is_of_other_columns() {
             &times("UTC"),
             WriterProperties::builder().set_key_value_metadata(Some(pairs)),
         );
-        assert_eq!(scratch.gathered("in"), times(zone));
+        assert_eq!(scratch.read_inputs("in"), times(zone));
     }
     scratch.succeeds(SHUFFLE);
     assert_eq!(scratch.read("out/part.0.parquet"), times("UTC"));
@@ -165,5 +165,5 @@ fn a_writers_own_field_under_a_standard_number_is_skipped() {
             .parse_and_finish(&File::open(scratch.path("in")).unwrap())
             .is_err()
     );
-    assert_eq!(scratch.gathered("in"), words());
+    assert_eq!(scratch.read_inputs("in"), words());
 }

@@ -1,4 +1,4 @@
-//! Files that were not written from Arrow, whose types Arrow would change, and the reverse.
+//! Parquet types that Arrow has no exact match for, and Arrow types that Parquet has none for.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -111,7 +111,7 @@ fn an_int96_column_has_one_unit_in_all_files() {
     write::<Int96Type>(&scratch, "int96 v", &[Int96::from(vec![3000, 0, 2_440_588])]);
     std::fs::rename(scratch.path("in.parquet"), scratch.path("near.parquet")).unwrap();
     write::<Int96Type>(&scratch, "int96 v", &[Int96::from(vec![0, 0, 3_440_588])]);
-    let rows = scratch.gathered("near.parquet in.parquet");
+    let rows = scratch.read_inputs("near.parquet in.parquet");
     let found = rows["v"].as_primitive::<TimestampMicrosecondType>().values();
     assert_eq!(found[..], [3, 86_400_000_000_000_000]);
 }
@@ -124,7 +124,7 @@ fn int96_keys_have_one_unit_on_both_sides_of_a_join() {
     write::<Int96Type>(&scratch, "int96 v", &[Int96::from(vec![0, 0, 3_440_588]), near]);
     for sides in ["near.parquet in.parquet", "in.parquet near.parquet"] {
         scratch.succeeds(&format!("join {sides} --on v --partitions 3 --out out --overwrite"));
-        let rows = scratch.verified("out");
+        let rows = scratch.verified_rows("out");
         assert_eq!(rows["v"].as_primitive::<TimestampMicrosecondType>().values()[..], [3]);
     }
 }
@@ -144,7 +144,7 @@ fn results_have_the_files_types_whatever_they_are_read_as() {
     for write in writers {
         write();
         // The same rows, but with strings whose size is known.
-        let input = scratch.gathered("in.parquet");
+        let input = scratch.read_inputs("in.parquet");
         scratch.write_ipc("in.arrow", &input);
         let cases = [
             ("join in.parquet in.parquet --on k --how left", "v_right"),
@@ -155,7 +155,7 @@ fn results_have_the_files_types_whatever_they_are_read_as() {
             ("group-by in.parquet --on v --agg count", "v"),
             ("group-by in.parquet --on k --agg min:v", "min_v"),
         ];
-        // An interval is no key, and has no order.
+        // An interval cannot be a key, and has no order.
         let is_interval = matches!(input["v"].data_type(), Arrow::Interval(_));
         for &(words, column) in if is_interval { &cases[..2] } else { &cases } {
             for format in ["parquet", "arrow"] {
@@ -163,7 +163,7 @@ fn results_have_the_files_types_whatever_they_are_read_as() {
                     "{words} --partitions 2 --format {format} --out out --overwrite"
                 ));
                 scratch.succeeds("verify out");
-                let found = scratch.gathered("out");
+                let found = scratch.read_inputs("out");
                 assert_eq!(&found[column], &input["v"], "{words} {format}");
                 let extension = |rows: &RecordBatch, name| {
                     rows.schema()
@@ -187,7 +187,7 @@ fn a_full_joins_key_suits_parquet_only_if_both_sides_do() {
     scratch.fails("join held other --on v --how full --out out", "pass --format arrow");
     for words in ["held held --how full", "held other --how left"] {
         scratch.succeeds(&format!("join {words} --on v --partitions 1 --out out --overwrite"));
-        assert_eq!(scratch.verified("out").columns(), dates.columns());
+        assert_eq!(scratch.verified_rows("out").columns(), dates.columns());
     }
 }
 
@@ -201,7 +201,7 @@ fn arrow_output_has_the_types_that_the_annotations_mean() {
         &[interval.into()],
     );
     let found =
-        scratch.gathered("in.parquet")["v"].as_primitive::<IntervalMonthDayNanoType>().value(0);
+        scratch.read_inputs("in.parquet")["v"].as_primitive::<IntervalMonthDayNanoType>().value(0);
     assert_eq!(found, IntervalMonthDayNano::new(14, 3, 5_000_000_000));
 
     // Without statistics, the footer does not say how large the strings are.
@@ -211,7 +211,7 @@ fn arrow_output_has_the_types_that_the_annotations_mean() {
         ("GEOMETRY", Arrow::Binary, Some("geoarrow.wkb")),
     ] {
         write::<ByteArrayType>(&scratch, &format!("binary v ({annotation})"), &["[1]".into()]);
-        let schema = scratch.gathered("in.parquet").schema();
+        let schema = scratch.read_inputs("in.parquet").schema();
         let field = schema.field(1);
         assert_eq!((field.data_type(), field.extension_type_name()), (&data_type, extension));
         assert_eq!(schema.metadata()["origin"], "test");
@@ -257,7 +257,7 @@ fn what_parquet_cannot_hold_is_refused_and_arrow_takes_it() {
         let message = scratch
             .fails("shuffle in.arrow --round-robin --partitions 2 --out out", "--format arrow");
         assert!(message.contains(r#"column "odd one""#), "{message}");
-        assert_eq!(scratch.gathered("in.arrow").schema(), rows.schema());
+        assert_eq!(scratch.read_inputs("in.arrow").schema(), rows.schema());
     }
     scratch.write_ipc("in.arrow", &RecordBatch::new_empty(Schema::empty().into()));
     scratch.fails("shuffle in.arrow --round-robin --partitions 2 --out out", "without columns");
@@ -271,15 +271,15 @@ fn a_decimal_beyond_its_precision_is_not_cut_off() {
     let shuffle = "shuffle in.arrow --round-robin --partitions 1 --out out";
     scratch.write_ipc("in.arrow", &rows);
     scratch.fails(shuffle, r#"more digits than its precision, which column "item" has"#);
-    assert_eq!(scratch.gathered("in.arrow"), rows);
+    assert_eq!(scratch.read_inputs("in.arrow"), rows);
 
     scratch.write_ipc("in.arrow", &rows.slice(0, 1));
     scratch.succeeds(shuffle);
-    scratch.assert_dealt("out", &rows.slice(0, 1), 1);
+    scratch.assert_round_robin("out", &rows.slice(0, 1), 1);
 }
 
 #[test]
-fn an_annotation_from_the_future_leaves_the_stored_type() {
+fn an_unknown_annotation_leaves_the_stored_type() {
     let scratch = Scratch::new();
     write::<ByteArrayType>(&scratch, "binary v (GEOMETRY)", &["bytes".into()]);
     let mut bytes = std::fs::read(scratch.path("in.parquet")).unwrap();
@@ -288,7 +288,7 @@ fn an_annotation_from_the_future_leaves_the_stored_type() {
     bytes[at + 1] = 126;
     scratch.write_bytes("in.parquet", bytes);
     scratch.succeeds(SHUFFLE);
-    for rows in [scratch.gathered("in.parquet"), scratch.read("out/part.0.parquet")] {
+    for rows in [scratch.read_inputs("in.parquet"), scratch.read("out/part.0.parquet")] {
         assert_eq!(rows["v"].as_binary::<i32>().value(0), b"bytes");
         assert_eq!(rows.schema().field(1).extension_type_name(), None);
     }
@@ -309,7 +309,11 @@ fn any_column_is_refused_for_parquet_or_read_back_as_it_was() {
         let words = "shuffle in --round-robin --partitions 1 --device cpu --out out --overwrite";
         let output = scratch.command(words).output().unwrap();
         if output.status.success() {
-            oracle::assert_same(&scratch.gathered("out --device cpu"), &rows, &schema.to_string());
+            oracle::assert_same(
+                &scratch.read_inputs("out --device cpu"),
+                &rows,
+                &schema.to_string(),
+            );
             held += 1;
         } else {
             let message = String::from_utf8(output.stderr).unwrap();

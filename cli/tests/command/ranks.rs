@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::support::{Scratch, back_ends};
 
 const FLIGHTS: &str = "shuffle flights.parquet --on tailnum --partitions 7 --out out --overwrite";
-/// Slow enough to be caught in the middle.
+/// Flags that make a job slow enough to be interrupted in the middle.
 const SLOW: &str = "--on key --partitions 64 --out out --host-limit 16MiB --device-limit 2MiB";
 
 fn assert_flights(scratch: &Scratch) {
@@ -81,12 +81,12 @@ fn ranks_divide_their_host_although_the_launcher_does_not_count_them() {
     scratch.succeeds(&format!("{FLIGHTS} {flags}"));
     let alone = limits();
     let ranks = ["0", "1", "2", "3"].map(|rank| {
-        let place = [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", "4")];
+        let variables = [("RANK", rank), ("LOCAL_RANK", rank), ("WORLD_SIZE", "4")];
         let mut command = scratch.command(&format!("{FLIGHTS} {flags}"));
-        command.envs(place).stdout(Stdio::null()).spawn().unwrap()
+        command.envs(variables).stdout(Stdio::null()).spawn().unwrap()
     });
     assert!(ranks.map(|mut rank| rank.wait().unwrap().success()) == [true; 4]);
-    // Counting by local rank gives 2.08 times as much.
+    // If each rank took its local rank plus one as the count, the sum would be 2.08 times as much.
     assert!(limits() < 1.5 * alone);
 }
 
@@ -226,7 +226,7 @@ fn wait_until_under_way(scratch: &Scratch) {
 }
 
 fn signal(process: u32, signal: libc::c_int) {
-    // SAFETY: it is a process that this test started.
+    // SAFETY: `kill` takes no pointer, and the id is that of a live process that this test started.
     assert_eq!(unsafe { libc::kill(process as _, signal) }, 0);
 }
 
@@ -242,9 +242,9 @@ fn a_killed_or_frozen_rank_is_named_by_the_others() {
     let scratch = Scratch::new();
     let on_gpu = gpu().map(|_| [("cuda", 1, libc::SIGKILL), ("cuda", 2, libc::SIGSTOP)]);
     let on_cpu = [("cpu", 1, libc::SIGKILL), ("cpu", 0, libc::SIGKILL), ("cpu", 2, libc::SIGSTOP)];
-    for (device, victim, fate) in on_cpu.into_iter().chain(on_gpu.into_iter().flatten()) {
+    for (device, victim, sent) in on_cpu.into_iter().chain(on_gpu.into_iter().flatten()) {
         // A kill must be noticed long before the timeout.
-        let timeout = if fate == libc::SIGKILL {
+        let timeout = if sent == libc::SIGKILL {
             1000
         } else if device == "cpu" {
             4
@@ -255,7 +255,7 @@ fn a_killed_or_frozen_rank_is_named_by_the_others() {
         let mut ranks = Vec::from_iter((0..3).map(|rank| as_rank(&mut command, rank, 3, 1)));
         wait_until_under_way(&scratch);
         let mut dead = ranks.remove(victim);
-        signal(dead.id(), fate);
+        signal(dead.id(), sent);
         let ended = std::panic::catch_unwind(move || {
             ranks
                 .into_iter()

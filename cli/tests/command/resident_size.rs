@@ -1,4 +1,4 @@
-//! The memory that the process really holds, as the system sees it from outside.
+//! Checks the process's resident size, as the system reports it, against the host limit.
 
 use std::fs;
 use std::process::Stdio;
@@ -159,7 +159,7 @@ fn a_dictionary_that_is_larger_than_the_limit_keeps_its_type_and_values() {
         assert!(pairs.all(|(key, own)| own == Some(&name(key.unwrap()))));
     };
     assert_within(&scratch, "shuffle in --on name --partitions 4", 48, 6 * ROWS);
-    check(scratch.verified("out"));
+    check(scratch.verified_rows("out"));
     assert_within(&scratch, "shuffle ipc --on k --partitions 4", 80, 6 * ROWS);
     check(scratch.rows_of("out"));
     assert_within(&scratch, "shuffle nested --on k --partitions 4", 48, 6 * ROWS);

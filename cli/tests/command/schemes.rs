@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::{Scratch, back_ends, table};
 
 /// The manifest without its files.
-fn heading(scratch: &Scratch) -> Value {
+fn manifest_header(scratch: &Scratch) -> Value {
     let text = fs::read(scratch.path("out/_manifest.json")).unwrap();
     let mut manifest: Value = serde_json::from_slice(&text).unwrap();
     manifest.as_object_mut().unwrap().remove("files").unwrap();
@@ -27,11 +27,11 @@ fn round_robin_counts_rows_across_files_and_ranks() {
         scratch.succeeds(&format!(
             "shuffle a b --round-robin --partitions 7 --device {device} --ranks {ranks} --out out --overwrite"
         ));
-        scratch.assert_dealt("out", &rows, 7);
+        scratch.assert_round_robin("out", &rows, 7);
     }
     let expected =
         json!({"format_version": 1, "format": "parquet", "scheme": "round-robin", "start": 0});
-    assert_eq!(heading(&scratch), expected);
+    assert_eq!(manifest_header(&scratch), expected);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_column_gives_the_partition_or_is_refused_with_its_value() {
     }
     let expected =
         json!({"format_version": 1, "format": "arrow", "scheme": "by-column", "column": "id"});
-    assert_eq!(heading(&scratch), expected);
+    assert_eq!(manifest_header(&scratch), expected);
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn the_spark_hash_has_its_own_default_seed() {
             "shuffle in --on n --hash spark {flag} --partitions 5 --out out --overwrite"
         ));
         let expected = json!({"format_version": 1, "format": "parquet", "scheme": "spark", "seed": seed, "keys": ["n"]});
-        assert_eq!(heading(&scratch), expected);
+        assert_eq!(manifest_header(&scratch), expected);
         // On whole words, Spark's Murmur3 is the standard one.
         let hash = |n: u64| murmur3::murmur3_32(&mut &(n as i32).to_le_bytes()[..], seed).unwrap();
         for part in 0..5 {

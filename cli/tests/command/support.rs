@@ -19,7 +19,7 @@ use tempfile::TempDir;
 
 pub const FLIGHTS: &[u8] = include_bytes!("../../../examples/flights.parquet");
 
-/// The `--device` words that this machine can run.
+/// The values of `--device` that this machine can run.
 pub fn back_ends() -> Vec<&'static str> {
     devices().iter().map(|device| if device.is_cpu() { "cpu" } else { "cuda" }).collect()
 }
@@ -35,7 +35,7 @@ pub fn integers(column: &ArrayRef) -> Vec<Option<i64>> {
     wide.as_primitive::<Int64Type>().iter().collect()
 }
 
-/// The rows of a table of numbers, in order.
+/// The rows of a table of numbers, sorted.
 pub fn sorted_integers(batch: &RecordBatch) -> Vec<Vec<Option<i64>>> {
     let columns = Vec::from_iter(batch.columns().iter().map(integers));
     let row = |row| columns.iter().map(|column| column[row]).collect();
@@ -61,7 +61,7 @@ pub fn ipc_stream(batches: &[RecordBatch], options: IpcWriteOptions) -> Vec<u8> 
 pub struct Scratch(TempDir);
 
 impl Scratch {
-    /// Holds `flights.parquet`.
+    /// A new directory that holds `flights.parquet`.
     pub fn new() -> Self {
         let scratch = Scratch(tempfile::tempdir().unwrap());
         fs::write(scratch.path("flights.parquet"), FLIGHTS).unwrap();
@@ -157,14 +157,14 @@ impl Scratch {
         let file = File::open(self.path(&name)).unwrap();
         if name.as_ref().extension().is_some_and(|ending| ending == "arrow") {
             let reader = FileReader::try_new(file, None).unwrap();
-            return joined(reader.schema(), reader);
+            return concatenated(reader.schema(), reader);
         }
         let builder =
             ParquetRecordBatchReaderBuilder::try_new(file).unwrap().with_batch_size(1 << 16);
         let metadata = builder.schema().metadata().clone();
         let reader = builder.build().unwrap();
         let schema = reader.schema().as_ref().clone().with_metadata(metadata).into();
-        joined(schema, reader)
+        concatenated(schema, reader)
     }
 
     /// The rows of all of a result's files.
@@ -175,9 +175,9 @@ impl Scratch {
         concat_batches(&parts[0].schema(), &parts).unwrap()
     }
 
-    /// The same, once `verify` has passed them.
+    /// As `rows_of`, after checking the result with `gpushuffle verify`.
     #[track_caller]
-    pub fn verified(&self, out: &str) -> RecordBatch {
+    pub fn verified_rows(&self, out: &str) -> RecordBatch {
         self.succeeds(&format!("verify {out}"));
         self.rows_of(out)
     }
@@ -186,16 +186,16 @@ impl Scratch {
         serde_json::from_slice(&fs::read(self.path(name)).unwrap()).unwrap()
     }
 
-    /// Whether any rank in a file of statistics has.
+    /// Whether any rank has spilled, according to a `--stats-json` file.
     pub fn has_spilled(&self, stats: &str) -> bool {
         self.json(stats)["ranks"].as_array().unwrap().iter().any(|rank| {
             ["host", "disk"].iter().any(|tier| rank["tiers"][tier]["spilled_bytes"] != 0)
         })
     }
 
-    /// The rows of all the inputs, as one Arrow file gives them back.
+    /// The rows of all the inputs as the command reads them, by a shuffle into one Arrow file.
     #[track_caller]
-    pub fn gathered(&self, inputs: &str) -> RecordBatch {
+    pub fn read_inputs(&self, inputs: &str) -> RecordBatch {
         self.succeeds(&format!(
             "shuffle {inputs} --round-robin --partitions 1 --format arrow --out all --overwrite"
         ));
@@ -204,7 +204,7 @@ impl Scratch {
 
     /// Checks that row `i` of `input` is in file `i % count` of a result.
     #[track_caller]
-    pub fn assert_dealt(&self, out: &str, input: &RecordBatch, count: usize) {
+    pub fn assert_round_robin(&self, out: &str, input: &RecordBatch, count: usize) {
         let files = Manifest::read(self.path(out)).unwrap().files;
         assert_eq!(files.len(), count);
         for (index, file) in files.iter().enumerate() {
@@ -243,8 +243,8 @@ impl Scratch {
     }
 }
 
-/// A lone batch stays as it is, with its dictionaries.
-fn joined(schema: arrow_schema::SchemaRef, reader: impl RecordBatchReader) -> RecordBatch {
+/// Concatenates a reader's batches. A single batch is kept as it is, with its dictionaries.
+fn concatenated(schema: arrow_schema::SchemaRef, reader: impl RecordBatchReader) -> RecordBatch {
     match &Vec::from_iter(reader.map(Result::unwrap))[..] {
         [only] => only.clone().with_schema(schema).unwrap(),
         batches => concat_batches(&schema, batches).unwrap(),

@@ -1,4 +1,4 @@
-//! Directories whose files are not simply their rows, and paths that are not local.
+//! Inputs that need more than a listing: table formats, Hive values, earlier results, and URLs.
 
 use std::fs;
 
@@ -62,7 +62,7 @@ fn two_spellings_of_a_folder_stay_two_values() {
     let types_with = |flags: &str| {
         scratch
             .succeeds(&format!("shuffle in --on day --partitions 3 --out out --overwrite {flags}"));
-        let rows = scratch.verified("out");
+        let rows = scratch.verified_rows("out");
         assert_eq!(texts(&rows, "day"), ["2024-03-01", "2024-03-02"]);
         (
             ["day", "month", "zip"].map(|name| rows[name].data_type().to_string()),
@@ -91,9 +91,9 @@ fn two_spellings_of_a_folder_stay_two_values() {
 }
 
 #[test]
-fn two_spellings_on_two_sides_of_a_join_do_not_meet() {
+fn two_spellings_on_two_sides_of_a_join_do_not_match() {
     let scratch = Scratch::new();
-    let joined = |left: &str, right: &str| {
+    let join = |left: &str, right: &str| {
         let words = format!("join {left} {right} --on zip --out out --overwrite");
         scratch.succeeds(&words);
         scratch.rows_of("out")
@@ -101,9 +101,9 @@ fn two_spellings_on_two_sides_of_a_join_do_not_meet() {
     for folder in ["padded/zip=01234", "bare/zip=1234", "both/zip=01234", "both/zip=1234"] {
         scratch.write(&format!("{folder}/a.parquet"), &one_row(1), 10);
     }
-    assert_eq!(joined("padded", "bare").num_rows(), 0);
-    assert_eq!(texts(&joined("both", "bare"), "zip"), ["1234"]);
-    assert_eq!(joined("padded", "padded")["zip"].data_type().to_string(), "Int32");
+    assert_eq!(join("padded", "bare").num_rows(), 0);
+    assert_eq!(texts(&join("both", "bare"), "zip"), ["1234"]);
+    assert_eq!(join("padded", "padded")["zip"].data_type().to_string(), "Int32");
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_result_is_read_by_its_manifest() {
     let scratch = Scratch::new();
     scratch.succeeds("shuffle flights.parquet --on dest --partitions 3 --out first");
     scratch.write("first/stray.parquet", &one_row(1), 10);
-    assert_eq!(scratch.gathered("first").num_rows(), 27_004);
+    assert_eq!(scratch.read_inputs("first").num_rows(), 27_004);
 
     let job = "distinct first --on dest --out out";
     fs::copy(scratch.path("first/part.0.parquet"), scratch.path("first/part.1.parquet")).unwrap();
@@ -121,11 +121,11 @@ fn a_result_is_read_by_its_manifest() {
 
     scratch.write("theirs/a.parquet", &one_row(1), 10);
     scratch.write_bytes("theirs/_manifest.json", r#"{"files": ["b.parquet"]}"#);
-    assert_eq!(scratch.gathered("theirs").num_rows(), 1);
+    assert_eq!(scratch.read_inputs("theirs").num_rows(), 1);
 }
 
 #[test]
-fn a_result_whose_move_was_cut_short_is_no_input_and_its_job_can_be_run_again() {
+fn a_result_whose_move_was_cut_short_is_refused_as_input_and_its_job_can_be_run_again() {
     const STAGING: &str = "mixed/.gpushuffle-incomplete";
     let scratch = Scratch::new();
     let job = "shuffle flights.parquet --on dest --partitions 2 --out";
@@ -139,5 +139,8 @@ fn a_result_whose_move_was_cut_short_is_no_input_and_its_job_can_be_run_again() 
         );
     }
     scratch.succeeds(&format!("{job} mixed"));
-    assert_eq!((scratch.verified("mixed").num_rows(), scratch.names("mixed").len()), (27_004, 3));
+    assert_eq!(
+        (scratch.verified_rows("mixed").num_rows(), scratch.names("mixed").len()),
+        (27_004, 3)
+    );
 }

@@ -36,7 +36,7 @@ fn nested(values: ArrayRef, is_other_writer: bool) -> ArrayRef {
     Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(vec![1; rows]), structs, None))
 }
 
-fn joined(parts: [ArrayRef; 2]) -> ArrayRef {
+fn concatenated(parts: [ArrayRef; 2]) -> ArrayRef {
     arrow_select::concat::concat(&[&parts[0], &parts[1]]).unwrap()
 }
 
@@ -60,9 +60,9 @@ fn differences_that_lose_nothing_are_unified_at_any_depth() {
     ] {
         scratch.write_ipc("a", &table([("flat", column(&a)), ("deep", nested(column(&a), false))]));
         scratch.write("b", &table([("deep", nested(column(&b), true)), ("flat", column(&b))]), 2);
-        let all = joined([a, b].map(|own| arrow_cast::cast(&column(&own), &both).unwrap()));
+        let all = concatenated([a, b].map(|own| arrow_cast::cast(&column(&own), &both).unwrap()));
         let expected = table([("flat", all.clone()), ("deep", nested(all, false))]);
-        assert_eq!(scratch.gathered("a b"), expected, "{both}");
+        assert_eq!(scratch.read_inputs("a b"), expected, "{both}");
 
         scratch.succeeds("shuffle a b --round-robin --partitions 1 --out out --overwrite");
         assert_eq!(scratch.read("out/part.0.parquet"), expected, "{both}");
@@ -102,7 +102,7 @@ fn any_other_difference_names_both_files_and_the_column() {
 }
 
 #[test]
-fn a_key_may_differ_only_in_what_leaves_its_hash_alone() {
+fn a_key_may_differ_only_in_ways_that_keep_its_hash() {
     let scratch = Scratch::new();
     let write = |a: ArrayRef, b: ArrayRef| {
         scratch.write("a", &table([("k", a)]), 2);
@@ -135,10 +135,13 @@ fn repeated_names_pair_up_in_order_and_nullability_widens() {
         &table([("y", column(&Int64)), ("x", column(&Int16)), ("x", column(&Utf8))]),
         3,
     );
-    let twice = |data_type| joined([column(data_type), column(data_type)]);
-    let expected =
-        table([("x", twice(&Int16)), ("x", twice(&Utf8)), ("y", joined([sevens, column(&Int64)]))]);
-    assert_eq!(scratch.gathered("a b"), expected);
+    let twice = |data_type| concatenated([column(data_type), column(data_type)]);
+    let expected = table([
+        ("x", twice(&Int16)),
+        ("x", twice(&Utf8)),
+        ("y", concatenated([sevens, column(&Int64)])),
+    ]);
+    assert_eq!(scratch.read_inputs("a b"), expected);
     scratch.succeeds("shuffle a b --on y --partitions 2 --out out");
     scratch.assert_shuffled("out", &[expected], &["y"], 0, 2);
 }

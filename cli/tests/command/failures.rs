@@ -1,4 +1,4 @@
-//! What a job that fails or is stopped reports, and leaves behind.
+//! The error and the files that a job leaves when it fails or is interrupted.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
@@ -35,7 +35,7 @@ fn a_signal_while_writing_leaves_nothing_and_the_same_command_then_works() {
             assert!(child.try_wait().unwrap().is_none(), "it ended before it was seen to write");
             std::thread::yield_now();
         }
-        // SAFETY: the child has not been waited for, so the id is still its own.
+        // SAFETY: the id must still be the child's, which it is until it is reaped below.
         unsafe { libc::kill(child.id() as _, signal) };
         let status = child.wait().unwrap();
         assert_eq!(
