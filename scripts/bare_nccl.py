@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times plain NCCL sends and receives between all ranks, as the limit for a shuffle's transfers.
+"""Times plain NCCL sends and receives between all ranks, as an upper bound for a shuffle's speed.
 
 Needs CuPy. Run it as: gpushuffle launch -n 2 -- python3 bare_nccl.py
 """
@@ -21,9 +21,9 @@ RUNS = 5
 def connect(rank: int, size: int) -> nccl.NcclCommunicator:
     path = Path(os.environ["GPUSHUFFLE_RENDEZVOUS"])
     if rank == 0:
-        draft = path.with_suffix(".draft")
-        draft.write_bytes(pickle.dumps(nccl.get_unique_id()))
-        draft.rename(path)
+        temporary = path.with_suffix(".temporary")
+        temporary.write_bytes(pickle.dumps(nccl.get_unique_id()))
+        temporary.rename(path)
     while not path.exists():
         time.sleep(0.01)
     return nccl.NcclCommunicator(size, pickle.loads(path.read_bytes()), rank)

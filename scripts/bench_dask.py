@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Times gpushuffle's Dask shuffle and Dask's own p2p on one local cluster, in turns.
+"""Times gpushuffle's Dask shuffle and Dask's own p2p alternately, on one local cluster.
 
-The input is in the workers' memory beforehand, and each timing ends when the result is. Prints a
-line of JSON for each run, and then the medians.
+The input is in the workers' memory beforehand, and each timing ends when the result is there
+too. Prints a line of JSON for each run, and then the medians.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def load(path: str, as_arrow: bool) -> Any:
 
 
 def check(result: Any, key: str, rows: int, keys: int) -> None:
-    """No row is lost, and no key is in two partitions."""
+    """Checks that no row is lost, and that no key is in two partitions."""
     counts = result.map_partitions(lambda part: pd.Series([len(part), part[key].nunique()]))
     totals = counts.compute().to_numpy().reshape(-1, 2).sum(axis=0).tolist()
     if totals != [rows, keys]:

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 MAX_RATIO = 20
 KEYS = ["uniform", "null", "hot"]
-# An inner join of hot keys with themselves is quadratic in its output, so it meets unique keys.
+# Joining hot keys with themselves gives quadratic output, so one side has unique keys.
 JOBS = {
     "shuffle": "shuffle IN --on k --partitions 64",
     "shuffle into 1": "shuffle IN --on k --partitions 1",
@@ -33,7 +33,7 @@ JOBS = {
 }
 
 
-def save(directory: Path, rows: int) -> None:
+def write_inputs(directory: Path, rows: int) -> None:
     random, numbers = np.random.default_rng(1), np.arange(rows)
     columns = {
         "unique": numbers,
@@ -46,7 +46,7 @@ def save(directory: Path, rows: int) -> None:
 
 
 def run(command: list[str], directory: Path) -> tuple[float, float]:
-    """The seconds, and the resident MiB."""
+    """Returns the job's seconds, and its peak resident size in MiB."""
     start = time.perf_counter()
     flags = ["--out", "out", "--stats-json", "stats"]
     subprocess.run([*command, *flags], cwd=directory, check=True, stdout=subprocess.DEVNULL)
@@ -64,20 +64,21 @@ def main() -> int:
     parser.add_argument("--limit", type=int, default=32, help="the host limit in MiB")
     options = parser.parse_args()
     sizes, has_failed = [options.rows, 10 * options.rows], False
+    program = str(options.program.resolve())
     flags = ["--device", "cpu", "--host-limit", f"{options.limit}MiB"]
     print("| Job | Keys | N rows (s) | 10 N rows (s) | Ratio | Resident (MiB) |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         for rows in sizes:
-            save(Path(name), rows)
+            write_inputs(Path(name), rows)
         for job, words in JOBS.items():
             for keys in KEYS:
-                outcomes = []
+                results = []
                 for rows in sizes:
                     files = {"IN": f"{keys}-{rows}", "UNIQUE": f"unique-{rows}"}
-                    own = [files.get(word, word) for word in words.split()]
-                    outcomes.append(run([str(options.program.resolve()), *own, *flags], Path(name)))
-                (small, _), (large, resident) = outcomes
+                    arguments = [files.get(word, word) for word in words.split()]
+                    results.append(run([program, *arguments, *flags], Path(name)))
+                (small, _), (large, resident) = results
                 figures = f"{small:.2f} | {large:.2f} | {large / small:.1f} | {resident:.0f}"
                 print(f"| {job} | {keys} | {figures} |", flush=True)
                 has_failed |= large > MAX_RATIO * small or resident > 1.1 * options.limit + 48

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the README's chart from `gpushuffle bench suite` and a peer's lines of the same form.
+"""Draws the README's chart from `gpushuffle bench suite` and RapidsMPF's results in the same form.
 
 plot_suite.py OURS.jsonl PEER.jsonl > docs/speed.svg
 """
@@ -21,7 +21,7 @@ Rates = dict[tuple[str, int], float]
 def shuffle_rates(path: str) -> Rates:
     lines = [json.loads(line) for line in Path(path).read_text().splitlines() if line[:1] == "{"]
     plain = [line for line in lines if not line.keys() & {"host", "keys", "cut"}]
-    return {(own["workload"], own["parts"]): own["gbps"] for own in plain if own["op"] == "shuffle"}
+    return {(run["workload"], run["parts"]): run["gbps"] for run in plain if run["op"] == "shuffle"}
 
 
 def text(x: float, y: float, words: object, size: int = 11, anchor: str = "middle") -> str:
@@ -40,13 +40,13 @@ def shapes(rates: list[Rates]) -> Iterator[str]:
         yield box(WIDTH - 220 + 110 * index, 13, 12, 12, colour)
         yield text(WIDTH - 203 + 110 * index, 24, name, 13, "start")
     scale, group = TALLEST / max(rates[0].values()), (WIDTH - MARGIN) / len(WORKLOADS)
-    for place, workload in enumerate(WORKLOADS):
-        left = MARGIN + place * group
+    for position, workload in enumerate(WORKLOADS):
+        left = MARGIN + position * group
         yield text(left + 2 * PAIR, BASELINE + 36, workload, 14)
         for step, partitions in enumerate(PARTITIONS):
             yield text(left + step * PAIR + BAR, BASELINE + 15, f"{partitions:,}")
-            for index, (own, (_, colour)) in enumerate(zip(rates, SERIES, strict=True)):
-                x, rate = left + step * PAIR + index * BAR, own[workload, partitions]
+            for index, (series, (_, colour)) in enumerate(zip(rates, SERIES, strict=True)):
+                x, rate = left + step * PAIR + index * BAR, series[workload, partitions]
                 yield box(x, BASELINE - rate * scale, BAR - 1, rate * scale, colour)
                 yield text(x + BAR / 2, BASELINE - rate * scale - 4, round(rate), 10)
 

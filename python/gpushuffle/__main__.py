@@ -8,7 +8,7 @@ from . import _native, _wheels
 
 
 def main() -> int:
-    # Python's own handler would only set a flag that nothing reads.
+    # Python's SIGINT handler only sets a flag, which nothing reads while native code runs.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     for library in _wheels.NCCL, _wheels.NVCOMP:

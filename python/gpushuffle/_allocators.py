@@ -6,7 +6,7 @@ from . import _native
 from ._context import Context, default_context
 from .errors import InvalidArgumentError
 
-# `std::__throw_runtime_error`, by which the hook tells PyTorch of a failure.
+# The symbol of `std::__throw_runtime_error`. PyTorch expects a failed allocation to throw.
 THROW_RUNTIME_ERROR = "_ZSt21__throw_runtime_errorPKc"
 
 _cupy_contexts: dict[int, Context] = {}
@@ -19,7 +19,7 @@ def share_pool_with_cupy(context: Context | None = None) -> None:
     They count against its device limit and in its statistics, and a shuffle's data is spilled to
     make room for them. Other GPUs keep CuPy's own pool.
     """
-    context, gpu = _with_gpu(context)
+    context, gpu = _require_gpu(context)
     import cupy
 
     def allocate(size: int) -> object:
@@ -40,7 +40,7 @@ def share_pool_with_torch(context: Context | None = None) -> None:
 
     Call it before PyTorch first uses CUDA, and once for each GPU that PyTorch will use.
     """
-    context, _ = _with_gpu(context)
+    context, _ = _require_gpu(context)
     import torch
 
     throw = getattr(ctypes.CDLL("libstdc++.so.6"), THROW_RUNTIME_ERROR)
@@ -56,7 +56,7 @@ def share_pool_with_torch(context: Context | None = None) -> None:
     _torch_allocators.append(allocator)
 
 
-def _with_gpu(context: Context | None) -> tuple[Context, int]:
+def _require_gpu(context: Context | None) -> tuple[Context, int]:
     context = context or default_context()
     if context._native.gpu is None:
         raise InvalidArgumentError("only a GPU's pool can be shared, and the context is on the CPU")

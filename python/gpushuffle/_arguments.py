@@ -1,10 +1,10 @@
-"""Types and checks that many calls' arguments share."""
+"""Type aliases and checks for the arguments that many functions share."""
 
 import operator
 import os
 from collections.abc import Iterable, KeysView, Mapping
 from collections.abc import Set as AbstractSet
-from typing import Literal
+from typing import Any, Literal
 
 from .errors import InvalidArgumentError
 
@@ -15,13 +15,13 @@ Hash = Literal["cudf", "spark"]
 
 
 def key_names(keys: Keys) -> list[str]:
-    # A set's order, and so the partitions, would change from run to run.
+    # A set's order changes from run to run, and the order of the keys decides the partitions.
     if isinstance(keys, AbstractSet | Mapping) and not isinstance(keys, KeysView):
         raise InvalidArgumentError(f"give a list, and not a {type(keys).__name__}: order matters")
     names = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
     for name in names:
         if not isinstance(name, str):
-            raise InvalidArgumentError(f"a column is given by its name, and {name!r} is no string")
+            raise InvalidArgumentError(f"a column name must be a string, not {name!r}")
     return names
 
 
@@ -33,8 +33,17 @@ def path_list(paths: Paths) -> list[Path]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
-def natural(name: str, number: int, *, least: int = 0, bits: int = 32) -> int:
-    """Checks a number that the native code takes as unsigned."""
+def check_uint(name: str, number: int, *, least: int = 0, bits: int = 32) -> int:
+    """Returns `number` if it fits the unsigned integer that the native code takes."""
     if not least <= operator.index(number) < 1 << bits:
         raise InvalidArgumentError(f"{name} must be {least} to {(1 << bits) - 1}, not {number}")
     return number
+
+
+def check_keys(
+    name: str, given: Mapping[str, Any] | None, known: AbstractSet[str]
+) -> dict[str, Any]:
+    """Returns a copy of the options `given`, if all of them are `known`."""
+    if unknown := sorted((given or {}).keys() - known):
+        raise InvalidArgumentError(f"{name} can have only {sorted(known)}, and has {unknown}")
+    return dict(given or {})

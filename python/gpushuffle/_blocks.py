@@ -1,26 +1,27 @@
-"""Brings a cluster's blocks, whose types were each inferred apart, to one schema."""
+"""Finds one schema for the blocks of a Dask or Ray table, whose types were inferred one by one."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ._table import Table
+from ._operations import Results
+from ._shuffler import Shuffler
 from .errors import InvalidArgumentError
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What one block says of the schema."""
+class BlockSchema:
+    """A block's schema, with the facts about its values that affect the common schema."""
 
     schema: pa.Schema
-    only_null: set[str]
+    all_null_columns: set[str]
     dictionary_entries: dict[str, int]
 
 
-def survey(block: pa.Table) -> Survey:
+def block_schema(block: pa.Table) -> BlockSchema:
     columns = dict(zip(block.column_names, block.columns, strict=True))
-    return Survey(
+    return BlockSchema(
         block.schema,
         {name for name, column in columns.items() if column.null_count == len(column)},
         {
@@ -31,24 +32,24 @@ def survey(block: pa.Table) -> Survey:
     )
 
 
-def unify(surveys: list[Survey], describe: Callable[[str], object] = str) -> pa.Schema:
-    """A column that holds only nulls has no say in its type, unless all do."""
+def unify_schemas(blocks: list[BlockSchema], describe: Callable[[str], object] = str) -> pa.Schema:
+    """Ignores a column's type in blocks where it holds only nulls, unless it does in all blocks."""
     fields = []
-    for name in dict.fromkeys(name for each in surveys for name in each.schema.names):
-        having = [each for each in surveys if name in each.schema.names]
-        telling = [each for each in having if name not in each.only_null]
-        typed = [each for each in having if not pa.types.is_null(each.schema.field(name).type)]
-        found = [each.schema.field(name) for each in telling or typed[:1] or having]
-        kind = common_type(describe(name), (field.type for field in found))
-        entries = sum(each.dictionary_entries.get(name, 0) for each in having)
-        if pa.types.is_dictionary(kind) and entries >= 1 << (kind.index_type.bit_width - 1):
-            kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
-        fields.append(found[0].with_type(kind).with_nullable(True))
+    for name in dict.fromkeys(name for block in blocks for name in block.schema.names):
+        present = [block for block in blocks if name in block.schema.names]
+        with_values = [block for block in present if name not in block.all_null_columns]
+        typed = [block for block in present if not pa.types.is_null(block.schema.field(name).type)]
+        found = [block.schema.field(name) for block in with_values or typed[:1] or present]
+        dtype = common_type(describe(name), (field.type for field in found))
+        entries = sum(block.dictionary_entries.get(name, 0) for block in present)
+        if pa.types.is_dictionary(dtype) and entries >= 1 << (dtype.index_type.bit_width - 1):
+            dtype = pa.dictionary(pa.int32(), dtype.value_type, dtype.ordered)
+        fields.append(found[0].with_type(dtype).with_nullable(True))
     return pa.schema(fields)
 
 
 def common_type(column: object, types: Iterable[pa.DataType]) -> pa.DataType:
-    schemas = [pa.schema([("", kind)]) for kind in types]
+    schemas = [pa.schema([("", dtype)]) for dtype in types]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException as error:
@@ -56,22 +57,24 @@ def common_type(column: object, types: Iterable[pa.DataType]) -> pa.DataType:
         raise InvalidArgumentError(f"column {column!r} has the types {found}") from error
 
 
-def conform(block: pa.Table, schema: pa.Schema) -> pa.Table:
+def cast_to_schema(block: pa.Table, schema: pa.Schema) -> pa.Table:
     def column(field: pa.Field) -> pa.ChunkedArray:
-        own = block[field.name] if field.name in block.column_names else None
-        if own is not None and own.type == field.type:
-            return own
-        if own is None or own.null_count == len(own):
+        values = block[field.name] if field.name in block.column_names else None
+        if values is not None and values.type == field.type:
+            return values
+        if values is None or values.null_count == len(values):
             return pa.chunked_array([pa.nulls(len(block), field.type)])
         try:
-            return own.cast(field.type)
+            return values.cast(field.type)
         except pa.ArrowException as error:
-            message = f"a column of {own.type} does not fit {field.type}: {error}"
+            message = f"a column of {values.type} does not fit {field.type}: {error}"
             raise InvalidArgumentError(message) from error
 
     return pa.Table.from_arrays([column(field) for field in schema], schema=schema)
 
 
-def gather(next_piece: Callable[[], Table | None], empty: Callable[[], Table]) -> pa.Table:
-    """A partition may be more than one array can address, so it is taken in pieces."""
-    return pa.concat_tables(map(pa.table, list(iter(next_piece, None)) or [empty()]))
+def extract_to_host(source: Shuffler | Results, partition: int) -> pa.Table:
+    """Extracts a partition in pieces, since it may be larger than one Arrow array can address."""
+    options = {"to_host": True} if isinstance(source, Shuffler) else {}
+    pieces = list(iter(lambda: source.extract_piece(partition, **options), None))
+    return pa.concat_tables(map(pa.table, pieces or [source.empty_table()]))

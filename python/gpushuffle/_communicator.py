@@ -1,10 +1,10 @@
-"""One rank of a job."""
+"""Connects the ranks of a job, and runs collectives among them."""
 
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from . import _native, _nccl, _wheels
-from ._arguments import Path, natural
+from ._arguments import Path, check_uint
 from ._context import Context, default_context
 from ._process import ProcessLocal
 from .errors import InvalidArgumentError
@@ -14,7 +14,7 @@ Transport = Literal["auto", "nccl", "tcp"]
 
 @dataclass(frozen=True, kw_only=True)
 class Traffic:
-    """What has moved between this rank and one other, without control messages."""
+    """The bytes that this rank has exchanged with one peer, not counting control messages."""
 
     peer: int
     bytes_sent: int
@@ -49,10 +49,10 @@ class Communicator(ProcessLocal[_native.Communicator]):
     ) -> "Root":
         """Starts a job of `size` ranks, on loopback or on an interface's name or address.
 
-        `timeout` is the seconds for which a frozen rank can go unnoticed.
+        A rank that has not responded for `timeout` seconds counts as lost.
         """
         options = _native.CommunicatorOptions(None, interface, transport, timeout, join_timeout)
-        return Root(options.listen(natural("size", size, least=1)))
+        return Root(options.listen(check_uint("size", size, least=1)))
 
     @staticmethod
     def join(
@@ -63,10 +63,10 @@ class Communicator(ProcessLocal[_native.Communicator]):
         interface: str | None = None,
         join_timeout: float = 120,
     ) -> "Communicator":
-        """Joins a job, and waits for all its ranks. Those without a number get the free ones."""
-        rank = None if rank is None else natural("rank", rank)
+        """Joins a job, and waits for all its ranks. Without `rank`, it gets an unused number."""
+        rank = None if rank is None else check_uint("rank", rank)
         options = _native.CommunicatorOptions(rank, interface, "auto", join_timeout, join_timeout)
-        context = _ready(context)
+        context = _prepare_context(context)
         return Communicator(options.join(context._native, address), context)
 
     @staticmethod
@@ -81,8 +81,8 @@ class Communicator(ProcessLocal[_native.Communicator]):
     ) -> "Communicator":
         """Joins as the rank that `gpushuffle launch`, mpirun, srun or torchrun made this process.
 
-        All but the first need `rendezvous`, a file that every host sees. Without a context, the
-        ranks of a host take its GPUs in turn.
+        Except under `gpushuffle launch`, it needs `rendezvous`, a file that every host sees.
+        Without a context, the ranks of a host take its GPUs in turn.
         """
         options = _native.CommunicatorOptions(None, interface, transport, timeout, join_timeout)
         if context is not None:
@@ -90,11 +90,11 @@ class Communicator(ProcessLocal[_native.Communicator]):
         else:
             gpus = _native.gpu_count()
             gpu = _native.CommunicatorOptions.local_rank() % gpus if gpus else None
-        ranks = options.rendezvous(gpu, rendezvous)
+        peers = options.rendezvous(gpu, rendezvous)
         device = "cpu" if gpu is None else f"cuda:{gpu}"
-        context = _ready(context or Context(device, shared_by=ranks.shared_by))
-        with _nccl.configured(shares_gpu=ranks.is_any_gpu_shared, on_loopback=False):
-            return Communicator(ranks.join(context._native), context)
+        context = _prepare_context(context or Context(device, shared_by=peers.shared_by))
+        with _nccl.configured(shares_gpu=peers.is_any_gpu_shared, on_loopback=False):
+            return Communicator(peers.join(context._native), context)
 
     @staticmethod
     def in_process(contexts: list[Context]) -> list["Communicator"]:
@@ -120,11 +120,11 @@ class Communicator(ProcessLocal[_native.Communicator]):
 
     @property
     def why_not_nccl(self) -> str | None:
-        """Why the transport is TCP, if the choice was left open."""
+        """Why `transport="auto"` chose TCP, or None if it did not."""
         return self._native.why_not_nccl
 
     def traffic(self) -> list[Traffic]:
-        """What has moved between this rank and each other."""
+        """The bytes that this rank has exchanged with each peer."""
         return [
             Traffic(peer=peer, bytes_sent=sent, bytes_received=received)
             for peer, sent, received in self._native.traffic()
@@ -140,7 +140,7 @@ class Communicator(ProcessLocal[_native.Communicator]):
 
     def broadcast(self, root: int, data: bytes = b"") -> bytes:
         """Returns the bytes that rank `root` passed, on every rank."""
-        return self._native.broadcast(natural("root", root), data)
+        return self._native.broadcast(check_uint("root", root), data)
 
     def all_gather(self, data: bytes) -> list[bytes]:
         """Returns the bytes that each rank passed, in rank order, on every rank."""
@@ -168,29 +168,30 @@ class Root(ProcessLocal[_native.Root]):
 
     @property
     def address(self) -> bytes:
-        """What the other ranks join by. It holds a secret, so pass it only to them."""
+        """The address for `Communicator.join`. It holds a secret, so give it only to the ranks."""
         return self._native.address
 
     def accept(self, context: Context | None = None) -> Communicator:
         """Waits for the other ranks, and returns rank 0."""
-        context = _ready(context)
+        context = _prepare_context(context)
         return Communicator(self._native.accept(context._native), context)
 
 
-def _ready(context: Context | None) -> Context:
+def _prepare_context(context: Context | None) -> Context:
+    """Returns the context or the default one, with NCCL loaded if it is on a GPU."""
     context = context or default_context()
     if context.device != "cpu":
         _wheels.NCCL.load()
     return context
 
 
-def site_of(
+def execution_target(
     context: Context | None, communicator: Communicator | None, id: int
-) -> tuple[Context, "_native.Site"]:
-    """Where an operation runs: alone in a context, or across a communicator's ranks."""
+) -> tuple[Context, "_native.ExecutionTarget"]:
+    """Returns an operation's context, and what it runs on: that context or a communicator."""
     if communicator is None:
         context = context or default_context()
         return context, context._native
     if context not in (None, communicator.context):
-        raise InvalidArgumentError("a communicator works in its own context, and no other")
-    return communicator.context, (communicator._native, natural("id", id, bits=64))
+        raise InvalidArgumentError("context must be None or the communicator's own context")
+    return communicator.context, (communicator._native, check_uint("id", id, bits=64))

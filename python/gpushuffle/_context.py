@@ -1,4 +1,4 @@
-"""A device with memory under hard limits."""
+"""`Context`, which holds a device and its memory limits, and the process's default context."""
 
 import os
 import threading
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 from . import _native
-from ._arguments import Path, natural
+from ._arguments import Path, check_uint
 from ._process import ProcessLocal
 from .errors import InvalidArgumentError, UnavailableError
 
@@ -31,7 +31,7 @@ class ContextOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """The state of one tier. `held_bytes` counts against the limit, idle parts of slabs too."""
+    """One tier's memory use. The limit applies to `held_bytes`, which includes idle pool memory."""
 
     limit: int | None
     held_bytes: int
@@ -78,8 +78,8 @@ class Context(ProcessLocal[_native.Context]):
             "pool_size": str(pool_size),
             "pinned_pool_size": str(pinned_pool_size),
             "spill_dir": spill_dir,
-            "threads": None if threads is None else natural("threads", threads, least=1),
-            "shared_by": tuple(natural("shared_by", count, least=1) for count in shared_by),
+            "threads": None if threads is None else check_uint("threads", threads, least=1),
+            "shared_by": tuple(check_uint("shared_by", count, least=1) for count in shared_by),
         }
         try:
             self._native = _native.Context(options | {"gpu": gpu_of(device)})
@@ -94,11 +94,11 @@ class Context(ProcessLocal[_native.Context]):
         return device_name(self._native.gpu)
 
     def usage(self, tier: Tier = "device") -> Usage:
-        """What a tier holds and has held. The CPU's device memory is part of the host's."""
+        """A tier's current and peak use. On the CPU, device memory also counts as host memory."""
         return Usage(**self._native.usage(tier))
 
     def release_unused(self) -> None:
-        """Gives the slabs that hold nothing back to the driver and the system."""
+        """Returns the pools' unused slabs to the driver and the system."""
         self._native.release_unused()
 
     def __repr__(self) -> str:
@@ -112,12 +112,12 @@ def gpu_of(device: str) -> int | None:
         case ["auto" | "cuda"]:
             return 0
         case ["cuda", number] if number.isdecimal():
-            return natural("a GPU's number", int(number))
-    raise InvalidArgumentError(f"device cannot be {device!r}: it is auto, cpu, cuda or cuda:N")
+            return check_uint("a GPU's number", int(number))
+    raise InvalidArgumentError(f"device cannot be {device!r}: expected auto, cpu, cuda or cuda:N")
 
 
 def cluster_wants_gpu(device: str) -> bool:
-    """Checks the `device` of a Dask or Ray cluster. It names no GPU, since workers take their own."""
+    """Checks a Dask or Ray cluster's `device`. It cannot name a GPU, as workers pick their own."""
     if ":" in device:
         raise InvalidArgumentError(f"a cluster's device is auto, cpu or cuda, not {device!r}")
     return gpu_of(device) is not None
@@ -149,16 +149,16 @@ def default_context() -> Context:
 
 
 def set_default_context(context: Context | None) -> Context | None:
-    """Replaces the default context, and returns the last. With None, the next call makes one."""
+    """Replaces the default context, and returns the old one. With None, the next use makes one."""
     global _default
     with _default_lock:
-        last, _default = _default, context
-        return last
+        previous, _default = _default, context
+        return previous
 
 
-def restore_default_context(own: Context, last: Context | None) -> None:
-    """Puts `last` back, unless another user in this process has replaced `own` since."""
+def restore_default_context(installed: Context, previous: Context | None) -> None:
+    """Makes `previous` the default again, unless other code has since replaced `installed`."""
     global _default
     with _default_lock:
-        if _default is own:
-            _default = last
+        if _default is installed:
+            _default = previous

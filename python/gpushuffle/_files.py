@@ -1,4 +1,4 @@
-"""Jobs from files to a directory, as the command runs them."""
+"""Shuffle, join, group-by and distinct from input files to an output directory."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Literal
 
 from . import _native, _wheels
 from ._arguments import Hash, Keys, Path, Paths, key_names, optional_key_names, path_list
-from ._communicator import Communicator, site_of
+from ._communicator import Communicator, execution_target
 from ._context import Context
 from ._operations import PARTITIONS, Broadcast, JoinKind
 
@@ -17,7 +17,7 @@ Compression = Literal["snappy", "zstd", "lz4", "none"]
 
 @dataclass(frozen=True, kw_only=True)
 class PartFile:
-    """One partition's file, as the manifest has it."""
+    """The manifest's entry for one partition's file."""
 
     name: str
     rows: int
@@ -27,7 +27,7 @@ class PartFile:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """What `_manifest.json` says of a directory. Fields that its scheme lacks are None."""
+    """The contents of `_manifest.json`. Fields that do not apply to its scheme are None."""
 
     format_version: int
     format: Format
@@ -63,15 +63,15 @@ def shuffle_files(
     """Does what `gpushuffle shuffle` does: writes each partition's file under `out`.
 
     `inputs` are Parquet or Arrow IPC files, directories or glob patterns. With a communicator,
-    every rank calls this alike, and Ctrl-C leaves the job. `hive_types` gives columns of
-    `name=value` directories their types, as in `{"zip": "string"}`.
+    every rank calls this with the same arguments, and Ctrl-C leaves the job. `hive_types` sets the
+    types of the columns that `name=value` directories give, as in `{"zip": "string"}`.
     """
     keys = optional_key_names(on)
-    rule = _native.Partitioning(
+    partitioning = _native.Partitioning(
         partitions, keys, hash=hash, seed=seed, round_robin=round_robin, by_column=by_column
     )
     output = _output(out, format, compression, overwrite, hive_types, context, communicator)
-    return _manifest(output.shuffle(path_list(inputs), rule))
+    return _manifest(output.shuffle(path_list(inputs), partitioning))
 
 
 def join_files(
@@ -96,10 +96,10 @@ def join_files(
 
     "auto" broadcasts a small side, and the files are then not partitioned by their keys.
     """
-    rule = _native.Partitioning(partitions, key_names(on))
+    partitioning = _native.Partitioning(partitions, key_names(on))
     options = _native.JoinRule(how, optional_key_names(right_on), nulls_match, broadcast)
     output = _output(out, format, compression, overwrite, hive_types, context, communicator)
-    return _manifest(output.join(path_list(left), path_list(right), rule, options))
+    return _manifest(output.join(path_list(left), path_list(right), partitioning, options))
 
 
 def group_by_files(
@@ -117,9 +117,9 @@ def group_by_files(
     communicator: Communicator | None = None,
 ) -> Manifest:
     """Does what `gpushuffle group-by` does. See `group_by` and `shuffle_files`."""
-    rule = _native.Partitioning(partitions, key_names(on))
+    partitioning = _native.Partitioning(partitions, key_names(on))
     output = _output(out, format, compression, overwrite, hive_types, context, communicator)
-    return _manifest(output.group_by(path_list(inputs), rule, key_names(aggregates)))
+    return _manifest(output.group_by(path_list(inputs), partitioning, key_names(aggregates)))
 
 
 def distinct_files(
@@ -136,9 +136,9 @@ def distinct_files(
     communicator: Communicator | None = None,
 ) -> Manifest:
     """Does what `gpushuffle distinct` does. See `distinct` and `shuffle_files`."""
-    rule = _native.Partitioning(partitions, key_names(on))
+    partitioning = _native.Partitioning(partitions, key_names(on))
     output = _output(out, format, compression, overwrite, hive_types, context, communicator)
-    return _manifest(output.distinct(path_list(inputs), rule))
+    return _manifest(output.distinct(path_list(inputs), partitioning))
 
 
 def verify(directory: Path, *, context: Context | None = None) -> Manifest:
@@ -157,7 +157,7 @@ def _output(
     context: Context | None,
     communicator: Communicator | None,
 ) -> _native.Output:
-    context, _ = site_of(context, communicator, 0)
+    context, _ = execution_target(context, communicator, 0)
     _wheels.load_nvcomp(context._native)
     ranks = communicator or Communicator.in_process([context])[0]
     return _native.Output(

@@ -1,12 +1,12 @@
-"""Join, group-by and distinct."""
+"""Join, group-by and distinct on tables in memory, and the `Results` that they return."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from . import _native
-from ._arguments import Keys, key_names, natural, optional_key_names
-from ._communicator import Communicator, site_of
+from ._arguments import Keys, check_uint, key_names, optional_key_names
+from ._communicator import Communicator, execution_target
 from ._context import Context
 from ._process import ProcessLocal
 from ._shuffler import PIECE_BYTES
@@ -22,17 +22,18 @@ PARTITIONS = 64
 class Results(ProcessLocal[_native.Operation]):
     """The result of a join, a group-by or a distinct on one rank, in no set order of rows.
 
-    It is worked out as it is taken, and only once. Iterating gives `(partition, table)` piece by
-    piece, on the GPU if any input was, so it may be larger than memory. So does passing it to
-    another call of this package. `pyarrow.table(it)` and other readers of Arrow streams take all
-    that is left to the host at once, where it stays for the next such reader while this lives.
-    Using it again once its rows have been taken in any other way is an error.
+    Rows are computed as they are extracted, and only once, so the result may be larger than memory.
+    Iterating gives `(partition, table)` piece by piece, on the GPU if any input was. Other
+    functions of this package also read it piece by piece. Using it again after that is an error.
+
+    `pyarrow.table(it)` and other readers of Arrow streams instead copy all remaining rows to the
+    host. This object keeps those rows, so they can be read again.
     """
 
     def __init__(self, native: _native.Operation, *, to_host: bool) -> None:
         self._native, self._to_host = native, to_host
-        self._streamed: list[Piece] = []
-        self._has_given_rows = self._was_passed_on = self._is_streamed = False
+        self._kept_pieces: list[Piece] = []
+        self._was_extracted = self._was_used_as_input = self._has_kept_all = False
 
     @property
     def schema(self) -> Schema:
@@ -40,30 +41,30 @@ class Results(ProcessLocal[_native.Operation]):
 
     @property
     def partitions(self) -> list[int]:
-        """Those that can be extracted on this rank, in order."""
+        """The partitions that this rank can extract, in order."""
         return self._native.partitions
 
     def set_concurrency(self, concurrency: int) -> None:
-        """Says how many partitions will be under way at once, so that they share the limit."""
-        self._native.set_concurrency(natural("concurrency", concurrency, least=1))
+        """Sets how many partitions will be extracted at once, which then share the memory limit."""
+        self._native.set_concurrency(check_uint("concurrency", concurrency, least=1))
 
     def wait(self, timeout: float | None = None) -> None:
         """Waits until every rank has all its rows."""
         self._native.wait(timeout)
 
     def extract_piece(self, partition: int, max_bytes: int = PIECE_BYTES) -> Table | None:
-        """A partition's next rows, within `max_bytes` and the limits. None once it has none."""
-        partition = natural("partition", partition)
-        max_bytes = natural("max_bytes", max_bytes, bits=64)
+        """A partition's next rows, within `max_bytes` and the limits. None when none are left."""
+        partition = check_uint("partition", partition)
+        max_bytes = check_uint("max_bytes", max_bytes, bits=64)
         piece = self._native.extract_piece(partition, max_bytes, self._to_host)
-        self._has_given_rows |= piece is not None
+        self._was_extracted |= piece is not None
         return None if piece is None else Table(piece)
 
     def extract_any_piece(self, max_bytes: int = PIECE_BYTES) -> tuple[int, Table] | None:
         """As `extract_piece`, for the first partition that has rows left."""
-        max_bytes = natural("max_bytes", max_bytes, bits=64)
+        max_bytes = check_uint("max_bytes", max_bytes, bits=64)
         found = self._native.extract_any_piece(max_bytes, self._to_host)
-        self._has_given_rows |= found is not None
+        self._was_extracted |= found is not None
         return None if found is None else (found[0], Table(found[1]))
 
     def empty_table(self) -> Table:
@@ -71,17 +72,17 @@ class Results(ProcessLocal[_native.Operation]):
         return Table(self._native.empty_table())
 
     def cancel(self) -> None:
-        """Frees what is left, and fails later calls on every rank that is not complete."""
+        """Frees the remaining rows. Later calls fail on every rank that has not completed."""
         self._native.cancel()
 
     def __iter__(self) -> Iterator[tuple[int, Table]]:
-        return itertools.chain(self._streamed, self._rest(self.extract_any_piece))
+        return itertools.chain(self._kept_pieces, self._remaining(self.extract_any_piece))
 
-    def _rest(self, take: Callable[[], Piece | None]) -> Iterator[Piece]:
-        """Fails where nothing is left because an earlier use has taken it."""
-        if not self._has_given_rows:
+    def _remaining(self, take: Callable[[], Piece | None]) -> Iterator[Piece]:
+        """Iterates over the remaining pieces. Raises if an earlier use has taken them all."""
+        if not self._was_extracted:
             return iter(take, None)
-        if self._was_passed_on or (first := take()) is None:
+        if self._was_used_as_input or (first := take()) is None:
             raise InvalidArgumentError(
                 "the rows of these Results have been taken already: to use them twice, "
                 "keep them first, as with pyarrow.table(results)"
@@ -89,11 +90,11 @@ class Results(ProcessLocal[_native.Operation]):
         return itertools.chain([first], iter(take, None))
 
     def _as_source(self) -> Source:
-        """For this package's own calls, which take a piece at a time and leave it where it is."""
+        """Lets this package's functions read a piece at a time, without a copy to the host."""
 
         def tables() -> Iterator[_native.Table]:
             for _, table in self:
-                self._was_passed_on = self._has_given_rows
+                self._was_used_as_input = self._was_extracted
                 yield table._native
 
         return self._native.schema, tables()
@@ -102,18 +103,19 @@ class Results(ProcessLocal[_native.Operation]):
         return self._native.schema.capsule()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        # An error inside a stream would lose its type, and some consumers ask for it twice.
+        # All rows are extracted here and kept, because an error inside an Arrow stream would lose
+        # its type, and some consumers ask for the stream twice.
         check_request(self._native.schema, requested_schema)
 
         def take() -> Piece | None:
             found = self._native.extract_any_piece(PIECE_BYTES, True)
             return found and (found[0], Table(found[1]))
 
-        if not self._is_streamed:
-            for piece in self._rest(take):
-                self._streamed.append(piece)
-            self._is_streamed = True
-        tables = [table._native for _, table in self._streamed]
+        if not self._has_kept_all:
+            for piece in self._remaining(take):
+                self._kept_pieces.append(piece)
+            self._has_kept_all = True
+        tables = [table._native for _, table in self._kept_pieces]
         return _native.Table.stream(self._native.schema, tables)
 
 
@@ -137,22 +139,23 @@ def join(
     The result has the left columns, and then the right ones that are not keys, with `_right` added
     to a name that the left has. With a communicator, every rank calls this with its own rows.
 
-    `broadcast` is the side that every rank gets whole. "auto" takes one that is small by `sizes`,
-    which estimate each side's bytes over all ranks, and neither without them.
+    `broadcast` is the side that is copied to every rank. `sizes` estimates each side's bytes over
+    all ranks, and "auto" broadcasts a side that is small by them. Without `sizes`, it never does.
 
     >>> import pyarrow as pa
-    >>> visits, lands = pa.table({"city": ["Oslo", "Lima"]}), pa.table({"city": ["Oslo"], "n": [1]})
-    >>> pa.table(join(visits, lands, on="city")).to_pydict()
+    >>> visits = pa.table({"city": ["Oslo", "Lima"]})
+    >>> cities = pa.table({"city": ["Oslo"], "n": [1]})
+    >>> pa.table(join(visits, cities, on="city")).to_pydict()
     {'city': ['Oslo'], 'n': [1]}
     """
-    rule = _native.Partitioning(partitions, key_names(on))
-    context, site = site_of(context, communicator, id)
+    partitioning = _native.Partitioning(partitions, key_names(on))
+    context, target = execution_target(context, communicator, id)
     sides = Input(left, context), Input(right, context)
     options = _native.JoinRule(how, optional_key_names(right_on), nulls_match, broadcast)
     if sizes is not None:
-        sizes = natural("sizes", sizes[0], bits=64), natural("sizes", sizes[1], bits=64)
-    operation = _native.Operation.join(site, [side.schema for side in sides], rule, options, sizes)
-    return _run(operation, *sides)
+        sizes = check_uint("sizes", sizes[0], bits=64), check_uint("sizes", sizes[1], bits=64)
+    schemas = [side.schema for side in sides]
+    return _run(_native.Operation.join(target, schemas, partitioning, options, sizes), *sides)
 
 
 def group_by(
@@ -172,10 +175,11 @@ def group_by(
     >>> pa.table(group_by(visits, "city", ["count", "sum:days"])).to_pydict()
     {'city': ['Oslo'], 'count': [2], 'sum_days': [3]}
     """
-    rule = _native.Partitioning(partitions, key_names(on))
-    context, site = site_of(context, communicator, id)
+    partitioning = _native.Partitioning(partitions, key_names(on))
+    context, target = execution_target(context, communicator, id)
     rows = Input(data, context)
-    return _run(_native.Operation.group_by(site, rows.schema, rule, key_names(aggregates)), rows)
+    operation = _native.Operation.group_by(target, rows.schema, partitioning, key_names(aggregates))
+    return _run(operation, rows)
 
 
 def distinct(
@@ -195,12 +199,12 @@ def distinct(
     >>> pa.table(distinct(pa.table({"city": ["Oslo", "Oslo"], "day": [1, 2]}), "city")).to_pydict()
     {'city': ['Oslo'], 'day': [1]}
     """
-    context, site = site_of(context, communicator, id)
+    context, target = execution_target(context, communicator, id)
     rows = Input(data, context)
     index, names = set(rows.schema.index_columns), rows.schema.names
     whole_row = [name for name in names if name not in index] or names
-    rule = _native.Partitioning(partitions, whole_row if on is None else key_names(on))
-    return _run(_native.Operation.distinct(site, rows.schema, rule), rows)
+    partitioning = _native.Partitioning(partitions, whole_row if on is None else key_names(on))
+    return _run(_native.Operation.distinct(target, rows.schema, partitioning), rows)
 
 
 def _run(operation: _native.Operation, *sides: Input) -> Results:
@@ -210,7 +214,7 @@ def _run(operation: _native.Operation, *sides: Input) -> Results:
                 operation.insert(table, side)
         operation.finish_inserting()
     except BaseException:
-        # The traceback keeps the operation alive, and the other ranks would wait for it.
+        # The traceback keeps the operation alive, so the other ranks would wait for it for ever.
         operation.cancel()
         raise
     return Results(operation, to_host=not any(side.has_gpu_rows for side in sides))

@@ -1,4 +1,4 @@
-"""Parquet files to and from tables, decoded and encoded on a context's device."""
+"""Reads and writes Parquet files, which are decoded and encoded on a context's device."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,15 +6,15 @@ from . import _native, _wheels
 from ._arguments import Keys, Path, Paths, optional_key_names, path_list
 from ._context import Context, default_context
 from ._files import Compression
-from ._table import Data, Input, Schema, Source, Table, check_request, refuse_options
+from ._table import Data, Input, Schema, Source, Table, check_request, reject_options
 
 
 class FileTables:
     """The rows of files in order, as tables on a context's device.
 
     Each loop over it, each call of this package that is given it, and each reader of Arrow streams
-    reads the files from the start. They are read as they are taken, so they may be larger than
-    memory. The host's stream protocol copies a GPU's rows, and the device's shares them.
+    reads the files from the start. They are read on demand, so they may be larger than memory.
+    `__arrow_c_stream__` copies a GPU's rows to the host. `__arrow_c_device_stream__` shares them.
     """
 
     def __init__(
@@ -25,6 +25,7 @@ class FileTables:
         hive_types: dict[str, str],
     ) -> None:
         self._context, self._arguments = context, (inputs, columns, hive_types)
+        # The reader that finds the schema is kept for the first use. `pop` hands it out atomically.
         self._unread = [_native.FileTables(context._native, *self._arguments)]
         self._schema = self._unread[0].schema
 
@@ -57,7 +58,7 @@ class FileTables:
     def __arrow_c_device_stream__(
         self, requested_schema: object = None, **options: object
     ) -> object:
-        refuse_options(options)
+        reject_options(options)
         check_request(self._schema, requested_schema)
         return self._open().device_stream()
 
@@ -92,7 +93,7 @@ def read_parquet(
 def write_parquet(
     data: Data, path: Path, *, compression: Compression = "snappy", context: Context | None = None
 ) -> None:
-    """Writes the rows as one file, in order. It takes the place of an old one only once it is whole."""
+    """Writes the rows in order to one file. An old file is replaced only once that is complete."""
     context = context or default_context()
     _wheels.load_nvcomp(context._native)
     tables = Input(data, context)

@@ -1,4 +1,4 @@
-"""Refuses objects in a forked child, which has none of the threads that they rely on."""
+"""Stops a forked child from using its parent's objects, whose threads do not survive a fork."""
 
 import os
 from typing import Generic, TypeVar
@@ -9,11 +9,11 @@ Native = TypeVar("Native")
 
 
 class ProcessLocal(Generic[Native]):
-    """Gives `_native` only to the process that set it."""
+    """A base class whose `_native` can be read only in the process that set it."""
 
     @property
     def _native(self) -> Native:
-        if self._process != os.getpid():
+        if self._pid != os.getpid():
             raise InvalidArgumentError(
                 f"this {type(self).__name__} was made before a fork, and only the parent can use "
                 "it: make a new one in the child"
@@ -22,4 +22,4 @@ class ProcessLocal(Generic[Native]):
 
     @_native.setter
     def _native(self, native: Native) -> None:
-        self._own_native, self._process = native, os.getpid()
+        self._own_native, self._pid = native, os.getpid()

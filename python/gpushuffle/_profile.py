@@ -1,4 +1,4 @@
-"""The time and memory of a block or a function."""
+"""Measures the time and memory that a block or a function takes."""
 
 import functools
 import time
@@ -9,8 +9,9 @@ from typing import ParamSpec, Self, TypeVar
 from ._context import Context, Tier, default_context
 
 Arguments = ParamSpec("Arguments")
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 Measurements = Mapping[str, "Measurement"]
+# Starts measuring, and returns the function that stops and gives the measurements.
 Start = Callable[[], Callable[[], Measurements]]
 
 
@@ -38,7 +39,7 @@ class Measurement:
 
 
 class Profile:
-    """A context manager and a decorator, which adds up what each use measures. It prints as a table.
+    """A context manager or decorator that sums the measurements of its uses. Prints as a table.
 
     `workers` has each worker's measurement by its name, which is "local" outside a cluster.
     """
@@ -68,9 +69,9 @@ class Profile:
     def __exit__(self, *exception: object) -> None:
         self._finished.append(self._open.pop()())
 
-    def __call__(self, function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+    def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(function)
-        def measured(*arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
+        def measured(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
             stop = self._start()
             try:
                 return function(*arguments, **options)

@@ -1,12 +1,12 @@
-"""The shuffle, in one call or step by step."""
+"""`Shuffler`, which shuffles step by step, and `shuffle`, which does it in one call."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from . import _native
-from ._arguments import Hash, Keys, natural, optional_key_names
-from ._communicator import Communicator, site_of
+from ._arguments import Hash, Keys, check_uint, optional_key_names
+from ._communicator import Communicator, execution_target
 from ._context import Context, default_context
 from ._process import ProcessLocal
 from ._table import Data, HasSchema, Input, Schema, Table, schema_of, tables_in
@@ -17,7 +17,7 @@ PIECE_BYTES = 256 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class PartitionSize:
-    """What is left of a partition, and the device memory that it takes as one table."""
+    """A partition's remaining rows, and the device memory that they take as one table."""
 
     rows: int
     bytes: int
@@ -29,7 +29,7 @@ class Shuffler(ProcessLocal[_native.Shuffler]):
     Rows go by the hash of the columns `on`, by `round_robin`, to the partition that the column
     `by_column` names, or `by_offsets` that `insert_split` gives. With a communicator, every rank
     makes one with the same `id` and arguments. A partition holds its rows by source rank and then
-    as inserted. Iterating gives each whole, empty ones too.
+    as inserted. Iterating gives `(partition, table)` for every partition, empty ones too.
 
     Any threads may call at once. Ctrl-C in a call cancels the shuffle on every rank. As a context
     manager, it frees what is left at the end.
@@ -59,7 +59,7 @@ class Shuffler(ProcessLocal[_native.Shuffler]):
         id: int = 0,
         ownership: Literal["round_robin", "contiguous"] = "round_robin",
     ) -> None:
-        rule = _native.Partitioning(
+        partitioning = _native.Partitioning(
             partitions,
             optional_key_names(on),
             hash=hash,
@@ -69,18 +69,19 @@ class Shuffler(ProcessLocal[_native.Shuffler]):
             by_offsets=by_offsets,
             ownership=ownership,
         )
-        self._context, site = site_of(context, communicator, id)
+        self._context, target = execution_target(context, communicator, id)
         self._schema = schema_of(schema).for_other_rows()
-        self._native = _native.Shuffler(site, self._schema, rule)
+        self._native = _native.Shuffler(target, self._schema, partitioning)
 
     @classmethod
     def all_gather(cls, schema: HasSchema, *, communicator: Communicator, id: int = 0) -> Self:
-        """One in which every rank gets the rows of all, as its partition 0."""
-        own = cls.__new__(cls)
-        own._context, own._schema = communicator.context, schema_of(schema).for_other_rows()
-        id = natural("id", id, bits=64)
-        own._native = _native.Shuffler.all_gather(communicator._native, id, own._schema)
-        return own
+        """Makes a shuffler that gives every rank the rows of all ranks, as its partition 0."""
+        shuffler = cls.__new__(cls)
+        shuffler._context = communicator.context
+        shuffler._schema = schema_of(schema).for_other_rows()
+        id = check_uint("id", id, bits=64)
+        shuffler._native = _native.Shuffler.all_gather(communicator._native, id, shuffler._schema)
+        return shuffler
 
     @property
     def _is_on_cpu(self) -> bool:
@@ -92,20 +93,20 @@ class Shuffler(ProcessLocal[_native.Shuffler]):
 
     @property
     def partitions(self) -> list[int]:
-        """Those that can be extracted on this rank, in order."""
+        """The partitions that this rank can extract, in order."""
         return self._native.partitions
 
     def insert(self, data: Data) -> None:
         """Partitions and packs rows, which may be more than the device holds.
 
-        Each batch goes in by itself, so after an error those before it stay inserted.
+        Batches are inserted one by one, so after an error the earlier ones stay inserted.
         """
         for table in tables_in(data, self._context):
             self._native.insert(table)
 
     def insert_split(self, data: Data, offsets: Iterable[int]) -> None:
         """For `by_offsets`. `offsets` has the row at which each partition but the first begins."""
-        starts = [natural("an offset", offset, bits=64) for offset in offsets]
+        starts = [check_uint("an offset", offset, bits=64) for offset in offsets]
         tables = list(tables_in(data, self._context))
         rows = sum(table.num_rows for table in tables)
         if starts != sorted(starts) or max(starts, default=0) > rows:
@@ -124,12 +125,12 @@ class Shuffler(ProcessLocal[_native.Shuffler]):
 
     def size(self, partition: int) -> PartitionSize:
         """The size of what is left of a partition, without unpacking it."""
-        rows, size = self._native.size(natural("partition", partition))
+        rows, size = self._native.size(check_uint("partition", partition))
         return PartitionSize(rows=rows, bytes=size)
 
     def extract(self, partition: int, *, to_host: bool = False) -> Table:
         """Waits, and takes out what is left of a partition, to the device or the host."""
-        partition = natural("partition", partition)
+        partition = check_uint("partition", partition)
         return Table(self._native.extract(partition, to_host or self._is_on_cpu))
 
     def extract_any(self, *, to_host: bool = False) -> tuple[int, Table] | None:
@@ -140,9 +141,9 @@ class Shuffler(ProcessLocal[_native.Shuffler]):
     def extract_piece(
         self, partition: int, max_bytes: int = PIECE_BYTES, *, to_host: bool = False
     ) -> Table | None:
-        """A partition's next rows, within `max_bytes` and the limits. None once it has none."""
-        partition = natural("partition", partition)
-        max_bytes = natural("max_bytes", max_bytes, bits=64)
+        """A partition's next rows, within `max_bytes` and the limits. None when none are left."""
+        partition = check_uint("partition", partition)
+        max_bytes = check_uint("max_bytes", max_bytes, bits=64)
         piece = self._native.extract_piece(partition, max_bytes, to_host or self._is_on_cpu)
         return None if piece is None else Table(piece)
 
@@ -169,7 +170,7 @@ class Shuffler(ProcessLocal[_native.Shuffler]):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        # A rank that owns no partition has waited for nothing, and its rows may not have left.
+        # A rank that owns no partition has never waited, so its rows may not have been sent yet.
         try:
             if kind is None and not self.partitions:
                 self.finish_inserting()

@@ -1,4 +1,4 @@
-"""Tables, and how other libraries' data becomes one."""
+"""`Table`, `Schema` and `Column`, and the import of other libraries' data by Arrow or DLPack."""
 
 import functools
 import itertools
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, TypeAlias, cast
 
 from . import _native
-from ._arguments import natural
+from ._arguments import check_uint
 from ._context import Context, default_context, device_name
 from .errors import InvalidArgumentError
 
@@ -45,7 +45,7 @@ class CudaStream(Protocol):
 
 Rows: TypeAlias = HasStream | HasArray | HasDeviceStream | HasDeviceArray | Mapping[str, Tensor]
 Data: TypeAlias = Rows | Iterable[Rows]
-"""A table by any Arrow PyCapsule protocol, a mapping of names to DLPack arrays, or many such."""
+"""A table by any Arrow PyCapsule protocol, a mapping of names to DLPack arrays, or several."""
 
 
 class Schema:
@@ -72,10 +72,10 @@ class Schema:
 
 
 class Table:
-    """Rows on the host or on a GPU, which never change.
+    """An immutable table on the host or on a GPU.
 
     Any library that reads Arrow's PyCapsule protocols takes one, as in `pyarrow.table(it)`. The
-    host's protocols copy a GPU's rows, and the device's share them.
+    device protocols share a GPU's rows, and the others copy them to the host.
 
     >>> import numpy as np
     >>> table = Table.from_dlpack({"n": np.arange(3)})
@@ -89,14 +89,14 @@ class Table:
     def __init__(self, native: _native.Table) -> None:
         if not isinstance(native, _native.Table):
             raise InvalidArgumentError(
-                "a Table is a result: pass other libraries' tables as they are"
+                "only gpushuffle makes a Table: its functions take other tables as they are"
             )
         self._native = native
         self._consumer: tuple[int, object] | None = None
 
     @staticmethod
     def from_dlpack(columns: Mapping[str, Tensor], *, context: Context | None = None) -> "Table":
-        """Shares contiguous arrays of one dimension, which must not change while it lives."""
+        """Wraps contiguous 1-D arrays without a copy. They must not change while it lives."""
         native = (context or default_context())._native
         capsules = [(name, _capsule(name, array, native)) for name, array in columns.items()]
         return Table(_native.table_from_dlpack(native, capsules))
@@ -115,22 +115,22 @@ class Table:
         return device_name(self._native.gpu)
 
     def to_host(self) -> "Table":
-        """The rows on the host. They are copied unless they are there."""
+        """The rows on the host. They are copied unless they are already there."""
         return Table(self._native.to_host())
 
     def to_device(self, context: Context | None = None) -> "Table":
-        """The rows on a context's device. They are copied unless they are there."""
+        """The rows on a context's device. They are copied unless they are already there."""
         return Table(self._native.to_device((context or default_context())._native))
 
     def with_consumer_stream(self, stream: "CudaStream | int") -> "Table":
         """The same rows, for a library that does all its device work on them on this stream.
 
-        When it lets go of them, their memory is reused in that stream's order, where otherwise the
-        whole GPU is waited for. A bare handle must stay valid until then, and 0 is the default stream.
+        When the library releases them, their memory is freed in that stream's order. Otherwise that
+        waits for the whole GPU. A bare handle must stay valid until then. 0 is the default stream.
         """
         handle = stream if isinstance(stream, int) else stream.__cuda_stream__()[1]
         table = Table(self._native)
-        table._consumer = natural("a stream's handle", handle, bits=64), stream
+        table._consumer = check_uint("a stream's handle", handle, bits=64), stream
         return table
 
     def __len__(self) -> int:
@@ -159,14 +159,14 @@ class Table:
     def __arrow_c_device_array__(
         self, requested_schema: object = None, **options: object
     ) -> tuple[object, object]:
-        refuse_options(options)
+        reject_options(options)
         check_request(self._native.schema, requested_schema)
         return self.__arrow_c_schema__(), self._native.device_array(self._consumer)
 
     def __arrow_c_device_stream__(
         self, requested_schema: object = None, **options: object
     ) -> object:
-        refuse_options(options)
+        reject_options(options)
         check_request(self._native.schema, requested_schema)
         return self._native.device_stream(self._consumer)
 
@@ -202,13 +202,13 @@ class Column:
         copy: bool | None = None,
     ) -> object:
         if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("a column is only shared where it is, and never copied")
+            raise BufferError("a column cannot be copied or moved to another device by DLPack")
         is_versioned = max_version is not None and max_version[0] >= 1
         return _native.column_to_dlpack(self._table, self._index, stream, is_versioned)
 
 
 class Input:
-    """The tables in some data, read once. `names` replace those of its columns."""
+    """The tables in a `Data` argument, which can be read once. `names` renames the columns."""
 
     def __init__(self, data: Data, context: Context, names: list[str] | None = None) -> None:
         sources = _sources(data, context, names)
@@ -231,7 +231,7 @@ class Input:
 
 
 def tables_in(data: Data, context: Context) -> Iterator[_native.Table]:
-    """For callers that need no schema, and so take an empty list too."""
+    """As `Input`, but it finds no schema, so `data` may be an empty list."""
     for _, tables in _sources(data, context, None):
         yield from tables
 
@@ -243,7 +243,7 @@ def schema_of(schema: HasSchema) -> _native.Schema:
 
 
 def check_request(schema: _native.Schema, capsule: object) -> None:
-    """A consumer's wish for other types may be ignored, but not one for other columns."""
+    """Arrow lets a producer ignore a request for other types, but not one for other columns."""
     if capsule is not None and (wanted := _native.count_fields(capsule)) != len(schema.names):
         raise InvalidArgumentError(f"{wanted} columns are asked for, of {schema.names}")
 
@@ -260,7 +260,7 @@ def _sources(data: Any, context: Context, names: list[str] | None) -> Iterator[S
         if not (source := _source(item, context, names)):
             raise InvalidArgumentError(
                 f"a {type(item).__name__} is not a table: it has none of Arrow's PyCapsule "
-                "protocols, and is no mapping of names to DLPack arrays"
+                "protocols, and is not a mapping of names to DLPack arrays"
             )
         yield source
 
@@ -272,7 +272,7 @@ def _source(data: Any, context: Context, names: list[str] | None) -> Source | No
         return data._native.schema, [data._native]
     if names is None and hasattr(data, "_as_source"):
         return cast(Source, data._as_source())
-    # The device's protocols come first, since they never copy.
+    # The device protocols come first, since they never copy.
     for prefix, is_device in ("__arrow_c_device", True), ("__arrow_c", False):
         if stream := getattr(type(data), f"{prefix}_stream__", None):
             schema, capsule = None, stream(data)
@@ -294,20 +294,20 @@ def _capsule(name: str, array: Tensor, context: _native.Context) -> object:
         try:
             return array.__dlpack__(stream=stream, max_version=(1, 0))
         except TypeError:
-            # This is how the protocol finds that a producer is older than version 1.
+            # A producer from before DLPack 1.0 does not take `max_version`.
             return array.__dlpack__(stream=stream)
     except BufferError as error:
         raise InvalidArgumentError(f"column {name!r} cannot be shared: {error}") from error
 
 
-def refuse_options(options: Mapping[str, object]) -> None:
+def reject_options(options: Mapping[str, object]) -> None:
     if unknown := [name for name, value in options.items() if value is not None]:
         raise NotImplementedError(f"these options are not supported: {unknown}")
 
 
 @functools.cache
 def _unpickling_context() -> Context:
-    """The default one might open a GPU on a driver that has no use for it."""
+    """Avoids the default context, which might start CUDA in a process that needs no GPU."""
     return Context("cpu", threads=1)
 
 

@@ -1,4 +1,4 @@
-"""Finds the NVIDIA libraries that pip installs. The native search cannot know `sys.path`."""
+"""Finds the NVIDIA libraries that pip installs. The native code does not know `sys.path`."""
 
 import contextlib
 import ctypes
@@ -19,9 +19,9 @@ class Library:
         return next(filter(os.path.isfile, paths), None)
 
     def load(self) -> None:
-        """Loads the wheel's library, which the native search then finds by its name."""
+        """Loads the wheel's copy, so that the native code then finds it by its name."""
         if self.variable not in os.environ and (path := self.in_wheel()):
-            # The native search says why, if it finds no other.
+            # If the native code finds no other copy, it reports the error.
             with contextlib.suppress(OSError):
                 ctypes.CDLL(path)
 

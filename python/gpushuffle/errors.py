@@ -1,4 +1,4 @@
-"""The exceptions. Each kind is one of the C library's statuses."""
+"""The package's exceptions. Each matches one status of the C library."""
 
 import builtins
 
@@ -30,7 +30,7 @@ class InvalidArgumentError(Error, ValueError):
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """This rank or another can make no room within its limits."""
+    """This rank or another cannot allocate within its limits, even after spilling."""
 
 
 class PeerFailedError(Error):
@@ -38,7 +38,7 @@ class PeerFailedError(Error):
 
 
 class TimeoutError(Error, builtins.TimeoutError):
-    """A wait ended first."""
+    """A wait timed out."""
 
 
 class CancelledError(Error):
@@ -46,15 +46,15 @@ class CancelledError(Error):
 
 
 class IoError(Error, OSError):
-    """A file, the network or a stream of the caller's failed."""
+    """A file, the network or an Arrow stream given as input failed."""
 
 
 class CudaError(Error):
-    """The CUDA driver refused a call."""
+    """A call to the CUDA driver failed."""
 
 
 class NcclError(Error):
-    """NCCL refused a call."""
+    """A call to NCCL failed."""
 
 
 class UnavailableError(Error):
@@ -62,8 +62,8 @@ class UnavailableError(Error):
 
 
 class PartitionLostError(Error, MemoryError):
-    """Memory ran out in the middle of a partition's join or group-by. Asking again cannot help."""
+    """Memory ran out in the middle of a partition's join or group-by. A retry cannot help."""
 
 
 class InternalError(Error):
-    """A fault in gpushuffle."""
+    """A bug in gpushuffle."""

@@ -1,3 +1,5 @@
+"""Fixtures that all the tests share."""
+
 import pyarrow.parquet as pq
 import pytest
 from support import EXAMPLES, FLIGHTS, require_gpu

@@ -27,7 +27,7 @@ def random_table(seed, rows, types=TYPES):
 
 
 def random_array(random, type, rows):
-    """Each has its own share of nulls, and its own number and runs of distinct values."""
+    """Each array draws its own share of nulls, number of distinct values and run length."""
     nulls = random.random(rows) < random.choice([0, 0.02, 0.5, 0.98])
     if pa.types.is_struct(type):
         children = [random_array(random, field.type, rows) for field in type]

@@ -1,3 +1,5 @@
+"""Helpers that the tests share: paths, subprocesses, sample tables and the manual's examples."""
+
 import os
 import re
 import runpy
@@ -47,7 +49,7 @@ def numbered(rows, seed=0):
 
 
 def partitions_of(data, on, count):
-    """What one CPU gives, which the Rust tests hold against cuDF."""
+    """The expected partitions: from one rank on the CPU, which Rust tests compare with cuDF."""
     parts = gpushuffle.shuffle(data, on, partitions=count, context=gpushuffle.Context("cpu"))
     return [pa.table(part) for part in parts]
 

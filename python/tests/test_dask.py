@@ -1,3 +1,5 @@
+"""`gpushuffle.dask`, on a local cluster of two workers."""
+
 import contextlib
 import datetime
 import decimal
@@ -17,7 +19,7 @@ from support import manual_examples, numbered, partitions_of, require_gpu, run_h
 
 import gpushuffle
 import gpushuffle.dask
-from gpushuffle.dask import _member, _seats
+from gpushuffle.dask import _placement, _worker
 
 
 @contextlib.contextmanager
@@ -51,8 +53,8 @@ def from_parts(parts, meta):
 
 
 def bytes_sent():
-    [member] = _member._members.values()
-    return sum(peer.bytes_sent for peer in member.communicator.traffic())
+    [rank] = _worker._ranks.values()
+    return sum(peer.bytes_sent for peer in rank.communicator.traffic())
 
 
 def check_shuffle(client, rows=20_000):
@@ -73,7 +75,7 @@ def test_rows_move_between_the_workers_and_keep_their_order(client, cluster):
     assert all(own.peak_bytes > table.nbytes / 4 for own in measured.workers.values())
 
 
-def test_workers_keep_none_of_the_variables_that_nccl_joined_by(client, cluster):
+def test_workers_keep_none_of_the_nccl_variables_that_joining_sets(client, cluster):
     def variables():
         import os
 
@@ -203,7 +205,7 @@ def test_bad_input_names_its_cause_and_spoils_nothing(client, cluster):
 def test_closing_tears_down_and_keeps_the_results(client):
     with gpushuffle.dask.Cluster(client, device="cpu"):
         table, result = check_shuffle(client)
-    assert set(client.run(lambda: len(_member._members)).values()) == {0}
+    assert set(client.run(lambda: len(_worker._ranks)).values()) == {0}
     assert len(result) == len(table)
     with pytest.raises(gpushuffle.InvalidArgumentError, match="that is open"):
         gpushuffle.dask.shuffle(result, "key")
@@ -211,7 +213,11 @@ def test_closing_tears_down_and_keeps_the_results(client):
 
 def die_at(method):
     """Makes this worker's process end in the middle of its next shuffle."""
-    setattr(gpushuffle.dask._work.Shuffle, method, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    setattr(
+        gpushuffle.dask._worker_operations.Shuffle,
+        method,
+        lambda *_: os.kill(os.getpid(), signal.SIGKILL),
+    )
 
 
 def wait_for_replacement(client, worker):
@@ -243,17 +249,17 @@ def test_a_result_lost_with_its_worker_is_an_exception(client, cluster):
 
 
 def test_workers_take_the_gpus_of_their_host_in_turn():
-    def seats(machines, kept):
+    def placed(hosts, kept):
         return [
-            (s.gpu, s.on_device, s.on_host)
-            for _, s in sorted(_seats.assign(machines, kept).items())
+            (s.gpu, s.ranks_on_device, s.ranks_on_host)
+            for _, s in sorted(_placement.place_ranks(hosts, kept).items())
         ]
 
-    both, rotated = _seats.Machine("a", ("0", "1")), _seats.Machine("a", ("1", "0"))
-    assert seats({"p": both, "q": both, "r": both}, {}) == [(0, 2, 3), (1, 1, 3), (0, 2, 3)]
-    assert seats({"p": both, "q": rotated}, {}) == [(0, 1, 2), (0, 1, 2)]
-    assert seats({"p": both, "q": both}, {"q": 0}) == [(1, 1, 2), (0, 1, 2)]
-    assert seats({"p": both, "q": _seats.Machine("b", ())}, {}) == [(0, 1, 1), (None, 1, 1)]
+    both, rotated = _placement.HostInfo("a", ("0", "1")), _placement.HostInfo("a", ("1", "0"))
+    assert placed({"p": both, "q": both, "r": both}, {}) == [(0, 2, 3), (1, 1, 3), (0, 2, 3)]
+    assert placed({"p": both, "q": rotated}, {}) == [(0, 1, 2), (0, 1, 2)]
+    assert placed({"p": both, "q": both}, {"q": 0}) == [(1, 1, 2), (0, 1, 2)]
+    assert placed({"p": both, "q": _placement.HostInfo("b", ())}, {}) == [(0, 1, 1), (None, 1, 1)]
 
 
 def test_the_manuals_example_runs(client, beside_examples, flights):

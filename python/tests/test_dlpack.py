@@ -1,3 +1,5 @@
+"""Import and export of columns by DLPack."""
+
 import gc
 import weakref
 
@@ -23,7 +25,7 @@ class Legacy:
 @pytest.mark.parametrize(
     "dtype", ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 )
-def test_an_array_goes_round_in_the_same_memory(dtype, wrap):
+def test_an_array_round_trips_in_the_same_memory(dtype, wrap):
     array = np.arange(9, dtype=dtype)[2:]
     table = Table.from_dlpack({"n": wrap(array)})
     back = np.from_dlpack(wrap(table["n"]))
@@ -62,12 +64,12 @@ def test_a_mapping_of_arrays_is_data():
         ({}, "needs a column"),
     ],
 )
-def test_arrays_that_are_no_columns_are_refused(columns, message):
+def test_arrays_that_cannot_be_columns_are_refused(columns, message):
     with pytest.raises(gpushuffle.InvalidArgumentError, match=message):
         Table.from_dlpack(columns)
 
 
-def test_columns_that_are_no_arrays_are_refused(context):
+def test_columns_that_cannot_be_arrays_are_refused(context):
     rows = pa.table({"gaps": [1, None], "text": ["a", "b"], "day": pa.array([1, 2], pa.date32())})
     [table] = gpushuffle.shuffle(rows, "text", partitions=1, context=context)
     assert np.from_dlpack(table["day"]).tolist() == [1, 2]

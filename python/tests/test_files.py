@@ -1,3 +1,5 @@
+"""Jobs from input files to an output directory."""
+
 import json
 from pathlib import Path
 

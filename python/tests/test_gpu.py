@@ -1,4 +1,4 @@
-"""CuPy and PyTorch. An allocator is the process's for good, so those tests run apart."""
+"""CuPy and PyTorch. Setting an allocator cannot be undone, so those tests run in a subprocess."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,7 @@ from support import partitions_of, run_python
 import gpushuffle
 
 
-def test_cupy_goes_round_without_a_host_copy(gpu):
+def test_cupy_round_trips_without_a_host_copy(gpu):
     import cupy
 
     keys = cupy.random.default_rng(0).integers(0, 1 << 20, 1 << 22)
@@ -58,7 +58,7 @@ def test_streams_are_ordered_both_ways(gpu):
             assert int(cupy.from_dlpack(part["key"]).sum()) == value << 20
 
 
-def test_torch_tensors_go_round_and_join_on_the_gpu(gpu):
+def test_torch_tensors_round_trip_and_join_on_the_gpu(gpu):
     import torch
 
     keys = torch.arange(1 << 16, device="cuda")

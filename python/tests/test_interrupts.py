@@ -1,4 +1,4 @@
-"""Each call here would go on for good. The thread that interrupts it needs the GIL to."""
+"""Ctrl-C in calls that would block for ever. The thread that sends it needs the GIL."""
 
 import pytest
 from support import run_python

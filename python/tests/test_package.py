@@ -1,3 +1,5 @@
+"""The installed wheel: importing it, its metadata, its command, its examples and profiling."""
+
 import doctest
 import importlib
 import importlib.metadata

@@ -1,4 +1,4 @@
-"""What pandas and GeoParquet say of a table stays true of its results."""
+"""The pandas and GeoParquet metadata of a result is correct for that result."""
 
 import json
 
@@ -92,7 +92,7 @@ def test_distinct_leaves_the_index_out_of_the_key(context):
     assert found["k"].to_dict() == {0: 1, 4: 2}
 
 
-def write_places(path, x, **more):
+def write_geoparquet(path, x, **more):
     column = {"encoding": "WKB", "geometry_types": ["Point"], "bbox": [x] * 4} | more
     geo = json.dumps({"version": "1.1.0", "primary_column": "at", "columns": {"at": column}})
     metadata = {"geo": geo, "hoodie_min_record_key": str(x), "owner": "us"}
@@ -100,8 +100,8 @@ def write_places(path, x, **more):
 
 
 def test_no_output_claims_the_bounds_of_an_input(context, tmp_path):
-    write_places(tmp_path / "a.parquet", 2)
-    write_places(tmp_path / "b.parquet", 50, geometry_types=["Polygon"])
+    write_geoparquet(tmp_path / "a.parquet", 2)
+    write_geoparquet(tmp_path / "b.parquet", 50, geometry_types=["Polygon"])
     column = {"encoding": "WKB", "geometry_types": ["Point", "Polygon"]}
     options = {"partitions": 1, "context": context}
     gpushuffle.shuffle_files(tmp_path, tmp_path / "_a", "k", **options)
@@ -114,6 +114,6 @@ def test_no_output_claims_the_bounds_of_an_input(context, tmp_path):
             assert b"hoodie_min_record_key" not in metadata
             assert (b"owner" in metadata) == (out != "_c")
 
-    write_places(tmp_path / "c.parquet", 7, crs={"id": {"authority": "EPSG", "code": 3857}})
+    write_geoparquet(tmp_path / "c.parquet", 7, crs={"id": {"authority": "EPSG", "code": 3857}})
     with pytest.raises(gpushuffle.InvalidArgumentError, match="coordinate reference system"):
         gpushuffle.shuffle_files(tmp_path, tmp_path / "_d", "k", **options)

@@ -1,3 +1,5 @@
+"""`read_parquet` and `write_parquet`."""
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest

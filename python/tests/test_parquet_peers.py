@@ -79,12 +79,12 @@ def test_the_delta_encodings_of_duckdb_are_read(context, tmp_path):
     hashes = pa.array(np.random.default_rng(0).integers(0, 2**32, 5000), pa.uint32())
     pq.write_table(random_table(5, 5000).append_column("hash", hashes), source)
     copy = "COPY (FROM read_parquet($source)) TO $path (PARQUET_VERSION v2)"
-    needs("duckdb").execute(copy, {"source": str(source), "path": str(path)})
+    import_peer("duckdb").execute(copy, {"source": str(source), "path": str(path)})
     assert read(path, context).to_pydict() == pq.read_table(source).to_pydict()
     assert fallbacks(tmp_path, context) == []
 
 
-def test_what_is_left_to_the_host_is_read_and_reported(context, tmp_path):
+def test_a_column_that_falls_back_to_the_host_is_read_and_reported(context, tmp_path):
     table = random_table(0, 900)
     codecs = dict.fromkeys(table.column_names, "snappy") | {"c3": "brotli"}
     pq.write_table(table, tmp_path / "a.parquet", compression=codecs)
@@ -106,7 +106,7 @@ def test_a_page_that_fails_its_checksum_is_refused(context, tmp_path):
     assert read(path, context) == table
 
 
-def needs(module):
+def import_peer(module):
     if os.environ.get("GPUSHUFFLE_REQUIRE_TOOLS") == "1" and module != "pylibcudf":
         return __import__(module)
     return pytest.importorskip(module)
@@ -122,18 +122,18 @@ class Pyarrow:
 
 class Polars:
     def read(self, path):
-        return needs("polars").read_parquet(path).to_arrow()
+        return import_peer("polars").read_parquet(path).to_arrow()
 
     def write(self, source, path):
-        needs("polars").read_parquet(source).write_parquet(path)
+        import_peer("polars").read_parquet(source).write_parquet(path)
 
 
 class Duckdb:
     def read(self, path):
-        return pa.table(needs("duckdb").read_parquet(str(path)))
+        return pa.table(import_peer("duckdb").read_parquet(str(path)))
 
     def write(self, source, path):
-        needs("duckdb").read_parquet(str(source)).write_parquet(str(path))
+        import_peer("duckdb").read_parquet(str(source)).write_parquet(str(path))
 
 
 class Cudf:
@@ -141,7 +141,7 @@ class Cudf:
         return self.read_on_gpu(path).tbl.to_arrow()
 
     def write(self, source, path):
-        io = needs("pylibcudf").io
+        io = import_peer("pylibcudf").io
         table, sink = self.read_on_gpu(source).tbl, io.SinkInfo([str(path)])
         metadata = io.types.TableInputMetadata(table)
         for field, column in zip(pq.read_schema(source), metadata.column_metadata, strict=True):
@@ -152,7 +152,7 @@ class Cudf:
         io.parquet.write_parquet(options.build())
 
     def read_on_gpu(self, path):
-        io = needs("pylibcudf").io
+        io = import_peer("pylibcudf").io
         options = io.parquet.ParquetReaderOptions.builder(io.SourceInfo([str(path)])).build()
         return io.parquet.read_parquet(options)
 

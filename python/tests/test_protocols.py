@@ -1,3 +1,5 @@
+"""What is accepted and refused through Arrow's PyCapsule protocols."""
+
 import io
 
 import numpy as np
@@ -9,7 +11,7 @@ import gpushuffle
 from gpushuffle import InvalidArgumentError
 
 
-def gathered(data, **options):
+def round_trip(data, **options):
     return pa.table(gpushuffle.shuffle(data, round_robin=True, partitions=1, **options)[0])
 
 
@@ -18,23 +20,23 @@ def test_a_list_of_tables_may_differ_in_item_names_and_nullability(context):
     first = pa.table({"n": [1], "l": [[2]]}, strict)
     pq.write_table(pa.table({"n": [None, 3], "l": [[None], [4]]}), file := io.BytesIO())
     expected = {"n": [1, None, 3], "l": [[2], [None], [4]]}
-    assert gathered([first, pq.read_table(file)], context=context).to_pydict() == expected
-    assert gathered([first, first], context=context).schema == strict
+    assert round_trip([first, pq.read_table(file)], context=context).to_pydict() == expected
+    assert round_trip([first, first], context=context).schema == strict
     with pytest.raises(InvalidArgumentError, match='"n" cannot hold nulls'):
-        gathered(iter([first, pq.read_table(file)]), context=context)
+        round_trip(iter([first, pq.read_table(file)]), context=context)
 
 
 def test_only_a_slices_own_items_are_checked():
     lists = pa.array([[None], [1, 2], [3], [None]]).slice(1, 2)
     strict = pa.list_(pa.field("item", pa.int64(), nullable=False))
     lists = pa.Array.from_buffers(strict, 2, lists.buffers()[:2], 0, 1, [lists.values])
-    assert gathered(pa.table({"l": lists}))["l"].to_pylist() == [[1, 2], [3]]
+    assert round_trip(pa.table({"l": lists}))["l"].to_pylist() == [[1, 2], [3]]
 
 
 def test_metadata_that_is_not_text_is_refused_by_its_key():
     table = pa.table({"n": [1]}, metadata={b"fine": "é".encode(), b"pickled": b"\x80\x04"})
     with pytest.raises(InvalidArgumentError, match='not UTF-8 under "pickled"'):
-        gathered(table)
+        round_trip(table)
 
 
 def test_a_request_for_other_columns_is_refused():
@@ -50,7 +52,7 @@ def test_a_mapping_with_an_arrow_protocol_is_read_by_that():
         def __arrow_c_stream__(self, requested_schema=None):
             return pa.table(dict(self)).__arrow_c_stream__()
 
-    assert gathered(Frame(text=["a", None])).to_pydict() == {"text": ["a", None]}
+    assert round_trip(Frame(text=["a", None])).to_pydict() == {"text": ["a", None]}
 
 
 def test_nested_fields_are_widened_by_position():
@@ -58,7 +60,7 @@ def test_nested_fields_are_widened_by_position():
     strict = pa.array([[1]], pa.list_(pa.field("item", pa.int64(), nullable=False), 1))
     first = pa.table({"twins": twins, "list": strict})
     second = pa.table({"twins": twins, "list": pa.array([[None]], pa.list_(pa.int64(), 1))})
-    both = gathered([first, second])
+    both = round_trip([first, second])
     assert both["twins"].type == twins.type and both["list"].to_pylist() == [[1], [None]]
 
 
@@ -68,7 +70,7 @@ def test_a_table_has_columns_by_name_and_is_made_only_by_the_package():
     assert "n" in first and "m" not in first and first.schema == second.schema
     with pytest.raises(TypeError, match="not iterable"):
         list(first)
-    with pytest.raises(InvalidArgumentError, match="a Table is a result"):
+    with pytest.raises(InvalidArgumentError, match="only gpushuffle makes a Table"):
         gpushuffle.Table(rows)
     with pytest.raises(InvalidArgumentError, match="not a set"):
         gpushuffle.shuffle(rows, {"n"}, partitions=2)

@@ -1,3 +1,5 @@
+"""`gpushuffle.ray`, on a local Ray instance."""
+
 import os
 import socket
 import sys
@@ -109,7 +111,7 @@ def test_a_bulk_shuffler_gives_tables_on_its_device(context):
     assert list(map(pa.table, parts)) == expected
 
 
-class Dying(_dataset.Rank):
+class Dying(_dataset.RankActor):
     def insert(self, block, schema):
         if self._bulk.rank() == 1:
             os._exit(1)
@@ -121,7 +123,7 @@ def test_a_dataset_is_repartitioned_in_order_after_an_actor_was_lost(cluster, mo
     blocks[0] = blocks[0].set_column(2, "text", pa.nulls(1300))
     dataset = ray.data.from_arrow(blocks)
     with monkeypatch.context() as patch, pytest.raises(gpushuffle.PeerFailedError):
-        patch.setattr(_dataset, "Rank", Dying)
+        patch.setattr(_dataset, "RankActor", Dying)
         gpushuffle.ray.repartition(dataset, "key", partitions=5, workers=2)
 
     with gpushuffle.ray.profile() as measured:

@@ -13,7 +13,7 @@ import gpushuffle
 TAKEN = pytest.raises(gpushuffle.InvalidArgumentError, match="have been taken")
 
 
-def test_results_that_were_taken_are_not_taken_for_empty(context):
+def test_results_that_were_consumed_raise_rather_than_seem_empty(context):
     def results():
         return gpushuffle.distinct(numbered(90), "key", context=context)
 
@@ -34,7 +34,7 @@ def test_results_that_an_arrow_reader_has_seen_give_their_rows_again(context):
     assert in_order(gpushuffle.join(results, results, "key", how="semi", context=context)) == rows
 
 
-def test_a_forked_child_is_refused_its_parents_objects_and_ends_in_silence():
+def test_a_forked_child_cannot_use_its_parents_objects_and_exits_cleanly():
     code = """
         import os, sys, warnings, pyarrow as pa, gpushuffle
         warnings.simplefilter("ignore")

@@ -1,3 +1,5 @@
+"""Shuffle, join, group-by and distinct on tables in memory."""
+
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,12 +17,12 @@ def test_each_key_is_in_one_partition_with_its_rows_in_order(context):
     table = numbered(30_000)
     parts = gpushuffle.shuffle(table, on=["key"], partitions=7, context=context)
     assert [part.device for part in parts] == ["cpu"] * 7
-    homes = np.full(len(table), -1)
+    partition_of_key = np.full(len(table), -1)
     for number, part in enumerate(parts):
-        homes[pa.table(part)["key"]] = number
+        partition_of_key[pa.table(part)["key"]] = number
     for number, part in enumerate(parts):
         assert len(part) > 3000
-        assert pa.table(part) == table.filter(homes[table["key"]] == number)
+        assert pa.table(part) == table.filter(partition_of_key[table["key"]] == number)
 
 
 def test_the_schemes_and_hashes_are_passed_on(cpu):
@@ -202,7 +204,7 @@ def test_an_input_that_fails_ends_the_operation_on_the_other_rank():
     ("data", "options", "message"),
     [
         (numbered(3), {"on": "nope"}, 'no column "nope"'),
-        (numbered(3), {"on": 3}, "3 is no string"),
+        (numbered(3), {"on": 3}, "must be a string, not 3"),
         (numbered(3), {"on": []}, "no key column"),
         (numbered(3), {}, "exactly one of"),
         (numbered(3), {"on": "key", "partitions": -1}, "partitions, not -1"),
@@ -264,7 +266,7 @@ def test_an_all_gather_and_a_broadcast_give_every_rank_a_whole_side():
         assert [in_order(join) for join in joins] == [in_order(share) for share in shares]
 
 
-def test_a_partition_whose_work_found_no_room_is_lost():
+def test_a_partition_that_ran_out_of_memory_is_lost():
     context = gpushuffle.Context("cpu", device_limit="2MiB")
     results = gpushuffle.join(numbered(3000), numbered(3000), "row", partitions=1, context=context)
     held = []

@@ -1,4 +1,4 @@
-"""Turns pandas partitions into Arrow and back. Columns are named by their positions meanwhile."""
+"""Converts pandas partitions to Arrow and back. In Arrow, a column is named by its at."""
 
 import pickle
 from collections.abc import Collection
@@ -13,21 +13,21 @@ from ..errors import InvalidArgumentError
 
 
 def to_arrow(frame: pd.DataFrame, with_index: bool, pickled: Collection[int]) -> pa.Table:
-    """The levels of the index follow the columns."""
+    """With `with_index`, the levels of the index become further columns at the end."""
     columns = enumerate(_columns(frame, with_index))
     return pa.table(
-        {str(place): (_pickles if place in pickled else _array)(own) for place, own in columns}
+        {str(at): (_pickle_column if at in pickled else _array)(column) for at, column in columns}
     )
 
 
-def object_places(meta: pd.DataFrame, with_index: bool, keys: Collection[int]) -> set[int]:
-    """The columns of Python objects that are only carried, and so travel pickled.
+def pickled_positions(meta: pd.DataFrame, with_index: bool, keys: Collection[int]) -> set[int]:
+    """The positions of the columns of Python objects that are not keys. Those are sent pickled.
 
     Arrow would give one type to all their values: dicts would gain each other's keys, and
     tuples would come back as lists.
     """
     columns = enumerate(_columns(meta, with_index))
-    return {place for place, own in columns if own.dtype == object and place not in keys}
+    return {at for at, column in columns if column.dtype == object and at not in keys}
 
 
 def _columns(frame: pd.DataFrame, with_index: bool) -> list[Any]:
@@ -35,12 +35,12 @@ def _columns(frame: pd.DataFrame, with_index: bool) -> list[Any]:
     return [*(column for _, column in frame.items()), *map(frame.index.get_level_values, levels)]
 
 
-def _pickles(column: Any) -> pa.Array:
+def _pickle_column(column: Any) -> pa.Array:
     return pa.array([pickle.dumps(value) for value in column], pa.large_binary())
 
 
-def _unpickled(column: pa.ChunkedArray) -> pd.Series:
-    values = (None if own is None else pickle.loads(own) for own in column.to_pylist())
+def _unpickle_column(column: pa.ChunkedArray) -> pd.Series:
+    values = (None if data is None else pickle.loads(data) for data in column.to_pylist())
     return pd.Series(np.fromiter(values, object, len(column)), dtype=object, copy=False)
 
 
@@ -54,21 +54,24 @@ def _array(column: Any) -> pa.Array | pa.ChunkedArray:
     return array
 
 
-def _has_struct(kind: pa.DataType) -> bool:
-    children = (kind.field(index).type for index in range(kind.num_fields))
-    return pa.types.is_struct(kind) or any(map(_has_struct, children))
+def _has_struct(arrow_type: pa.DataType) -> bool:
+    children = (arrow_type.field(index).type for index in range(arrow_type.num_fields))
+    return pa.types.is_struct(arrow_type) or any(map(_has_struct, children))
 
 
 def to_pandas(
     columns: list[pa.ChunkedArray], meta: pd.DataFrame, pickled: Collection[int]
 ) -> pd.DataFrame:
-    """A frame like `meta`. Any further columns are its index.
+    """Makes a frame with the labels and types of `meta`. Any further columns become its index.
 
     It is a copy, so that it counts against Dask's memory limit and not the context's.
     """
     width, has_index = len(meta.columns), len(columns) > len(meta.columns)
     pairs = enumerate(zip(columns, _columns(meta, has_index), strict=True))
-    values = [_unpickled(own) if at in pickled else _series(own, like) for at, (own, like) in pairs]
+    values = [
+        _unpickle_column(column) if at in pickled else _series(column, like)
+        for at, (column, like) in pairs
+    ]
     frame = pd.DataFrame(dict(enumerate(values[:width])), copy=False)
     frame.columns = meta.columns
     if isinstance(meta.index, pd.MultiIndex) and has_index:
@@ -79,8 +82,8 @@ def to_pandas(
 
 
 def _series(column: pa.ChunkedArray, like: Any) -> pd.Series:
-    dtype, kind = like.dtype, column.type
-    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    dtype, arrow_type = like.dtype, column.type
+    is_number = pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type)
     if is_number and isinstance(dtype, np.dtype) and dtype.kind != "O" and not column.null_count:
         return pd.Series(np.concatenate([chunk.to_numpy() for chunk in column.chunks]), copy=False)
     column = _copy(column)
@@ -90,12 +93,12 @@ def _series(column: pa.ChunkedArray, like: Any) -> pd.Series:
         return pd.Series(values.set_categories(categories, ordered=dtype.ordered))
     if hasattr(dtype, "__from_arrow__"):
         return pd.Series(dtype.__from_arrow__(column), copy=False)
-    if dtype.kind == "O" and pa.types.is_nested(kind):
+    if dtype.kind == "O" and pa.types.is_nested(arrow_type):
         return pd.Series(column.to_pylist(), dtype=object)
     if dtype.kind == "O":
         values = column.to_pandas(integer_object_nulls=True).astype(object)
         return values.where(values.notna(), None) if column.null_count else values
-    # Arrow's own memory may not be written to.
+    # Without a copy the result could be a read-only view of Arrow's memory.
     return column.to_pandas().copy()
 
 

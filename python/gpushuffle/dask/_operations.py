@@ -1,7 +1,7 @@
-"""The shuffle and the merge.
+"""The driver's side of `shuffle` and `merge`.
 
-Both run at once and not as part of a graph, since Dask may repeat a task, or run it anywhere, and
-a rank's share of a shuffle can be run only once and only there.
+Both run eagerly, and not as part of a task graph. Dask may repeat a task or run it on any worker,
+but a rank's share of a shuffle can run only once, and only on that rank's worker.
 """
 
 from collections.abc import Callable, Hashable
@@ -17,12 +17,12 @@ from distributed import Future
 
 from .. import _native
 from .._arguments import Hash
-from .._blocks import common_type, survey, unify
+from .._blocks import block_schema, common_type, unify_schemas
 from ..errors import InvalidArgumentError
-from ._cluster import Cluster, current
-from ._frames import object_places, to_arrow
-from ._member import Work
-from ._work import Merge, Shuffle, Side
+from ._cluster import Cluster, resolve_cluster
+from ._frames import pickled_positions, to_arrow
+from ._worker import Operation
+from ._worker_operations import Merge, MergeSide, Shuffle
 
 Labels = Hashable | list[Hashable]
 JOIN_KINDS = {
@@ -48,18 +48,19 @@ def shuffle(
     """Brings rows with equal keys into one partition, in the order that they had.
 
     It computes `frame`, and returns a frame that is held by the workers, as `persist` does. By
-    default that has as many partitions, and the cluster is the last that was opened.
+    default it has as many partitions as `frame`, and runs on the cluster that was opened last.
     """
-    cluster, meta = current(cluster), _meta_of(frame)
-    places = _places(meta, _labels(on))
-    keys, pickled = [str(place) for place in places], object_places(meta, not ignore_index, places)
+    cluster, meta = resolve_cluster(cluster), _meta_of(frame)
+    positions = _positions(meta, _labels(on))
+    keys = [str(position) for position in positions]
+    pickled = pickled_positions(meta, not ignore_index, positions)
     partitions = frame.npartitions if partitions is None else partitions
     # Bad options are refused before anything is computed.
     _native.Partitioning(partitions, keys, hash=hash, seed=seed)
     blocks = _compute(cluster, frame, pickled, with_index=not ignore_index)
     meta = meta.reset_index(drop=True) if ignore_index else meta
-    terms = blocks.schema, keys, partitions, hash, seed, pickled
-    return _run(cluster, [blocks], partitions, meta, Shuffle, *terms)
+    arguments = blocks.schema, keys, partitions, hash, seed, pickled
+    return _run(cluster, [blocks], partitions, meta, Shuffle, *arguments)
 
 
 def merge(
@@ -75,48 +76,50 @@ def merge(
     cluster: Cluster | None = None,
 ) -> dd.DataFrame:
     """Gives the rows that `left.merge(right)` would, in no set order. It runs as `shuffle` does."""
-    cluster, metas = current(cluster), [_meta_of(left), _meta_of(right)]
+    cluster, metas = resolve_cluster(cluster), [_meta_of(left), _meta_of(right)]
     if how not in JOIN_KINDS:
         raise InvalidArgumentError(f"how cannot be {how!r}: it is one of {', '.join(JOIN_KINDS)}")
     labels = _merge_keys(metas, on, left_on, right_on)
-    places = [_places(meta, own) for meta, own in zip(metas, labels, strict=True)]
-    keys = [f"key{index}" for index in range(len(places[0]))]
+    positions = [_positions(meta, side) for meta, side in zip(metas, labels, strict=True)]
+    keys = [f"key{index}" for index in range(len(positions[0]))]
     partitions = max(left.npartitions, right.npartitions) if partitions is None else partitions
     _native.Partitioning(partitions, keys)
 
-    # A pair of keys with one label gives one column. Other keys stay columns of their side too.
+    # A left and a right key with the same label become one output column. Other keys are also
+    # carried as ordinary columns of their side.
     is_filter = JOIN_KINDS[how] in ("semi", "anti")
     pairs = [] if is_filter else [i for i in range(len(keys)) if labels[0][i] == labels[1][i]]
-    shared = [{own[index]: keys[index] for index in pairs} for own in places]
+    shared = [{side[index]: keys[index] for index in pairs} for side in positions]
     kept = [
-        {str(place): f"{prefix}{place}" for place in range(meta.shape[1]) if place not in own}
-        for prefix, meta, own in zip(("left", "right"), metas, shared, strict=True)
+        {str(at): f"{prefix}{at}" for at in range(meta.shape[1]) if at not in merged}
+        for prefix, meta, merged in zip(("left", "right"), metas, shared, strict=True)
     ]
     if is_filter:
         kept[1], meta = {}, metas[0].reset_index(drop=True)
     else:
-        meta = _merged_meta(metas, labels, suffixes, [(places[0][i], places[1][i]) for i in pairs])
-    outputs = [shared[0].get(place, f"left{place}") for place in range(metas[0].shape[1])]
+        shared_positions = [(positions[0][i], positions[1][i]) for i in pairs]
+        meta = _merged_meta(metas, labels, suffixes, shared_positions)
+    outputs = [shared[0].get(position, f"left{position}") for position in range(metas[0].shape[1])]
     outputs += kept[1].values()
 
-    pickled = [object_places(own, False, keys) for own, keys in zip(metas, places, strict=True)]
-    pairs_in = zip((left, right), pickled, strict=True)
-    inputs = [_compute(cluster, frame, own, with_index=False) for frame, own in pairs_in]
-    names = {own.get(str(at)) for own, side in zip(kept, pickled, strict=True) for at in side}
-    pickled_outputs = {place for place, name in enumerate(outputs) if name in names}
+    pickled = [pickled_positions(metas[side], False, positions[side]) for side in (0, 1)]
+    frames = zip((left, right), pickled, strict=True)
+    inputs = [_compute(cluster, frame, side, with_index=False) for frame, side in frames]
+    names = {kept[side].get(str(at)) for side in (0, 1) for at in pickled[side]}
+    pickled_outputs = {position for position, name in enumerate(outputs) if name in names}
     key_fields = [
-        (key, common_type(label, [_decoded(inputs[side], places[side][index]) for side in (0, 1)]))
-        for index, (key, label) in enumerate(zip(keys, labels[0], strict=True))
+        (key, common_type(label, map(_decoded_type, inputs, pair)))
+        for key, label, *pair in zip(keys, labels[0], *positions, strict=True)
     ]
     sides = []
-    for blocks, own_keys, own in zip(inputs, places, kept, strict=True):
-        others = [blocks.schema.field(source).with_name(name) for source, name in own.items()]
-        sources = [*map(str, own_keys), *own]
-        sides.append(Side(blocks.schema, sources, pa.schema([*key_fields, *others])))
+    for blocks, key_positions, renames in zip(inputs, positions, kept, strict=True):
+        others = [blocks.schema.field(source).with_name(name) for source, name in renames.items()]
+        sources = [*map(str, key_positions), *renames]
+        sides.append(MergeSide(blocks.schema, sources, pa.schema([*key_fields, *others])))
     if how == "right":
         inputs, sides = inputs[::-1], sides[::-1]
-    terms = sides, keys, partitions, JOIN_KINDS[how], outputs, pickled_outputs
-    return _run(cluster, inputs, partitions, meta, Merge, *terms)
+    arguments = sides, keys, partitions, JOIN_KINDS[how], outputs, pickled_outputs
+    return _run(cluster, inputs, partitions, meta, Merge, *arguments)
 
 
 @dataclass(frozen=True)
@@ -132,10 +135,10 @@ def _compute(cluster: Cluster, frame: Any, pickled: set[int], *, with_index: boo
         delayed(to_arrow)(partition, with_index, sorted(pickled))
         for partition in frame.to_delayed()
     ]
-    futures = cluster._client.compute([*tables, *map(delayed(survey), tables)])
+    futures = cluster._client.compute([*tables, *map(delayed(block_schema), tables)])
     labels = [*frame.columns, *frame._meta.index.names]
-    surveys = cluster._client.gather(futures[len(tables) :])
-    return Blocks(futures[: len(tables)], unify(surveys, lambda name: labels[int(name)]))
+    schemas = cluster._client.gather(futures[len(tables) :])
+    return Blocks(futures[: len(tables)], unify_schemas(schemas, lambda name: labels[int(name)]))
 
 
 def _run(
@@ -143,26 +146,26 @@ def _run(
     inputs: list[Blocks],
     partitions: int,
     meta: pd.DataFrame,
-    make: Callable[..., Work],
-    *terms: object,
+    make: Callable[..., Operation],
+    *arguments: object,
 ) -> dd.DataFrame:
-    with cluster._operation(make, *terms, meta) as id:
+    with cluster._operation(make, *arguments, meta) as id:
         workers, inserts = cluster.workers, []
         for side, blocks in enumerate(inputs):
             holders = cluster._client.who_has(blocks.futures)
             for number, block in enumerate(blocks.futures):
-                near = [worker for worker in holders.get(block.key, ()) if worker in workers]
-                worker = near[0] if near else workers[number % len(workers)]
+                local = [worker for worker in holders.get(block.key, ()) if worker in workers]
+                worker = local[0] if local else workers[number % len(workers)]
                 inserts.append((worker, (block, side, number)))
-        cluster._steps(id, "insert", inserts)
+        cluster._run_tasks(id, "insert", inserts)
         # The workers free their blocks once nothing here refers to them.
         for blocks in inputs:
             while blocks.futures:
                 blocks.futures.pop().release()
         cluster._call("finish_inserting", id)
         owners = [(workers[number % len(workers)], (number,)) for number in range(partitions)]
-        futures = cluster._steps(id, "extract", owners)
-    # This frame claims no divisions and no partitioning by columns, since Dask's hash is not ours.
+        futures = cluster._run_tasks(id, "extract", owners)
+    # The result declares no divisions and no partitioning by columns, as Dask's own hash differs.
     with dask.config.set({"dataframe.convert-string": False}):
         result: dd.DataFrame = dd.from_delayed(futures, meta=meta, verify_meta=False)
     return result
@@ -170,8 +173,8 @@ def _run(
 
 def _meta_of(frame: object) -> pd.DataFrame:
     if not isinstance(frame, dd.DataFrame) or not isinstance(frame._meta, pd.DataFrame):
-        kind = f"{type(frame).__module__}.{type(frame).__name__}"
-        raise InvalidArgumentError(f"a {kind} is not a Dask DataFrame of pandas partitions")
+        name = f"{type(frame).__module__}.{type(frame).__name__}"
+        raise InvalidArgumentError(f"a {name} is not a Dask DataFrame of pandas partitions")
     return frame._meta
 
 
@@ -179,7 +182,7 @@ def _labels(labels: Labels) -> list[Hashable]:
     return labels if isinstance(labels, list) else [labels]
 
 
-def _places(meta: pd.DataFrame, labels: list[Hashable]) -> list[int]:
+def _positions(meta: pd.DataFrame, labels: list[Hashable]) -> list[int]:
     columns = list(meta.columns)
     if not labels:
         raise InvalidArgumentError("no key column is given")
@@ -198,7 +201,7 @@ def _merge_keys(
     if on is not None or left_on is None or right_on is None:
         raise InvalidArgumentError("give either on, or both left_on and right_on")
     if len(_labels(left_on)) != len(_labels(right_on)):
-        raise InvalidArgumentError("left_on and right_on must name as many columns")
+        raise InvalidArgumentError("left_on and right_on must name the same number of columns")
     return [_labels(left_on), _labels(right_on)]
 
 
@@ -215,13 +218,14 @@ def _merged_meta(
         raise InvalidArgumentError(str(error)) from error
     # Only the labels are taken from pandas, whose types for keys depend on the rows.
     columns = [column.reset_index(drop=True) for meta in metas for _, column in meta.items()]
-    for own, other in shared:
-        columns[own] = pd.concat([columns[own], columns[left.shape[1] + other]], ignore_index=True)
-    dropped = {left.shape[1] + other for _, other in shared}
-    meta = pd.concat([each for place, each in enumerate(columns) if place not in dropped], axis=1)
+    for left_key, right_key in shared:
+        pair = [columns[left_key], columns[left.shape[1] + right_key]]
+        columns[left_key] = pd.concat(pair, ignore_index=True)
+    dropped = {left.shape[1] + right_key for _, right_key in shared}
+    meta = pd.concat([column for at, column in enumerate(columns) if at not in dropped], axis=1)
     return meta.set_axis(merged.columns, axis=1)
 
 
-def _decoded(blocks: Blocks, place: int) -> pa.DataType:
-    kind = blocks.schema.field(place).type
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+def _decoded_type(blocks: Blocks, position: int) -> pa.DataType:
+    data_type = blocks.schema.field(position).type
+    return data_type.value_type if pa.types.is_dictionary(data_type) else data_type

@@ -1,4 +1,4 @@
-"""Gives each worker a device, and counts who shares it."""
+"""Assigns each worker a device, and counts the workers that share each device and host."""
 
 import os
 from collections import Counter
@@ -8,40 +8,44 @@ from .. import _native
 
 
 @dataclass(frozen=True)
-class Machine:
-    """What a worker sees. `gpus` has each visible GPU's UUID, since its number may be any."""
+class HostInfo:
+    """A worker's host name and visible GPUs. Those are UUIDs, since workers number them freely."""
 
-    host: str
+    name: str
     gpus: tuple[str, ...]
 
     @staticmethod
-    def here(*, wants_gpu: bool) -> "Machine":
+    def local(*, wants_gpu: bool) -> "HostInfo":
         uuids = _native.gpu_uuids() if wants_gpu else []
-        return Machine(os.uname().nodename, tuple(f"{uuid:032x}" for uuid in uuids))
+        return HostInfo(os.uname().nodename, tuple(f"{uuid:032x}" for uuid in uuids))
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankPlacement:
+    """A worker's GPU, or None for the CPU, and how many ranks share its device and its host."""
+
     gpu: int | None
-    on_device: int
-    on_host: int
+    ranks_on_device: int
+    ranks_on_host: int
 
 
-def assign(machines: dict[str, Machine], kept: dict[str, int | None]) -> dict[str, Seat]:
-    """Workers keep the GPUs in `kept`, and the others take the first that is least used."""
+def place_ranks(
+    hosts: dict[str, HostInfo], kept: dict[str, int | None]
+) -> dict[str, RankPlacement]:
+    """Workers keep the GPUs in `kept`, and each other one takes its least used GPU."""
     users: Counter[tuple[str | None, str | None]] = Counter()
 
-    def device(machine: Machine, gpu: int | None) -> tuple[str | None, str | None]:
-        return (machine.host, None) if gpu is None else (None, machine.gpus[gpu])
+    def device(host: HostInfo, gpu: int | None) -> tuple[str | None, str | None]:
+        return (host.name, None) if gpu is None else (None, host.gpus[gpu])
 
     chosen = {}
-    for worker in sorted(machines, key=lambda worker: worker not in kept):
-        machine = machines[worker]
-        loads = [users[device(machine, gpu)] for gpu in range(len(machine.gpus))]
+    for worker in sorted(hosts, key=lambda worker: worker not in kept):
+        host = hosts[worker]
+        loads = [users[device(host, gpu)] for gpu in range(len(host.gpus))]
         chosen[worker] = kept.get(worker, loads.index(min(loads)) if loads else None)
-        users[device(machine, chosen[worker])] += 1
-    hosts = Counter(machine.host for machine in machines.values())
+        users[device(host, chosen[worker])] += 1
+    per_host = Counter(host.name for host in hosts.values())
     return {
-        worker: Seat(gpu, users[device(machines[worker], gpu)], hosts[machines[worker].host])
+        worker: RankPlacement(gpu, users[device(hosts[worker], gpu)], per_host[hosts[worker].name])
         for worker, gpu in chosen.items()
     }

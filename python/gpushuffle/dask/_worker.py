@@ -1,4 +1,4 @@
-"""What a worker keeps while it is in a cluster."""
+"""A worker's side of a cluster: its context, its communicator and its running operations."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,46 +11,49 @@ from .._communicator import Communicator, Root, Transport
 from .._context import Context, ContextOptions, Tier, restore_default_context, set_default_context
 from .._profile import Measurement, Meter
 from ..errors import Error, PeerFailedError
-from ._seats import Machine, Seat
+from ._placement import HostInfo, RankPlacement
 
 # Dask spills its own data at 60% of a worker's memory, and kills the worker at 95%.
 SHARE_OF_WORKER_MEMORY = 0.3
 
 
-class Work(Protocol):
+class Operation(Protocol):
     def cancel(self) -> None: ...
 
 
-class Member:
+class WorkerRank:
+    """One worker's state in one cluster. The `Cluster` calls its methods through `call`."""
+
     communicator: Communicator | None = None
     context: Context | None = None
-    _last_default: Context | None = None
+    _previous_default: Context | None = None
     _root: Root | None = None
     _shares_gpu = False
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker
-        self.work: dict[int, Any] = {}
+        self.operations: dict[int, Any] = {}
         self._meters: dict[str, Meter] = {}
 
-    def machine(self, wants_gpu: bool) -> Machine:
-        return Machine.here(wants_gpu=wants_gpu)
+    def host_info(self, wants_gpu: bool) -> HostInfo:
+        return HostInfo.local(wants_gpu=wants_gpu)
 
-    def sit(self, seats: dict[str, Seat], options: ContextOptions) -> None:
-        """The context outlives the communicators, so a pool that is shared stays the one in use."""
+    def open_context(self, placements: dict[str, RankPlacement], options: ContextOptions) -> None:
+        """Keeps an existing context on reconnection, since CuPy or PyTorch may share its pool."""
         self.leave()
-        seat = seats[self.worker.address]
-        self._shares_gpu = seat.gpu is not None and seat.on_device > 1
+        placement = placements[self.worker.address]
+        self._shares_gpu = placement.gpu is not None and placement.ranks_on_device > 1
         if self.context is not None:
             return
-        own: ContextOptions = {"spill_dir": self.worker.local_directory}
+        merged: ContextOptions = {"spill_dir": self.worker.local_directory}
         if limit := self.worker.memory_manager.memory_limit:
-            own["host_limit"] = int(limit * SHARE_OF_WORKER_MEMORY)
-        own |= options
-        if seat.gpu is not None:
-            own["device"] = f"cuda:{seat.gpu}"
-        self.context = Context(**own, shared_by=(seat.on_device, seat.on_host))
-        self._last_default = set_default_context(self.context)
+            merged["host_limit"] = int(limit * SHARE_OF_WORKER_MEMORY)
+        merged |= options
+        if placement.gpu is not None:
+            merged["device"] = f"cuda:{placement.gpu}"
+        shared_by = placement.ranks_on_device, placement.ranks_on_host
+        self.context = Context(**merged, shared_by=shared_by)
+        self._previous_default = set_default_context(self.context)
 
     def listen(self, size: int, is_one_host: bool, transport: Transport, timeout: float) -> bytes:
         self._root = Communicator.listen(
@@ -78,31 +81,31 @@ class Member:
 
     def is_connected(self) -> bool:
         try:
-            self.joined().check()
+            self.require_communicator().check()
         except Error:
             return False
         return True
 
-    def joined(self) -> Communicator:
+    def require_communicator(self) -> Communicator:
         if self.communicator is None:
             raise PeerFailedError(f"worker {self.worker.address} is not connected to the others")
         return self.communicator
 
-    def begin(self, id: int, make: Callable[..., Work], *arguments: object) -> None:
-        self.work[id] = make(self, id, *arguments)
+    def begin_operation(self, id: int, make: Callable[..., Operation], *arguments: object) -> None:
+        self.operations[id] = make(self, id, *arguments)
 
     def finish_inserting(self, id: int) -> None:
-        self.work[id].finish_inserting()
+        self.operations[id].finish_inserting()
 
-    def end(self, id: int) -> None:
-        if id in self.work:
-            self.work.pop(id).cancel()
+    def end_operation(self, id: int) -> None:
+        if id in self.operations:
+            self.operations.pop(id).cancel()
         if self.context is not None:
             # Dask would count idle slabs as memory that it cannot spill.
             self.context.release_unused()
 
     def start_meter(self, name: str, tier: Tier) -> None:
-        self._meters[name] = Meter(self.joined().context, tier)
+        self._meters[name] = Meter(self.require_communicator().context, tier)
 
     def stop_meter(self, name: str) -> Measurement | None:
         return self._meters.pop(name).read() if name in self._meters else None
@@ -114,23 +117,23 @@ class Member:
 
     def close(self, cluster: str) -> None:
         self.leave()
-        del _members[cluster, self.worker.address]
+        del _ranks[cluster, self.worker.address]
         if self.context is not None:
-            restore_default_context(self.context, self._last_default)
+            restore_default_context(self.context, self._previous_default)
 
 
-_members: dict[tuple[str, str], Member] = {}
+_ranks: dict[tuple[str, str], WorkerRank] = {}
 
 
 async def call(cluster: str, method: str, *arguments: object, dask_worker: Worker) -> object:
-    """For `Client.run`. It holds up neither the worker's event loop nor its task threads."""
-    member = _members.setdefault((cluster, dask_worker.address), Member(dask_worker))
-    return await asyncio.to_thread(getattr(member, method), *arguments)
+    """Calls a `WorkerRank` method for `Client.run`, off the event loop and the task threads."""
+    rank = _ranks.setdefault((cluster, dask_worker.address), WorkerRank(dask_worker))
+    return await asyncio.to_thread(getattr(rank, method), *arguments)
 
 
-def step(cluster: str, id: int, method: str, *arguments: object) -> Any:
-    """For tasks. Dask runs one again, on any worker, if its result is lost."""
-    member = _members.get((cluster, get_worker().address))
-    if member is None or id not in member.work:
+def run_task(cluster: str, id: int, method: str, *arguments: object) -> Any:
+    """Calls an operation's method as a task. If its result is lost, Dask reruns it anywhere."""
+    rank = _ranks.get((cluster, get_worker().address))
+    if rank is None or id not in rank.operations:
         raise PeerFailedError("a partition has been lost with its worker: shuffle again")
-    return getattr(member.work[id], method)(*arguments)
+    return getattr(rank.operations[id], method)(*arguments)

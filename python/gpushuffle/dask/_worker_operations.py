@@ -8,22 +8,23 @@ import pyarrow as pa
 
 from .. import _native
 from .._arguments import Hash
-from .._blocks import conform, gather
+from .._blocks import cast_to_schema, extract_to_host
+from .._communicator import execution_target
 from .._operations import Results
 from .._shuffler import Shuffler
 from .._table import schema_of, tables_in
 from ._frames import to_pandas
-from ._member import Member
+from ._worker import WorkerRank
 
 SOURCE = pa.field("source", pa.uint32(), nullable=False)
 
 
 class Shuffle:
-    """Rows carry the number of their input partition, so their order is not Dask's placement."""
+    """Tags rows with their input partition, so that order does not depend on where Dask put it."""
 
     def __init__(
         self,
-        member: Member,
+        rank: WorkerRank,
         id: int,
         schema: pa.Schema,
         keys: list[str],
@@ -40,22 +41,18 @@ class Shuffle:
             partitions=partitions,
             hash=hash,
             seed=seed,
-            communicator=member.joined(),
+            communicator=rank.require_communicator(),
             id=id,
         )
-        self.finish_inserting = self._shuffler.finish_inserting
+        self.finish_inserting, self.cancel = self._shuffler.finish_inserting, self._shuffler.cancel
 
     def insert(self, block: pa.Table, side: int, number: int) -> None:
         source = pa.array(np.full(len(block), number, np.uint32))
-        self._shuffler.insert(conform(block, self._schema).append_column(SOURCE, source))
+        self._shuffler.insert(cast_to_schema(block, self._schema).append_column(SOURCE, source))
 
     def extract(self, partition: int) -> pd.DataFrame:
-        shuffler = self._shuffler
-        rows = gather(lambda: shuffler.extract_piece(partition, to_host=True), shuffler.empty_table)
+        rows = extract_to_host(self._shuffler, partition)
         return to_pandas(_in_order_of_source(rows).columns[:-1], self._meta, self._pickled)
-
-    def cancel(self) -> None:
-        self._shuffler.cancel()
 
 
 def _in_order_of_source(rows: pa.Table) -> pa.Table:
@@ -69,20 +66,20 @@ def _in_order_of_source(rows: pa.Table) -> pa.Table:
 
 
 @dataclass(frozen=True)
-class Side:
-    """One side of a merge. `joined` has its columns for the join, each taken from one of `own`."""
+class MergeSide:
+    """One side of a merge. Column `i` of `join_schema` comes from the input column `sources[i]`."""
 
-    own: pa.Schema
+    input_schema: pa.Schema
     sources: list[str]
-    joined: pa.Schema
+    join_schema: pa.Schema
 
 
 class Merge:
     def __init__(
         self,
-        member: Member,
+        rank: WorkerRank,
         id: int,
-        sides: list[Side],
+        sides: list[MergeSide],
         keys: list[str],
         partitions: int,
         how: str,
@@ -92,26 +89,23 @@ class Merge:
     ) -> None:
         self._sides, self._outputs, self._meta = sides, outputs, meta
         self._pickled = pickled
-        self._context = member.joined().context
-        site, rule = (member.joined()._native, id), _native.Partitioning(partitions, keys)
-        schemas = [schema_of(side.joined) for side in sides]
-        # In pandas, nulls match.
+        self._context, target = execution_target(None, rank.require_communicator(), id)
+        partitioning = _native.Partitioning(partitions, keys)
+        schemas = [schema_of(side.join_schema) for side in sides]
+        # Null keys match each other, as in pandas.
         self._join = _native.Operation.join(
-            site, schemas, rule, _native.JoinRule(how, None, True, "never"), None
+            target, schemas, partitioning, _native.JoinRule(how, None, True, "never"), None
         )
-        self._join.set_concurrency(member.worker.state.nthreads)
-        self.finish_inserting = self._join.finish_inserting
+        self._join.set_concurrency(rank.worker.state.nthreads)
+        self.finish_inserting, self.cancel = self._join.finish_inserting, self._join.cancel
 
     def insert(self, block: pa.Table, side: int, number: int) -> None:
-        own = self._sides[side]
-        block = conform(block, own.own).select(own.sources).rename_columns(own.joined.names)
-        for table in tables_in(conform(block, own.joined), self._context):
+        layout = self._sides[side]
+        block = cast_to_schema(block, layout.input_schema).select(layout.sources)
+        block = cast_to_schema(block.rename_columns(layout.join_schema.names), layout.join_schema)
+        for table in tables_in(block, self._context):
             self._join.insert(table, side)
 
     def extract(self, partition: int) -> pd.DataFrame:
-        results = Results(self._join, to_host=True)
-        rows = gather(lambda: results.extract_piece(partition), results.empty_table)
+        rows = extract_to_host(Results(self._join, to_host=True), partition)
         return to_pandas(rows.select(self._outputs).columns, self._meta, self._pickled)
-
-    def cancel(self) -> None:
-        self._join.cancel()

@@ -1,4 +1,4 @@
-"""One rank of a bulk shuffle, with the life cycle of RapidsMPF's."""
+"""One rank of a bulk shuffle, with the same methods as RapidsMPF's bulk shuffler."""
 
 import logging
 import math
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import ray
 
 from .. import _native
-from .._arguments import Hash, Keys, Path, key_names, natural
+from .._arguments import Hash, Keys, Path, check_keys, check_uint, key_names
 from .._communicator import Communicator, Root, Transport
 from .._context import Context, ContextOptions, gpu_of, restore_default_context, set_default_context
 from .._profile import Meter
@@ -21,19 +21,19 @@ from .._shuffler import Shuffler
 from .._table import Data, Input, Schema, Table
 from ..errors import InvalidArgumentError, IoError
 
-Amount = int | Literal["auto"] | None
+SizeOption = int | Literal["auto"] | None
 
 
 class BulkShuffler:
     """One rank of a shuffle. Make an actor of it with `ray.remote`, or hold it in your own.
 
-    Call `setup_root` on one, and then `setup_worker` on all at once. Each then calls `insert_chunk`
-    or `read_and_insert` any number of times, `insert_finished`, `extract` or `extract_and_write`,
-    and `cleanup`.
+    Call `setup_root` on one rank, and then `setup_worker` on all at once. Each rank then calls
+    `insert_chunk` or `read_and_insert` any number of times, `insert_finished`, `extract` or
+    `extract_and_write`, and `cleanup`.
 
     `rmm_pool_size` is the context's `pool_size`, and `spill_memory_limit` its `device_limit`. On
     the CPU, a pool size of "auto" grows on demand. The context is the process's default one until
-    `cleanup`. `enable_statistics` logs the time and memory then.
+    `cleanup`. With `enable_statistics`, `cleanup` logs the time and memory used.
     """
 
     def __init__(
@@ -42,8 +42,8 @@ class BulkShuffler:
         total_nparts: int,
         shuffle_on: Keys,
         output_path: Path = "./",
-        rmm_pool_size: Amount = "auto",
-        spill_memory_limit: Amount = "auto",
+        rmm_pool_size: SizeOption = "auto",
+        spill_memory_limit: SizeOption = "auto",
         *,
         enable_statistics: bool = False,
         read_kwargs: Mapping[str, Any] | None = None,
@@ -54,30 +54,31 @@ class BulkShuffler:
         timeout: float = 60,
         **options: Unpack[ContextOptions],
     ) -> None:
-        self._nranks = natural("nranks", nranks, least=1)
+        self._nranks = check_uint("nranks", nranks, least=1)
         self.total_nparts, self.shuffle_on = total_nparts, key_names(shuffle_on)
         self.output_path = output_path
-        self.read_kwargs = _only("read_kwargs", read_kwargs, {"columns"})
-        self.write_kwargs = _only("write_kwargs", write_kwargs, {"columns", "compression"})
-        _only("options", options, set(ContextOptions.__optional_keys__))
+        self.read_kwargs = check_keys("read_kwargs", read_kwargs, {"columns"})
+        self.write_kwargs = check_keys("write_kwargs", write_kwargs, {"columns", "compression"})
+        check_keys("options", options, ContextOptions.__optional_keys__)
         _native.Partitioning(total_nparts, self.shuffle_on, hash=hash, seed=seed)
         self._hash, self._seed, self._transport, self._timeout = hash, seed, transport, timeout
 
         has_gpu = gpu_of(options.get("device", "auto")) is not None and _native.gpu_count() > 0
         pool_size = None if rmm_pool_size == "auto" and not has_gpu else rmm_pool_size
         sizes: ContextOptions = {"pool_size": pool_size, "device_limit": spill_memory_limit}
-        context = Context(**(sizes | options), shared_by=(1, math.ceil(nranks / _hosts(has_gpu))))
+        ranks_on_host = math.ceil(nranks / _count_hosts(has_gpu))
+        context = Context(**(sizes | options), shared_by=(1, ranks_on_host))
         self._context: Context | None = context
-        self._last_default = set_default_context(context)
+        self._previous_default = set_default_context(context)
         self._meter = Meter(context, "device") if enable_statistics else None
         self._root: Root | None = None
         self._communicator: Communicator | None = None
         self._shuffler: Shuffler | None = None
-        self._opening = threading.Lock()
+        self._open_lock = threading.Lock()
         self._finished: Future[Shuffler | None] | None = None
 
     def setup_root(self) -> tuple[int, bytes]:
-        """Makes this rank 0, and returns that number and what the ranks join by."""
+        """Makes this rank 0. Returns that number, and the address to pass to `setup_worker`."""
         self._root = Communicator.listen(
             self._nranks,
             interface=ray.util.get_node_ip_address() if ray.is_initialized() else None,
@@ -87,9 +88,9 @@ class BulkShuffler:
         return 0, self._root.address
 
     def setup_worker(self, root_address_bytes: bytes, rank: int | None = None) -> None:
-        """Joins, and waits until all have. Ranks without a number get one as they arrive."""
+        """Joins the job, and waits for all ranks. Those without a number get one as they arrive."""
         if self._context is None or self._communicator is not None:
-            raise InvalidArgumentError("a bulk shuffler is set up only once")
+            raise InvalidArgumentError("setup_worker can be called only once, and before cleanup")
         if self._root is not None:
             self._communicator = self._root.accept(self._context)
         else:
@@ -98,7 +99,7 @@ class BulkShuffler:
             )
 
     def rank(self) -> int:
-        return self._joined().rank
+        return self._require_communicator().rank
 
     def nranks(self) -> int:
         return self._nranks
@@ -106,8 +107,8 @@ class BulkShuffler:
     def insert_chunk(self, table: Data, column_names: list[str]) -> None:
         """Inserts rows from the host or the GPU, whose columns are given these names."""
         if self._finished is not None:
-            raise InvalidArgumentError("cannot insert: inserting has been finished")
-        tables = Input(table, self._joined().context, key_names(column_names))
+            raise InvalidArgumentError("cannot insert after insert_finished")
+        tables = Input(table, self._require_communicator().context, key_names(column_names))
         # A later chunk may have nulls where the first has none.
         fields = [field.with_nullable(True) for field in pa.schema(Schema(tables.schema))]
         self._open(pa.schema(fields)).insert(map(Table, tables))
@@ -123,13 +124,13 @@ class BulkShuffler:
         try:
             table = pa.concat_tables(tables)
         except pa.ArrowException as error:
-            raise InvalidArgumentError(f"the files {paths} are not one table: {error}") from error
+            raise InvalidArgumentError(f"the schemas of {paths} differ: {error}") from error
         return table, table.column_names
 
     def read_and_insert(self, paths: list[Path], batchsize: int | None = None) -> list[str]:
         """Inserts Parquet files, one or `batchsize` at a time, and returns the columns' names."""
         names: list[str] = []
-        step = 1 if batchsize is None else natural("batchsize", batchsize, least=1)
+        step = 1 if batchsize is None else check_uint("batchsize", batchsize, least=1)
         for start in range(0, len(paths), step):
             table, names = self.read_batch(paths[start : start + step])
             self.insert_chunk(table, names)
@@ -137,7 +138,7 @@ class BulkShuffler:
 
     def insert_finished(self) -> None:
         """Says that this rank has inserted all its rows. It does not wait for the others."""
-        communicator = self._joined()
+        communicator = self._require_communicator()
         if self._finished is not None:
             return
         if self._shuffler is not None:
@@ -154,17 +155,17 @@ class BulkShuffler:
 
     def extract(self) -> Iterator[tuple[int, Table]]:
         """Gives this rank's partitions as they are ready, or none if no rank inserted a chunk."""
-        shuffler = self._complete()
+        shuffler = self._wait_for_shuffle()
         while shuffler is not None and (ready := shuffler.extract_any()):
             yield ready
 
     def write_table(
         self, table: Data, output_path: Path, partition_id: int | str, column_names: list[str]
     ) -> str:
-        """Writes `part.{partition_id}.parquet`, which appears only when whole. Returns its path."""
+        """Writes `part.{partition_id}.parquet` atomically, and returns its path."""
         path = os.path.join(output_path, f"part.{partition_id}.parquet")
-        hidden = os.path.join(output_path, f".part.{partition_id}.parquet.tmp")
-        tables = Input(table, self._joined().context, key_names(column_names) or None)
+        temporary = os.path.join(output_path, f".part.{partition_id}.parquet.tmp")
+        tables = Input(table, self._require_communicator().context, key_names(column_names) or None)
         batches = [pa.record_batch(Table(each).to_host()) for each in tables]
         rows = pa.Table.from_batches(batches, pa.schema(Schema(tables.schema)))
         columns = self.write_kwargs.get("columns") or rows.column_names
@@ -173,8 +174,8 @@ class BulkShuffler:
         compression = self.write_kwargs.get("compression", "snappy")
         try:
             os.makedirs(output_path, exist_ok=True)
-            pq.write_table(rows.select(columns), hidden, compression=compression or "none")
-            os.replace(hidden, path)
+            pq.write_table(rows.select(columns), temporary, compression=compression or "none")
+            os.replace(temporary, path)
         except (OSError, pa.ArrowException) as error:
             raise IoError(f"cannot write {path}: {error}") from error
         return path
@@ -195,17 +196,17 @@ class BulkShuffler:
         if self._communicator is not None:
             self._communicator.leave()
         if self._context is not None:
-            restore_default_context(self._context, self._last_default)
+            restore_default_context(self._context, self._previous_default)
         self._meter = self._shuffler = self._finished = None
-        self._root = self._communicator = self._context = self._last_default = None
+        self._root = self._communicator = self._context = self._previous_default = None
 
-    def _joined(self) -> Communicator:
+    def _require_communicator(self) -> Communicator:
         if self._communicator is None:
-            raise InvalidArgumentError("this comes after setup_worker, and before cleanup")
+            raise InvalidArgumentError("call this after setup_worker and before cleanup")
         return self._communicator
 
     def _open(self, schema: pa.Schema) -> Shuffler:
-        with self._opening:
+        with self._open_lock:
             if self._shuffler is None:
                 self._shuffler = Shuffler(
                     schema,
@@ -213,38 +214,32 @@ class BulkShuffler:
                     partitions=self.total_nparts,
                     hash=self._hash,
                     seed=self._seed,
-                    communicator=self._joined(),
+                    communicator=self._require_communicator(),
                 )
             return self._shuffler
 
     def _share_schema(self, communicator: Communicator) -> Shuffler | None:
-        """A rank that inserted nothing has partitions too, and learns their schema here."""
-        own = b""
+        """Tells all ranks the schema, since one that inserted nothing still owns partitions."""
+        serialized = b""
         if self._shuffler is not None:
-            own = pa.schema(self._shuffler.schema).serialize().to_pybytes()
-        if not (known := next(filter(None, communicator.all_gather(own)), None)):
+            serialized = pa.schema(self._shuffler.schema).serialize().to_pybytes()
+        if not (known := next(filter(None, communicator.all_gather(serialized)), None)):
             return None
         shuffler = self._open(pa.ipc.read_schema(pa.py_buffer(known)))
         shuffler.finish_inserting()
         return shuffler
 
-    def _complete(self) -> Shuffler | None:
-        self._joined()
+    def _wait_for_shuffle(self) -> Shuffler | None:
+        self._require_communicator()
         if self._finished is None:
-            raise InvalidArgumentError("no partition is complete before insert_finished")
+            raise InvalidArgumentError("cannot extract before insert_finished")
         if (shuffler := self._finished.result()) is not None:
             shuffler.wait()
         return shuffler
 
 
-def _only(name: str, given: Mapping[str, Any] | None, known: set[str]) -> dict[str, Any]:
-    if unknown := sorted((given or {}).keys() - known):
-        raise InvalidArgumentError(f"{name} can have only {sorted(known)}, and has {unknown}")
-    return dict(given or {})
-
-
-def _hosts(with_gpus: bool) -> int:
-    """How many the ranks are likely to be spread over."""
+def _count_hosts(with_gpus: bool) -> int:
+    """Estimates how many hosts the ranks are spread over."""
     nodes = ray.nodes() if ray.is_initialized() else []
     live = [node["Resources"] for node in nodes if node["Alive"]]
     return max(1, sum("GPU" in resources or not with_gpus for resources in live))

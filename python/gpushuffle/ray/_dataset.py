@@ -7,8 +7,8 @@ import ray
 import ray.data
 
 from .. import _native, errors
-from .._arguments import Hash, Keys, key_names, natural
-from .._blocks import Survey, conform, gather, survey, unify
+from .._arguments import Hash, Keys, check_uint, key_names
+from .._blocks import BlockSchema, block_schema, cast_to_schema, extract_to_host, unify_schemas
 from .._communicator import Transport
 from .._context import ContextOptions, cluster_wants_gpu
 from ._bulk import BulkShuffler
@@ -30,20 +30,20 @@ def repartition(
     """Gives a dataset whose block `i` is partition `i`, with its rows in the order that they had.
 
     It computes `dataset`, and then runs `workers` actors until it returns: by default one for each
-    GPU, or else for each node. Each has a context with `options`. `timeout` bounds the wait for
-    them to start, and how long a frozen one can go unnoticed.
+    GPU, or else for each node. Each has a context with `options`. `timeout` is the most seconds
+    to wait for them to start, or for one to respond.
     """
     keys = key_names(on)
     _native.Partitioning(partitions, keys, hash=hash, seed=seed)
     blocks = _blocks_in_order(dataset)
-    count, gpus_each = _actors(workers, options.get("device", "auto"))
+    count, gpus_each = _plan_actors(workers, options.get("device", "auto"))
     options = {**options, "device": "cuda" if gpus_each else "cpu"}
     remote: Any = ray.remote(num_cpus=0, num_gpus=gpus_each, scheduling_strategy="SPREAD")
-    make = remote(Rank)
+    make = remote(RankActor)
     actors = [make.remote() for _ in range(count)]
-    terms = {"hash": hash, "seed": seed, "transport": transport, "timeout": timeout, **options}
+    arguments = {"hash": hash, "seed": seed, "transport": transport, "timeout": timeout, **options}
     try:
-        opened = [actor.open.remote(count, partitions, keys, **terms) for actor in actors]
+        opened = [actor.open.remote(count, partitions, keys, **arguments) for actor in actors]
         if ray.wait(opened, num_returns=count, timeout=timeout)[1]:
             raise errors.TimeoutError(f"Ray did not start {count} actors within {timeout} s")
         _get(opened)
@@ -60,11 +60,11 @@ def repartition(
     return result
 
 
-class Rank:
-    """An actor. Its work begins in `open`, since Ray reports a failed constructor as a death."""
+class RankActor:
+    """One rank. It is set up in `open`, since Ray reports a failed constructor as a dead actor."""
 
-    def open(self, count: int, partitions: int, keys: list[str], **terms: Any) -> None:
-        self._bulk = BulkShuffler(count, partitions, keys, rmm_pool_size=None, **terms)
+    def open(self, count: int, partitions: int, keys: list[str], **arguments: Any) -> None:
+        self._bulk = BulkShuffler(count, partitions, keys, rmm_pool_size=None, **arguments)
 
     def listen(self) -> bytes:
         return self._bulk.setup_root()[1]
@@ -72,20 +72,20 @@ class Rank:
     def join(self, address: bytes, rank: int) -> None:
         self._bulk.setup_worker(address, rank)
 
-    def survey(self, block: Any) -> Survey:
-        return survey(_as_arrow(block))
+    def block_schema(self, block: Any) -> BlockSchema:
+        return block_schema(_as_arrow(block))
 
     def insert(self, block: Any, schema: pa.Schema) -> None:
-        self._bulk.insert_chunk(conform(_as_arrow(block), schema), schema.names)
+        self._bulk.insert_chunk(cast_to_schema(_as_arrow(block), schema), schema.names)
 
     def finish(self) -> None:
         self._bulk.insert_finished()
 
     def extract(self, partition: int) -> tuple[pa.Table, None]:
-        """The second result tells the driver of a failure, without its fetching the first."""
-        own = self._bulk._complete()
-        assert own is not None, "every dataset has a block"
-        return gather(lambda: own.extract_piece(partition, to_host=True), own.empty_table), None
+        """The driver fetches only the second result, which shows a failure without moving rows."""
+        shuffler = self._bulk._wait_for_shuffle()
+        assert shuffler is not None, "every dataset has a block"
+        return extract_to_host(shuffler, partition), None
 
 
 def _as_arrow(block: Any) -> pa.Table:
@@ -107,12 +107,12 @@ def _blocks_in_order(dataset: ray.data.Dataset) -> list[Any]:
     return blocks
 
 
-def _actors(workers: int | None, device: str) -> tuple[int, int]:
-    """How many there are, and the GPUs of each."""
+def _plan_actors(workers: int | None, device: str) -> tuple[int, int]:
+    """Returns the number of actors, and the number of GPUs that each gets."""
     gpus = int(ray.cluster_resources().get("GPU", 0)) if cluster_wants_gpu(device) else 0
     if workers is None:
         workers = gpus or sum(node["Alive"] for node in ray.nodes())
-    if natural("workers", workers, least=1) > gpus and (gpus or device == "cuda"):
+    if check_uint("workers", workers, least=1) > gpus and (gpus or device == "cuda"):
         raise errors.UnavailableError(f"{workers} workers need a GPU each, and Ray has {gpus}")
     return workers, min(gpus, 1)
 
@@ -120,10 +120,10 @@ def _actors(workers: int | None, device: str) -> tuple[int, int]:
 def _shuffle(actors: list[Any], blocks: list[Any], partitions: int) -> list[Any]:
     [address] = _get([actors[0].listen.remote()])
     _get([actor.join.remote(address, rank) for rank, actor in enumerate(actors)])
-    # Ranks take consecutive blocks, and each runs its calls in order, so rows keep theirs.
-    shares = [(actors[i * len(actors) // len(blocks)], block) for i, block in enumerate(blocks)]
-    schema = unify(_get([actor.survey.remote(block) for actor, block in shares]))
-    _get([actor.insert.remote(block, schema) for actor, block in shares])
+    # Ranks take consecutive blocks, and each runs its calls in order, so rows keep their order.
+    assigned = [(actors[i * len(actors) // len(blocks)], block) for i, block in enumerate(blocks)]
+    schema = unify_schemas(_get([actor.block_schema.remote(block) for actor, block in assigned]))
+    _get([actor.insert.remote(block, schema) for actor, block in assigned])
     _get([actor.finish.remote() for actor in actors])
     outputs = [
         actors[partition % len(actors)].extract.options(num_returns=2).remote(partition)
@@ -134,7 +134,7 @@ def _shuffle(actors: list[Any], blocks: list[Any], partitions: int) -> list[Any]
 
 
 def _get(references: list[Any]) -> list[Any]:
-    """Raises the first failure at once, since other calls may be waiting for the one that failed."""
+    """Raises the first failure at once, since other calls may be waiting for the failed one."""
     pending = references
     while pending:
         ready, pending = ray.wait(pending, num_returns=len(pending), timeout=0.25)

@@ -1,4 +1,4 @@
-"""The time and memory of each actor."""
+"""Measures the time and memory of each Ray actor."""
 
 import contextvars
 import uuid
@@ -13,7 +13,7 @@ from .._profile import Measurement, Measurements, Meter, Profile
 # The profiles that are open on the driver. Each has its tier, and what actors have reported to it.
 _open: contextvars.ContextVar[tuple[tuple[Tier, dict[str, Measurement]], ...]]
 _open = contextvars.ContextVar("gpushuffle_profiles", default=())
-# On an actor.
+# The meters that are running in this actor's process.
 _meters: dict[str, Meter] = {}
 
 
@@ -59,7 +59,7 @@ def _measure(actors: Sequence[Any], tier: Tier) -> Callable[[], dict[int, Measur
             try:
                 readings[index] = ray.get(reading)
             except ray.exceptions.RayActorError:
-                # A lost actor has no figures, and its loss is the block's to report.
+                # A lost actor has no measurement. The code being profiled reports the loss.
                 continue
         return readings
 
