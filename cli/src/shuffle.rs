@@ -1,11 +1,11 @@
-//! `gpushuffle shuffle`.
+//! `gpushuffle shuffle`: its flags, and the job that it runs.
 
 use std::path::PathBuf;
 
 use clap::Args;
+use gpushuffle_cli_common::Result;
 use gpushuffle_files::FileShuffle;
 
-use crate::Result;
 use crate::job::{self, JobFlags};
 use crate::scheme::Scheme;
 

@@ -1,24 +1,20 @@
-//! What a finished job reports, to people and as JSON.
+//! The summary that a finished job prints, and the statistics that `--stats-json` writes.
 
 use std::fmt;
-use std::fs::File;
-use std::io::{BufReader, Read};
-use std::path::Path;
 use std::time::Duration;
 
 use gpushuffle::Communicator;
+use gpushuffle::comm::TransportKind;
 use gpushuffle::memory::Tier;
 use gpushuffle::memory::internal::HumanBytes;
-use gpushuffle_files::{Manifest, Report};
+use gpushuffle_cli_common::{RankPlacement, Result};
+use gpushuffle_files::Report;
 use gpushuffle_parquet::CodecUse;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
-use crate::Result;
-use crate::ranks::Seat;
-
 pub struct Summary<'a> {
-    seat: &'a Seat,
+    placement: &'a RankPlacement,
     ranks: &'a Communicator,
     report: &'a Report,
     time: Duration,
@@ -28,8 +24,8 @@ pub struct Summary<'a> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Summary { seat, ranks, report, time, statistics } = self;
-        let chosen = &seat.chosen;
+        let Summary { placement, ranks, report, time, statistics } = self;
+        let chosen = &placement.chosen;
         write!(f, "back end:  {}", chosen.back_end())?;
         if let Some(gpu) = chosen.device.gpu_info() {
             write!(f, " ({})", gpu.name)?;
@@ -43,7 +39,7 @@ impl fmt::Display for Summary<'_> {
         if let Some(why) = ranks.why_not_nccl().filter(|_| !chosen.device.is_cpu()) {
             write!(f, "\nwarning:   {why}")?;
         }
-        if let Some(why) = seat.why_sockets(ranks) {
+        if let Some(why) = socket_warning(placement, ranks.transport()) {
             write!(
                 f,
                 "\nwarning:   rows move between GPUs through sockets, which is slow, because {why}"
@@ -60,7 +56,7 @@ impl fmt::Display for Summary<'_> {
             [*time, report.read_time, report.write_time].map(|t| t.as_secs_f64());
         writeln!(f, "time:      {all:.2} s (reading {read:.2} s, writing {write:.2} s)")?;
 
-        let most = |tier: Tier| {
+        let max_peak = |tier: Tier| {
             let peaks = statistics
                 .iter()
                 .filter_map(|rank| rank["tiers"][tier.to_string()]["peak_held_bytes"].as_u64());
@@ -70,9 +66,9 @@ impl fmt::Display for Summary<'_> {
         // The CPU's device memory is part of the host's.
         let is_used = |&tier: &Tier| match tier {
             Tier::Device => !chosen.device.is_cpu(),
-            tier => most(tier) > 0,
+            tier => max_peak(tier) > 0,
         };
-        let peak = |tier| format!("{} {tier}", HumanBytes(most(tier)));
+        let peak = |tier| format!("{} {tier}", HumanBytes(max_peak(tier)));
         let peaks = Vec::from_iter(
             [Tier::Device, Tier::Host, Tier::Disk].into_iter().filter(is_used).map(peak),
         );
@@ -96,21 +92,26 @@ impl fmt::Display for Summary<'_> {
 }
 
 impl<'a> Summary<'a> {
-    /// Every rank must call this.
+    /// Collects the statistics of all ranks, so every rank must call it.
     pub fn gather(
-        seat: &'a Seat,
+        placement: &'a RankPlacement,
         ranks: &'a Communicator,
         report: &'a Report,
         time: Duration,
     ) -> Result<Self> {
-        let own = Summary { seat, ranks, report, time, statistics: Vec::new() };
-        let all = ranks.all_gather(own.own_statistics().to_string().as_bytes())?;
+        let local = Summary { placement, ranks, report, time, statistics: Vec::new() };
+        let all = ranks.all_gather(local.local_statistics().to_string().as_bytes())?;
         let statistics =
             all.iter().map(|text| serde_json::from_slice(text)).collect::<Result<_, _>>()?;
-        Ok(Summary { statistics, ..own })
+        Ok(Summary { statistics, ..local })
     }
 
-    fn own_statistics(&self) -> Value {
+    /// The contents of the `--stats-json` file.
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", json!({"ranks": self.statistics}))
+    }
+
+    fn local_statistics(&self) -> Value {
         let peer = |traffic: gpushuffle::comm::Traffic| {
             json!({
                 "rank": traffic.peer.0,
@@ -137,13 +138,13 @@ impl<'a> Summary<'a> {
         };
         let parquet = &self.report.parquet;
         let codecs = |all: &[CodecUse]| {
-            Vec::from_iter(all.iter().map(|own| json!({"codec": own.codec, "by": own.by})))
+            Vec::from_iter(all.iter().map(|used| json!({"codec": used.codec, "by": used.by})))
         };
         let fallbacks =
-            parquet.fallbacks.iter().map(|own| json!({"column": own.column, "reason": own.reason}));
+            parquet.fallbacks.iter().map(|f| json!({"column": f.column, "reason": f.reason}));
         json!({
             "rank": self.ranks.rank().0,
-            "back_end": self.seat.chosen.back_end(),
+            "back_end": self.placement.chosen.back_end(),
             "rows_read": self.report.rows_read,
             "peak_resident_bytes": peak_resident_bytes(),
             "seconds": {
@@ -163,43 +164,54 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// What the system says this process has held, counted or not.
+/// This process's peak resident size, which includes memory that the limits do not count.
 fn peak_resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
     Some(line.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10)
 }
 
-/// Refuses a path before the work and not after it. A file that is there must begin with `first`,
-/// as an earlier report does. The path may lie in `out`, which is made later.
-pub fn check_report_path(path: &Path, what: &str, first: u8, out: Option<&Path>) -> Result<()> {
-    crate::refuse_url(path)?;
-    let (absolute, out) = (std::path::absolute(path)?, out.map(std::path::absolute).transpose()?);
-    let is_data = |file: File| {
-        BufReader::new(file).bytes().next().is_some_and(|byte| byte.is_ok_and(|byte| byte != first))
-    };
-    let is_place = |up: &Path| up.is_dir() || Some(up) == out.as_deref();
-    let reason = if path.is_dir() || !absolute.parent().is_some_and(is_place) {
-        "it is not a file in a directory that exists"
-    } else if out.is_some_and(|out| absolute == out.join(Manifest::FILE_NAME))
-        || (path.is_file() && File::open(path).is_ok_and(is_data))
-    {
-        "it holds something else"
-    } else {
-        return Ok(());
-    };
-    Err(format!("cannot write {what} to {}: {reason}", path.display()).into())
+/// Why rows move between different GPUs through sockets, or `None` if they do not.
+fn socket_warning(placement: &RankPlacement, transport: TransportKind) -> Option<&'static str> {
+    let rendezvous =
+        placement.rendezvous.as_ref().filter(|rendezvous| rendezvous.gpu_count() > 1)?;
+    let network = std::env::var("NCCL_NET").ok();
+    let has_infiniband =
+        std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some());
+    let layout = (rendezvous.is_any_gpu_shared(), rendezvous.is_one_host());
+    why_sockets(transport, layout, network.as_deref(), has_infiniband)
 }
 
-pub struct StatsFile<'a>(&'a Path);
-
-impl<'a> StatsFile<'a> {
-    pub fn check(path: &'a Path, out: &Path) -> Result<Self> {
-        check_report_path(path, "statistics", b'{', Some(out)).map(|()| StatsFile(path))
+fn why_sockets(
+    transport: TransportKind,
+    (is_any_gpu_shared, is_one_host): (bool, bool),
+    nccl_network: Option<&str>,
+    has_infiniband: bool,
+) -> Option<&'static str> {
+    match nccl_network {
+        _ if transport == TransportKind::Tcp => Some("the transport is TCP"),
+        Some("Socket") if is_any_gpu_shared => Some("some ranks share a GPU"),
+        _ if is_one_host => None,
+        Some("Socket") => Some("NCCL_NET is Socket"),
+        None if !has_infiniband => Some("this host has no InfiniBand or RoCE device"),
+        _ => None,
     }
+}
 
-    pub fn write(&self, summary: &Summary<'_>) -> Result<()> {
-        std::fs::write(self.0, format!("{:#}\n", json!({"ranks": summary.statistics})))
-            .map_err(|error| format!("cannot write {}: {error}", self.0.display()).into())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_warning_about_sockets_names_its_cause() {
+        let nccl = |layout, network, infiniband| {
+            why_sockets(TransportKind::Nccl, layout, network, infiniband)
+        };
+        assert_eq!(nccl((false, true), None, false), None);
+        assert_eq!(nccl((false, false), None, true), None);
+        assert!(nccl((true, true), Some("Socket"), true).unwrap().contains("share"));
+        assert!(nccl((false, false), Some("Socket"), true).unwrap().contains("NCCL_NET"));
+        assert!(nccl((false, false), None, false).unwrap().contains("InfiniBand"));
+        assert!(why_sockets(TransportKind::Tcp, (false, true), None, true).is_some());
     }
 }

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self, TypeAlias, final
 from ._arguments import Path
 
 VERSION: str
-Site: TypeAlias = Context | tuple[Communicator, int]
+ExecutionTarget: TypeAlias = Context | tuple[Communicator, int]
 
 @final
 class Context:
@@ -137,7 +137,7 @@ class Communicator:
 
 @final
 class Shuffler(Operation):
-    def __new__(cls, site: Site, schema: Schema, rule: Partitioning) -> Self: ...
+    def __new__(cls, site: ExecutionTarget, schema: Schema, rule: Partitioning) -> Self: ...
     @staticmethod
     def all_gather(ranks: Communicator, id: int, schema: Schema) -> Shuffler: ...
     @property
@@ -157,7 +157,7 @@ class JoinRule:
 class Operation:
     @staticmethod
     def join(
-        site: Site,
+        site: ExecutionTarget,
         schemas: Sequence[Schema],
         rule: Partitioning,
         options: JoinRule,
@@ -165,10 +165,10 @@ class Operation:
     ) -> Operation: ...
     @staticmethod
     def group_by(
-        site: Site, schema: Schema, rule: Partitioning, aggregates: list[str]
+        site: ExecutionTarget, schema: Schema, rule: Partitioning, aggregates: list[str]
     ) -> Operation: ...
     @staticmethod
-    def distinct(site: Site, schema: Schema, rule: Partitioning) -> Operation: ...
+    def distinct(site: ExecutionTarget, schema: Schema, rule: Partitioning) -> Operation: ...
     @property
     def schema(self) -> Schema: ...
     @property
@@ -224,6 +224,9 @@ def write_parquet(
 def count_fields(capsule: object) -> int: ...
 def gpu_count() -> int: ...
 def gpu_uuids() -> list[int]: ...
+def nccl_variables(
+    process_name: str, shares_gpu: bool, on_loopback: bool
+) -> list[tuple[str, str]]: ...
 def serve_torch(context: Context, throw: int) -> None: ...
 def table_from_dlpack(context: Context, capsules: Sequence[tuple[str, object]]) -> Table: ...
 def column_to_dlpack(

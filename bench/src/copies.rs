@@ -1,14 +1,14 @@
-//! Plain copies: the limit for anything that moves each byte once.
+//! Times plain copies, which bound the speed of anything that moves each byte once.
 
 use std::sync::Arc;
 
 use gpushuffle::Context;
 use gpushuffle::memory::Buffer;
 use gpushuffle::memory::resource::Pinned;
+use gpushuffle_cli_common::Result;
 use serde_json::json;
 
-use super::measure::{Bench, GIB};
-use crate::Result;
+use crate::measure::{Bench, GIB};
 
 const RUNS: usize = 7;
 
