@@ -4,25 +4,27 @@
  *
  * Statuses   A call returns GSH_OK or why it failed. If it fails and `error` is not null, `*error`
  *            is set to an object to free with gsh_error_free. Outputs are written only on success,
- *            and a call that fails takes nothing from the caller unless it says so.
+ *            and a call that fails takes ownership of nothing unless its comment says so.
  * Pointers   A null pointer is an error, unless the declaration allows it or it has a length of
- *            zero. Any other must be aligned, live, and as long as its type or length says. The
- *            library keeps none past the call, unless the declaration says so.
- * Handles    Free each once, with its `_free`, which accepts null, when no call is using it. The
+ *            zero. Any other must be aligned, valid during the call, and as long as its type or
+ *            length says. Strings end with a zero. The library keeps no pointer after the call,
+ *            unless the declaration says so.
+ * Handles    Free each handle once, when no call is using it. Every `_free` accepts null. The
  *            order does not matter: an object keeps alive what it needs. A handle that a call has
- *            used up must still be freed.
+ *            consumed must still be freed. Any threads may use a thread-safe handle at once.
  * Structs    Set `struct_size` to the struct's sizeof, for outputs too, and the rest to zero, which
- *            is each option's default. Such structs grow in later versions. A library refuses a
- *            size that no version has had, and a field that it does not know unless that is zero.
- * Callbacks  Any threads may call them at once. They must not throw, jump out, or call the library
- *            unless their declaration allows it. `user_data` must live until `destroy` is called.
- *            Those of Arrow's structs may call the library.
+ *            is each option's default. Such structs grow in later versions. The library refuses a
+ *            size that no version has had, and a nonzero field that it does not know.
+ * Callbacks  Any threads may call them at once. They must not throw or longjmp, and must not call
+ *            the library unless their declaration allows it. The callbacks of Arrow's structs may
+ *            call the library. `user_data` must live until `destroy` is called.
  * Timeouts   A negative `timeout_ms` is no timeout.
- * Tables     A table is a struct array with a child for each column, and no null rows. A call that
+ * Tables     A table is a struct array with a child for each column, and no null rows. It must be
+ *            valid Arrow data of the schema that is passed with it, or of its stream's. A call that
  *            takes an array moves it on success and releases it before returning, once the device
  *            has finished with it. On failure the array is untouched, and still the caller's.
  *            Schemas are only read. The caller releases each array and schema that it is given.
- *            Releasing one on a GPU waits for all the work that is queued there, unless
+ *            Releasing an array on a GPU waits for all the work that is queued there, unless
  *            gsh_table_set_consumer_stream has named the caller's stream.
  */
 
@@ -174,12 +176,13 @@ struct ArrowDeviceArrayStream {
 #define GSH_ALIGNMENT 256
 
 /**
- * Stands for a limit that is not set.
+ * The value of a limit that is not set.
  */
 #define GSH_NO_LIMIT UINT64_MAX
 
 /**
- * Every piece that a `gsh_spill_writer` gets but the last must be a multiple of this many bytes.
+ * Every piece appended to a `gsh_spill_writer`, except the last, must be a multiple of this many
+ * bytes.
  */
 #define GSH_SPILL_PIECE_MULTIPLE 8192
 
@@ -194,101 +197,102 @@ struct ArrowDeviceArrayStream {
 #define GSH_MAX_RANKS 4096
 
 /**
- * The rows of many small tables, in order, which cost less to pack together. One thread at a time
- * may use it.
+ * Collects the rows of many small tables in order, since they cost less to pack together. One
+ * thread at a time may use it.
  */
 typedef struct gsh_backlog gsh_backlog;
 
 /**
- * A count of bytes that never passes its limit. Any threads may use it at once.
+ * A count of reserved bytes, with a hard limit. Thread-safe.
  */
 typedef struct gsh_budget gsh_budget;
 
 /**
- * Bytes that belong to one stream. Every call on it runs in that stream's order, and so does the
- * free. One thread at a time may use it.
+ * An allocation that belongs to one stream. Every call on it, and its free, runs in that stream's
+ * order. One thread at a time may use it.
  */
 typedef struct gsh_buffer gsh_buffer;
 
 /**
  * A shuffler for engines with a format of their own. It moves and spills their buffers without
- * reading them. Any threads may use it at once.
+ * reading them. Thread-safe.
  */
 typedef struct gsh_byte_shuffler gsh_byte_shuffler;
 
 /**
- * Bytes in host memory. Any threads may read them at once.
+ * Bytes in host memory. Thread-safe.
  */
 typedef struct gsh_bytes gsh_bytes;
 
 /**
- * One rank of a job. Any threads may use it at once.
+ * One rank of a job. Thread-safe.
  */
 typedef struct gsh_communicator gsh_communicator;
 
 /**
  * A device with a stream, memory under hard limits, and threads. It makes room by spilling, and
- * fails only when nothing is left to spill. Any threads may use it at once.
+ * fails only when nothing is left to spill. Thread-safe.
  */
 typedef struct gsh_context gsh_context;
 
 /**
- * Where kernels run: one GPU, or the CPU. Any threads may use it at once.
+ * Where kernels run: one GPU, or the CPU. Thread-safe.
  */
 typedef struct gsh_device gsh_device;
 
 /**
- * Keeps the first row of each key, by source rank and then as inserted. Any threads may use it at once.
+ * Keeps the first row of each key, by source rank and then as inserted. Thread-safe.
  */
 typedef struct gsh_distinct gsh_distinct;
 
 /**
- * Why a call failed. Any threads may read it at once.
+ * Why a call failed. Thread-safe.
  */
 typedef struct gsh_error gsh_error;
 
 /**
- * A point in a stream. Any threads may use it at once.
+ * A point in a stream. Thread-safe.
  */
 typedef struct gsh_event gsh_event;
 
 /**
- * Every rank sends parcels to any others, finishes, and then gets all that were sent to it. Any
- * threads may use it at once.
+ * An all-to-all exchange of parcels. A parcel is a label in host memory and an optional buffer.
+ * Each rank sends parcels to any others, finishes, and then takes all that were sent to it.
+ * Thread-safe.
  */
 typedef struct gsh_exchange gsh_exchange;
 
 /**
  * Gives one row for each key: its key columns, and then the aggregates. Null is a key like any
- * other. Any threads may use it at once.
+ * other. Thread-safe.
  */
 typedef struct gsh_group_by gsh_group_by;
 
 /**
- * Joins two tables on equal keys. The result has the left columns, and then the right ones that are
- * not keys, with `_right` added to a name that the left has. Any threads may use it at once.
+ * Joins two tables on equal keys. The result has the left columns, and then the right ones that
+ * are not keys, with `_right` added to a name that the left has. Thread-safe.
  */
 typedef struct gsh_join gsh_join;
 
 /**
- * This process's place in a job that it has yet to join. Any threads may use it at once.
+ * This process's rank and its job's size, known before it joins. Thread-safe.
  */
 typedef struct gsh_launch gsh_launch;
 
 /**
- * A partition's messages, by source rank and then as they were inserted. Any threads may use it at
- * once.
+ * A partition's messages, one for each insert, by source rank and then in insertion order.
+ * Thread-safe.
  */
 typedef struct gsh_message_list gsh_message_list;
 
 /**
- * One owner's share of some rows: a part for each of its partitions that got any, in order. Its
- * context spills it when it needs room. Any threads may use it at once.
+ * A spillable buffer of rows for one owner. It has a part for each of the owner's partitions that
+ * got rows, in partition order. Thread-safe.
  */
 typedef struct gsh_packed gsh_packed;
 
 /**
- * What packing has made. Any threads may use it at once.
+ * The buffers that packing a table has made. Thread-safe.
  */
 typedef struct gsh_packed_list gsh_packed_list;
 
@@ -299,95 +303,92 @@ typedef struct gsh_packed_list gsh_packed_list;
 typedef struct gsh_packing gsh_packing;
 
 /**
- * The parcels that other ranks sent to this one. Any threads may use it at once.
+ * The parcels that other ranks sent to this one. Thread-safe.
  */
 typedef struct gsh_parcel_list gsh_parcel_list;
 
 /**
- * Some of one partition's rows, which keep their packed bytes alive. Any threads may use it at
- * once.
+ * One partition's rows within a packed buffer, which it keeps alive. Thread-safe.
  */
 typedef struct gsh_part gsh_part;
 
 /**
- * Parts, in order. Any threads may use it at once.
+ * A list of parts. Thread-safe.
  */
 typedef struct gsh_part_list gsh_part_list;
 
 /**
- * Packs tables of one schema by one partitioning, and unpacks the parts. Any threads may use it at
- * once.
+ * Packs tables of one schema by one partitioning, and unpacks the parts. Thread-safe.
  */
 typedef struct gsh_partitioner gsh_partitioner;
 
 /**
- * Ranks that have found each other, and have yet to join. Any threads may use it at once.
+ * Ranks that have found each other, but have not connected their contexts yet. Thread-safe.
  */
 typedef struct gsh_rendezvous gsh_rendezvous;
 
 /**
- * Bytes set aside until this is freed, which any thread may do.
+ * Bytes that stay reserved until this is freed. Any thread may free it.
  */
 typedef struct gsh_reservation gsh_reservation;
 
 /**
- * Keeps bytes on the device, for work that is enqueued on their context's stream while it lives.
- * Any threads may use it at once.
+ * Keeps spillable bytes on the device. Work that is enqueued on their context's stream before this
+ * is freed may read them. Thread-safe.
  */
 typedef struct gsh_resident gsh_resident;
 
 /**
- * Allocates and frees memory in the order of a stream. Any threads may use it at once.
+ * Allocates and frees memory in the order of a stream. Thread-safe.
  */
 typedef struct gsh_resource gsh_resource;
 
 /**
- * The result of a join, a group-by or a distinct on one rank, which it keeps alive. It is worked out
- * as it is extracted, and its order of rows is unspecified. Any threads may use it at once.
+ * The result of a join, a group-by or a distinct on one rank. It keeps the operator alive. Rows
+ * are computed as they are extracted, in no specified order. Thread-safe.
  */
 typedef struct gsh_results gsh_results;
 
 /**
- * Rank 0 of a job that the others have yet to join. One thread at a time may use it.
+ * Rank 0 of a job, listening for the other ranks. One thread at a time may use it.
  */
 typedef struct gsh_root gsh_root;
 
 /**
- * Counts from zero what all threads allocate while it lives. Any threads may use it at once.
+ * Counts the allocations of all threads from when it begins. Thread-safe.
  */
 typedef struct gsh_scope gsh_scope;
 
 /**
- * Takes rows in any number of inserts, and gives them back partition by partition: by source rank,
- * and then as they were inserted. Any threads may use it at once.
+ * Takes rows in any number of inserts, and returns them partition by partition. A partition's rows
+ * are ordered by source rank, and then as they were inserted. Thread-safe.
  */
 typedef struct gsh_shuffler gsh_shuffler;
 
 /**
- * A flat range of bytes for one context to spill to, in place of a file. Any thread may use it.
+ * Storage that one context spills to in place of a file, addressed by byte offset. Any thread may
+ * use it.
  */
 typedef struct gsh_spill_storage gsh_spill_storage;
 
 /**
- * Room in host memory or on disk that is being filled. One thread at a time may use it.
+ * Writes a spillable to host memory or disk, piece by piece. One thread at a time may use it.
  */
 typedef struct gsh_spill_writer gsh_spill_writer;
 
 /**
- * Bytes that no longer change, and that their context moves to a slower tier when it needs room.
- * Any threads may use them at once.
+ * An immutable buffer, which its context moves to a slower tier when it needs room. Thread-safe.
  */
 typedef struct gsh_spillable gsh_spillable;
 
 /**
- * Work that runs in the order it was enqueued: a CUDA stream, or the host, whose work is done when
- * the call returns. Any threads may use it at once.
+ * A queue of work that runs in order. It is a CUDA stream, or the host stream, which finishes work
+ * before the call that enqueues it returns. Thread-safe.
  */
 typedef struct gsh_stream gsh_stream;
 
 /**
- * What the dictionary indices in another partitioner's packed bytes mean here. Any threads may use
- * it at once.
+ * Maps another partitioner's dictionary indices to this one's. Thread-safe.
  */
 typedef struct gsh_translation gsh_translation;
 
@@ -397,17 +398,17 @@ typedef struct gsh_translation gsh_translation;
 typedef int32_t gsh_status;
 
 /**
- * How much a log message matters.
+ * The severity of a log message.
  */
 typedef int32_t gsh_log_level;
 
 /**
- * Gets one message, which lives until it returns. It should be quick.
+ * Receives one message, which is valid until the callback returns. It should return quickly.
  */
 typedef void (*gsh_log_callback)(void *user_data, gsh_log_level level, const char *message);
 
 /**
- * What the driver says of a GPU.
+ * A GPU's properties, as the driver reports them.
  */
 typedef struct gsh_gpu_info {
   /**
@@ -445,7 +446,7 @@ typedef struct gsh_gpu_info {
 } gsh_gpu_info;
 
 /**
- * A place where bytes can live.
+ * A level of the memory hierarchy.
  */
 typedef int32_t gsh_tier;
 
@@ -472,7 +473,7 @@ typedef struct gsh_budget_info {
 } gsh_budget_info;
 
 /**
- * Who can reach some memory.
+ * A kind of memory, which decides whether the host and the GPUs can access it.
  */
 typedef int32_t gsh_memory_kind;
 
@@ -485,7 +486,7 @@ typedef struct gsh_pool_options {
    */
   size_t struct_size;
   /**
-   * Takes this many bytes from the upstream at once, as one slab.
+   * Takes this many bytes from the upstream at the start, as one slab.
    */
   size_t initial_size;
   /**
@@ -517,18 +518,18 @@ typedef struct gsh_pool_info {
 } gsh_pool_info;
 
 /**
- * Is told of an allocation that found no room, and returns whether to try it again. It may free
- * memory of this resource and those beneath it, but must not use a pool or context on top of it.
+ * Called when an allocation finds no room. Returns whether to retry it. It may free memory of this
+ * resource and its upstreams, but must not use a pool or context that is built on it.
  */
 typedef bool (*gsh_failure_callback)(void *user_data, size_t bytes);
 
 /**
- * Is called once, after the last of the other callbacks that get the same `user_data`.
+ * Called once, after the last call of the other callbacks that get the same `user_data`.
  */
 typedef void (*gsh_destroy_callback)(void *user_data);
 
 /**
- * Is shown one live allocation. The backtrace is of use only with `RUST_BACKTRACE=1`.
+ * Receives one live allocation. The backtrace is captured only with `RUST_BACKTRACE=1`.
  */
 typedef void (*gsh_allocation_callback)(void *user_data,
                                         void *address,
@@ -536,7 +537,8 @@ typedef void (*gsh_allocation_callback)(void *user_data,
                                         const char *backtrace);
 
 /**
- * Bytes asked for and allocations made. In a scope, freeing older ones goes below zero.
+ * Requested bytes and allocations. In a scope, freeing an allocation from before the scope can
+ * make the current counts negative.
  */
 typedef struct gsh_counters {
   /**
@@ -586,27 +588,28 @@ typedef struct gsh_resource_callbacks {
    */
   void *user_data;
   /**
-   * Returns memory at a multiple of `GSH_ALIGNMENT`, or null if there is no room. `bytes` is
-   * such a multiple too, and never zero.
+   * Returns memory aligned to `GSH_ALIGNMENT`, or null if there is no room. `bytes` is a nonzero
+   * multiple of `GSH_ALIGNMENT`.
    */
   void *(*allocate)(void *user_data, size_t bytes, void *cuda_stream);
   /**
-   * Frees what `allocate` returned for these `bytes`. The stream may be another.
+   * Frees what `allocate` returned for these `bytes`. The stream may differ from `allocate`'s.
    */
   void (*deallocate)(void *user_data, void *address, size_t bytes, void *cuda_stream);
   /**
-   * Gives back what is cached and not in use. It may be null.
+   * Frees cached memory that is not in use. It may be null.
    */
   void (*release_unused)(void *user_data);
   /**
-   * Is called when the resource and its last buffer have gone. It may be null.
+   * Called when the resource and its last buffer have been freed. It may be null.
    */
   gsh_destroy_callback destroy;
 } gsh_resource_callbacks;
 
 /**
- * A store that many threads read and write at once, in separate places. The context chooses the
- * places, keeps them within the disk limit, and checks what it reads.
+ * The callbacks of a spill storage. Many threads read and write at once, in ranges that do not
+ * overlap. The context chooses the ranges, keeps them within the disk limit, and checks what it
+ * reads back.
  */
 typedef struct gsh_spill_storage_callbacks {
   /**
@@ -626,11 +629,11 @@ typedef struct gsh_spill_storage_callbacks {
    */
   int (*read_at)(void *user_data, uint64_t offset, void *out, size_t len);
   /**
-   * Is told that a range will not be read before it is written again. It may be null.
+   * Reports that a range will not be read before it is written again. It may be null.
    */
   void (*discard)(void *user_data, uint64_t offset, uint64_t len);
   /**
-   * Is called when the storage is no longer used. It may be null.
+   * Called when the storage is no longer used. It may be null.
    */
   gsh_destroy_callback destroy;
 } gsh_spill_storage_callbacks;
@@ -640,7 +643,8 @@ typedef struct gsh_spill_storage_callbacks {
  */
 typedef struct gsh_size {
   /**
-   * So many bytes or `GSH_NO_LIMIT`, unless `text` is set. Only the text "0" means no bytes.
+   * A number of bytes or `GSH_NO_LIMIT`, used if `text` is null. Zero is the default, so use the
+   * text "0" for no bytes.
    */
   size_t bytes;
   /**
@@ -675,11 +679,13 @@ typedef struct gsh_context_options {
    */
   struct gsh_size disk_limit;
   /**
-   * Takes a device pool of this size at once, and never more. By default it grows on demand.
+   * Allocates a device pool of this fixed size at the start. By default the pool grows on
+   * demand.
    */
   struct gsh_size pool_size;
   /**
-   * Pins this much host memory at once, for spills and results to use first. The default is "none".
+   * Pins this much host memory at the start, which spills and results use first. The default is
+   * "none".
    */
   struct gsh_size pinned_pool_size;
   /**
@@ -711,7 +717,7 @@ typedef struct gsh_context_options {
    */
   const char *device_allocation_log;
   /**
-   * Logs the host's allocations likewise.
+   * Logs the host's allocations to this file.
    */
   const char *host_allocation_log;
   /**
@@ -719,11 +725,13 @@ typedef struct gsh_context_options {
    */
   size_t threads;
   /**
-   * How many contexts share the device, and so divide "auto" and percentages. The default is 1.
+   * How many contexts share the device. "auto" and percentages are divided by this. The default
+   * is 1.
    */
   size_t shared_by_on_device;
   /**
-   * The same for the host, and for the default number of threads.
+   * How many contexts share the host. "auto", percentages and the default number of threads are
+   * divided by this. The default is 1.
    */
   size_t shared_by_on_host;
   /**
@@ -731,13 +739,13 @@ typedef struct gsh_context_options {
    */
   gsh_allocator allocator;
   /**
-   * Unless zero, no thread spills before room runs out.
+   * Nonzero turns off the background thread that spills before memory runs out.
    */
   int32_t no_spill_ahead;
 } gsh_context_options;
 
 /**
- * What a context has been given.
+ * A context's capacity and settings.
  */
 typedef struct gsh_context_info {
   /**
@@ -753,7 +761,7 @@ typedef struct gsh_context_info {
    */
   uint32_t threads;
   /**
-   * Unless zero, it has the pinned pool that was asked for.
+   * Nonzero if the context got the pinned pool that was requested.
    */
   int32_t has_pinned_pool;
 } gsh_context_info;
@@ -785,7 +793,7 @@ typedef struct gsh_usage {
 } gsh_usage;
 
 /**
- * Part of a spillable.
+ * A range of bytes in a spillable.
  */
 typedef struct gsh_spillable_range {
   /**
@@ -822,12 +830,12 @@ typedef struct gsh_column {
 typedef int32_t gsh_scheme;
 
 /**
- * A hash that another system partitions by.
+ * A hash function, chosen to match another system's partitioning.
  */
 typedef int32_t gsh_hash_function;
 
 /**
- * How partitions are shared out among their owners.
+ * How partitions are assigned to their owners.
  */
 typedef int32_t gsh_ownership;
 
@@ -844,15 +852,15 @@ typedef struct gsh_partitioning {
    */
   size_t partitions;
   /**
-   * The keys that are hashed, or the one that holds the partitions.
+   * The key columns to hash, or the one column that holds each row's partition.
    */
   const struct gsh_column *on;
   /**
-   * How many there are.
+   * The length of `on`.
    */
   size_t num_on;
   /**
-   * Points to the hash's seed. Null is its default.
+   * Points to the hash's seed, or is null for the default.
    */
   const uint32_t *seed;
   /**
@@ -860,7 +868,8 @@ typedef struct gsh_partitioning {
    */
   uint64_t start;
   /**
-   * Packs each owner's partitions apart. The default is 1, and a shuffler uses its ranks.
+   * How many owners there are. Each owner's partitions are packed into buffers of their own. The
+   * default is 1, and a shuffler uses its number of ranks.
    */
   uint32_t owners;
   /**
@@ -872,7 +881,7 @@ typedef struct gsh_partitioning {
    */
   gsh_hash_function hash;
   /**
-   * How partitions are shared out among owners or ranks.
+   * How partitions are assigned to owners or ranks.
    */
   gsh_ownership ownership;
 } gsh_partitioning;
@@ -886,13 +895,14 @@ typedef struct gsh_partitioner_options {
    */
   size_t struct_size;
   /**
-   * Keeps parts small enough to be unpacked with this much device memory, as on another rank.
+   * Keeps parts small enough to be unpacked in this much device memory, for a rank that has
+   * less.
    */
   size_t capacity;
 } gsh_partitioner_options;
 
 /**
- * What a part holds.
+ * A part's partition, rows and position.
  */
 typedef struct gsh_part_info {
   /**
@@ -912,7 +922,7 @@ typedef struct gsh_part_info {
    */
   size_t offset;
   /**
-   * Its length there, a multiple of 16 too.
+   * The part's length in `gsh_packed_data`, also a multiple of 16.
    */
   size_t len;
 } gsh_part_info;
@@ -932,12 +942,12 @@ typedef struct gsh_part_group {
 } gsh_part_group;
 
 /**
- * What moves a communicator's bytes.
+ * The transport that carries data between ranks.
  */
 typedef int32_t gsh_transport_kind;
 
 /**
- * A rank's place in its job.
+ * A communicator's rank, size and settings.
  */
 typedef struct gsh_communicator_info {
   /**
@@ -953,21 +963,21 @@ typedef struct gsh_communicator_info {
    */
   uint32_t rank;
   /**
-   * What moves the bytes.
+   * The transport in use.
    */
   gsh_transport_kind transport;
   /**
-   * How long a frozen rank can go unnoticed.
+   * How long a rank may be unresponsive before it counts as failed.
    */
   uint64_t timeout_ms;
   /**
-   * The least device capacity of any rank, or `GSH_NO_LIMIT`.
+   * The smallest `device_capacity` of any rank's context, or `GSH_NO_LIMIT`.
    */
   size_t least_capacity;
 } gsh_communicator_info;
 
 /**
- * What has moved between this rank and one other.
+ * The traffic between this rank and one peer.
  */
 typedef struct gsh_traffic {
   /**
@@ -975,19 +985,19 @@ typedef struct gsh_traffic {
    */
   size_t struct_size;
   /**
-   * The bytes sent to it, without control messages.
+   * The bytes sent to the peer, not counting control messages.
    */
   uint64_t bytes_sent;
   /**
-   * The bytes received from it.
+   * The bytes received from the peer.
    */
   uint64_t bytes_received;
   /**
-   * The time in rounds that sent to it.
+   * The time spent in rounds of transfers that sent to the peer.
    */
   double seconds_sending;
   /**
-   * The time in rounds that received from it.
+   * The time spent in rounds of transfers that received from the peer.
    */
   double seconds_receiving;
 } gsh_traffic;
@@ -1006,7 +1016,8 @@ typedef struct gsh_communicator_options {
    */
   const char *interface;
   /**
-   * The root's choice of how long a frozen rank can go unnoticed. The default is 60 s.
+   * How long a rank may be unresponsive before it counts as failed. The root's value applies to
+   * all ranks. The default is 60 s.
    */
   uint64_t timeout_ms;
   /**
@@ -1014,17 +1025,17 @@ typedef struct gsh_communicator_options {
    */
   uint64_t join_timeout_ms;
   /**
-   * The number that a joining rank asks for. By default it gets a free one as it arrives.
+   * The rank to join as. By default a process gets a free one when it joins.
    */
   uint32_t rank;
   /**
-   * The root's choice of transport.
+   * The transport. The root's value applies to all ranks.
    */
   gsh_transport_kind transport;
 } gsh_communicator_options;
 
 /**
- * What a launcher says of this process.
+ * What the launcher has told this process.
  */
 typedef struct gsh_launch_info {
   /**
@@ -1036,25 +1047,25 @@ typedef struct gsh_launch_info {
    */
   size_t size;
   /**
-   * How many ranks its host has at least. A `gsh_rendezvous` counts them.
+   * A lower bound on the ranks on this host. `gsh_rendezvous_ranks_on_host` is exact.
    */
   size_t local_size;
   /**
-   * Its rank.
+   * This process's rank.
    */
   uint32_t rank;
   /**
-   * Its number among the ranks of its host.
+   * This process's index among the ranks on its host.
    */
   uint32_t local_rank;
 } gsh_launch_info;
 
 /**
- * Something that must be the same on every rank of an exchange.
+ * A named value that must be the same on every rank of an exchange.
  */
 typedef struct gsh_term {
   /**
-   * What a message calls it.
+   * Its name in error messages.
    */
   const char *name;
   /**
@@ -1064,7 +1075,7 @@ typedef struct gsh_term {
 } gsh_term;
 
 /**
- * Where a parcel or a message came from, and what its sender says about it.
+ * The sender and the label of a parcel or a message.
  */
 typedef struct gsh_parcel_info {
   /**
@@ -1080,13 +1091,13 @@ typedef struct gsh_parcel_info {
    */
   const void *label;
   /**
-   * Its length.
+   * The label's length in bytes.
    */
   size_t label_len;
 } gsh_parcel_info;
 
 /**
- * What is left of a partition.
+ * The size of a partition's remaining rows.
  */
 typedef struct gsh_partition_size {
   /**
@@ -1094,7 +1105,7 @@ typedef struct gsh_partition_size {
    */
   size_t struct_size;
   /**
-   * Its rows.
+   * The number of rows.
    */
   size_t rows;
   /**
@@ -1104,18 +1115,19 @@ typedef struct gsh_partition_size {
 } gsh_partition_size;
 
 /**
- * Which rows a join gives.
+ * The type of a join.
  */
 typedef int32_t gsh_join_kind;
 
 /**
- * Whether every rank gets all of one side of a join, so that the other need not move. A side whose
- * rows the join keeps on their own never is, and to ask for it is an error.
+ * Whether one side of a join is copied to every rank, so that the other is not shuffled. Only an
+ * inner join can broadcast its left side, and any but a full join its right. Asking for another is
+ * an error.
  */
 typedef int32_t gsh_broadcast;
 
 /**
- * What a join is asked to do.
+ * The keys and options of a join.
  */
 typedef struct gsh_join_rule {
   /**
@@ -1127,27 +1139,27 @@ typedef struct gsh_join_rule {
    */
   const struct gsh_partitioning *partitioning;
   /**
-   * The right keys. By default they are given as the left's are.
+   * The right keys. By default they have the left keys' names or positions.
    */
   const struct gsh_column *right_on;
   /**
-   * How many there are.
+   * The length of `right_on`.
    */
   size_t num_right_on;
   /**
-   * An estimate of the left side's bytes over all ranks, alike on every rank.
+   * An estimate of the left side's bytes over all ranks. Every rank must give the same.
    */
   size_t left_bytes;
   /**
-   * The same for the right. The sizes count as given unless both are zero.
+   * The estimate for the right side. If both are zero, the sizes are unknown.
    */
   size_t right_bytes;
   /**
-   * Not zero if a null key matches a null. By default a row with any null key matches nothing.
+   * Nonzero if a null key matches a null. By default a row with any null key matches nothing.
    */
   uint64_t nulls_match;
   /**
-   * Which rows it gives.
+   * The type of the join.
    */
   gsh_join_kind how;
   /**
@@ -1157,25 +1169,25 @@ typedef struct gsh_join_rule {
 } gsh_join_rule;
 
 /**
- * What an aggregate gives. All but the count of rows skip nulls, and all but the counts are null for
- * a group that has nothing else.
+ * An aggregate function. All except `GSH_AGGREGATE_COUNT_ROWS` skip nulls. For a group with only
+ * nulls, all except the counts give null.
  */
 typedef int64_t gsh_aggregate_function;
 
 /**
- * A column of a group-by's result, named as in `max_delay`.
+ * One aggregate of a group-by. Its column in the result is named like `max_delay`.
  */
 typedef struct gsh_aggregate {
   /**
-   * The size of this struct, which is the same for all of an array.
+   * The size of this struct. It must be the same in every element of an array.
    */
   size_t struct_size;
   /**
-   * What it gives.
+   * The function.
    */
   gsh_aggregate_function function;
   /**
-   * Of which column.
+   * The input column.
    */
   struct gsh_column column;
 } gsh_aggregate;
@@ -1186,12 +1198,12 @@ typedef struct gsh_aggregate {
 #define GSH_OK 0
 
 /**
- * An argument is refused, a call is out of order, or ranks disagree.
+ * An argument is invalid, a call is out of order, or ranks passed different settings.
  */
 #define GSH_INVALID_ARGUMENT 1
 
 /**
- * This rank or another can make no room within its limits.
+ * This rank or another ran out of memory within its limits, even after spilling.
  */
 #define GSH_OUT_OF_MEMORY 2
 
@@ -1201,7 +1213,7 @@ typedef struct gsh_aggregate {
 #define GSH_PEER_FAILED 3
 
 /**
- * A wait ended first.
+ * A wait timed out.
  */
 #define GSH_TIMEOUT 4
 
@@ -1211,32 +1223,32 @@ typedef struct gsh_aggregate {
 #define GSH_CANCELLED 5
 
 /**
- * A file, the network or a stream of the caller's failed.
+ * A file, the network or one of the caller's Arrow streams failed.
  */
 #define GSH_IO 6
 
 /**
- * The CUDA driver refused a call.
+ * A CUDA driver call failed.
  */
 #define GSH_CUDA 7
 
 /**
- * NCCL refused a call.
+ * An NCCL call failed.
  */
 #define GSH_NCCL 8
 
 /**
- * The machine lacks a GPU, a driver, NCCL or a thread.
+ * A GPU, the driver or NCCL is missing, or a thread could not be started.
  */
 #define GSH_UNAVAILABLE 9
 
 /**
- * A bug in the library. The handle that the call was on can only be freed.
+ * A bug in the library. The handle that was passed to the call can now only be freed.
  */
 #define GSH_INTERNAL 10
 
 /**
- * Memory ran out in the middle of a partition's join or group-by, and asking again cannot help.
+ * Memory ran out in the middle of a partition's join or group-by. Retrying cannot recover it.
  */
 #define GSH_PARTITION_LOST 11
 
@@ -1246,7 +1258,7 @@ typedef struct gsh_aggregate {
 #define GSH_LOG_ERROR 1
 
 /**
- * An exchange failed, or something slower than was asked for is used.
+ * An exchange failed, or the library fell back to something slower than was requested.
  */
 #define GSH_LOG_WARN 2
 
@@ -1256,7 +1268,7 @@ typedef struct gsh_aggregate {
 #define GSH_LOG_INFO 3
 
 /**
- * A buffer is spilled for room.
+ * A buffer is spilled to make room.
  */
 #define GSH_LOG_DEBUG 4
 
@@ -1296,7 +1308,7 @@ typedef struct gsh_aggregate {
 #define GSH_MEMORY_PAGEABLE 3
 
 /**
- * The library's pool. The only one that the CPU has.
+ * The library's pool. It is the only choice on the CPU.
  */
 #define GSH_ALLOCATOR_POOL 0
 
@@ -1331,17 +1343,17 @@ typedef struct gsh_aggregate {
 #define GSH_SCHEME_BY_COLUMN 2
 
 /**
- * Tables are in order of partition already, and come through a `_split` call with their offsets.
+ * Each table is already sorted by partition, and is passed to a `_split` call with its offsets.
  */
 #define GSH_SCHEME_BY_OFFSETS 3
 
 /**
- * That of cuDF's `hash_partition`, whose seed is 0 by default.
+ * The hash of cuDF's `hash_partition`. The default seed is 0.
  */
 #define GSH_HASH_CUDF 0
 
 /**
- * That of Spark's `HashPartitioning`, whose seed is 42 by default.
+ * The hash of Spark's `HashPartitioning`. The default seed is 42.
  */
 #define GSH_HASH_SPARK 1
 
@@ -1356,7 +1368,7 @@ typedef struct gsh_aggregate {
 #define GSH_OWNERSHIP_CONTIGUOUS 1
 
 /**
- * NCCL if every rank has that and a GPU, and else TCP.
+ * NCCL if every rank has NCCL and a GPU, and otherwise TCP.
  */
 #define GSH_TRANSPORT_AUTO 0
 
@@ -1381,73 +1393,73 @@ typedef struct gsh_aggregate {
 #define GSH_JOIN_INNER 0
 
 /**
- * Those, and each left row that matches none, with nulls.
+ * The inner join, and each unmatched left row with nulls on the right.
  */
 #define GSH_JOIN_LEFT 1
 
 /**
- * Those, and each right row that matches none too.
+ * The left join, and each unmatched right row with nulls on the left.
  */
 #define GSH_JOIN_FULL 2
 
 /**
- * Each left row that matches any, once.
+ * Each left row that has a match, once.
  */
 #define GSH_JOIN_SEMI 3
 
 /**
- * Each left row that matches none.
+ * Each left row that has no match.
  */
 #define GSH_JOIN_ANTI 4
 
 /**
- * A side is if the sizes are given, it is at most 32 MiB, and all its copies are a quarter of the
- * other or less.
+ * Broadcasts a side if the rule has sizes, that side is at most 32 MiB, and its copies on all
+ * ranks add up to at most a quarter of the other side.
  */
 #define GSH_BROADCAST_AUTO 0
 
 /**
- * Both sides are shuffled.
+ * Shuffles both sides.
  */
 #define GSH_BROADCAST_NEVER 1
 
 /**
- * The left side is.
+ * Broadcasts the left side.
  */
 #define GSH_BROADCAST_LEFT 2
 
 /**
- * The right side is.
+ * Broadcasts the right side.
  */
 #define GSH_BROADCAST_RIGHT 3
 
 /**
- * The group's rows. It takes no column.
+ * The number of rows. It takes no column.
  */
 #define GSH_AGGREGATE_COUNT_ROWS 0
 
 /**
- * Its values that are not null.
+ * The number of values that are not null.
  */
 #define GSH_AGGREGATE_COUNT 1
 
 /**
- * Their sum: in 64 bits, 38 digits or a float64. One that does not fit is an error.
+ * The sum, as a 64-bit integer, a decimal of 38 digits or a float64. Overflow is an error.
  */
 #define GSH_AGGREGATE_SUM 2
 
 /**
- * The least.
+ * The minimum.
  */
 #define GSH_AGGREGATE_MIN 3
 
 /**
- * The greatest.
+ * The maximum.
  */
 #define GSH_AGGREGATE_MAX 4
 
 /**
- * The sum over the count, as a float64.
+ * The sum divided by the count, as a float64.
  */
 #define GSH_AGGREGATE_MEAN 5
 
@@ -1461,12 +1473,12 @@ extern "C" {
 gsh_status gsh_error_status(const struct gsh_error *error);
 
 /**
- * The cause in words, which live as long as the error. Null gives an empty string.
+ * The error's message, valid until the error is freed. Null gives an empty string.
  */
 const char *gsh_error_message(const struct gsh_error *error);
 
 /**
- * The rank that failed, cancelled or owns the partition asked for, or else -1.
+ * The rank that failed, that cancelled, or that owns the requested partition. Otherwise -1.
  */
 int64_t gsh_error_rank(const struct gsh_error *error);
 
@@ -1486,8 +1498,9 @@ const char *gsh_version(void);
 uint32_t gsh_version_number(void);
 
 /**
- * Sends the whole process's messages of `level` and graver to `callback`, or nowhere if that is
- * null. The callback that this replaces is not running, and is never called, once this returns.
+ * Sends the whole process's messages of `level` or more severe to `callback`. Null turns the log
+ * off. The callback and `user_data` must stay valid until they are replaced. Once this returns,
+ * the previous callback is not running and is never called again.
  */
 gsh_status gsh_log_set_callback(gsh_log_level level,
                                 gsh_log_callback callback,
@@ -1495,12 +1508,12 @@ gsh_status gsh_log_set_callback(gsh_log_level level,
                                 struct gsh_error **error);
 
 /**
- * The bytes, which live as long as the handle. A zero follows them, so that text is a C string.
+ * The first byte, valid until the handle is freed. A zero follows the last, so text is a C string.
  */
 const void *gsh_bytes_data(const struct gsh_bytes *bytes);
 
 /**
- * How many bytes there are. Null has none.
+ * The number of bytes, or 0 for null.
  */
 size_t gsh_bytes_len(const struct gsh_bytes *bytes);
 
@@ -1510,7 +1523,8 @@ size_t gsh_bytes_len(const struct gsh_bytes *bytes);
 void gsh_bytes_free(struct gsh_bytes *bytes);
 
 /**
- * How many GPUs are visible. Without a driver that works, `GSH_UNAVAILABLE` says what is missing.
+ * How many GPUs are visible. Without a working driver the status is `GSH_UNAVAILABLE`, and the
+ * message says what is missing.
  */
 gsh_status gsh_gpu_count(size_t *out, struct gsh_error **error);
 
@@ -1525,13 +1539,13 @@ gsh_status gsh_gpu_get_info(size_t ordinal, struct gsh_gpu_info *out, struct gsh
 gsh_status gsh_device_new_cpu(struct gsh_device **out, struct gsh_error **error);
 
 /**
- * The visible GPU of this number, through its primary context, which the CUDA runtime shares.
- * Without one, `GSH_UNAVAILABLE` says what is missing.
+ * Opens the visible GPU with this ordinal, through its primary context, which the CUDA runtime
+ * shares. If there is none the status is `GSH_UNAVAILABLE`, and the message says what is missing.
  */
 gsh_status gsh_device_new_cuda(size_t ordinal, struct gsh_device **out, struct gsh_error **error);
 
 /**
- * The GPU's number, or -1 for the CPU.
+ * The GPU's ordinal, or -1 for the CPU.
  */
 gsh_status gsh_device_ordinal(const struct gsh_device *device,
                               int64_t *out,
@@ -1555,15 +1569,16 @@ void gsh_device_free(struct gsh_device *device);
 gsh_status gsh_device_synchronize(const struct gsh_device *device, struct gsh_error **error);
 
 /**
- * A new stream, which does not wait for CUDA's default stream. The CPU's is the host.
+ * Makes a stream that does not wait for CUDA's default stream. On the CPU it is the host stream.
  */
 gsh_status gsh_stream_new(const struct gsh_device *device,
                           struct gsh_stream **out,
                           struct gsh_error **error);
 
 /**
- * Wraps a `cudaStream_t` or `CUstream` of the caller's. Null is the default stream, and the
- * per-thread one is refused. It must outlive every context, buffer and result that is on it.
+ * Wraps the caller's `cudaStream_t` or `CUstream`. It must live while the handle is used, and
+ * outlive every context, buffer and result on it. Null is the default stream. The per-thread
+ * default stream is refused.
  */
 gsh_status gsh_stream_new_borrowed(const struct gsh_device *device,
                                    void *cuda_stream,
@@ -1571,7 +1586,7 @@ gsh_status gsh_stream_new_borrowed(const struct gsh_device *device,
                                    struct gsh_error **error);
 
 /**
- * The `cudaStream_t`, which lives at least as long as the handle. The host's is null.
+ * The `cudaStream_t`, which lives at least as long as the handle. It is null for the host stream.
  */
 gsh_status gsh_stream_cuda_handle(const struct gsh_stream *stream,
                                   void **out,
@@ -1597,8 +1612,8 @@ gsh_status gsh_stream_wait(const struct gsh_stream *stream,
 gsh_status gsh_stream_synchronize(const struct gsh_stream *stream, struct gsh_error **error);
 
 /**
- * Enqueues a copy between any two kinds of memory that the stream's device can reach. The ranges
- * must not overlap, and must be left alone until it is done.
+ * Enqueues a copy between any two kinds of memory that the stream's device can access. The ranges
+ * must not overlap, and must stay allocated and untouched until the copy is done.
  */
 gsh_status gsh_stream_copy(const struct gsh_stream *stream,
                            void *to,
@@ -1607,7 +1622,8 @@ gsh_status gsh_stream_copy(const struct gsh_stream *stream,
                            struct gsh_error **error);
 
 /**
- * Enqueues setting `len` bytes to `value`. They must be left alone until it is done.
+ * Enqueues setting `len` bytes to `value`. They must stay allocated and untouched until that is
+ * done.
  */
 gsh_status gsh_stream_fill(const struct gsh_stream *stream,
                            void *to,
@@ -1621,7 +1637,7 @@ gsh_status gsh_stream_fill(const struct gsh_stream *stream,
 void gsh_stream_free(struct gsh_stream *stream);
 
 /**
- * The `cudaEvent_t`, which lives as long as the handle. An event of the host has null.
+ * The `cudaEvent_t`, which lives as long as the handle. It is null for the host stream's events.
  */
 gsh_status gsh_event_cuda_handle(const struct gsh_event *event,
                                  void **out,
@@ -1645,7 +1661,7 @@ gsh_status gsh_event_synchronize(const struct gsh_event *event, struct gsh_error
 void gsh_event_free(struct gsh_event *event);
 
 /**
- * A budget whose errors name `tier`. With `GSH_NO_LIMIT` it only counts.
+ * Makes a budget. `tier` is only named in its errors. With `GSH_NO_LIMIT` it only counts.
  */
 gsh_status gsh_budget_new(gsh_tier tier,
                           size_t limit,
@@ -1653,7 +1669,7 @@ gsh_status gsh_budget_new(gsh_tier tier,
                           struct gsh_error **error);
 
 /**
- * Sets bytes aside, or fails with `GSH_OUT_OF_MEMORY`.
+ * Reserves bytes, or fails with `GSH_OUT_OF_MEMORY`.
  */
 gsh_status gsh_budget_reserve(const struct gsh_budget *budget,
                               size_t bytes,
@@ -1661,7 +1677,7 @@ gsh_status gsh_budget_reserve(const struct gsh_budget *budget,
                               struct gsh_error **error);
 
 /**
- * The limit, and what is and has been reserved.
+ * The budget's limit, and its current and peak use.
  */
 gsh_status gsh_budget_get_info(const struct gsh_budget *budget,
                                struct gsh_budget_info *out,
@@ -1673,7 +1689,7 @@ gsh_status gsh_budget_get_info(const struct gsh_budget *budget,
 void gsh_budget_free(struct gsh_budget *budget);
 
 /**
- * Gives the bytes back.
+ * Frees the handle, and returns its bytes to the budget.
  */
 void gsh_reservation_free(struct gsh_reservation *reservation);
 
@@ -1690,7 +1706,7 @@ gsh_status gsh_resource_new_cuda(const struct gsh_device *device,
                                  struct gsh_error **error);
 
 /**
- * A stream-ordered pool of the driver's, of at most `max_size` bytes or `GSH_NO_LIMIT`.
+ * The driver's stream-ordered pool, of at most `max_size` bytes or `GSH_NO_LIMIT`.
  */
 gsh_status gsh_resource_new_cuda_async(const struct gsh_device *device,
                                        size_t max_size,
@@ -1712,8 +1728,8 @@ gsh_status gsh_resource_new_pinned(const struct gsh_device *device,
                                    struct gsh_error **error);
 
 /**
- * The address of `bytes` bytes that later work on `stream` may use. Unlike a `gsh_buffer`, they
- * do not keep the resource alive.
+ * Allocates `bytes` bytes that later work on `stream` may use. Unlike a `gsh_buffer`, the
+ * allocation does not keep the resource alive.
  */
 gsh_status gsh_resource_allocate(const struct gsh_resource *resource,
                                  size_t bytes,
@@ -1723,7 +1739,7 @@ gsh_status gsh_resource_allocate(const struct gsh_resource *resource,
 
 /**
  * Frees a live allocation of this resource once the work now on `stream` is done. `bytes` must be
- * what was asked for, and every use must be ordered before this point of the stream.
+ * the size that was allocated, and every use must be ordered before this point of the stream.
  */
 gsh_status gsh_resource_deallocate(const struct gsh_resource *resource,
                                    void *address,
@@ -1732,20 +1748,20 @@ gsh_status gsh_resource_deallocate(const struct gsh_resource *resource,
                                    struct gsh_error **error);
 
 /**
- * Who can reach the memory.
+ * The kind of memory that the resource allocates.
  */
 gsh_status gsh_resource_kind(const struct gsh_resource *resource,
                              gsh_memory_kind *out,
                              struct gsh_error **error);
 
 /**
- * Gives back to the driver or the system what is cached and not in use.
+ * Returns cached memory that is not in use to the driver or the system.
  */
 gsh_status gsh_resource_release_unused(const struct gsh_resource *resource,
                                        struct gsh_error **error);
 
 /**
- * Frees the handle. The resource lives until its last wrapper, context, buffer and result go.
+ * Frees the handle. The resource lives on while any wrapper, context, buffer or result uses it.
  */
 void gsh_resource_free(struct gsh_resource *resource);
 
@@ -1758,14 +1774,15 @@ gsh_status gsh_resource_new_pool(const struct gsh_resource *upstream,
                                  struct gsh_error **error);
 
 /**
- * What a resource from `gsh_resource_new_pool` holds.
+ * The state of a resource from `gsh_resource_new_pool`.
  */
 gsh_status gsh_resource_get_pool_info(const struct gsh_resource *resource,
                                       struct gsh_pool_info *out,
                                       struct gsh_error **error);
 
 /**
- * Charges each allocation, with its padding, to a budget that others may share.
+ * Wraps `upstream` in a resource that charges each allocation, with its padding, to `budget`.
+ * Several resources may share a budget.
  */
 gsh_status gsh_resource_new_limited(const struct gsh_resource *upstream,
                                     const struct gsh_budget *budget,
@@ -1773,7 +1790,8 @@ gsh_status gsh_resource_new_limited(const struct gsh_resource *upstream,
                                     struct gsh_error **error);
 
 /**
- * Calls back when `upstream` is out of memory. `destroy` may be null.
+ * Wraps `upstream` in a resource that calls `callback` when it is out of memory. `destroy` may be
+ * null.
  */
 gsh_status gsh_resource_new_on_failure(const struct gsh_resource *upstream,
                                        gsh_failure_callback callback,
@@ -1783,14 +1801,14 @@ gsh_status gsh_resource_new_on_failure(const struct gsh_resource *upstream,
                                        struct gsh_error **error);
 
 /**
- * Remembers every live allocation.
+ * Wraps `upstream` in a resource that records every live allocation.
  */
 gsh_status gsh_resource_new_leak_tracker(const struct gsh_resource *upstream,
                                          struct gsh_resource **out,
                                          struct gsh_error **error);
 
 /**
- * Shows `callback` the live allocations of a resource from `gsh_resource_new_leak_tracker`.
+ * Calls `callback` for each live allocation of a resource from `gsh_resource_new_leak_tracker`.
  */
 gsh_status gsh_resource_visit_live(const struct gsh_resource *resource,
                                    gsh_allocation_callback callback,
@@ -1798,7 +1816,8 @@ gsh_status gsh_resource_visit_live(const struct gsh_resource *resource,
                                    struct gsh_error **error);
 
 /**
- * Replaces the file at `path` with a CSV log of every call, in RMM's columns.
+ * Wraps `upstream` in a resource that logs every call as CSV, with RMM's columns. The log replaces
+ * the file at `path`.
  */
 gsh_status gsh_resource_new_logged(const struct gsh_resource *upstream,
                                    const char *path,
@@ -1806,12 +1825,12 @@ gsh_status gsh_resource_new_logged(const struct gsh_resource *upstream,
                                    struct gsh_error **error);
 
 /**
- * Writes out the log of a resource from `gsh_resource_new_logged`, and reports its first error.
+ * Flushes the log of a resource from `gsh_resource_new_logged`, and returns its first write error.
  */
 gsh_status gsh_resource_flush_log(const struct gsh_resource *resource, struct gsh_error **error);
 
 /**
- * Counts what passes through to `upstream`.
+ * Wraps `upstream` in a resource that counts its allocations.
  */
 gsh_status gsh_resource_new_statistics(const struct gsh_resource *upstream,
                                        struct gsh_resource **out,
@@ -1832,7 +1851,7 @@ gsh_status gsh_resource_scope(const struct gsh_resource *resource,
                               struct gsh_error **error);
 
 /**
- * What has happened since the scope began.
+ * The counts since the scope began.
  */
 gsh_status gsh_scope_counters(const struct gsh_scope *scope,
                               struct gsh_counters *out,
@@ -1844,7 +1863,7 @@ gsh_status gsh_scope_counters(const struct gsh_scope *scope,
 void gsh_scope_free(struct gsh_scope *scope);
 
 /**
- * A resource whose memory, of this kind, comes from callbacks. The struct is copied.
+ * Makes a resource that gets memory of this `kind` from callbacks. The struct is copied.
  */
 gsh_status gsh_resource_new_custom(const struct gsh_device *device,
                                    gsh_memory_kind kind,
@@ -1853,7 +1872,7 @@ gsh_status gsh_resource_new_custom(const struct gsh_device *device,
                                    struct gsh_error **error);
 
 /**
- * A storage for `gsh_context_options`. The struct is copied.
+ * Makes a storage for the `spill_storage` of `gsh_context_options`. The struct is copied.
  */
 gsh_status gsh_spill_storage_new(const struct gsh_spill_storage_callbacks *callbacks,
                                  struct gsh_spill_storage **out,
@@ -1887,21 +1906,21 @@ gsh_status gsh_context_stream(const struct gsh_context *context,
                               struct gsh_error **error);
 
 /**
- * The device's pool, for other work to allocate from. Nothing is spilled for such work.
+ * The context's device pool, for the caller's own allocations. These never cause a spill.
  */
 gsh_status gsh_context_shared_resource(const struct gsh_context *context,
                                        struct gsh_resource **out,
                                        struct gsh_error **error);
 
 /**
- * What the context has been given.
+ * Describes the context.
  */
 gsh_status gsh_context_get_info(const struct gsh_context *context,
                                 struct gsh_context_info *out,
                                 struct gsh_error **error);
 
 /**
- * What a tier holds and has held.
+ * A tier's limit, and its current and peak use.
  */
 gsh_status gsh_context_usage(const struct gsh_context *context,
                              gsh_tier tier,
@@ -1917,7 +1936,7 @@ gsh_status gsh_context_counters(const struct gsh_context *context,
                                 struct gsh_error **error);
 
 /**
- * Counts a tier's allocations from now on.
+ * Begins a scope that counts a tier's allocations from now on.
  */
 gsh_status gsh_context_scope(const struct gsh_context *context,
                              gsh_tier tier,
@@ -1925,7 +1944,7 @@ gsh_status gsh_context_scope(const struct gsh_context *context,
                              struct gsh_error **error);
 
 /**
- * Counts memory that the caller gets elsewhere against the host limit.
+ * Counts memory that the caller allocates elsewhere against the host limit.
  */
 gsh_status gsh_context_reserve_host(const struct gsh_context *context,
                                     size_t bytes,
@@ -1933,12 +1952,12 @@ gsh_status gsh_context_reserve_host(const struct gsh_context *context,
                                     struct gsh_error **error);
 
 /**
- * Gives the slabs that hold nothing back to the driver and the system.
+ * Returns the pools' empty slabs to the driver and the system.
  */
 gsh_status gsh_context_release_unused(const struct gsh_context *context, struct gsh_error **error);
 
 /**
- * Writes out the allocation logs, and reports the first error that any met.
+ * Flushes the allocation logs, and returns the first error in writing any of them.
  */
 gsh_status gsh_context_flush_logs(const struct gsh_context *context, struct gsh_error **error);
 
@@ -1948,7 +1967,7 @@ gsh_status gsh_context_flush_logs(const struct gsh_context *context, struct gsh_
 void gsh_context_free(struct gsh_context *context);
 
 /**
- * Allocates `len` bytes on `stream`. They hold whatever was there before.
+ * Allocates `len` uninitialized bytes on `stream`.
  */
 gsh_status gsh_buffer_new(const struct gsh_resource *resource,
                           size_t len,
@@ -1957,7 +1976,7 @@ gsh_status gsh_buffer_new(const struct gsh_resource *resource,
                           struct gsh_error **error);
 
 /**
- * Allocates device memory on the context's stream, and spills for it if need be.
+ * Allocates device memory on the context's stream, and spills to make room if it has to.
  */
 gsh_status gsh_context_allocate(const struct gsh_context *context,
                                 size_t len,
@@ -1965,7 +1984,7 @@ gsh_status gsh_context_allocate(const struct gsh_context *context,
                                 struct gsh_error **error);
 
 /**
- * The same for other work, on another stream of the device.
+ * Like `gsh_context_allocate`, but on another stream of the device, for the caller's own work.
  */
 gsh_status gsh_context_allocate_on(const struct gsh_context *context,
                                    size_t len,
@@ -1982,7 +2001,7 @@ gsh_status gsh_context_allocate_host(const struct gsh_context *context,
                                      struct gsh_error **error);
 
 /**
- * A device buffer with a copy of host bytes, which are no longer needed on return.
+ * Copies host bytes to a new device buffer. `bytes` may be freed on return.
  */
 gsh_status gsh_context_upload(const struct gsh_context *context,
                               const void *bytes,
@@ -1991,7 +2010,7 @@ gsh_status gsh_context_upload(const struct gsh_context *context,
                               struct gsh_error **error);
 
 /**
- * Copies part of a buffer from `gsh_context_allocate` to new host memory, and waits for that.
+ * Copies part of a buffer from `gsh_context_allocate` to new host memory, and waits for the copy.
  */
 gsh_status gsh_context_download(const struct gsh_context *context,
                                 const struct gsh_buffer *buffer,
@@ -2013,7 +2032,7 @@ gsh_status gsh_buffer_address(const struct gsh_buffer *buffer,
 gsh_status gsh_buffer_len(const struct gsh_buffer *buffer, size_t *out, struct gsh_error **error);
 
 /**
- * Who can reach the memory.
+ * The kind of the buffer's memory.
  */
 gsh_status gsh_buffer_kind(const struct gsh_buffer *buffer,
                            gsh_memory_kind *out,
@@ -2027,7 +2046,7 @@ gsh_status gsh_buffer_stream(const struct gsh_buffer *buffer,
                              struct gsh_error **error);
 
 /**
- * Hands the buffer to `stream`, which waits for the work on the old one.
+ * Makes `stream` the buffer's stream, and makes it wait for the work on the old one.
  */
 gsh_status gsh_buffer_move_to(const struct gsh_buffer *buffer,
                               const struct gsh_stream *stream,
@@ -2041,7 +2060,7 @@ gsh_status gsh_buffer_fill(const struct gsh_buffer *buffer,
                            struct gsh_error **error);
 
 /**
- * Copies host bytes in at `offset`, and waits for that.
+ * Copies host bytes into the buffer at `offset`, and waits for the copy.
  */
 gsh_status gsh_buffer_write(const struct gsh_buffer *buffer,
                             size_t offset,
@@ -2050,7 +2069,7 @@ gsh_status gsh_buffer_write(const struct gsh_buffer *buffer,
                             struct gsh_error **error);
 
 /**
- * Copies `len` bytes from `offset` to the host, and waits for that.
+ * Copies `len` bytes from `offset` to the host, and waits for the copy.
  */
 gsh_status gsh_buffer_read(const struct gsh_buffer *buffer,
                            size_t offset,
@@ -2074,7 +2093,7 @@ gsh_status gsh_buffer_copy_from(const struct gsh_buffer *buffer,
 void gsh_buffer_free(struct gsh_buffer *buffer);
 
 /**
- * Lets the context spill a buffer from `gsh_context_allocate`. This uses the buffer up.
+ * Makes a spillable of a buffer from `gsh_context_allocate`. This consumes the buffer.
  */
 gsh_status gsh_spillable_new(const struct gsh_context *context,
                              const struct gsh_buffer *buffer,
@@ -2082,7 +2101,7 @@ gsh_status gsh_spillable_new(const struct gsh_context *context,
                              struct gsh_error **error);
 
 /**
- * A copy of host bytes that starts out in host memory.
+ * Copies host bytes to a new spillable, which starts in host memory.
  */
 gsh_status gsh_spillable_new_on_host(const struct gsh_context *context,
                                      const void *bytes,
@@ -2105,7 +2124,7 @@ gsh_status gsh_spillable_tier(const struct gsh_spillable *spillable,
                               struct gsh_error **error);
 
 /**
- * Moves the bytes down to `tier`, unless they are there or lower already.
+ * Moves the bytes to `tier`, unless they are already in that tier or a slower one.
  */
 gsh_status gsh_spillable_spill(const struct gsh_spillable *spillable,
                                gsh_tier tier,
@@ -2140,15 +2159,16 @@ gsh_status gsh_spillable_copy_to(const struct gsh_spillable *spillable,
 void gsh_spillable_free(struct gsh_spillable *spillable);
 
 /**
- * Keeps the whole of it from being spilled, for any time. `*out` is null if it has been already.
+ * Keeps the whole spillable on the device until `*out` is freed, which may be any time later.
+ * `*out` is null if it has already been spilled.
  */
 gsh_status gsh_spillable_keep_resident(const struct gsh_spillable *spillable,
                                        struct gsh_resident **out,
                                        struct gsh_error **error);
 
 /**
- * Makes ranges readable on the device: in place, or else in a copy. Other threads that are out of
- * room wait for the result, so free it as soon as the work is enqueued.
+ * Makes ranges readable on the device: in place, or in a copy if they are spilled. Other threads
+ * that are out of memory wait until `*out` is freed, so free it as soon as the work is enqueued.
  */
 gsh_status gsh_context_fetch(const struct gsh_context *context,
                              const struct gsh_spillable_range *ranges,
@@ -2157,7 +2177,8 @@ gsh_status gsh_context_fetch(const struct gsh_context *context,
                              struct gsh_error **error);
 
 /**
- * The address of the range of this index, or of the whole spillable at index 0.
+ * The device address of the range at `index`. After `gsh_spillable_keep_resident`, index 0 is the
+ * whole spillable.
  */
 gsh_status gsh_resident_address(const struct gsh_resident *resident,
                                 size_t index,
@@ -2165,12 +2186,12 @@ gsh_status gsh_resident_address(const struct gsh_resident *resident,
                                 struct gsh_error **error);
 
 /**
- * Lets the bytes be spilled again.
+ * Frees the handle, which lets the bytes be spilled again.
  */
 void gsh_resident_free(struct gsh_resident *resident);
 
 /**
- * Takes room for `len` bytes in host memory, or else on disk.
+ * Reserves `len` bytes in host memory, or on disk if the host has no room.
  */
 gsh_status gsh_spill_writer_new(const struct gsh_context *context,
                                 size_t len,
@@ -2178,7 +2199,7 @@ gsh_status gsh_spill_writer_new(const struct gsh_context *context,
                                 struct gsh_error **error);
 
 /**
- * Appends the first `len` bytes of a buffer from `gsh_context_allocate`, and waits for that.
+ * Appends the first `len` bytes of a buffer from `gsh_context_allocate`, and waits for the copy.
  */
 gsh_status gsh_spill_writer_append(const struct gsh_spill_writer *writer,
                                    const struct gsh_buffer *source,
@@ -2186,20 +2207,20 @@ gsh_status gsh_spill_writer_append(const struct gsh_spill_writer *writer,
                                    struct gsh_error **error);
 
 /**
- * The bytes, once all have been written. This uses the writer up.
+ * Returns the spillable, once all its bytes have been appended. This consumes the writer.
  */
 gsh_status gsh_spill_writer_finish(const struct gsh_spill_writer *writer,
                                    struct gsh_spillable **out,
                                    struct gsh_error **error);
 
 /**
- * Frees the handle, and the room unless it was finished.
+ * Frees the handle. An unfinished writer's space is freed with it.
  */
 void gsh_spill_writer_free(struct gsh_spill_writer *writer);
 
 /**
- * Takes a table, and gives it back on the context's device or on the host, as `tier` says. `out`
- * may be `array`. The result may share the array's memory, which is then released with it.
+ * Takes a table, and returns it on the context's device or on the host, as `tier` says. `out` may
+ * be `array`. The result may share the array's memory, which is then released with the result.
  */
 gsh_status gsh_context_move_table(const struct gsh_context *context,
                                   const struct ArrowSchema *schema,
@@ -2209,16 +2230,17 @@ gsh_status gsh_context_move_table(const struct gsh_context *context,
                                   struct gsh_error **error);
 
 /**
- * Promises that all device work on a table from this library is queued on `stream` before it is
- * released. Its memory is then reused in that stream's order, and releasing it does not wait for
- * the GPU. A borrowed stream must live until then. For a table on the host this does nothing.
+ * Declares that the caller queues all its device work on `table` on `stream`, before it releases
+ * the table. The memory is then reused in that stream's order, and the release does not wait for
+ * the GPU. The table must come from this library, and a borrowed stream must live until the
+ * release. For a table on the host this does nothing.
  */
 gsh_status gsh_table_set_consumer_stream(const struct ArrowDeviceArray *table,
                                          const struct gsh_stream *stream,
                                          struct gsh_error **error);
 
 /**
- * The owner of a partition, from zero.
+ * The owner of a partition. Owners are numbered from zero.
  */
 gsh_status gsh_partitioning_owner_of(const struct gsh_partitioning *partitioning,
                                      uint32_t partition,
@@ -2226,8 +2248,8 @@ gsh_status gsh_partitioning_owner_of(const struct gsh_partitioning *partitioning
                                      struct gsh_error **error);
 
 /**
- * Checks the schema, the partitioning and the context's limits, and loads the kernels. `options`
- * may be null.
+ * Makes a partitioner. This checks the schema, the partitioning and the context's limits, and
+ * loads the kernels. `options` may be null.
  */
 gsh_status gsh_partitioner_new(const struct gsh_context *context,
                                const struct ArrowSchema *schema,
@@ -2237,15 +2259,15 @@ gsh_status gsh_partitioner_new(const struct gsh_context *context,
                                struct gsh_error **error);
 
 /**
- * The schema of what it packs and unpacks.
+ * The schema of the tables that the partitioner packs and unpacks.
  */
 gsh_status gsh_partitioner_schema(const struct gsh_partitioner *partitioner,
                                   struct ArrowSchema *out,
                                   struct gsh_error **error);
 
 /**
- * Takes a table from the host or the device, and partitions and packs it. A large table is taken
- * in slices, so an owner may get several results, in row order. One that gets no rows gets none.
+ * Takes a table from the host or the device, and partitions and packs it. A large table is packed
+ * in slices, so an owner may get several buffers, in row order. An owner with no rows gets none.
  */
 gsh_status gsh_partitioner_pack(const struct gsh_partitioner *partitioner,
                                 const struct ArrowSchema *schema,
@@ -2254,8 +2276,8 @@ gsh_status gsh_partitioner_pack(const struct gsh_partitioner *partitioner,
                                 struct gsh_error **error);
 
 /**
- * The same for `GSH_SCHEME_BY_OFFSETS`. `offsets` has the row at which each partition but the
- * first begins.
+ * Like `gsh_partitioner_pack`, for `GSH_SCHEME_BY_OFFSETS`. `offsets` has the first row of each
+ * partition except partition 0.
  */
 gsh_status gsh_partitioner_pack_split(const struct gsh_partitioner *partitioner,
                                       const struct ArrowSchema *schema,
@@ -2280,7 +2302,7 @@ gsh_status gsh_packing_new(const struct gsh_partitioner *partitioner,
                            struct gsh_error **error);
 
 /**
- * The same with offsets, as `gsh_partitioner_pack_split` takes them.
+ * Like `gsh_packing_new`, with offsets as for `gsh_partitioner_pack_split`.
  */
 gsh_status gsh_packing_new_split(const struct gsh_partitioner *partitioner,
                                  const struct ArrowSchema *schema,
@@ -2299,7 +2321,7 @@ gsh_status gsh_packing_next_slice(const struct gsh_packing *packing,
                                   struct gsh_error **error);
 
 /**
- * Frees it, and releases its array once the device has finished with that.
+ * Frees the packing, and releases its array once the device has finished reading it.
  */
 void gsh_packing_free(struct gsh_packing *packing);
 
@@ -2311,8 +2333,8 @@ gsh_status gsh_backlog_new(const struct gsh_partitioner *partitioner,
                            struct gsh_error **error);
 
 /**
- * Copies the rows that are left of a packing, and says so. It does not if they are too many to be
- * worth it, or if the backlog is full.
+ * Copies a packing's remaining rows to the backlog, and sets `*out` to whether it did. It does not
+ * if they are enough to pack on their own, or if the backlog is full.
  */
 gsh_status gsh_backlog_try_add(const struct gsh_backlog *backlog,
                                const struct gsh_packing *packing,
@@ -2320,38 +2342,38 @@ gsh_status gsh_backlog_try_add(const struct gsh_backlog *backlog,
                                struct gsh_error **error);
 
 /**
- * How many rows it holds.
+ * How many rows the backlog holds.
  */
 gsh_status gsh_backlog_num_rows(const struct gsh_backlog *backlog,
                                 size_t *out,
                                 struct gsh_error **error);
 
 /**
- * Whether it takes no more.
+ * Whether the backlog must be packed before it takes more rows.
  */
 gsh_status gsh_backlog_is_full(const struct gsh_backlog *backlog,
                                bool *out,
                                struct gsh_error **error);
 
 /**
- * Packs its rows, which leaves it empty.
+ * Packs the backlog's rows, and empties it.
  */
 gsh_status gsh_backlog_pack(const struct gsh_backlog *backlog,
                             struct gsh_packed_list **out,
                             struct gsh_error **error);
 
 /**
- * Frees it, with any rows that it holds.
+ * Frees the backlog, with any rows that it holds.
  */
 void gsh_backlog_free(struct gsh_backlog *backlog);
 
 /**
- * How many items there are. Null has none.
+ * The number of buffers, or 0 for null.
  */
 size_t gsh_packed_list_len(const struct gsh_packed_list *list);
 
 /**
- * A new handle on an item.
+ * A new handle on the buffer at `index`.
  */
 gsh_status gsh_packed_list_get(const struct gsh_packed_list *list,
                                size_t index,
@@ -2364,7 +2386,7 @@ gsh_status gsh_packed_list_get(const struct gsh_packed_list *list,
 void gsh_packed_list_free(struct gsh_packed_list *list);
 
 /**
- * Whose partitions these are.
+ * The owner of the buffer's partitions.
  */
 gsh_status gsh_packed_owner(const struct gsh_packed *packed,
                             uint32_t *out,
@@ -2378,7 +2400,7 @@ gsh_status gsh_packed_data(const struct gsh_packed *packed,
                            struct gsh_error **error);
 
 /**
- * The index, which `gsh_partitioner_assemble` takes with the data.
+ * The index of the buffer's parts, which `gsh_partitioner_assemble` takes with the data.
  */
 gsh_status gsh_packed_index_bytes(const struct gsh_packed *packed,
                                   struct gsh_bytes **out,
@@ -2393,7 +2415,8 @@ gsh_status gsh_packed_part(const struct gsh_packed *packed,
                            struct gsh_error **error);
 
 /**
- * The parts of the partitions from `start` to before `end`. Their bytes follow each other.
+ * The parts of the partitions from `start` up to but not including `end`. Their bytes are
+ * contiguous.
  */
 gsh_status gsh_packed_parts(const struct gsh_packed *packed,
                             uint32_t start,
@@ -2407,12 +2430,12 @@ gsh_status gsh_packed_parts(const struct gsh_packed *packed,
 void gsh_packed_free(struct gsh_packed *packed);
 
 /**
- * How many items there are. Null has none.
+ * The number of parts, or 0 for null.
  */
 size_t gsh_part_list_len(const struct gsh_part_list *list);
 
 /**
- * A new handle on an item.
+ * A new handle on the part at `index`.
  */
 gsh_status gsh_part_list_get(const struct gsh_part_list *list,
                              size_t index,
@@ -2425,21 +2448,21 @@ gsh_status gsh_part_list_get(const struct gsh_part_list *list,
 void gsh_part_list_free(struct gsh_part_list *list);
 
 /**
- * What the part holds.
+ * Describes the part.
  */
 gsh_status gsh_part_get_info(const struct gsh_part *part,
                              struct gsh_part_info *out,
                              struct gsh_error **error);
 
 /**
- * A new handle on what it is part of.
+ * A new handle on the packed buffer that holds the part.
  */
 gsh_status gsh_part_packed(const struct gsh_part *part,
                            struct gsh_packed **out,
                            struct gsh_error **error);
 
 /**
- * The first `rows` rows, or all if there are fewer, and the others.
+ * Splits a part into its first `rows` rows, or all if it has fewer, and the rest.
  */
 gsh_status gsh_part_split_at(const struct gsh_part *part,
                              size_t rows,
@@ -2453,15 +2476,16 @@ gsh_status gsh_part_split_at(const struct gsh_part *part,
 void gsh_part_free(struct gsh_part *part);
 
 /**
- * The dictionaries of all that has been packed so far, which packed bytes do not hold. There are
- * no bytes if the schema has none.
+ * Serializes the dictionaries of all tables packed so far, which the packed bytes do not contain.
+ * The result is empty if the schema has no dictionaries.
  */
 gsh_status gsh_partitioner_dictionary_bytes(const struct gsh_partitioner *partitioner,
                                             struct gsh_bytes **out,
                                             struct gsh_error **error);
 
 /**
- * Checks another partitioner's dictionary bytes, and adds the entries that are new here.
+ * Validates another partitioner's `gsh_partitioner_dictionary_bytes`, adds the entries that are
+ * new to this partitioner's dictionaries, and returns the translation of its indices.
  */
 gsh_status gsh_partitioner_merge_dictionaries(const struct gsh_partitioner *partitioner,
                                               const void *bytes,
@@ -2475,9 +2499,9 @@ gsh_status gsh_partitioner_merge_dictionaries(const struct gsh_partitioner *part
 void gsh_translation_free(struct gsh_translation *translation);
 
 /**
- * Checks the bytes of a `gsh_packed_data` in full, and copies them to the device. They must be of
- * the same library version, schema and partitioning. `translation` may be null if the schema has
- * no dictionaries, or if this partitioner packed them.
+ * Validates the bytes of a `gsh_packed_data` in full, and copies them to the device. They must
+ * come from the same library version, schema and partitioning. `translation` may be null if the
+ * schema has no dictionaries, or if this partitioner packed the bytes.
  */
 gsh_status gsh_partitioner_decode(const struct gsh_partitioner *partitioner,
                                   const void *bytes,
@@ -2487,8 +2511,9 @@ gsh_status gsh_partitioner_decode(const struct gsh_partitioner *partitioner,
                                   struct gsh_error **error);
 
 /**
- * The same for data that is in this context already. It is not checked, so `index` and `data` must
- * hold exactly what `gsh_packed_index_bytes` and `gsh_packed_data` held.
+ * Like `gsh_partitioner_decode`, for data that is already in this context. Nothing is validated,
+ * so `index` and `data` must hold exactly what `gsh_packed_index_bytes` and `gsh_packed_data`
+ * held, and `translation` must be for the dictionaries of the partitioner that packed them.
  */
 gsh_status gsh_partitioner_assemble(const struct gsh_partitioner *partitioner,
                                     const void *index,
@@ -2499,8 +2524,8 @@ gsh_status gsh_partitioner_assemble(const struct gsh_partitioner *partitioner,
                                     struct gsh_error **error);
 
 /**
- * Joins parts, in the order given, into one table on the device or the host, as `tier` says. They
- * must have been packed in this context. Those that are spilled stay so.
+ * Concatenates parts, in the order given, into one table on the device or the host, as `tier`
+ * says. They must have been packed in this context. Spilled parts stay spilled.
  */
 gsh_status gsh_partitioner_unpack(const struct gsh_partitioner *partitioner,
                                   const struct gsh_part *const *parts,
@@ -2510,7 +2535,8 @@ gsh_status gsh_partitioner_unpack(const struct gsh_partitioner *partitioner,
                                   struct gsh_error **error);
 
 /**
- * The same for each group, but in one launch. `out` has room for `num_groups` arrays.
+ * Like `gsh_partitioner_unpack` for each group, but in one kernel launch. `out` must have room for
+ * `num_groups` arrays.
  */
 gsh_status gsh_partitioner_unpack_many(const struct gsh_partitioner *partitioner,
                                        const struct gsh_part_group *groups,
@@ -2529,7 +2555,7 @@ gsh_status gsh_partitioner_unpacked_bytes(const struct gsh_partitioner *partitio
                                           struct gsh_error **error);
 
 /**
- * The parts' leading rows that unpack into one table of at most `max_bytes`, or else one row.
+ * The parts' first rows: as many as unpack into a table of at most `max_bytes`, but at least one.
  */
 gsh_status gsh_partitioner_leading_parts(const struct gsh_partitioner *partitioner,
                                          const struct gsh_part *const *parts,
@@ -2539,8 +2565,8 @@ gsh_status gsh_partitioner_leading_parts(const struct gsh_partitioner *partition
                                          struct gsh_error **error);
 
 /**
- * The same rows on the device: in place, or else in a spillable copy of that part alone. A split
- * part is fetched whole, so do this before unpacking a spilled one range by range.
+ * Returns the part on the device: in place, or in a spillable copy of that part alone. Unpacking
+ * any range of a spilled part fetches all of it, so call this before unpacking one range by range.
  */
 gsh_status gsh_partitioner_restore(const struct gsh_partitioner *partitioner,
                                    const struct gsh_part *part,
@@ -2548,14 +2574,15 @@ gsh_status gsh_partitioner_restore(const struct gsh_partitioner *partitioner,
                                    struct gsh_error **error);
 
 /**
- * Loads NCCL, and gives its version as `ncclGetVersion` does and, unless `out_path` is null, the
- * name that it was loaded by. Without it, `GSH_UNAVAILABLE` says where it was looked for.
+ * Loads NCCL, and returns its version in the form of `ncclGetVersion`. Unless `out_path` is null,
+ * it gets the name that NCCL was loaded by. If NCCL is missing, the status is `GSH_UNAVAILABLE`
+ * and the message lists the places that were searched.
  */
 gsh_status gsh_nccl_version(uint32_t *out, struct gsh_bytes **out_path, struct gsh_error **error);
 
 /**
- * A job whose ranks are threads of this process. `out` gets a rank for each of the `size`
- * contexts, which must be all on the CPU or all on GPUs.
+ * Makes a job whose ranks are threads of this process. `out` gets a communicator for each of the
+ * `size` contexts, which must be all on the CPU or all on GPUs.
  */
 gsh_status gsh_communicator_new_in_process(const struct gsh_context *const *contexts,
                                            size_t size,
@@ -2563,7 +2590,7 @@ gsh_status gsh_communicator_new_in_process(const struct gsh_context *const *cont
                                            struct gsh_error **error);
 
 /**
- * This rank's place in its job.
+ * Describes the communicator.
  */
 gsh_status gsh_communicator_get_info(const struct gsh_communicator *communicator,
                                      struct gsh_communicator_info *out,
@@ -2577,7 +2604,7 @@ gsh_status gsh_communicator_context(const struct gsh_communicator *communicator,
                                     struct gsh_error **error);
 
 /**
- * What has moved between this rank and another.
+ * The traffic so far between this rank and `peer`.
  */
 gsh_status gsh_communicator_traffic(const struct gsh_communicator *communicator,
                                     uint32_t peer,
@@ -2591,7 +2618,7 @@ gsh_status gsh_communicator_check(const struct gsh_communicator *communicator,
                                   struct gsh_error **error);
 
 /**
- * Leaves the job now, without waiting. Exchanges and shuffles that are not complete fail on every rank.
+ * Leaves the job now, without waiting. Incomplete exchanges and shuffles fail on every rank.
  */
 gsh_status gsh_communicator_leave(const struct gsh_communicator *communicator,
                                   struct gsh_error **error);
@@ -2610,14 +2637,15 @@ gsh_status gsh_communicator_listen(size_t size,
                                    struct gsh_error **error);
 
 /**
- * The bytes that the other ranks join by. They hold a secret, so pass them only to those ranks.
+ * The address to pass to `gsh_communicator_join`. It contains a secret, so give it only to the
+ * job's ranks.
  */
 gsh_status gsh_root_address(const struct gsh_root *root,
                             struct gsh_bytes **out,
                             struct gsh_error **error);
 
 /**
- * Waits for the other ranks. This uses the root up, even if they do not come.
+ * Waits for the other ranks to join. This consumes the root, even if they do not.
  */
 gsh_status gsh_root_accept(const struct gsh_root *root,
                            const struct gsh_context *context,
@@ -2630,7 +2658,8 @@ gsh_status gsh_root_accept(const struct gsh_root *root,
 void gsh_root_free(struct gsh_root *root);
 
 /**
- * Joins the job of a `gsh_root_address`, and waits until all ranks have. `options` may be null.
+ * Joins the job at an address from `gsh_root_address`, and waits until all ranks have joined.
+ * `options` may be null.
  */
 gsh_status gsh_communicator_join(const struct gsh_context *context,
                                  const void *address,
@@ -2640,7 +2669,7 @@ gsh_status gsh_communicator_join(const struct gsh_context *context,
                                  struct gsh_error **error);
 
 /**
- * For ranks that the caller has started, all on one host.
+ * Describes one of `size` ranks that the caller has started itself, all on one host.
  */
 gsh_status gsh_launch_new(uint32_t rank,
                           size_t size,
@@ -2654,7 +2683,7 @@ gsh_status gsh_launch_new(uint32_t rank,
 gsh_status gsh_launch_from_env(struct gsh_launch **out, struct gsh_error **error);
 
 /**
- * This process's place in the job.
+ * Describes the launch.
  */
 gsh_status gsh_launch_get_info(const struct gsh_launch *launch,
                                struct gsh_launch_info *out,
@@ -2666,8 +2695,9 @@ gsh_status gsh_launch_get_info(const struct gsh_launch *launch,
 void gsh_launch_free(struct gsh_launch *launch);
 
 /**
- * Joins as the launch's rank, and waits until all ranks have. They meet through `file`, which
- * every host must see. If that is null, `GPUSHUFFLE_RENDEZVOUS` names it. `options` may be null.
+ * Joins as the launch's rank, and waits until all ranks have joined. They find each other through
+ * `file`, which every host must see. If `file` is null, `GPUSHUFFLE_RENDEZVOUS` names it.
+ * `options` may be null.
  */
 gsh_status gsh_communicator_join_launched(const struct gsh_context *context,
                                           const struct gsh_launch *launch,
@@ -2677,8 +2707,9 @@ gsh_status gsh_communicator_join_launched(const struct gsh_context *context,
                                           struct gsh_error **error);
 
 /**
- * The first half of `gsh_communicator_join_launched`, which needs no context yet. So a rank can
- * learn how many share its host and its device before it chooses limits.
+ * Finds the other ranks as `gsh_communicator_join_launched` does, but needs no context. A rank can
+ * then learn how many ranks share its host and its device, choose its context's limits, and call
+ * `gsh_rendezvous_join`.
  */
 gsh_status gsh_rendezvous_new(const struct gsh_device *device,
                               const struct gsh_launch *launch,
@@ -2695,14 +2726,14 @@ gsh_status gsh_rendezvous_ranks_on_host(const struct gsh_rendezvous *rendezvous,
                                         struct gsh_error **error);
 
 /**
- * How many ranks have this rank's GPU, or this host's CPU, for `shared_by_on_device`.
+ * How many ranks use this rank's GPU, or this host's CPU, for a context's `shared_by_on_device`.
  */
 gsh_status gsh_rendezvous_ranks_on_device(const struct gsh_rendezvous *rendezvous,
                                           size_t *out,
                                           struct gsh_error **error);
 
 /**
- * Connects the ranks' contexts, once, and waits until all have.
+ * Connects the ranks' contexts, and waits until all are connected. It can be called only once.
  */
 gsh_status gsh_rendezvous_join(const struct gsh_rendezvous *rendezvous,
                                const struct gsh_context *context,
@@ -2715,13 +2746,14 @@ gsh_status gsh_rendezvous_join(const struct gsh_rendezvous *rendezvous,
 void gsh_rendezvous_free(struct gsh_rendezvous *rendezvous);
 
 /**
- * Waits until every rank has called this. Ranks must make this call and the next two in one order.
+ * Waits until every rank has called this. All ranks must make their barriers, broadcasts and
+ * all-gathers in the same order.
  */
 gsh_status gsh_communicator_barrier(const struct gsh_communicator *communicator,
                                     struct gsh_error **error);
 
 /**
- * Gives every rank the bytes that `root` passed. The other ranks' are ignored.
+ * Gives every rank the bytes that `root` passed. The bytes that other ranks pass are ignored.
  */
 gsh_status gsh_communicator_broadcast(const struct gsh_communicator *communicator,
                                       uint32_t root,
@@ -2731,8 +2763,8 @@ gsh_status gsh_communicator_broadcast(const struct gsh_communicator *communicato
                                       struct gsh_error **error);
 
 /**
- * Gives every rank the bytes that each passed, in rank order. `out` has room for `size` handles,
- * which must be the job's size.
+ * Gives every rank the bytes that each rank passed, in rank order. `size` must be the number of
+ * ranks, and `out` must have room for that many handles.
  */
 gsh_status gsh_communicator_all_gather(const struct gsh_communicator *communicator,
                                        const void *bytes,
@@ -2742,8 +2774,9 @@ gsh_status gsh_communicator_all_gather(const struct gsh_communicator *communicat
                                        struct gsh_error **error);
 
 /**
- * Opens an exchange, without waiting for the other ranks to. Each rank's first exchange of an id
- * meets the others' first, and so on. If the terms differ, it fails on all.
+ * Opens an exchange, without waiting for the other ranks. An id can be reused: each rank's first
+ * exchange with that id is matched with the other ranks' first, and so on. If the ranks' terms
+ * differ, the exchange fails on all of them.
  */
 gsh_status gsh_exchange_new(const struct gsh_communicator *communicator,
                             uint64_t id,
@@ -2753,8 +2786,8 @@ gsh_status gsh_exchange_new(const struct gsh_communicator *communicator,
                             struct gsh_error **error);
 
 /**
- * Queues a parcel for another rank, and returns at once. The label is under 63 MiB. `data` is
- * null or of the communicator's context, and its handle may be freed on return.
+ * Queues a parcel for another rank, and returns at once. The label must be under 63 MiB. `data`
+ * must be null or belong to the communicator's context, and its handle may be freed on return.
  */
 gsh_status gsh_exchange_send(const struct gsh_exchange *exchange,
                              uint32_t to,
@@ -2764,24 +2797,25 @@ gsh_status gsh_exchange_send(const struct gsh_exchange *exchange,
                              struct gsh_error **error);
 
 /**
- * Says that this rank sends no more. Saying it again does nothing.
+ * Declares that this rank sends no more parcels. A second call does nothing.
  */
 gsh_status gsh_exchange_finish(const struct gsh_exchange *exchange, struct gsh_error **error);
 
 /**
- * Waits until every rank has finished and has all its parcels. After a timeout it goes on.
+ * Waits until the exchange is complete: every rank has finished and has received all its parcels.
+ * A timeout does not stop the exchange.
  */
 gsh_status gsh_exchange_wait(const struct gsh_exchange *exchange,
                              int64_t timeout_ms,
                              struct gsh_error **error);
 
 /**
- * Fails if the exchange has.
+ * Returns the exchange's failure, if it has failed.
  */
 gsh_status gsh_exchange_check(const struct gsh_exchange *exchange, struct gsh_error **error);
 
 /**
- * Takes the parcels of a complete exchange, by source and then in the order they were sent.
+ * Takes the parcels of a complete exchange, by source rank and then in the order they were sent.
  */
 gsh_status gsh_exchange_take_parcels(const struct gsh_exchange *exchange,
                                      struct gsh_parcel_list **out,
@@ -2795,8 +2829,8 @@ gsh_status gsh_exchange_parcels_sent(const struct gsh_exchange *exchange,
                                      struct gsh_error **error);
 
 /**
- * Waits until more than `sent` parcels have left, and says whether they have. It gives up when
- * none is queued, or after the communicator's timeout.
+ * Waits until more than `sent` parcels have left this rank, and sets `*out` to whether they have.
+ * It stops waiting when no parcel is queued, or after the communicator's timeout.
  */
 gsh_status gsh_exchange_wait_for_sends(const struct gsh_exchange *exchange,
                                        uint64_t sent,
@@ -2809,25 +2843,25 @@ gsh_status gsh_exchange_wait_for_sends(const struct gsh_exchange *exchange,
 gsh_status gsh_exchange_cancel(const struct gsh_exchange *exchange, struct gsh_error **error);
 
 /**
- * Fails it likewise with `GSH_PEER_FAILED`, for a reason that the other ranks are told.
+ * Like `gsh_exchange_cancel`, but with `GSH_PEER_FAILED` and a `reason` that the other ranks get.
  */
 gsh_status gsh_exchange_fail(const struct gsh_exchange *exchange,
                              const char *reason,
                              struct gsh_error **error);
 
 /**
- * Finishes and frees it, but lets its parcels go on their way for as long as the communicator
- * lives. What this rank receives is thrown away.
+ * Finishes the exchange and frees the handle. Queued parcels are still sent, for as long as the
+ * communicator lives. Parcels for this rank are discarded.
  */
 void gsh_exchange_detach(struct gsh_exchange *exchange);
 
 /**
- * Frees it. Unless it is complete, that fails it on every rank.
+ * Frees the exchange. If it is not complete, it fails on every rank.
  */
 void gsh_exchange_free(struct gsh_exchange *exchange);
 
 /**
- * How many parcels there are. Null has none.
+ * The number of parcels, or 0 for null.
  */
 size_t gsh_parcel_list_len(const struct gsh_parcel_list *list);
 
@@ -2840,7 +2874,8 @@ gsh_status gsh_parcel_list_get_info(const struct gsh_parcel_list *list,
                                     struct gsh_error **error);
 
 /**
- * A new handle on a parcel's bytes, in whichever tier had room. `*out` is null if it has none.
+ * A new handle on a parcel's buffer, which is in whichever tier had room. `*out` is null if the
+ * parcel has only a label.
  */
 gsh_status gsh_parcel_list_data(const struct gsh_parcel_list *list,
                                 size_t index,
@@ -2853,7 +2888,8 @@ gsh_status gsh_parcel_list_data(const struct gsh_parcel_list *list,
 void gsh_parcel_list_free(struct gsh_parcel_list *list);
 
 /**
- * A shuffle on one device. Checks the schema, the partitioning and the context's limits.
+ * Makes a shuffler on one device. This checks the schema, the partitioning and the context's
+ * limits.
  */
 gsh_status gsh_shuffler_new(const struct gsh_context *context,
                             const struct ArrowSchema *schema,
@@ -2862,9 +2898,9 @@ gsh_status gsh_shuffler_new(const struct gsh_context *context,
                             struct gsh_error **error);
 
 /**
- * One rank's side of a shuffle across all the ranks of a communicator, in its context. Every rank
- * makes one with the same `id`, schema and partitioning, at any time, and this does not wait for
- * them. Shuffles of different ids can run at once, and an id can be reused.
+ * Makes this rank's part of a shuffle across all the ranks of a communicator, in its context.
+ * Every rank must make one with the same `id`, schema and partitioning. This does not wait for
+ * them to. Shuffles with different ids can run at once, and an id can be reused.
  */
 gsh_status gsh_shuffler_new_across(const struct gsh_communicator *communicator,
                                    uint64_t id,
@@ -2874,7 +2910,7 @@ gsh_status gsh_shuffler_new_across(const struct gsh_communicator *communicator,
                                    struct gsh_error **error);
 
 /**
- * The same, but every rank gets the rows of all, as its partition 0.
+ * Like `gsh_shuffler_new_across`, but every rank gets all ranks' rows, as its partition 0.
  */
 gsh_status gsh_shuffler_new_all_gather(const struct gsh_communicator *communicator,
                                        uint64_t id,
@@ -2883,14 +2919,15 @@ gsh_status gsh_shuffler_new_all_gather(const struct gsh_communicator *communicat
                                        struct gsh_error **error);
 
 /**
- * The schema of what goes in and comes out.
+ * The schema of the shuffler's tables.
  */
 gsh_status gsh_shuffler_schema(const struct gsh_shuffler *shuffler,
                                struct ArrowSchema *out,
                                struct gsh_error **error);
 
 /**
- * How many partitions can be extracted here. `out` gets the first `capacity` of them, in order.
+ * Sets `*out_count` to the number of this rank's partitions, and writes the first `capacity` of
+ * them to `out`, in order.
  */
 gsh_status gsh_shuffler_partitions(const struct gsh_shuffler *shuffler,
                                    size_t capacity,
@@ -2899,7 +2936,7 @@ gsh_status gsh_shuffler_partitions(const struct gsh_shuffler *shuffler,
                                    struct gsh_error **error);
 
 /**
- * Says that no more inserts will begin, and waits for those under way. It may be said again.
+ * Declares that no more inserts will begin, and waits for those in progress. It may be repeated.
  */
 gsh_status gsh_shuffler_finish_inserting(const struct gsh_shuffler *shuffler,
                                          struct gsh_error **error);
@@ -2925,7 +2962,7 @@ gsh_status gsh_shuffler_is_drained(const struct gsh_shuffler *shuffler,
 gsh_status gsh_shuffler_shut_down(const struct gsh_shuffler *shuffler, struct gsh_error **error);
 
 /**
- * The same, but the other ranks get `GSH_CANCELLED` too.
+ * Like `gsh_shuffler_shut_down`, but the other ranks get `GSH_CANCELLED` too.
  */
 gsh_status gsh_shuffler_cancel(const struct gsh_shuffler *shuffler, struct gsh_error **error);
 
@@ -2935,9 +2972,9 @@ gsh_status gsh_shuffler_cancel(const struct gsh_shuffler *shuffler, struct gsh_e
 void gsh_shuffler_free(struct gsh_shuffler *shuffler);
 
 /**
- * Takes a table from the host or the device, which may be more than the device can hold. Its
- * schema must have the shuffler's names and types. A failure changes nothing, except that across
- * ranks one after the rows have been checked ends the shuffle.
+ * Takes a table from the host or the device. It may be larger than the device's memory. Its schema
+ * must have the shuffler's names and types. A failure changes nothing, with one exception: across
+ * ranks, a failure after the table has passed its checks ends the shuffle.
  */
 gsh_status gsh_shuffler_insert(const struct gsh_shuffler *shuffler,
                                const struct ArrowSchema *schema,
@@ -2945,8 +2982,8 @@ gsh_status gsh_shuffler_insert(const struct gsh_shuffler *shuffler,
                                struct gsh_error **error);
 
 /**
- * The same for `GSH_SCHEME_BY_OFFSETS`. `offsets` has the row at which each partition but the
- * first begins.
+ * Like `gsh_shuffler_insert`, for `GSH_SCHEME_BY_OFFSETS`. `offsets` has the first row of each
+ * partition except partition 0.
  */
 gsh_status gsh_shuffler_insert_split(const struct gsh_shuffler *shuffler,
                                      const struct ArrowSchema *schema,
@@ -2956,9 +2993,10 @@ gsh_status gsh_shuffler_insert_split(const struct gsh_shuffler *shuffler,
                                      struct gsh_error **error);
 
 /**
- * Inserts every table of a stream, and then releases it. On failure the tables so far are in the
- * shuffle, and the stream is still the caller's. So is an array that was drawn and could not be
- * inserted: `refused`, which may be null, is always set to that or to a released array.
+ * Inserts every table of a stream, and then releases the stream. On failure, the earlier tables
+ * stay in the shuffle and the stream is still the caller's. Unless `refused` is null it is always
+ * set: to the array that was read but not inserted, which the caller then owns, or to a released
+ * array.
  */
 gsh_status gsh_shuffler_insert_stream(const struct gsh_shuffler *shuffler,
                                       struct ArrowArrayStream *stream,
@@ -2966,7 +3004,7 @@ gsh_status gsh_shuffler_insert_stream(const struct gsh_shuffler *shuffler,
                                       struct gsh_error **error);
 
 /**
- * The same for a stream of device arrays.
+ * Like `gsh_shuffler_insert_stream`, for a stream of device arrays.
  */
 gsh_status gsh_shuffler_insert_device_stream(const struct gsh_shuffler *shuffler,
                                              struct ArrowDeviceArrayStream *stream,
@@ -2974,7 +3012,7 @@ gsh_status gsh_shuffler_insert_device_stream(const struct gsh_shuffler *shuffler
                                              struct gsh_error **error);
 
 /**
- * The size of what is left of a partition, without unpacking it. This call and those that extract
+ * Measures a partition's remaining rows, without unpacking them. This call and the extractions
  * need inserting to have been finished, and wait until the partitions are complete.
  */
 gsh_status gsh_shuffler_size(const struct gsh_shuffler *shuffler,
@@ -2983,9 +3021,9 @@ gsh_status gsh_shuffler_size(const struct gsh_shuffler *shuffler,
                              struct gsh_error **error);
 
 /**
- * Takes out what is left of a partition, to the device or the host, as `tier` says. The table
- * counts against the limits until it is released. After `GSH_OUT_OF_MEMORY` no row is lost, so
- * release some tables and call again.
+ * Extracts a partition's remaining rows to the device or the host, as `tier` says. The table
+ * counts against the limits until it is released. `GSH_OUT_OF_MEMORY` loses no rows, so release
+ * some tables and call again.
  */
 gsh_status gsh_shuffler_extract(const struct gsh_shuffler *shuffler,
                                 uint32_t partition,
@@ -2994,7 +3032,8 @@ gsh_status gsh_shuffler_extract(const struct gsh_shuffler *shuffler,
                                 struct gsh_error **error);
 
 /**
- * The same for whichever partition is ready. Once all have been taken, `out` is a released array.
+ * Like `gsh_shuffler_extract`, for whichever partition is ready. Once all have been extracted,
+ * `out` is a released array.
  */
 gsh_status gsh_shuffler_extract_any(const struct gsh_shuffler *shuffler,
                                     gsh_tier tier,
@@ -3003,8 +3042,9 @@ gsh_status gsh_shuffler_extract_any(const struct gsh_shuffler *shuffler,
                                     struct gsh_error **error);
 
 /**
- * Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row. So a
- * partition may be larger than the device. Once it has no rows left, `out` is a released array.
+ * Extracts a partition's next rows, as a table of at most `max_bytes` but at least one row. Use it
+ * for a partition that is larger than the device. Once no rows are left, `out` is a released
+ * array.
  */
 gsh_status gsh_shuffler_extract_piece(const struct gsh_shuffler *shuffler,
                                       uint32_t partition,
@@ -3023,7 +3063,7 @@ gsh_status gsh_shuffler_empty_table(const struct gsh_shuffler *shuffler,
 
 /**
  * A stream of a partition's pieces on the host, each as `gsh_shuffler_extract_piece` gives it. It
- * keeps the shuffler alive. After `ENOMEM` no row is lost, and `get_next` may be called again.
+ * keeps the shuffler alive. `ENOMEM` loses no rows, and `get_next` may be called again.
  */
 gsh_status gsh_shuffler_extract_stream(const struct gsh_shuffler *shuffler,
                                        uint32_t partition,
@@ -3032,7 +3072,7 @@ gsh_status gsh_shuffler_extract_stream(const struct gsh_shuffler *shuffler,
                                        struct gsh_error **error);
 
 /**
- * The same with the pieces on the device.
+ * Like `gsh_shuffler_extract_stream`, with the pieces on the device.
  */
 gsh_status gsh_shuffler_extract_device_stream(const struct gsh_shuffler *shuffler,
                                               uint32_t partition,
@@ -3041,7 +3081,7 @@ gsh_status gsh_shuffler_extract_device_stream(const struct gsh_shuffler *shuffle
                                               struct gsh_error **error);
 
 /**
- * A shuffle of bytes on one device.
+ * Makes a byte shuffler on one device.
  */
 gsh_status gsh_byte_shuffler_new(const struct gsh_context *context,
                                  size_t partitions,
@@ -3049,7 +3089,7 @@ gsh_status gsh_byte_shuffler_new(const struct gsh_context *context,
                                  struct gsh_error **error);
 
 /**
- * As `gsh_shuffler_new_across`.
+ * Makes this rank's part of a byte shuffle across ranks. See `gsh_shuffler_new_across` for `id`.
  */
 gsh_status gsh_byte_shuffler_new_across(const struct gsh_communicator *communicator,
                                         uint64_t id,
@@ -3059,7 +3099,7 @@ gsh_status gsh_byte_shuffler_new_across(const struct gsh_communicator *communica
                                         struct gsh_error **error);
 
 /**
- * As `gsh_shuffler_partitions`.
+ * Like `gsh_shuffler_partitions`.
  */
 gsh_status gsh_byte_shuffler_partitions(const struct gsh_byte_shuffler *shuffler,
                                         size_t capacity,
@@ -3068,8 +3108,9 @@ gsh_status gsh_byte_shuffler_partitions(const struct gsh_byte_shuffler *shuffler
                                         struct gsh_error **error);
 
 /**
- * Adds bytes of the shuffle's context to a partition, without copying them. Their handle may be
- * freed on return. The label is copied, and across ranks it is at most 62 MiB.
+ * Adds a buffer to a partition, without copying it. It must belong to the shuffler's context, and
+ * its handle may be freed on return. The label is copied, and across ranks it must be at most 62
+ * MiB.
  */
 gsh_status gsh_byte_shuffler_insert(const struct gsh_byte_shuffler *shuffler,
                                     uint32_t partition,
@@ -3079,20 +3120,21 @@ gsh_status gsh_byte_shuffler_insert(const struct gsh_byte_shuffler *shuffler,
                                     struct gsh_error **error);
 
 /**
- * As `gsh_shuffler_finish_inserting`.
+ * Like `gsh_shuffler_finish_inserting`.
  */
 gsh_status gsh_byte_shuffler_finish_inserting(const struct gsh_byte_shuffler *shuffler,
                                               struct gsh_error **error);
 
 /**
- * As `gsh_shuffler_wait`.
+ * Like `gsh_shuffler_wait`.
  */
 gsh_status gsh_byte_shuffler_wait(const struct gsh_byte_shuffler *shuffler,
                                   int64_t timeout_ms,
                                   struct gsh_error **error);
 
 /**
- * Takes out a partition. Inserting must have been finished, and this waits until it is complete.
+ * Extracts a partition's messages. Inserting must have been finished, and this waits until the
+ * shuffle is complete.
  */
 gsh_status gsh_byte_shuffler_extract(const struct gsh_byte_shuffler *shuffler,
                                      uint32_t partition,
@@ -3100,7 +3142,8 @@ gsh_status gsh_byte_shuffler_extract(const struct gsh_byte_shuffler *shuffler,
                                      struct gsh_error **error);
 
 /**
- * The same for the first partition that is left. Once all have been taken, `*out` is null.
+ * Like `gsh_byte_shuffler_extract`, for the first partition that is left. Once all have been
+ * extracted, `*out` is null.
  */
 gsh_status gsh_byte_shuffler_extract_any(const struct gsh_byte_shuffler *shuffler,
                                          uint32_t *out_partition,
@@ -3115,24 +3158,24 @@ gsh_status gsh_byte_shuffler_is_drained(const struct gsh_byte_shuffler *shuffler
                                         struct gsh_error **error);
 
 /**
- * As `gsh_shuffler_shut_down`.
+ * Like `gsh_shuffler_shut_down`.
  */
 gsh_status gsh_byte_shuffler_shut_down(const struct gsh_byte_shuffler *shuffler,
                                        struct gsh_error **error);
 
 /**
- * As `gsh_shuffler_cancel`.
+ * Like `gsh_shuffler_cancel`.
  */
 gsh_status gsh_byte_shuffler_cancel(const struct gsh_byte_shuffler *shuffler,
                                     struct gsh_error **error);
 
 /**
- * Frees it, which shuts the shuffle down.
+ * Frees the shuffler, which shuts the shuffle down.
  */
 void gsh_byte_shuffler_free(struct gsh_byte_shuffler *shuffler);
 
 /**
- * How many messages there are. Null has none.
+ * The number of messages, or 0 for null.
  */
 size_t gsh_message_list_len(const struct gsh_message_list *list);
 
@@ -3165,7 +3208,8 @@ gsh_status gsh_results_schema(const struct gsh_results *results,
                               struct gsh_error **error);
 
 /**
- * How many partitions can be extracted here. `out` gets the first `capacity` of them, in order.
+ * Sets `*out_count` to the number of this rank's partitions, and writes the first `capacity` of
+ * them to `out`, in order.
  */
 gsh_status gsh_results_partitions(const struct gsh_results *results,
                                   size_t capacity,
@@ -3174,7 +3218,7 @@ gsh_status gsh_results_partitions(const struct gsh_results *results,
                                   struct gsh_error **error);
 
 /**
- * Says how many partitions will be under way at once, so that they share the memory limit. The
+ * Sets how many partitions will be extracted at once, so that they share the memory limit. The
  * default is one.
  */
 gsh_status gsh_results_set_concurrency(const struct gsh_results *results,
@@ -3189,9 +3233,9 @@ gsh_status gsh_results_wait(const struct gsh_results *results,
                             struct gsh_error **error);
 
 /**
- * Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row. Once it
- * has no rows left, `out` is a released array. A failure either loses no row, or ends the partition
- * and is repeated by every later call.
+ * Extracts a partition's next rows, as a table of at most `max_bytes` but at least one row. Once
+ * the partition has no rows left, `out` is a released array. A failure either loses no rows, or
+ * ends the partition, and then every later call for it fails in the same way.
  */
 gsh_status gsh_results_extract_piece(const struct gsh_results *results,
                                      uint32_t partition,
@@ -3201,7 +3245,8 @@ gsh_status gsh_results_extract_piece(const struct gsh_results *results,
                                      struct gsh_error **error);
 
 /**
- * The same for the first partition that has rows left. Once none has, `out` is a released array.
+ * Like `gsh_results_extract_piece`, for the first partition that has rows left. Once none has,
+ * `out` is a released array.
  */
 gsh_status gsh_results_extract_any_piece(const struct gsh_results *results,
                                          size_t max_bytes,
@@ -3219,8 +3264,8 @@ gsh_status gsh_results_empty_table(const struct gsh_results *results,
                                    struct gsh_error **error);
 
 /**
- * Frees what is left, and makes every waiting and later call fail with `GSH_CANCELLED`, on every
- * rank that is not complete.
+ * Frees the remaining rows. Every waiting and later call then fails with `GSH_CANCELLED`, here and
+ * on every rank that is not complete.
  */
 gsh_status gsh_results_cancel(const struct gsh_results *results, struct gsh_error **error);
 
@@ -3230,7 +3275,7 @@ gsh_status gsh_results_cancel(const struct gsh_results *results, struct gsh_erro
 void gsh_results_free(struct gsh_results *results);
 
 /**
- * A join on one device. Keys that differ in width, layout or encoding are brought to one type.
+ * Makes a join on one device. Keys that differ in width, layout or encoding are cast to one type.
  */
 gsh_status gsh_join_new(const struct gsh_context *context,
                         const struct ArrowSchema *left,
@@ -3240,7 +3285,7 @@ gsh_status gsh_join_new(const struct gsh_context *context,
                         struct gsh_error **error);
 
 /**
- * One rank's side of the same across a communicator, as for `gsh_shuffler_new_across`.
+ * Makes this rank's part of a join across ranks. See `gsh_shuffler_new_across` for `id`.
  */
 gsh_status gsh_join_new_across(const struct gsh_communicator *communicator,
                                uint64_t id,
@@ -3251,8 +3296,8 @@ gsh_status gsh_join_new_across(const struct gsh_communicator *communicator,
                                struct gsh_error **error);
 
 /**
- * Takes a table of the left side, as `gsh_shuffler_insert` does. A failure after the rows
- * have been checked ends the work on every rank.
+ * Takes a table of the left side, as `gsh_shuffler_insert` does. A failure after the table has
+ * passed its checks ends the join on every rank.
  */
 gsh_status gsh_join_insert_left(const struct gsh_join *join,
                                 const struct ArrowSchema *schema,
@@ -3260,7 +3305,7 @@ gsh_status gsh_join_insert_left(const struct gsh_join *join,
                                 struct gsh_error **error);
 
 /**
- * The same for the right side.
+ * Like `gsh_join_insert_left`, for the right side.
  */
 gsh_status gsh_join_insert_right(const struct gsh_join *join,
                                  const struct ArrowSchema *schema,
@@ -3268,32 +3313,32 @@ gsh_status gsh_join_insert_right(const struct gsh_join *join,
                                  struct gsh_error **error);
 
 /**
- * The side that every rank gets whole, or `GSH_BROADCAST_NEVER`. If there is one, the result is spread
- * evenly and not by its keys.
+ * The side that is broadcast, or `GSH_BROADCAST_NEVER`. If one is, the result's rows are spread
+ * evenly over the partitions, and not by their keys.
  */
 gsh_status gsh_join_broadcast_side(const struct gsh_join *join,
                                    gsh_broadcast *out,
                                    struct gsh_error **error);
 
 /**
- * Says that no more inserts will begin, and waits for those under way. It may be said again.
+ * Declares that no more inserts will begin, and waits for those in progress. It may be repeated.
  */
 gsh_status gsh_join_finish_inserting(const struct gsh_join *join, struct gsh_error **error);
 
 /**
- * A new handle to the result.
+ * A new handle on the result.
  */
 gsh_status gsh_join_results(const struct gsh_join *join,
                             struct gsh_results **out,
                             struct gsh_error **error);
 
 /**
- * Frees the handle. The work ends once the handles to its result have been freed too.
+ * Frees the handle. The operator ends once its `gsh_results` handles are freed too.
  */
 void gsh_join_free(struct gsh_join *join);
 
 /**
- * A group-by on one device. `partitioning` is a hash of the keys.
+ * Makes a group-by on one device. `partitioning` must be a hash of the keys.
  */
 gsh_status gsh_group_by_new(const struct gsh_context *context,
                             const struct ArrowSchema *schema,
@@ -3304,7 +3349,7 @@ gsh_status gsh_group_by_new(const struct gsh_context *context,
                             struct gsh_error **error);
 
 /**
- * One rank's side of the same across a communicator, as for `gsh_shuffler_new_across`.
+ * Makes this rank's part of a group-by across ranks. See `gsh_shuffler_new_across` for `id`.
  */
 gsh_status gsh_group_by_new_across(const struct gsh_communicator *communicator,
                                    uint64_t id,
@@ -3316,8 +3361,8 @@ gsh_status gsh_group_by_new_across(const struct gsh_communicator *communicator,
                                    struct gsh_error **error);
 
 /**
- * Takes a table, as `gsh_shuffler_insert` does. A failure after the rows
- * have been checked ends the work on every rank.
+ * Takes a table, as `gsh_shuffler_insert` does. A failure after the table has passed its checks
+ * ends the group-by on every rank.
  */
 gsh_status gsh_group_by_insert(const struct gsh_group_by *group_by,
                                const struct ArrowSchema *schema,
@@ -3325,25 +3370,25 @@ gsh_status gsh_group_by_insert(const struct gsh_group_by *group_by,
                                struct gsh_error **error);
 
 /**
- * Says that no more inserts will begin, and waits for those under way. It may be said again.
+ * Declares that no more inserts will begin, and waits for those in progress. It may be repeated.
  */
 gsh_status gsh_group_by_finish_inserting(const struct gsh_group_by *group_by,
                                          struct gsh_error **error);
 
 /**
- * A new handle to the result.
+ * A new handle on the result.
  */
 gsh_status gsh_group_by_results(const struct gsh_group_by *group_by,
                                 struct gsh_results **out,
                                 struct gsh_error **error);
 
 /**
- * Frees the handle. The work ends once the handles to its result have been freed too.
+ * Frees the handle. The operator ends once its `gsh_results` handles are freed too.
  */
 void gsh_group_by_free(struct gsh_group_by *group_by);
 
 /**
- * A distinct on one device. `partitioning` is a hash of the keys.
+ * Makes a distinct on one device. `partitioning` must be a hash of the keys.
  */
 gsh_status gsh_distinct_new(const struct gsh_context *context,
                             const struct ArrowSchema *schema,
@@ -3352,7 +3397,7 @@ gsh_status gsh_distinct_new(const struct gsh_context *context,
                             struct gsh_error **error);
 
 /**
- * One rank's side of the same across a communicator, as for `gsh_shuffler_new_across`.
+ * Makes this rank's part of a distinct across ranks. See `gsh_shuffler_new_across` for `id`.
  */
 gsh_status gsh_distinct_new_across(const struct gsh_communicator *communicator,
                                    uint64_t id,
@@ -3362,8 +3407,8 @@ gsh_status gsh_distinct_new_across(const struct gsh_communicator *communicator,
                                    struct gsh_error **error);
 
 /**
- * Takes a table, as `gsh_shuffler_insert` does. A failure after the rows
- * have been checked ends the work on every rank.
+ * Takes a table, as `gsh_shuffler_insert` does. A failure after the table has passed its checks
+ * ends the distinct on every rank.
  */
 gsh_status gsh_distinct_insert(const struct gsh_distinct *distinct,
                                const struct ArrowSchema *schema,
@@ -3371,20 +3416,20 @@ gsh_status gsh_distinct_insert(const struct gsh_distinct *distinct,
                                struct gsh_error **error);
 
 /**
- * Says that no more inserts will begin, and waits for those under way. It may be said again.
+ * Declares that no more inserts will begin, and waits for those in progress. It may be repeated.
  */
 gsh_status gsh_distinct_finish_inserting(const struct gsh_distinct *distinct,
                                          struct gsh_error **error);
 
 /**
- * A new handle to the result.
+ * A new handle on the result.
  */
 gsh_status gsh_distinct_results(const struct gsh_distinct *distinct,
                                 struct gsh_results **out,
                                 struct gsh_error **error);
 
 /**
- * Frees the handle. The work ends once the handles to its result have been freed too.
+ * Frees the handle. The operator ends once its `gsh_results` handles are freed too.
  */
 void gsh_distinct_free(struct gsh_distinct *distinct);
 

@@ -1,10 +1,10 @@
-//! Bytes that the library hands out.
+//! Byte strings that the library returns to the caller.
 
 use std::ffi::c_void;
 
 use crate::boundary::free;
 
-/// Bytes in host memory. Any threads may read them at once.
+/// Bytes in host memory. Thread-safe.
 pub struct gsh_bytes(Vec<u8>);
 
 impl gsh_bytes {
@@ -15,13 +15,13 @@ impl gsh_bytes {
     }
 }
 
-/// The bytes, which live as long as the handle. A zero follows them, so that text is a C string.
+/// The first byte, valid until the handle is freed. A zero follows the last, so text is a C string.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_bytes_data(bytes: Option<&gsh_bytes>) -> *const c_void {
     bytes.map_or(std::ptr::null(), |bytes| bytes.0.as_ptr().cast())
 }
 
-/// How many bytes there are. Null has none.
+/// The number of bytes, or 0 for null.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_bytes_len(bytes: Option<&gsh_bytes>) -> usize {
     bytes.map_or(0, |bytes| bytes.0.len() - 1)

@@ -12,30 +12,30 @@ pub type gsh_status = i32;
 
 /// The call succeeded.
 pub const GSH_OK: gsh_status = 0;
-/// An argument is refused, a call is out of order, or ranks disagree.
+/// An argument is invalid, a call is out of order, or ranks passed different settings.
 pub const GSH_INVALID_ARGUMENT: gsh_status = 1;
-/// This rank or another can make no room within its limits.
+/// This rank or another ran out of memory within its limits, even after spilling.
 pub const GSH_OUT_OF_MEMORY: gsh_status = 2;
 /// Another rank failed or is gone. `gsh_communicator_check` tells whether the job can go on.
 pub const GSH_PEER_FAILED: gsh_status = 3;
-/// A wait ended first.
+/// A wait timed out.
 pub const GSH_TIMEOUT: gsh_status = 4;
 /// The work was cancelled or shut down.
 pub const GSH_CANCELLED: gsh_status = 5;
-/// A file, the network or a stream of the caller's failed.
+/// A file, the network or one of the caller's Arrow streams failed.
 pub const GSH_IO: gsh_status = 6;
-/// The CUDA driver refused a call.
+/// A CUDA driver call failed.
 pub const GSH_CUDA: gsh_status = 7;
-/// NCCL refused a call.
+/// An NCCL call failed.
 pub const GSH_NCCL: gsh_status = 8;
-/// The machine lacks a GPU, a driver, NCCL or a thread.
+/// A GPU, the driver or NCCL is missing, or a thread could not be started.
 pub const GSH_UNAVAILABLE: gsh_status = 9;
-/// A bug in the library. The handle that the call was on can only be freed.
+/// A bug in the library. The handle that was passed to the call can now only be freed.
 pub const GSH_INTERNAL: gsh_status = 10;
-/// Memory ran out in the middle of a partition's join or group-by, and asking again cannot help.
+/// Memory ran out in the middle of a partition's join or group-by. Retrying cannot recover it.
 pub const GSH_PARTITION_LOST: gsh_status = 11;
 
-/// Why a call failed. Any threads may read it at once.
+/// Why a call failed. Thread-safe.
 #[derive(Debug)]
 pub struct gsh_error {
     pub(crate) status: gsh_status,
@@ -51,13 +51,13 @@ pub extern "C" fn gsh_error_status(error: Option<&gsh_error>) -> gsh_status {
     error.map_or(GSH_OK, |error| error.status)
 }
 
-/// The cause in words, which live as long as the error. Null gives an empty string.
+/// The error's message, valid until the error is freed. Null gives an empty string.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_error_message(error: Option<&gsh_error>) -> *const c_char {
     error.map_or(c"", |error| &error.message).as_ptr()
 }
 
-/// The rank that failed, cancelled or owns the partition asked for, or else -1.
+/// The rank that failed, that cancelled, or that owns the requested partition. Otherwise -1.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_error_rank(error: Option<&gsh_error>) -> i64 {
     error.and_then(|error| error.rank).map_or(-1, |rank| rank.0.into())
@@ -78,7 +78,7 @@ impl gsh_error {
         gsh_error { status, message: c_string(message), rank: None }
     }
 
-    /// Says where it happened.
+    /// Puts a location in front of the message.
     pub(crate) fn at(self, place: impl Display) -> Self {
         let message = c_string(format_args!("at {place}: {}", self.message.to_string_lossy()));
         gsh_error { message, ..self }
@@ -109,7 +109,8 @@ fn status_of(kind: ErrorKind) -> gsh_status {
     }
 }
 
-/// An operation's error can hold any of the others, and shows it as it is.
+/// Converts by way of `gpushuffle_ops::Error`, which wraps each of the others and keeps its
+/// message.
 macro_rules! from_errors {
     ($($error:ty),*) => {$(
         impl From<$error> for gsh_error {

@@ -1,4 +1,4 @@
-//! Hands the library's log to the caller.
+//! Passes the library's log messages to a callback.
 
 use std::ffi::{c_char, c_void};
 use std::sync::OnceLock;
@@ -9,16 +9,16 @@ use parking_lot::RwLock;
 use crate::boundary::{Constants, UserData, call};
 use crate::error::{GSH_UNAVAILABLE, c_string, gsh_error, gsh_status};
 
-/// How much a log message matters.
+/// The severity of a log message.
 pub type gsh_log_level = i32;
 
 /// A bug in the library.
 pub const GSH_LOG_ERROR: gsh_log_level = 1;
-/// An exchange failed, or something slower than was asked for is used.
+/// An exchange failed, or the library fell back to something slower than was requested.
 pub const GSH_LOG_WARN: gsh_log_level = 2;
 /// A context is made, or a rank joins or leaves.
 pub const GSH_LOG_INFO: gsh_log_level = 3;
-/// A buffer is spilled for room.
+/// A buffer is spilled to make room.
 pub const GSH_LOG_DEBUG: gsh_log_level = 4;
 
 const LEVELS: Constants<Level> = Constants {
@@ -31,7 +31,7 @@ const LEVELS: Constants<Level> = Constants {
     ],
 };
 
-/// Gets one message, which lives until it returns. It should be quick.
+/// Receives one message, which is valid until the callback returns. It should return quickly.
 pub type gsh_log_callback = Option<
     unsafe extern "C" fn(user_data: *mut c_void, level: gsh_log_level, message: *const c_char),
 >;
@@ -50,7 +50,9 @@ impl Log for Logger {
             && let Ok(level) = LEVELS.constant_of(record.level())
             && self.enabled(record.metadata())
         {
-            // SAFETY: the header's contract, which lasts until the callback is replaced.
+            // SAFETY: the header requires `callback` and `user_data` to be valid until they are
+            // replaced, which the read lock prevents. The message is a C string that outlives the
+            // call.
             unsafe { callback(user_data.get(), level, c_string(record.args()).as_ptr()) };
         }
     }
@@ -58,8 +60,9 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
-/// Sends the whole process's messages of `level` and graver to `callback`, or nowhere if that is
-/// null. The callback that this replaces is not running, and is never called, once this returns.
+/// Sends the whole process's messages of `level` or more severe to `callback`. Null turns the log
+/// off. The callback and `user_data` must stay valid until they are replaced. Once this returns,
+/// the previous callback is not running and is never called again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_log_set_callback(
     level: gsh_log_level,
@@ -78,7 +81,7 @@ pub unsafe extern "C" fn gsh_log_set_callback(
             return Err(gsh_error::new(GSH_UNAVAILABLE, message));
         }
         let mut current = LOGGER.0.write();
-        // SAFETY: there is nothing to destroy.
+        // SAFETY: `UserData::new` only has a condition on `destroy`, and there is none.
         *current = (callback, Some(unsafe { UserData::new(user_data, None) }));
         log::set_max_level(filter);
         Ok(())

@@ -1,4 +1,4 @@
-//! Tables on their way in and out.
+//! Imports and exports tables as Arrow C structs.
 
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -18,40 +18,40 @@ use crate::memory::context::gsh_context;
 use crate::memory::stream::gsh_stream;
 use crate::memory::{TIERS, gsh_tier};
 
-/// A table that the caller has passed.
-pub(crate) enum Given {
+/// A table that the caller has passed in, imported where its buffers are.
+pub(crate) enum InputTable {
     OnHost(RecordBatch),
     OnDevice(Table),
 }
 
-/// Where the caller wants a table.
+/// The tiers that a table can be returned in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum Location {
     Device,
     Host,
 }
 
-impl Given {
+impl InputTable {
     /// # Safety
-    /// The array must be as Arrow says.
+    /// `array` must be a valid Arrow array of `schema`.
     pub(crate) unsafe fn import(
         context: &Context,
         schema: SchemaRef,
         array: Arc<ArrowDeviceArray>,
     ) -> Result<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: both imports need a valid Arrow array of `schema`, which this function requires.
         Ok(unsafe {
             match array.is_on_host() {
-                true => Given::OnHost(import_batch(context, schema, array)?),
-                false => Given::OnDevice(Table::from_device_array(context, schema, array)?),
+                true => InputTable::OnHost(import_batch(context, schema, array)?),
+                false => InputTable::OnDevice(Table::from_device_array(context, schema, array)?),
             }
         })
     }
 
     pub(crate) fn rows(&self) -> Rows<'_> {
         match self {
-            Given::OnHost(batch) => batch.into(),
-            Given::OnDevice(table) => table.into(),
+            InputTable::OnHost(batch) => batch.into(),
+            InputTable::OnDevice(table) => table.into(),
         }
     }
 
@@ -65,36 +65,30 @@ impl Given {
     }
 }
 
-impl Place {
-    pub(crate) fn of(tier: gsh_tier) -> Result<Self> {
+impl Location {
+    pub(crate) fn from_tier(tier: gsh_tier) -> Result<Self> {
         match TIERS.value_of(tier)? {
-            Tier::Device => Ok(Place::Device),
-            Tier::Host => Ok(Place::Host),
+            Tier::Device => Ok(Location::Device),
+            Tier::Host => Ok(Location::Host),
             _ => Err(gsh_error::invalid("a table can be only on the device or the host")),
         }
     }
 
     pub(crate) fn export(self, table: &Table) -> Result<ArrowDeviceArray> {
         Ok(match self {
-            Place::Device => table.to_device_array()?,
-            Place::Host => ArrowDeviceArray::from_batch(&table.to_batch()?),
+            Location::Device => table.to_device_array()?,
+            Location::Host => ArrowDeviceArray::from_batch(&table.to_batch()?),
         })
     }
 }
 
-/// The array of an extraction to the host.
-pub(crate) fn on_host(batch: RecordBatch) -> ArrowDeviceArray {
+/// Exports a batch that was extracted to the host.
+pub(crate) fn host_array(batch: RecordBatch) -> ArrowDeviceArray {
     ArrowDeviceArray::from_batch(&batch)
 }
 
 pub(crate) fn read_schema(schema: Option<&FFI_ArrowSchema>) -> Result<SchemaRef> {
     Ok(import_schema(required(schema, "schema")?)?)
-}
-
-/// Checks that a table's schema is that of the handle that it is for, and returns the latter.
-pub(crate) fn matching(given: Option<&FFI_ArrowSchema>, own: &SchemaRef) -> Result<SchemaRef> {
-    check_schema(&read_schema(given)?, own)?;
-    Ok(own.clone())
 }
 
 pub(crate) fn write_schema(
@@ -105,34 +99,51 @@ pub(crate) fn write_schema(
     Ok(())
 }
 
-/// Gives `work` the caller's array. That is moved if `work` succeeds, and else stays the caller's.
+/// Imports the caller's array and passes it to `work`. The array is moved only if `work` succeeds.
 ///
 /// # Safety
-/// The array must be as Arrow says.
-pub(crate) unsafe fn taking<T>(
+/// `array` must be a valid Arrow array of `schema`.
+pub(crate) unsafe fn consume_array<T>(
     context: &Context,
     schema: SchemaRef,
     array: Option<&mut ArrowDeviceArray>,
-    work: impl FnOnce(Given) -> Result<T>,
+    work: impl FnOnce(InputTable) -> Result<T>,
 ) -> Result<T> {
-    let callers = required(array, "array")?;
-    // SAFETY: this is Arrow's move: a bitwise copy, and then the source is marked as released.
+    let original = required(array, "array")?;
+    // SAFETY: `original` is a valid reference. It is marked as released right after the bitwise
+    // copy, so only the copy owns the buffers. That is how Arrow moves an array.
     let moved = Arc::new(unsafe {
-        let copy = std::ptr::read(callers);
-        callers.array.set_release(None);
+        let copy = std::ptr::read(original);
+        original.array.set_release(None);
         copy
     });
-    // SAFETY: the caller's promise.
-    let take = || unsafe { Given::import(context, schema, moved.clone()) }.and_then(work);
+    // SAFETY: `moved` is `array`, which this function requires to be valid for `schema`.
+    let take = || unsafe { InputTable::import(context, schema, moved.clone()) }.and_then(work);
     let outcome = catch_unwind(AssertUnwindSafe(take));
     if !matches!(outcome, Ok(Ok(_))) {
-        *callers = Arc::into_inner(moved).expect("a call that fails keeps none of its rows");
+        *original = Arc::into_inner(moved).expect("a failed call keeps no reference to the array");
     }
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-/// Takes a table, and gives it back on the context's device or on the host, as `tier` says. `out`
-/// may be `array`. The result may share the array's memory, which is then released with it.
+/// Like [`consume_array`], once `schema` has been checked to match the handle's, `expected`.
+///
+/// # Safety
+/// `array` must be a valid Arrow array of `schema`.
+pub(crate) unsafe fn consume_table<T>(
+    context: &Context,
+    expected: &SchemaRef,
+    schema: Option<&FFI_ArrowSchema>,
+    array: Option<&mut ArrowDeviceArray>,
+    work: impl FnOnce(InputTable) -> Result<T>,
+) -> Result<T> {
+    check_schema(&read_schema(schema)?, expected)?;
+    // SAFETY: `array` is valid for `schema`, and `expected` has the same types.
+    unsafe { consume_array(context, expected.clone(), array, work) }
+}
+
+/// Takes a table, and returns it on the context's device or on the host, as `tier` says. `out` may
+/// be `array`. The result may share the array's memory, which is then released with the result.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_context_move_table(
     context: Option<&gsh_context>,
@@ -143,21 +154,25 @@ pub unsafe extern "C" fn gsh_context_move_table(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(context, error, |context| {
-        let (place, out) = (Place::of(tier)?, required(std::ptr::NonNull::new(out), "out")?);
-        let export = |rows| match (rows, place) {
-            (Given::OnHost(batch), Place::Host) => Ok(ArrowDeviceArray::from_batch(&batch)),
-            (Given::OnHost(batch), _) => place.export(&Table::from_batch(context, &batch)?),
-            (Given::OnDevice(table), _) => place.export(&table),
+        let location = Location::from_tier(tier)?;
+        let out = required(std::ptr::NonNull::new(out), "out")?;
+        let export = |rows| match (rows, location) {
+            (InputTable::OnHost(batch), Location::Host) => Ok(ArrowDeviceArray::from_batch(&batch)),
+            (InputTable::OnHost(batch), _) => location.export(&Table::from_batch(context, &batch)?),
+            (InputTable::OnDevice(table), _) => location.export(&table),
         };
-        // SAFETY: the header's contract. The array is no longer borrowed when `out` is written.
-        unsafe { out.write(taking(context, read_schema(schema)?, array.as_mut(), export)?) };
+        // SAFETY: the header requires `array` to be a valid Arrow array of `schema`, and `out` to
+        // have room for one. They may be the same, so `out` is written only after the borrow of
+        // `array` has ended.
+        unsafe { out.write(consume_array(context, read_schema(schema)?, array.as_mut(), export)?) };
         Ok(())
     })
 }
 
-/// Promises that all device work on a table from this library is queued on `stream` before it is
-/// released. Its memory is then reused in that stream's order, and releasing it does not wait for
-/// the GPU. A borrowed stream must live until then. For a table on the host this does nothing.
+/// Declares that the caller queues all its device work on `table` on `stream`, before it releases
+/// the table. The memory is then reused in that stream's order, and the release does not wait for
+/// the GPU. The table must come from this library, and a borrowed stream must live until the
+/// release. For a table on the host this does nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_table_set_consumer_stream(
     table: Option<&ArrowDeviceArray>,

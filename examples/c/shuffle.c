@@ -27,7 +27,7 @@ static void expect(bool is_true, const char *what) {
   exit(1);
 }
 
-/* A schema is only read, so a static one serves. */
+/* A schema is only read, so it can be static. */
 static void release_schema(struct ArrowSchema *schema) { schema->release = NULL; }
 static struct ArrowSchema user = {.format = "l", .name = "user", .release = release_schema};
 static struct ArrowSchema visit = {.format = "l", .name = "visit", .release = release_schema};
@@ -105,13 +105,13 @@ static int64_t sum_over_ranks(const gsh_communicator *communicator, size_t ranks
   return sum;
 }
 
-static gsh_device *open_device(const gsh_launch_info *place) {
+static gsh_device *open_device(const gsh_launch_info *info) {
   size_t gpus = 0;
   gsh_device *device;
   if (gsh_gpu_count(&gpus, NULL) == GSH_OK && gpus > 0)
-    check(gsh_device_new_cuda(place->local_rank % gpus, &device, &error));
+    check(gsh_device_new_cuda(info->local_rank % gpus, &device, &error));
   else check(gsh_device_new_cpu(&device, &error));
-  printf("rank %u is on %s\n", (unsigned)place->rank, gpus > 0 ? "a GPU" : "the CPU");
+  printf("rank %u is on %s\n", (unsigned)info->rank, gpus > 0 ? "a GPU" : "the CPU");
   return device;
 }
 
@@ -119,10 +119,10 @@ int main(int argc, char **argv) {
   gsh_launch *launch;
   check(gsh_launch_from_env(&launch, &error));
   expect(launch != NULL, "to be started by gpushuffle launch, mpirun, srun or torchrun");
-  gsh_launch_info place = {.struct_size = sizeof place};
-  check(gsh_launch_get_info(launch, &place, &error));
+  gsh_launch_info info = {.struct_size = sizeof info};
+  check(gsh_launch_get_info(launch, &info, &error));
 
-  gsh_device *device = open_device(&place);
+  gsh_device *device = open_device(&info);
   gsh_rendezvous *rendezvous;
   const char *file = argc > 1 ? argv[1] : NULL;
   check(gsh_rendezvous_new(device, launch, file, NULL, &rendezvous, &error));
@@ -141,7 +141,7 @@ int main(int argc, char **argv) {
   gsh_shuffler *shuffler;
   check(gsh_shuffler_new_across(communicator, 0, &schema, &by_user, &shuffler, &error));
   for (int64_t index = 0; index < BATCHES; index++) {
-    struct ArrowDeviceArray batch = make_batch((place.rank * BATCHES + index) * BATCH_ROWS);
+    struct ArrowDeviceArray batch = make_batch((info.rank * BATCHES + index) * BATCH_ROWS);
     check(gsh_shuffler_insert(shuffler, &schema, &batch, &error));
   }
   check(gsh_shuffler_finish_inserting(shuffler, &error));
@@ -153,14 +153,13 @@ int main(int argc, char **argv) {
     struct ArrowDeviceArray table;
     check(gsh_shuffler_extract_any(shuffler, GSH_TIER_HOST, &partition, &table, &error));
     if (table.array.release == NULL) break;
-    check_partition(&table.array, place.size);
+    check_partition(&table.array, info.size);
     rows += table.array.length;
     table.array.release(&table.array);
   }
-  int64_t total = sum_over_ranks(communicator, place.size, rows);
-  expect(total == (int64_t)place.size * BATCHES * BATCH_ROWS, "every row to arrive");
-  printf("rank %u has %lld of %lld rows\n", (unsigned)place.rank, (long long)rows,
-         (long long)total);
+  int64_t total = sum_over_ranks(communicator, info.size, rows);
+  expect(total == (int64_t)info.size * BATCHES * BATCH_ROWS, "every row to arrive");
+  printf("rank %u has %lld of %lld rows\n", (unsigned)info.rank, (long long)rows, (long long)total);
 
   gsh_shuffler_free(shuffler);
   gsh_communicator_free(communicator);

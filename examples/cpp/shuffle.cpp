@@ -1,4 +1,4 @@
-// Shuffles numbers between three ranks that are threads, with an allocator of its own.
+// Shuffles numbers between three ranks that are threads, with a custom allocator.
 //
 //   cmake -B build -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build && build/shuffle
 #include <atomic>
@@ -32,9 +32,9 @@ struct CountingAllocator : gsh::MemoryResource {
   }
 };
 
-// One int32 column, named "n". A schema is only read, so a static one serves.
+// One int32 column, named "n". A schema is only read, so it can be static.
 const ArrowSchema *schema() {
-  static auto release = [](ArrowSchema *own) { own->release = nullptr; };
+  static auto release = [](ArrowSchema *self) { self->release = nullptr; };
   static ArrowSchema column{"i", "n", nullptr, 0, 0, nullptr, nullptr, release, nullptr};
   static ArrowSchema *columns[] = {&column};
   static ArrowSchema table{"+s", "", nullptr, 0, 1, columns, nullptr, release, nullptr};
@@ -48,15 +48,15 @@ gsh::Table numbers_from(int first) {
     ArrowArray column{ROWS, 0, 0, 2, 0, buffers, nullptr, nullptr, release_column, nullptr};
     ArrowArray *columns[1] = {&column};
 
-    static void release_column(ArrowArray *own) { own->release = nullptr; }
-    static void release(ArrowArray *own) {
-      delete static_cast<Storage *>(own->private_data);
-      own->release = nullptr;
+    static void release_column(ArrowArray *self) { self->release = nullptr; }
+    static void release(ArrowArray *self) {
+      delete static_cast<Storage *>(self->private_data);
+      self->release = nullptr;
     }
   };
-  auto *own = new Storage;
-  std::iota(own->values.begin(), own->values.end(), first);
-  ArrowArray array{ROWS, 0, 0, 1, 1, own->buffers, own->columns, nullptr, Storage::release, own};
+  auto *data = new Storage;
+  std::iota(data->values.begin(), data->values.end(), first);
+  ArrowArray array{ROWS, 0, 0, 1, 1, data->buffers, data->columns, nullptr, Storage::release, data};
   return gsh::host_table(&array);
 }
 
@@ -115,7 +115,7 @@ int main() try {
   std::cout << RANKS * ROWS << " rows in " << tables.size() << " partitions\n";
 
   tables.clear();
-  expect(allocator->live_bytes == 0 && allocator.use_count() == 1, "the allocator to be let go");
+  expect(allocator->live_bytes == 0 && allocator.use_count() == 1, "the allocator to be released");
 } catch (const std::exception &error) {
   std::cerr << error.what() << "\n";
   return 1;

@@ -57,9 +57,9 @@ private:
   std::map<const char *, std::size_t> live_;
 };
 
-// user: int32, visit: int64, page: string. A schema is only read, so a static one serves.
+// user: int32, visit: int64, page: string. A schema is only read, so it can be static.
 const ArrowSchema *schema() {
-  static auto release = [](ArrowSchema *own) { own->release = nullptr; };
+  static auto release = [](ArrowSchema *self) { self->release = nullptr; };
   static ArrowSchema user{"i", "user", nullptr, 0, 0, nullptr, nullptr, release, nullptr};
   static ArrowSchema visit{"l", "visit", nullptr, 0, 0, nullptr, nullptr, release, nullptr};
   static ArrowSchema page{"u", "page", nullptr, 0, 0, nullptr, nullptr, release, nullptr};
@@ -75,13 +75,13 @@ struct Columns {
   char *pages;
 };
 
-// A visit's page is its letter, 1 to 4 times.
+// A visit's page is one letter repeated 1 to 4 times, both computed from the visit's number.
 __device__ int page_length(std::int64_t visit) { return visit % 4 + 1; }
 __device__ char page_letter(std::int64_t visit) { return 'a' + visit % 26; }
 __host__ __device__ int page_offset(int row) { return row / 4 * 10 + row % 4 * (row % 4 + 1) / 2; }
 
-// Stands for slow work upstream, so that a shuffle which did not wait would read garbage.
-__global__ void dawdle() {
+// Simulates slow work upstream, so that a shuffle which did not wait would read garbage.
+__global__ void spin_delay() {
   for (long long start = clock64(); clock64() - start < 100'000'000;) __nanosleep(1000);
 }
 
@@ -100,12 +100,13 @@ __global__ void fill(Columns out, std::int64_t first_visit) {
 class Batch {
 public:
   static gsh::Table make(std::int64_t first_visit, int ordinal, cudaStream_t stream) {
-    auto *own = new Batch(first_visit, stream);
+    auto *batch = new Batch(first_visit, stream);
     gsh::Table table;
-    table->array = {ROWS, 0, 0, 1, 3, own->buffers_[0], own->children_, nullptr, release, own};
+    table->array = {ROWS,    0,       0,    1, 3, batch->buffers_[0], batch->children_,
+                    nullptr, release, batch};
     table->device_type = ARROW_DEVICE_CUDA;
     table->device_id = ordinal;
-    table->sync_event = &own->filled_;
+    table->sync_event = &batch->filled_;
     return table;
   }
 
@@ -120,7 +121,7 @@ private:
                     reinterpret_cast<std::int64_t *>(memory_ + 4 * ROWS),
                     reinterpret_cast<std::int32_t *>(memory_ + 12 * ROWS),
                     memory_ + 12 * ROWS + OFFSETS_BYTES};
-    dawdle<<<1, 1, 0, stream>>>();
+    spin_delay<<<1, 1, 0, stream>>>();
     fill<<<ROWS / THREADS, THREADS, 0, stream>>>(columns, first_visit);
     check(cudaGetLastError());
     check(cudaEventCreateWithFlags(&filled_, cudaEventDisableTiming));
@@ -130,7 +131,7 @@ private:
     buffers_[1][1] = columns.visits;
     buffers_[2][1] = columns.offsets;
     buffers_[2][2] = columns.pages;
-    auto release_column = [](ArrowArray *own) { own->release = nullptr; };
+    auto release_column = [](ArrowArray *self) { self->release = nullptr; };
     for (int index = 0; index < 3; index++) {
       columns_[index] = {
           ROWS,           0,      0, index == 2 ? 3 : 2, 0, buffers_[index], nullptr, nullptr,
@@ -141,11 +142,11 @@ private:
 
   // The shuffler has finished with the memory, so it can be wiped without waiting for anything.
   static void release(ArrowArray *array) {
-    auto *own = static_cast<Batch *>(array->private_data);
-    cudaMemsetAsync(own->memory_, 0xFF, BYTES, own->stream_);
-    cudaFreeAsync(own->memory_, own->stream_);
-    cudaEventDestroy(own->filled_);
-    delete own;
+    auto *batch = static_cast<Batch *>(array->private_data);
+    cudaMemsetAsync(batch->memory_, 0xFF, BYTES, batch->stream_);
+    cudaFreeAsync(batch->memory_, batch->stream_);
+    cudaEventDestroy(batch->filled_);
+    delete batch;
     array->release = nullptr;
   }
 
@@ -215,7 +216,7 @@ struct Streams {
   cudaStream_t producer, shuffling, consumer;
 };
 
-Partitions shuffle(const gsh::Launch &launch, const gsh_launch_info &place, int ordinal,
+Partitions shuffle(const gsh::Launch &launch, const gsh_launch_info &info, int ordinal,
                    std::shared_ptr<gsh::MemoryResource> allocator, const Streams &streams) {
   auto device = gsh::Device::cuda(ordinal);
   auto stream = gsh::Stream::borrowed(device, streams.shuffling);
@@ -237,55 +238,55 @@ Partitions shuffle(const gsh::Launch &launch, const gsh_launch_info &place, int 
                          : gsh::Shuffler(context, schema(), by_user);
   for (std::int64_t index = 0; index < BATCHES; index++)
     shuffler.insert(schema(),
-                    Batch::make((place.rank * BATCHES + index) * ROWS, ordinal, streams.producer));
+                    Batch::make((info.rank * BATCHES + index) * ROWS, ordinal, streams.producer));
   shuffler.finish_inserting();
   shuffler.wait();
 
-  // The partitions are unpacked behind this, so a reader that did not wait would get garbage too.
-  // A kernel's first launch would wait for the whole GPU, so it is loaded now.
+  // The unpacking is queued behind this delay, so a reader that did not wait would read garbage.
+  // Loading a kernel waits for the whole GPU, which would hide that, so `tally_rows` is loaded now.
   cudaFuncAttributes unused;
   check(cudaFuncGetAttributes(&unused, tally_rows));
-  dawdle<<<1, 1, 0, streams.shuffling>>>();
+  spin_delay<<<1, 1, 0, streams.shuffling>>>();
   Partitions partitions;
   std::int64_t rows = 0;
   while (auto next = shuffler.extract_any(GSH_TIER_DEVICE)) {
     rows += next->second->array.length;
     partitions.insert(std::move(*next));
   }
-  check_partitions(partitions, place.size, streams.consumer);
+  check_partitions(partitions, info.size, streams.consumer);
 
   std::int64_t total = launch ? 0 : rows;
   if (launch)
     for (const std::string &count : communicator.all_gather(std::to_string(rows)))
       total += std::stoll(count);
-  expect(total == std::int64_t(place.size) * BATCHES * ROWS, "every row to arrive");
-  std::printf("rank %u has %lld of %lld rows%s\n", place.rank, (long long)rows, (long long)total,
+  expect(total == std::int64_t(info.size) * BATCHES * ROWS, "every row to arrive");
+  std::printf("rank %u has %lld of %lld rows%s\n", info.rank, (long long)rows, (long long)total,
               launch && communicator.info().transport == GSH_TRANSPORT_NCCL ? ", over NCCL" : "");
   return partitions;
 }
 
 int main() try {
   auto launch = gsh::Launch::from_env();
-  gsh_launch_info place = launch ? launch.info() : gsh::Launch(0, 1).info();
-  int ordinal = place.local_rank % std::max<std::size_t>(gsh::get<std::size_t>(gsh_gpu_count), 1);
+  gsh_launch_info info = launch ? launch.info() : gsh::Launch(0, 1).info();
+  int ordinal = info.local_rank % std::max<std::size_t>(gsh::get<std::size_t>(gsh_gpu_count), 1);
   check(cudaSetDevice(ordinal));
   Streams streams;
   for (cudaStream_t *stream : {&streams.producer, &streams.shuffling, &streams.consumer})
     check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking));
 
   auto allocator = std::make_shared<AsyncAllocator>();
-  Partitions partitions = shuffle(launch, place, ordinal, allocator, streams);
+  Partitions partitions = shuffle(launch, info, ordinal, allocator, streams);
   // The results outlive the shuffler, the communicator and the context.
   for (const auto &[partition, table] : partitions)
     expect(allocator->holds(columns_of(table).visits), "results in our own memory");
-  check_partitions(partitions, place.size, streams.consumer);
+  check_partitions(partitions, info.size, streams.consumer);
   partitions.clear();
-  expect(allocator->is_empty() && allocator.use_count() == 1, "the allocator to be let go");
+  expect(allocator->is_empty() && allocator.use_count() == 1, "the allocator to be released");
 
   check(cudaDeviceSynchronize());
   for (cudaStream_t stream : {streams.producer, streams.shuffling, streams.consumer})
     check(cudaStreamDestroy(stream));
-  std::printf("rank %u has checked its rows\n", place.rank);
+  std::printf("rank %u has checked its rows\n", info.rank);
 } catch (const std::exception &error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

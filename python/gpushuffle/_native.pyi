@@ -4,7 +4,7 @@ from typing import Any, Literal, Self, TypeAlias, final
 from ._arguments import Path
 
 VERSION: str
-Site: TypeAlias = Context | tuple[Communicator, int]
+ExecutionTarget: TypeAlias = Context | tuple[Communicator, int]
 
 @final
 class Context:
@@ -137,7 +137,7 @@ class Communicator:
 
 @final
 class Shuffler(Operation):
-    def __new__(cls, site: Site, schema: Schema, rule: Partitioning) -> Self: ...
+    def __new__(cls, target: ExecutionTarget, schema: Schema, rule: Partitioning) -> Self: ...
     @staticmethod
     def all_gather(ranks: Communicator, id: int, schema: Schema) -> Shuffler: ...
     @property
@@ -157,7 +157,7 @@ class JoinRule:
 class Operation:
     @staticmethod
     def join(
-        site: Site,
+        target: ExecutionTarget,
         schemas: Sequence[Schema],
         rule: Partitioning,
         options: JoinRule,
@@ -165,10 +165,10 @@ class Operation:
     ) -> Operation: ...
     @staticmethod
     def group_by(
-        site: Site, schema: Schema, rule: Partitioning, aggregates: list[str]
+        target: ExecutionTarget, schema: Schema, rule: Partitioning, aggregates: list[str]
     ) -> Operation: ...
     @staticmethod
-    def distinct(site: Site, schema: Schema, rule: Partitioning) -> Operation: ...
+    def distinct(target: ExecutionTarget, schema: Schema, rule: Partitioning) -> Operation: ...
     @property
     def schema(self) -> Schema: ...
     @property

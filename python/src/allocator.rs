@@ -1,4 +1,4 @@
-//! A context's device memory, for CuPy and PyTorch.
+//! Lets CuPy and PyTorch allocate from a context's device memory.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int, c_void};
@@ -21,13 +21,14 @@ unsafe fn allocate(
     bytes: usize,
     stream: *mut c_void,
 ) -> memory::Result<Buffer> {
-    // A thread's own default stream cannot be shared. The legacy one is ordered with all of those.
+    // Another thread may free the buffer, so a per-thread default stream is replaced by the legacy
+    // default stream, which synchronizes with all of them.
     let stream = if stream as usize == PER_THREAD_STREAM { std::ptr::null_mut() } else { stream };
-    // SAFETY: the caller's promise.
+    // SAFETY: `stream` is null, which is the default stream, or else it outlives the buffer.
     context.allocate_on(bytes, &unsafe { context.device().borrow_stream(stream)? })
 }
 
-/// The fields drop in this order, so the stream outlives the free.
+/// One of CuPy's allocations. The fields drop in this order, so the stream outlives the buffer.
 #[pyclass(frozen)]
 pub struct Allocation {
     buffer: Buffer,
@@ -36,11 +37,12 @@ pub struct Allocation {
 
 #[pymethods]
 impl Allocation {
-    /// `stream` is CuPy's.
+    /// `stream` is a `cupy.cuda.Stream`.
     #[new]
     fn new(context: &Context, bytes: usize, stream: Bound<'_, PyAny>) -> Result<Self> {
         let handle: usize = stream.getattr("ptr")?.extract()?;
-        // SAFETY: the allocation keeps the stream's object.
+        // SAFETY: the `Allocation` holds the CuPy object that owns the stream until the buffer is
+        // freed.
         let allocate = || Ok(unsafe { allocate(&context.0, bytes, handle as _) }?);
         Ok(Allocation { buffer: detached(stream.py(), allocate)?, _stream: stream.unbind() })
     }
@@ -54,20 +56,22 @@ impl Allocation {
 /// A C++ function that throws an exception with this message.
 type Throw = unsafe extern "C-unwind" fn(*const c_char) -> !;
 
-// PyTorch's hooks take no argument of ours, so their state is the process's.
+// PyTorch's allocator hooks have no user-data argument, so their state is global.
 static CONTEXTS_BY_GPU: Mutex<BTreeMap<usize, gpushuffle::Context>> = Mutex::new(BTreeMap::new());
 static BUFFERS_BY_ADDRESS: Mutex<BTreeMap<usize, Buffer>> = Mutex::new(BTreeMap::new());
 static THROW: OnceLock<Throw> = OnceLock::new();
 
-/// Makes the hooks serve the context's GPU from it. `throw` is the address of a [`Throw`].
+/// Makes PyTorch's hooks allocate from `context` on its GPU. `throw` is the address of a [`Throw`].
 #[pyfunction]
 pub fn serve_torch(context: &Context, throw: usize) {
-    // SAFETY: the one caller passes such a function, from a library that stays loaded.
+    // SAFETY: the only caller, `share_pool_with_torch`, passes `std::__throw_runtime_error`. That
+    // has this signature, and libstdc++ stays loaded.
     THROW.get_or_init(|| unsafe { std::mem::transmute::<usize, Throw>(throw) });
     CONTEXTS_BY_GPU.lock().extend(gpu_of(&context.0).map(|gpu| (gpu, context.0.clone())));
 }
 
-/// PyTorch would use a null result as memory, so a failure is a C++ exception.
+/// PyTorch's allocation hook. It throws a C++ exception on failure, since PyTorch does not check
+/// for null.
 ///
 /// # Safety
 /// `stream` must be PyTorch's, and [`serve_torch`] must have been called.
@@ -81,7 +85,7 @@ unsafe extern "C-unwind" fn gpushuffle_torch_allocate(
         return std::ptr::null_mut();
     }
     let context = CONTEXTS_BY_GPU.lock().get(&(gpu as usize)).cloned();
-    // SAFETY: PyTorch never destroys its streams.
+    // SAFETY: `stream` is PyTorch's, which never destroys its streams, so it outlives the buffer.
     let message = match context.map(|context| unsafe { allocate(&context, bytes, stream) }) {
         Some(Ok(buffer)) => {
             let address = buffer.address();
@@ -92,12 +96,13 @@ unsafe extern "C-unwind" fn gpushuffle_torch_allocate(
         None => format!("gpushuffle: share_pool_with_torch was given no context on GPU {gpu}"),
     };
     let message = CString::new(message).unwrap_or_default();
-    // SAFETY: the exception copies the message, and may unwind through this function.
+    // SAFETY: `message` is a C string, which the exception copies. This function is `C-unwind`, so
+    // the exception may pass through it.
     unsafe { THROW.wait()(message.as_ptr()) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gpushuffle_torch_free(address: *mut c_void, _: usize, _: c_int, _: *mut c_void) {
-    // The free comes after the lock is released.
+    // The binding drops the buffer only after the lock has been released.
     let _buffer = BUFFERS_BY_ADDRESS.lock().remove(&(address as usize));
 }

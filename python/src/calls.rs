@@ -1,25 +1,28 @@
 //! Runs long calls without the GIL, and lets Ctrl-C end them.
 //!
-//! Python runs signal handlers only on its main thread, and only when that thread asks. So there
-//! the work moves to a thread of its own, while the main thread keeps asking.
+//! Python runs signal handlers only on its main thread, and only when that thread checks for
+//! signals. So a call from the main thread runs on a new thread, while the main thread keeps
+//! checking.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread;
 use std::time::Duration;
 
+use gpushuffle::ErrorKind;
 use pyo3::prelude::*;
 
 use crate::error::{Error, Result};
 
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// For work that ends soon by itself.
+/// Runs short work without the GIL. Ctrl-C takes effect only after it.
 pub fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    py.detach(|| guarded(work))
+    py.detach(|| catch_panic(work))
 }
 
-/// If a signal handler raises, calls `cancel`, waits for the work to end, and raises that.
+/// Runs work without the GIL. If a signal handler raises an exception, this calls `cancel`, waits
+/// for the work to end, and returns the exception.
 pub fn cancellable<T: Send>(
     py: Python<'_>,
     cancel: impl FnOnce() + Send,
@@ -31,43 +34,44 @@ pub fn cancellable<T: Send>(
     py.detach(|| {
         let (sender, outcome) = channel();
         thread::scope(|scope| {
-            builder()
-                .spawn_scoped(scope, move || _ = sender.send(guarded(work)))
-                .map_err(no_thread)?;
-            watch_signals(&outcome).inspect_err(|_| cancel())?
+            thread_builder()
+                .spawn_scoped(scope, move || _ = sender.send(catch_panic(work)))
+                .map_err(spawn_error)?;
+            receive_checking_signals(&outcome).inspect_err(|_| cancel())?
         })
     })
 }
 
-/// For work that cannot be cancelled and has a timeout of its own. A signal leaves it to run out.
+/// Runs work that cannot be cancelled, but has its own timeout. If a signal handler raises an
+/// exception, this returns at once and the work goes on in the background.
 pub fn abandonable<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     py.detach(|| {
         let (sender, outcome) = channel();
-        builder().spawn(move || _ = sender.send(guarded(work))).map_err(no_thread)?;
-        watch_signals(&outcome)?
+        thread_builder().spawn(move || _ = sender.send(catch_panic(work))).map_err(spawn_error)?;
+        receive_checking_signals(&outcome)?
     })
 }
 
-fn watch_signals<T>(outcome: &Receiver<T>) -> Result<T> {
+fn receive_checking_signals<T>(outcome: &Receiver<T>) -> Result<T> {
     loop {
         match outcome.recv_timeout(SIGNAL_INTERVAL) {
             Ok(outcome) => return Ok(outcome),
             Err(RecvTimeoutError::Timeout) => {
                 Python::try_attach(|py| py.check_signals()).transpose()?;
             }
-            Err(RecvTimeoutError::Disconnected) => unreachable!("the work is guarded"),
+            Err(RecvTimeoutError::Disconnected) => unreachable!("panics in the work are caught"),
         }
     }
 }
 
-pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| panic.downcast_ref().copied()).unwrap_or("a panic");
-        Err(Error::new(gpushuffle::ErrorKind::Internal, format!("a fault in gpushuffle: {text}")))
+        Err(Error::new(ErrorKind::Internal, format!("internal error in gpushuffle: {text}")))
     })
 }
 
@@ -77,12 +81,12 @@ fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
     main.eq(threading.call_method0("get_ident")?)
 }
 
-/// With the stack of a main thread, since deeply nested types recurse.
-fn builder() -> thread::Builder {
+/// The stack is as large as a main thread's, because deeply nested types recurse.
+fn thread_builder() -> thread::Builder {
     thread::Builder::new().name("gpushuffle-call".into()).stack_size(8 << 20)
 }
 
-fn no_thread(error: std::io::Error) -> Error {
+fn spawn_error(error: std::io::Error) -> Error {
     gpushuffle::memory::Error::Thread { message: error.to_string() }.into()
 }
 

@@ -1,4 +1,4 @@
-//! Joining a job, and its collectives. Ctrl-C in one leaves the job.
+//! Joins a job, and runs its collectives. Ctrl-C during a collective makes the rank leave the job.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,14 +33,13 @@ impl CommunicatorOptions {
         options = interface.into_iter().fold(options, comm::CommunicatorOptions::interface);
         let (nccl, tcp) = (Some(TransportKind::Nccl), Some(TransportKind::Tcp));
         let kind = choose("transport", transport, &[("auto", None), ("nccl", nccl), ("tcp", tcp)])?;
-        Ok(CommunicatorOptions(
-            kind.into_iter().fold(options, comm::CommunicatorOptions::transport),
-        ))
+        options = kind.into_iter().fold(options, comm::CommunicatorOptions::transport);
+        Ok(CommunicatorOptions(options))
     }
 
     fn listen(&self, size: usize) -> Result<Root> {
         let root = self.0.listen(size)?;
-        Ok(Root { address: root.address().to_bytes(), waiting: Mutex::new(Some(root)) })
+        Ok(Root { address: root.address().to_bytes(), listener: Mutex::new(Some(root)) })
     }
 
     fn join(&self, py: Python<'_>, context: &Context, address: &[u8]) -> Result<Communicator> {
@@ -100,13 +99,13 @@ fn launch() -> Result<Launch> {
 pub struct Root {
     #[pyo3(get)]
     address: Vec<u8>,
-    waiting: Mutex<Option<comm::Root>>,
+    listener: Mutex<Option<comm::Root>>,
 }
 
 #[pymethods]
 impl Root {
     fn accept(&self, py: Python<'_>, context: &Context) -> Result<Communicator> {
-        let (root, context) = (self.waiting.lock().take(), context.0.clone());
+        let (root, context) = (self.listener.lock().take(), context.0.clone());
         let root = root.ok_or_else(|| Error::invalid("a root accepts its ranks only once"))?;
         abandonable(py, move || Ok(Communicator(root.accept(&context)?.into())))
     }
@@ -173,10 +172,11 @@ impl Communicator {
     }
 }
 
-/// Where an operation runs.
+/// Where an operator runs.
 #[derive(FromPyObject)]
-pub enum Site {
-    Alone(Py<Context>),
-    /// With the operation's id.
+pub enum ExecutionTarget {
+    /// On one device.
+    Local(Py<Context>),
+    /// Across a communicator's ranks, with the id that matches the operation on each.
     Across(Py<Communicator>, u64),
 }

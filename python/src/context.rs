@@ -30,7 +30,7 @@ struct Options {
     shared_by: (usize, usize),
 }
 
-type Numbers = BTreeMap<&'static str, Option<i64>>;
+type Statistics = BTreeMap<&'static str, Option<i64>>;
 
 #[pymethods]
 impl Context {
@@ -69,7 +69,7 @@ impl Context {
         self.0.stream().cuda_handle().map(|handle| handle as usize)
     }
 
-    fn usage(&self, tier: &str) -> Result<Numbers> {
+    fn usage(&self, tier: &str) -> Result<Statistics> {
         let usage = self.0.usage(tier_of(tier)?);
         let sizes = [
             ("limit", usage.limit),
@@ -78,9 +78,9 @@ impl Context {
             ("spilled_bytes", Some(usage.spilled_bytes)),
         ];
         let signed = |bytes: usize| bytes.try_into().unwrap_or(i64::MAX);
-        let mut numbers = numbers_of(usage.counters);
-        numbers.extend(sizes.map(|(name, bytes)| (name, bytes.map(signed))));
-        Ok(numbers)
+        let mut statistics = statistics_of(usage.counters);
+        statistics.extend(sizes.map(|(name, bytes)| (name, bytes.map(signed))));
+        Ok(statistics)
     }
 
     fn scope(&self, tier: &str) -> Result<Scope> {
@@ -101,8 +101,8 @@ pub struct Scope(resource::Scope);
 
 #[pymethods]
 impl Scope {
-    fn counters(&self) -> Numbers {
-        numbers_of(self.0.counters())
+    fn counters(&self) -> Statistics {
+        statistics_of(self.0.counters())
     }
 }
 
@@ -121,12 +121,12 @@ pub fn gpu_of(context: &gpushuffle::Context) -> Option<usize> {
     context.device().gpu_info().map(|gpu| gpu.ordinal)
 }
 
-fn tier_of(word: &str) -> Result<Tier> {
-    choose("tier", word, &[("device", Tier::Device), ("host", Tier::Host), ("disk", Tier::Disk)])
+fn tier_of(name: &str) -> Result<Tier> {
+    choose("tier", name, &[("device", Tier::Device), ("host", Tier::Host), ("disk", Tier::Disk)])
 }
 
-fn numbers_of(counters: Counters) -> Numbers {
-    let numbers = [
+fn statistics_of(counters: Counters) -> Statistics {
+    let statistics = [
         ("current_bytes", counters.current_bytes),
         ("peak_bytes", counters.peak_bytes),
         ("total_bytes", counters.total_bytes),
@@ -134,5 +134,5 @@ fn numbers_of(counters: Counters) -> Numbers {
         ("peak_count", counters.peak_count),
         ("total_count", counters.total_count),
     ];
-    numbers.map(|(name, number)| (name, Some(number))).into()
+    statistics.map(|(name, number)| (name, Some(number))).into()
 }

@@ -1,4 +1,5 @@
-//! Turns failures into the exceptions of `gpushuffle.errors`, which follow the C library's statuses.
+//! Turns failures into the exceptions of `gpushuffle.errors`, which follow the C library's
+//! statuses.
 
 use std::fmt::Display;
 use std::io;
@@ -8,10 +9,10 @@ use pyo3::prelude::*;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Can be made without the interpreter.
+/// An error that can be made without the GIL, and becomes an exception later.
 pub enum Error {
-    /// The kind is its class's name, less `Error`.
-    Own {
+    /// The exception's class is named after `kind`, as in `TimeoutError`.
+    Native {
         kind: Kind,
         message: String,
         rank: Option<Rank>,
@@ -21,7 +22,7 @@ pub enum Error {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Display) -> Self {
-        Error::Own { kind, message: message.to_string(), rank: None }
+        Error::Native { kind, message: message.to_string(), rank: None }
     }
 
     pub fn invalid(message: impl Display) -> Self {
@@ -29,7 +30,7 @@ impl Error {
     }
 }
 
-/// The value that `word` stands for, or an error that lists the words.
+/// Looks up an option's value by name. The error lists the valid names.
 pub fn choose<T: Copy>(option: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
     choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).ok_or_else(|| {
         let words = Vec::from_iter(choices.iter().map(|choice| choice.0)).join(", ");
@@ -41,7 +42,7 @@ impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match error {
             Error::Python(error) => error,
-            Error::Own { kind, message, rank } => Python::attach(|py| {
+            Error::Native { kind, message, rank } => Python::attach(|py| {
                 let make = || {
                     let class =
                         py.import("gpushuffle.errors")?.getattr(format!("{kind:?}Error"))?;
@@ -54,14 +55,14 @@ impl From<Error> for PyErr {
     }
 }
 
-/// For Arrow's streams, which carry a message and one of a few codes.
+/// Arrow's streams report an error as an `errno` value and a message, which this keeps.
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         match error {
-            Error::Own { kind: Kind::OutOfMemory, message, .. } => {
+            Error::Native { kind: Kind::OutOfMemory, message, .. } => {
                 io::Error::new(io::ErrorKind::OutOfMemory, message)
             }
-            Error::Own { message, .. } => io::Error::other(message),
+            Error::Native { message, .. } => io::Error::other(message),
             Error::Python(error) => error.into(),
         }
     }
@@ -79,13 +80,14 @@ impl From<arrow_schema::ArrowError> for Error {
     }
 }
 
-/// A job's error can hold any of the others, and shows it as it is.
+/// Converts by way of `gpushuffle_files::Error`, which wraps each of the others and keeps its
+/// message.
 macro_rules! from_errors {
     ($($error:ty),*) => {$(
         impl From<$error> for Error {
             fn from(error: $error) -> Self {
                 let error = gpushuffle_files::Error::from(error);
-                Error::Own { kind: error.kind(), message: error.to_string(), rank: error.rank() }
+                Error::Native { kind: error.kind(), message: error.to_string(), rank: error.rank() }
             }
         }
     )*};

@@ -1,4 +1,4 @@
-//! Jobs from files to files, and the command.
+//! Runs jobs from files to files, and the `gpushuffle` command.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -19,7 +19,8 @@ use crate::join_rule::JoinRule;
 use crate::operation::parse_aggregates;
 use crate::partitioning::Partitioning;
 
-/// Where and how a job writes. Each job gives its manifest as JSON, and Ctrl-C leaves its ranks.
+/// A job's ranks, output directory and format. Each job returns its manifest as JSON. Ctrl-C makes
+/// the rank leave the job.
 #[pyclass(frozen)]
 pub struct Output {
     ranks: Py<Communicator>,
@@ -34,8 +35,8 @@ impl Output {
     fn run<T: Operation>(&self, py: Python<'_>, job: FileJob<T>) -> Result<String> {
         let job =
             job.format(self.format).overwrite(self.overwrite).hive_types(self.hive_types.clone());
-        let (job, ranks) =
-            (self.compression.into_iter().fold(job, FileJob::compression), &self.ranks.get().0);
+        let job = self.compression.into_iter().fold(job, FileJob::compression);
+        let ranks = &self.ranks.get().0;
         cancellable(py, || ranks.leave(), || Ok(json_of(&job.run_across(ranks)?.manifest)))
     }
 }
@@ -54,14 +55,8 @@ impl Output {
         let compression = compression.map(compression_of).transpose()?;
         let format =
             choose("format", format, &[("parquet", Format::Parquet), ("arrow", Format::Arrow)])?;
-        Ok(Output {
-            ranks,
-            out,
-            format,
-            compression,
-            overwrite,
-            hive_types: hive_types_of(hive_types)?,
-        })
+        let hive_types = hive_types_of(hive_types)?;
+        Ok(Output { ranks, out, format, compression, overwrite, hive_types })
     }
 
     fn shuffle(&self, py: Python<'_>, inputs: Vec<PathBuf>, rule: &Partitioning) -> Result<String> {
@@ -89,10 +84,8 @@ impl Output {
         rule: &Partitioning,
         aggregates: Vec<String>,
     ) -> Result<String> {
-        self.run(
-            py,
-            FileGroupBy::new(inputs, &self.out, rule.0.clone(), parse_aggregates(&aggregates)?),
-        )
+        let aggregates = parse_aggregates(&aggregates)?;
+        self.run(py, FileGroupBy::new(inputs, &self.out, rule.0.clone(), aggregates))
     }
 
     fn distinct(
@@ -114,7 +107,7 @@ pub fn compression_of(word: &str) -> Result<Compression> {
     choose("compression", word, &[("snappy", Snappy), ("zstd", Zstd), ("lz4", Lz4), ("none", None)])
 }
 
-/// It only reads, so Ctrl-C can leave it to end by itself.
+/// Verifying only reads, so after Ctrl-C it can safely go on in the background.
 #[pyfunction]
 pub fn verify(py: Python<'_>, directory: PathBuf, context: &Context) -> Result<String> {
     let context = context.0.clone();

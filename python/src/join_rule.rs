@@ -1,4 +1,4 @@
-//! What a join is asked to do, beyond its partitioning.
+//! The options of a join, other than its partitioning.
 
 use gpushuffle_ops::{Broadcast, JoinKind};
 use pyo3::prelude::*;

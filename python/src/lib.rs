@@ -1,4 +1,5 @@
-//! `gpushuffle._native`. It is private: the Python modules give it defaults, types and documents.
+//! The private extension module `gpushuffle._native`. The Python modules add defaults, types and
+//! docs.
 
 mod allocator;
 mod calls;

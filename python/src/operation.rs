@@ -1,5 +1,5 @@
-//! The calls that all operators share, and the constructors of join, group-by and distinct. Ctrl-C in
-//! any call cancels the operator.
+//! The calls that all operators share, and the constructors of join, group-by and distinct. Ctrl-C
+//! in any call cancels the operator.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use gpushuffle_ops::{Aggregate, Distinct, GroupBy, Join, JoinRule, Operator};
 use pyo3::prelude::*;
 
 use crate::calls::{cancellable, detached, duration};
-use crate::communicator::Site::{self, Across, Alone};
+use crate::communicator::ExecutionTarget::{self, Across, Local};
 use crate::error::Result;
 use crate::partitioning::Partitioning;
 use crate::process_local::ProcessLocal;
@@ -33,14 +33,14 @@ impl Operation {
     }
 }
 
-/// `to_host` must be set on the CPU. The copy is then part of the extraction, so that a host
-/// without room loses no rows.
+/// `to_host` must be set on the CPU. It makes the copy to the host part of the extraction, so that
+/// no rows are lost if the host has no room.
 #[pymethods]
 impl Operation {
     #[staticmethod]
     fn join(
         py: Python<'_>,
-        site: Site,
+        target: ExecutionTarget,
         schemas: [Py<Schema>; 2],
         rule: &Partitioning,
         options: &crate::join_rule::JoinRule,
@@ -53,8 +53,8 @@ impl Operation {
         let rule = sizes.into_iter().fold(rule, |rule, (left, right)| rule.with_sizes(left, right));
         let [left, right] = schemas.map(|schema| schema.get().0.clone());
         detached(py, || {
-            Ok(Operation::new(Arc::new(match &site {
-                Alone(context) => Join::new(&context.get().0, left, right, &rule)?,
+            Ok(Operation::new(Arc::new(match &target {
+                Local(context) => Join::new(&context.get().0, left, right, &rule)?,
                 Across(ranks, id) => Join::across(&ranks.get().0, *id, left, right, &rule)?,
             })))
         })
@@ -63,7 +63,7 @@ impl Operation {
     #[staticmethod]
     fn group_by(
         py: Python<'_>,
-        site: Site,
+        target: ExecutionTarget,
         schema: &Schema,
         rule: &Partitioning,
         aggregates: Vec<String>,
@@ -71,19 +71,24 @@ impl Operation {
         let all = parse_aggregates(&aggregates)?;
         let (schema, rule) = (schema.0.clone(), &rule.0);
         detached(py, || {
-            Ok(Operation::new(Arc::new(match &site {
-                Alone(context) => GroupBy::new(&context.get().0, schema, rule, &all)?,
+            Ok(Operation::new(Arc::new(match &target {
+                Local(context) => GroupBy::new(&context.get().0, schema, rule, &all)?,
                 Across(ranks, id) => GroupBy::across(&ranks.get().0, *id, schema, rule, &all)?,
             })))
         })
     }
 
     #[staticmethod]
-    fn distinct(py: Python<'_>, site: Site, schema: &Schema, rule: &Partitioning) -> Result<Self> {
+    fn distinct(
+        py: Python<'_>,
+        target: ExecutionTarget,
+        schema: &Schema,
+        rule: &Partitioning,
+    ) -> Result<Self> {
         let (schema, rule) = (schema.0.clone(), &rule.0);
         detached(py, || {
-            Ok(Operation::new(Arc::new(match &site {
-                Alone(context) => Distinct::new(&context.get().0, schema, rule)?,
+            Ok(Operation::new(Arc::new(match &target {
+                Local(context) => Distinct::new(&context.get().0, schema, rule)?,
                 Across(ranks, id) => Distinct::across(&ranks.get().0, *id, schema, rule)?,
             })))
         })
@@ -103,7 +108,7 @@ impl Operation {
         self.0.set_concurrency(partitions);
     }
 
-    /// `side` is 1 for the right of a join.
+    /// `side` is 1 for the right side of a join, and otherwise 0.
     #[pyo3(signature = (table, side = 0))]
     fn insert(&self, py: Python<'_>, table: &Table, side: usize) -> Result<()> {
         self.call(py, |operator| operator.insert_into(side, table.rows()))

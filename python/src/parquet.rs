@@ -18,7 +18,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyIterator};
 use tempfile::NamedTempFile;
 
-use crate::calls::{abandonable, detached, guarded};
+use crate::calls::{abandonable, catch_panic, detached};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::files::{compression_of, hive_types_of};
@@ -26,12 +26,12 @@ use crate::process_local::ProcessLocal;
 use crate::schema::{DEVICE_STREAM, STREAM, Schema};
 use crate::table::Table;
 
-/// One pass over files, by a loop or by a stream.
+/// Reads files once, either as a Python iterator or as an Arrow stream.
 #[pyclass(frozen)]
 pub struct FileTables {
     schema: SchemaRef,
     device_type: DeviceType,
-    /// None once a stream has taken it.
+    /// `None` once the tables have been exported as an Arrow stream.
     tables: Mutex<Option<ProcessLocal<gpushuffle_files::FileTables>>>,
 }
 
@@ -46,15 +46,10 @@ impl FileTables {
         hive_types: BTreeMap<String, String>,
     ) -> Result<Self> {
         let context = context.0.clone();
-        let device_type =
-            if context.device().is_cpu() { DeviceType::CPU } else { DeviceType::CUDA };
+        let device_type = DeviceType::of(context.device());
         let tables = abandonable(py, move || {
-            Ok(gpushuffle_files::FileTables::with_hive_types(
-                &context,
-                inputs,
-                columns,
-                hive_types_of(hive_types)?,
-            )?)
+            let types = hive_types_of(hive_types)?;
+            Ok(gpushuffle_files::FileTables::with_hive_types(&context, inputs, columns, types)?)
         })?;
         Ok(FileTables {
             schema: tables.schema().clone(),
@@ -80,28 +75,29 @@ impl FileTables {
     }
 
     fn stream<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
-        let batches = self.exported(|table| Ok(table.to_batch()?));
+        let batches = self.take_for_export(|table| Ok(table.to_batch()?));
         let batches = batches.map(|batch| batch.map_err(ArrowError::from));
         let reader = Box::new(RecordBatchIterator::new(batches, self.schema.clone()));
         Ok(PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(reader), STREAM)?)
     }
 
     fn device_stream<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
-        let arrays = self.exported(|table| Ok(table.to_device_array()?));
+        let arrays = self.take_for_export(|table| Ok(table.to_device_array()?));
         let stream = ArrowDeviceArrayStream::new(self.device_type, self.schema.clone(), arrays);
         Ok(PyCapsule::new_with_value(py, stream, DEVICE_STREAM)?)
     }
 }
 
 impl FileTables {
-    /// For a consumer's C code, which no panic may reach.
-    fn exported<T>(
+    /// Takes the remaining tables for an Arrow stream. Panics are caught, since C code calls the
+    /// stream.
+    fn take_for_export<T>(
         &self,
         export: fn(gpushuffle::Table) -> Result<T>,
     ) -> impl Iterator<Item = io::Result<T>> + Send + use<T> {
         let mut tables = self.tables.lock().take().into_iter().flatten();
         std::iter::from_fn(move || {
-            let next = guarded(|| tables.next().map(|table| export(table?)).transpose());
+            let next = catch_panic(|| tables.next().map(|table| export(table?)).transpose());
             next.map_err(io::Error::from).transpose()
         })
     }
@@ -118,13 +114,13 @@ pub fn write_parquet(
     let (py, options) =
         (tables.py(), WriteOptions::new().compression(compression_of(compression)?));
     let failure = |error: gpushuffle_parquet::Error| match error {
-        gpushuffle_parquet::Error::Output(cause) => unwritable(&path, cause),
+        gpushuffle_parquet::Error::Output(cause) => write_error(&path, cause),
         gpushuffle_parquet::Error::Table(error) => error.into(),
         other => Error::new(other.kind(), other),
     };
     gpushuffle::memory::internal::refuse_url(&path)
         .map_err(|cause| Error::invalid(format!("cannot use {}: {cause}", path.display())))?;
-    let file = NewFile::create(&path).map_err(|cause| unwritable(&path, cause))?;
+    let file = AtomicFile::create(&path).map_err(|cause| write_error(&path, cause))?;
     let out = file.temporary.as_file();
     let mut writer =
         detached(py, || Writer::new(&context.0, out, schema.0.clone(), &options).map_err(failure))?;
@@ -134,22 +130,23 @@ pub fn write_parquet(
         py.check_signals()?;
     }
     detached(py, || writer.finish().map(drop).map_err(failure))?;
-    detached(py, || file.commit().map_err(|cause| unwritable(&path, cause)))
+    detached(py, || file.commit().map_err(|cause| write_error(&path, cause)))
 }
 
-fn unwritable(path: &Path, cause: impl Display) -> Error {
+fn write_error(path: &Path, cause: impl Display) -> Error {
     Error::new(ErrorKind::Io, format!("cannot write {}: {cause}", path.display()))
 }
 
-/// Has a hidden name until it is whole, and is deleted if it is dropped before.
-struct NewFile {
+/// A file that is written under a temporary name and renamed by `commit`. Dropping it first deletes
+/// it.
+struct AtomicFile {
     temporary: NamedTempFile,
     target: PathBuf,
     replaces: bool,
 }
 
-impl NewFile {
-    /// A link is written through, and a file that is replaced hands its permissions on.
+impl AtomicFile {
+    /// Follows a symbolic link. The new file gets the permissions of a file that it replaces.
     fn create(path: &Path) -> io::Result<Self> {
         let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let old = target.metadata().ok();
@@ -162,9 +159,9 @@ impl NewFile {
                 old.as_ref().map_or(Permissions::from_mode(0o666), |old| old.permissions()),
             )
             .tempfile_in(target.parent().expect("the root is a directory"))
-            // Its own words would name the hidden file.
+            // Only the kind is kept, because the message would name the temporary file.
             .map_err(|error| io::Error::from(error.kind()))?;
-        Ok(NewFile { temporary, target, replaces: old.is_some() })
+        Ok(AtomicFile { temporary, target, replaces: old.is_some() })
     }
 
     fn commit(self) -> io::Result<()> {

@@ -46,7 +46,8 @@ impl Partitioning {
             let refuse = |_| Error::invalid(format!("a seed is 0 to {}, not {seed}", u32::MAX));
             rule = rule.with_seed(seed.try_into().map_err(refuse)?);
         }
-        let ways = [("round_robin", Ownership::RoundRobin), ("contiguous", Ownership::Contiguous)];
-        Ok(Partitioning(rule.with_ownership(choose("ownership", ownership, &ways)?)))
+        let ownerships =
+            [("round_robin", Ownership::RoundRobin), ("contiguous", Ownership::Contiguous)];
+        Ok(Partitioning(rule.with_ownership(choose("ownership", ownership, &ownerships)?)))
     }
 }

@@ -1,9 +1,10 @@
-//! Values that a forked child has a copy of, and must leave alone.
+//! Keeps a forked child process from dropping its copies of the parent's values.
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
-/// Only the process that made it drops it. A child lacks its threads, and shares its spill file.
+/// A value that only the process that made it drops. A forked child lacks the threads that the drop
+/// would wait for, and shares the parent's spill file.
 pub struct ProcessLocal<T> {
     value: ManuallyDrop<T>,
     process: u32,

@@ -25,7 +25,7 @@ pub struct Schema(pub SchemaRef);
 impl Schema {
     #[new]
     pub fn new(capsule: &Bound<'_, PyAny>) -> Result<Self> {
-        // SAFETY: the protocol gives this name to that struct.
+        // SAFETY: by the PyCapsule protocol a capsule named `SCHEMA` holds an `ArrowSchema`.
         Ok(Schema(import_schema(&unsafe { take(capsule, SCHEMA, FFI_ArrowSchema::empty())? })?))
     }
 
@@ -34,8 +34,8 @@ impl Schema {
         self.0.fields().iter().map(|field| field.name().clone()).collect()
     }
 
-    /// The same fields, nullable wherever either schema's are. Other differences are left for an
-    /// insert to refuse.
+    /// The same fields, nullable wherever either schema's are. Other differences are ignored here,
+    /// and an insert refuses them.
     fn widened(&self, other: &Schema) -> Result<Self> {
         let (fields, mut both) =
             (all_widened(self.0.fields(), other.0.fields()), self.0.metadata().clone());
@@ -47,12 +47,12 @@ impl Schema {
         Ok(Schema(arrow_schema::Schema::new_with_metadata(fields, both).into()))
     }
 
-    /// Without the metadata that describes one table's rows.
+    /// The schema without the metadata that is only true of one table's rows.
     fn for_other_rows(&self) -> Self {
         Schema(metadata::for_other_rows(&self.0))
     }
 
-    /// Those in which pandas has stored a frame's index.
+    /// The columns in which pandas has stored a frame's index.
     #[getter]
     fn index_columns(&self) -> Vec<String> {
         metadata::index_columns(&self.0)
@@ -92,10 +92,11 @@ fn widened(own: &Field, other: &Field) -> FieldRef {
     own.clone().with_data_type(data_type).with_nullable(is_nullable).into()
 }
 
-/// Of a schema that stays its owner's.
+/// Counts the fields of a schema capsule, without consuming it.
 #[pyfunction]
 pub fn count_fields(capsule: &Bound<'_, PyAny>) -> Result<usize> {
-    // SAFETY: the protocol gives this name to that struct, and the GIL keeps other consumers out.
+    // SAFETY: by the PyCapsule protocol a capsule named `SCHEMA` holds an `ArrowSchema`. The GIL is
+    // held, so no other consumer can move it out during the borrow.
     Ok(import_schema(unsafe { pointer_in(capsule, SCHEMA)?.cast().as_ref() })?.fields().len())
 }
 
@@ -109,6 +110,7 @@ fn pointer_in(capsule: &Bound<'_, PyAny>, name: &CStr) -> Result<NonNull<c_void>
 /// # Safety
 /// A capsule of that name must hold a `T`.
 pub unsafe fn take<T>(capsule: &Bound<'_, PyAny>, name: &CStr, released: T) -> Result<T> {
-    // SAFETY: the caller's promise, and the GIL keeps other consumers out.
+    // SAFETY: `pointer_in` has checked the name, so the capsule holds a `T`. The GIL is held, so no
+    // other consumer uses it meanwhile.
     Ok(unsafe { pointer_in(capsule, name)?.cast::<T>().replace(released) })
 }

@@ -7,7 +7,8 @@ use gpushuffle::PartitionId;
 use pyo3::prelude::*;
 
 use crate::calls::{cancellable, detached};
-use crate::communicator::{Communicator, Site};
+use crate::communicator::Communicator;
+use crate::communicator::ExecutionTarget::{self, Across, Local};
 use crate::error::Result;
 use crate::operation::Operation;
 use crate::partitioning::Partitioning;
@@ -18,10 +19,10 @@ use crate::table::Table;
 #[pyclass(frozen, extends = Operation)]
 pub struct Shuffler(ProcessLocal<Arc<gpushuffle::Shuffler>>);
 
-type New = PyClassInitializer<Shuffler>;
+type Initializer = PyClassInitializer<Shuffler>;
 
 impl Shuffler {
-    fn wrap(shuffler: gpushuffle::Shuffler) -> New {
+    fn wrap(shuffler: gpushuffle::Shuffler) -> Initializer {
         let shuffler = Arc::new(shuffler);
         PyClassInitializer::from(Operation::new(shuffler.clone()))
             .add_subclass(Self(shuffler.into()))
@@ -39,12 +40,17 @@ impl Shuffler {
 #[pymethods]
 impl Shuffler {
     #[new]
-    fn new(py: Python<'_>, site: Site, schema: &Schema, rule: &Partitioning) -> Result<New> {
+    fn new(
+        py: Python<'_>,
+        target: ExecutionTarget,
+        schema: &Schema,
+        rule: &Partitioning,
+    ) -> Result<Initializer> {
         let (schema, rule) = (schema.0.clone(), &rule.0);
         detached(py, || {
-            Ok(match &site {
-                Site::Alone(context) => gpushuffle::Shuffler::new(&context.get().0, schema, rule),
-                Site::Across(ranks, id) => {
+            Ok(match &target {
+                Local(context) => gpushuffle::Shuffler::new(&context.get().0, schema, rule),
+                Across(ranks, id) => {
                     gpushuffle::Shuffler::across(&ranks.get().0, *id, schema, rule)
                 }
             }?)

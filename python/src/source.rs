@@ -33,7 +33,8 @@ enum Arrays {
 
 #[pymethods]
 impl Source {
-    /// `schema` is an array's capsule, and a stream has none. `names` replace those of the columns.
+    /// `data` is the capsule of an array or a stream. `schema` is the array's schema capsule, or
+    /// `None` for a stream. `names` replace the columns' names.
     #[new]
     fn new(
         context: &Context,
@@ -42,22 +43,20 @@ impl Source {
         is_device: bool,
         names: Option<Vec<String>>,
     ) -> Result<Self> {
-        // SAFETY: the protocols give these names to these structs.
+        // SAFETY: each name is paired with the struct that the PyCapsule protocols put under it.
         let mut arrays = unsafe {
             match (schema, is_device) {
                 (Some(_), true) => {
                     Arrays::One(Some(take(data, DEVICE_ARRAY, ArrowDeviceArray::empty())?))
                 }
-                (Some(_), false) => Arrays::One(Some(ArrowDeviceArray::on_host(take(
-                    data,
-                    ARRAY,
-                    FFI_ArrowArray::empty(),
-                )?))),
-                (None, true) => Arrays::DeviceStream(take(
-                    data,
-                    DEVICE_STREAM,
-                    ArrowDeviceArrayStream::empty(),
-                )?),
+                (Some(_), false) => {
+                    let array = take(data, ARRAY, FFI_ArrowArray::empty())?;
+                    Arrays::One(Some(ArrowDeviceArray::on_host(array)))
+                }
+                (None, true) => {
+                    let released = ArrowDeviceArrayStream::empty();
+                    Arrays::DeviceStream(take(data, DEVICE_STREAM, released)?)
+                }
                 (None, false) => Arrays::Stream(take(data, STREAM, FFI_ArrowArrayStream::empty())?),
             }
         };
@@ -82,12 +81,13 @@ impl Source {
         this
     }
 
-    /// On the caller's thread, which a producer that is written in Python may need.
+    /// Reads on the calling thread, which a producer that is written in Python may need.
     fn __next__(&self, py: Python<'_>) -> Result<Option<Table>> {
         detached(py, || {
             let Some(array) = self.arrays.lock().next()? else { return Ok(None) };
             let (context, schema, array) = (&self.context, self.schema.clone(), Arc::new(array));
-            // SAFETY: the producer vouches that its arrays are as Arrow says, and of its schema.
+            // SAFETY: the PyCapsule protocols require the producer's arrays to be valid for its
+            // schema, and `schema` differs from that only in names.
             Ok(Some(unsafe {
                 match array.is_on_host() {
                     true => import_batch(context, schema, array)?.into(),
@@ -117,7 +117,7 @@ impl Arrays {
     }
 }
 
-/// The schema's metadata is left out, since it may speak of the old names.
+/// Renames the columns. The schema's metadata is dropped, since it may refer to the old names.
 fn renamed(schema: &SchemaRef, names: Vec<String>) -> Result<SchemaRef> {
     let (columns, given) = (schema.fields().len(), names.len());
     if columns != given {

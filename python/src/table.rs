@@ -18,19 +18,19 @@ use crate::process_local::ProcessLocal;
 use crate::schema::{ARRAY, DEVICE_ARRAY, DEVICE_STREAM, STREAM, Schema};
 
 #[pyclass(frozen)]
-pub struct Table(pub Place);
+pub struct Table(pub TableData);
 
 #[derive(Clone)]
-pub enum Place {
+pub enum TableData {
     Host(RecordBatch),
     Gpu(Arc<ProcessLocal<gpushuffle::Table>>),
 }
 
 /// The stream that an exported table is read on, and the object that keeps it alive.
-type Consumer = Option<(usize, Py<PyAny>)>;
+type ConsumerStream = Option<(usize, Py<PyAny>)>;
 
 impl Table {
-    /// The CPU's tables are on the host.
+    /// Wraps a table. One on the CPU device becomes a `RecordBatch`.
     pub fn of(table: gpushuffle::Table) -> Result<Self> {
         match table.context().device().is_cpu() {
             true => Ok(table.to_batch()?.into()),
@@ -39,37 +39,42 @@ impl Table {
     }
 
     pub fn on_gpu(table: gpushuffle::Table) -> Self {
-        Table(Place::Gpu(Arc::new(table.into())))
+        Table(TableData::Gpu(Arc::new(table.into())))
     }
 
     pub fn rows(&self) -> Rows<'_> {
         match &self.0 {
-            Place::Host(batch) => batch.into(),
-            Place::Gpu(table) => (&***table).into(),
+            TableData::Host(batch) => batch.into(),
+            TableData::Gpu(table) => (&***table).into(),
         }
     }
 
     pub fn arrow_schema(&self) -> SchemaRef {
         match &self.0 {
-            Place::Host(batch) => batch.schema(),
-            Place::Gpu(table) => table.schema().clone(),
+            TableData::Host(batch) => batch.schema(),
+            TableData::Gpu(table) => table.schema().clone(),
         }
     }
 
     fn batch(&self, py: Python<'_>) -> Result<RecordBatch> {
         match &self.0 {
-            Place::Host(batch) => Ok(batch.clone()),
-            Place::Gpu(table) => detached(py, || Ok(table.to_batch()?)),
+            TableData::Host(batch) => Ok(batch.clone()),
+            TableData::Gpu(table) => detached(py, || Ok(table.to_batch()?)),
         }
     }
 
-    fn in_place(&self, py: Python<'_>, consumer: Consumer) -> Result<ArrowDeviceArray> {
+    fn zero_copy_array(
+        &self,
+        py: Python<'_>,
+        consumer: ConsumerStream,
+    ) -> Result<ArrowDeviceArray> {
         match &self.0 {
-            Place::Host(batch) => Ok(ArrowDeviceArray::from_batch(batch)),
-            Place::Gpu(table) => detached(py, || {
+            TableData::Host(batch) => Ok(ArrowDeviceArray::from_batch(batch)),
+            TableData::Gpu(table) => detached(py, || {
                 let array = table.to_device_array()?;
                 if let Some((handle, owner)) = consumer {
-                    // SAFETY: the array keeps the stream's owner, or the caller keeps a bare handle alive.
+                    // SAFETY: the stream must live until the array is released. The array holds
+                    // `owner` for that, and `with_consumer_stream` requires it of a bare handle.
                     let stream = unsafe { table.context().device().borrow_stream(handle as _)? };
                     set_owned_consumer_stream(&array, &stream, Arc::new(owner))?;
                 }
@@ -81,7 +86,7 @@ impl Table {
 
 impl From<RecordBatch> for Table {
     fn from(batch: RecordBatch) -> Self {
-        Table(Place::Host(batch))
+        Table(TableData::Host(batch))
     }
 }
 
@@ -95,16 +100,16 @@ impl Table {
     #[getter]
     pub fn num_rows(&self) -> usize {
         match &self.0 {
-            Place::Host(batch) => batch.num_rows(),
-            Place::Gpu(table) => table.num_rows(),
+            TableData::Host(batch) => batch.num_rows(),
+            TableData::Gpu(table) => table.num_rows(),
         }
     }
 
     #[getter]
     pub fn gpu(&self) -> Option<usize> {
         match &self.0 {
-            Place::Host(_) => None,
-            Place::Gpu(table) => gpu_of(table.context()),
+            TableData::Host(_) => None,
+            TableData::Gpu(table) => gpu_of(table.context()),
         }
     }
 
@@ -128,22 +133,19 @@ impl Table {
     fn device_array<'py>(
         &self,
         py: Python<'py>,
-        consumer: Consumer,
+        consumer: ConsumerStream,
     ) -> Result<Bound<'py, PyCapsule>> {
-        Ok(PyCapsule::new_with_value(py, self.in_place(py, consumer)?, DEVICE_ARRAY)?)
+        Ok(PyCapsule::new_with_value(py, self.zero_copy_array(py, consumer)?, DEVICE_ARRAY)?)
     }
 
     fn device_stream<'py>(
         &self,
         py: Python<'py>,
-        consumer: Consumer,
+        consumer: ConsumerStream,
     ) -> Result<Bound<'py, PyCapsule>> {
         let kind = if self.gpu().is_some() { DeviceType::CUDA } else { DeviceType::CPU };
-        let stream = ArrowDeviceArrayStream::new(
-            kind,
-            self.arrow_schema(),
-            [Ok(self.in_place(py, consumer)?)],
-        );
+        let arrays = [Ok(self.zero_copy_array(py, consumer)?)];
+        let stream = ArrowDeviceArrayStream::new(kind, self.arrow_schema(), arrays);
         Ok(PyCapsule::new_with_value(py, stream, DEVICE_STREAM)?)
     }
 

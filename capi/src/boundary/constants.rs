@@ -2,7 +2,7 @@
 
 use crate::error::{Result, gsh_error};
 
-/// Each constant of one type, with what it stands for.
+/// The C constants of one type, each paired with its Rust value.
 pub(crate) struct Constants<T: 'static> {
     pub(crate) type_name: &'static str,
     pub(crate) pairs: &'static [(i32, T)],
@@ -10,7 +10,8 @@ pub(crate) struct Constants<T: 'static> {
 
 impl<T: Copy + PartialEq> Constants<T> {
     pub(crate) fn value_of(&self, constant: i32) -> Result<T> {
-        let unknown = || gsh_error::invalid(format!("{constant} is no {}", self.type_name));
+        let unknown =
+            || gsh_error::invalid(format!("{constant} is not a valid {}", self.type_name));
         self.pairs.iter().find(|pair| pair.0 == constant).map(|pair| pair.1).ok_or_else(unknown)
     }
 

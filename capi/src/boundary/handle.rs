@@ -1,4 +1,4 @@
-//! Opaque handles.
+//! Opaque handles: boxed Rust values that C holds by pointer, and that a panic poisons.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,13 +7,13 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use super::{catch, required, slice};
 use crate::error::{Result, gsh_error};
 
-/// What a handle holds.
-pub(crate) struct Guarded<T> {
+/// A handle's value, and whether a call on it has panicked.
+pub(crate) struct Poisonable<T> {
     value: T,
     is_poisoned: AtomicBool,
 }
 
-impl<T> Guarded<T> {
+impl<T> Poisonable<T> {
     pub(crate) fn into_inner(self) -> T {
         self.value
     }
@@ -21,14 +21,14 @@ impl<T> Guarded<T> {
 
 pub(crate) trait Handle: Sized {
     type Value: Send + Sync;
-    /// What messages call it.
+    /// The handle's name in error messages.
     const NOUN: &str;
 
-    fn wrap(guarded: Guarded<Self::Value>) -> Self;
-    fn guarded(&self) -> &Guarded<Self::Value>;
+    fn wrap(poisonable: Poisonable<Self::Value>) -> Self;
+    fn poisonable(&self) -> &Poisonable<Self::Value>;
 
     fn new(value: Self::Value) -> *mut Self {
-        Box::into_raw(Box::new(Self::wrap(Guarded { value, is_poisoned: false.into() })))
+        Box::into_raw(Box::new(Self::wrap(Poisonable { value, is_poisoned: false.into() })))
     }
 
     fn new_or_null(value: Option<Self::Value>) -> *mut Self {
@@ -36,28 +36,29 @@ pub(crate) trait Handle: Sized {
     }
 
     fn get(handle: Option<&Self>) -> Result<&Self::Value> {
-        let guarded = required(handle, Self::NOUN)?.guarded();
-        if guarded.is_poisoned.load(Relaxed) {
-            let what = format!("an earlier call on the {} failed so: free it", Self::NOUN);
+        let poisonable = required(handle, Self::NOUN)?.poisonable();
+        if poisonable.is_poisoned.load(Relaxed) {
+            let what = format!("an earlier call on the {} panicked: free it", Self::NOUN);
             return Err(gsh_error::internal(what));
         }
-        Ok(&guarded.value)
+        Ok(&poisonable.value)
     }
 
-    /// The value of a handle that may be left out.
+    /// The value of a handle argument that may be null.
     fn get_optional(handle: Option<&Self>) -> Result<Option<&Self::Value>> {
         handle.map(|handle| Self::get(Some(handle))).transpose()
     }
 
-    /// Clones of the values of an array of handles.
+    /// Clones the values of an array of handles.
     ///
     /// # Safety
-    /// As for [`slice`], and each entry must be null or a live handle.
+    /// Unless it is null, `handles` must point to `count` pointers, each null or a live handle.
     unsafe fn get_all(handles: *const *const Self, count: usize) -> Result<Vec<Self::Value>>
     where
         Self::Value: Clone,
     {
-        // SAFETY: the caller's promise. An optional reference is laid out as a pointer.
+        // SAFETY: `handles` points to `count` pointers. Each is null or a live handle, and so is a
+        // valid `Option<&Self>`, which has the layout of a pointer.
         let handles = unsafe { slice(handles.cast::<Option<&Self>>(), count, "the array")? };
         handles.iter().map(|&handle| Self::get(handle).cloned()).collect()
     }
@@ -65,23 +66,24 @@ pub(crate) trait Handle: Sized {
     /// Runs `work`, and poisons the handle if that panics.
     fn run<T>(handle: Option<&Self>, work: impl FnOnce(&Self::Value) -> Result<T>) -> Result<T> {
         let value = Self::get(handle)?;
-        let poison = |handle: &Self| handle.guarded().is_poisoned.store(true, Relaxed);
+        let poison = |handle: &Self| handle.poisonable().is_poisoned.store(true, Relaxed);
         catch(|| work(value)).inspect_err(|_| handle.into_iter().for_each(poison))?
     }
 }
 
-/// Makes a handle of a struct whose one field is a [`Guarded`]. cbindgen must see the struct.
+/// Implements [`Handle`] for a struct whose one field is a [`Poisonable`]. The struct is declared
+/// outside the macro, because cbindgen does not expand macros.
 macro_rules! handle {
     ($name:ident, $value:ty, $noun:literal) => {
         impl $crate::boundary::Handle for $name {
             type Value = $value;
             const NOUN: &str = $noun;
 
-            fn wrap(guarded: $crate::boundary::Guarded<$value>) -> Self {
-                $name(guarded)
+            fn wrap(poisonable: $crate::boundary::Poisonable<$value>) -> Self {
+                $name(poisonable)
             }
 
-            fn guarded(&self) -> &$crate::boundary::Guarded<$value> {
+            fn poisonable(&self) -> &$crate::boundary::Poisonable<$value> {
                 &self.0
             }
         }
@@ -90,11 +92,11 @@ macro_rules! handle {
 pub(crate) use handle;
 
 pub(crate) fn free<T>(handle: Option<Box<T>>) {
-    // The panic has been logged, and a `_free` has no status to give.
+    // The panic has been logged, and a `_free` cannot return a status.
     _ = catch(|| drop(handle));
 }
 
-/// A value that calls change or use up, and so one thread at a time may use.
+/// A value that calls change or consume. A second thread that uses it gets an error, not a wait.
 pub(crate) struct Exclusive<T>(Mutex<Option<T>>);
 
 impl<T> Exclusive<T> {
@@ -103,11 +105,11 @@ impl<T> Exclusive<T> {
     }
 
     pub(crate) fn lock(&self) -> Result<MappedMutexGuard<'_, T>> {
-        MutexGuard::try_map(self.slot()?, Option::as_mut).map_err(|_| used_up())
+        MutexGuard::try_map(self.slot()?, Option::as_mut).map_err(|_| consumed())
     }
 
     pub(crate) fn take(&self) -> Result<T> {
-        self.slot()?.take().ok_or_else(used_up)
+        self.slot()?.take().ok_or_else(consumed)
     }
 
     fn slot(&self) -> Result<MutexGuard<'_, Option<T>>> {
@@ -116,6 +118,6 @@ impl<T> Exclusive<T> {
     }
 }
 
-fn used_up() -> gsh_error {
-    gsh_error::invalid("the handle has been used up, and can only be freed")
+fn consumed() -> gsh_error {
+    gsh_error::invalid("the handle was consumed by an earlier call, and can only be freed")
 }

@@ -1,4 +1,6 @@
-//! What every exported function does: check its pointers, stop panics, and return a status.
+//! The steps that every exported function shares: checking pointers, catching panics and returning
+//! a status. A function's body is a closure passed to [`call`] or one of its variants. `_on` adds a
+//! handle, and `_into` adds an `out` argument.
 
 mod constants;
 mod handle;
@@ -7,18 +9,18 @@ mod pointers;
 mod sized;
 
 pub(crate) use self::constants::Constants;
-pub(crate) use self::handle::{Exclusive, Guarded, Handle, free, handle};
+pub(crate) use self::handle::{Exclusive, Handle, Poisonable, free, handle};
 pub(crate) use self::panics::catch;
 pub(crate) use self::pointers::{
-    UserData, bytes, bytes_mut, item, optional_path, optional_text, path, required, slice,
-    slice_mut, text, timeout,
+    StringIn, UserData, bytes, bytes_mut, item, required, slice, slice_mut, timeout,
 };
-pub(crate) use self::sized::{SizedStruct, read_sized, sized_struct};
+pub(crate) use self::sized::{SizedIn, SizedOut, SizedStruct, sized_struct};
 use crate::error::{GSH_OK, Result, gsh_error, gsh_status};
 
-/// Where the caller wants an error object, if anywhere.
+/// The `error` argument. It is `None` if the caller wants only the status.
 pub(crate) type ErrorOut<'a> = Option<&'a mut *mut gsh_error>;
 
+/// Runs `work`, and turns its error or panic into a status and an error object.
 pub(crate) fn call(error: ErrorOut, work: impl FnOnce() -> Result<()>) -> gsh_status {
     let Err(failure) = catch(work).flatten() else { return GSH_OK };
     let status = failure.status;
@@ -28,7 +30,7 @@ pub(crate) fn call(error: ErrorOut, work: impl FnOnce() -> Result<()>) -> gsh_st
     status
 }
 
-/// As [`call`], with a handle that a panic poisons.
+/// Like [`call`], and passes `work` the value of a handle. A panic poisons the handle.
 pub(crate) fn call_on<H: Handle>(
     handle: Option<&H>,
     error: ErrorOut,
@@ -37,54 +39,52 @@ pub(crate) fn call_on<H: Handle>(
     call(error, || H::run(handle, work))
 }
 
-/// As [`call`], with an output. That is checked first, so that no result is made only to be lost.
-pub(crate) fn make<T: Copy>(
-    out: Option<&mut T>,
+/// Like [`call_on`], for work that fails only by a panic.
+pub(crate) fn call_on_infallible<H: Handle>(
+    handle: Option<&H>,
     error: ErrorOut,
-    work: impl FnOnce() -> Result<T>,
+    work: impl FnOnce(&H::Value),
 ) -> gsh_status {
-    call(error, || {
-        let out = required(out, "out")?;
-        *out = work()?;
+    call_on(handle, error, |value| {
+        work(value);
         Ok(())
     })
 }
 
-/// Both [`call_on`] and [`make`].
-pub(crate) fn make_from<H: Handle, T: Copy>(
-    handle: Option<&H>,
-    out: Option<&mut T>,
-    error: ErrorOut,
-    work: impl FnOnce(&H::Value) -> Result<T>,
-) -> gsh_status {
-    make(out, error, || H::run(handle, work))
+/// An `out` argument.
+pub(crate) trait Output {
+    type Value;
+
+    /// Checks the pointer before it runs `work`, so that no result is made and then lost.
+    fn write_with(self, work: impl FnOnce() -> Result<Self::Value>) -> Result<()>;
 }
 
-/// As [`make`], for an output that begins with its size.
-///
-/// # Safety
-/// `out` must be null, or have as many bytes as it says.
-pub(crate) unsafe fn fill<T: SizedStruct>(
-    out: *mut T,
-    error: ErrorOut,
-    work: impl FnOnce() -> Result<T>,
-) -> gsh_status {
-    // SAFETY: the caller's promise.
-    call(error, || unsafe { sized::write_sized(out, work) })
+/// `T` is `Copy` because the old value may be uninitialized, and so must not be dropped.
+impl<T: Copy> Output for Option<&mut T> {
+    type Value = T;
+
+    fn write_with(self, work: impl FnOnce() -> Result<T>) -> Result<()> {
+        required(self, "out").and_then(|out| work().map(|value| *out = value))
+    }
 }
 
-/// Both [`call_on`] and [`fill`].
-///
-/// # Safety
-/// As for [`fill`].
-pub(crate) unsafe fn fill_from<H: Handle, T: SizedStruct>(
-    handle: Option<&H>,
-    out: *mut T,
+/// Like [`call`], and writes the result of `work` to `out`.
+pub(crate) fn call_into<O: Output>(
+    out: O,
     error: ErrorOut,
-    work: impl FnOnce(&H::Value) -> Result<T>,
+    work: impl FnOnce() -> Result<O::Value>,
 ) -> gsh_status {
-    // SAFETY: the caller's promise.
-    unsafe { fill(out, error, || H::run(handle, work)) }
+    call(error, || out.write_with(work))
+}
+
+/// Like [`call_on`], and writes the result of `work` to `out`.
+pub(crate) fn call_on_into<H: Handle, O: Output>(
+    handle: Option<&H>,
+    out: O,
+    error: ErrorOut,
+    work: impl FnOnce(&H::Value) -> Result<O::Value>,
+) -> gsh_status {
+    call_into(out, error, || H::run(handle, work))
 }
 
 #[cfg(test)]
@@ -94,13 +94,13 @@ mod tests {
     use super::*;
     use crate::error::{GSH_INTERNAL, gsh_error_free};
 
-    struct Counter(Guarded<u32>);
+    struct Counter(Poisonable<u32>);
     handle!(Counter, u32, "counter");
 
     fn message_of(call: impl FnOnce(ErrorOut) -> gsh_status) -> String {
         let mut error = null_mut();
         assert_eq!(call(Some(&mut error)), GSH_INTERNAL);
-        // SAFETY: the call failed, so it made an error.
+        // SAFETY: the call failed, so it stored a new box in `error`.
         let error = unsafe { Box::from_raw(error) };
         let message = error.message.to_string_lossy().into_owned();
         gsh_error_free(Some(error));
@@ -109,13 +109,14 @@ mod tests {
 
     #[test]
     fn a_panic_poisons_only_its_own_handle() {
-        // SAFETY: the pointers are fresh boxes.
+        // SAFETY: `Counter::new` returns a new box, which nothing else owns.
         let [first, second] = [1, 2].map(|value| unsafe { Box::from_raw(Counter::new(value)) });
         let panicking = |error: ErrorOut| call_on(Some(&*first), error, |_| panic!("on purpose"));
         assert!(message_of(panicking).contains("on purpose"));
         assert!(message_of(|error| call_on(Some(&*first), error, |_| Ok(()))).contains("earlier"));
         let mut value = 0;
-        assert_eq!(make_from(Some(&*second), Some(&mut value), None, |value| Ok(*value)), GSH_OK);
+        let status = call_on_into(Some(&*second), Some(&mut value), None, |value| Ok(*value));
+        assert_eq!(status, GSH_OK);
         assert_eq!(value, 2);
         free(Some(first));
     }

@@ -1,4 +1,4 @@
-//! Keeps panics from unwinding into C, and from printing in the host's process.
+//! Keeps panics from unwinding into C, and from printing to the calling program's stderr.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -11,7 +11,7 @@ thread_local!(static IS_IN_CALL: Cell<bool> = const { Cell::new(false) });
 pub(crate) fn catch<T>(work: impl FnOnce() -> T) -> Result<T> {
     static HOOK: Once = Once::new();
     if !std::thread::panicking() {
-        HOOK.call_once(log_our_panics);
+        HOOK.call_once(install_panic_hook);
     }
     let was_in_call = IS_IN_CALL.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
@@ -22,8 +22,9 @@ pub(crate) fn catch<T>(work: impl FnOnce() -> T) -> Result<T> {
     })
 }
 
-/// Other Rust code that is linked statically shares the hook, so its panics go where they did.
-fn log_our_panics() {
+/// Sends this library's panics to the log. Other statically linked Rust code shares the hook, so
+/// its panics still go to the earlier one.
+fn install_panic_hook() {
     let earlier = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         let is_ours = |name: &str| name.starts_with("gpushuffle-");

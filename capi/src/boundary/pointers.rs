@@ -1,4 +1,4 @@
-//! Turns C's arguments into Rust's.
+//! Converts C's pointers, strings and timeouts to Rust's types.
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -14,17 +14,18 @@ pub(crate) fn required<T>(pointer: Option<T>, name: &str) -> Result<T> {
 fn check_array<T>(start: *const T, len: usize, name: &str) -> Result<()> {
     required((!start.is_null()).then_some(()), name)?;
     let fits = len.checked_mul(size_of::<T>()).is_some_and(|bytes| bytes <= isize::MAX as usize);
-    fits.then_some(()).ok_or_else(|| gsh_error::invalid(format!("{name} cannot be {len} long")))
+    fits.then_some(()).ok_or_else(|| gsh_error::invalid(format!("{name} is too long: {len}")))
 }
 
 /// # Safety
-/// Unless it is null, `start` must point to `len` values that stay as they are for `'a`.
+/// Unless it is null, `start` must point to `len` values that do not change for `'a`.
 pub(crate) unsafe fn slice<'a, T>(start: *const T, len: usize, name: &str) -> Result<&'a [T]> {
     if len == 0 {
         return Ok(&[]);
     }
     check_array(start, len, name)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `start` is not null, so it points to `len` values that do not change for `'a`. Their
+    // size was just checked to fit an `isize`.
     Ok(unsafe { std::slice::from_raw_parts(start, len) })
 }
 
@@ -39,55 +40,46 @@ pub(crate) unsafe fn slice_mut<'a, T>(
         return Ok(&mut []);
     }
     check_array(start, len, name)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `start` is not null, so it points to `len` values that nothing else uses for `'a`.
+    // Their size was just checked to fit an `isize`.
     Ok(unsafe { std::slice::from_raw_parts_mut(start, len) })
 }
 
 /// # Safety
-/// As for [`slice`].
+/// Unless it is null, `start` must point to `len` bytes that do not change for `'a`.
 pub(crate) unsafe fn bytes<'a>(start: *const c_void, len: usize, name: &str) -> Result<&'a [u8]> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `start` is null or points to `len` unchanging bytes, which need no alignment.
     unsafe { slice(start.cast(), len, name) }
 }
 
 /// # Safety
-/// As for [`slice_mut`].
+/// Unless it is null, `start` must point to `len` bytes that nothing else uses for `'a`.
 pub(crate) unsafe fn bytes_mut<'a>(start: *mut c_void, len: usize) -> Result<&'a mut [u8]> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `start` is null or points to `len` unshared bytes, which need no alignment.
     unsafe { slice_mut(start.cast(), len, "out") }
 }
 
-/// # Safety
-/// `start` must be null, or a C string that stays as it is for `'a`.
-pub(crate) unsafe fn optional_path<'a>(start: *const c_char) -> Option<&'a Path> {
-    // SAFETY: the caller's promise.
-    let text = (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) })?;
-    Some(OsStr::from_bytes(text.to_bytes()).as_ref())
-}
+/// A `const char *` from C. The header requires it to be null, or a C string that is valid for the
+/// whole call. The field is private, so only a C caller can make one that is not null.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct StringIn(*const c_char);
 
-/// # Safety
-/// As for [`optional_path`].
-pub(crate) unsafe fn path<'a>(start: *const c_char, name: &str) -> Result<&'a Path> {
-    // SAFETY: the caller's promise.
-    required(unsafe { optional_path(start) }, name)
-}
+impl StringIn {
+    pub(crate) fn optional_path(&self) -> Option<&Path> {
+        // SAFETY: the pointer is not null, so it is a C string that outlives the call.
+        let text = (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) })?;
+        Some(OsStr::from_bytes(text.to_bytes()).as_ref())
+    }
 
-/// # Safety
-/// As for [`optional_path`].
-pub(crate) unsafe fn optional_text<'a>(
-    start: *const c_char,
-    name: &str,
-) -> Result<Option<&'a str>> {
-    let refuse = || gsh_error::invalid(format!("{name} is not UTF-8"));
-    // SAFETY: the caller's promise.
-    unsafe { optional_path(start) }.map(|text| text.to_str().ok_or_else(refuse)).transpose()
-}
+    pub(crate) fn optional_text(&self, name: &str) -> Result<Option<&str>> {
+        let refuse = || gsh_error::invalid(format!("{name} is not UTF-8"));
+        self.optional_path().map(|text| text.to_str().ok_or_else(refuse)).transpose()
+    }
 
-/// # Safety
-/// As for [`optional_path`].
-pub(crate) unsafe fn text<'a>(start: *const c_char, name: &str) -> Result<&'a str> {
-    // SAFETY: the caller's promise.
-    required(unsafe { optional_text(start, name)? }, name)
+    pub(crate) fn text(&self, name: &str) -> Result<&str> {
+        required(self.optional_text(name)?, name)
+    }
 }
 
 pub(crate) fn item<T>(list: &[T], index: usize) -> Result<&T> {
@@ -99,15 +91,15 @@ pub(crate) fn timeout(milliseconds: i64) -> Duration {
     u64::try_from(milliseconds).map_or(Duration::MAX, Duration::from_millis)
 }
 
-/// The caller's argument for its callbacks, which is destroyed when this is dropped.
+/// The `user_data` pointer of the caller's callbacks. Dropping this calls `destroy`.
 pub(crate) struct UserData {
     pointer: *mut c_void,
     destroy: Option<unsafe extern "C" fn(*mut c_void)>,
 }
 
-// SAFETY: the header says that callbacks are called from any threads at once.
+// SAFETY: the pointer is only passed to callbacks, which the header lets any thread call.
 unsafe impl Send for UserData {}
-// SAFETY: as above.
+// SAFETY: the header also lets several threads call the callbacks at once.
 unsafe impl Sync for UserData {}
 
 impl UserData {
@@ -128,7 +120,8 @@ impl UserData {
 impl Drop for UserData {
     fn drop(&mut self) {
         if let Some(destroy) = self.destroy {
-            // SAFETY: the promise of `new`.
+            // SAFETY: `new` requires that `destroy` can be called once on any thread. This is that
+            // call.
             unsafe { destroy(self.pointer) };
         }
     }

@@ -4,17 +4,18 @@ use gpushuffle::{Communicator, Rank};
 
 use super::{TRANSPORTS, gsh_transport_kind};
 use crate::boundary::{
-    Guarded, Handle, call, call_on, fill_from, free, handle, make_from, sized_struct, slice_mut,
+    Handle, Poisonable, SizedOut, call, call_on, call_on_infallible, call_on_into, free, handle,
+    sized_struct, slice_mut,
 };
 use crate::error::{gsh_error, gsh_status};
 use crate::memory::context::gsh_context;
 use crate::memory::limit_to_c;
 
-/// One rank of a job. Any threads may use it at once.
-pub struct gsh_communicator(Guarded<Communicator>);
+/// One rank of a job. Thread-safe.
+pub struct gsh_communicator(Poisonable<Communicator>);
 handle!(gsh_communicator, Communicator, "communicator");
 
-/// A rank's place in its job.
+/// A communicator's rank, size and settings.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_communicator_info {
@@ -24,34 +25,34 @@ pub struct gsh_communicator_info {
     pub size: usize,
     /// This rank's number.
     pub rank: u32,
-    /// What moves the bytes.
+    /// The transport in use.
     pub transport: gsh_transport_kind,
-    /// How long a frozen rank can go unnoticed.
+    /// How long a rank may be unresponsive before it counts as failed.
     pub timeout_ms: u64,
-    /// The least device capacity of any rank, or `GSH_NO_LIMIT`.
+    /// The smallest `device_capacity` of any rank's context, or `GSH_NO_LIMIT`.
     pub least_capacity: usize,
 }
 sized_struct!(gsh_communicator_info, first_size = 40);
 
-/// What has moved between this rank and one other.
+/// The traffic between this rank and one peer.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_traffic {
     /// The size of this struct.
     pub struct_size: usize,
-    /// The bytes sent to it, without control messages.
+    /// The bytes sent to the peer, not counting control messages.
     pub bytes_sent: u64,
-    /// The bytes received from it.
+    /// The bytes received from the peer.
     pub bytes_received: u64,
-    /// The time in rounds that sent to it.
+    /// The time spent in rounds of transfers that sent to the peer.
     pub seconds_sending: f64,
-    /// The time in rounds that received from it.
+    /// The time spent in rounds of transfers that received from the peer.
     pub seconds_receiving: f64,
 }
 sized_struct!(gsh_traffic, first_size = 40);
 
-/// A job whose ranks are threads of this process. `out` gets a rank for each of the `size`
-/// contexts, which must be all on the CPU or all on GPUs.
+/// Makes a job whose ranks are threads of this process. `out` gets a communicator for each of the
+/// `size` contexts, which must be all on the CPU or all on GPUs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_communicator_new_in_process(
     contexts: *const *const gsh_context,
@@ -63,7 +64,8 @@ pub unsafe extern "C" fn gsh_communicator_new_in_process(
         if size == 0 {
             return Err(gsh_error::invalid("a job has at least one rank"));
         }
-        // SAFETY: the header's contract.
+        // SAFETY: the header requires `contexts` to point to `size` live handles, and `out` to have
+        // room for as many.
         let (contexts, out) =
             unsafe { (gsh_context::get_all(contexts, size)?, slice_mut(out, size, "out")?) };
         let ranks = Communicator::in_process(&contexts)?;
@@ -72,14 +74,14 @@ pub unsafe extern "C" fn gsh_communicator_new_in_process(
     })
 }
 
-/// This rank's place in its job.
+/// Describes the communicator.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_communicator_get_info(
+pub extern "C" fn gsh_communicator_get_info(
     communicator: Option<&gsh_communicator>,
-    out: *mut gsh_communicator_info,
+    out: SizedOut<gsh_communicator_info>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = |communicator: &Communicator| {
+    call_on_into(communicator, out, error, |communicator| {
         Ok(gsh_communicator_info {
             struct_size: 0,
             size: communicator.size(),
@@ -88,9 +90,7 @@ pub unsafe extern "C" fn gsh_communicator_get_info(
             timeout_ms: communicator.timeout().as_millis() as u64,
             least_capacity: limit_to_c(communicator.least_capacity()),
         })
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill_from(communicator, out, error, describe) }
+    })
 }
 
 /// A new handle on the context that this rank sends from and receives into.
@@ -100,22 +100,22 @@ pub extern "C" fn gsh_communicator_context(
     out: Option<&mut *mut gsh_context>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(communicator, out, error, |rank| Ok(gsh_context::new(rank.context().clone())))
+    call_on_into(communicator, out, error, |rank| Ok(gsh_context::new(rank.context().clone())))
 }
 
-/// What has moved between this rank and another.
+/// The traffic so far between this rank and `peer`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_communicator_traffic(
+pub extern "C" fn gsh_communicator_traffic(
     communicator: Option<&gsh_communicator>,
     peer: u32,
-    out: *mut gsh_traffic,
+    out: SizedOut<gsh_traffic>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = |own: &Communicator| {
-        let traffic = own.traffic().into_iter().find(|traffic| traffic.peer == Rank(peer));
-        let traffic = traffic.ok_or_else(|| {
-            gsh_error::invalid(format!("rank {} of {} has no peer {peer}", own.rank(), own.size()))
-        })?;
+    call_on_into(communicator, out, error, |communicator| {
+        let (rank, size) = (communicator.rank(), communicator.size());
+        let refuse = || gsh_error::invalid(format!("rank {rank} of {size} has no peer {peer}"));
+        let traffic = communicator.traffic().into_iter().find(|traffic| traffic.peer == Rank(peer));
+        let traffic = traffic.ok_or_else(refuse)?;
         Ok(gsh_traffic {
             struct_size: 0,
             bytes_sent: traffic.bytes_sent,
@@ -123,9 +123,7 @@ pub unsafe extern "C" fn gsh_communicator_traffic(
             seconds_sending: traffic.time_sending.as_secs_f64(),
             seconds_receiving: traffic.time_receiving.as_secs_f64(),
         })
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill_from(communicator, out, error, describe) }
+    })
 }
 
 /// Fails if a rank has been lost or has left, after which no new exchange or shuffle can work.
@@ -137,16 +135,13 @@ pub extern "C" fn gsh_communicator_check(
     call_on(communicator, error, |communicator| Ok(communicator.check()?))
 }
 
-/// Leaves the job now, without waiting. Exchanges and shuffles that are not complete fail on every rank.
+/// Leaves the job now, without waiting. Incomplete exchanges and shuffles fail on every rank.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_communicator_leave(
     communicator: Option<&gsh_communicator>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(communicator, error, |communicator| {
-        communicator.leave();
-        Ok(())
-    })
+    call_on_infallible(communicator, error, |communicator| communicator.leave())
 }
 
 /// Frees the handle. The rank leaves the job once its shufflers and exchanges are freed too.

@@ -1,6 +1,6 @@
-//! Exchanges of the caller's own buffers.
+//! Exchanges, which send the caller's own buffers between ranks.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
 use gpushuffle::Rank;
 use gpushuffle::comm::Exchange;
@@ -8,28 +8,31 @@ use gpushuffle::comm::Exchange;
 use super::communicator::gsh_communicator;
 use super::parcels::gsh_parcel_list;
 use crate::boundary::{
-    Guarded, Handle, bytes, call_on, catch, free, handle, make_from, slice, text, timeout,
+    Handle, Poisonable, StringIn, bytes, call_on, call_on_infallible, call_on_into, catch, free,
+    handle, slice, timeout,
 };
 use crate::error::{Result, gsh_error, gsh_status};
 use crate::memory::spillable::gsh_spillable;
 
-/// Every rank sends parcels to any others, finishes, and then gets all that were sent to it. Any
-/// threads may use it at once.
-pub struct gsh_exchange(Guarded<Exchange>);
+/// An all-to-all exchange of parcels. A parcel is a label in host memory and an optional buffer.
+/// Each rank sends parcels to any others, finishes, and then takes all that were sent to it.
+/// Thread-safe.
+pub struct gsh_exchange(Poisonable<Exchange>);
 handle!(gsh_exchange, Exchange, "exchange");
 
-/// Something that must be the same on every rank of an exchange.
+/// A named value that must be the same on every rank of an exchange.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_term {
-    /// What a message calls it.
-    pub name: *const c_char,
+    /// Its name in error messages.
+    pub name: StringIn,
     /// Its value.
-    pub value: *const c_char,
+    pub value: StringIn,
 }
 
-/// Opens an exchange, without waiting for the other ranks to. Each rank's first exchange of an id
-/// meets the others' first, and so on. If the terms differ, it fails on all.
+/// Opens an exchange, without waiting for the other ranks. An id can be reused: each rank's first
+/// exchange with that id is matched with the other ranks' first, and so on. If the ranks' terms
+/// differ, the exchange fails on all of them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_exchange_new(
     communicator: Option<&gsh_communicator>,
@@ -39,21 +42,17 @@ pub unsafe extern "C" fn gsh_exchange_new(
     out: Option<&mut *mut gsh_exchange>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(communicator, out, error, |communicator| {
-        // SAFETY: the header's contract.
-        let terms = unsafe {
-            let read = |term: &gsh_term| {
-                let (name, value) = (text(term.name, "a name")?, text(term.value, "a value")?);
-                Ok((name.to_owned(), value.to_owned()))
-            };
-            slice(terms, num_terms, "terms")?.iter().map(read).collect::<Result<Vec<_>>>()?
-        };
-        Ok(gsh_exchange::new(communicator.exchange(id, terms)))
+    call_on_into(communicator, out, error, |communicator| {
+        // SAFETY: the header requires `terms` to point to `num_terms` structs during the call.
+        let terms = unsafe { slice(terms, num_terms, "terms")? }.iter().map(|term| {
+            Ok((term.name.text("a name")?.to_owned(), term.value.text("a value")?.to_owned()))
+        });
+        Ok(gsh_exchange::new(communicator.exchange(id, terms.collect::<Result<Vec<_>>>()?)))
     })
 }
 
-/// Queues a parcel for another rank, and returns at once. The label is under 63 MiB. `data` is
-/// null or of the communicator's context, and its handle may be freed on return.
+/// Queues a parcel for another rank, and returns at once. The label must be under 63 MiB. `data`
+/// must be null or belong to the communicator's context, and its handle may be freed on return.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_exchange_send(
     exchange: Option<&gsh_exchange>,
@@ -64,25 +63,23 @@ pub unsafe extern "C" fn gsh_exchange_send(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(exchange, error, |exchange| {
-        // SAFETY: the header's contract.
+        // SAFETY: the header requires `label` to point to `label_len` bytes during the call.
         let label = unsafe { bytes(label, label_len, "label")? }.to_vec();
         Ok(exchange.send(Rank(to), label, gsh_spillable::get_optional(data)?.cloned())?)
     })
 }
 
-/// Says that this rank sends no more. Saying it again does nothing.
+/// Declares that this rank sends no more parcels. A second call does nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_exchange_finish(
     exchange: Option<&gsh_exchange>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(exchange, error, |exchange| {
-        exchange.finish();
-        Ok(())
-    })
+    call_on_infallible(exchange, error, |exchange| exchange.finish())
 }
 
-/// Waits until every rank has finished and has all its parcels. After a timeout it goes on.
+/// Waits until the exchange is complete: every rank has finished and has received all its parcels.
+/// A timeout does not stop the exchange.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_exchange_wait(
     exchange: Option<&gsh_exchange>,
@@ -92,7 +89,7 @@ pub extern "C" fn gsh_exchange_wait(
     call_on(exchange, error, |exchange| Ok(exchange.wait(timeout(timeout_ms))?))
 }
 
-/// Fails if the exchange has.
+/// Returns the exchange's failure, if it has failed.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_exchange_check(
     exchange: Option<&gsh_exchange>,
@@ -101,14 +98,14 @@ pub extern "C" fn gsh_exchange_check(
     call_on(exchange, error, |exchange| Ok(exchange.check()?))
 }
 
-/// Takes the parcels of a complete exchange, by source and then in the order they were sent.
+/// Takes the parcels of a complete exchange, by source rank and then in the order they were sent.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_exchange_take_parcels(
     exchange: Option<&gsh_exchange>,
     out: Option<&mut *mut gsh_parcel_list>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(exchange, out, error, |exchange| {
+    call_on_into(exchange, out, error, |exchange| {
         exchange.wait(timeout(0))?;
         Ok(gsh_parcel_list::new(exchange.take_parcels()))
     })
@@ -121,11 +118,11 @@ pub extern "C" fn gsh_exchange_parcels_sent(
     out: Option<&mut u64>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(exchange, out, error, |exchange| Ok(exchange.parcels_sent()))
+    call_on_into(exchange, out, error, |exchange| Ok(exchange.parcels_sent()))
 }
 
-/// Waits until more than `sent` parcels have left, and says whether they have. It gives up when
-/// none is queued, or after the communicator's timeout.
+/// Waits until more than `sent` parcels have left this rank, and sets `*out` to whether they have.
+/// It stops waiting when no parcel is queued, or after the communicator's timeout.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_exchange_wait_for_sends(
     exchange: Option<&gsh_exchange>,
@@ -133,7 +130,7 @@ pub extern "C" fn gsh_exchange_wait_for_sends(
     out: Option<&mut bool>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(exchange, out, error, |exchange| Ok(exchange.wait_for_sends(sent)?))
+    call_on_into(exchange, out, error, |exchange| Ok(exchange.wait_for_sends(sent)?))
 }
 
 /// Fails the exchange with `GSH_CANCELLED` on every rank where it is not complete.
@@ -142,34 +139,30 @@ pub extern "C" fn gsh_exchange_cancel(
     exchange: Option<&gsh_exchange>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(exchange, error, |exchange| {
-        exchange.cancel();
-        Ok(())
-    })
+    call_on_infallible(exchange, error, |exchange| exchange.cancel())
 }
 
-/// Fails it likewise with `GSH_PEER_FAILED`, for a reason that the other ranks are told.
+/// Like `gsh_exchange_cancel`, but with `GSH_PEER_FAILED` and a `reason` that the other ranks get.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_exchange_fail(
+pub extern "C" fn gsh_exchange_fail(
     exchange: Option<&gsh_exchange>,
-    reason: *const c_char,
+    reason: StringIn,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(exchange, error, |exchange| {
-        // SAFETY: the header's contract.
-        exchange.fail(unsafe { text(reason, "reason")? });
+        exchange.fail(reason.text("reason")?);
         Ok(())
     })
 }
 
-/// Finishes and frees it, but lets its parcels go on their way for as long as the communicator
-/// lives. What this rank receives is thrown away.
+/// Finishes the exchange and frees the handle. Queued parcels are still sent, for as long as the
+/// communicator lives. Parcels for this rank are discarded.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_exchange_detach(exchange: Option<Box<gsh_exchange>>) {
     _ = catch(|| exchange.map(|exchange| exchange.0.into_inner().detach()));
 }
 
-/// Frees it. Unless it is complete, that fails it on every rank.
+/// Frees the exchange. If it is not complete, it fails on every rank.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_exchange_free(exchange: Option<Box<gsh_exchange>>) {
     free(exchange);

@@ -1,6 +1,5 @@
-//! Jobs that a launcher has started.
+//! Forming a job of processes that a launcher has started, through a rendezvous file.
 
-use std::ffi::c_char;
 use std::path::Path;
 
 use gpushuffle::Rank;
@@ -9,21 +8,22 @@ use gpushuffle::comm::{Launch, Rendezvous};
 use super::communicator::gsh_communicator;
 use super::join::{communicator_options, gsh_communicator_options};
 use crate::boundary::{
-    Guarded, Handle, fill_from, free, handle, make, make_from, optional_path, sized_struct,
+    Handle, Poisonable, SizedIn, SizedOut, StringIn, call_into, call_on_into, free, handle,
+    sized_struct,
 };
 use crate::error::{gsh_error, gsh_status};
 use crate::memory::context::gsh_context;
 use crate::memory::device::gsh_device;
 
-/// This process's place in a job that it has yet to join. Any threads may use it at once.
-pub struct gsh_launch(Guarded<Launch>);
+/// This process's rank and its job's size, known before it joins. Thread-safe.
+pub struct gsh_launch(Poisonable<Launch>);
 handle!(gsh_launch, Launch, "launch");
 
-/// Ranks that have found each other, and have yet to join. Any threads may use it at once.
-pub struct gsh_rendezvous(Guarded<Rendezvous>);
+/// Ranks that have found each other, but have not connected their contexts yet. Thread-safe.
+pub struct gsh_rendezvous(Poisonable<Rendezvous>);
 handle!(gsh_rendezvous, Rendezvous, "rendezvous");
 
-/// What a launcher says of this process.
+/// What the launcher has told this process.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_launch_info {
@@ -31,16 +31,16 @@ pub struct gsh_launch_info {
     pub struct_size: usize,
     /// How many ranks there are.
     pub size: usize,
-    /// How many ranks its host has at least. A `gsh_rendezvous` counts them.
+    /// A lower bound on the ranks on this host. `gsh_rendezvous_ranks_on_host` is exact.
     pub local_size: usize,
-    /// Its rank.
+    /// This process's rank.
     pub rank: u32,
-    /// Its number among the ranks of its host.
+    /// This process's index among the ranks on its host.
     pub local_rank: u32,
 }
 sized_struct!(gsh_launch_info, first_size = 32);
 
-/// For ranks that the caller has started, all on one host.
+/// Describes one of `size` ranks that the caller has started itself, all on one host.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_launch_new(
     rank: u32,
@@ -48,7 +48,7 @@ pub extern "C" fn gsh_launch_new(
     out: Option<&mut *mut gsh_launch>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make(out, error, || match (rank as usize) < size {
+    call_into(out, error, || match (rank as usize) < size {
         true => Ok(gsh_launch::new(Launch::new(Rank(rank), size))),
         false => Err(gsh_error::invalid(format!("there is no rank {rank} among {size}"))),
     })
@@ -61,17 +61,17 @@ pub extern "C" fn gsh_launch_from_env(
     out: Option<&mut *mut gsh_launch>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make(out, error, || Ok(gsh_launch::new_or_null(Launch::from_env()?)))
+    call_into(out, error, || Ok(gsh_launch::new_or_null(Launch::from_env()?)))
 }
 
-/// This process's place in the job.
+/// Describes the launch.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_launch_get_info(
+pub extern "C" fn gsh_launch_get_info(
     launch: Option<&gsh_launch>,
-    out: *mut gsh_launch_info,
+    out: SizedOut<gsh_launch_info>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = |launch: &Launch| {
+    call_on_into(launch, out, error, |launch| {
         Ok(gsh_launch_info {
             struct_size: 0,
             size: launch.size,
@@ -79,9 +79,7 @@ pub unsafe extern "C" fn gsh_launch_get_info(
             rank: launch.rank.0,
             local_rank: launch.local_rank as u32,
         })
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill_from(launch, out, error, describe) }
+    })
 }
 
 /// Frees the handle.
@@ -90,49 +88,41 @@ pub extern "C" fn gsh_launch_free(launch: Option<Box<gsh_launch>>) {
     free(launch);
 }
 
-/// Joins as the launch's rank, and waits until all ranks have. They meet through `file`, which
-/// every host must see. If that is null, `GPUSHUFFLE_RENDEZVOUS` names it. `options` may be null.
+/// Joins as the launch's rank, and waits until all ranks have joined. They find each other through
+/// `file`, which every host must see. If `file` is null, `GPUSHUFFLE_RENDEZVOUS` names it.
+/// `options` may be null.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_communicator_join_launched(
+pub extern "C" fn gsh_communicator_join_launched(
     context: Option<&gsh_context>,
     launch: Option<&gsh_launch>,
-    file: *const c_char,
-    options: *const gsh_communicator_options,
+    file: StringIn,
+    options: SizedIn<gsh_communicator_options>,
     out: Option<&mut *mut gsh_communicator>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
-        let launch = gsh_launch::get(launch)?;
-        // SAFETY: the header's contract.
-        let (file, options) = unsafe { (optional_path(file), communicator_options(options)?) };
-        Ok(gsh_communicator::new(options.join_launched(
-            context,
-            launch,
-            rendezvous_file(file, launch)?,
-        )?))
+    call_on_into(context, out, error, |context| {
+        let (launch, options) = (gsh_launch::get(launch)?, communicator_options(options)?);
+        let file = rendezvous_file(&file, launch)?;
+        Ok(gsh_communicator::new(options.join_launched(context, launch, file)?))
     })
 }
 
-/// The first half of `gsh_communicator_join_launched`, which needs no context yet. So a rank can
-/// learn how many share its host and its device before it chooses limits.
+/// Finds the other ranks as `gsh_communicator_join_launched` does, but needs no context. A rank can
+/// then learn how many ranks share its host and its device, choose its context's limits, and call
+/// `gsh_rendezvous_join`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_rendezvous_new(
+pub extern "C" fn gsh_rendezvous_new(
     device: Option<&gsh_device>,
     launch: Option<&gsh_launch>,
-    file: *const c_char,
-    options: *const gsh_communicator_options,
+    file: StringIn,
+    options: SizedIn<gsh_communicator_options>,
     out: Option<&mut *mut gsh_rendezvous>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| {
-        let launch = gsh_launch::get(launch)?;
-        // SAFETY: the header's contract.
-        let (file, options) = unsafe { (optional_path(file), communicator_options(options)?) };
-        Ok(gsh_rendezvous::new(options.rendezvous(
-            device,
-            launch,
-            rendezvous_file(file, launch)?,
-        )?))
+    call_on_into(device, out, error, |device| {
+        let (launch, options) = (gsh_launch::get(launch)?, communicator_options(options)?);
+        let file = rendezvous_file(&file, launch)?;
+        Ok(gsh_rendezvous::new(options.rendezvous(device, launch, file)?))
     })
 }
 
@@ -143,20 +133,20 @@ pub extern "C" fn gsh_rendezvous_ranks_on_host(
     out: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(rendezvous, out, error, |rendezvous| Ok(rendezvous.ranks_on_host()))
+    call_on_into(rendezvous, out, error, |rendezvous| Ok(rendezvous.ranks_on_host()))
 }
 
-/// How many ranks have this rank's GPU, or this host's CPU, for `shared_by_on_device`.
+/// How many ranks use this rank's GPU, or this host's CPU, for a context's `shared_by_on_device`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_rendezvous_ranks_on_device(
     rendezvous: Option<&gsh_rendezvous>,
     out: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(rendezvous, out, error, |rendezvous| Ok(rendezvous.ranks_on_device()))
+    call_on_into(rendezvous, out, error, |rendezvous| Ok(rendezvous.ranks_on_device()))
 }
 
-/// Connects the ranks' contexts, once, and waits until all have.
+/// Connects the ranks' contexts, and waits until all are connected. It can be called only once.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_rendezvous_join(
     rendezvous: Option<&gsh_rendezvous>,
@@ -164,7 +154,7 @@ pub extern "C" fn gsh_rendezvous_join(
     out: Option<&mut *mut gsh_communicator>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(rendezvous, out, error, |rendezvous| {
+    call_on_into(rendezvous, out, error, |rendezvous| {
         Ok(gsh_communicator::new(rendezvous.join(gsh_context::get(context)?)?))
     })
 }
@@ -175,8 +165,8 @@ pub extern "C" fn gsh_rendezvous_free(rendezvous: Option<Box<gsh_rendezvous>>) {
     free(rendezvous);
 }
 
-fn rendezvous_file<'a>(file: Option<&'a Path>, launch: &'a Launch) -> Result<&'a Path, gsh_error> {
-    file.or(launch.rendezvous.as_deref()).ok_or_else(|| {
-        gsh_error::invalid("file is null, and GPUSHUFFLE_RENDEZVOUS names none either")
-    })
+fn rendezvous_file<'a>(file: &'a StringIn, launch: &'a Launch) -> Result<&'a Path, gsh_error> {
+    file.optional_path()
+        .or(launch.rendezvous.as_deref())
+        .ok_or_else(|| gsh_error::invalid("file is null, and GPUSHUFFLE_RENDEZVOUS is not set"))
 }

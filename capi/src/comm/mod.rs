@@ -1,4 +1,4 @@
-//! Ranks, and the bytes that move between them.
+//! Communicators, the ways to join one, and the collectives and exchanges that run on it.
 
 pub mod communicator;
 pub mod join;
@@ -13,10 +13,10 @@ use crate::boundary::{Constants, call, required};
 use crate::bytes::gsh_bytes;
 use crate::error::{gsh_error, gsh_status};
 
-/// What moves a communicator's bytes.
+/// The transport that carries data between ranks.
 pub type gsh_transport_kind = i32;
 
-/// NCCL if every rank has that and a GPU, and else TCP.
+/// NCCL if every rank has NCCL and a GPU, and otherwise TCP.
 pub const GSH_TRANSPORT_AUTO: gsh_transport_kind = 0;
 /// NCCL, between GPUs.
 pub const GSH_TRANSPORT_NCCL: gsh_transport_kind = 1;
@@ -35,8 +35,9 @@ const TRANSPORTS: Constants<Option<TransportKind>> = Constants {
     ],
 };
 
-/// Loads NCCL, and gives its version as `ncclGetVersion` does and, unless `out_path` is null, the
-/// name that it was loaded by. Without it, `GSH_UNAVAILABLE` says where it was looked for.
+/// Loads NCCL, and returns its version in the form of `ncclGetVersion`. Unless `out_path` is null,
+/// it gets the name that NCCL was loaded by. If NCCL is missing, the status is `GSH_UNAVAILABLE`
+/// and the message lists the places that were searched.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_nccl_version(
     out: Option<&mut u32>,

@@ -1,19 +1,21 @@
-//! What an exchange has brought.
+//! The parcels that an exchange has received.
 
 use std::ffi::c_void;
 
 use gpushuffle::Rank;
 use gpushuffle::comm::Parcel;
 
-use crate::boundary::{Guarded, Handle, fill_from, free, handle, item, make_from, sized_struct};
+use crate::boundary::{
+    Handle, Poisonable, SizedOut, call_on_into, free, handle, item, sized_struct,
+};
 use crate::error::{gsh_error, gsh_status};
 use crate::memory::spillable::gsh_spillable;
 
-/// The parcels that other ranks sent to this one. Any threads may use it at once.
-pub struct gsh_parcel_list(Guarded<Vec<Parcel>>);
+/// The parcels that other ranks sent to this one. Thread-safe.
+pub struct gsh_parcel_list(Poisonable<Vec<Parcel>>);
 handle!(gsh_parcel_list, Vec<Parcel>, "list");
 
-/// Where a parcel or a message came from, and what its sender says about it.
+/// The sender and the label of a parcel or a message.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_parcel_info {
@@ -23,7 +25,7 @@ pub struct gsh_parcel_info {
     pub source: usize,
     /// The label, which lives as long as the list.
     pub label: *const c_void,
-    /// Its length.
+    /// The label's length in bytes.
     pub label_len: usize,
 }
 sized_struct!(gsh_parcel_info, first_size = 32);
@@ -35,7 +37,7 @@ impl gsh_parcel_info {
     }
 }
 
-/// How many parcels there are. Null has none.
+/// The number of parcels, or 0 for null.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_parcel_list_len(list: Option<&gsh_parcel_list>) -> usize {
     gsh_parcel_list::get(list).map_or(0, Vec::len)
@@ -43,21 +45,20 @@ pub extern "C" fn gsh_parcel_list_len(list: Option<&gsh_parcel_list>) -> usize {
 
 /// A parcel's source and label.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_parcel_list_get_info(
+pub extern "C" fn gsh_parcel_list_get_info(
     list: Option<&gsh_parcel_list>,
     index: usize,
-    out: *mut gsh_parcel_info,
+    out: SizedOut<gsh_parcel_info>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = |list: &Vec<Parcel>| {
+    call_on_into(list, out, error, |list| {
         let Parcel { source, label, .. } = item(list, index)?;
         Ok(gsh_parcel_info::new(*source, label))
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill_from(list, out, error, describe) }
+    })
 }
 
-/// A new handle on a parcel's bytes, in whichever tier had room. `*out` is null if it has none.
+/// A new handle on a parcel's buffer, which is in whichever tier had room. `*out` is null if the
+/// parcel has only a label.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_parcel_list_data(
     list: Option<&gsh_parcel_list>,
@@ -65,7 +66,7 @@ pub extern "C" fn gsh_parcel_list_data(
     out: Option<&mut *mut gsh_spillable>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(list, out, error, |list| {
+    call_on_into(list, out, error, |list| {
         Ok(gsh_spillable::new_or_null(item(list, index)?.data.clone()))
     })
 }

@@ -3,15 +3,17 @@
 use gpushuffle::memory::{Budget, Reservation};
 
 use super::{TIERS, gsh_tier, limit_from_c, limit_to_c};
-use crate::boundary::{Guarded, Handle, fill_from, free, handle, make, make_from, sized_struct};
+use crate::boundary::{
+    Handle, Poisonable, SizedOut, call_into, call_on_into, free, handle, sized_struct,
+};
 use crate::error::{gsh_error, gsh_status};
 
-/// A count of bytes that never passes its limit. Any threads may use it at once.
-pub struct gsh_budget(Guarded<Budget>);
+/// A count of reserved bytes, with a hard limit. Thread-safe.
+pub struct gsh_budget(Poisonable<Budget>);
 handle!(gsh_budget, Budget, "budget");
 
-/// Bytes set aside until this is freed, which any thread may do.
-pub struct gsh_reservation(Guarded<Reservation>);
+/// Bytes that stay reserved until this is freed. Any thread may free it.
+pub struct gsh_reservation(Poisonable<Reservation>);
 handle!(gsh_reservation, Reservation, "reservation");
 
 /// The state of a budget.
@@ -29,7 +31,7 @@ pub struct gsh_budget_info {
 }
 sized_struct!(gsh_budget_info, first_size = 32);
 
-/// A budget whose errors name `tier`. With `GSH_NO_LIMIT` it only counts.
+/// Makes a budget. `tier` is only named in its errors. With `GSH_NO_LIMIT` it only counts.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_budget_new(
     tier: gsh_tier,
@@ -37,12 +39,12 @@ pub extern "C" fn gsh_budget_new(
     out: Option<&mut *mut gsh_budget>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make(out, error, || {
+    call_into(out, error, || {
         Ok(gsh_budget::new(Budget::new(TIERS.value_of(tier)?, limit_from_c(limit))))
     })
 }
 
-/// Sets bytes aside, or fails with `GSH_OUT_OF_MEMORY`.
+/// Reserves bytes, or fails with `GSH_OUT_OF_MEMORY`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_budget_reserve(
     budget: Option<&gsh_budget>,
@@ -50,22 +52,20 @@ pub extern "C" fn gsh_budget_reserve(
     out: Option<&mut *mut gsh_reservation>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(budget, out, error, |budget| Ok(gsh_reservation::new(budget.reserve(bytes)?)))
+    call_on_into(budget, out, error, |budget| Ok(gsh_reservation::new(budget.reserve(bytes)?)))
 }
 
-/// The limit, and what is and has been reserved.
+/// The budget's limit, and its current and peak use.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_budget_get_info(
+pub extern "C" fn gsh_budget_get_info(
     budget: Option<&gsh_budget>,
-    out: *mut gsh_budget_info,
+    out: SizedOut<gsh_budget_info>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = |budget: &Budget| {
+    call_on_into(budget, out, error, |budget| {
         let limit = limit_to_c(budget.limit());
         Ok(gsh_budget_info { struct_size: 0, limit, used: budget.used(), peak: budget.peak() })
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill_from(budget, out, error, describe) }
+    })
 }
 
 /// Frees the handle.
@@ -74,7 +74,7 @@ pub extern "C" fn gsh_budget_free(budget: Option<Box<gsh_budget>>) {
     free(budget);
 }
 
-/// Gives the bytes back.
+/// Frees the handle, and returns its bytes to the budget.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_reservation_free(reservation: Option<Box<gsh_reservation>>) {
     free(reservation);

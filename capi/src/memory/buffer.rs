@@ -9,27 +9,25 @@ use super::context::gsh_context;
 use super::resource::{KINDS, gsh_memory_kind, gsh_resource};
 use super::stream::gsh_stream;
 use crate::boundary::{
-    self, Exclusive, Guarded, Handle, bytes_mut, call_on, free, handle, make_from,
+    self, Exclusive, Handle, Poisonable, bytes_mut, call_on, call_on_into, free, handle,
 };
 use crate::error::{gsh_error, gsh_status};
 
-/// Bytes that belong to one stream. Every call on it runs in that stream's order, and so does the
-/// free. One thread at a time may use it.
-pub struct gsh_buffer(Guarded<Exclusive<Buffer>>);
+/// An allocation that belongs to one stream. Every call on it, and its free, runs in that stream's
+/// order. One thread at a time may use it.
+pub struct gsh_buffer(Poisonable<Exclusive<Buffer>>);
 handle!(gsh_buffer, Exclusive<Buffer>, "buffer");
 
-impl gsh_buffer {
-    fn of(buffer: Buffer) -> *mut Self {
-        Self::new(Exclusive::new(buffer))
-    }
+fn new_handle(buffer: Buffer) -> *mut gsh_buffer {
+    gsh_buffer::new(Exclusive::new(buffer))
 }
 
-/// A range that overflows stays one that no buffer has.
+/// Saturates on overflow, so that the bounds check still refuses the range.
 pub(super) fn range(offset: usize, len: usize) -> Range<usize> {
     offset..offset.saturating_add(len)
 }
 
-/// Allocates `len` bytes on `stream`. They hold whatever was there before.
+/// Allocates `len` uninitialized bytes on `stream`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_buffer_new(
     resource: Option<&gsh_resource>,
@@ -38,12 +36,12 @@ pub extern "C" fn gsh_buffer_new(
     out: Option<&mut *mut gsh_buffer>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(resource, out, error, |resource| {
-        Ok(gsh_buffer::of(Buffer::new(resource.shared.clone(), len, gsh_stream::get(stream)?)?))
+    call_on_into(resource, out, error, |resource| {
+        Ok(new_handle(Buffer::new(resource.shared.clone(), len, gsh_stream::get(stream)?)?))
     })
 }
 
-/// Allocates device memory on the context's stream, and spills for it if need be.
+/// Allocates device memory on the context's stream, and spills to make room if it has to.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_context_allocate(
     context: Option<&gsh_context>,
@@ -51,10 +49,10 @@ pub extern "C" fn gsh_context_allocate(
     out: Option<&mut *mut gsh_buffer>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| Ok(gsh_buffer::of(context.allocate(len)?)))
+    call_on_into(context, out, error, |context| Ok(new_handle(context.allocate(len)?)))
 }
 
-/// The same for other work, on another stream of the device.
+/// Like `gsh_context_allocate`, but on another stream of the device, for the caller's own work.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_context_allocate_on(
     context: Option<&gsh_context>,
@@ -63,8 +61,8 @@ pub extern "C" fn gsh_context_allocate_on(
     out: Option<&mut *mut gsh_buffer>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
-        Ok(gsh_buffer::of(context.allocate_on(len, gsh_stream::get(stream)?)?))
+    call_on_into(context, out, error, |context| {
+        Ok(new_handle(context.allocate_on(len, gsh_stream::get(stream)?)?))
     })
 }
 
@@ -76,10 +74,10 @@ pub extern "C" fn gsh_context_allocate_host(
     out: Option<&mut *mut gsh_buffer>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| Ok(gsh_buffer::of(context.allocate_host(len)?)))
+    call_on_into(context, out, error, |context| Ok(new_handle(context.allocate_host(len)?)))
 }
 
-/// A device buffer with a copy of host bytes, which are no longer needed on return.
+/// Copies host bytes to a new device buffer. `bytes` may be freed on return.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_context_upload(
     context: Option<&gsh_context>,
@@ -88,14 +86,14 @@ pub unsafe extern "C" fn gsh_context_upload(
     out: Option<&mut *mut gsh_buffer>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
-        // SAFETY: the header's contract.
+    call_on_into(context, out, error, |context| {
+        // SAFETY: the header requires `bytes` to point to `len` bytes during the call.
         let bytes = unsafe { boundary::bytes(bytes, len, "bytes")? };
-        Ok(gsh_buffer::of(context.upload(len, &[(0, bytes)])?))
+        Ok(new_handle(context.upload(len, &[(0, bytes)])?))
     })
 }
 
-/// Copies part of a buffer from `gsh_context_allocate` to new host memory, and waits for that.
+/// Copies part of a buffer from `gsh_context_allocate` to new host memory, and waits for the copy.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_context_download(
     context: Option<&gsh_context>,
@@ -105,9 +103,9 @@ pub extern "C" fn gsh_context_download(
     out: Option<&mut *mut gsh_buffer>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
+    call_on_into(context, out, error, |context| {
         let buffer = gsh_buffer::get(buffer)?.lock()?;
-        Ok(gsh_buffer::of(context.download(&buffer, range(offset, len))?))
+        Ok(new_handle(context.download(&buffer, range(offset, len))?))
     })
 }
 
@@ -118,7 +116,7 @@ pub extern "C" fn gsh_buffer_address(
     out: Option<&mut *mut c_void>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(buffer, out, error, |buffer| Ok(buffer.lock()?.address() as *mut c_void))
+    call_on_into(buffer, out, error, |buffer| Ok(buffer.lock()?.address() as *mut c_void))
 }
 
 /// The length in bytes.
@@ -128,17 +126,17 @@ pub extern "C" fn gsh_buffer_len(
     out: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(buffer, out, error, |buffer| Ok(buffer.lock()?.len()))
+    call_on_into(buffer, out, error, |buffer| Ok(buffer.lock()?.len()))
 }
 
-/// Who can reach the memory.
+/// The kind of the buffer's memory.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_buffer_kind(
     buffer: Option<&gsh_buffer>,
     out: Option<&mut gsh_memory_kind>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(buffer, out, error, |buffer| KINDS.constant_of(buffer.lock()?.kind()))
+    call_on_into(buffer, out, error, |buffer| KINDS.constant_of(buffer.lock()?.kind()))
 }
 
 /// A new handle on the stream that orders the buffer's use and its free.
@@ -148,10 +146,10 @@ pub extern "C" fn gsh_buffer_stream(
     out: Option<&mut *mut gsh_stream>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(buffer, out, error, |buffer| Ok(gsh_stream::new(buffer.lock()?.stream().clone())))
+    call_on_into(buffer, out, error, |buffer| Ok(gsh_stream::new(buffer.lock()?.stream().clone())))
 }
 
-/// Hands the buffer to `stream`, which waits for the work on the old one.
+/// Makes `stream` the buffer's stream, and makes it wait for the work on the old one.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_buffer_move_to(
     buffer: Option<&gsh_buffer>,
@@ -171,7 +169,7 @@ pub extern "C" fn gsh_buffer_fill(
     call_on(buffer, error, |buffer| Ok(buffer.lock()?.fill(value)?))
 }
 
-/// Copies host bytes in at `offset`, and waits for that.
+/// Copies host bytes into the buffer at `offset`, and waits for the copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_buffer_write(
     buffer: Option<&gsh_buffer>,
@@ -181,12 +179,12 @@ pub unsafe extern "C" fn gsh_buffer_write(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(buffer, error, |buffer| {
-        // SAFETY: the header's contract.
+        // SAFETY: the header requires `bytes` to point to `len` bytes during the call.
         Ok(buffer.lock()?.write(offset, unsafe { boundary::bytes(bytes, len, "bytes")? })?)
     })
 }
 
-/// Copies `len` bytes from `offset` to the host, and waits for that.
+/// Copies `len` bytes from `offset` to the host, and waits for the copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_buffer_read(
     buffer: Option<&gsh_buffer>,
@@ -196,7 +194,7 @@ pub unsafe extern "C" fn gsh_buffer_read(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(buffer, error, |buffer| {
-        // SAFETY: the header's contract.
+        // SAFETY: the header requires `out` to have room for `len` bytes during the call.
         Ok(buffer.lock()?.read(offset, unsafe { bytes_mut(out, len)? })?)
     })
 }

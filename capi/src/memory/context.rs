@@ -1,26 +1,27 @@
-//! A device with a stream, memory under limits, and threads.
+//! Contexts, and their limits and statistics.
 
 use gpushuffle::Context;
 use gpushuffle::memory::internal::Workers;
 
 use super::budget::gsh_reservation;
-use super::context_options::gsh_context_options;
+use super::context_options::{context_builder, gsh_context_options};
 use super::device::gsh_device;
 use super::resource::{Resource, gsh_resource};
 use super::statistics::{gsh_counters, gsh_scope};
 use super::stream::gsh_stream;
 use super::{TIERS, gsh_tier, limit_to_c};
 use crate::boundary::{
-    Guarded, Handle, call_on, fill_from, free, handle, make_from, read_sized, sized_struct,
+    Handle, Poisonable, SizedIn, SizedOut, call_on, call_on_infallible, call_on_into, free, handle,
+    sized_struct,
 };
 use crate::error::{gsh_error, gsh_status};
 
 /// A device with a stream, memory under hard limits, and threads. It makes room by spilling, and
-/// fails only when nothing is left to spill. Any threads may use it at once.
-pub struct gsh_context(Guarded<Context>);
+/// fails only when nothing is left to spill. Thread-safe.
+pub struct gsh_context(Poisonable<Context>);
 handle!(gsh_context, Context, "context");
 
-/// What a context has been given.
+/// A context's capacity and settings.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_context_info {
@@ -30,7 +31,7 @@ pub struct gsh_context_info {
     pub device_capacity: usize,
     /// How many threads do host work, the caller's included.
     pub threads: u32,
-    /// Unless zero, it has the pinned pool that was asked for.
+    /// Nonzero if the context got the pinned pool that was requested.
     pub has_pinned_pool: i32,
 }
 sized_struct!(gsh_context_info, first_size = 24);
@@ -54,16 +55,14 @@ sized_struct!(gsh_usage, first_size = 40);
 
 /// Makes a context. `options` may be null. A limit that is too small to work is refused here.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_context_new(
+pub extern "C" fn gsh_context_new(
     device: Option<&gsh_device>,
-    options: *const gsh_context_options,
+    options: SizedIn<gsh_context_options>,
     out: Option<&mut *mut gsh_context>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| {
-        // SAFETY: the header's contract.
-        let builder = unsafe { read_sized(options)?.builder(device)? };
-        Ok(gsh_context::new(builder.build()?))
+    call_on_into(device, out, error, |device| {
+        Ok(gsh_context::new(context_builder(device, options)?.build()?))
     })
 }
 
@@ -74,7 +73,7 @@ pub extern "C" fn gsh_context_device(
     out: Option<&mut *mut gsh_device>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| Ok(gsh_device::new(context.device().clone())))
+    call_on_into(context, out, error, |context| Ok(gsh_device::new(context.device().clone())))
 }
 
 /// A new handle on the stream that all of the context's device work and device buffers are on.
@@ -84,47 +83,45 @@ pub extern "C" fn gsh_context_stream(
     out: Option<&mut *mut gsh_stream>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| Ok(gsh_stream::new(context.stream().clone())))
+    call_on_into(context, out, error, |context| Ok(gsh_stream::new(context.stream().clone())))
 }
 
-/// The device's pool, for other work to allocate from. Nothing is spilled for such work.
+/// The context's device pool, for the caller's own allocations. These never cause a spill.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_context_shared_resource(
     context: Option<&gsh_context>,
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| Ok(Resource::handle(context.shared_resource())))
+    call_on_into(context, out, error, |context| Ok(Resource::handle(context.shared_resource())))
 }
 
-/// What the context has been given.
+/// Describes the context.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_context_get_info(
+pub extern "C" fn gsh_context_get_info(
     context: Option<&gsh_context>,
-    out: *mut gsh_context_info,
+    out: SizedOut<gsh_context_info>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = |context: &Context| {
+    call_on_into(context, out, error, |context| {
         Ok(gsh_context_info {
             struct_size: 0,
             device_capacity: limit_to_c(context.device_capacity()),
             threads: Workers::of(context).threads() as u32,
             has_pinned_pool: context.has_pinned_pool().into(),
         })
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill_from(context, out, error, describe) }
+    })
 }
 
-/// What a tier holds and has held.
+/// A tier's limit, and its current and peak use.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_context_usage(
+pub extern "C" fn gsh_context_usage(
     context: Option<&gsh_context>,
     tier: gsh_tier,
-    out: *mut gsh_usage,
+    out: SizedOut<gsh_usage>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = |context: &Context| {
+    call_on_into(context, out, error, |context| {
         let usage = context.usage(TIERS.value_of(tier)?);
         Ok(gsh_usage {
             struct_size: 0,
@@ -133,25 +130,23 @@ pub unsafe extern "C" fn gsh_context_usage(
             peak_held_bytes: usage.peak_held_bytes,
             spilled_bytes: usage.spilled_bytes,
         })
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill_from(context, out, error, describe) }
+    })
 }
 
 /// The allocations made in a tier.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_context_counters(
+pub extern "C" fn gsh_context_counters(
     context: Option<&gsh_context>,
     tier: gsh_tier,
-    out: *mut gsh_counters,
+    out: SizedOut<gsh_counters>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let count = |context: &Context| Ok(context.usage(TIERS.value_of(tier)?).counters.into());
-    // SAFETY: the header's contract.
-    unsafe { fill_from(context, out, error, count) }
+    call_on_into(context, out, error, |context| {
+        Ok(context.usage(TIERS.value_of(tier)?).counters.into())
+    })
 }
 
-/// Counts a tier's allocations from now on.
+/// Begins a scope that counts a tier's allocations from now on.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_context_scope(
     context: Option<&gsh_context>,
@@ -159,12 +154,12 @@ pub extern "C" fn gsh_context_scope(
     out: Option<&mut *mut gsh_scope>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
+    call_on_into(context, out, error, |context| {
         Ok(gsh_scope::new(context.scope(TIERS.value_of(tier)?)))
     })
 }
 
-/// Counts memory that the caller gets elsewhere against the host limit.
+/// Counts memory that the caller allocates elsewhere against the host limit.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_context_reserve_host(
     context: Option<&gsh_context>,
@@ -172,22 +167,21 @@ pub extern "C" fn gsh_context_reserve_host(
     out: Option<&mut *mut gsh_reservation>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| Ok(gsh_reservation::new(context.reserve_host(bytes)?)))
+    call_on_into(context, out, error, |context| {
+        Ok(gsh_reservation::new(context.reserve_host(bytes)?))
+    })
 }
 
-/// Gives the slabs that hold nothing back to the driver and the system.
+/// Returns the pools' empty slabs to the driver and the system.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_context_release_unused(
     context: Option<&gsh_context>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(context, error, |context| {
-        context.release_unused();
-        Ok(())
-    })
+    call_on_infallible(context, error, |context| context.release_unused())
 }
 
-/// Writes out the allocation logs, and reports the first error that any met.
+/// Flushes the allocation logs, and returns the first error in writing any of them.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_context_flush_logs(
     context: Option<&gsh_context>,

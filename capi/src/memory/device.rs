@@ -1,4 +1,4 @@
-//! The CPU, and the GPUs.
+//! Devices: the CPU and the GPUs.
 
 use std::ffi::c_char;
 
@@ -7,15 +7,15 @@ use gpushuffle::memory::cuda::{self, GpuInfo};
 use gpushuffle::memory::{Error, Unavailable};
 
 use crate::boundary::{
-    Guarded, Handle, call_on, fill, free, handle, make, make_from, sized_struct,
+    Handle, Poisonable, SizedOut, call_into, call_on, call_on_into, free, handle, sized_struct,
 };
 use crate::error::{gsh_error, gsh_status};
 
-/// Where kernels run: one GPU, or the CPU. Any threads may use it at once.
-pub struct gsh_device(Guarded<Device>);
+/// Where kernels run: one GPU, or the CPU. Thread-safe.
+pub struct gsh_device(Poisonable<Device>);
 handle!(gsh_device, Device, "device");
 
-/// What the driver says of a GPU.
+/// A GPU's properties, as the driver reports them.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_gpu_info {
@@ -38,13 +38,14 @@ pub struct gsh_gpu_info {
 }
 sized_struct!(gsh_gpu_info, first_size = 304);
 
-/// How many GPUs are visible. Without a driver that works, `GSH_UNAVAILABLE` says what is missing.
+/// How many GPUs are visible. Without a working driver the status is `GSH_UNAVAILABLE`, and the
+/// message says what is missing.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_gpu_count(
     out: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make(out, error, || match cuda::gpus() {
+    call_into(out, error, || match cuda::gpus() {
         Err(Error::Unavailable(Unavailable::NoSuchGpu { .. })) => Ok(0),
         gpus => Ok(gpus?.len()),
     })
@@ -52,12 +53,12 @@ pub extern "C" fn gsh_gpu_count(
 
 /// Describes a visible GPU, without making a CUDA context on it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_gpu_get_info(
+pub extern "C" fn gsh_gpu_get_info(
     ordinal: usize,
-    out: *mut gsh_gpu_info,
+    out: SizedOut<gsh_gpu_info>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = || {
+    call_into(out, error, || {
         let (gpus, (major, minor)) = (cuda::gpus()?, cuda::driver_version()?);
         let missing = || Error::from(Unavailable::NoSuchGpu { ordinal, visible: gpus.len() });
         let gpu: &GpuInfo = gpus.get(ordinal).ok_or_else(missing)?;
@@ -73,9 +74,7 @@ pub unsafe extern "C" fn gsh_gpu_get_info(
             shared_memory_per_block: gpu.shared_memory_per_block,
             driver_version: (1000 * major + 10 * minor).into(),
         })
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill(out, error, describe) }
+    })
 }
 
 /// The CPU, whose device memory is host memory.
@@ -84,28 +83,30 @@ pub extern "C" fn gsh_device_new_cpu(
     out: Option<&mut *mut gsh_device>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make(out, error, || Ok(gsh_device::new(Device::cpu())))
+    call_into(out, error, || Ok(gsh_device::new(Device::cpu())))
 }
 
-/// The visible GPU of this number, through its primary context, which the CUDA runtime shares.
-/// Without one, `GSH_UNAVAILABLE` says what is missing.
+/// Opens the visible GPU with this ordinal, through its primary context, which the CUDA runtime
+/// shares. If there is none the status is `GSH_UNAVAILABLE`, and the message says what is missing.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_device_new_cuda(
     ordinal: usize,
     out: Option<&mut *mut gsh_device>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make(out, error, || Ok(gsh_device::new(Device::cuda(ordinal)?)))
+    call_into(out, error, || Ok(gsh_device::new(Device::cuda(ordinal)?)))
 }
 
-/// The GPU's number, or -1 for the CPU.
+/// The GPU's ordinal, or -1 for the CPU.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_device_ordinal(
     device: Option<&gsh_device>,
     out: Option<&mut i64>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| Ok(device.gpu_info().map_or(-1, |g| g.ordinal as i64)))
+    call_on_into(device, out, error, |device| {
+        Ok(device.gpu_info().map_or(-1, |g| g.ordinal as i64))
+    })
 }
 
 /// The bytes that could be allocated now.
@@ -115,7 +116,7 @@ pub extern "C" fn gsh_device_available_memory(
     out: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| Ok(device.available_memory()?))
+    call_on_into(device, out, error, |device| Ok(device.available_memory()?))
 }
 
 /// Frees the handle.

@@ -19,7 +19,7 @@ use gpushuffle::memory::Tier;
 
 use crate::boundary::Constants;
 
-/// A place where bytes can live.
+/// A level of the memory hierarchy.
 pub type gsh_tier = i32;
 
 /// The memory that kernels work on. On the CPU it is part of the host's.
@@ -33,7 +33,7 @@ pub const GSH_TIER_DISK: gsh_tier = 2;
 pub const GSH_ALIGNMENT: usize = 256;
 const _: () = assert!(GSH_ALIGNMENT == gpushuffle::memory::ALIGNMENT);
 
-/// Stands for a limit that is not set.
+/// The value of a limit that is not set.
 pub const GSH_NO_LIMIT: u64 = u64::MAX;
 
 pub(crate) const TIERS: Constants<Tier> = Constants {

@@ -1,4 +1,4 @@
-//! Sources of memory.
+//! Memory resources, and those that allocate directly from the driver or the system.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -12,15 +12,16 @@ use super::device::gsh_device;
 use super::limit_from_c;
 use super::stream::gsh_stream;
 use crate::boundary::{
-    Constants, Guarded, Handle, call_on, free, handle, make, make_from, required,
+    Constants, Handle, Poisonable, call_into, call_on, call_on_infallible, call_on_into, free,
+    handle, required,
 };
 use crate::error::{Result, gsh_error, gsh_status};
 
-/// Allocates and frees memory in the order of a stream. Any threads may use it at once.
-pub struct gsh_resource(Guarded<Resource>);
+/// Allocates and frees memory in the order of a stream. Thread-safe.
+pub struct gsh_resource(Poisonable<Resource>);
 handle!(gsh_resource, Resource, "resource");
 
-/// Who can reach some memory.
+/// A kind of memory, which decides whether the host and the GPUs can access it.
 pub type gsh_memory_kind = i32;
 
 /// A GPU's own memory.
@@ -44,7 +45,8 @@ pub(super) const KINDS: Constants<MemoryKind> = Constants {
 
 pub(super) type Upstream = Arc<dyn MemoryResource>;
 
-/// One resource, both as any resource and as what it is.
+/// One resource behind two pointers: a trait object to allocate from, and an `Any` that calls such
+/// as `gsh_resource_counters` downcast to its own type.
 pub(crate) struct Resource {
     pub(super) shared: Upstream,
     concrete: Arc<dyn Any + Send + Sync>,
@@ -68,7 +70,7 @@ pub extern "C" fn gsh_resource_new_pageable(
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make(out, error, || Ok(Resource::handle(Pageable::new())))
+    call_into(out, error, || Ok(Resource::handle(Pageable::new())))
 }
 
 /// A GPU's memory from `cuMemAlloc`. Freeing waits for the stream.
@@ -78,10 +80,10 @@ pub extern "C" fn gsh_resource_new_cuda(
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| Ok(Resource::handle(Cuda::new(device)?)))
+    call_on_into(device, out, error, |device| Ok(Resource::handle(Cuda::new(device)?)))
 }
 
-/// A stream-ordered pool of the driver's, of at most `max_size` bytes or `GSH_NO_LIMIT`.
+/// The driver's stream-ordered pool, of at most `max_size` bytes or `GSH_NO_LIMIT`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_resource_new_cuda_async(
     device: Option<&gsh_device>,
@@ -89,7 +91,7 @@ pub extern "C" fn gsh_resource_new_cuda_async(
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| {
+    call_on_into(device, out, error, |device| {
         Ok(Resource::handle(CudaAsync::new(device, limit_from_c(max_size))?))
     })
 }
@@ -101,7 +103,7 @@ pub extern "C" fn gsh_resource_new_managed(
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| Ok(Resource::handle(Managed::new(device)?)))
+    call_on_into(device, out, error, |device| Ok(Resource::handle(Managed::new(device)?)))
 }
 
 /// Page-locked host memory that every GPU can reach. Freeing waits for the stream.
@@ -111,11 +113,11 @@ pub extern "C" fn gsh_resource_new_pinned(
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| Ok(Resource::handle(Pinned::new(device)?)))
+    call_on_into(device, out, error, |device| Ok(Resource::handle(Pinned::new(device)?)))
 }
 
-/// The address of `bytes` bytes that later work on `stream` may use. Unlike a `gsh_buffer`, they
-/// do not keep the resource alive.
+/// Allocates `bytes` bytes that later work on `stream` may use. Unlike a `gsh_buffer`, the
+/// allocation does not keep the resource alive.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_resource_allocate(
     resource: Option<&gsh_resource>,
@@ -124,13 +126,13 @@ pub extern "C" fn gsh_resource_allocate(
     out: Option<&mut *mut c_void>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(resource, out, error, |resource| {
+    call_on_into(resource, out, error, |resource| {
         Ok(resource.shared.allocate(bytes, gsh_stream::get(stream)?)? as *mut c_void)
     })
 }
 
 /// Frees a live allocation of this resource once the work now on `stream` is done. `bytes` must be
-/// what was asked for, and every use must be ordered before this point of the stream.
+/// the size that was allocated, and every use must be ordered before this point of the stream.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_resource_deallocate(
     resource: Option<&gsh_resource>,
@@ -141,35 +143,33 @@ pub unsafe extern "C" fn gsh_resource_deallocate(
 ) -> gsh_status {
     call_on(resource, error, |resource| {
         let address = required((!address.is_null()).then_some(address as usize), "address")?;
-        // SAFETY: the caller's promise, as above.
+        // SAFETY: the header requires `address` and `bytes` to be those of a live allocation of
+        // this resource, whose every use is ordered before this point of `stream`.
         unsafe { resource.shared.deallocate(address, bytes, gsh_stream::get(stream)?) };
         Ok(())
     })
 }
 
-/// Who can reach the memory.
+/// The kind of memory that the resource allocates.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_resource_kind(
     resource: Option<&gsh_resource>,
     out: Option<&mut gsh_memory_kind>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(resource, out, error, |resource| KINDS.constant_of(resource.shared.kind()))
+    call_on_into(resource, out, error, |resource| KINDS.constant_of(resource.shared.kind()))
 }
 
-/// Gives back to the driver or the system what is cached and not in use.
+/// Returns cached memory that is not in use to the driver or the system.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_resource_release_unused(
     resource: Option<&gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(resource, error, |resource| {
-        resource.shared.release_unused();
-        Ok(())
-    })
+    call_on_infallible(resource, error, |resource| resource.shared.release_unused())
 }
 
-/// Frees the handle. The resource lives until its last wrapper, context, buffer and result go.
+/// Frees the handle. The resource lives on while any wrapper, context, buffer or result uses it.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_resource_free(resource: Option<Box<gsh_resource>>) {
     free(resource);

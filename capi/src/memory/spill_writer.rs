@@ -1,27 +1,28 @@
-//! Spillables that are written piece by piece from the device, and never lie on it whole.
+//! Writes a spillable piece by piece from the device, so that the device never holds all of it.
 
 use gpushuffle::memory::SpillWriter;
 
 use super::buffer::gsh_buffer;
 use super::context::gsh_context;
 use super::spillable::gsh_spillable;
-use crate::boundary::{Exclusive, Guarded, Handle, call_on, free, handle, make_from};
+use crate::boundary::{Exclusive, Handle, Poisonable, call_on, call_on_into, free, handle};
 use crate::error::{gsh_error, gsh_status};
 
-/// Room in host memory or on disk that is being filled. One thread at a time may use it.
-pub struct gsh_spill_writer(Guarded<Exclusive<Filling>>);
-handle!(gsh_spill_writer, Exclusive<Filling>, "writer");
+/// Writes a spillable to host memory or disk, piece by piece. One thread at a time may use it.
+pub struct gsh_spill_writer(Poisonable<Exclusive<PartialWrite>>);
+handle!(gsh_spill_writer, Exclusive<PartialWrite>, "writer");
 
-pub(crate) struct Filling {
+pub(crate) struct PartialWrite {
     writer: SpillWriter,
     bytes_left: usize,
 }
 
-/// Every piece that a `gsh_spill_writer` gets but the last must be a multiple of this many bytes.
+/// Every piece appended to a `gsh_spill_writer`, except the last, must be a multiple of this many
+/// bytes.
 pub const GSH_SPILL_PIECE_MULTIPLE: usize = 8192;
 const _: () = assert!(GSH_SPILL_PIECE_MULTIPLE.is_multiple_of(SpillWriter::PIECE_MULTIPLE));
 
-/// Takes room for `len` bytes in host memory, or else on disk.
+/// Reserves `len` bytes in host memory, or on disk if the host has no room.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_spill_writer_new(
     context: Option<&gsh_context>,
@@ -29,13 +30,13 @@ pub extern "C" fn gsh_spill_writer_new(
     out: Option<&mut *mut gsh_spill_writer>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
-        let filling = Filling { writer: context.spill_writer(len)?, bytes_left: len };
-        Ok(gsh_spill_writer::new(Exclusive::new(filling)))
+    call_on_into(context, out, error, |context| {
+        let partial = PartialWrite { writer: context.spill_writer(len)?, bytes_left: len };
+        Ok(gsh_spill_writer::new(Exclusive::new(partial)))
     })
 }
 
-/// Appends the first `len` bytes of a buffer from `gsh_context_allocate`, and waits for that.
+/// Appends the first `len` bytes of a buffer from `gsh_context_allocate`, and waits for the copy.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_spill_writer_append(
     writer: Option<&gsh_spill_writer>,
@@ -43,31 +44,31 @@ pub extern "C" fn gsh_spill_writer_append(
     len: usize,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(writer, error, |filling| {
-        let mut filling = filling.lock()?;
-        filling.writer.append(&*gsh_buffer::get(source)?.lock()?, len)?;
-        filling.bytes_left -= len;
+    call_on(writer, error, |partial| {
+        let mut partial = partial.lock()?;
+        partial.writer.append(&*gsh_buffer::get(source)?.lock()?, len)?;
+        partial.bytes_left -= len;
         Ok(())
     })
 }
 
-/// The bytes, once all have been written. This uses the writer up.
+/// Returns the spillable, once all its bytes have been appended. This consumes the writer.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_spill_writer_finish(
     writer: Option<&gsh_spill_writer>,
     out: Option<&mut *mut gsh_spillable>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(writer, out, error, |filling| {
-        let bytes_left = filling.lock()?.bytes_left;
+    call_on_into(writer, out, error, |partial| {
+        let bytes_left = partial.lock()?.bytes_left;
         if bytes_left > 0 {
             return Err(gsh_error::invalid(format!("{bytes_left} bytes are still to be written")));
         }
-        Ok(gsh_spillable::new(filling.take()?.writer.finish()?.into()))
+        Ok(gsh_spillable::new(partial.take()?.writer.finish()?.into()))
     })
 }
 
-/// Frees the handle, and the room unless it was finished.
+/// Frees the handle. An unfinished writer's space is freed with it.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_spill_writer_free(writer: Option<Box<gsh_spill_writer>>) {
     free(writer);

@@ -8,15 +8,14 @@ use gpushuffle::memory::Spillable;
 use super::buffer::{gsh_buffer, range};
 use super::context::gsh_context;
 use super::{TIERS, gsh_tier};
-use crate::boundary::{self, Guarded, Handle, bytes_mut, call_on, free, handle, make_from};
+use crate::boundary::{self, Handle, Poisonable, bytes_mut, call_on, call_on_into, free, handle};
 use crate::error::{gsh_error, gsh_status};
 
-/// Bytes that no longer change, and that their context moves to a slower tier when it needs room.
-/// Any threads may use them at once.
-pub struct gsh_spillable(Guarded<Arc<Spillable>>);
+/// An immutable buffer, which its context moves to a slower tier when it needs room. Thread-safe.
+pub struct gsh_spillable(Poisonable<Arc<Spillable>>);
 handle!(gsh_spillable, Arc<Spillable>, "spillable");
 
-/// Lets the context spill a buffer from `gsh_context_allocate`. This uses the buffer up.
+/// Makes a spillable of a buffer from `gsh_context_allocate`. This consumes the buffer.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_spillable_new(
     context: Option<&gsh_context>,
@@ -24,7 +23,7 @@ pub extern "C" fn gsh_spillable_new(
     out: Option<&mut *mut gsh_spillable>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
+    call_on_into(context, out, error, |context| {
         let buffer = gsh_buffer::get(buffer)?;
         // The context would refuse it too, but only once the caller had lost it.
         if buffer.lock()?.stream() != context.stream() {
@@ -34,7 +33,7 @@ pub extern "C" fn gsh_spillable_new(
     })
 }
 
-/// A copy of host bytes that starts out in host memory.
+/// Copies host bytes to a new spillable, which starts in host memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_spillable_new_on_host(
     context: Option<&gsh_context>,
@@ -43,8 +42,8 @@ pub unsafe extern "C" fn gsh_spillable_new_on_host(
     out: Option<&mut *mut gsh_spillable>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
-        // SAFETY: the header's contract.
+    call_on_into(context, out, error, |context| {
+        // SAFETY: the header requires `bytes` to point to `len` bytes during the call.
         let bytes = unsafe { boundary::bytes(bytes, len, "bytes")? };
         Ok(gsh_spillable::new(context.spillable_on_host(bytes)?.into()))
     })
@@ -57,7 +56,7 @@ pub extern "C" fn gsh_spillable_len(
     out: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(spillable, out, error, |spillable| Ok(spillable.len()))
+    call_on_into(spillable, out, error, |spillable| Ok(spillable.len()))
 }
 
 /// Where the bytes are now.
@@ -67,10 +66,10 @@ pub extern "C" fn gsh_spillable_tier(
     out: Option<&mut gsh_tier>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(spillable, out, error, |spillable| TIERS.constant_of(spillable.tier()))
+    call_on_into(spillable, out, error, |spillable| TIERS.constant_of(spillable.tier()))
 }
 
-/// Moves the bytes down to `tier`, unless they are there or lower already.
+/// Moves the bytes to `tier`, unless they are already in that tier or a slower one.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_spillable_spill(
     spillable: Option<&gsh_spillable>,
@@ -99,7 +98,7 @@ pub unsafe extern "C" fn gsh_spillable_read(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(spillable, error, |spillable| {
-        // SAFETY: the header's contract.
+        // SAFETY: the header requires `out` to have room for `len` bytes during the call.
         Ok(spillable.read(offset, unsafe { bytes_mut(out, len)? })?)
     })
 }

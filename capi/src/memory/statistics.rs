@@ -3,14 +3,15 @@
 use gpushuffle::memory::resource::{Counters, Scope, Statistics};
 
 use super::resource::{Resource, Upstream, gsh_resource};
-use crate::boundary::{Guarded, Handle, fill_from, free, handle, make_from, sized_struct};
+use crate::boundary::{Handle, Poisonable, SizedOut, call_on_into, free, handle, sized_struct};
 use crate::error::{Result, gsh_error, gsh_status};
 
-/// Counts from zero what all threads allocate while it lives. Any threads may use it at once.
-pub struct gsh_scope(Guarded<Scope>);
+/// Counts the allocations of all threads from when it begins. Thread-safe.
+pub struct gsh_scope(Poisonable<Scope>);
 handle!(gsh_scope, Scope, "scope");
 
-/// Bytes asked for and allocations made. In a scope, freeing older ones goes below zero.
+/// Requested bytes and allocations. In a scope, freeing an allocation from before the scope can
+/// make the current counts negative.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_counters {
@@ -49,29 +50,26 @@ fn statistics(resource: &Resource) -> Result<&Statistics<Upstream>> {
     resource.downcast("gsh_resource_new_statistics")
 }
 
-/// Counts what passes through to `upstream`.
+/// Wraps `upstream` in a resource that counts its allocations.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_resource_new_statistics(
     upstream: Option<&gsh_resource>,
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(upstream, out, error, |upstream| {
+    call_on_into(upstream, out, error, |upstream| {
         Ok(Resource::handle(Statistics::new(upstream.shared.clone())))
     })
 }
 
 /// What a resource from `gsh_resource_new_statistics` has counted.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_resource_counters(
+pub extern "C" fn gsh_resource_counters(
     resource: Option<&gsh_resource>,
-    out: *mut gsh_counters,
+    out: SizedOut<gsh_counters>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        fill_from(resource, out, error, |resource| Ok(statistics(resource)?.counters().into()))
-    }
+    call_on_into(resource, out, error, |resource| Ok(statistics(resource)?.counters().into()))
 }
 
 /// Begins a scope on a resource from `gsh_resource_new_statistics`. Scopes may nest and overlap.
@@ -81,18 +79,17 @@ pub extern "C" fn gsh_resource_scope(
     out: Option<&mut *mut gsh_scope>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(resource, out, error, |resource| Ok(gsh_scope::new(statistics(resource)?.scope())))
+    call_on_into(resource, out, error, |resource| Ok(gsh_scope::new(statistics(resource)?.scope())))
 }
 
-/// What has happened since the scope began.
+/// The counts since the scope began.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_scope_counters(
+pub extern "C" fn gsh_scope_counters(
     scope: Option<&gsh_scope>,
-    out: *mut gsh_counters,
+    out: SizedOut<gsh_counters>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
-    unsafe { fill_from(scope, out, error, |scope| Ok(scope.counters().into())) }
+    call_on_into(scope, out, error, |scope| Ok(scope.counters().into()))
 }
 
 /// Ends the scope.

@@ -1,4 +1,4 @@
-//! Ordered queues of device work, and points in them.
+//! Streams, which order device work, and events, which mark points in them.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -6,30 +6,31 @@ use std::ptr::null_mut;
 use gpushuffle::memory::{Event, Stream};
 
 use super::device::gsh_device;
-use crate::boundary::{Guarded, Handle, call_on, free, handle, make_from, required};
+use crate::boundary::{Handle, Poisonable, call_on, call_on_into, free, handle, required};
 use crate::error::{Result, gsh_error, gsh_status};
 
-/// Work that runs in the order it was enqueued: a CUDA stream, or the host, whose work is done when
-/// the call returns. Any threads may use it at once.
-pub struct gsh_stream(Guarded<Stream>);
+/// A queue of work that runs in order. It is a CUDA stream, or the host stream, which finishes work
+/// before the call that enqueues it returns. Thread-safe.
+pub struct gsh_stream(Poisonable<Stream>);
 handle!(gsh_stream, Stream, "stream");
 
-/// A point in a stream. Any threads may use it at once.
-pub struct gsh_event(Guarded<Event>);
+/// A point in a stream. Thread-safe.
+pub struct gsh_event(Poisonable<Event>);
 handle!(gsh_event, Event, "event");
 
-/// A new stream, which does not wait for CUDA's default stream. The CPU's is the host.
+/// Makes a stream that does not wait for CUDA's default stream. On the CPU it is the host stream.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_stream_new(
     device: Option<&gsh_device>,
     out: Option<&mut *mut gsh_stream>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| Ok(gsh_stream::new(device.new_stream()?)))
+    call_on_into(device, out, error, |device| Ok(gsh_stream::new(device.new_stream()?)))
 }
 
-/// Wraps a `cudaStream_t` or `CUstream` of the caller's. Null is the default stream, and the
-/// per-thread one is refused. It must outlive every context, buffer and result that is on it.
+/// Wraps the caller's `cudaStream_t` or `CUstream`. It must live while the handle is used, and
+/// outlive every context, buffer and result on it. Null is the default stream. The per-thread
+/// default stream is refused.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_stream_new_borrowed(
     device: Option<&gsh_device>,
@@ -37,20 +38,21 @@ pub unsafe extern "C" fn gsh_stream_new_borrowed(
     out: Option<&mut *mut gsh_stream>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(device, out, error, |device| {
-        // SAFETY: the caller's promise, as above.
+    call_on_into(device, out, error, |device| {
+        // SAFETY: the header requires `cuda_stream` to live while this handle is used, and to
+        // outlive every context, buffer and result that uses it.
         Ok(gsh_stream::new(unsafe { device.borrow_stream(cuda_stream)? }))
     })
 }
 
-/// The `cudaStream_t`, which lives at least as long as the handle. The host's is null.
+/// The `cudaStream_t`, which lives at least as long as the handle. It is null for the host stream.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_stream_cuda_handle(
     stream: Option<&gsh_stream>,
     out: Option<&mut *mut c_void>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(stream, out, error, |stream| Ok(stream.cuda_handle().unwrap_or(null_mut())))
+    call_on_into(stream, out, error, |stream| Ok(stream.cuda_handle().unwrap_or(null_mut())))
 }
 
 /// An event that completes when all the work enqueued so far has.
@@ -60,7 +62,7 @@ pub extern "C" fn gsh_stream_record(
     out: Option<&mut *mut gsh_event>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(stream, out, error, |stream| Ok(gsh_event::new(stream.record()?)))
+    call_on_into(stream, out, error, |stream| Ok(gsh_event::new(stream.record()?)))
 }
 
 /// Makes later work wait for an event. Only the host stream blocks the caller.
@@ -86,8 +88,8 @@ fn address(pointer: *const c_void, len: usize, name: &str) -> Result<usize> {
     required((len == 0 || !pointer.is_null()).then_some(pointer as usize), name)
 }
 
-/// Enqueues a copy between any two kinds of memory that the stream's device can reach. The ranges
-/// must not overlap, and must be left alone until it is done.
+/// Enqueues a copy between any two kinds of memory that the stream's device can access. The ranges
+/// must not overlap, and must stay allocated and untouched until the copy is done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_stream_copy(
     stream: Option<&gsh_stream>,
@@ -98,12 +100,14 @@ pub unsafe extern "C" fn gsh_stream_copy(
 ) -> gsh_status {
     call_on(stream, error, |stream| {
         let (to, from) = (address(to, len, "to")?, address(from, len, "from")?);
-        // SAFETY: the caller's promise, as above.
+        // SAFETY: the header requires `to` and `from` to be separate ranges of `len` bytes, which
+        // stay allocated and untouched until the copy is done.
         Ok(unsafe { stream.copy(to, from, len) }?)
     })
 }
 
-/// Enqueues setting `len` bytes to `value`. They must be left alone until it is done.
+/// Enqueues setting `len` bytes to `value`. They must stay allocated and untouched until that is
+/// done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_stream_fill(
     stream: Option<&gsh_stream>,
@@ -113,7 +117,8 @@ pub unsafe extern "C" fn gsh_stream_fill(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(stream, error, |stream| {
-        // SAFETY: the caller's promise, as above.
+        // SAFETY: the header requires `to` to have `len` bytes, which stay allocated and untouched
+        // until the fill is done.
         Ok(unsafe { stream.fill(address(to, len, "to")?, value, len) }?)
     })
 }
@@ -124,14 +129,14 @@ pub extern "C" fn gsh_stream_free(stream: Option<Box<gsh_stream>>) {
     free(stream);
 }
 
-/// The `cudaEvent_t`, which lives as long as the handle. An event of the host has null.
+/// The `cudaEvent_t`, which lives as long as the handle. It is null for the host stream's events.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_event_cuda_handle(
     event: Option<&gsh_event>,
     out: Option<&mut *mut c_void>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(event, out, error, |event| Ok(event.cuda_handle().unwrap_or(null_mut())))
+    call_on_into(event, out, error, |event| Ok(event.cuda_handle().unwrap_or(null_mut())))
 }
 
 /// Whether the work before the event is done. Never blocks.
@@ -141,7 +146,7 @@ pub extern "C" fn gsh_event_is_complete(
     out: Option<&mut bool>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(event, out, error, |event| Ok(event.is_complete()?))
+    call_on_into(event, out, error, |event| Ok(event.is_complete()?))
 }
 
 /// Blocks until the work before the event is done.

@@ -8,7 +8,7 @@ use super::budget::gsh_budget;
 use super::custom_resource::gsh_destroy_callback;
 use super::resource::{Resource, Upstream, gsh_resource};
 use crate::boundary::{
-    Handle, UserData, call_on, fill_from, make_from, path, read_sized, required, sized_struct,
+    Handle, SizedIn, SizedOut, StringIn, UserData, call_on, call_on_into, required, sized_struct,
 };
 use crate::error::{c_string, gsh_error, gsh_status};
 
@@ -18,7 +18,7 @@ use crate::error::{c_string, gsh_error, gsh_status};
 pub struct gsh_pool_options {
     /// The size of this struct.
     pub struct_size: usize,
-    /// Takes this many bytes from the upstream at once, as one slab.
+    /// Takes this many bytes from the upstream at the start, as one slab.
     pub initial_size: usize,
     /// Never holds more than this many bytes from the upstream. Zero is no bound.
     pub max_size: usize,
@@ -40,12 +40,12 @@ pub struct gsh_pool_info {
 }
 sized_struct!(gsh_pool_info, first_size = 32);
 
-/// Is told of an allocation that found no room, and returns whether to try it again. It may free
-/// memory of this resource and those beneath it, but must not use a pool or context on top of it.
+/// Called when an allocation finds no room. Returns whether to retry it. It may free memory of this
+/// resource and its upstreams, but must not use a pool or context that is built on it.
 pub type gsh_failure_callback =
     Option<unsafe extern "C" fn(user_data: *mut c_void, bytes: usize) -> bool>;
 
-/// Is shown one live allocation. The backtrace is of use only with `RUST_BACKTRACE=1`.
+/// Receives one live allocation. The backtrace is captured only with `RUST_BACKTRACE=1`.
 pub type gsh_allocation_callback = Option<
     unsafe extern "C" fn(
         user_data: *mut c_void,
@@ -57,29 +57,28 @@ pub type gsh_allocation_callback = Option<
 
 /// Takes large slabs from `upstream`, and serves allocations from them. `options` may be null.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_resource_new_pool(
+pub extern "C" fn gsh_resource_new_pool(
     upstream: Option<&gsh_resource>,
-    options: *const gsh_pool_options,
+    options: SizedIn<gsh_pool_options>,
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(upstream, out, error, |upstream| {
-        // SAFETY: the header's contract.
-        let options = unsafe { read_sized(options)? };
+    call_on_into(upstream, out, error, |upstream| {
+        let options = options.read_or_zeros()?;
         let pool = Pool::builder(upstream.shared.clone()).initial_size(options.initial_size);
         let pool = if options.max_size > 0 { pool.max_size(options.max_size) } else { pool };
         Ok(Resource::handle(pool.build()?))
     })
 }
 
-/// What a resource from `gsh_resource_new_pool` holds.
+/// The state of a resource from `gsh_resource_new_pool`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_resource_get_pool_info(
+pub extern "C" fn gsh_resource_get_pool_info(
     resource: Option<&gsh_resource>,
-    out: *mut gsh_pool_info,
+    out: SizedOut<gsh_pool_info>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = |resource: &Resource| {
+    call_on_into(resource, out, error, |resource| {
         let pool: &Pool<Upstream> = resource.downcast("gsh_resource_new_pool")?;
         Ok(gsh_pool_info {
             struct_size: 0,
@@ -87,12 +86,11 @@ pub unsafe extern "C" fn gsh_resource_get_pool_info(
             used_bytes: pool.used_bytes(),
             peak_used_bytes: pool.peak_used_bytes(),
         })
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill_from(resource, out, error, describe) }
+    })
 }
 
-/// Charges each allocation, with its padding, to a budget that others may share.
+/// Wraps `upstream` in a resource that charges each allocation, with its padding, to `budget`.
+/// Several resources may share a budget.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_resource_new_limited(
     upstream: Option<&gsh_resource>,
@@ -100,13 +98,14 @@ pub extern "C" fn gsh_resource_new_limited(
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(upstream, out, error, |upstream| {
+    call_on_into(upstream, out, error, |upstream| {
         let budget = gsh_budget::get(budget)?.clone();
         Ok(Resource::handle(Limited::new(upstream.shared.clone(), budget)))
     })
 }
 
-/// Calls back when `upstream` is out of memory. `destroy` may be null.
+/// Wraps `upstream` in a resource that calls `callback` when it is out of memory. `destroy` may be
+/// null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_resource_new_on_failure(
     upstream: Option<&gsh_resource>,
@@ -116,29 +115,31 @@ pub unsafe extern "C" fn gsh_resource_new_on_failure(
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(upstream, out, error, |upstream| {
+    call_on_into(upstream, out, error, |upstream| {
         let callback = required(callback, "callback")?;
-        // SAFETY: the header's contract for callbacks.
+        // SAFETY: the header lets any thread call `destroy` once. Nothing after this can fail, so
+        // it is not called for a resource that was never made.
         let user_data = unsafe { UserData::new(user_data, destroy) };
-        // SAFETY: as above.
-        let retries = move |bytes| unsafe { callback(user_data.get(), bytes) };
-        Ok(Resource::handle(OnFailure::new(upstream.shared.clone(), retries)))
+        // SAFETY: the header requires `user_data` to live until `destroy` is called, which is when
+        // this closure is dropped.
+        let should_retry = move |bytes| unsafe { callback(user_data.get(), bytes) };
+        Ok(Resource::handle(OnFailure::new(upstream.shared.clone(), should_retry)))
     })
 }
 
-/// Remembers every live allocation.
+/// Wraps `upstream` in a resource that records every live allocation.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_resource_new_leak_tracker(
     upstream: Option<&gsh_resource>,
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(upstream, out, error, |upstream| {
+    call_on_into(upstream, out, error, |upstream| {
         Ok(Resource::handle(LeakTracker::new(upstream.shared.clone())))
     })
 }
 
-/// Shows `callback` the live allocations of a resource from `gsh_resource_new_leak_tracker`.
+/// Calls `callback` for each live allocation of a resource from `gsh_resource_new_leak_tracker`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_resource_visit_live(
     resource: Option<&gsh_resource>,
@@ -151,29 +152,30 @@ pub unsafe extern "C" fn gsh_resource_visit_live(
         let callback = required(callback, "callback")?;
         for live in tracker.live() {
             let backtrace = c_string(&live.backtrace);
-            // SAFETY: the header's contract for callbacks.
+            // SAFETY: the header requires `callback` and `user_data` to be valid during this call,
+            // and `backtrace` is a C string that outlives the callback.
             unsafe { callback(user_data, live.address as _, live.bytes, backtrace.as_ptr()) };
         }
         Ok(())
     })
 }
 
-/// Replaces the file at `path` with a CSV log of every call, in RMM's columns.
+/// Wraps `upstream` in a resource that logs every call as CSV, with RMM's columns. The log replaces
+/// the file at `path`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_resource_new_logged(
+pub extern "C" fn gsh_resource_new_logged(
     upstream: Option<&gsh_resource>,
-    path: *const c_char,
+    path: StringIn,
     out: Option<&mut *mut gsh_resource>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(upstream, out, error, |upstream| {
-        // SAFETY: the header's contract.
-        let path = unsafe { self::path(path, "path")? };
+    call_on_into(upstream, out, error, |upstream| {
+        let path = required(path.optional_path(), "path")?;
         Ok(Resource::handle(Logged::create(upstream.shared.clone(), path)?))
     })
 }
 
-/// Writes out the log of a resource from `gsh_resource_new_logged`, and reports its first error.
+/// Flushes the log of a resource from `gsh_resource_new_logged`, and returns its first write error.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_resource_flush_log(
     resource: Option<&gsh_resource>,

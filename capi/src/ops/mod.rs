@@ -13,9 +13,9 @@ use gpushuffle::partition::ffi::ArrowDeviceArray;
 use gpushuffle_ops::Operator;
 
 use crate::error::Result;
-use crate::table::{Given, matching, taking};
+use crate::table::{InputTable, consume_table};
 
-/// An operator, and what is needed to take the caller's tables in.
+/// An operator, with the context and the schemas that its input tables are imported with.
 pub(crate) struct OperatorHandle<T, const INPUTS: usize = 1> {
     operator: Arc<T>,
     context: Context,
@@ -28,15 +28,15 @@ impl<T: Operator, const INPUTS: usize> OperatorHandle<T, INPUTS> {
     }
 
     /// # Safety
-    /// The array must be as Arrow says.
+    /// `array` must be a valid Arrow array of `schema`.
     unsafe fn insert(
         &self,
         input: usize,
         schema: Option<&FFI_ArrowSchema>,
         array: Option<&mut ArrowDeviceArray>,
     ) -> Result<()> {
-        let insert = |given: Given| Ok(self.operator.insert_into(input, given.rows())?);
-        // SAFETY: the caller's promise.
-        unsafe { taking(&self.context, matching(schema, &self.schemas[input])?, array, insert) }
+        let insert = |table: InputTable| Ok(self.operator.insert_into(input, table.rows())?);
+        // SAFETY: `array` is a valid Arrow array of `schema`, which this function requires.
+        unsafe { consume_table(&self.context, &self.schemas[input], schema, array, insert) }
     }
 }

@@ -1,4 +1,4 @@
-//! Taking the result of a join, a group-by or a distinct out.
+//! Extracts the result of a join, a group-by or a distinct.
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
@@ -7,16 +7,16 @@ use arrow_schema::ffi::FFI_ArrowSchema;
 use gpushuffle::partition::ffi::ArrowDeviceArray;
 use gpushuffle_ops::Operator;
 
-use crate::boundary::{Guarded, call_on, free, handle, required, timeout};
+use crate::boundary::{Poisonable, call_on, call_on_infallible, free, handle, timeout};
 use crate::error::{gsh_error, gsh_status};
 use crate::memory::gsh_tier;
-use crate::operator::{empty_table, extract_piece};
-use crate::shuffle::write_partitions;
-use crate::table::{Place, on_host, write_schema};
+use crate::operator::{empty_table, extract_any, extract_piece, write_partitions};
 
-/// The result of a join, a group-by or a distinct on one rank, which it keeps alive. It is worked out
-/// as it is extracted, and its order of rows is unspecified. Any threads may use it at once.
-pub struct gsh_results(Guarded<Arc<dyn Operator>>);
+use crate::table::write_schema;
+
+/// The result of a join, a group-by or a distinct on one rank. It keeps the operator alive. Rows
+/// are computed as they are extracted, in no specified order. Thread-safe.
+pub struct gsh_results(Poisonable<Arc<dyn Operator>>);
 handle!(gsh_results, Arc<dyn Operator>, "results");
 
 /// The schema of the result.
@@ -26,10 +26,11 @@ pub extern "C" fn gsh_results_schema(
     out: Option<&mut MaybeUninit<FFI_ArrowSchema>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| write_schema(own.schema(), out))
+    call_on(results, error, |operator| write_schema(operator.schema(), out))
 }
 
-/// How many partitions can be extracted here. `out` gets the first `capacity` of them, in order.
+/// Sets `*out_count` to the number of this rank's partitions, and writes the first `capacity` of
+/// them to `out`, in order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_results_partitions(
     results: Option<&gsh_results>,
@@ -38,13 +39,13 @@ pub unsafe extern "C" fn gsh_results_partitions(
     out_count: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
-    call_on(results, error, |own| unsafe {
-        write_partitions(own.partitions(), capacity, out, out_count)
+    // SAFETY: the header requires `out` to have room for `capacity` numbers.
+    call_on(results, error, |operator| unsafe {
+        write_partitions(operator.partitions(), capacity, out, out_count)
     })
 }
 
-/// Says how many partitions will be under way at once, so that they share the memory limit. The
+/// Sets how many partitions will be extracted at once, so that they share the memory limit. The
 /// default is one.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_results_set_concurrency(
@@ -52,10 +53,7 @@ pub extern "C" fn gsh_results_set_concurrency(
     partitions: usize,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| {
-        own.set_concurrency(partitions);
-        Ok(())
-    })
+    call_on_infallible(results, error, |operator| operator.set_concurrency(partitions))
 }
 
 /// Waits until every rank has finished inserting and has its rows.
@@ -65,12 +63,12 @@ pub extern "C" fn gsh_results_wait(
     timeout_ms: i64,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| Ok(own.wait(timeout(timeout_ms))?))
+    call_on(results, error, |operator| Ok(operator.wait(timeout(timeout_ms))?))
 }
 
-/// Takes out a partition's next rows, as a table of at most `max_bytes` or else of one row. Once it
-/// has no rows left, `out` is a released array. A failure either loses no row, or ends the partition
-/// and is repeated by every later call.
+/// Extracts a partition's next rows, as a table of at most `max_bytes` but at least one row. Once
+/// the partition has no rows left, `out` is a released array. A failure either loses no rows, or
+/// ends the partition, and then every later call for it fails in the same way.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_results_extract_piece(
     results: Option<&gsh_results>,
@@ -80,10 +78,11 @@ pub extern "C" fn gsh_results_extract_piece(
     out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| extract_piece(&**own, partition, max_bytes, tier, out))
+    call_on(results, error, |operator| extract_piece(&**operator, partition, max_bytes, tier, out))
 }
 
-/// The same for the first partition that has rows left. Once none has, `out` is a released array.
+/// Like `gsh_results_extract_piece`, for the first partition that has rows left. Once none has,
+/// `out` is a released array.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_results_extract_any_piece(
     results: Option<&gsh_results>,
@@ -93,16 +92,9 @@ pub extern "C" fn gsh_results_extract_any_piece(
     out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| {
-        let (partition, out) = (required(out_partition, "out_partition")?, required(out, "out")?);
-        let found = match Place::of(tier)? {
-            Place::Device => own.extract_any_piece(max_bytes)?,
-            Place::Host => own.extract_any_piece(max_bytes)?.map(|(id, rows)| (id, on_host(rows))),
-        };
-        let (id, piece) = found.unzip();
-        *partition = id.map_or(u32::MAX, |id| id.0);
-        out.write(piece.unwrap_or_else(ArrowDeviceArray::empty));
-        Ok(())
+    call_on(results, error, |operator| {
+        let to_device = || operator.extract_any_piece(max_bytes);
+        extract_any(tier, out_partition, out, to_device, || operator.extract_any_piece(max_bytes))
     })
 }
 
@@ -114,20 +106,17 @@ pub extern "C" fn gsh_results_empty_table(
     out: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| empty_table(&**own, tier, out))
+    call_on(results, error, |operator| empty_table(&**operator, tier, out))
 }
 
-/// Frees what is left, and makes every waiting and later call fail with `GSH_CANCELLED`, on every
-/// rank that is not complete.
+/// Frees the remaining rows. Every waiting and later call then fails with `GSH_CANCELLED`, here and
+/// on every rank that is not complete.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_results_cancel(
     results: Option<&gsh_results>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(results, error, |own| {
-        own.cancel();
-        Ok(())
-    })
+    call_on_infallible(results, error, |operator| operator.cancel())
 }
 
 /// Frees the handle.

@@ -1,4 +1,5 @@
-//! Partitioning, packing and unpacking, under an exchange of the caller's own.
+//! Partitioning, packing and unpacking without a shuffler, for callers that move the bytes
+//! themselves.
 
 pub mod partitioning;
 pub mod partitioner;

@@ -8,23 +8,23 @@ use gpushuffle::partition::{Packing, Partitioner};
 
 use super::packed::gsh_packed_list;
 use super::partitioner::gsh_partitioner;
-use crate::boundary::{Exclusive, Guarded, Handle, free, handle, make_from, slice};
+use crate::boundary::{Exclusive, Handle, Poisonable, call_on_into, free, handle, slice};
 use crate::error::{Result, gsh_error, gsh_status};
-use crate::table::{Given, matching, taking};
+use crate::table::{InputTable, consume_table};
 
 /// A table that is packed a slice at a time, so that one slice can be sent while the next is
 /// packed. One thread at a time may use it.
-pub struct gsh_packing(Guarded<Exclusive<OwnedPacking>>);
+pub struct gsh_packing(Poisonable<Exclusive<OwnedPacking>>);
 handle!(gsh_packing, Exclusive<OwnedPacking>, "packing");
 
 pub(crate) struct OwnedPacking {
-    /// It borrows from the field below, and so must be dropped first and never be moved out.
+    /// Borrows from `_borrowed`, so it must be dropped first and never be moved out.
     pub(super) packing: Packing<'static>,
-    _borrowed: Arc<(Arc<Partitioner>, Given)>,
+    _borrowed: Arc<(Arc<Partitioner>, InputTable)>,
 }
 
 /// # Safety
-/// The array must be as Arrow says.
+/// `array` must be a valid Arrow array of `schema`.
 unsafe fn begin(
     partitioner: &Arc<Partitioner>,
     schema: Option<&FFI_ArrowSchema>,
@@ -33,13 +33,14 @@ unsafe fn begin(
 ) -> Result<*mut gsh_packing> {
     let begin = |rows| {
         let borrowed = Arc::new((partitioner.clone(), rows));
-        // SAFETY: the pair stays where it is until after the packing has been dropped.
-        let (partitioner, rows): &'static (_, Given) = unsafe { &*Arc::as_ptr(&borrowed) };
+        // SAFETY: the `Arc` keeps the pair at one address, and `OwnedPacking` drops it only after
+        // `packing`, which is the only holder of these references.
+        let (partitioner, rows): &'static (_, InputTable) = unsafe { &*Arc::as_ptr(&borrowed) };
         let packing = rows.packing(partitioner, offsets)?;
         Ok(gsh_packing::new(Exclusive::new(OwnedPacking { packing, _borrowed: borrowed })))
     };
-    // SAFETY: the caller's promise.
-    unsafe { taking(partitioner.context(), matching(schema, partitioner.schema())?, array, begin) }
+    // SAFETY: `array` is a valid Arrow array of `schema`, which this function requires.
+    unsafe { consume_table(partitioner.context(), partitioner.schema(), schema, array, begin) }
 }
 
 /// Takes a table from the host or the device. Its array is released when the packing is freed.
@@ -51,13 +52,13 @@ pub unsafe extern "C" fn gsh_packing_new(
     out: Option<&mut *mut gsh_packing>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
-    make_from(partitioner, out, error, |partitioner| unsafe {
+    // SAFETY: the header requires `array` to be a valid Arrow array of `schema`.
+    call_on_into(partitioner, out, error, |partitioner| unsafe {
         begin(partitioner, schema, array, None)
     })
 }
 
-/// The same with offsets, as `gsh_partitioner_pack_split` takes them.
+/// Like `gsh_packing_new`, with offsets as for `gsh_partitioner_pack_split`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_packing_new_split(
     partitioner: Option<&gsh_partitioner>,
@@ -68,8 +69,9 @@ pub unsafe extern "C" fn gsh_packing_new_split(
     out: Option<&mut *mut gsh_packing>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
-    make_from(partitioner, out, error, |partitioner| unsafe {
+    // SAFETY: the header requires `array` to be a valid Arrow array of `schema`, and `offsets` to
+    // point to `num_offsets` numbers.
+    call_on_into(partitioner, out, error, |partitioner| unsafe {
         begin(partitioner, schema, array, Some(slice(offsets, num_offsets, "offsets")?))
     })
 }
@@ -82,12 +84,12 @@ pub extern "C" fn gsh_packing_next_slice(
     out: Option<&mut *mut gsh_packed_list>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(packing, out, error, |owned| {
+    call_on_into(packing, out, error, |owned| {
         Ok(gsh_packed_list::new_or_null(owned.lock()?.packing.next_slice()?))
     })
 }
 
-/// Frees it, and releases its array once the device has finished with that.
+/// Frees the packing, and releases its array once the device has finished reading it.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_packing_free(packing: Option<Box<gsh_packing>>) {
     free(packing);

@@ -1,23 +1,22 @@
-//! One partition's rows within packed bytes.
+//! Parts, each of which is one partition's rows within a packed buffer.
 
 use gpushuffle::partition::Part;
 
 use super::packed::gsh_packed;
 use crate::boundary::{
-    Guarded, Handle, call_on, fill_from, free, handle, item, make_from, required, sized_struct,
+    Handle, Poisonable, SizedOut, call_on, call_on_into, free, handle, item, required, sized_struct,
 };
 use crate::error::{gsh_error, gsh_status};
 
-/// Some of one partition's rows, which keep their packed bytes alive. Any threads may use it at
-/// once.
-pub struct gsh_part(Guarded<Part>);
+/// One partition's rows within a packed buffer, which it keeps alive. Thread-safe.
+pub struct gsh_part(Poisonable<Part>);
 handle!(gsh_part, Part, "part");
 
-/// Parts, in order. Any threads may use it at once.
-pub struct gsh_part_list(Guarded<Vec<Part>>);
+/// A list of parts. Thread-safe.
+pub struct gsh_part_list(Poisonable<Vec<Part>>);
 handle!(gsh_part_list, Vec<Part>, "list");
 
-/// What a part holds.
+/// A part's partition, rows and position.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_part_info {
@@ -29,18 +28,18 @@ pub struct gsh_part_info {
     pub num_rows: usize,
     /// Where the part, before any split, starts in `gsh_packed_data`: a multiple of 16.
     pub offset: usize,
-    /// Its length there, a multiple of 16 too.
+    /// The part's length in `gsh_packed_data`, also a multiple of 16.
     pub len: usize,
 }
 sized_struct!(gsh_part_info, first_size = 40);
 
-/// How many items there are. Null has none.
+/// The number of parts, or 0 for null.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_part_list_len(list: Option<&gsh_part_list>) -> usize {
     gsh_part_list::get(list).map_or(0, Vec::len)
 }
 
-/// A new handle on an item.
+/// A new handle on the part at `index`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_part_list_get(
     list: Option<&gsh_part_list>,
@@ -48,7 +47,7 @@ pub extern "C" fn gsh_part_list_get(
     out: Option<&mut *mut gsh_part>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(list, out, error, |list| Ok(gsh_part::new(item(list, index)?.clone())))
+    call_on_into(list, out, error, |list| Ok(gsh_part::new(item(list, index)?.clone())))
 }
 
 /// Frees the list.
@@ -57,14 +56,14 @@ pub extern "C" fn gsh_part_list_free(list: Option<Box<gsh_part_list>>) {
     free(list);
 }
 
-/// What the part holds.
+/// Describes the part.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_part_get_info(
+pub extern "C" fn gsh_part_get_info(
     part: Option<&gsh_part>,
-    out: *mut gsh_part_info,
+    out: SizedOut<gsh_part_info>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    let describe = |part: &Part| {
+    call_on_into(part, out, error, |part| {
         Ok(gsh_part_info {
             struct_size: 0,
             partition: part.partition().index(),
@@ -72,22 +71,20 @@ pub unsafe extern "C" fn gsh_part_get_info(
             offset: part.byte_range().start,
             len: part.byte_range().len(),
         })
-    };
-    // SAFETY: the header's contract.
-    unsafe { fill_from(part, out, error, describe) }
+    })
 }
 
-/// A new handle on what it is part of.
+/// A new handle on the packed buffer that holds the part.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_part_packed(
     part: Option<&gsh_part>,
     out: Option<&mut *mut gsh_packed>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(part, out, error, |part| Ok(gsh_packed::new(part.packed().clone())))
+    call_on_into(part, out, error, |part| Ok(gsh_packed::new(part.packed().clone())))
 }
 
-/// The first `rows` rows, or all if there are fewer, and the others.
+/// Splits a part into its first `rows` rows, or all if it has fewer, and the rest.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_part_split_at(
     part: Option<&gsh_part>,

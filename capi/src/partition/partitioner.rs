@@ -10,15 +10,14 @@ use gpushuffle::partition::ffi::ArrowDeviceArray;
 use super::packed::gsh_packed_list;
 use super::partitioning::{gsh_partitioning, read_partitioning};
 use crate::boundary::{
-    Guarded, Handle, call_on, free, handle, make_from, read_sized, sized_struct, slice,
+    Handle, Poisonable, SizedIn, call_on, call_on_into, free, handle, sized_struct, slice,
 };
 use crate::error::{Result, gsh_error, gsh_status};
 use crate::memory::context::gsh_context;
-use crate::table::{Given, matching, read_schema, taking, write_schema};
+use crate::table::{InputTable, consume_table, read_schema, write_schema};
 
-/// Packs tables of one schema by one partitioning, and unpacks the parts. Any threads may use it at
-/// once.
-pub struct gsh_partitioner(Guarded<Arc<Partitioner>>);
+/// Packs tables of one schema by one partitioning, and unpacks the parts. Thread-safe.
+pub struct gsh_partitioner(Poisonable<Arc<Partitioner>>);
 handle!(gsh_partitioner, Arc<Partitioner>, "partitioner");
 
 /// The options of a partitioner.
@@ -27,25 +26,25 @@ handle!(gsh_partitioner, Arc<Partitioner>, "partitioner");
 pub struct gsh_partitioner_options {
     /// The size of this struct.
     pub struct_size: usize,
-    /// Keeps parts small enough to be unpacked with this much device memory, as on another rank.
+    /// Keeps parts small enough to be unpacked in this much device memory, for a rank that has
+    /// less.
     pub capacity: usize,
 }
 sized_struct!(gsh_partitioner_options, first_size = 16);
 
-/// Checks the schema, the partitioning and the context's limits, and loads the kernels. `options`
-/// may be null.
+/// Makes a partitioner. This checks the schema, the partitioning and the context's limits, and
+/// loads the kernels. `options` may be null.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_partitioner_new(
+pub extern "C" fn gsh_partitioner_new(
     context: Option<&gsh_context>,
     schema: Option<&FFI_ArrowSchema>,
-    partitioning: *const gsh_partitioning,
-    options: *const gsh_partitioner_options,
+    partitioning: SizedIn<gsh_partitioning>,
+    options: SizedIn<gsh_partitioner_options>,
     out: Option<&mut *mut gsh_partitioner>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
-        // SAFETY: the header's contract.
-        let (rule, options) = unsafe { (read_partitioning(partitioning)?, read_sized(options)?) };
+    call_on_into(context, out, error, |context| {
+        let (rule, options) = (read_partitioning(partitioning)?, options.read_or_zeros()?);
         let partitioner = Partitioner::new(context, read_schema(schema)?, &rule)?;
         Ok(gsh_partitioner::new(Arc::new(match options.capacity {
             0 => partitioner,
@@ -54,7 +53,7 @@ pub unsafe extern "C" fn gsh_partitioner_new(
     })
 }
 
-/// The schema of what it packs and unpacks.
+/// The schema of the tables that the partitioner packs and unpacks.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_partitioner_schema(
     partitioner: Option<&gsh_partitioner>,
@@ -65,21 +64,21 @@ pub extern "C" fn gsh_partitioner_schema(
 }
 
 /// # Safety
-/// The array must be as Arrow says.
+/// `array` must be a valid Arrow array of `schema`.
 unsafe fn pack(
     partitioner: &Partitioner,
     schema: Option<&FFI_ArrowSchema>,
     array: Option<&mut ArrowDeviceArray>,
     offsets: Option<&[usize]>,
 ) -> Result<*mut gsh_packed_list> {
-    let (context, schema) = (partitioner.context(), matching(schema, partitioner.schema())?);
-    let pack = |rows: Given| Ok(rows.packing(partitioner, offsets)?.finish()?);
-    // SAFETY: the caller's promise.
-    Ok(gsh_packed_list::new(unsafe { taking(context, schema, array, pack)? }))
+    let (context, expected) = (partitioner.context(), partitioner.schema());
+    let pack = |rows: InputTable| Ok(rows.packing(partitioner, offsets)?.finish()?);
+    // SAFETY: `array` is a valid Arrow array of `schema`, which this function requires.
+    Ok(gsh_packed_list::new(unsafe { consume_table(context, expected, schema, array, pack)? }))
 }
 
-/// Takes a table from the host or the device, and partitions and packs it. A large table is taken
-/// in slices, so an owner may get several results, in row order. One that gets no rows gets none.
+/// Takes a table from the host or the device, and partitions and packs it. A large table is packed
+/// in slices, so an owner may get several buffers, in row order. An owner with no rows gets none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_partitioner_pack(
     partitioner: Option<&gsh_partitioner>,
@@ -88,14 +87,14 @@ pub unsafe extern "C" fn gsh_partitioner_pack(
     out: Option<&mut *mut gsh_packed_list>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
-    make_from(partitioner, out, error, |partitioner| unsafe {
+    // SAFETY: the header requires `array` to be a valid Arrow array of `schema`.
+    call_on_into(partitioner, out, error, |partitioner| unsafe {
         pack(partitioner, schema, array, None)
     })
 }
 
-/// The same for `GSH_SCHEME_BY_OFFSETS`. `offsets` has the row at which each partition but the
-/// first begins.
+/// Like `gsh_partitioner_pack`, for `GSH_SCHEME_BY_OFFSETS`. `offsets` has the first row of each
+/// partition except partition 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_partitioner_pack_split(
     partitioner: Option<&gsh_partitioner>,
@@ -106,8 +105,9 @@ pub unsafe extern "C" fn gsh_partitioner_pack_split(
     out: Option<&mut *mut gsh_packed_list>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
-    make_from(partitioner, out, error, |partitioner| unsafe {
+    // SAFETY: the header requires `array` to be a valid Arrow array of `schema`, and `offsets` to
+    // point to `num_offsets` numbers.
+    call_on_into(partitioner, out, error, |partitioner| unsafe {
         pack(partitioner, schema, array, Some(slice(offsets, num_offsets, "offsets")?))
     })
 }

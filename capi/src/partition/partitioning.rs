@@ -1,11 +1,9 @@
 //! The rule that gives each row a partition.
 
-use std::ffi::c_char;
-
 use gpushuffle::partition::{Column, HashFunction, Ownership};
 use gpushuffle::{PartitionId, Partitioning};
 
-use crate::boundary::{Constants, make, optional_text, read_sized, required, sized_struct, slice};
+use crate::boundary::{Constants, SizedIn, StringIn, call_into, sized_struct, slice};
 use crate::error::{Result, gsh_error, gsh_status};
 
 /// The most partitions there can be.
@@ -21,15 +19,15 @@ pub const GSH_SCHEME_HASH: gsh_scheme = 0;
 pub const GSH_SCHEME_ROUND_ROBIN: gsh_scheme = 1;
 /// The one key is an integer column that names each row's partition.
 pub const GSH_SCHEME_BY_COLUMN: gsh_scheme = 2;
-/// Tables are in order of partition already, and come through a `_split` call with their offsets.
+/// Each table is already sorted by partition, and is passed to a `_split` call with its offsets.
 pub const GSH_SCHEME_BY_OFFSETS: gsh_scheme = 3;
 
-/// A hash that another system partitions by.
+/// A hash function, chosen to match another system's partitioning.
 pub type gsh_hash_function = i32;
 
-/// That of cuDF's `hash_partition`, whose seed is 0 by default.
+/// The hash of cuDF's `hash_partition`. The default seed is 0.
 pub const GSH_HASH_CUDF: gsh_hash_function = 0;
-/// That of Spark's `HashPartitioning`, whose seed is 42 by default.
+/// The hash of Spark's `HashPartitioning`. The default seed is 42.
 pub const GSH_HASH_SPARK: gsh_hash_function = 1;
 
 const HASHES: Constants<HashFunction> = Constants {
@@ -37,7 +35,7 @@ const HASHES: Constants<HashFunction> = Constants {
     pairs: &[(GSH_HASH_CUDF, HashFunction::Cudf), (GSH_HASH_SPARK, HashFunction::Spark)],
 };
 
-/// How partitions are shared out among their owners.
+/// How partitions are assigned to their owners.
 pub type gsh_ownership = i32;
 
 /// Partition `p` belongs to owner `p % owners`.
@@ -58,24 +56,14 @@ pub(crate) const OWNERSHIPS: Constants<Ownership> = Constants {
 #[repr(C)]
 pub struct gsh_column {
     /// Its name, or null.
-    pub name: *const c_char,
+    pub name: StringIn,
     /// Its position, if the name is null.
     pub index: usize,
 }
 
-/// # Safety
-/// The columns and their names must be as the header says.
-pub(crate) unsafe fn read_columns(
-    start: *const gsh_column,
-    len: usize,
-    name: &str,
-) -> Result<Vec<Column>> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let column = |own: &gsh_column| {
-            Ok(optional_text(own.name, "a column's name")?.map_or(own.index.into(), Column::from))
-        };
-        slice(start, len, name)?.iter().map(column).collect()
+impl gsh_column {
+    pub(crate) fn read(&self) -> Result<Column> {
+        Ok(self.name.optional_text("a column's name")?.map_or(self.index.into(), Column::from))
     }
 }
 
@@ -87,34 +75,32 @@ pub struct gsh_partitioning {
     pub struct_size: usize,
     /// How many partitions there are, from 1 to `GSH_MAX_PARTITIONS`.
     pub partitions: usize,
-    /// The keys that are hashed, or the one that holds the partitions.
+    /// The key columns to hash, or the one column that holds each row's partition.
     pub on: *const gsh_column,
-    /// How many there are.
+    /// The length of `on`.
     pub num_on: usize,
-    /// Points to the hash's seed. Null is its default.
+    /// Points to the hash's seed, or is null for the default.
     pub seed: *const u32,
     /// The index that a round robin gives its first row. Ranks need not agree on it.
     pub start: u64,
-    /// Packs each owner's partitions apart. The default is 1, and a shuffler uses its ranks.
+    /// How many owners there are. Each owner's partitions are packed into buffers of their own. The
+    /// default is 1, and a shuffler uses its number of ranks.
     pub owners: u32,
     /// The kind of rule.
     pub scheme: gsh_scheme,
     /// The hash.
     pub hash: gsh_hash_function,
-    /// How partitions are shared out among owners or ranks.
+    /// How partitions are assigned to owners or ranks.
     pub ownership: gsh_ownership,
 }
 sized_struct!(gsh_partitioning, first_size = 64);
 
-/// # Safety
-/// `given` must be null, or as the header says.
-pub(crate) unsafe fn read_partitioning(given: *const gsh_partitioning) -> Result<Partitioning> {
-    required((!given.is_null()).then_some(()), "partitioning")?;
-    // SAFETY: the caller's promise.
-    let given = unsafe { read_sized(given)? };
-    // SAFETY: as above.
-    let (keys, seed) =
-        unsafe { (read_columns(given.on, given.num_on, "on")?, given.seed.as_ref()) };
+pub(crate) fn read_partitioning(given: SizedIn<gsh_partitioning>) -> Result<Partitioning> {
+    let given = given.read("partitioning")?;
+    // SAFETY: the struct is a C caller's, and the header requires its `on` to point to `num_on`
+    // columns, and its `seed` to be null or to point to a number.
+    let (keys, seed) = unsafe { (slice(given.on, given.num_on, "on")?, given.seed.as_ref()) };
+    let keys = keys.iter().map(gsh_column::read).collect::<Result<Vec<_>>>()?;
     let mut rule = match (given.scheme, &keys[..]) {
         (GSH_SCHEME_HASH, _) => Partitioning::hash(keys, given.partitions),
         (GSH_SCHEME_ROUND_ROBIN, []) => Partitioning::round_robin(given.partitions),
@@ -126,7 +112,7 @@ pub(crate) unsafe fn read_partitioning(given: *const gsh_partitioning) -> Result
                 "num_on is {found}, and this scheme takes {wanted}"
             )));
         }
-        (other, _) => return Err(gsh_error::invalid(format!("{other} is no gsh_scheme"))),
+        (other, _) => return Err(gsh_error::invalid(format!("{other} is not a valid gsh_scheme"))),
     };
     if given.hash != GSH_HASH_CUDF {
         rule = rule.with_hash(HASHES.value_of(given.hash)?);
@@ -141,17 +127,16 @@ pub(crate) unsafe fn read_partitioning(given: *const gsh_partitioning) -> Result
     Ok(rule.with_owners(given.owners.max(1) as usize).with_ownership(ownership))
 }
 
-/// The owner of a partition, from zero.
+/// The owner of a partition. Owners are numbered from zero.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_partitioning_owner_of(
-    partitioning: *const gsh_partitioning,
+pub extern "C" fn gsh_partitioning_owner_of(
+    partitioning: SizedIn<gsh_partitioning>,
     partition: u32,
     out: Option<&mut u32>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make(out, error, || {
-        // SAFETY: the header's contract.
-        let rule = unsafe { read_partitioning(partitioning)? };
+    call_into(out, error, || {
+        let rule = read_partitioning(partitioning)?;
         let count = rule.partitions();
         if partition as usize >= count {
             return Err(gsh_error::invalid(format!(

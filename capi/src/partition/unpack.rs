@@ -1,4 +1,4 @@
-//! Joining parts into tables.
+//! Unpacks and concatenates parts into tables.
 
 use std::mem::MaybeUninit;
 
@@ -7,10 +7,10 @@ use gpushuffle::partition::ffi::ArrowDeviceArray;
 
 use super::part::{gsh_part, gsh_part_list};
 use super::partitioner::gsh_partitioner;
-use crate::boundary::{Handle, call_on, make_from, required, slice, slice_mut};
+use crate::boundary::{Handle, call_on, call_on_into, required, slice, slice_mut};
 use crate::error::{Result, gsh_error, gsh_status};
 use crate::memory::gsh_tier;
-use crate::table::Place;
+use crate::table::Location;
 
 /// The parts of one table.
 #[derive(Clone, Copy)]
@@ -22,8 +22,8 @@ pub struct gsh_part_group {
     pub num_parts: usize,
 }
 
-/// Joins parts, in the order given, into one table on the device or the host, as `tier` says. They
-/// must have been packed in this context. Those that are spilled stay so.
+/// Concatenates parts, in the order given, into one table on the device or the host, as `tier`
+/// says. They must have been packed in this context. Spilled parts stay spilled.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_partitioner_unpack(
     partitioner: Option<&gsh_partitioner>,
@@ -34,15 +34,16 @@ pub unsafe extern "C" fn gsh_partitioner_unpack(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(partitioner, error, |partitioner| {
-        let (out, place) = (required(out, "out")?, Place::of(tier)?);
-        // SAFETY: the header's contract.
+        let (out, location) = (required(out, "out")?, Location::from_tier(tier)?);
+        // SAFETY: the header requires `parts` to point to `num_parts` live handles.
         let parts = unsafe { gsh_part::get_all(parts, num_parts)? };
-        out.write(place.export(&partitioner.unpack(&parts)?)?);
+        out.write(location.export(&partitioner.unpack(&parts)?)?);
         Ok(())
     })
 }
 
-/// The same for each group, but in one launch. `out` has room for `num_groups` arrays.
+/// Like `gsh_partitioner_unpack` for each group, but in one kernel launch. `out` must have room for
+/// `num_groups` arrays.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_partitioner_unpack_many(
     partitioner: Option<&gsh_partitioner>,
@@ -53,15 +54,17 @@ pub unsafe extern "C" fn gsh_partitioner_unpack_many(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(partitioner, error, |partitioner| {
-        // SAFETY: the header's contract.
+        // SAFETY: the header requires `groups` to point to `num_groups` structs, each group's
+        // `parts` to point to `num_parts` live handles, and `out` to have room for `num_groups`
+        // arrays.
         let (groups, out) = unsafe {
             let parts = |group: &gsh_part_group| gsh_part::get_all(group.parts, group.num_parts);
             let groups = slice(groups, num_groups, "groups")?.iter().map(parts);
             (groups.collect::<Result<Vec<Vec<Part>>>>()?, slice_mut(out, num_groups, "out")?)
         };
-        let place = Place::of(tier)?;
+        let location = Location::from_tier(tier)?;
         let tables = partitioner.unpack_many(&Vec::from_iter(groups.iter().map(Vec::as_slice)))?;
-        let arrays = tables.into_iter().map(|table| place.export(&table));
+        let arrays = tables.into_iter().map(|table| location.export(&table));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         out.iter_mut().zip(arrays).for_each(|(out, array)| _ = out.write(array));
         Ok(())
@@ -77,13 +80,13 @@ pub unsafe extern "C" fn gsh_partitioner_unpacked_bytes(
     out: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(partitioner, out, error, |partitioner| {
-        // SAFETY: the header's contract.
+    call_on_into(partitioner, out, error, |partitioner| {
+        // SAFETY: the header requires `parts` to point to `num_parts` live handles.
         Ok(partitioner.unpacked_bytes(&unsafe { gsh_part::get_all(parts, num_parts)? })?)
     })
 }
 
-/// The parts' leading rows that unpack into one table of at most `max_bytes`, or else one row.
+/// The parts' first rows: as many as unpack into a table of at most `max_bytes`, but at least one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_partitioner_leading_parts(
     partitioner: Option<&gsh_partitioner>,
@@ -93,15 +96,15 @@ pub unsafe extern "C" fn gsh_partitioner_leading_parts(
     out: Option<&mut *mut gsh_part_list>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(partitioner, out, error, |partitioner| {
-        // SAFETY: the header's contract.
+    call_on_into(partitioner, out, error, |partitioner| {
+        // SAFETY: the header requires `parts` to point to `num_parts` live handles.
         let parts = unsafe { gsh_part::get_all(parts, num_parts)? };
         Ok(gsh_part_list::new(partitioner.leading_parts(&parts, max_bytes)?))
     })
 }
 
-/// The same rows on the device: in place, or else in a spillable copy of that part alone. A split
-/// part is fetched whole, so do this before unpacking a spilled one range by range.
+/// Returns the part on the device: in place, or in a spillable copy of that part alone. Unpacking
+/// any range of a spilled part fetches all of it, so call this before unpacking one range by range.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_partitioner_restore(
     partitioner: Option<&gsh_partitioner>,
@@ -109,7 +112,7 @@ pub extern "C" fn gsh_partitioner_restore(
     out: Option<&mut *mut gsh_part>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(partitioner, out, error, |partitioner| {
+    call_on_into(partitioner, out, error, |partitioner| {
         Ok(gsh_part::new(partitioner.restore(gsh_part::get(part)?)?))
     })
 }

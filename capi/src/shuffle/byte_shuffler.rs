@@ -5,22 +5,23 @@ use std::ffi::c_void;
 use gpushuffle::{ByteShuffler, PartitionId};
 
 use super::messages::gsh_message_list;
-use super::write_partitions;
 use crate::boundary::{
-    Guarded, Handle, bytes, call_on, free, handle, make_from, required, timeout,
+    Handle, Poisonable, bytes, call_on, call_on_infallible, call_on_into, free, handle, required,
+    timeout,
 };
 use crate::comm::communicator::gsh_communicator;
 use crate::error::{gsh_error, gsh_status};
 use crate::memory::context::gsh_context;
 use crate::memory::spillable::gsh_spillable;
+use crate::operator::write_partitions;
 use crate::partition::partitioning::{OWNERSHIPS, gsh_ownership};
 
 /// A shuffler for engines with a format of their own. It moves and spills their buffers without
-/// reading them. Any threads may use it at once.
-pub struct gsh_byte_shuffler(Guarded<ByteShuffler>);
+/// reading them. Thread-safe.
+pub struct gsh_byte_shuffler(Poisonable<ByteShuffler>);
 handle!(gsh_byte_shuffler, ByteShuffler, "shuffler");
 
-/// A shuffle of bytes on one device.
+/// Makes a byte shuffler on one device.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_byte_shuffler_new(
     context: Option<&gsh_context>,
@@ -28,12 +29,12 @@ pub extern "C" fn gsh_byte_shuffler_new(
     out: Option<&mut *mut gsh_byte_shuffler>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
+    call_on_into(context, out, error, |context| {
         Ok(gsh_byte_shuffler::new(ByteShuffler::new(context, partitions)?))
     })
 }
 
-/// As `gsh_shuffler_new_across`.
+/// Makes this rank's part of a byte shuffle across ranks. See `gsh_shuffler_new_across` for `id`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_byte_shuffler_new_across(
     communicator: Option<&gsh_communicator>,
@@ -43,13 +44,13 @@ pub extern "C" fn gsh_byte_shuffler_new_across(
     out: Option<&mut *mut gsh_byte_shuffler>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(communicator, out, error, |communicator| {
+    call_on_into(communicator, out, error, |communicator| {
         let ownership = OWNERSHIPS.value_of(ownership)?;
         Ok(gsh_byte_shuffler::new(ByteShuffler::across(communicator, id, partitions, ownership)?))
     })
 }
 
-/// As `gsh_shuffler_partitions`.
+/// Like `gsh_shuffler_partitions`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_byte_shuffler_partitions(
     shuffler: Option<&gsh_byte_shuffler>,
@@ -58,14 +59,15 @@ pub unsafe extern "C" fn gsh_byte_shuffler_partitions(
     out_count: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the header requires `out` to have room for `capacity` numbers.
     call_on(shuffler, error, |shuffler| unsafe {
         write_partitions(shuffler.partitions(), capacity, out, out_count)
     })
 }
 
-/// Adds bytes of the shuffle's context to a partition, without copying them. Their handle may be
-/// freed on return. The label is copied, and across ranks it is at most 62 MiB.
+/// Adds a buffer to a partition, without copying it. It must belong to the shuffler's context, and
+/// its handle may be freed on return. The label is copied, and across ranks it must be at most 62
+/// MiB.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_byte_shuffler_insert(
     shuffler: Option<&gsh_byte_shuffler>,
@@ -76,13 +78,13 @@ pub unsafe extern "C" fn gsh_byte_shuffler_insert(
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
     call_on(shuffler, error, |shuffler| {
-        // SAFETY: the header's contract.
+        // SAFETY: the header requires `label` to point to `label_len` bytes during the call.
         let label = unsafe { bytes(label, label_len, "label")? };
         Ok(shuffler.insert(PartitionId(partition), label, gsh_spillable::get(data)?.clone())?)
     })
 }
 
-/// As `gsh_shuffler_finish_inserting`.
+/// Like `gsh_shuffler_finish_inserting`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_byte_shuffler_finish_inserting(
     shuffler: Option<&gsh_byte_shuffler>,
@@ -91,7 +93,7 @@ pub extern "C" fn gsh_byte_shuffler_finish_inserting(
     call_on(shuffler, error, |shuffler| Ok(shuffler.finish_inserting()?))
 }
 
-/// As `gsh_shuffler_wait`.
+/// Like `gsh_shuffler_wait`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_byte_shuffler_wait(
     shuffler: Option<&gsh_byte_shuffler>,
@@ -101,7 +103,8 @@ pub extern "C" fn gsh_byte_shuffler_wait(
     call_on(shuffler, error, |shuffler| Ok(shuffler.wait(timeout(timeout_ms))?))
 }
 
-/// Takes out a partition. Inserting must have been finished, and this waits until it is complete.
+/// Extracts a partition's messages. Inserting must have been finished, and this waits until the
+/// shuffle is complete.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_byte_shuffler_extract(
     shuffler: Option<&gsh_byte_shuffler>,
@@ -109,12 +112,13 @@ pub extern "C" fn gsh_byte_shuffler_extract(
     out: Option<&mut *mut gsh_message_list>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(shuffler, out, error, |shuffler| {
+    call_on_into(shuffler, out, error, |shuffler| {
         Ok(gsh_message_list::new(shuffler.extract(PartitionId(partition))?))
     })
 }
 
-/// The same for the first partition that is left. Once all have been taken, `*out` is null.
+/// Like `gsh_byte_shuffler_extract`, for the first partition that is left. Once all have been
+/// extracted, `*out` is null.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_byte_shuffler_extract_any(
     shuffler: Option<&gsh_byte_shuffler>,
@@ -122,7 +126,7 @@ pub extern "C" fn gsh_byte_shuffler_extract_any(
     out: Option<&mut *mut gsh_message_list>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(shuffler, out, error, |shuffler| {
+    call_on_into(shuffler, out, error, |shuffler| {
         let out_partition = required(out_partition, "out_partition")?;
         let (id, messages) = shuffler.extract_any()?.unzip();
         *out_partition = id.map_or(u32::MAX, |id| id.0);
@@ -137,34 +141,28 @@ pub extern "C" fn gsh_byte_shuffler_is_drained(
     out: Option<&mut bool>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(shuffler, out, error, |shuffler| Ok(shuffler.is_drained()))
+    call_on_into(shuffler, out, error, |shuffler| Ok(shuffler.is_drained()))
 }
 
-/// As `gsh_shuffler_shut_down`.
+/// Like `gsh_shuffler_shut_down`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_byte_shuffler_shut_down(
     shuffler: Option<&gsh_byte_shuffler>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(shuffler, error, |shuffler| {
-        shuffler.shut_down();
-        Ok(())
-    })
+    call_on_infallible(shuffler, error, |shuffler| shuffler.shut_down())
 }
 
-/// As `gsh_shuffler_cancel`.
+/// Like `gsh_shuffler_cancel`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_byte_shuffler_cancel(
     shuffler: Option<&gsh_byte_shuffler>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(shuffler, error, |shuffler| {
-        shuffler.cancel();
-        Ok(())
-    })
+    call_on_infallible(shuffler, error, |shuffler| shuffler.cancel())
 }
 
-/// Frees it, which shuts the shuffle down.
+/// Frees the shuffler, which shuts the shuffle down.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_byte_shuffler_free(shuffler: Option<Box<gsh_byte_shuffler>>) {
     free(shuffler);

@@ -1,4 +1,4 @@
-//! Rows on their way into a shuffler.
+//! Inserts tables and Arrow streams into a shuffler.
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,13 +9,13 @@ use gpushuffle::partition::ffi::{
     ArrowDeviceArray, ArrowDeviceArrayStream, StreamReader, check_schema,
 };
 
-use super::shuffler::{Shuffle, gsh_shuffler};
+use super::shuffler::{ShufflerState, gsh_shuffler};
 use crate::boundary::{call_on, required, slice};
 use crate::error::{Result, gsh_error, gsh_status};
-use crate::table::{Given, matching, taking};
+use crate::table::{InputTable, consume_array, consume_table};
 
-impl Shuffle {
-    fn insert_rows(&self, rows: Given, offsets: Option<&[usize]>) -> Result<()> {
+impl ShufflerState {
+    fn insert_rows(&self, rows: InputTable, offsets: Option<&[usize]>) -> Result<()> {
         Ok(match offsets {
             None => self.shuffler.insert(rows.rows()),
             Some(offsets) => self.shuffler.insert_split(rows.rows(), offsets),
@@ -23,26 +23,26 @@ impl Shuffle {
     }
 
     /// # Safety
-    /// The array must be as Arrow says.
+    /// `array` must be a valid Arrow array of `schema`.
     unsafe fn insert_array(
         &self,
         schema: Option<&FFI_ArrowSchema>,
         array: Option<&mut ArrowDeviceArray>,
         offsets: Option<&[usize]>,
     ) -> Result<()> {
-        let schema = matching(schema, self.shuffler.schema())?;
-        // SAFETY: the caller's promise.
-        unsafe { taking(&self.context, schema, array, |rows| self.insert_rows(rows, offsets)) }
+        let insert = |rows| self.insert_rows(rows, offsets);
+        // SAFETY: `array` is a valid Arrow array of `schema`, which this function requires.
+        unsafe { consume_table(&self.context, self.shuffler.schema(), schema, array, insert) }
     }
 
-    /// Leaves an array that fails in `drawn`.
+    /// Inserts the stream's arrays. If one fails, it is left in `current`.
     ///
     /// # Safety
-    /// The stream's arrays must be as Arrow says.
+    /// The stream must give valid Arrow arrays of its schema.
     unsafe fn insert_all(
         &self,
         mut reader: StreamReader,
-        drawn: &mut ArrowDeviceArray,
+        current: &mut ArrowDeviceArray,
     ) -> Result<()> {
         let schema = self.shuffler.schema();
         check_schema(&reader.schema()?, schema)?;
@@ -55,18 +55,19 @@ impl Shuffle {
             let locate = |error: gsh_error| error.at(format!("array {index} of the stream"));
             let next = reader.next_array().map_err(|error| locate(error.into()))?;
             let Some(array) = next else { break };
-            *drawn = array;
+            *current = array;
             let insert = |rows| self.insert_rows(rows, None);
-            // SAFETY: the caller's promise.
-            unsafe { taking(&self.context, schema.clone(), Some(drawn), insert) }
+            // SAFETY: the stream gives valid arrays of its schema, which matches the shuffler's.
+            unsafe { consume_array(&self.context, schema.clone(), Some(current), insert) }
                 .map_err(locate)?;
         }
         Ok(())
     }
 }
 
-/// Runs `insert` with a place for the array that it is at, which is the caller's if it wants it.
-fn handing_back(
+/// Gives `insert` a slot for the array that it is inserting. The slot is `refused` if the caller
+/// passed that, so an array that fails ends up there.
+fn with_array_slot(
     refused: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     insert: impl FnOnce(&mut ArrowDeviceArray) -> gsh_status,
 ) -> gsh_status {
@@ -76,9 +77,9 @@ fn handing_back(
     }
 }
 
-/// Takes a table from the host or the device, which may be more than the device can hold. Its
-/// schema must have the shuffler's names and types. A failure changes nothing, except that across
-/// ranks one after the rows have been checked ends the shuffle.
+/// Takes a table from the host or the device. It may be larger than the device's memory. Its schema
+/// must have the shuffler's names and types. A failure changes nothing, with one exception: across
+/// ranks, a failure after the table has passed its checks ends the shuffle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_shuffler_insert(
     shuffler: Option<&gsh_shuffler>,
@@ -86,12 +87,12 @@ pub unsafe extern "C" fn gsh_shuffler_insert(
     array: Option<&mut ArrowDeviceArray>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the header requires `array` to be a valid Arrow array of `schema`.
     call_on(shuffler, error, |shuffle| unsafe { shuffle.insert_array(schema, array, None) })
 }
 
-/// The same for `GSH_SCHEME_BY_OFFSETS`. `offsets` has the row at which each partition but the
-/// first begins.
+/// Like `gsh_shuffler_insert`, for `GSH_SCHEME_BY_OFFSETS`. `offsets` has the first row of each
+/// partition except partition 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_shuffler_insert_split(
     shuffler: Option<&gsh_shuffler>,
@@ -101,15 +102,17 @@ pub unsafe extern "C" fn gsh_shuffler_insert_split(
     num_offsets: usize,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the header requires `array` to be a valid Arrow array of `schema`, and `offsets` to
+    // point to `num_offsets` numbers.
     call_on(shuffler, error, |shuffle| unsafe {
         shuffle.insert_array(schema, array, Some(slice(offsets, num_offsets, "offsets")?))
     })
 }
 
-/// Inserts every table of a stream, and then releases it. On failure the tables so far are in the
-/// shuffle, and the stream is still the caller's. So is an array that was drawn and could not be
-/// inserted: `refused`, which may be null, is always set to that or to a released array.
+/// Inserts every table of a stream, and then releases the stream. On failure, the earlier tables
+/// stay in the shuffle and the stream is still the caller's. Unless `refused` is null it is always
+/// set: to the array that was read but not inserted, which the caller then owns, or to a released
+/// array.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_shuffler_insert_stream(
     shuffler: Option<&gsh_shuffler>,
@@ -117,18 +120,18 @@ pub unsafe extern "C" fn gsh_shuffler_insert_stream(
     refused: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    handing_back(refused, |drawn| {
+    with_array_slot(refused, |current| {
         call_on(shuffler, error, |shuffle| {
             let stream = required(stream, "stream")?;
-            // SAFETY: the header's contract.
-            unsafe { shuffle.insert_all(StreamReader::of_host(stream), drawn)? };
+            // SAFETY: the header requires `stream` to give valid Arrow arrays of its schema.
+            unsafe { shuffle.insert_all(StreamReader::of_host(stream), current)? };
             *stream = FFI_ArrowArrayStream::empty();
             Ok(())
         })
     })
 }
 
-/// The same for a stream of device arrays.
+/// Like `gsh_shuffler_insert_stream`, for a stream of device arrays.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_shuffler_insert_device_stream(
     shuffler: Option<&gsh_shuffler>,
@@ -136,11 +139,11 @@ pub unsafe extern "C" fn gsh_shuffler_insert_device_stream(
     refused: Option<&mut MaybeUninit<ArrowDeviceArray>>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    handing_back(refused, |drawn| {
+    with_array_slot(refused, |current| {
         call_on(shuffler, error, |shuffle| {
             let stream = required(stream, "stream")?;
-            // SAFETY: the header's contract.
-            unsafe { shuffle.insert_all(StreamReader::of_device(stream), drawn)? };
+            // SAFETY: the header requires `stream` to give valid Arrow arrays of its schema.
+            unsafe { shuffle.insert_all(StreamReader::of_device(stream), current)? };
             *stream = ArrowDeviceArrayStream::empty();
             Ok(())
         })

@@ -1,4 +1,4 @@
-//! A shuffler's life, from its start to its end.
+//! Makes, finishes, cancels and frees a table shuffler.
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
@@ -8,76 +8,79 @@ use arrow_schema::ffi::FFI_ArrowSchema;
 use gpushuffle::partition::Scheme;
 use gpushuffle::{Context, Partitioning, Shuffler};
 
-use super::write_partitions;
-use crate::boundary::{Guarded, Handle, call_on, free, handle, make_from, timeout};
+use crate::boundary::{
+    Handle, Poisonable, SizedIn, call_on, call_on_infallible, call_on_into, free, handle, timeout,
+};
 use crate::comm::communicator::gsh_communicator;
 use crate::error::{gsh_error, gsh_status};
 use crate::memory::context::gsh_context;
+use crate::operator::write_partitions;
 use crate::partition::partitioning::{gsh_partitioning, read_partitioning};
 use crate::table::{read_schema, write_schema};
 
-/// Takes rows in any number of inserts, and gives them back partition by partition: by source rank,
-/// and then as they were inserted. Any threads may use it at once.
-pub struct gsh_shuffler(Guarded<Arc<Shuffle>>);
-handle!(gsh_shuffler, Arc<Shuffle>, "shuffler");
+/// Takes rows in any number of inserts, and returns them partition by partition. A partition's rows
+/// are ordered by source rank, and then as they were inserted. Thread-safe.
+pub struct gsh_shuffler(Poisonable<Arc<ShufflerState>>);
+handle!(gsh_shuffler, Arc<ShufflerState>, "shuffler");
 
-pub(crate) struct Shuffle {
+pub(crate) struct ShufflerState {
     pub(super) shuffler: Shuffler,
     pub(super) context: Context,
-    /// These two let a stream be refused before an array is drawn from it.
+    /// This flag and the next let an insert refuse a stream before it has read an array from it.
     pub(super) needs_offsets: bool,
     pub(super) has_finished_inserting: AtomicBool,
 }
 
-impl gsh_shuffler {
-    fn of(shuffler: Shuffler, context: &Context, rule: Option<&Partitioning>) -> *mut Self {
-        Self::new(Arc::new(Shuffle {
-            shuffler,
-            context: context.clone(),
-            needs_offsets: rule.is_some_and(|rule| rule.scheme() == Scheme::ByOffsets),
-            has_finished_inserting: false.into(),
-        }))
-    }
+fn new_handle(
+    shuffler: Shuffler,
+    context: &Context,
+    rule: Option<&Partitioning>,
+) -> *mut gsh_shuffler {
+    gsh_shuffler::new(Arc::new(ShufflerState {
+        shuffler,
+        context: context.clone(),
+        needs_offsets: rule.is_some_and(|rule| rule.scheme() == Scheme::ByOffsets),
+        has_finished_inserting: false.into(),
+    }))
 }
 
-/// A shuffle on one device. Checks the schema, the partitioning and the context's limits.
+/// Makes a shuffler on one device. This checks the schema, the partitioning and the context's
+/// limits.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_shuffler_new(
+pub extern "C" fn gsh_shuffler_new(
     context: Option<&gsh_context>,
     schema: Option<&FFI_ArrowSchema>,
-    partitioning: *const gsh_partitioning,
+    partitioning: SizedIn<gsh_partitioning>,
     out: Option<&mut *mut gsh_shuffler>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(context, out, error, |context| {
-        // SAFETY: the header's contract.
-        let rule = unsafe { read_partitioning(partitioning)? };
+    call_on_into(context, out, error, |context| {
+        let rule = read_partitioning(partitioning)?;
         let shuffler = Shuffler::new(context, read_schema(schema)?, &rule)?;
-        Ok(gsh_shuffler::of(shuffler, context, Some(&rule)))
+        Ok(new_handle(shuffler, context, Some(&rule)))
     })
 }
 
-/// One rank's side of a shuffle across all the ranks of a communicator, in its context. Every rank
-/// makes one with the same `id`, schema and partitioning, at any time, and this does not wait for
-/// them. Shuffles of different ids can run at once, and an id can be reused.
+/// Makes this rank's part of a shuffle across all the ranks of a communicator, in its context.
+/// Every rank must make one with the same `id`, schema and partitioning. This does not wait for
+/// them to. Shuffles with different ids can run at once, and an id can be reused.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_shuffler_new_across(
+pub extern "C" fn gsh_shuffler_new_across(
     communicator: Option<&gsh_communicator>,
     id: u64,
     schema: Option<&FFI_ArrowSchema>,
-    partitioning: *const gsh_partitioning,
+    partitioning: SizedIn<gsh_partitioning>,
     out: Option<&mut *mut gsh_shuffler>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(communicator, out, error, |communicator| {
-        // SAFETY: the header's contract.
-        let rule = unsafe { read_partitioning(partitioning)? };
+    call_on_into(communicator, out, error, |communicator| {
+        let rule = read_partitioning(partitioning)?;
         let shuffler = Shuffler::across(communicator, id, read_schema(schema)?, &rule)?;
-        Ok(gsh_shuffler::of(shuffler, communicator.context(), Some(&rule)))
+        Ok(new_handle(shuffler, communicator.context(), Some(&rule)))
     })
 }
 
-/// The same, but every rank gets the rows of all, as its partition 0.
+/// Like `gsh_shuffler_new_across`, but every rank gets all ranks' rows, as its partition 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_shuffler_new_all_gather(
     communicator: Option<&gsh_communicator>,
@@ -86,13 +89,13 @@ pub extern "C" fn gsh_shuffler_new_all_gather(
     out: Option<&mut *mut gsh_shuffler>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(communicator, out, error, |communicator| {
+    call_on_into(communicator, out, error, |communicator| {
         let shuffler = Shuffler::all_gather(communicator, id, read_schema(schema)?)?;
-        Ok(gsh_shuffler::of(shuffler, communicator.context(), None))
+        Ok(new_handle(shuffler, communicator.context(), None))
     })
 }
 
-/// The schema of what goes in and comes out.
+/// The schema of the shuffler's tables.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_shuffler_schema(
     shuffler: Option<&gsh_shuffler>,
@@ -102,7 +105,8 @@ pub extern "C" fn gsh_shuffler_schema(
     call_on(shuffler, error, |shuffle| write_schema(shuffle.shuffler.schema(), out))
 }
 
-/// How many partitions can be extracted here. `out` gets the first `capacity` of them, in order.
+/// Sets `*out_count` to the number of this rank's partitions, and writes the first `capacity` of
+/// them to `out`, in order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gsh_shuffler_partitions(
     shuffler: Option<&gsh_shuffler>,
@@ -111,13 +115,13 @@ pub unsafe extern "C" fn gsh_shuffler_partitions(
     out_count: Option<&mut usize>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    // SAFETY: the header's contract.
+    // SAFETY: the header requires `out` to have room for `capacity` numbers.
     call_on(shuffler, error, |shuffle| unsafe {
         write_partitions(shuffle.shuffler.partitions(), capacity, out, out_count)
     })
 }
 
-/// Says that no more inserts will begin, and waits for those under way. It may be said again.
+/// Declares that no more inserts will begin, and waits for those in progress. It may be repeated.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_shuffler_finish_inserting(
     shuffler: Option<&gsh_shuffler>,
@@ -146,7 +150,7 @@ pub extern "C" fn gsh_shuffler_is_drained(
     out: Option<&mut bool>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    make_from(shuffler, out, error, |own| Ok(own.shuffler.is_drained()))
+    call_on_into(shuffler, out, error, |shuffle| Ok(shuffle.shuffler.is_drained()))
 }
 
 /// Frees the rows that are left, and makes every waiting and later call fail with `GSH_CANCELLED`.
@@ -156,22 +160,16 @@ pub extern "C" fn gsh_shuffler_shut_down(
     shuffler: Option<&gsh_shuffler>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(shuffler, error, |shuffle| {
-        shuffle.shuffler.shut_down();
-        Ok(())
-    })
+    call_on_infallible(shuffler, error, |shuffle| shuffle.shuffler.shut_down())
 }
 
-/// The same, but the other ranks get `GSH_CANCELLED` too.
+/// Like `gsh_shuffler_shut_down`, but the other ranks get `GSH_CANCELLED` too.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_shuffler_cancel(
     shuffler: Option<&gsh_shuffler>,
     error: Option<&mut *mut gsh_error>,
 ) -> gsh_status {
-    call_on(shuffler, error, |shuffle| {
-        shuffle.shuffler.cancel();
-        Ok(())
-    })
+    call_on_infallible(shuffler, error, |shuffle| shuffle.shuffler.cancel())
 }
 
 /// Frees the handle. Once its streams are released too, the shuffle is shut down.

@@ -1,4 +1,4 @@
-//! A partition as an Arrow stream.
+//! Extracts a shuffler's partition as an Arrow stream.
 
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
@@ -10,12 +10,12 @@ use arrow_schema::ArrowError;
 use gpushuffle::partition::ffi::{ArrowDeviceArrayStream, DeviceType};
 use gpushuffle::{PartitionId, TableForm};
 
-use super::shuffler::{Shuffle, gsh_shuffler};
+use super::shuffler::{ShufflerState, gsh_shuffler};
 use crate::boundary::{call_on, catch, required};
 use crate::error::{GSH_INVALID_ARGUMENT, GSH_OUT_OF_MEMORY, Result, gsh_error, gsh_status};
 
 /// A stream of a partition's pieces on the host, each as `gsh_shuffler_extract_piece` gives it. It
-/// keeps the shuffler alive. After `ENOMEM` no row is lost, and `get_next` may be called again.
+/// keeps the shuffler alive. `ENOMEM` loses no rows, and `get_next` may be called again.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_shuffler_extract_stream(
     shuffler: Option<&gsh_shuffler>,
@@ -34,7 +34,7 @@ pub extern "C" fn gsh_shuffler_extract_stream(
     })
 }
 
-/// The same with the pieces on the device.
+/// Like `gsh_shuffler_extract_stream`, with the pieces on the device.
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_shuffler_extract_device_stream(
     shuffler: Option<&gsh_shuffler>,
@@ -52,20 +52,20 @@ pub extern "C" fn gsh_shuffler_extract_device_stream(
     })
 }
 
-/// After an error, the next item is the same piece again.
+/// Iterates over a partition's pieces. After an error, the next item retries the same piece.
 fn pieces<T: TableForm>(
-    shuffle: &Arc<Shuffle>,
+    shuffle: &Arc<ShufflerState>,
     partition: u32,
     max_bytes: usize,
 ) -> Result<impl Iterator<Item = io::Result<T>> + use<T>> {
-    let (own, id) = (shuffle.clone(), PartitionId(partition));
-    // A partition that is not this rank's is refused now, with a status.
-    own.shuffler.size(id)?;
+    let (shuffle, id) = (shuffle.clone(), PartitionId(partition));
+    // Refuses another rank's partition now, while the error can still be a status.
+    shuffle.shuffler.size(id)?;
     let mut is_poisoned = false;
     Ok(std::iter::from_fn(move || {
         let piece = match is_poisoned {
-            true => Err(gsh_error::internal("an earlier call on the stream failed so: release it")),
-            false => catch(|| Ok(own.shuffler.extract_piece(id, max_bytes)?)),
+            true => Err(gsh_error::internal("an earlier call on the stream panicked: release it")),
+            false => catch(|| Ok(shuffle.shuffler.extract_piece(id, max_bytes)?)),
         };
         is_poisoned = piece.is_err();
         piece.flatten().map_err(io_error).transpose()
@@ -81,7 +81,7 @@ fn io_error(error: gsh_error) -> io::Error {
     io::Error::new(kind, error.message.to_string_lossy())
 }
 
-/// The variant that arrow-rs gives the same `errno` value as a device stream has.
+/// Picks the variant that arrow-rs turns into the same `errno` value as a device stream returns.
 fn arrow_error(error: io::Error) -> ArrowError {
     match error.kind() {
         ErrorKind::OutOfMemory => ArrowError::MemoryError(error.to_string()),

@@ -104,7 +104,7 @@ void expect_rows(const Batch &found, const Batch &all, int first, int step, int 
           "equal values of " + all->column(column)->type()->ToString());
 }
 
-void arrays_cross_both_ways(const gsh::Context &context, const Batch &all) {
+void arrays_round_trip(const gsh::Context &context, const Batch &all) {
   for (gsh_tier tier : {GSH_TIER_HOST, GSH_TIER_DEVICE}) {
     auto schema = schema_of(all);
     gsh::Shuffler shuffler(context, schema.get(), gsh::Partitioning::round_robin(4).starting_at(1));
@@ -124,7 +124,7 @@ void arrays_cross_both_ways(const gsh::Context &context, const Batch &all) {
   }
 }
 
-void streams_cross_both_ways(const gsh::Context &context, const Batch &all, bool is_gpu) {
+void streams_round_trip(const gsh::Context &context, const Batch &all, bool is_gpu) {
   gsh::Shuffler shuffler(context, schema_of(all).get(), gsh::Partitioning::round_robin(2));
   auto reader_of = [&](int first) {
     return check(arrow::RecordBatchReader::Make({all->Slice(first, 7), all->Slice(first + 7, 13)}));
@@ -156,7 +156,8 @@ void streams_cross_both_ways(const gsh::Context &context, const Batch &all, bool
   }
 }
 
-void packed_bytes_cross_with_their_dictionaries(const gsh::Context &context, const Batch &all) {
+void packed_bytes_round_trip_with_their_dictionaries(const gsh::Context &context,
+                                                     const Batch &all) {
   auto schema = schema_of(all);
   auto rule = gsh::Partitioning::by_offsets(2);
   gsh::Partitioner sender(context, schema.get(), rule), receiver(context, schema.get(), rule);
@@ -192,9 +193,9 @@ void run_on(const gsh::Device &device) {
   {
     gsh::Context context(device);
     Batch all = every_type();
-    arrays_cross_both_ways(context, all);
-    streams_cross_both_ways(context, all, device.ordinal() >= 0);
-    packed_bytes_cross_with_their_dictionaries(context, all);
+    arrays_round_trip(context, all);
+    streams_round_trip(context, all, device.ordinal() >= 0);
+    packed_bytes_round_trip_with_their_dictionaries(context, all);
     a_refused_table_stays_the_callers(context, all);
     expect(context.counters(GSH_TIER_DEVICE).current_bytes == 0, "Arrow to release every result");
   }

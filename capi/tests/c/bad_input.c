@@ -13,8 +13,8 @@ static void begin(void) {
   OK(gsh_shuffler_new(context, &schema, &rule, &shuffler, &error));
 }
 
-/* The table that was refused goes in, and is all that comes out. */
-static void end_with(struct ArrowDeviceArray *table) {
+/* Inserts the table that was refused, and checks that only its rows come out. */
+static void insert_and_finish(struct ArrowDeviceArray *table) {
   OK(gsh_shuffler_insert(shuffler, &schema, table, &error));
   EXPECT(table->array.release == NULL && live_tables == 0);
   OK(gsh_shuffler_finish_inserting(shuffler, &error));
@@ -53,7 +53,7 @@ static void null_pointers(void) {
   REFUSED(gsh_shuffler_insert_stream(shuffler, NULL, NULL, &error), "stream is null");
   REFUSED(gsh_context_move_table(context, &schema, &table, GSH_TIER_HOST, NULL, &error),
           "out is null");
-  end_with(&table);
+  insert_and_finish(&table);
 }
 
 static void malformed_schemas(void) {
@@ -71,7 +71,7 @@ static void malformed_schemas(void) {
   REFUSED_WITH(name->format, "+l", "0 children");
   REFUSED_WITH(name->format, "?", "schema is not valid");
   REFUSED_WITH(name->name, "\xff", "not UTF-8");
-  end_with(&table);
+  insert_and_finish(&table);
 }
 
 static void tables_of_another_schema(void) {
@@ -86,9 +86,9 @@ static void tables_of_another_schema(void) {
   struct ArrowArray *id = table.array.children[0];
   id->null_count = -1;
   REFUSED_WITH(id->buffers[0], table.array.children[1]->buffers[0], "\"id\" cannot hold nulls");
-  /* Being nullable is no mismatch without a null. */
+  /* A nullable column fits one that is not, as long as it holds no null. */
   schema.children[0]->flags = ARROW_FLAG_NULLABLE;
-  end_with(&table);
+  insert_and_finish(&table);
   schema.children[0]->flags = 0;
 }
 
@@ -117,7 +117,7 @@ static void malformed_arrays(void) {
   table.array.null_count = -1;
   REFUSED_WITH(table.array.buffers[0], name->buffers[0], "rows that are null");
   EXPECT(live_tables == 1);
-  end_with(&table);
+  insert_and_finish(&table);
 }
 
 static void arrays_on_other_devices(void) {
@@ -128,7 +128,7 @@ static void arrays_on_other_devices(void) {
   table.device_type = ARROW_DEVICE_CUDA;
   REFUSED_WITH(table.device_id, 1, "the table is on GPU 1, and the work is on");
   table.device_type = own;
-  end_with(&table);
+  insert_and_finish(&table);
 }
 
 static void structs_of_other_sizes(void) {
@@ -163,7 +163,7 @@ static void structs_of_other_sizes(void) {
 
 static void count(void *calls) { ++*(int *)calls; }
 
-static void options_that_make_no_sense(void) {
+static void invalid_options(void) {
   SIZED(gsh_context_options, options);
   gsh_context *made;
   options.device_limit.text = "lots";
@@ -171,7 +171,7 @@ static void options_that_make_no_sense(void) {
   options.device_limit.text = "1KiB";
   REFUSED(gsh_context_new(device, &options, &made, &error), "too small");
   options.allocator = 99;
-  REFUSED(gsh_context_new(device, &options, &made, &error), "99 is no gsh_allocator");
+  REFUSED(gsh_context_new(device, &options, &made, &error), "99 is not a valid gsh_allocator");
 
   gsh_partitioning rules[] = {by_id(0), by_id(1), by_id(1), by_id(1), scheme_of(1, 1), by_id(1)};
   const char *causes[] = {"not 0", "no gsh_scheme", "num_on is 1", "no column 5", "hash", "start"};
@@ -229,7 +229,7 @@ static void streams_that_fail(void) {
         "at array 1 of the stream: the Arrow stream failed with code 5: the tape has snapped");
   EXPECT(stream.release != NULL);
   struct ArrowDeviceArray rest = host_rows(ROWS / 2, ROWS / 2);
-  end_with(&rest);
+  insert_and_finish(&rest);
 
   struct ArrowDeviceArray refused;
   begin();
@@ -272,7 +272,7 @@ static void an_insert_without_room_can_be_repeated(void) {
   gsh_context_free(small);
 }
 
-static void calls_out_of_turn(void) {
+static void calls_out_of_order(void) {
   gsh_context *contexts[2];
   gsh_communicator *ranks[2];
   gsh_shuffler *sides[2];
@@ -315,9 +315,9 @@ void run_tests(void) {
   malformed_arrays();
   arrays_on_other_devices();
   structs_of_other_sizes();
-  options_that_make_no_sense();
+  invalid_options();
   streams_that_fail();
   an_insert_without_room_can_be_repeated();
-  calls_out_of_turn();
+  calls_out_of_order();
   gsh_context_free(context);
 }

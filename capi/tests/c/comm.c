@@ -4,7 +4,7 @@
 #include "support.h"
 
 /* These calls wait for the other rank, so each rank has a thread and its own error. */
-static void take_part(const gsh_communicator *communicator, uint32_t rank) {
+static void run_rank(const gsh_communicator *communicator, uint32_t rank) {
   SIZED(gsh_communicator_info, info);
   gsh_bytes *heard, *all[2];
   EXPECT(gsh_communicator_get_info(communicator, &info, NULL) == GSH_OK);
@@ -33,7 +33,7 @@ static void *join(void *argument) {
   EXPECT(gsh_communicator_join(member->context, gsh_bytes_data(member->address),
                                gsh_bytes_len(member->address), &options, &member->communicator,
                                NULL) == GSH_OK);
-  take_part(member->communicator, 1);
+  run_rank(member->communicator, 1);
   return NULL;
 }
 
@@ -52,8 +52,8 @@ static void ranks_join_by_address_and_notice_one_that_leaves(void) {
   OK(gsh_root_address(root, &member.address, &error));
   EXPECT(pthread_create(&thread, NULL, join, &member) == 0);
   OK(gsh_root_accept(root, context, &communicator, &error));
-  REFUSED(gsh_root_address(root, &member.address, &error), "used up");
-  take_part(communicator, 0);
+  REFUSED(gsh_root_address(root, &member.address, &error), "was consumed");
+  run_rank(communicator, 0);
   EXPECT(pthread_join(thread, NULL) == 0);
 
   OK(gsh_communicator_check(communicator, &error));
@@ -68,7 +68,7 @@ static void ranks_join_by_address_and_notice_one_that_leaves(void) {
   gsh_context_free(context);
 }
 
-static void a_rank_that_never_comes_is_named(void) {
+static void a_rank_that_never_joins_is_named(void) {
   gsh_communicator_options options = {
       .struct_size = sizeof options, .join_timeout_ms = 50, .transport = GSH_TRANSPORT_TCP};
   gsh_context *context = new_context(32 << 20);
@@ -104,7 +104,7 @@ static void a_rank_that_never_comes_is_named(void) {
   gsh_context_free(context);
 }
 
-static void nccl_is_found_or_said_to_be_missing(void) {
+static void nccl_is_found_or_reported_missing(void) {
   uint32_t version;
   gsh_bytes *path;
   gsh_status status = gsh_nccl_version(&version, &path, &error);
@@ -165,7 +165,7 @@ static void parcels_arrive_in_order(void) {
   gsh_context_free(own);
 }
 
-static void one_ranks_failure_is_the_others_too(void) {
+static void one_ranks_failure_reaches_the_other(void) {
   gsh_exchange *sides[3][2];
   open_exchange(sides[0], "1");
   OK(gsh_exchange_check(sides[0][0], &error));
@@ -183,10 +183,10 @@ static void one_ranks_failure_is_the_others_too(void) {
 
 void run_tests(void) {
   ranks_join_by_address_and_notice_one_that_leaves();
-  a_rank_that_never_comes_is_named();
-  nccl_is_found_or_said_to_be_missing();
+  a_rank_that_never_joins_is_named();
+  nccl_is_found_or_reported_missing();
   new_ranks(2, contexts, ranks);
-  one_ranks_failure_is_the_others_too();
+  one_ranks_failure_reaches_the_other();
   parcels_arrive_in_order();
   OK(gsh_communicator_leave(ranks[1], &error));
   FAILS(gsh_communicator_barrier(ranks[0], &error), GSH_PEER_FAILED, "rank 1");

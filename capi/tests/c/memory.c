@@ -10,7 +10,7 @@ enum { MIB = 1 << 20 };
 
 static gsh_stream *host, *stream;
 
-/* Host memory, from one thread at a time. */
+/* An allocator of host memory that counts its calls. It is not thread-safe. */
 struct heap {
   int live, total, trims, destroyed;
   size_t skew;
@@ -293,7 +293,7 @@ static void a_context_spills_to_keep_its_limit(void) {
   OK(gsh_context_scope(context, GSH_TIER_DEVICE, &scope, &error));
   OK(gsh_context_allocate(context, 3 * MIB, &first, &error));
   OK(gsh_spillable_new(context, first, &spillable, &error));
-  REFUSED(gsh_buffer_fill(first, 0, &error), "used up");
+  REFUSED(gsh_buffer_fill(first, 0, &error), "was consumed");
 
   OK(gsh_log_set_callback(GSH_LOG_DEBUG, count_spills, &spills, &error));
   OK(gsh_context_allocate(context, 3 * MIB, &second, &error));
@@ -393,34 +393,34 @@ static void spilled_bytes_can_be_reached_on_the_device(void) {
   gsh_context_free(context);
 }
 
-struct shelf {
+struct store {
   char bytes[1 << 16];
   int failure, discards, destroyed;
 };
 
-static int shelf_write(void *user_data, uint64_t offset, const void *bytes, size_t len) {
-  struct shelf *shelf = user_data;
-  EXPECT(offset + len <= sizeof shelf->bytes);
-  memcpy(shelf->bytes + offset, bytes, len);
-  return shelf->failure;
+static int store_write(void *user_data, uint64_t offset, const void *bytes, size_t len) {
+  struct store *store = user_data;
+  EXPECT(offset + len <= sizeof store->bytes);
+  memcpy(store->bytes + offset, bytes, len);
+  return store->failure;
 }
 
-static int shelf_read(void *user_data, uint64_t offset, void *out, size_t len) {
-  memcpy(out, ((struct shelf *)user_data)->bytes + offset, len);
+static int store_read(void *user_data, uint64_t offset, void *out, size_t len) {
+  memcpy(out, ((struct store *)user_data)->bytes + offset, len);
   return 0;
 }
 
-static void shelf_discard(void *user_data, uint64_t offset, uint64_t len) {
+static void store_discard(void *user_data, uint64_t offset, uint64_t len) {
   EXPECT(offset + len <= 1 << 16);
-  ((struct shelf *)user_data)->discards++;
+  ((struct store *)user_data)->discards++;
 }
 
-static void shelf_destroy(void *user_data) { ((struct shelf *)user_data)->destroyed++; }
+static void store_destroy(void *user_data) { ((struct store *)user_data)->destroyed++; }
 
 static void a_context_spills_to_the_callers_storage(void) {
-  struct shelf shelf = {.failure = EIO};
-  gsh_spill_storage_callbacks callbacks = {sizeof callbacks, &shelf,        shelf_write,
-                                           shelf_read,       shelf_discard, shelf_destroy};
+  struct store store = {.failure = EIO};
+  gsh_spill_storage_callbacks callbacks = {sizeof callbacks, &store,        store_write,
+                                           store_read,       store_discard, store_destroy};
   gsh_spill_storage *storage;
   gsh_context *context;
   gsh_spillable *spillable;
@@ -431,12 +431,12 @@ static void a_context_spills_to_the_callers_storage(void) {
   gsh_spill_storage_free(storage);
   OK(gsh_spillable_new_on_host(context, "kept", 4, &spillable, &error));
   FAILS(gsh_spillable_spill(spillable, GSH_TIER_DISK, &error), GSH_IO, strerror(EIO));
-  memset(&shelf, 0, sizeof shelf);
+  memset(&store, 0, sizeof store);
   OK(gsh_spillable_spill(spillable, GSH_TIER_DISK, &error));
-  EXPECT(memcmp(shelf.bytes, "kept", 4) == 0);
+  EXPECT(memcmp(store.bytes, "kept", 4) == 0);
   expect_text(spillable, "kept");
   gsh_context_free(context);
-  EXPECT(shelf.discards > 0 && shelf.destroyed == 1);
+  EXPECT(store.discards > 0 && store.destroyed == 1);
 }
 
 static void other_streams_allocate_within_the_limit(void) {

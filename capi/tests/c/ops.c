@@ -3,7 +3,7 @@
 
 static struct ArrowDeviceArray next;
 
-static struct ArrowDeviceArray *held(struct ArrowDeviceArray table) {
+static struct ArrowDeviceArray *address_of(struct ArrowDeviceArray table) {
   EXPECT(next.array.release == NULL);
   next = table;
   return &next;
@@ -35,8 +35,8 @@ static void expect_join(gsh_join_rule rule, gsh_broadcast side, int64_t rows, in
   gsh_results *results;
   gsh_broadcast found;
   OK(gsh_join_new(context, &schema, &schema, &rule, &join, &error));
-  OK(gsh_join_insert_left(join, &schema, held(host_rows(0, 100)), &error));
-  OK(gsh_join_insert_right(join, &schema, held(device_rows(context, 60, 90)), &error));
+  OK(gsh_join_insert_left(join, &schema, address_of(host_rows(0, 100)), &error));
+  OK(gsh_join_insert_right(join, &schema, address_of(device_rows(context, 60, 90)), &error));
   OK(gsh_join_finish_inserting(join, &error));
   OK(gsh_join_broadcast_side(join, &found, &error));
   OK(gsh_join_results(join, &results, &error));
@@ -68,7 +68,8 @@ static void every_kind_of_join_gives_its_rows(void) {
   rule.broadcast = GSH_BROADCAST_NEVER, second.index = 0;
   REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error), "of type Int64");
   rule.how = 9;
-  REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error), "9 is no gsh_join_kind");
+  REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error),
+          "9 is not a valid gsh_join_kind");
 }
 
 static void every_aggregate_has_its_column(void) {
@@ -98,13 +99,14 @@ static void every_aggregate_has_its_column(void) {
       gsh_results_free(results);
     } else {
       int64_t sum = 0;
-      OK(gsh_group_by_insert(group_by, &schema, held(device_rows(context, 0, 21)), &error));
+      OK(gsh_group_by_insert(group_by, &schema, address_of(device_rows(context, 0, 21)), &error));
       OK(gsh_group_by_finish_inserting(group_by, &error));
       EXPECT(drain(results, 1, &sum) == 19 && sum == sums[aggregate.function]);
     }
     gsh_group_by_free(group_by);
   }
-  REFUSED(gsh_group_by_new(context, &schema, &keys, &aggregate, 1, &group_by, &error), "6 is no");
+  REFUSED(gsh_group_by_new(context, &schema, &keys, &aggregate, 1, &group_by, &error),
+          "6 is not a valid");
 }
 
 static void distinct_rows_come_out_on_the_device(void) {
@@ -114,8 +116,8 @@ static void distinct_rows_come_out_on_the_device(void) {
   struct ArrowDeviceArray table;
   OK(gsh_distinct_new(context, &schema, &keys, &distinct, &error));
   OK(gsh_distinct_results(distinct, &results, &error));
-  OK(gsh_distinct_insert(distinct, &schema, held(device_rows(context, 0, 5000)), &error));
-  OK(gsh_distinct_insert(distinct, &schema, held(host_rows(4000, 3000)), &error));
+  OK(gsh_distinct_insert(distinct, &schema, address_of(device_rows(context, 0, 5000)), &error));
+  OK(gsh_distinct_insert(distinct, &schema, address_of(host_rows(4000, 3000)), &error));
   FAILS(gsh_results_wait(results, 1, &error), GSH_TIMEOUT, "not complete");
   OK(gsh_distinct_finish_inserting(distinct, &error));
   OK(gsh_results_set_concurrency(results, 2, &error));
@@ -143,10 +145,10 @@ static void ranks_share_the_work(void) {
     OK(gsh_join_new_across(ranks[rank], 0, &schema, &schema, &rule, &join, &error));
     OK(gsh_group_by_new_across(ranks[rank], 1, &schema, &keys, NULL, 0, &group_by, &error));
     OK(gsh_distinct_new_across(ranks[rank], 2, &schema, &keys, &distinct, &error));
-    OK(gsh_join_insert_left(join, &schema, held(host_rows(0, 50)), &error));
-    OK(gsh_join_insert_right(join, &schema, held(host_rows(0, 50)), &error));
-    OK(gsh_group_by_insert(group_by, &schema, held(host_rows(0, 50)), &error));
-    OK(gsh_distinct_insert(distinct, &schema, held(host_rows(0, 50)), &error));
+    OK(gsh_join_insert_left(join, &schema, address_of(host_rows(0, 50)), &error));
+    OK(gsh_join_insert_right(join, &schema, address_of(host_rows(0, 50)), &error));
+    OK(gsh_group_by_insert(group_by, &schema, address_of(host_rows(0, 50)), &error));
+    OK(gsh_distinct_insert(distinct, &schema, address_of(host_rows(0, 50)), &error));
     OK(gsh_join_finish_inserting(join, &error));
     OK(gsh_group_by_finish_inserting(group_by, &error));
     OK(gsh_distinct_finish_inserting(distinct, &error));

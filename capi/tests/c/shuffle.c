@@ -6,7 +6,7 @@
 
 static gsh_context *context;
 
-/* With the ids from zero inserted and finished, half from the host and half from the device. */
+/* A finished shuffler with the ids from zero: half from the host, and half from the device. */
 static gsh_shuffler *shuffled(const gsh_context *in, gsh_partitioning rule, int64_t rows) {
   gsh_shuffler *shuffler;
   struct ArrowDeviceArray halves[] = {host_rows(0, rows / 2),
@@ -190,7 +190,7 @@ static void a_stream_that_runs_out_of_memory_goes_on_later(void) {
 static gsh_context *contexts[2];
 static gsh_communicator *ranks[2];
 
-static void ranks_deal_out_and_gather_rows(void) {
+static void ranks_shuffle_and_all_gather_rows(void) {
   gsh_shuffler *dealt[2], *gathered[2];
   gsh_partitioning rule = scheme_of(GSH_SCHEME_ROUND_ROBIN, 4);
   rule.ownership = GSH_OWNERSHIP_CONTIGUOUS;
@@ -295,7 +295,7 @@ void run_tests(void) {
   a_stream_that_runs_out_of_memory_goes_on_later();
   new_ranks(2, contexts, ranks);
   a_cancel_or_a_shutdown_reaches_every_rank();
-  ranks_deal_out_and_gather_rows();
+  ranks_shuffle_and_all_gather_rows();
   bytes_are_shuffled_unread();
   free_ranks(2, contexts, ranks);
   gsh_context_free(context);

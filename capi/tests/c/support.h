@@ -26,7 +26,7 @@ void expect(bool is_true, const char *condition, const char *file, int line);
 void expect_status(gsh_status found, gsh_status wanted, const char *words, const char *file,
                    int line);
 
-/* On `device`, with a device limit unless that is zero. */
+/* A context on `device`, with a device limit unless that is zero. */
 gsh_context *new_context(size_t device_limit);
 void new_ranks(size_t size, gsh_context **contexts, gsh_communicator **ranks);
 void free_ranks(size_t size, gsh_context **contexts, gsh_communicator **ranks);
@@ -43,7 +43,7 @@ struct ArrowDeviceArray host_rows(int64_t first_id, int64_t count);
 struct ArrowDeviceArray device_rows(const gsh_context *context, int64_t first_id, int64_t count);
 /* Checks each row's name, copies the ids to `ids` unless that is null, and releases the table. */
 int64_t consume(const gsh_context *context, struct ArrowDeviceArray *table, int64_t *ids);
-/* The same for a table whose ids must count up from `first` in steps. */
+/* Like `consume`, for a table whose ids must count up from `first` in steps. */
 void expect_rows(const gsh_context *context, struct ArrowDeviceArray *table, int64_t first,
                  int64_t step, int64_t count);
 void release(struct ArrowDeviceArray *table);

@@ -74,7 +74,7 @@ void options_reach_the_partitioning(const gsh::Device &own) {
          !packed[1].part(1));
 }
 
-void take_part(const gsh::Communicator &communicator, gsh::Table rows) {
+void run_rank(const gsh::Communicator &communicator, gsh::Table rows) {
   std::string rank = std::to_string(communicator.info().rank);
   EXPECT(communicator.broadcast(1, rank) == "1");
   EXPECT(communicator.all_gather(rank) == (std::vector<std::string>{"0", "1"}));
@@ -96,9 +96,9 @@ void ranks_join_by_address(const gsh::Device &own) {
   options.transport = GSH_TRANSPORT_TCP;
   auto root = gsh::Communicator::listen(2, options);
   auto member = std::async(std::launch::async, [&own, address = root.address()] {
-    take_part(gsh::Communicator::join(gsh::Context(own), address), {});
+    run_rank(gsh::Communicator::join(gsh::Context(own), address), {});
   });
-  take_part(root.accept(gsh::Context(own)), rows_from(0, 5));
+  run_rank(root.accept(gsh::Context(own)), rows_from(0, 5));
   member.get();
 }
 

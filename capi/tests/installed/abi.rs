@@ -1,4 +1,4 @@
-//! What the interface has promised stays so. `capi/abi` is the record, and only ever grows.
+//! Checks that the ABI stays compatible with its record in `capi/abi`, which only ever grows.
 
 use std::collections::BTreeSet;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! The examples, built as their users would.
+//! Builds and runs the examples, as their users would.
 
 use std::process::{Command, Stdio};
 

@@ -1,22 +1,46 @@
-//! The headers are fresh, documented, and compile wherever they are included.
+//! Generates the C header, and checks that the headers are up to date, documented and compile.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::support::{WARNINGS, arrow_cpp, has_cxx, in_checkout, read, stdout_of};
 
+/// Argument types of `boundary` that wrap a pointer, and Rust for the same pointer. cbindgen would
+/// give each wrapper a typedef, so it is shown the pointers.
+const POINTER_WRAPPERS: [(&str, &str); 3] = [
+    (": SizedIn<", ": Option<&"),
+    (": SizedOut<", ": Option<&mut "),
+    (": StringIn", ": *const c_char"),
+];
+
+fn copy_without_pointer_wrappers(from: &Path, to: &Path) {
+    if from.is_dir() {
+        std::fs::create_dir_all(to).unwrap();
+        for entry in from.read_dir().unwrap().map(Result::unwrap) {
+            copy_without_pointer_wrappers(&entry.path(), &to.join(entry.file_name()));
+        }
+    } else if from.extension().is_some_and(|extension| extension == "rs") {
+        let source = std::fs::read_to_string(from).unwrap();
+        let unwrap = |source: String, (wrapper, pointer)| source.replace(wrapper, pointer);
+        std::fs::write(to, POINTER_WRAPPERS.into_iter().fold(source, unwrap)).unwrap();
+    }
+}
+
 fn generate() -> String {
+    let sources = tempfile::tempdir().unwrap();
+    copy_without_pointer_wrappers(&in_checkout("capi/src"), sources.path());
     let mut config = cbindgen::Config::from_file(in_checkout("capi/header/cbindgen.toml")).unwrap();
     config.header = Some(read("capi/header/conventions.h").trim_end().into());
     config.after_includes = Some(format!("\n{}", read("capi/header/arrow.h").trim_end()));
     let builder =
-        cbindgen::Builder::new().with_config(config).with_src(in_checkout("capi/src/lib.rs"));
+        cbindgen::Builder::new().with_config(config).with_src(sources.path().join("lib.rs"));
     let mut header = Vec::new();
     builder.generate().unwrap().write(&mut header);
     String::from_utf8(header).unwrap()
 }
 
-/// Checks some source, which can include the checkout's headers.
+/// Checks that `source` compiles. It can include the checkout's headers.
 pub fn compile(compiler: &str, options: &[&str], source: &str) {
     let mut command = Command::new(compiler);
     command
@@ -61,7 +85,7 @@ fn every_declaration_has_a_comment() {
 #[test]
 fn the_header_is_c99_whose_own_structs_have_no_padding() {
     compile("cc", &["-xc", "-std=c99", "-Wstrict-prototypes"], "#include <gpushuffle.h>\n");
-    // A later field could not be told from what an older caller left in the padding.
+    // A field added later in the padding would read whatever an older caller left there.
     let arrow = read("capi/header/arrow.h");
     let padded = "#pragma GCC diagnostic error \"-Wpadded\"";
     let source = format!("#include <stdint.h>\n{arrow}{padded}\n#include <gpushuffle.h>\n");

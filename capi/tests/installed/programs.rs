@@ -1,4 +1,4 @@
-//! The test programs in `capi/tests/c`.
+//! Builds and runs the test programs in `capi/tests/c`.
 
 use gpushuffle_testing::gpu;
 

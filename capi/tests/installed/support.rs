@@ -94,7 +94,8 @@ impl Installed {
             .args(library));
     }
 
-    /// Runs a program, under Valgrind if there is one. That sees no GPU, whose driver it misreads.
+    /// A command for a program, under Valgrind if that is installed. GPUs are then hidden, because
+    /// Valgrind reports false errors in the driver.
     pub fn checked(&self, program: &str) -> Command {
         if !has_tool("valgrind", &["--version"]) {
             return self.command(self.path(program));

@@ -1,4 +1,4 @@
-//! DLPack's structs, and who owns one that is in a capsule.
+//! DLPack's structs, and the transfer of their ownership through capsules.
 
 use std::ffi::{CStr, c_void};
 use std::ptr::{NonNull, null_mut};
@@ -13,7 +13,7 @@ pub const CUDA_HOST: i32 = 3;
 pub const CUDA_MANAGED: i32 = 13;
 const READ_ONLY: u64 = 1;
 
-/// `DLTensor`, with its device and type laid out in place.
+/// `DLTensor`, with the fields of its `DLDevice` and `DLDataType` inlined.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Tensor {
@@ -52,11 +52,11 @@ pub struct Versioned {
 const _: () = assert!(size_of::<Legacy>() == 64 && size_of::<Versioned>() == 80);
 
 pub trait Managed: Sized + 'static {
-    /// A capsule's name before and after a consumer takes the tensor over.
+    /// A capsule's name before and after a consumer takes ownership of the tensor.
     const NAMES: [&'static CStr; 2];
 
     fn new(tensor: Tensor, deleter: Deleter<Self>) -> Self;
-    /// `None` if it is of a later major version.
+    /// `None` if the struct is of another major version of DLPack.
     fn tensor(&self) -> Option<Tensor>;
     fn deleter(&self) -> Deleter<Self>;
 }
@@ -81,7 +81,7 @@ impl Managed for Versioned {
     const NAMES: [&'static CStr; 2] = [c"dltensor_versioned", c"used_dltensor_versioned"];
 
     fn new(tensor: Tensor, deleter: Deleter<Self>) -> Self {
-        // No GPU library has arrays that are only read.
+        // Only host tensors are marked read-only, because GPU libraries have no read-only arrays.
         let flags = if tensor.device_type == CPU { READ_ONLY } else { 0 };
         Versioned { version: [1, 0], manager: null_mut(), deleter, flags, tensor }
     }
@@ -95,19 +95,20 @@ impl Managed for Versioned {
     }
 }
 
-/// Calls the deleter when dropped.
+/// Owns an imported tensor, and calls its deleter when dropped.
 pub struct Owned<M: Managed>(NonNull<M>);
 
 // SAFETY: DLPack lets any thread call the deleter, and nothing changes the struct.
 unsafe impl<M: Managed> Send for Owned<M> {}
-// SAFETY: as above.
+// SAFETY: a shared `Owned` has no methods, so it gives no access to the tensor.
 unsafe impl<M: Managed> Sync for Owned<M> {}
 
 impl<M: Managed> Owned<M> {
-    /// Takes the tensor over, if the capsule has one of this kind.
+    /// Takes ownership of the capsule's tensor, if it is an `M`.
     pub fn take(capsule: &Bound<'_, PyCapsule>) -> Option<(Tensor, Self)> {
         let managed = capsule.pointer_checked(Some(M::NAMES[0])).ok()?.cast::<M>();
-        // SAFETY: the name vouches for the struct, and the new name is static.
+        // SAFETY: by DLPack a capsule of this name holds an `M` that no one has taken. The capsule
+        // keeps the pointer to its new name, which is static.
         unsafe {
             let tensor = managed.as_ref().tensor()?;
             ffi::PyCapsule_SetName(capsule.as_ptr(), M::NAMES[1].as_ptr());
@@ -118,12 +119,12 @@ impl<M: Managed> Owned<M> {
 
 impl<M: Managed> Drop for Owned<M> {
     fn drop(&mut self) {
-        // SAFETY: the tensor is ours, and this is its last use.
+        // SAFETY: `take` made this the tensor's only owner, so it is live and is deleted only here.
         unsafe { self.0.as_ref().deleter().inspect(|delete| delete(self.0.as_ptr())) };
     }
 }
 
-/// The struct comes first, so that its deleter can find the rest.
+/// An exported tensor. `managed` comes first, so that the deleter can cast its pointer to this.
 #[repr(C)]
 struct Exported<M> {
     managed: M,
@@ -131,7 +132,7 @@ struct Exported<M> {
     owner: Box<dyn Send>,
 }
 
-/// A capsule of a dense tensor of one dimension, whose memory `owner` keeps.
+/// Makes a capsule of a contiguous tensor of one dimension. `owner` keeps its memory alive.
 pub fn capsule<'py, M: Managed>(
     py: Python<'py>,
     tensor: Tensor,
@@ -139,12 +140,14 @@ pub fn capsule<'py, M: Managed>(
     owner: Box<dyn Send>,
 ) -> PyResult<Bound<'py, PyCapsule>> {
     unsafe extern "C" fn delete<M>(managed: *mut M) {
-        // SAFETY: it is the start of the box below, and is deleted once.
+        // SAFETY: `managed` is the first field of the `repr(C)` box that `capsule` leaks, and
+        // DLPack calls a deleter once.
         drop(unsafe { Box::from_raw(managed.cast::<Exported<M>>()) });
     }
     unsafe extern "C" fn delete_unless_taken<M: Managed>(capsule: *mut ffi::PyObject) {
         let name = M::NAMES[0].as_ptr();
-        // SAFETY: under its first name, the capsule still owns the tensor.
+        // SAFETY: Python passes the capsule that it is destroying. A consumer renames it when it
+        // takes the tensor, so under the first name the capsule still owns the box.
         unsafe {
             if ffi::PyCapsule_IsValid(capsule, name) == 1 {
                 delete::<M>(ffi::PyCapsule_GetPointer(capsule, name).cast());
@@ -157,7 +160,8 @@ pub fn capsule<'py, M: Managed>(
     let exported =
         NonNull::from(Box::leak(Box::new(Exported { managed, length_and_stride, owner })));
     let destructor: ffi::PyCapsule_Destructor = delete_unless_taken::<M>;
-    // SAFETY: the destructor is the one for this pointer and name.
+    // SAFETY: `exported` stays valid until it is deleted, and the destructor expects this pointer
+    // and this name. It may run on any thread, since `owner` is `Send`.
     unsafe {
         PyCapsule::new_with_pointer_and_destructor(
             py,

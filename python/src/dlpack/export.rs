@@ -1,4 +1,4 @@
-//! Gives a table's column to another library.
+//! Exports a table's column as a DLPack tensor.
 
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -14,21 +14,22 @@ use super::TYPES;
 use super::abi::{self, Legacy, Tensor, Versioned};
 use crate::calls::detached;
 use crate::error::{Error, Result};
-use crate::table::{Place, Table};
+use crate::table::{Table, TableData};
 
-/// The protocol's numbers for streams that are not handles.
+/// The values of DLPack's `stream` argument that are not stream handles.
 const NO_STREAM: isize = -1;
 const DEFAULT_STREAM: isize = 1;
 const PER_THREAD_STREAM: isize = 2;
 
-/// A consumer lets go while its work is still queued, so the free must come after that work.
-struct Lent {
+/// Keeps an exported table alive. A consumer may delete its tensor while its work is still queued,
+/// so dropping this orders the free after that work.
+struct ExportedTable {
     table: gpushuffle::Table,
-    /// The consumer's, if it is the one that cannot have been destroyed since.
+    /// The consumer's stream, if that is the default stream. Any other may be destroyed by then.
     default_stream: Option<Stream>,
 }
 
-impl Drop for Lent {
+impl Drop for ExportedTable {
     fn drop(&mut self) {
         let context = self.table.context();
         // A device that fails here has stopped, so it no longer uses the memory either.
@@ -48,7 +49,7 @@ pub fn column_to_dlpack<'py>(
     is_versioned: bool,
 ) -> Result<Bound<'py, PyCapsule>> {
     let field = table.arrow_schema().field(index).clone();
-    // The protocol asks for this exception.
+    // DLPack's Python protocol requires a `BufferError`.
     let refuse = |reason: &str| {
         let message = format!("DLPack cannot hold column {:?}, which has {reason}", field.name());
         Error::from(PyBufferError::new_err(message))
@@ -56,19 +57,19 @@ pub fn column_to_dlpack<'py>(
     let (code, bits) = type_of(field.data_type())
         .ok_or_else(|| refuse(&format!("the type {}", field.data_type())))?;
     let (data, nulls, owner): (_, _, Box<dyn Send>) = match &table.0 {
-        Place::Host(batch) => {
+        TableData::Host(batch) => {
             let array = batch.column(index).to_data();
             let start = array.buffers()[0].as_ptr() as usize;
             (start + array.offset() * usize::from(bits / 8), array.null_count(), Box::new(array))
         }
-        Place::Gpu(table) => detached(py, || {
-            let array = raw_columns(&table).swap_remove(index);
+        TableData::Gpu(table) => detached(py, || {
+            let array = raw_columns(table).swap_remove(index);
             let RawData::Values { address, .. } = array.data else {
-                unreachable!("it has numbers")
+                unreachable!("a numeric column is one buffer of values")
             };
             let nulls = null_count(table, &field, array)?;
-            let lent = lend(table, stream.unwrap_or(DEFAULT_STREAM))?;
-            Ok((address, nulls, Box::new(lent) as Box<dyn Send>))
+            let exported = export_on_stream(table, stream.unwrap_or(DEFAULT_STREAM))?;
+            Ok((address, nulls, Box::new(exported) as Box<dyn Send>))
         })?,
     };
     if nulls > 0 {
@@ -92,7 +93,7 @@ pub fn column_to_dlpack<'py>(
     Ok(capsule(py, tensor, table.num_rows(), owner)?)
 }
 
-/// Dates and times go as the integers that they are stored as.
+/// DLPack's type code and bits. Dates and times are exported as the integers that store them.
 fn type_of(data_type: &DataType) -> Option<(u8, u8)> {
     use DataType::*;
     let stored = match data_type {
@@ -108,24 +109,27 @@ fn null_count(table: &gpushuffle::Table, field: &Field, array: RawArray) -> Resu
         return Ok(0);
     }
     let (schema, owner) = (Arc::new(Schema::new(vec![field.clone()])), Arc::new(table.clone()));
-    // SAFETY: the array is the owner's own.
+    // SAFETY: `array` is the column of `table` that `field` describes, so it is valid and ready on
+    // the context's stream. `owner` is a clone of `table`, which keeps its memory.
     let column = unsafe { table_from_raw(table.context(), schema, array.len, &[array], owner)? };
     Ok(column.to_device_array()?.array.child(0).null_count())
 }
 
 /// Makes the consumer's stream wait until the table is ready.
-fn lend(table: &gpushuffle::Table, stream: isize) -> memory::Result<Lent> {
-    let (own, device) = (table.context().stream(), table.context().device());
+fn export_on_stream(table: &gpushuffle::Table, stream: isize) -> memory::Result<ExportedTable> {
+    let (producer, device) = (table.context().stream(), table.context().device());
     let mut default_stream = None;
     match stream {
         NO_STREAM => {}
-        PER_THREAD_STREAM => own.synchronize()?,
+        PER_THREAD_STREAM => producer.synchronize()?,
         0 | DEFAULT_STREAM => {
-            // SAFETY: the default stream always lives.
-            default_stream.insert(unsafe { device.borrow_stream(null_mut())? }).wait_for(own)?;
+            // SAFETY: null is the default stream, which is never destroyed.
+            let default = unsafe { device.borrow_stream(null_mut())? };
+            default_stream.insert(default).wait_for(producer)?;
         }
-        // SAFETY: the consumer's stream lives during its call.
-        handle => unsafe { device.borrow_stream(handle as _)? }.wait_for(own)?,
+        // SAFETY: the consumer's stream is live during its `__dlpack__` call, and the wrapper is
+        // dropped on this line.
+        handle => unsafe { device.borrow_stream(handle as _)? }.wait_for(producer)?,
     }
-    Ok(Lent { table: table.clone(), default_stream })
+    Ok(ExportedTable { table: table.clone(), default_stream })
 }

@@ -1,4 +1,4 @@
-//! Makes a table of other libraries' tensors.
+//! Imports DLPack tensors as the columns of a table.
 
 use std::panic::RefUnwindSafe;
 use std::ptr::NonNull;
@@ -30,20 +30,21 @@ struct Column {
     owner: Owner,
 }
 
-/// The producers may reuse their memory at once, so they get it back only after our work on it.
-struct Borrowed {
+/// Keeps imported tensors alive. A producer may reuse a deleted tensor's memory at once, so
+/// dropping this first waits for the context's stream.
+struct ImportedTensors {
     stream: Stream,
     _columns: Vec<Column>,
 }
 
-impl Drop for Borrowed {
+impl Drop for ImportedTensors {
     fn drop(&mut self) {
         // A stream that fails here has stopped, so it no longer uses the memory either.
         _ = self.stream.synchronize();
     }
 }
 
-/// The capsules of a GPU must have been made for the context's stream.
+/// Capsules of GPU tensors must have been made for the context's stream.
 #[pyfunction]
 pub fn table_from_dlpack(
     context: &Context,
@@ -69,13 +70,14 @@ pub fn table_from_dlpack(
     let arrays = Vec::from_iter(columns.iter().map(|&Column { address, len, width, .. }| {
         RawArray { len, validity: None, data: RawData::Values { address, width } }
     }));
-    let owner = Arc::new(Borrowed { stream: context.0.stream().clone(), _columns: columns });
-    // SAFETY: they are aligned numbers, which their producers have made ready on this stream.
+    let owner = Arc::new(ImportedTensors { stream: context.0.stream().clone(), _columns: columns });
+    // SAFETY: `Column::take` has checked that each array is aligned, contiguous numbers. The
+    // producers made them ready on the context's stream, and `owner` keeps them.
     Table::of(unsafe { table_from_raw(&context.0, schema, rows, &arrays, owner)? })
 }
 
 impl Column {
-    /// The error follows the column's name in a sentence.
+    /// An error is the rest of a sentence that begins with the column's name.
     fn take(
         context: &gpushuffle::Context,
         name: &str,
@@ -85,7 +87,7 @@ impl Column {
             Some((tensor, owned)) => (tensor, Box::new(owned)),
             None => {
                 let (tensor, owned) =
-                    Owned::<Legacy>::take(capsule).ok_or("is no DLPack tensor")?;
+                    Owned::<Legacy>::take(capsule).ok_or("is not a DLPack tensor")?;
                 (tensor, Box::new(owned))
             }
         };
@@ -95,7 +97,8 @@ impl Column {
         }
         let known = TYPES.into_iter().find(|known| (known.1, known.2, 1) == (code, bits, lanes));
         let (data_type, ..) = known.ok_or("must be of integers or IEEE floats")?;
-        // SAFETY: each has an entry for the one dimension, though strides may be null.
+        // SAFETY: `ndim` is 1, so by DLPack `shape` has one entry, and `strides` has one or is
+        // null. `owner` keeps both.
         let (len, stride) = unsafe { (*tensor.shape as usize, tensor.strides.as_ref().copied()) };
         let (address, width) = (tensor.data + tensor.byte_offset as usize, usize::from(bits / 8));
         if len > 1 && stride.is_some_and(|stride| stride != 1) || !address.is_multiple_of(width) {
@@ -116,7 +119,7 @@ impl Column {
             return Ok(ArrayData::new_empty(self.field.data_type()));
         };
         let (bytes, owner) = (self.len * self.width, Arc::new(self.owner));
-        // SAFETY: the owner keeps so many bytes of host memory.
+        // SAFETY: `start` points to `len` contiguous values in host memory, which `owner` keeps.
         let values = unsafe { Buffer::from_custom_allocation(start, bytes, owner) };
         let builder = ArrayData::builder(self.field.data_type().clone());
         Ok(builder.len(self.len).add_buffer(values).build()?)

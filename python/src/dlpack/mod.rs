@@ -1,4 +1,4 @@
-//! Columns of numbers in and out by DLPack, without a copy.
+//! Imports and exports numeric columns by DLPack, without a copy.
 
 mod abi;
 mod export;
@@ -9,7 +9,7 @@ use arrow_schema::DataType::{self, *};
 pub use self::export::column_to_dlpack;
 pub use self::import::table_from_dlpack;
 
-/// The types that both have, with DLPack's code and bits.
+/// The types that both Arrow and DLPack have, with DLPack's type code and width in bits.
 const TYPES: [(DataType, u8, u8); 11] = [
     (Int8, 0, 8),
     (Int16, 0, 16),

@@ -1,0 +1,86 @@
+// Join, group-by and distinct.
+// Part of gpushuffle.hpp, which is the header to include.
+
+#pragma once
+
+#include "partition.hpp"
+
+namespace gpushuffle {
+
+/// The result of a join, a group-by or a distinct on one rank.
+class Results : public Handle<gsh_results, gsh_results_free> {
+public:
+  using Handle::Handle;
+
+  Schema schema() const { return get_owned<ArrowSchema>(gsh_results_schema, *this); }
+  /// Empty once the partition has no rows left.
+  Table extract_piece(std::uint32_t partition, std::size_t max_bytes, gsh_tier tier) const {
+    return get_owned<ArrowDeviceArray>(gsh_results_extract_piece, *this, partition, max_bytes,
+                                       tier);
+  }
+  std::optional<std::pair<std::uint32_t, Table>> extract_any_piece(std::size_t max_bytes,
+                                                                   gsh_tier tier) const {
+    std::uint32_t partition = 0;
+    auto table = get_owned<ArrowDeviceArray>(gsh_results_extract_any_piece, *this, max_bytes, tier,
+                                             &partition);
+    if (!table) return std::nullopt;
+    return std::pair(partition, std::move(table));
+  }
+};
+
+class Join : public Handle<gsh_join, gsh_join_free> {
+public:
+  using Handle::Handle;
+
+  /// `partitioning` replaces `rule.partitioning`.
+  Join(const Context &context, const ArrowSchema *left, const ArrowSchema *right,
+       const Partitioning &partitioning, gsh_join_rule rule = defaults<gsh_join_rule>())
+      : Join(partitioning.lend([&](auto keys) {
+          rule.partitioning = keys;
+          return get<Join>(gsh_join_new, context, left, right, &rule);
+        })) {}
+
+  void insert_left(const ArrowSchema *schema, Table &&table) const {
+    call(gsh_join_insert_left, *this, schema, table.get());
+  }
+  void insert_right(const ArrowSchema *schema, Table &&table) const {
+    call(gsh_join_insert_right, *this, schema, table.get());
+  }
+  void finish_inserting() const { call(gsh_join_finish_inserting, *this); }
+  Results results() const { return get<Results>(gsh_join_results, *this); }
+};
+
+class GroupBy : public Handle<gsh_group_by, gsh_group_by_free> {
+public:
+  using Handle::Handle;
+
+  GroupBy(const Context &context, const ArrowSchema *schema, const Partitioning &partitioning,
+          const std::vector<gsh_aggregate> &aggregates)
+      : GroupBy(partitioning.lend([&](auto keys) {
+          return get<GroupBy>(gsh_group_by_new, context, schema, keys, aggregates.data(),
+                              aggregates.size());
+        })) {}
+
+  void insert(const ArrowSchema *schema, Table &&table) const {
+    call(gsh_group_by_insert, *this, schema, table.get());
+  }
+  void finish_inserting() const { call(gsh_group_by_finish_inserting, *this); }
+  Results results() const { return get<Results>(gsh_group_by_results, *this); }
+};
+
+class Distinct : public Handle<gsh_distinct, gsh_distinct_free> {
+public:
+  using Handle::Handle;
+
+  Distinct(const Context &context, const ArrowSchema *schema, const Partitioning &partitioning)
+      : Distinct(partitioning.lend(
+            [&](auto keys) { return get<Distinct>(gsh_distinct_new, context, schema, keys); })) {}
+
+  void insert(const ArrowSchema *schema, Table &&table) const {
+    call(gsh_distinct_insert, *this, schema, table.get());
+  }
+  void finish_inserting() const { call(gsh_distinct_finish_inserting, *this); }
+  Results results() const { return get<Results>(gsh_distinct_results, *this); }
+};
+
+} // namespace gpushuffle
