@@ -19,7 +19,7 @@ COMPILER_VERSION = (12, 2)
 MODULES = (
     (PARTITION, 75),
     (PARTITION, 80),
-    (ROOT / "ops" / "kernels", 75),
+    (ROOT / "compute" / "kernels", 75),
     (ROOT / "parquet" / "kernels", 75),
 )
 

@@ -1,0 +1,212 @@
+// Reads, hashes and compares the values of flat columns, which are those without children.
+#pragma once
+
+#include "hash.cuh"
+
+constexpr u32 THREADS = 256;
+constexpr u32 NONE = 0xFFFFFFFF;
+constexpr u32 INLINE_KEYS = 4;
+
+DEVICE u64 thread_index() { return u64(blockIdx.x) * THREADS + threadIdx.x; }
+
+// Stores a bit for each thread of the grid. Whole warps must call it.
+DEVICE void store_bit(u64 bitmap, u64 count, bool bit) {
+  u32 word = __ballot_sync(FULL_WARP, bit);
+  if (lane_index() == 0 && thread_index() < count) store_at(bitmap, thread_index() / WARP, word);
+}
+
+enum class Kind : u32 { Null, Bits, Signed, Unsigned, Float, Fixed, String };
+
+struct Bytes {
+  u64 address, length;
+
+  // Up to 4 bytes from `done` on, with zeros after the last.
+  DEVICE u32 word(u64 done) const {
+    u64 from = address + done;
+    u32 misalignment = from % 4, bytes = min(length - done, 4ull);
+    u32 high = misalignment + bytes > 4 ? load<u32>(from - misalignment + 4) : 0;
+    return __funnelshift_r(load<u32>(from - misalignment), high, 8 * misalignment) &
+           low_bits(8 * bytes);
+  }
+
+  DEVICE int compare(Bytes other) const {
+    u64 common = min(length, other.length);
+    for (u64 done = 0; done < common; done += 4) {
+      u32 ours = Bytes{address, common}.word(done),
+          theirs = Bytes{other.address, common}.word(done);
+      if (ours != theirs)
+        return __byte_perm(ours, 0, 0x0123) < __byte_perm(theirs, 0, 0x0123) ? -1 : 1;
+    }
+    return length < other.length ? -1 : length > other.length;
+  }
+};
+
+DEVICE u64 mix_hash(u64 hash, u64 word) {
+  hash = (hash ^ word ^ word >> 32) * 0x9e3779b97f4a7c15;
+  return (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9;
+}
+
+// How many threads work on one row's keys. `OneThread` and `WholeWarp` give different hashes.
+struct OneThread {
+  DEVICE static u64 row() { return thread_index(); }
+  DEVICE static bool is_first() { return true; }
+  DEVICE static u32 from_first(u32 value) { return value; }
+  DEVICE static u64 hash(Bytes bytes) {
+    return hash_bytes(bytes.address, bytes.length, 0x9747b28c);
+  }
+
+  // This is written out because a call would make the probe kernels spill registers, even for
+  // integer keys.
+  DEVICE static bool are_equal(u64 ours, u64 theirs, u64 length) {
+#pragma unroll 1
+    for (u64 done = 0; done < length; done += 4) {
+      if (done % 32 == 0)
+        prefetch_ahead(ours + done, length - done), prefetch_ahead(theirs + done, length - done);
+      if (Bytes{ours, length}.word(done) != Bytes{theirs, length}.word(done)) return false;
+    }
+    return true;
+  }
+};
+
+// For long keys. With a thread for each row, a kernel would last as long as its longest key takes.
+struct WholeWarp {
+  DEVICE static u64 row() { return thread_index() / WARP; }
+  DEVICE static bool is_first() { return lane_index() == 0; }
+  DEVICE static u32 from_first(u32 value) { return __shfl_sync(FULL_WARP, value, 0); }
+
+  DEVICE static u64 hash(Bytes bytes) {
+    u64 hash = mix_hash(lane_index(), bytes.length << 32);
+#pragma unroll 4
+    for (u64 done = 4 * lane_index(); done < bytes.length; done += 4 * WARP)
+      hash = mix_hash(hash, bytes.word(done));
+#pragma unroll
+    for (u32 step = 1; step < WARP; step *= 2) hash += __shfl_xor_sync(FULL_WARP, hash, step);
+    return hash;
+  }
+
+  // Keys get here only if their hashes agree in part, so stopping early would seldom pay.
+  DEVICE static bool are_equal(u64 ours, u64 theirs, u64 length) {
+    u32 differences = 0;
+#pragma unroll 4
+    for (u64 done = 4 * lane_index(); done < length; done += 4 * WARP)
+      differences |= Bytes{ours, length}.word(done) ^ Bytes { theirs, length }.word(done);
+    return __all_sync(FULL_WARP, differences == 0);
+  }
+};
+
+struct FlatColumn {
+  u64 values, validity, bytes, entry_ids;
+  Kind kind;
+  u32 width;
+
+  DEVICE u32 entry_of(u32 row) const {
+    return entry_ids == 0 ? row : load<u32>(entry_ids + 4 * u64(row));
+  }
+
+  DEVICE bool is_valid(u64 row) const {
+    return kind != Kind::Null && (validity == 0 || load_bit(validity + row));
+  }
+
+  DEVICE bool is_word() const { return kind < Kind::Fixed && width <= 8; }
+
+  // The 64-bit limb `index` of a number, lowest first. A signed number is sign-extended.
+  DEVICE u64 limb(u64 row, u32 index) const {
+    if (kind == Kind::Bits) return load_bit(values + row);
+    u32 limbs = divide_up(width, 8u), limb_width = min(width, 8u), spare = 64 - 8 * limb_width;
+    u64 stored = load_unsigned(values + row * width, limb_width, min(index, limbs - 1));
+    if (kind != Kind::Signed) return index < limbs ? stored : 0;
+    long long extended = static_cast<long long>(stored << spare) >> spare;
+    return index < limbs ? extended : extended >> 63;
+  }
+
+  // The value as one word, which is equal for equal keys: both zeros are one key, as are all NaNs.
+  DEVICE u64 word(u64 row) const {
+    if (kind == Kind::Bits) return load_bit(values + row);
+    u64 stored = load_unsigned(values, width, row);
+    if (kind != Kind::Float) return stored;
+    return width == 8   ? normalise(stored)
+           : width == 4 ? normalise(u32(stored))
+                        : normalise(u16(stored));
+  }
+
+  DEVICE double as_double(u64 row) const {
+    if (width == 8) return load<double>(values + 8 * row);
+    if (width == 4) return load<float>(values + 4 * row);
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(load<u16>(values + 2 * row)));
+    return value;
+  }
+
+  DEVICE Bytes bytes_of(u64 row) const {
+    if (kind != Kind::String) return {values + row * width, width};
+    u64 start = load_offset(values, width, row);
+    return {bytes + start, load_offset(values, width, row + 1) - start};
+  }
+
+  // An integer that sorts as the float does: -0 is below +0, and every NaN is highest.
+  DEVICE u64 float_rank(u64 row) const {
+    double value = as_double(row);
+    u64 bits = __double_as_longlong(value);
+    return value != value ? ~0ull : bits >> 63 ? ~bits : bits | 1ull << 63;
+  }
+
+  DEVICE int compare(u64 row, u64 other) const {
+    auto order = [](u64 ours, u64 theirs) { return ours < theirs ? -1 : ours > theirs; };
+    if (kind >= Kind::Fixed) return bytes_of(row).compare(bytes_of(other));
+    if (kind == Kind::Float) return order(float_rank(row), float_rank(other));
+    u64 sign = kind == Kind::Signed ? 1ull << 63 : 0;
+    for (u32 index = divide_up(width, 8u); index-- > 0; sign = 0)
+      if (int found = order(limb(row, index) ^ sign, limb(other, index) ^ sign)) return found;
+    return 0;
+  }
+};
+
+struct Keys {
+  FlatColumn inline_columns[INLINE_KEYS];
+  u64 other_columns;
+  u32 count, nulls_match;
+
+  DEVICE FlatColumn operator[](u32 index) const {
+    return index < INLINE_KEYS ? inline_columns[index]
+                               : at<const FlatColumn>(other_columns)[index - INLINE_KEYS];
+  }
+
+  // Returns false if the row has a null that matches nothing. The hash is independent of the one
+  // that partitioned the rows, or a partition's rows would crowd into some of the slots.
+  template <typename Threads> DEVICE bool hash(u32 row, u64 &out) const {
+    out = 0;
+    for (u32 index = 0; index < count; index++) {
+      FlatColumn key = (*this)[index];
+      u64 word = 0x5bd1e995;
+      u32 entry = key.entry_of(row);
+      if (!key.is_valid(entry)) {
+        if (!nulls_match) return false;
+      } else if (key.is_word()) {
+        word = key.word(entry);
+      } else {
+        word = Threads::hash(key.bytes_of(entry));
+      }
+      out = mix_hash(out, word);
+    }
+    return true;
+  }
+
+  template <typename Threads> DEVICE bool equal(u32 row, const Keys &other, u32 other_row) const {
+    for (u32 index = 0; index < count; index++) {
+      FlatColumn ours = (*this)[index], theirs = other[index];
+      u32 entry = ours.entry_of(row), other_entry = theirs.entry_of(other_row);
+      bool is_valid = ours.is_valid(entry);
+      if (is_valid != theirs.is_valid(other_entry)) return false;
+      if (!is_valid) continue;
+      if (ours.is_word()) {
+        if (ours.word(entry) != theirs.word(other_entry)) return false;
+      } else {
+        Bytes our_bytes = ours.bytes_of(entry), their_bytes = theirs.bytes_of(other_entry);
+        if (our_bytes.length != their_bytes.length ||
+            !Threads::are_equal(our_bytes.address, their_bytes.address, our_bytes.length))
+          return false;
+      }
+    }
+    return true;
+  }
+};

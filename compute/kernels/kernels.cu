@@ -1,0 +1,9 @@
+// Every kernel, as one module. Each has a CPU version in `src/kernels`, which documents the
+// fields of its argument. All have blocks of `THREADS` threads.
+
+#include "aggregate.cuh"
+#include "encode_rows.cuh"
+#include "gather.cuh"
+#include "hash_table.cuh"
+#include "prefix_sum.cuh"
+#include "width.cuh"

@@ -1,0 +1,181 @@
+//! Arrays of u32 on the device, which mostly hold row numbers, and their prefix sums.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::cast_slice_mut;
+use gpushuffle_memory::Buffer;
+
+use crate::kernels::gather::Gather;
+use crate::kernels::prefix_sum::{ADDENDS_PER_ROUND, Addend, Addends, ScanSegments, SumSegments};
+use crate::{Executor, Result};
+
+/// Enough blocks to fill a GPU, and few enough for each to add up the sums of those before it.
+const MAX_SEGMENTS: usize = 1024;
+
+/// Clones and slices share the memory. It must be used only with the executor that made it.
+#[derive(Clone)]
+pub(crate) struct U32Array {
+    pub(crate) buffer: Arc<Buffer>,
+    range: Range<usize>,
+}
+
+impl U32Array {
+    /// The entries are arbitrary until a kernel writes them.
+    pub(crate) fn new(executor: &Executor, len: usize) -> Result<Self> {
+        Ok(U32Array { buffer: Arc::new(executor.context.allocate(4 * len)?), range: 0..len })
+    }
+
+    pub(crate) fn filled(executor: &Executor, len: usize, byte: u8) -> Result<Self> {
+        let mut buffer = executor.context.allocate(4 * len)?;
+        buffer.fill(byte)?;
+        Ok(U32Array { buffer: Arc::new(buffer), range: 0..len })
+    }
+
+    /// 0, 1, 2 and so on.
+    pub(crate) fn iota(executor: &Executor, len: usize) -> Result<Self> {
+        U32Array::filled(executor, len, u8::MAX)?.select(executor, Addend::IsNone)
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        self.buffer.address() + 4 * self.range.start
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    pub(crate) fn slice(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len());
+        let range = self.range.start + range.start..self.range.start + range.end;
+        U32Array { buffer: self.buffer.clone(), range }
+    }
+
+    pub(crate) fn copy(&self, executor: &Executor) -> Result<Self> {
+        let mut buffer = executor.context.allocate(4 * self.len())?;
+        buffer.copy_from(0, &self.buffer, 4 * self.range.start..4 * self.range.end)?;
+        Ok(U32Array { buffer: Arc::new(buffer), range: 0..self.len() })
+    }
+
+    /// Waits for the device, and returns one entry.
+    pub(crate) fn read(&self, index: usize) -> Result<u32> {
+        let mut bytes = [0; 4];
+        self.buffer.read(4 * (self.range.start + index), &mut bytes)?;
+        Ok(u32::from_le_bytes(bytes))
+    }
+
+    /// # Safety
+    /// Every index must be within this array.
+    pub(crate) unsafe fn gather(&self, executor: &Executor, indices: &Self) -> Result<Self> {
+        let (from, count, indices) = (self.address(), indices.len(), indices.address());
+        let out = U32Array::new(executor, count)?;
+        let gather = Gather { from, indices, out: out.address(), count, width: 4, unit: 4 };
+        // SAFETY: the indices are within this array, and `out` has an entry for each.
+        unsafe { executor.launch(&gather) }.map(|()| out)
+    }
+
+    /// The indices of the entries whose addend is one, in order. It waits for the device.
+    pub(crate) fn select(&self, executor: &Executor, addend: Addend) -> Result<Self> {
+        PrefixSum::new(executor, self, addend)?.select(executor)
+    }
+
+    /// The indices and the values of the entries that are rows, and the first entry of `extra`. The
+    /// host reads that together with the count, so that it waits for the device only once.
+    pub(crate) fn select_rows(
+        &self,
+        executor: &Executor,
+        extra: &Self,
+    ) -> Result<([Self; 2], u32)> {
+        assert!(extra.len() > 0);
+        let both = [U32Array::new(executor, self.len())?, U32Array::new(executor, self.len())?];
+        let [out, values_out] = both.each_ref().map(U32Array::address);
+        // SAFETY: this addend reads no offsets, and `extra` has an entry.
+        let PrefixSum { addends, sums, .. } =
+            unsafe { PrefixSum::start(executor, self, Addend::IsRow, (0, 0), extra.address())? };
+        let scan = ScanSegments { addends, sums: sums.address(), out, width: 0, values_out };
+        // SAFETY: each addend is zero or one, and the outputs have room even if all are one.
+        unsafe { executor.launch(&scan)? };
+        let mut all = vec![0usize; addends.segments() + 1];
+        sums.read(0, cast_slice_mut(&mut all))?;
+        let (extra, count) = (all.pop().expect("it comes last") as u32, all.into_iter().sum());
+        Ok((both.map(|array| array.slice(0..count)), extra))
+    }
+}
+
+/// A prefix sum after its first launch, which has added up each segment.
+pub(crate) struct PrefixSum {
+    addends: Addends,
+    sums: Buffer,
+    _values: U32Array,
+}
+
+impl PrefixSum {
+    pub(crate) fn new(executor: &Executor, values: &U32Array, addend: Addend) -> Result<Self> {
+        assert!(addend != Addend::ListLength);
+        // SAFETY: the other addends read no offsets, and there is no extra entry.
+        unsafe { Self::start(executor, values, addend, (0, 0), 0) }
+    }
+
+    /// Adds up the lengths of the selected `lists`. `offsets` is an address and a width.
+    ///
+    /// # Safety
+    /// The lists must be within the offsets, which must stay allocated while the result is used.
+    pub(crate) unsafe fn of_lengths(
+        executor: &Executor,
+        lists: &U32Array,
+        offsets: (usize, u32),
+    ) -> Result<Self> {
+        // SAFETY: the lists are within the offsets, and there is no extra entry.
+        unsafe { Self::start(executor, lists, Addend::ListLength, offsets, 0) }
+    }
+
+    /// # Safety
+    /// List lengths have the conditions of [`Self::of_lengths`]. `extra` must be zero, or the address
+    /// of a u32.
+    unsafe fn start(
+        executor: &Executor,
+        values: &U32Array,
+        kind: Addend,
+        (offsets, width): (usize, u32),
+        extra: usize,
+    ) -> Result<Self> {
+        let len = values.len().div_ceil(MAX_SEGMENTS).max(1).next_multiple_of(ADDENDS_PER_ROUND);
+        let (count, per_segment) = (values.len() as u32, len as u32);
+        let addends =
+            Addends { values: values.address(), offsets, count, per_segment, width, kind };
+        let sums = executor.context.allocate(8 * (addends.segments() + 1))?;
+        // SAFETY: the offsets and `extra` are readable, and `sums` has room for each segment and `extra`.
+        unsafe { executor.launch(&SumSegments { addends, sums: sums.address(), extra })? };
+        Ok(PrefixSum { addends, sums, _values: values.clone() })
+    }
+
+    /// Waits for the device, and returns the sum of all addends.
+    pub(crate) fn total(&self) -> Result<usize> {
+        let mut sums = vec![0usize; self.addends.segments()];
+        self.sums.read(0, cast_slice_mut(&mut sums))?;
+        Ok(sums.into_iter().sum())
+    }
+
+    /// # Safety
+    /// `out` must have the room that [`ScanSegments`] needs for this width.
+    pub(crate) unsafe fn write(&self, executor: &Executor, out: usize, width: usize) -> Result<()> {
+        let (addends, sums) = (self.addends, self.sums.address());
+        // SAFETY: `self` keeps the addends and their segments' sums, and `out` has room.
+        unsafe { executor.launch(&ScanSegments { addends, sums, out, width, values_out: 0 }) }
+    }
+
+    /// The sum before each addend, followed by the total.
+    pub(crate) fn offsets(&self, executor: &Executor) -> Result<U32Array> {
+        let out = U32Array::new(executor, self.addends.count as usize + 1)?;
+        // SAFETY: `out` has one more entry than there are addends.
+        unsafe { self.write(executor, out.address(), 4) }.map(|()| out)
+    }
+
+    /// The indices of the addends that are one, in order. It waits for the device.
+    pub(crate) fn select(&self, executor: &Executor) -> Result<U32Array> {
+        let out = U32Array::new(executor, self.total()?)?;
+        // SAFETY: a width of zero writes only at the sum before an addend that is not zero, which is
+        // below the total.
+        unsafe { self.write(executor, out.address(), 0) }.map(|()| out)
+    }
+}
