@@ -3,10 +3,13 @@
 use std::fs;
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{RecordBatch, record_batch};
 use arrow_schema::DataType;
 
 use crate::support::Scratch;
+
+const TIMESTAMP: &str = "Timestamp(µs, \"UTC\")";
 
 fn one_row(key: i64) -> RecordBatch {
     record_batch!(("k", Int64, [key])).unwrap()
@@ -88,6 +91,44 @@ fn two_spellings_of_a_folder_stay_two_values() {
         scratch.command(&format!("{job} zip:text")).output().unwrap().status.code(),
         Some(2)
     );
+}
+
+#[test]
+fn a_folder_can_have_every_type_that_can_be_named() {
+    let ten_in_utc = "1709287200000000";
+    for (name, text, data_type, stored_as, value) in [
+        ("string", "a%2Fb", "Utf8", DataType::Utf8, "a/b"),
+        ("bool", "true", "Boolean", DataType::Boolean, "true"),
+        ("int8", "-8", "Int8", DataType::Int8, "-8"),
+        ("int16", "16", "Int16", DataType::Int16, "16"),
+        ("int32", "32", "Int32", DataType::Int32, "32"),
+        ("int64", "64", "Int64", DataType::Int64, "64"),
+        ("float32", "0.5", "Float32", DataType::Float32, "0.5"),
+        ("float64", "1e3", "Float64", DataType::Float64, "1000.0"),
+        ("date", "2024-03-01", "Date32", DataType::Date32, "2024-03-01"),
+        ("timestamp", "2024-03-01%2010%3A00%3A00", TIMESTAMP, DataType::Int64, ten_in_utc),
+        ("timestamp", "2024-03-01T12:00:00+02:00", TIMESTAMP, DataType::Int64, ten_in_utc),
+    ] {
+        let scratch = Scratch::new();
+        scratch.write(&format!("in/at={text}/a.parquet"), &one_row(1), 10);
+        scratch.succeeds(&format!("distinct in --on at --out out --hive-types at:{name}"));
+        let column = &scratch.rows_of("out")["at"];
+        assert_eq!(column.data_type().to_string(), data_type);
+        let stored = arrow_cast::cast(column, &stored_as).unwrap();
+        assert_eq!(texts(&RecordBatch::try_from_iter([("at", stored)]).unwrap(), "at"), [value]);
+    }
+}
+
+#[test]
+fn sparks_hash_takes_dates_among_timestamps_as_their_midnights() {
+    let scratch = Scratch::new();
+    scratch.write("in/at=1970-01-01%2000%3A00%3A01/a.parquet", &one_row(1), 10);
+    scratch.write("in/at=1970-01-02/a.parquet", &one_row(2), 10);
+    scratch.succeeds("shuffle in --on at --hash spark --partitions 1 --out out");
+    let column = &scratch.verified_rows("out")["at"];
+    assert_eq!(column.data_type().to_string(), TIMESTAMP);
+    let micros = column.as_primitive::<TimestampMicrosecondType>().values();
+    assert_eq!(micros[..], [1_000_000, 86_400_000_000]);
 }
 
 #[test]

@@ -6,6 +6,8 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::TimestampMicrosecondType;
 use arrow_array::{ArrayRef, StringViewArray, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field, FieldRef};
@@ -65,15 +67,9 @@ fn column<'a>(
 ) -> Result<(FieldRef, HashMap<&'a str, ArrayRef>)> {
     let parse_as = |data_type: DataType| {
         let parse = |(&text, &path): (&&'a str, &&Path)| {
-            let view: ArrayRef = Arc::new(StringViewArray::from_iter_values([text]));
-            let to = if data_type == DataType::Utf8 { &DataType::Utf8View } else { &data_type };
-            // Arrow would cut the time off a date.
-            let is_too_long = *to == DataType::Date32 && text.len() > "0000-00-00".len();
-            let value =
-                cast_with_options(&view, to, &CastOptions { safe: false, ..Default::default() });
-            value.ok().filter(|_| !is_too_long).map(|value| (text, value)).ok_or_else(|| {
+            parse_value(text, &data_type).map(|value| (text, value)).ok_or_else(|| {
                 let reason = format!(
-                    "its directory gives {name:?} the value {text:?}, which is not a valid {to}"
+                    "its directory gives {name:?} the value {text:?}, which is not a valid {data_type}"
                 );
                 Error::Unreadable { path: path.to_owned(), reason }
             })
@@ -93,6 +89,25 @@ fn column<'a>(
     };
     let parsed = parse_as(inferred.clone()).ok().filter(stay_distinct);
     parsed.map_or_else(|| parse_as(DataType::Utf8), Ok)
+}
+
+/// An array of one element, or `None` if the text is not of this type.
+fn parse_value(text: &str, data_type: &DataType) -> Option<ArrayRef> {
+    let view: ArrayRef = Arc::new(StringViewArray::from_iter_values([text]));
+    let strict = CastOptions { safe: false, ..Default::default() };
+    let cast = |to: &DataType| cast_with_options(&view, to, &strict).ok();
+    match data_type {
+        DataType::Utf8 => Some(view),
+        // Arrow would cut the time off a date.
+        DataType::Date32 if text.len() > "0000-00-00".len() => None,
+        // Arrow needs a database to parse in a named zone, even UTC. Without a zone it gives UTC.
+        DataType::Timestamp(unit, zone) => {
+            let in_utc = cast(&DataType::Timestamp(*unit, None))?;
+            let in_utc = in_utc.as_primitive::<TimestampMicrosecondType>().clone();
+            Some(Arc::new(in_utc.with_timezone_opt(zone.clone())))
+        }
+        _ => cast(data_type),
+    }
 }
 
 /// Refuses an explicit type for a column that no directory gives, since that is likely a typo.
