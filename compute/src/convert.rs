@@ -74,7 +74,8 @@ impl Executor {
         for_null: u32,
     ) -> Result<U32Array> {
         let (array, subtract) = (U32Array::new(self, count)?, subtract as u64);
-        let kernel = ChangeWidth { from, out: array.address(), count, subtract, width: 4, for_null };
+        let kernel =
+            ChangeWidth { from, out: array.address(), count, subtract, width: 4, for_null };
         // SAFETY: the column has `count` integers, and the array as many entries.
         unsafe { self.launch(&kernel) }.map(|()| array)
     }
@@ -163,7 +164,8 @@ impl Arena<'_> {
     /// The column must be live and have `count` numbers, and `width` must be that of a wider type.
     unsafe fn widen(&mut self, from: FlatColumn, count: usize, width: usize) -> Result<usize> {
         let out = self.allocate(count * width)?;
-        let kernel = ChangeWidth { from, out, count, subtract: 0, width: width as u32, for_null: 0 };
+        let kernel =
+            ChangeWidth { from, out, count, subtract: 0, width: width as u32, for_null: 0 };
         // SAFETY: the column has `count` numbers, and `out` room for as many.
         unsafe { self.executor.launch(&kernel) }.map(|()| out)
     }

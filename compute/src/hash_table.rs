@@ -14,7 +14,6 @@ use crate::executor::{BorrowedTable, Owner};
 use crate::kernels::flat::Keys;
 use crate::kernels::hash_table::{Insert, KeyKernel, ListRowsByKey, LongKeys, Probe, Slots};
 use crate::kernels::prefix_sum::Addend;
-use crate::types::are_stored_alike;
 use crate::u32_array::{PrefixSum, U32Array};
 use crate::{Executor, MatchFlags, Matches, Result};
 
@@ -94,7 +93,7 @@ impl HashTable {
     /// that are matched.
     ///
     /// # Panics
-    /// If the keys are not stored as the build table's are, or the flags are another hash table's.
+    /// If the keys' types are not the build table's, or the flags are another hash table's.
     pub fn probe(
         self: &Arc<Self>,
         table: &Table,
@@ -102,13 +101,12 @@ impl HashTable {
         flags: Option<&MatchFlags>,
     ) -> Result<Matches> {
         let input = self.executor.borrow(table)?;
-        let is_alike = |(&key, own)| are_stored_alike(input.typed_column(key).1, own);
-        let are_alike = keys.iter().zip(&self.key_types).all(is_alike);
-        assert!(are_alike && keys.len() == self.key_types.len(), "the keys' types differ");
+        let key_types = keys.iter().map(|&key| input.typed_column(key).1);
+        assert!(key_types.eq(&self.key_types), "the keys' types differ");
         assert!(flags.is_none_or(|flags| Arc::ptr_eq(&flags.hash_table, self)));
         let (keys, _memory) = self.executor.keys(&input, keys, self.keys.nulls_match != 0)?;
         let match_flags = flags.map_or(0, |flags| flags.flags.address());
-        // SAFETY: the keys are live and stored as the build keys are, and there is a flag for each build row.
+        // SAFETY: the keys are live and have the build keys' types, and there is a flag for each build row.
         let build_rows = unsafe { self.look_up(Some((keys, table.num_rows())), match_flags)? };
         Ok(Matches { build_rows, hash_table: self.clone() })
     }
@@ -122,7 +120,7 @@ impl HashTable {
     /// Looks up some keys, which come with their number of rows, or else the build keys themselves.
     ///
     /// # Safety
-    /// The keys must be live, and stored as the build keys are. `match_flags` must be zero, or the
+    /// The keys must be live, and have the build keys' types. `match_flags` must be zero, or the
     /// address of a u32 for each build row.
     unsafe fn look_up(&self, probe: Option<(Keys, usize)>, match_flags: usize) -> Result<U32Array> {
         let HashTable { keys: build_keys, slots, .. } = *self;

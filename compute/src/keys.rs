@@ -77,7 +77,8 @@ impl Arena<'_> {
         let columns = arrays.map(|(array, data_type)| unsafe { self.flatten(array, data_type) });
         let (columns, mut other_columns) = (columns.collect::<Result<Vec<_>>>()?, 0);
         if let Some(rest @ [_, ..]) = columns.get(INLINE_KEYS..) {
-            let buffer = self.executor.context.upload(size_of_val(rest), &[(0, cast_slice(rest))])?;
+            let buffer =
+                self.executor.context.upload(size_of_val(rest), &[(0, cast_slice(rest))])?;
             other_columns = self.adopt(buffer);
         }
         let inline_columns = std::array::from_fn(|at| columns.get(at).copied().unwrap_or_default());

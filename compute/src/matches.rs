@@ -73,14 +73,16 @@ impl Matches {
     /// Counts the pairs of a build row and a probe row that match.
     pub fn pairs(&self) -> Result<Pairs> {
         let HashTable { executor, has_duplicates, .. } = &*self.hash_table;
-        let ([probe, build], has_duplicates) = self.build_rows.select_rows(executor, has_duplicates)?;
+        let ([probe, build], has_duplicates) =
+            self.build_rows.select_rows(executor, has_duplicates)?;
         let (mut count, mut duplicates) = (probe.len(), None);
         if has_duplicates != NONE {
             let lists = self.hash_table.rows_by_key()?;
             let pair_offsets = executor.context.allocate(8 * (probe.len() + 1))?;
             // SAFETY: there is a list for each build row, and room for an offset after each probe row's.
             unsafe {
-                let lengths = PrefixSum::of_lengths(executor, &build, (lists.offsets.address(), 4))?;
+                let lengths =
+                    PrefixSum::of_lengths(executor, &build, (lists.offsets.address(), 4))?;
                 lengths.write(executor, pair_offsets.address(), 8)?;
                 count = lengths.total()?;
             }
@@ -111,16 +113,11 @@ impl Pairs {
         self.count
     }
 
-    /// Calls `visit` with the build rows and the probe rows of some of the pairs. It panics if the range
-    /// is not within them.
-    pub fn with_gather_maps<T>(
-        &self,
-        range: Range<usize>,
-        visit: impl FnOnce(GatherMap, GatherMap) -> T,
-    ) -> Result<T> {
+    /// The build rows and the probe rows of some of the pairs. It panics if the range is not within them.
+    pub fn gather_maps(&self, range: Range<usize>) -> Result<[GatherMap; 2]> {
         let Pairs { executor, build, probe, .. } = self;
         let Some((by_key, pair_offsets)) = &self.duplicates else {
-            return Ok(visit(build.slice(range.clone()), probe.slice(range)));
+            return Ok([build.slice(range.clone()), probe.slice(range)]);
         };
         assert!(range.end <= self.count, "{range:?} is not within the pairs");
         let lists = SelectedLists {
@@ -141,6 +138,6 @@ impl Pairs {
             executor.launch(&ExpandLists { lists, skip, count, out, list_ids })?;
             (by_key.rows.gather(executor, &items)?, probe.rows.gather(executor, &ids)?)
         };
-        Ok(visit(GatherMap { rows: build_rows, ..*build }, GatherMap { rows: probe_rows, ..*probe }))
+        Ok([GatherMap { rows: build_rows, ..*build }, GatherMap { rows: probe_rows, ..*probe }])
     }
 }

@@ -6,7 +6,6 @@ use gpushuffle_partition::internal::{RawArray, RawData};
 
 use crate::executor::Arena;
 use crate::kernels::gather::{ExpandLists, Gather, GatherItems, SelectedLists};
-use crate::types::are_stored_alike;
 use crate::u32_array::{PrefixSum, U32Array};
 use crate::{Error, Executor, Result};
 
@@ -59,14 +58,15 @@ impl Executor {
         let arrays = columns.zip(schema.fields()).map(|((input, column), to)| {
             let ((table, map), from) = (inputs[input], inputs[input].0.schema().field(column));
             assert_eq!(map.table_rows, table.num_rows(), "the gather map is for another table");
+            assert_eq!(map.num_rows(), inputs[0].1.num_rows());
             assert_eq!(map.rows.buffer.stream(), self.context.stream());
             let keeps_nulls = to.is_nullable() || !from.is_nullable();
-            assert!(keeps_nulls && are_stored_alike(from.data_type(), to.data_type()), "{to}");
+            assert!(keeps_nulls && from.data_type() == to.data_type(), "{to}");
             // SAFETY: the column is borrowed, and the map is on this stream and within its table.
             unsafe { arena.take(&borrowed[input].columns[column], &map.rows) }
         });
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
-        // SAFETY: each array is a copy in the arena, of a column that is stored as its field's type is.
+        // SAFETY: each array is a copy in the arena, of a column of its field's type.
         unsafe { arena.into_table(schema, &arrays, inputs[0].1.num_rows()) }
     }
 
@@ -144,7 +144,15 @@ impl Arena<'_> {
     ) -> Result<RawData> {
         let (executor, out_offsets) = (self.executor, self.allocate((rows.len() + 1) * width)?);
         let (indices, count, out_width) = (rows.address(), rows.len(), width as u32);
-        let lists = SelectedLists { offsets, first, indices, out_offsets, count, width: out_width, out_width };
+        let lists = SelectedLists {
+            offsets,
+            first,
+            indices,
+            out_offsets,
+            count,
+            width: out_width,
+            out_width,
+        };
         // SAFETY: the rows are within the offsets, valid offsets are within the items, and each output
         // has room for the `len` items that the selected lists were measured to have.
         unsafe {
@@ -166,7 +174,13 @@ impl Arena<'_> {
                 _ => {
                     let item_indices = U32Array::new(executor, len)?;
                     let out = item_indices.address();
-                    executor.launch(&ExpandLists { lists, skip: 0, count: len, out, list_ids: 0 })?;
+                    executor.launch(&ExpandLists {
+                        lists,
+                        skip: 0,
+                        count: len,
+                        out,
+                        list_ids: 0,
+                    })?;
                     self.take(items, &item_indices)?
                 }
             };

@@ -1,13 +1,13 @@
-//! What this crate needs to know of Arrow's types.
+//! Rules about Arrow's types: what encodings hide, and which type can hold the values of two others.
 
-use gpushuffle::partition::internal::{ONE_ORDER_KEY, children, has_dictionary};
 use std::sync::Arc;
 
 use arrow_schema::DataType::{self, *};
 use arrow_schema::{Field, FieldRef};
+use gpushuffle_partition::internal::{children, has_dictionary};
 
-/// Run-end encoding does not show on the device.
-pub(crate) fn without_runs(data_type: &DataType) -> &DataType {
+/// The type that a column is stored in on the device, where runs are always expanded.
+pub fn without_runs(data_type: &DataType) -> &DataType {
     match data_type {
         RunEndEncoded(_, values) => without_runs(values.data_type()),
         other => other,
@@ -23,7 +23,7 @@ pub(crate) fn decoded(data_type: &DataType) -> &DataType {
 }
 
 /// A field with another type. An encoding can hold nulls that the field does not declare.
-pub(crate) fn retyped(field: &Field, data_type: DataType) -> Field {
+pub fn retyped(field: &Field, data_type: DataType) -> Field {
     if *field.data_type() == data_type {
         return field.clone();
     }
@@ -32,24 +32,14 @@ pub(crate) fn retyped(field: &Field, data_type: DataType) -> Field {
     Field::new(field.name(), data_type, field.is_nullable() || has_hidden_nulls)
 }
 
-/// Whether its values are ordered by their places in its dictionary.
-pub(crate) fn is_category(field: &Field) -> bool {
-    let has_plain_values = matches!(field.data_type(), Dictionary(_, values) if decoded(values) == &**values && **values != Null);
-    field.dict_is_ordered() == Some(true) && has_plain_values
+/// Whether a column's values compare by their positions in its dictionary.
+pub fn is_ordered_dictionary(field: &Field) -> bool {
+    let Dictionary(_, values) = field.data_type() else { return false };
+    field.dict_is_ordered() == Some(true) && decoded(values) == &**values && **values != Null
 }
 
-/// Makes a shuffle fail where merging the column's dictionaries would change the order of one.
-pub(crate) fn requiring_one_order(mut field: Field) -> Field {
-    field.metadata_mut().insert(ONE_ORDER_KEY, "");
-    field
-}
-
-pub(crate) fn allowing_any_order(mut field: Field) -> Field {
-    field.metadata_mut().remove(ONE_ORDER_KEY);
-    field
-}
-
-pub(super) fn item_of(data_type: &DataType) -> Option<&FieldRef> {
+/// The field of a list's items, or of a map's entries.
+pub(crate) fn item_of(data_type: &DataType) -> Option<&FieldRef> {
     match data_type {
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) => Some(item),
         FixedSizeList(item, _) | Map(item, _) => Some(item),
@@ -58,7 +48,7 @@ pub(super) fn item_of(data_type: &DataType) -> Option<&FieldRef> {
 }
 
 /// The width of a string's or a list's offsets on the device.
-pub(super) fn offset_width(data_type: &DataType) -> usize {
+pub(crate) fn offset_width(data_type: &DataType) -> usize {
     if matches!(data_type, Utf8 | Binary | List(_) | ListView(_) | Map(..)) { 4 } else { 8 }
 }
 
@@ -70,33 +60,40 @@ pub(crate) fn as_decimal(data_type: &DataType) -> Option<(u8, i8)> {
     }
 }
 
-/// How many times its own size the items of a list in this type can need, as scratch of `item_bytes` each.
-pub(crate) fn scratch_factor(data_type: &DataType, item_bytes: usize) -> usize {
+/// The most scratch that a column can need, as a multiple of its size, if each item of its lists needs
+/// `item_bytes`.
+pub fn scratch_factor(data_type: &DataType, item_bytes: usize) -> usize {
     if matches!(data_type, Dictionary(..)) {
         return 0;
     }
     let own =
-        item_of(data_type).map_or(0, |item| 8 * item_bytes / least_bits(item.data_type()).max(1));
+        item_of(data_type).map_or(0, |item| 8 * item_bytes / min_bits(item.data_type()).max(1));
     children(data_type)
         .iter()
         .map(|child| scratch_factor(child.data_type(), item_bytes))
         .fold(own, usize::max)
 }
 
-fn least_bits(data_type: &DataType) -> usize {
+fn min_bits(data_type: &DataType) -> usize {
     match without_runs(data_type) {
         Null | Boolean => 1,
-        Struct(fields) => fields.iter().map(|field| least_bits(field.data_type())).sum(),
+        Struct(fields) => fields.iter().map(|field| min_bits(field.data_type())).sum(),
         FixedSizeBinary(width) => 8 * *width as usize,
-        Dictionary(index, _) => least_bits(index),
+        Dictionary(index, _) => min_bits(index),
         Union(..) => 8,
         other => 8 * other.primitive_width().unwrap_or(offset_width(other)),
     }
 }
 
+/// Whether a column can be converted to `to` with all its values and nulls.
+pub(crate) fn can_convert(from: &Field, to: &Field) -> bool {
+    let (old, new) = (without_runs(from.data_type()), without_runs(to.data_type()));
+    (to.is_nullable() || !from.is_nullable()) && common_type(new, old, false).as_ref() == Some(new)
+}
+
 /// A type that holds every value of both, if they differ only in width, layout or encoding. With
 /// `decodes`, it has no dictionary even if both have the same.
-pub(crate) fn common_type(left: &DataType, right: &DataType, decodes: bool) -> Option<DataType> {
+pub fn common_type(left: &DataType, right: &DataType, decodes: bool) -> Option<DataType> {
     let can_stay = |left, right| left == right && !(decodes && has_dictionary(left));
     if can_stay(left, right) {
         return Some(left.clone());

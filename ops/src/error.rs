@@ -2,6 +2,7 @@
 
 use arrow_schema::DataType;
 use gpushuffle::{ErrorKind, PartitionId, Rank, comm, memory, partition};
+use gpushuffle_compute as compute;
 
 use crate::{JoinKind, Side};
 
@@ -10,13 +11,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure of a call.
 ///
-/// A call that is out of turn, or whose rows do not match the schema, changes nothing. Any other
+/// A call that comes in the wrong order, or whose rows do not match the schema, changes nothing. Any other
 /// failed insert ends the operation on every rank, and a failed extraction either can be
 /// repeated or ends its partition. Later calls repeat such an error, so no rows go missing unseen.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A shuffle failed, or refused its options. So did memory or another rank.
+    /// A shuffle failed or refused its options, memory ran out, or another rank failed.
     #[error(transparent)]
     Shuffle(#[from] gpushuffle::Error),
     /// The partitioning does not bring equal keys together.
@@ -46,7 +47,7 @@ pub enum Error {
     },
     /// Every rank would give the same rows of a broadcast side.
     #[error(
-        "the {side} side of this {kind} join cannot be broadcast, since its rows are kept on their own"
+        "the {side} side of this {kind} join cannot be broadcast, since every rank would give its rows"
     )]
     CannotBroadcast {
         /// The side asked for.
@@ -54,7 +55,7 @@ pub enum Error {
         /// The kind of join.
         kind: JoinKind,
     },
-    /// Some text names no aggregate.
+    /// A string could not be read as an aggregate.
     #[error(
         "{text:?} is not an aggregate: write count, or count, sum, min, max or mean with a column, as in max:delay"
     )]
@@ -132,7 +133,7 @@ impl Error {
     }
 
     /// Whether the same work may succeed on fewer rows.
-    pub(crate) fn wants_fewer_rows(&self) -> bool {
+    pub(crate) fn needs_fewer_rows(&self) -> bool {
         use gpushuffle::Error::Partition;
         matches!(
             self,
@@ -144,6 +145,22 @@ impl Error {
 impl comm::internal::Cause for Error {
     fn for_other_ranks(&self) -> Option<comm::Error> {
         if let Error::Shuffle(error) = self { error.for_other_ranks() } else { None }
+    }
+}
+
+impl From<compute::Error> for Error {
+    fn from(error: compute::Error) -> Self {
+        match error {
+            compute::Error::Memory(error) => error.into(),
+            compute::Error::Table(error) => error.into(),
+            compute::Error::TooLarge => Error::RowTooLarge,
+            compute::Error::UnsupportedAggregate(function, column, data_type) => {
+                Error::UnsupportedAggregate { function, column, data_type }
+            }
+            compute::Error::SumOverflow(column, data_type) => {
+                Error::SumOverflow { column, data_type }
+            }
+        }
     }
 }
 

@@ -1,20 +1,20 @@
-//! Results that are worked out only as they are asked for.
+//! Computes results only when they are extracted, so that one piece at a time is in memory.
 
 use std::ops::Range;
 
 use gpushuffle::Table;
 
-use crate::pieces::cost;
+use crate::pieces::working_bytes;
 use crate::{Error, Result};
 
-pub(crate) type Stream<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
+pub(crate) type LazyIter<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
 
-/// Each item's own stream in turn. One is dropped before the next is made, and so is its memory.
+/// [`Iterator::flat_map`] for results. Each inner iterator, and its memory, is dropped before the next is made.
 pub(crate) fn flat_map<T, U: Send + 'static, Inner: Iterator<Item = Result<U>> + Send + 'static>(
     items: impl Iterator<Item = Result<T>> + Send + 'static,
     mut expand: impl FnMut(T) -> Result<Inner> + Send + 'static,
-) -> Stream<U> {
-    Box::new(items.flat_map(move |item| -> Stream<U> {
+) -> LazyIter<U> {
+    Box::new(items.flat_map(move |item| -> LazyIter<U> {
         match item.and_then(&mut expand) {
             Ok(inner) => Box::new(inner),
             Err(error) => Box::new(std::iter::once(Err(error))),
@@ -23,49 +23,49 @@ pub(crate) fn flat_map<T, U: Send + 'static, Inner: Iterator<Item = Result<U>> +
 }
 
 /// One item, made when it is reached.
-pub(crate) fn later<T>(make: impl FnOnce() -> Result<T> + Send + 'static) -> Stream<T> {
+pub(crate) fn later<T>(make: impl FnOnce() -> Result<T> + Send + 'static) -> LazyIter<T> {
     Box::new(std::iter::once_with(make))
 }
 
 /// Makes a range of the rows, or fails with [`Error::RowTooLarge`] if they take more bytes than given.
-type Maker = Box<dyn Fn(Range<usize>, usize) -> Result<Table> + Send>;
+type MakeRows = Box<dyn Fn(Range<usize>, usize) -> Result<Table> + Send>;
 
 /// Some rows of a result, which are made a piece at a time.
-pub(crate) struct Output {
-    left: Range<usize>,
+pub(crate) struct LazyRows {
+    remaining: Range<usize>,
     /// An estimate.
     row_bytes: f64,
-    make: Maker,
+    make: MakeRows,
 }
 
-impl Output {
+impl LazyRows {
     pub(crate) fn new(
         rows: usize,
         row_bytes: f64,
         make: impl Fn(Range<usize>, usize) -> Result<Table> + Send + 'static,
     ) -> Self {
-        Output { left: 0..rows, row_bytes, make: Box::new(make) }
+        LazyRows { remaining: 0..rows, row_bytes, make: Box::new(make) }
     }
 
     pub(crate) fn of_table(table: Table) -> Self {
-        Output::new(table.num_rows(), row_bytes(&table), move |rows, max_bytes| {
+        LazyRows::new(table.num_rows(), row_bytes(&table), move |rows, max_bytes| {
             Some(table.slice(rows)?)
                 .filter(|slice| slice.num_bytes() <= max_bytes)
                 .ok_or(Error::RowTooLarge)
         })
     }
 
-    /// A table of at most `max_bytes`, or else of one row, whose making costs at most `budget`.
-    /// Its rows stay until they are [skipped](Output::skip).
+    /// The next rows, as a table of at most `max_bytes` or else of one row. Making it takes at most `budget`
+    /// bytes. The same rows come again until they are [skipped](LazyRows::skip).
     pub(crate) fn peek(&self, max_bytes: usize, budget: usize) -> Result<Option<Table>> {
         let max_bytes = max_bytes.min(budget);
         // The margin keeps rows of uneven size from being made twice.
         let fitting = (0.95 * max_bytes as f64 / self.row_bytes) as usize;
-        let mut count = fitting.min(budget / cost(1, 0)).max(1).min(self.left.len());
+        let mut count = fitting.min(budget / working_bytes(1, 0)).max(1).min(self.remaining.len());
         while count > 0 {
-            let rows = self.left.start..self.left.start + count;
+            let rows = self.remaining.start..self.remaining.start + count;
             match (self.make)(rows, if count == 1 { usize::MAX } else { max_bytes }) {
-                Err(error) if error.wants_fewer_rows() && count > 1 => count = count.div_ceil(2),
+                Err(error) if error.needs_fewer_rows() && count > 1 => count = count.div_ceil(2),
                 made => return made.map(Some),
             }
         }
@@ -73,11 +73,11 @@ impl Output {
     }
 
     pub(crate) fn skip(&mut self, rows: usize) {
-        self.left.start += rows;
+        self.remaining.start += rows;
     }
 }
 
-/// The mean, and never zero.
+/// The mean size of a row, which is never zero.
 pub(crate) fn row_bytes(table: &Table) -> f64 {
     table.num_bytes().max(1) as f64 / table.num_rows().max(1) as f64
 }

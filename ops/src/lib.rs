@@ -26,15 +26,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod compute;
+#![forbid(unsafe_code)]
+
 mod error;
 mod group;
 mod input;
 mod join;
-mod kernels;
+mod lazy;
 mod metadata;
 mod operator;
-mod outputs;
 mod pieces;
 mod results;
 mod state;

@@ -1,4 +1,5 @@
-//! One partition of one shuffle: taking it in pieces, and splitting it again.
+//! Handles a shuffled partition that may not fit in memory: reads it in pieces, partitions it again, or
+//! keeps its pieces for several passes.
 
 use std::sync::Arc;
 
@@ -7,42 +8,43 @@ use gpushuffle::partition::{Part, Partitioner};
 use gpushuffle::{PartitionId, Partitioning, Shuffler, Table};
 
 use crate::Result;
-use crate::outputs::{Stream, flat_map};
+use crate::lazy::{LazyIter, flat_map};
 use crate::state::OperatorState;
 
 /// A hash table's slots, and the few row numbers that each row needs on the way.
 const SCRATCH_BYTES_PER_ROW: usize = 32;
-/// Keys that spread at all then come out at well under half the size.
+/// With this many ways, keys that spread at all give partitions of well under half the size.
 const MIN_WAYS: usize = 4;
 const MAX_WAYS: usize = 1024;
 
 /// The device memory that work on a table takes.
-pub(crate) fn cost(rows: usize, bytes: usize) -> usize {
+pub(crate) fn working_bytes(rows: usize, bytes: usize) -> usize {
     bytes.saturating_add(rows.saturating_mul(SCRATCH_BYTES_PER_ROW))
 }
 
-pub(crate) struct Share {
+/// A complete partition that is still in its shuffler.
+pub(crate) struct PartitionRows {
     pub(crate) shuffler: Arc<Shuffler>,
     id: PartitionId,
     pub(crate) rows: usize,
     bytes: usize,
 }
 
-impl Share {
+impl PartitionRows {
     pub(crate) fn new(shuffler: &Arc<Shuffler>, id: PartitionId) -> Result<Self> {
         let size = shuffler.size(id)?;
-        Ok(Share { shuffler: shuffler.clone(), id, rows: size.rows, bytes: size.bytes })
+        Ok(PartitionRows { shuffler: shuffler.clone(), id, rows: size.rows, bytes: size.bytes })
     }
 
-    pub(crate) fn cost(&self) -> usize {
-        if self.rows == 0 { 0 } else { cost(self.rows, self.bytes) }
+    pub(crate) fn working_bytes(&self) -> usize {
+        if self.rows == 0 { 0 } else { working_bytes(self.rows, self.bytes) }
     }
 
-    /// Its rows in order, as tables that cost about `budget` at most. None if it has no rows.
-    pub(crate) fn pieces(self, budget: usize) -> Stream<Table> {
-        let max_bytes = match self.cost() <= budget {
+    /// Extracts its rows in order, as tables whose working bytes are at most about `budget`.
+    pub(crate) fn pieces(self, budget: usize) -> LazyIter<Table> {
+        let max_bytes = match self.working_bytes() <= budget {
             true => usize::MAX,
-            false => (budget as f64 * self.bytes as f64 / self.cost() as f64) as usize,
+            false => (budget as f64 * self.bytes as f64 / self.working_bytes() as f64) as usize,
         };
         let next = move || {
             self.shuffler.extract_piece::<Table>(self.id, max_bytes).map_err(Into::into).transpose()
@@ -58,36 +60,37 @@ impl Share {
     }
 }
 
-/// A shuffle on this device that spreads keys which have come together `level` times before.
-pub(crate) fn splitter(
+/// A shuffle on this device that splits a partition. Each `level` of splitting has a seed of its own.
+pub(crate) fn repartitioner(
     state: &OperatorState,
     schema: &SchemaRef,
     keys: &[usize],
     ways: usize,
     level: u32,
 ) -> Result<Arc<Shuffler>> {
-    // With an odd count, not even the caller's own seed leaves a power of two of them together.
+    // An odd count still splits a partition out of a power of two, if the caller has chosen this very seed.
     let rule = Partitioning::hash(keys.iter().copied(), ways.clamp(MIN_WAYS, MAX_WAYS) | 1);
     let rule = rule.with_seed(0x9e37_79b9u32.wrapping_mul(level + 1));
-    Ok(Arc::new(Shuffler::new(&state.engine.context, schema.clone(), &rule)?))
+    Ok(Arc::new(Shuffler::new(state.context(), schema.clone(), &rule)?))
 }
 
 /// Pieces that can be spilled, and read any number of times.
-pub(crate) struct Stored {
+pub(crate) struct SpillablePieces {
     partitioner: Partitioner,
     pieces: Vec<Vec<Part>>,
 }
 
-impl Stored {
+impl SpillablePieces {
     pub(crate) fn new(
         state: &OperatorState,
         schema: &SchemaRef,
         pieces: impl Iterator<Item = Result<Table>>,
     ) -> Result<Arc<Self>> {
         let partitioner =
-            Partitioner::new(&state.engine.context, schema.clone(), &Partitioning::single())?;
-        let pieces = pieces.map(|piece| parts_of(&partitioner, &piece?)).collect::<Result<_>>()?;
-        Ok(Arc::new(Stored { partitioner, pieces }))
+            Partitioner::new(state.context(), schema.clone(), &Partitioning::single())?;
+        let pieces =
+            pieces.map(|piece| pack_parts(&partitioner, &piece?)).collect::<Result<_>>()?;
+        Ok(Arc::new(SpillablePieces { partitioner, pieces }))
     }
 
     /// There must be a piece.
@@ -95,13 +98,13 @@ impl Stored {
         Ok(self.partitioner.unpack(&self.pieces[self.pieces.len() / 2])?)
     }
 
-    pub(crate) fn read(self: &Arc<Self>) -> Stream<Table> {
+    pub(crate) fn read(self: &Arc<Self>) -> LazyIter<Table> {
         let own = self.clone();
         Box::new((0..own.pieces.len()).map(move |at| Ok(own.partitioner.unpack(&own.pieces[at])?)))
     }
 }
 
-pub(crate) fn parts_of(partitioner: &Partitioner, table: &Table) -> Result<Vec<Part>> {
+pub(crate) fn pack_parts(partitioner: &Partitioner, table: &Table) -> Result<Vec<Part>> {
     let mut parts = Vec::new();
     for packed in partitioner.pack(table)? {
         parts.extend(packed.parts(..)?);

@@ -1,4 +1,4 @@
-//! Taking an operation's result out, partition by partition.
+//! Extracts an operator's result partition by partition, and defines what each operator must supply.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,7 +11,7 @@ use gpushuffle::memory::internal::retry_exclusively;
 use gpushuffle::{PartitionId, Partitioning, Rows, Shuffler, Table, TableForm, partition};
 use parking_lot::Mutex;
 
-use crate::outputs::{Output, Stream};
+use crate::lazy::{LazyIter, LazyRows};
 use crate::state::OperatorState;
 use crate::{Error, Result};
 
@@ -31,11 +31,15 @@ pub(crate) trait Algorithm: Send + Sync {
     /// Whether the shuffles of an input give the same whatever order its rows are packed in.
     fn packs_in_any_order(&self, input: usize) -> bool;
 
-    /// The result of one of this rank's partitions, which is the `place`-th of them.
-    fn outputs(self: Arc<Self>, id: PartitionId, place: usize) -> Result<Stream<Output>>;
+    /// The result of one of this rank's partitions, which is at `position` among them.
+    fn partition_result(
+        self: Arc<Self>,
+        id: PartitionId,
+        position: usize,
+    ) -> Result<LazyIter<LazyRows>>;
 
     /// A result without rows, which has the dictionaries of all its pieces.
-    fn no_rows(&self) -> Result<Table>;
+    fn empty_result(&self) -> Result<Table>;
 }
 
 /// The result of a join, a group-by or a distinct on one rank. It is worked out as it is extracted.
@@ -47,15 +51,15 @@ pub struct Results {
     schema: SchemaRef,
     rule: Partitioning,
     partitions: Vec<PartitionId>,
-    /// Those that have been begun.
+    /// Of the partitions whose extraction has begun.
     cursors: Mutex<BTreeMap<PartitionId, Arc<Mutex<Cursor>>>>,
-    /// How many partitions at the start [`Results::extract_any_piece`] has found to be done.
-    passed: AtomicUsize,
+    /// How many partitions at the start [`Results::extract_any_piece`] has found to have no rows left.
+    exhausted: AtomicUsize,
 }
 
 enum Cursor {
     New,
-    Open(Option<Output>, Stream<Output>),
+    Open(Option<LazyRows>, LazyIter<LazyRows>),
     Ended(Result<()>),
 }
 
@@ -68,8 +72,8 @@ impl Results {
     ) -> Self {
         let rule = rule.clone().with_owners(state.scope.size());
         let partitions = rule.owned_by(state.scope.rank().index()).collect();
-        let (cursors, passed) = Default::default();
-        Results { state, algorithm, schema, rule, partitions, cursors, passed }
+        let (cursors, exhausted) = Default::default();
+        Results { state, algorithm, schema, rule, partitions, cursors, exhausted }
     }
 
     /// The schema of the result.
@@ -104,14 +108,14 @@ impl Results {
     ) -> Result<Option<T>> {
         self.state.wait_until_complete()?;
         gpushuffle::internal::check_owner(&self.rule, id, self.state.scope.rank())?;
-        let place = self.partitions.partition_point(|&own| own < id);
+        let position = self.partitions.partition_point(|&own| own < id);
         let cursor = self
             .cursors
             .lock()
             .entry(id)
             .or_insert_with(|| Arc::new(Mutex::new(Cursor::New)))
             .clone();
-        let piece = self.advance(&mut cursor.lock(), (id, place), max_bytes);
+        let piece = self.advance(&mut cursor.lock(), (id, position), max_bytes);
         piece.map_err(|error| self.state.check().err().unwrap_or(error))
     }
 
@@ -121,11 +125,12 @@ impl Results {
         max_bytes: usize,
     ) -> Result<Option<(PartitionId, T)>> {
         self.state.wait_until_complete()?;
-        for (place, &id) in self.partitions.iter().enumerate().skip(self.passed.load(Relaxed)) {
+        for (position, &id) in self.partitions.iter().enumerate().skip(self.exhausted.load(Relaxed))
+        {
             if let Some(piece) = self.extract_piece(id, max_bytes)? {
                 return Ok(Some((id, piece)));
             }
-            self.passed.fetch_max(place + 1, Relaxed);
+            self.exhausted.fetch_max(position + 1, Relaxed);
         }
         Ok(None)
     }
@@ -133,7 +138,7 @@ impl Results {
     /// A table without rows that has the result's dictionaries. It waits as an extraction does.
     pub fn empty_table<T: TableForm>(&self) -> Result<T> {
         self.state.wait_until_complete()?;
-        Ok(T::from_table(self.algorithm.no_rows()?)?)
+        Ok(T::from_table(self.algorithm.empty_result()?)?)
     }
 
     /// Frees what is left, and makes every waiting and later call fail, on every rank that is not complete.
@@ -145,14 +150,14 @@ impl Results {
     fn advance<T: TableForm>(
         &self,
         cursor: &mut Cursor,
-        (id, place): (PartitionId, usize),
+        (id, position): (PartitionId, usize),
         max_bytes: usize,
     ) -> Result<Option<T>> {
         loop {
             self.state.check()?;
             match cursor {
                 Cursor::New => {
-                    let outputs = self.algorithm.clone().outputs(id, place);
+                    let outputs = self.algorithm.clone().partition_result(id, position);
                     *cursor = outputs.map_or_else(
                         |error| Cursor::Ended(Err(error)),
                         |all| Cursor::Open(None, all),
@@ -164,7 +169,7 @@ impl Results {
                         Some(piece) => {
                             let rows = piece.num_rows();
                             let piece = retry_exclusively(
-                                &self.state.engine.context,
+                                self.state.context(),
                                 || T::from_table(piece.clone()),
                                 partition::Error::is_out_of_memory,
                             )?;
@@ -189,11 +194,6 @@ impl Results {
 
 impl fmt::Debug for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Results({} partitions in {:?})",
-            self.partitions.len(),
-            self.state.engine.context
-        )
+        write!(f, "Results({} partitions in {:?})", self.partitions.len(), self.state.context())
     }
 }

@@ -9,10 +9,10 @@ use gpushuffle::comm::internal::JobScope;
 use gpushuffle::internal::{scope_across, shuffler_in};
 use gpushuffle::partition::{Column, Scheme};
 use gpushuffle::{Communicator, Context, Partitioning, Shuffler};
+use gpushuffle_compute::Executor;
+use gpushuffle_compute::types::scratch_factor;
 use parking_lot::RwLock;
 
-use crate::compute::Engine;
-use crate::compute::types::scratch_factor;
 use crate::{Error, Result};
 
 /// One partition's work holds about four pieces, and leaves as much again to the shuffles.
@@ -34,7 +34,7 @@ pub(crate) enum Ranks<'a> {
 }
 
 pub(crate) struct OperatorState {
-    pub(crate) engine: Engine,
+    pub(crate) executor: Executor,
     pub(crate) scope: JobScope<Error>,
     /// Those across ranks come first, so that a wait hears of another rank's failure.
     shufflers: Vec<Arc<Shuffler>>,
@@ -62,11 +62,11 @@ impl OperatorState {
                 (all.context(), scope_across(all, id, MAX_SHUFFLES_ACROSS_RANKS, terms))
             }
         };
-        let engine = Engine::new(context).map_err(|error| scope.fail(error))?;
+        let executor = Executor::new(context).map_err(|error| scope.fail(error.into()))?;
         let (shufflers, inserts, is_finished, is_complete) = Default::default();
         let (concurrency, scratch_factor) = (AtomicUsize::new(1), 0);
         let mut state = OperatorState {
-            engine,
+            executor,
             scope,
             shufflers,
             inserts,
@@ -80,13 +80,17 @@ impl OperatorState {
         Ok((Arc::new(state), added))
     }
 
+    pub(crate) fn context(&self) -> &Context {
+        self.executor.context()
+    }
+
     /// Adds a shuffle across the ranks. Without a rule, every rank gets every row.
     pub(crate) fn add_shuffle(
         &mut self,
         schema: &SchemaRef,
         rule: Option<&Partitioning>,
     ) -> Result<Arc<Shuffler>> {
-        let new = shuffler_in(self.scope.nested(), &self.engine.context, schema.clone(), rule)?;
+        let new = shuffler_in(self.scope.nested(), self.context(), schema.clone(), rule)?;
         self.shufflers.insert(0, Arc::new(new));
         Ok(self.shufflers[0].clone())
     }
@@ -97,7 +101,7 @@ impl OperatorState {
         schema: &SchemaRef,
         rule: &Partitioning,
     ) -> Result<Arc<Shuffler>> {
-        let new = Arc::new(Shuffler::new(&self.engine.context, schema.clone(), rule)?);
+        let new = Arc::new(Shuffler::new(self.context(), schema.clone(), rule)?);
         self.shufflers.push(new.clone());
         Ok(new)
     }
@@ -113,7 +117,7 @@ impl OperatorState {
 
     /// The most device memory that one table should take, leaving room for its scratch.
     pub(crate) fn piece_bytes(&self) -> usize {
-        let capacity = self.engine.context.device_capacity().unwrap_or(usize::MAX);
+        let capacity = self.context().device_capacity().unwrap_or(usize::MAX);
         let share = capacity / PIECES_PER_DEVICE / self.concurrency.load(SeqCst);
         (share.min(MAX_PIECE_BYTES) / (1 + self.scratch_factor)).max(1)
     }
@@ -175,7 +179,7 @@ impl OperatorState {
     }
 }
 
-/// The same hash and partitions, for keys at other places.
+/// The same hash and partitions, with these columns as the keys.
 pub(crate) fn with_keys(
     rule: &Partitioning,
     keys: impl IntoIterator<Item = usize>,

@@ -38,10 +38,10 @@ fn released_outputs_are_verified_read_whole_and_overwritten() {
     for release in RELEASES {
         let (scratch, jobs) = unpack(release, "jobs.txt");
         for (words, out) in jobs {
-            let by_arrow = scratch.verified(&out);
+            let by_arrow = scratch.verified_rows(&out);
             assert!(by_arrow.num_rows() > 0);
             let case = format!("{out} of {}", release.version);
-            assert_eq!(contents(&scratch.gathered(&out)), contents(&by_arrow), "{case}");
+            assert_eq!(contents(&scratch.read_inputs(&out)), contents(&by_arrow), "{case}");
             scratch.succeeds(&format!("{words} --out {out} --overwrite"));
         }
     }

@@ -27,7 +27,10 @@ pub(super) enum Accumulator {
     Count(Option<usize>),
     /// An integer sum is so wide that it cannot overflow.
     Sum(usize),
-    MinMax { column: usize, is_max: bool },
+    MinMax {
+        column: usize,
+        is_max: bool,
+    },
 }
 
 impl Accumulator {
@@ -86,18 +89,28 @@ impl Accumulator {
                 // Partial counts are merged by adding them up.
                 let is_count = u32::from(form == RowForm::Raw && matches!(self, Self::Count(_)));
                 let (group_count, limbs) = (first_rows.len() as u32, width as u32 / 8);
-                let sum =
-                    Sum { column, group_ids, out: 0, rows, group_count, copies: 1, limbs, is_count };
+                let sum = Sum {
+                    column,
+                    group_ids,
+                    out: 0,
+                    rows,
+                    group_count,
+                    copies: 1,
+                    limbs,
+                    is_count,
+                };
                 // SAFETY: the column is live and has a row for each group id, and a sum's is of numbers.
                 let address = arena.adopt(unsafe { sum_by_group(executor, sum)? });
                 let data = RawData::Values { address, width };
                 Ok(RawArray { len: first_rows.len(), validity: None, data })
             }
             Self::MinMax { is_max, .. } => {
-                let ((array, _), (entries, entry_ids)) = source.zip(split).expect("it has a column");
+                let ((array, _), (entries, entry_ids)) =
+                    source.zip(split).expect("it has a column");
                 let (best, is_ordered) = (first_rows.copy(executor)?, is_ordered_dictionary(field));
                 // An ordered dictionary's entries compare by their positions, and not by their values.
-                let positions = is_ordered.then(|| U32Array::iota(executor, entries.len)).transpose()?;
+                let positions =
+                    is_ordered.then(|| U32Array::iota(executor, entries.len)).transpose()?;
                 if let Some(values) = positions.as_ref().map(U32Array::address) {
                     column = FlatColumn { values, kind: Kind::Unsigned, width: 4, ..column };
                 }
@@ -107,7 +120,9 @@ impl Accumulator {
                 unsafe {
                     executor.launch(&ArgMinMax { column, group_ids, best_rows, rows, is_max })?;
                     match entry_ids.filter(|_| !is_ordered) {
-                        Some(entry_ids) => arena.take(&entries, &entry_ids.gather(executor, &best)?),
+                        Some(entry_ids) => {
+                            arena.take(&entries, &entry_ids.gather(executor, &best)?)
+                        }
                         None => arena.take(array, &best),
                     }
                 }
@@ -140,6 +155,7 @@ unsafe fn sum_by_group(executor: &Executor, sum: Sum) -> Result<Buffer> {
     }
     let is_float = sum.is_count == 0 && sum.column.kind == Kind::Float;
     let kind = if is_float { Kind::Float } else { Kind::Signed };
-    let column = FlatColumn { kind, ..FlatColumn::unsigned(unmerged.address(), 8 * sum.limbs as usize) };
+    let column =
+        FlatColumn { kind, ..FlatColumn::unsigned(unmerged.address(), 8 * sum.limbs as usize) };
     run(Sum { column, group_ids: 0, rows: copies * sum.group_count, is_count: 0, ..sum })
 }

@@ -41,8 +41,9 @@ impl Function {
         let (plain, name) = (decoded(field.data_type()), format!("{function}_{}", field.name()));
         let has_nulls = retyped(field, plain.clone()).is_nullable() || *plain == Null;
         let count = Accumulator::Count(has_nulls.then_some(column));
-        let refuse =
-            || Error::UnsupportedAggregate(function, field.name().clone(), field.data_type().clone());
+        let refuse = || {
+            Error::UnsupportedAggregate(function, field.name().clone(), field.data_type().clone())
+        };
         Ok(match self {
             Self::Count if !matches!(plain, Union(..)) => {
                 (Field::new(name, Int64, false), Finalizer::Value(require(count)))
@@ -55,8 +56,11 @@ impl Function {
                 let (sum_type, is_mean) = (sum_type(plain).ok_or_else(refuse)?, self == Self::Mean);
                 let digits = as_decimal(plain).map_or(0, |(_, scale)| scale);
                 // Parsing rounds once, where a power would round at each step.
-                let scale =
-                    if is_mean { format!("1e{digits}").parse().expect("it is a number") } else { 0.0 };
+                let scale = if is_mean {
+                    format!("1e{digits}").parse().expect("it is a number")
+                } else {
+                    0.0
+                };
                 let sum = require(Accumulator::Sum(column));
                 let count = (has_nulls || is_mean).then(|| require(count));
                 let finalizer = Finalizer::Sum { sum, count, scale, name: field.name().clone() };

@@ -29,11 +29,13 @@ impl Groups {
         needs_ids: bool,
     ) -> Result<Self> {
         let (context, rows) = (&executor.context, input.table.num_rows());
-        if context.device().is_cpu() && Workers::of(context).available() <= MAX_THREADS_FOR_ONE_PASS {
+        if context.device().is_cpu() && Workers::of(context).available() <= MAX_THREADS_FOR_ONE_PASS
+        {
             let (keys, _memory) = executor.keys(input, columns, true)?;
             let (ids, firsts) = (U32Array::new(executor, rows)?, U32Array::new(executor, rows)?);
             let scratch = context.allocate(8 * AssignGroupIds::max_slots(rows))?;
-            let (group_ids, first_rows, slots) = (ids.address(), firsts.address(), scratch.address());
+            let (group_ids, first_rows, slots) =
+                (ids.address(), firsts.address(), scratch.address());
             let mut pass = AssignGroupIds { keys, rows, group_ids, first_rows, slots, count: 0 };
             // SAFETY: the device is the CPU, the keys are live and their nulls match, and each array has
             // the size that its field asks for.

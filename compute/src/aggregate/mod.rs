@@ -66,7 +66,7 @@ impl Reducer {
     ) -> Result<Self> {
         let mut partial = Vec::from_iter((0..key_count).map(|key| raw.field(key).clone()));
         let (mut fields, mut accumulators, mut finalizers) = (partial.clone(), vec![], vec![]);
-        // That mark is only for the shuffle of a key whose minimum or maximum is taken too.
+        // A key has this mark if its minimum or maximum is taken too. Only the shuffle needs it.
         fields.iter_mut().for_each(|key| _ = key.metadata_mut().remove(ONE_ORDER_KEY));
         for &(function, column) in aggregates {
             // Aggregates share accumulators, as a sum and a mean of one column do.
@@ -116,7 +116,8 @@ impl Reducer {
         // SAFETY: the table has this form's fields, and the groups are its own. Each column of the result
         // is made in the arena, as a copy of one with the same field or for an accumulator's field.
         unsafe {
-            let copied = input.columns[..first].iter().map(|column| arena.take(column, &first_rows));
+            let copied =
+                input.columns[..first].iter().map(|column| arena.take(column, &first_rows));
             let mut columns = copied.collect::<Result<Vec<_>>>()?;
             for (at, accumulator) in (first..).zip(&self.accumulators) {
                 let source = if form == RowForm::Raw { accumulator.raw_column() } else { Some(at) };

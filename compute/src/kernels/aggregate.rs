@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::ffi::CStr;
 use std::ops::Range;
 
-use super::flat::{FlatColumn, Kind, IntegerTask};
+use super::flat::{FlatColumn, IntegerTask, Kind};
 use super::{Kernel, load, store, store_bits};
 
 /// Adds each valid value to its group's sum, which has `limbs` 64-bit limbs. With `is_count`, adds
@@ -144,7 +144,8 @@ impl Kernel for ArgMinMax {
             for row in rows.filter(|&row| column.is_valid(column.entry_of(row))) {
                 let group = load::<u32>(self.group_ids, row) as usize;
                 let best_entry = column.entry_of(load::<u32>(self.best_rows, group) as usize);
-                if !column.is_valid(best_entry) || column.compare(column.entry_of(row), best_entry) == better
+                if !column.is_valid(best_entry)
+                    || column.compare(column.entry_of(row), best_entry) == better
                 {
                     store(self.best_rows, group, row as u32);
                 }
@@ -162,8 +163,11 @@ impl IntegerTask for (&ArgMinMax, Range<usize>) {
             for row in rows.filter(|&row| column.is_valid(row)) {
                 let group = load::<u32>(group_ids, row) as usize;
                 let best_entry = load::<u32>(best_rows, group) as usize;
-                let is_better =
-                    if is_max != 0 { value(row) > value(best_entry) } else { value(row) < value(best_entry) };
+                let is_better = if is_max != 0 {
+                    value(row) > value(best_entry)
+                } else {
+                    value(row) < value(best_entry)
+                };
                 store(
                     best_rows,
                     group,
@@ -219,7 +223,8 @@ impl FinalizeSums {
                 if is_negative { negated } else { stored }
             });
             if self.scale != 0.0 {
-                let sum = magnitude.iter().rfold(0.0, |sum, &limb| sum * 2f64.powi(64) + limb as f64);
+                let sum =
+                    magnitude.iter().rfold(0.0, |sum, &limb| sum * 2f64.powi(64) + limb as f64);
                 return store(
                     self.out,
                     row,

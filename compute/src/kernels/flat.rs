@@ -67,8 +67,11 @@ impl FlatColumn {
     /// The column must be live, and have the row.
     #[inline(always)]
     pub(super) unsafe fn entry_of(&self, row: usize) -> usize {
-        // SAFETY: `entry_ids` has a u32 for each row.
-        if self.entry_ids == 0 { row } else { (unsafe { load::<u32>(self.entry_ids, row) }) as usize }
+        match self.entry_ids {
+            0 => row,
+            // SAFETY: `entry_ids` has a u32 for each row.
+            entry_ids => unsafe { load::<u32>(entry_ids, row) as usize },
+        }
     }
 
     /// # Safety
@@ -76,7 +79,8 @@ impl FlatColumn {
     #[inline(always)]
     pub(super) unsafe fn is_valid(&self, entry: usize) -> bool {
         // SAFETY: a validity bitmap has a bit for each entry.
-        self.kind != Kind::Null && (self.validity == 0 || unsafe { load_bit(self.validity + entry) })
+        self.kind != Kind::Null
+            && (self.validity == 0 || unsafe { load_bit(self.validity + entry) })
     }
 
     /// Whether a value is a boolean or a number that fits in 64 bits.
@@ -98,7 +102,11 @@ impl FlatColumn {
         let (limbs, limb_width) = (self.width.div_ceil(8) as usize, self.width.min(8));
         // SAFETY: the limb is clamped to those of the entry's `width` bytes.
         let stored = unsafe {
-            load_unsigned(self.values + entry * self.width as usize, limb_width, index.min(limbs - 1))
+            load_unsigned(
+                self.values + entry * self.width as usize,
+                limb_width,
+                index.min(limbs - 1),
+            )
         };
         let extended = (stored << (64 - 8 * limb_width)) as i64 >> (64 - 8 * limb_width);
         match (self.kind == Kind::Signed, index < limbs) {
@@ -168,10 +176,13 @@ impl FlatColumn {
     pub(super) unsafe fn compare(&self, entry: usize, other: usize) -> Ordering {
         // SAFETY: each arm reads the two entries as the kind of the column says.
         unsafe {
-            let as_double = |entry| if self.as_double(entry).is_nan() { f64::NAN } else { self.as_double(entry) };
+            let as_double = |entry| {
+                if self.as_double(entry).is_nan() { f64::NAN } else { self.as_double(entry) }
+            };
             let top = self.width.div_ceil(8).saturating_sub(1) as usize;
             let sign = |index| u64::from(index == top && self.kind == Kind::Signed) << 63;
-            let limbs = |entry| (0..=top).rev().map(move |index| self.limb(entry, index) ^ sign(index));
+            let limbs =
+                |entry| (0..=top).rev().map(move |index| self.limb(entry, index) ^ sign(index));
             match self.kind {
                 Kind::Fixed | Kind::String => self.bytes_of(entry).cmp(self.bytes_of(other)),
                 Kind::Float => as_double(entry).total_cmp(&as_double(other)),
@@ -220,9 +231,9 @@ impl Keys {
     #[inline(always)]
     pub(super) unsafe fn get(&self, index: usize) -> &FlatColumn {
         // SAFETY: `other_columns` holds the columns from `INLINE_KEYS` up to `count`.
-        self.inline_columns
-            .get(index)
-            .unwrap_or_else(|| unsafe { &*(self.other_columns as *const FlatColumn).add(index - INLINE_KEYS) })
+        self.inline_columns.get(index).unwrap_or_else(|| unsafe {
+            &*(self.other_columns as *const FlatColumn).add(index - INLINE_KEYS)
+        })
     }
 
     /// `None` if the row has a null that matches nothing.
@@ -238,7 +249,9 @@ impl Keys {
             let word = unsafe {
                 let entry = self.get(index).entry_of(row);
                 match self.get(index) {
-                    key if !key.is_valid(entry) => (self.nulls_match != 0).then_some(0x5bd1_e995)?,
+                    key if !key.is_valid(entry) => {
+                        (self.nulls_match != 0).then_some(0x5bd1_e995)?
+                    }
                     key if key.is_word() => key.word(entry),
                     key => {
                         let mut hasher = FxHasher::default();

@@ -133,7 +133,8 @@ impl Kernel for GatherItems {
             // SAFETY: the list's items are within `from`, and `out_offsets` gives each list its own
             // range of `out`.
             unsafe {
-                let (from, to) = (from + lists.start(list) * width, out + lists.out_offset(list) * width);
+                let (from, to) =
+                    (from + lists.start(list) * width, out + lists.out_offset(list) * width);
                 copy_nonoverlapping(
                     from as *const u8,
                     to as *mut u8,
@@ -182,7 +183,11 @@ impl Kernel for ExpandLists {
                 while lists.out_offset(list + 1) <= position {
                     list += 1;
                 }
-                store(self.out, output, (lists.start(list) + position - lists.out_offset(list)) as u32);
+                store(
+                    self.out,
+                    output,
+                    (lists.start(list) + position - lists.out_offset(list)) as u32,
+                );
                 if self.list_ids != 0 {
                     store(self.list_ids, output, list as u32);
                 }

@@ -3,7 +3,7 @@
 //! Its hash table grows with the groups, and so stays in the cache while they are few. The table of
 //! [`super::hash_table`] is sized by the rows, since many threads fill it at once.
 
-use super::flat::{Keys, IntegerTask};
+use super::flat::{IntegerTask, Keys};
 use super::{NONE, load, store};
 
 /// Slots that are read ahead of their use, so that the cache misses overlap.
@@ -60,7 +60,8 @@ impl AssignGroupIds {
         // SAFETY: the scratch has `max_slots` slots, of which one is always free, and there are no
         // more groups than rows.
         unsafe {
-            let (slots, mut len) = (std::slice::from_raw_parts_mut(self.slots as *mut u64, max_slots), 0);
+            let (slots, mut len) =
+                (std::slice::from_raw_parts_mut(self.slots as *mut u64, max_slots), 0);
             for first in (0..self.rows).step_by(BATCH) {
                 if len < max_slots && 2 * (self.count + BATCH) > len {
                     len = (4 * len).max(INITIAL_SLOTS).min(max_slots);

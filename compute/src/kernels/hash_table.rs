@@ -53,7 +53,8 @@ impl Slots {
             // SAFETY: the keys have the rows, and the slots are only read, atomically.
             unsafe {
                 hashes.iter_mut().zip(rows.clone()).for_each(|(hash, row)| *hash = keys.hash(row));
-                let homes = hashes.iter().flatten().filter_map(|&hash| self.probe_sequence(hash).next());
+                let homes =
+                    hashes.iter().flatten().filter_map(|&hash| self.probe_sequence(hash).next());
                 std::hint::black_box(homes.fold(0, |seen, slot| seen ^ slot.load(Relaxed)));
             }
             rows.zip(hashes).for_each(|(row, hash)| visit(row, hash));
@@ -149,7 +150,8 @@ impl Kernel for Probe {
     }
 
     unsafe fn on_cpu(&self, rows: Range<usize>) {
-        let (Probe { keys, build_keys, slots, .. }, is_self_probe) = (self, self.is_self_probe != 0);
+        let (Probe { keys, build_keys, slots, .. }, is_self_probe) =
+            (self, self.is_self_probe != 0);
         // SAFETY: the keys have the rows, the slots hold only build rows, `match_flags` is written
         // atomically, and only this task writes these rows of `matches`.
         unsafe {
@@ -159,7 +161,8 @@ impl Kernel for Probe {
                         .probe_sequence(hash)
                         .map(|slot| slot.load(Relaxed))
                         .take_while(|&occupant| occupant != NONE);
-                    let tagged = occupants.filter(|occupant| occupant & !slots.row_mask == slots.tag(hash));
+                    let tagged =
+                        occupants.filter(|occupant| occupant & !slots.row_mask == slots.tag(hash));
                     tagged.map(|occupant| occupant & slots.row_mask).find(|&build_row| {
                         (is_self_probe && build_row as usize == row)
                             || keys.equal(row, build_keys, build_row as usize)

@@ -119,7 +119,11 @@ impl Kernel for SumSegments {
         for segment in segments {
             // SAFETY: `sums` has an entry for each segment, and only this task has this segment.
             unsafe {
-                store::<u64>(self.sums, segment, self.addends.in_segment(segment).map(|(_, addend)| addend).sum())
+                store::<u64>(
+                    self.sums,
+                    segment,
+                    self.addends.in_segment(segment).map(|(_, addend)| addend).sum(),
+                )
             }
         }
     }
@@ -153,16 +157,22 @@ impl Kernel for ScanSegments {
             if segments.start == 0 {
                 store_sum(0, 0);
             }
-            segments.flat_map(|segment| self.addends.in_segment(segment)).for_each(|(index, addend)| {
-                if self.width == 0 && addend != 0 {
-                    store(self.out, sum as usize, index as u32);
-                    if self.values_out != 0 {
-                        store::<u32>(self.values_out, sum as usize, load(self.addends.values, index));
+            segments.flat_map(|segment| self.addends.in_segment(segment)).for_each(
+                |(index, addend)| {
+                    if self.width == 0 && addend != 0 {
+                        store(self.out, sum as usize, index as u32);
+                        if self.values_out != 0 {
+                            store::<u32>(
+                                self.values_out,
+                                sum as usize,
+                                load(self.addends.values, index),
+                            );
+                        }
                     }
-                }
-                sum += addend;
-                store_sum(index + 1, sum);
-            })
+                    sum += addend;
+                    store_sum(index + 1, sum);
+                },
+            )
         }
     }
 }

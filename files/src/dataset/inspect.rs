@@ -58,7 +58,7 @@ impl Inspector<'_> {
         storage: Arc<dyn Storage>,
         selection: Selection,
     ) -> Result<Dataset> {
-        let threads = Workers::of(&self.context).threads().min(MAX_THREADS);
+        let threads = Workers::of(self.context).threads().min(MAX_THREADS);
         let windows = threads::map(&mut files, threads, |file| file.split_by_footer(&*storage));
         files = windows.into_iter().flatten().collect();
         let opener = Opener { storage, surveys: Surveys::new(), selection: Selection::All };
@@ -104,7 +104,7 @@ impl Inspector<'_> {
             }
             let footer_limit = self.context.limit(Tier::Host).map_or(usize::MAX, |limit| limit / 4);
             threads = (footer_limit / FILES_PER_THREAD / largest_footer)
-                .clamp(1, Workers::of(&self.context).threads().min(MAX_THREADS));
+                .clamp(1, Workers::of(self.context).threads().min(MAX_THREADS));
         }
         let columns = merged.ok_or(Error::NoInput { place: None })?.into_columns(&surveys);
         let estimates =

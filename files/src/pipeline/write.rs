@@ -77,7 +77,7 @@ impl EncoderVisitor for Writers<'_> {
         let work = |thread_index: usize| {
             let writer =
                 Writer { shared, thread_index, current: None, open: None, written: Vec::new() };
-            Workers::of(&self.context)
+            Workers::of(self.context)
                 .occupying(|| writer.run())
                 .inspect_err(|_| shared.has_failed.store(true, Relaxed))
         };

@@ -86,7 +86,7 @@ fn check_round_robin_counts(manifest: &Manifest) -> Vec<Fault> {
     let fault = |(index, file): (u64, &crate::PartFile)| {
         let turn = (index + count - u64::from(start) % count) % count;
         let expected = rows / count + u64::from(turn < rows % count);
-        let evidence = format!("it has {} rows, and round-robin gives it {due}", file.rows);
+        let evidence = format!("it has {} rows, and round-robin gives it {expected}", file.rows);
         (file.rows != expected).then(|| Fault::new(&file.name, FaultKind::Misplaced, evidence))
     };
     (0..).zip(&manifest.files).filter_map(fault).collect()

@@ -89,7 +89,7 @@ impl<'a> RowChecker<'a> {
         })?;
         let MisplacedRows { rows, example } = misplaced;
         let example = &self.manifest.files[example].name;
-        let evidence = format!("{rows} of its rows belong in other files, such as {home}");
+        let evidence = format!("{rows} of its rows belong in other files, such as {example}");
         Ok((rows > 0).then_some((FaultKind::Misplaced, evidence)))
     }
 }

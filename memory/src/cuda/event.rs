@@ -25,6 +25,9 @@ pub(super) enum WaitMode {
 #[derive(Default)]
 pub(super) struct SpareEvents([Mutex<Vec<Handle<CUevent>>>; 2]);
 
+/// A panic cannot leave a list half changed, and public types that hold a GPU are unwind safe.
+impl std::panic::RefUnwindSafe for SpareEvents {}
+
 impl SpareEvents {
     pub(super) fn destroy(&self, gpu: &Gpu) {
         for handle in self.0.iter().flat_map(|spares| std::mem::take(&mut *spares.lock())) {

@@ -1,26 +1,21 @@
 //! Group-by and distinct, which both reduce the rows of each key to one.
 
-mod aggregates;
-mod grouper;
-mod reduce;
+mod aggregate;
+mod hash_aggregate;
+mod plan;
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::SchemaRef;
 use gpushuffle::{Communicator, Context, Partitioning, Rows};
+use gpushuffle_compute::RowForm;
 
-pub use self::aggregates::Aggregate;
-use self::grouper::Grouper;
-use self::reduce::Reducer;
-use crate::compute::types::{
-    allowing_any_order, is_category, requiring_one_order, retyped, without_runs,
-};
-use crate::input::InputProjection;
-use crate::metadata::{self, Origin};
+pub use self::aggregate::Aggregate;
+use self::hash_aggregate::HashAggregate;
 use crate::operator::{HasResults, Operator};
 use crate::state::{OperatorState, Ranks, positions, with_keys};
-use crate::{Error, Result, Results};
+use crate::{Result, Results};
 
 /// Gives one row for each key: its key columns, and then the aggregates. Null is a key like any other.
 ///
@@ -98,30 +93,29 @@ impl GroupBy {
         aggregates: Option<&[Aggregate]>,
     ) -> Result<Self> {
         let planned = positions(rule.on(), schema).and_then(|keys| match aggregates {
-            Some(aggregates) => plan_group_by(schema, &keys, aggregates),
-            None => plan_distinct(schema, keys),
+            Some(aggregates) => plan::group_by(schema, &keys, aggregates),
+            None => plan::distinct(schema, keys),
         });
-        let names = planned
-            .iter()
-            .flat_map(|(_, reducer)| reducer.schema.fields())
-            .map(|field| field.name());
+        let fields =
+            planned.iter().flat_map(|(_, reducer)| reducer.schema(RowForm::Final).fields());
+        let names = fields.map(|field| field.name());
         let operation = match aggregates {
             Some(_) => format!("a group-by that gives {:?}", Vec::from_iter(names)),
             None => "a distinct".to_owned(),
         };
-        let (state, (input, reducer, reduced, raw)) =
+        let (state, (input, reducer, partial, raw)) =
             OperatorState::open(ranks, operation, |state| {
                 let (input, reducer) = planned?;
-                let rule = with_keys(rule, reducer.keys.iter().copied())?;
-                let reduced = state.add_shuffle(&reducer.reduced, Some(&rule))?;
-                let raw =
-                    aggregates.map(|_| state.add_shuffle(&reducer.raw, Some(&rule))).transpose()?;
-                state.allow_scratch_for(&reducer.raw, &reducer.keys);
-                Ok((input, reducer, reduced, raw))
+                let rule = with_keys(rule, reducer.keys().iter().copied())?;
+                let mut shuffle = |form| state.add_shuffle(reducer.schema(form), Some(&rule));
+                let partial = shuffle(RowForm::Partial)?;
+                let raw = aggregates.map(|_| shuffle(RowForm::Raw)).transpose()?;
+                state.allow_scratch_for(reducer.schema(RowForm::Raw), reducer.keys());
+                Ok((input, reducer, partial, raw))
             })?;
-        let schema = reducer.schema.clone();
-        let grouper = Arc::new(Grouper::new(&state, input, reducer, reduced, raw));
-        Ok(GroupBy { results: Results::new(state, grouper, schema, rule) })
+        let schema = reducer.schema(RowForm::Final).clone();
+        let algorithm = Arc::new(HashAggregate::new(&state, input, reducer, partial, raw));
+        Ok(GroupBy { results: Results::new(state, algorithm, schema, rule) })
     }
 
     /// Adds rows. The caller may drop them on return.
@@ -183,72 +177,6 @@ impl HasResults for Distinct {
     fn results(&self) -> &Results {
         &self.0.results
     }
-}
-
-fn plan_distinct(schema: &SchemaRef, keys: Vec<usize>) -> Result<(InputProjection, Reducer)> {
-    let input = InputProjection::new(
-        schema,
-        schema.fields().iter().map(|field| Field::clone(field)).enumerate(),
-    )?;
-    let [raw, reduced, schema] =
-        [schema.clone(), metadata::for_other_rows(schema), metadata::for_other_rows(schema)];
-    Ok((input, Reducer { keys, raw, reduced, states: Vec::new(), finishes: None, schema }))
-}
-
-fn plan_group_by(
-    schema: &SchemaRef,
-    keys: &[usize],
-    aggregates: &[Aggregate],
-) -> Result<(InputProjection, Reducer)> {
-    let (mut used, mut places) = (keys.to_vec(), Vec::new());
-    for column in aggregates.iter().map(|aggregate| aggregate.function().1) {
-        let column = column.map(|column| column.index_in(schema)).transpose()?;
-        used.extend(column.filter(|column| !used.contains(column)));
-        places.push(used.iter().position(|&other| Some(other) == column));
-    }
-    let compared = aggregates
-        .iter()
-        .zip(&places)
-        .filter(|(own, _)| matches!(own, Aggregate::Min(_) | Aggregate::Max(_)));
-    let compared = Vec::from_iter(compared.filter_map(|(_, place)| *place));
-    let taken_in = used.iter().enumerate().map(|(place, &column)| {
-        let field =
-            retyped(schema.field(column), without_runs(schema.field(column).data_type()).clone());
-        (
-            column,
-            if compared.contains(&place) && is_category(&field) {
-                requiring_one_order(field)
-            } else {
-                field
-            },
-        )
-    });
-    let input = InputProjection::new(schema, taken_in)?;
-    let of_aggregates = aggregates.iter().zip(&places).map(|(aggregate, place)| {
-        place.filter(|_| !matches!(aggregate, Aggregate::Count(_) | Aggregate::Mean(_)))
-    });
-    let origins = (0..keys.len()).map(Some).chain(of_aggregates);
-    let origins = Vec::from_iter(
-        origins.map(|place| Some(Origin { schema, column: used[place?], is_padded: false })),
-    );
-    let (raw, mut states) = (input.schema.clone(), Vec::new());
-    let planned = aggregates
-        .iter()
-        .zip(places)
-        .map(|(aggregate, at)| aggregates::plan(aggregate, at, &raw, &mut states));
-    let (fields, finishes): (Vec<_>, Vec<_>) = planned.collect::<Result<_>>()?;
-
-    let key_fields = raw.fields()[..keys.len()].iter().map(|field| Field::clone(field));
-    let state_fields = states.iter().map(|state| state.field(&raw));
-    let reduced = Arc::new(Schema::new(Vec::from_iter(key_fields.clone().chain(state_fields))));
-    let schema =
-        metadata::derived(key_fields.map(allowing_any_order).chain(fields).collect(), &origins);
-    let mut names = std::collections::HashSet::new();
-    if let Some(twice) = schema.fields().iter().find(|field| !names.insert(field.name())) {
-        return Err(Error::DuplicateColumn { name: twice.name().clone() });
-    }
-    let keys = Vec::from_iter(0..keys.len());
-    Ok((input, Reducer { keys, raw, reduced, states, finishes: Some(finishes), schema }))
 }
 
 impl fmt::Debug for GroupBy {

@@ -5,16 +5,16 @@ use std::collections::HashSet;
 use arrow_schema::{Field, SchemaRef};
 
 use super::{JoinKind, JoinRule, Side};
-use crate::compute::types::{common_type, retyped};
 use crate::input::InputProjection;
 use crate::metadata::{self, Origin};
 use crate::state::positions;
 use crate::{Error, Result};
+use gpushuffle_compute::types::{common_type, retyped};
 
 pub(super) struct Columns {
     /// By side.
     pub(super) inputs: [InputProjection; 2],
-    /// The keys' places in what each input gives.
+    /// The key columns of each side's projected rows.
     pub(super) keys: [Vec<usize>; 2],
     /// The right columns that follow the left ones in the result.
     pub(super) right_payload: Vec<usize>,
@@ -33,16 +33,17 @@ impl Columns {
         let is_used =
             |(column, _): &(usize, Field)| rule.kind.has_pairs() || right_keys.contains(column);
         let used = Vec::from_iter(right.into_iter().enumerate().filter(is_used));
-        let place =
+        let position =
             |key: &usize| used.iter().position(|(column, _)| column == key).expect("keys are used");
-        let keys = [left_keys, right_keys.iter().map(place).collect()];
+        let keys = [left_keys, right_keys.iter().map(position).collect()];
         let right_payload =
             Vec::from_iter((0..used.len()).filter(|column| !keys[1].contains(column)));
 
-        let may_lack = |side: Side| rule.kind.keeps(side.other()).is_some();
+        let is_null_padded = |side: Side| rule.kind.emits_unpaired(side.other()).is_some();
         let mut names = HashSet::<String>::from_iter(left.iter().map(|field| field.name().clone()));
         let mut fields = left.clone();
-        for (column, field) in fields.iter_mut().enumerate().filter(|_| may_lack(Side::Left)) {
+        for (column, field) in fields.iter_mut().enumerate().filter(|_| is_null_padded(Side::Left))
+        {
             let partner =
                 keys[0].iter().position(|&key| key == column).map(|at| &used[keys[1][at]].1);
             field.set_nullable(field.is_nullable() || partner.is_none_or(Field::is_nullable));
@@ -60,11 +61,11 @@ impl Columns {
                 field
                     .clone()
                     .with_name(name)
-                    .with_nullable(field.is_nullable() || may_lack(Side::Right)),
+                    .with_nullable(field.is_nullable() || is_null_padded(Side::Right)),
             );
         }
         let origin = |side: Side, column| {
-            Some(Origin { schema: schemas[side as usize], column, is_padded: may_lack(side) })
+            Some(Origin { schema: schemas[side as usize], column, is_padded: is_null_padded(side) })
         };
         let of_left = (0..left.len()).map(|column| {
             // A key comes from whichever side has the row.

@@ -1,49 +1,50 @@
-//! Brings one partition of a join down to tables that fit: whole, split again, or piece by piece.
+//! Joins one partition within the memory limit. The build side is hashed whole if it fits. If not, both
+//! sides are partitioned again, and if that does not help, they are joined piece by piece.
 
 use std::sync::Arc;
 
 use gpushuffle::internal::packs_in_any_order;
 use gpushuffle::{PartitionId, Rows, Shuffler, Table};
+use gpushuffle_compute::{GatherMap, MatchFilter};
 use parking_lot::Mutex;
 
 use super::columns::Columns;
-use super::matching::{Built, Wanted};
+use super::matching::{BuildTable, Emit};
 use super::{JoinKind, JoinRule, Side};
 use crate::Result;
-use crate::compute::Frame;
-use crate::kernels::prefix::Term;
-use crate::outputs::{Output, Stream, flat_map};
-use crate::pieces::{Share, Stored, splitter};
+use crate::lazy::{LazyIter, LazyRows, flat_map};
+use crate::pieces::{PartitionRows, SpillablePieces, repartitioner};
 use crate::results::{Algorithm, Deliver};
 use crate::state::OperatorState;
 
 /// A row's slots and its key. A GPU's hash tables are several times faster in its second-level cache.
 const CACHE_BYTES_PER_ROW: usize = 16;
 
-/// Only keys that are made to collide get this deep, and their pieces are then matched in pairs.
+/// Only keys that are made to collide are split this often. They are then joined piece by piece.
 const MAX_LEVELS: u32 = 32;
 
-pub(super) struct Joiner {
+pub(super) struct HashJoin {
     pub(super) state: Arc<OperatorState>,
     pub(super) kind: JoinKind,
     pub(super) nulls_match: bool,
     pub(super) columns: Columns,
     /// By side.
     pub(super) shufflers: [Arc<Shuffler>; 2],
-    pub(super) broadcast: Option<Side>,
-    broadcast_build: Mutex<Option<Result<Build>>>,
-    /// For each side, a null of each column.
-    pub(super) nulls: [Mutex<Option<Arc<[Frame]>>>; 2],
+    broadcast: Option<Side>,
+    /// The broadcast side, which every partition probes.
+    broadcast_build: Mutex<Option<Result<BuildSide>>>,
+    /// For each side, one row of nulls.
+    pub(super) null_rows: [Mutex<Option<Table>>; 2],
 }
 
 /// The side that hash tables are made of.
 #[derive(Clone)]
-enum Build {
-    Whole(Arc<Built>),
-    InPieces(Side, Arc<Stored>),
+enum BuildSide {
+    Whole(BuildTable),
+    InPieces(Side, Arc<SpillablePieces>),
 }
 
-impl Joiner {
+impl HashJoin {
     pub(super) fn new(
         state: &Arc<OperatorState>,
         rule: &JoinRule,
@@ -52,125 +53,129 @@ impl Joiner {
         broadcast: Option<Side>,
     ) -> Self {
         let (kind, nulls_match, state) = (rule.kind, rule.nulls_match, state.clone());
-        let (broadcast_build, nulls) = Default::default();
-        Joiner { state, kind, nulls_match, columns, shufflers, broadcast, broadcast_build, nulls }
+        let (broadcast_build, null_rows) = Default::default();
+        HashJoin {
+            state,
+            kind,
+            nulls_match,
+            columns,
+            shufflers,
+            broadcast,
+            broadcast_build,
+            null_rows,
+        }
     }
 
-    /// `limit` is the cost above which splitting has not helped, since a few keys have most rows.
-    pub(super) fn join_shares(
+    /// If the build side needs more than `skewed_above` bytes, the last split has not helped, since a few
+    /// keys have most rows.
+    pub(super) fn join_partition(
         self: &Arc<Self>,
-        [left, right]: [Share; 2],
-        limit: usize,
+        [left, right]: [PartitionRows; 2],
+        skewed_above: usize,
         level: u32,
-    ) -> Result<Stream<Output>> {
-        let (side, build, probe) = match left.cost() < right.cost() {
+    ) -> Result<LazyIter<LazyRows>> {
+        let (side, build, probe) = match left.working_bytes() < right.working_bytes() {
             true => (Side::Left, left, right),
             false => (Side::Right, right, left),
         };
-        let (cost, budget) = (build.cost(), self.state.piece_bytes());
+        let (bytes, budget) = (build.working_bytes(), self.state.piece_bytes());
         let cache =
-            self.state.engine.context.device().gpu_info().map_or(usize::MAX, |gpu| gpu.cache_bytes);
+            self.state.context().device().gpu_info().map_or(usize::MAX, |gpu| gpu.cache_bytes);
         let excess = f64::max(
-            cost as f64 / budget as f64,
+            bytes as f64 / budget as f64,
             (build.rows * CACHE_BYTES_PER_ROW) as f64 / cache as f64,
         );
-        if excess <= 1.0 || cost > limit {
-            return match self.build(side, build)? {
-                Build::InPieces(side, build) if level < MAX_LEVELS => {
+        if excess <= 1.0 || bytes > skewed_above {
+            return match self.load_build_side(side, build)? {
+                BuildSide::InPieces(side, build) if level < MAX_LEVELS => {
                     self.join_around_hot_key((side, build), probe, level)
                 }
-                build => self.probe(build, probe),
+                build => self.join_to(build, probe),
             };
         }
-        let split = |side: Side, share: Share| -> Result<Arc<Shuffler>> {
+        let repartition = |side: Side, rows: PartitionRows| -> Result<Arc<Shuffler>> {
             let (keys, ways) = (&self.columns.keys[side as usize], (2.0 * excess) as usize);
-            let splitter = splitter(&self.state, share.shuffler.schema(), keys, ways, level)?;
-            splitter.insert(&share.shuffler.empty_table::<Table>()?)?;
-            share.pieces(budget).try_for_each(|piece| {
-                self.state.check().and_then(|()| Ok(splitter.insert(&piece?)?))
-            })?;
-            splitter.finish_inserting()?;
-            Ok(splitter)
+            let split = repartitioner(&self.state, rows.shuffler.schema(), keys, ways, level)?;
+            split.insert(&rows.shuffler.empty_table::<Table>()?)?;
+            for piece in rows.pieces(budget) {
+                self.state.check()?;
+                split.insert(&piece?)?;
+            }
+            split.finish_inserting()?;
+            Ok(split)
         };
-        let (own, mut splitters) =
-            (self.clone(), [split(side, build)?, split(side.other(), probe)?]);
-        splitters.rotate_left(side as usize);
-        Ok(flat_map(splitters[0].partitions().map(Ok), move |id| {
-            own.join_shares(
-                [Share::new(&splitters[0], id)?, Share::new(&splitters[1], id)?],
-                cost / 2,
-                level + 1,
-            )
+        let mut splits = [repartition(side, build)?, repartition(side.other(), probe)?];
+        splits.rotate_left(side as usize);
+        let (this, [left, right]) = (self.clone(), splits);
+        Ok(flat_map(left.partitions().map(Ok), move |id| {
+            let sides = [PartitionRows::new(&left, id)?, PartitionRows::new(&right, id)?];
+            this.join_partition(sides, bytes / 2, level + 1)
         }))
     }
 
-    fn build(&self, side: Side, share: Share) -> Result<Build> {
-        let (rows, shuffler) = (share.rows, share.shuffler.clone());
-        let mut pieces = share.pieces(self.state.piece_bytes());
+    fn load_build_side(&self, side: Side, partition: PartitionRows) -> Result<BuildSide> {
+        let (rows, shuffler) = (partition.rows, partition.shuffler.clone());
+        let mut pieces = partition.pieces(self.state.piece_bytes());
         let first = pieces.next().unwrap_or_else(|| Ok(shuffler.empty_table()?))?;
-        Ok(match first.num_rows() == rows {
-            true => Build::Whole(self.index(side, &first)?),
-            false => Build::InPieces(
-                side,
-                Stored::new(&self.state, shuffler.schema(), [Ok(first)].into_iter().chain(pieces))?,
-            ),
-        })
+        if first.num_rows() == rows {
+            return Ok(BuildSide::Whole(self.build(side, &first)?));
+        }
+        let pieces = [Ok(first)].into_iter().chain(pieces);
+        Ok(BuildSide::InPieces(side, SpillablePieces::new(&self.state, shuffler.schema(), pieces)?))
     }
 
-    fn probe(self: &Arc<Self>, build: Build, probe: Share) -> Result<Stream<Output>> {
-        let (kind, schema) = (self.kind, probe.shuffler.schema().clone());
-        let (pieces, pairs) = (probe.pieces(self.state.piece_bytes()), kind.has_pairs());
-        let (side, build) = match build {
-            Build::Whole(built) => {
-                let wanted = Wanted {
-                    pairs,
-                    built: kind.keeps(built.side),
-                    probing: kind.keeps(built.side.other()),
-                };
-                return self.run(built, pieces, wanted);
+    fn join_to(
+        self: &Arc<Self>,
+        build: BuildSide,
+        probe: PartitionRows,
+    ) -> Result<LazyIter<LazyRows>> {
+        let (schema, pairs) = (probe.shuffler.schema().clone(), self.kind.has_pairs());
+        let pieces = probe.pieces(self.state.piece_bytes());
+        let (BuildSide::Whole(BuildTable { side, .. }) | BuildSide::InPieces(side, _)) = build;
+        let [build_rows, probe_rows] =
+            [side, side.other()].map(|side| self.kind.emits_unpaired(side));
+        match build {
+            BuildSide::Whole(build) => {
+                self.probe(build, pieces, Emit { pairs, build_rows, probe_rows })
             }
-            Build::InPieces(side, build) => (side, build),
-        };
-        // Only the side that a table is made of learns which of its rows match in any piece of the other.
-        let probe = Stored::new(&self.state, &schema, pieces)?;
-        let from_build = self.every_pair(side, &build, &probe, pairs, kind.keeps(side));
-        let other = side.other();
-        Ok(Box::new(from_build.chain(self.every_pair(
-            other,
-            &probe,
-            &build,
-            false,
-            kind.keeps(other),
-        ))))
+            BuildSide::InPieces(_, build) => {
+                // Only a build piece sees all of the other side, so each side is the build side in turn.
+                let probe = SpillablePieces::new(&self.state, &schema, pieces)?;
+                let first = self.nested_loop(side, &build, &probe, pairs, build_rows);
+                let second = self.nested_loop(side.other(), &probe, &build, false, probe_rows);
+                Ok(Box::new(first.chain(second)))
+            }
+        }
     }
 
-    /// Matches each piece of `outer` with all of `inner`, and gives those of its rows that `keeps` picks.
-    pub(super) fn every_pair(
+    /// Hashes each piece of `outer`, which is of this `side`, and probes it with all of `inner`.
+    pub(super) fn nested_loop(
         self: &Arc<Self>,
         side: Side,
-        outer: &Arc<Stored>,
-        inner: &Arc<Stored>,
+        outer: &Arc<SpillablePieces>,
+        inner: &Arc<SpillablePieces>,
         pairs: bool,
-        keeps: Option<Term>,
-    ) -> Stream<Output> {
-        if !pairs && keeps.is_none() {
+        build_rows: Option<MatchFilter>,
+    ) -> LazyIter<LazyRows> {
+        if !pairs && build_rows.is_none() {
             return Box::new(std::iter::empty());
         }
-        let (own, inner, wanted) =
-            (self.clone(), inner.clone(), Wanted { pairs, built: keeps, probing: None });
-        flat_map(outer.read(), move |piece| own.run(own.index(side, &piece)?, inner.read(), wanted))
+        let (this, inner, emit) =
+            (self.clone(), inner.clone(), Emit { pairs, build_rows, probe_rows: None });
+        flat_map(outer.read(), move |piece| {
+            this.probe(this.build(side, &piece)?, inner.read(), emit)
+        })
     }
 }
 
-impl Algorithm for Joiner {
+impl Algorithm for HashJoin {
     fn inputs(&self) -> usize {
         2
     }
 
     fn insert<'a>(&'a self, side: usize, rows: Rows<'_>, deliver: Deliver<'a, '_>) -> Result<()> {
         let (state, input) = (&self.state, &self.columns.inputs[side]);
-        // SAFETY: it is given admitted rows.
-        input.admit(state, rows, |rows| unsafe {
+        input.with_checked(state, rows, |rows| {
             input.insert(state, rows, |rows| deliver(&self.shufflers[side], rows))
         })
     }
@@ -179,21 +184,28 @@ impl Algorithm for Joiner {
         packs_in_any_order(&self.shufflers[side])
     }
 
-    fn outputs(self: Arc<Self>, id: PartitionId, place: usize) -> Result<Stream<Output>> {
-        let share = |side: Side, id| Share::new(&self.shufflers[side as usize], id);
+    fn partition_result(
+        self: Arc<Self>,
+        id: PartitionId,
+        position: usize,
+    ) -> Result<LazyIter<LazyRows>> {
+        let rows = |side: Side, id| PartitionRows::new(&self.shufflers[side as usize], id);
         let Some(small) = self.broadcast else {
-            return self.join_shares(
-                [share(Side::Left, id)?, share(Side::Right, id)?],
+            return self.join_partition(
+                [rows(Side::Left, id)?, rows(Side::Right, id)?],
                 usize::MAX,
                 0,
             );
         };
-        let new = || self.build(small, share(small, PartitionId(0))?);
-        let build = self.broadcast_build.lock().get_or_insert_with(new).clone()?;
-        self.probe(build, share(small.other(), PartitionId(place as u32))?)
+        let load = || self.load_build_side(small, rows(small, PartitionId(0))?);
+        let build = self.broadcast_build.lock().get_or_insert_with(load).clone()?;
+        self.join_to(build, rows(small.other(), PartitionId(position as u32))?)
     }
 
-    fn no_rows(&self) -> Result<Table> {
-        self.no_pairs()
+    fn empty_result(&self) -> Result<Table> {
+        let [left, right] =
+            self.shufflers.each_ref().map(|shuffler| shuffler.empty_table::<Table>());
+        let none = GatherMap::empty(&self.state.executor)?;
+        self.gather(Side::Left, (&left?, &none), Some((&right?, &none)), usize::MAX)
     }
 }

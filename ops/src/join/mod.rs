@@ -1,8 +1,8 @@
-//! A hash join of two shuffled sides.
+//! Opens a join: chooses whether to broadcast a side, and sets up a shuffle for each.
 
 mod columns;
+mod hash_join;
 mod matching;
-mod partition;
 mod rule;
 mod skew;
 
@@ -14,7 +14,7 @@ use gpushuffle::partition::Partitioner;
 use gpushuffle::{Communicator, Context, Partitioning, Rows};
 
 use self::columns::Columns;
-use self::partition::Joiner;
+use self::hash_join::HashJoin;
 pub use self::rule::{Broadcast, JoinKind, JoinRule, Side};
 use crate::operator::{HasResults, Operator};
 use crate::state::{OperatorState, Ranks, with_keys};
@@ -58,7 +58,7 @@ impl Join {
 
     fn begin(ranks: Ranks<'_>, schemas: [&SchemaRef; 2], rule: &JoinRule) -> Result<Self> {
         let size = if let Ranks::All(all, _) = ranks { all.size() } else { 1 };
-        let (broadcast, count) = (rule.choose(size), rule.partitioning.partitions());
+        let (broadcast, count) = (rule.side_to_broadcast(size), rule.partitioning.partitions());
         let operation = format!(
             "a join ({}, into {count} partitions with {:?} ownership, with nulls {}matching and {} broadcast)",
             rule.kind,
@@ -79,7 +79,7 @@ impl Join {
                         with_keys(&rule.partitioning, columns.keys[side as usize].iter().copied())?;
                     if broadcast.is_some() {
                         // Refuses the keys that a shuffle would.
-                        Partitioner::new(&state.engine.context, schema.clone(), &hashed)?;
+                        Partitioner::new(state.context(), schema.clone(), &hashed)?;
                     }
                     let owned =
                         hashed.clone().with_owners(size).owned_by(state.scope.rank().index()).len();
@@ -100,8 +100,8 @@ impl Join {
                 Ok((columns, broadcast, shufflers))
             })?;
         let schema = columns.schema.clone();
-        let joiner = Arc::new(Joiner::new(&state, rule, columns, shufflers, broadcast));
-        let results = Results::new(state, joiner, schema, &rule.partitioning);
+        let algorithm = Arc::new(HashJoin::new(&state, rule, columns, shufflers, broadcast));
+        let results = Results::new(state, algorithm, schema, &rule.partitioning);
         Ok(Join { kind: rule.kind, broadcast, results })
     }
 

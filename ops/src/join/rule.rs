@@ -1,11 +1,11 @@
-//! What a join is asked to do.
+//! A join's options, and the choice of the side to broadcast.
 
 use std::fmt;
 
 use gpushuffle::Partitioning;
 use gpushuffle::partition::Column;
+use gpushuffle_compute::MatchFilter;
 
-use crate::kernels::prefix::Term;
 use crate::{Error, Result};
 
 /// Which rows a join gives.
@@ -97,13 +97,12 @@ impl JoinRule {
         JoinRule { sizes: Some([left_bytes, right_bytes]), ..self }
     }
 
-    /// The side that is broadcast.
-    pub(super) fn choose(&self, ranks: usize) -> Result<Option<Side>> {
-        let may_be = |side: Side| self.kind.keeps(side).is_none();
+    pub(super) fn side_to_broadcast(&self, ranks: usize) -> Result<Option<Side>> {
+        let can_broadcast = |side: Side| self.kind.emits_unpaired(side).is_none();
         let asked =
             [Side::Left, Side::Right].into_iter().find(|&side| self.broadcast == side.into());
         match (asked, self.sizes) {
-            (Some(side), _) if !may_be(side) => {
+            (Some(side), _) if !can_broadcast(side) => {
                 Err(Error::CannotBroadcast { side, kind: self.kind })
             }
             _ if self.partitioning.partitions() < ranks => Ok(None),
@@ -111,7 +110,9 @@ impl JoinRule {
             (None, Some(sizes)) if self.broadcast == Broadcast::Auto => {
                 Ok([Side::Right, Side::Left].into_iter().find(|&side| {
                     let (own, other) = (sizes[side as usize], sizes[side.other() as usize]);
-                    may_be(side) && own <= Self::MAX_BROADCAST_BYTES && 4 * own * ranks <= other
+                    can_broadcast(side)
+                        && own <= Self::MAX_BROADCAST_BYTES
+                        && 4 * own * ranks <= other
                 }))
             }
             _ => Ok(None),
@@ -124,12 +125,12 @@ impl JoinKind {
         !matches!(self, JoinKind::Semi | JoinKind::Anti)
     }
 
-    /// Which rows of a side come out on their own.
-    pub(super) fn keeps(self, side: Side) -> Option<Term> {
+    /// Which rows of a side the result has once, without a row of the other side.
+    pub(super) fn emits_unpaired(self, side: Side) -> Option<MatchFilter> {
         match (self, side) {
-            (JoinKind::Semi, Side::Left) => Some(Term::IsFound),
+            (JoinKind::Semi, Side::Left) => Some(MatchFilter::Matched),
             (JoinKind::Left | JoinKind::Anti, Side::Left) | (JoinKind::Full, _) => {
-                Some(Term::IsMissing)
+                Some(MatchFilter::Unmatched)
             }
             _ => None,
         }

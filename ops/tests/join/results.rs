@@ -269,7 +269,7 @@ fn a_small_side_is_broadcast_unless_its_rows_are_kept() {
     assert_eq!([by_size([2 * MIB, MIB]), by_size([900 * MIB, 33 * MIB])], [[None; 5]; 2]);
     assert_eq!(
         new(rule(Left).with_broadcast(Broadcast::Left)).unwrap_err().to_string(),
-        "the left side of this left join cannot be broadcast, since its rows are kept on their own"
+        "the left side of this left join cannot be broadcast, since every rank would give its rows"
     );
 }
 
