@@ -13,13 +13,13 @@ use gpushuffle::comm::{self, Exchange};
 use gpushuffle::memory::internal::NvtxRange;
 use gpushuffle::partition::internal::device_bytes_of;
 use gpushuffle::partition::{HashFunction, Scheme};
-use gpushuffle::{Communicator, Context, Rank};
+use gpushuffle::{Communicator, Context, Partitioning, Rank};
 use gpushuffle_parquet::internal::{Batch, Engine};
 
 use crate::barriers::JobBarriers;
 use crate::dataset::{HiveRules, HiveType, check_hive_types};
 use crate::formats::AnyEncoder;
-use crate::operations::{Operation, Plan, RunningOperator};
+use crate::operations::{JobSpec, Operation, Plan, RunningOperator};
 use crate::pipeline::{Budgets, MemoryNeeds, Readers, Writers};
 use crate::storage::{self, OutputSpec, PendingOutput, Storage};
 use crate::{
@@ -35,12 +35,11 @@ const MIN_PREPACKED_BYTES: usize = 256 << 10;
 #[must_use]
 pub struct FileJob<T> {
     pub(crate) operation: T,
+    spec: JobSpec,
     storage: Arc<dyn Storage>,
     out: PathBuf,
-    format: Format,
     compression: Option<Compression>,
     overwrite: bool,
-    hive: HiveRules,
     on_progress: Box<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -54,15 +53,19 @@ struct PreparedJob {
 }
 
 impl<T: Operation> FileJob<T> {
-    pub(crate) fn with_operation(operation: T, out: &Path) -> Self {
-        let infers_as_spark =
-            operation.partitioning().scheme() == Scheme::Hash(HashFunction::Spark);
+    pub(crate) fn with_operation(
+        operation: T,
+        inputs: Vec<Vec<PathBuf>>,
+        partitioning: Partitioning,
+        out: &Path,
+    ) -> Self {
+        let infers_as_spark = partitioning.scheme() == Scheme::Hash(HashFunction::Spark);
+        let hive = HiveRules { infers_as_spark, ..HiveRules::default() };
         FileJob {
-            hive: HiveRules { infers_as_spark, ..HiveRules::default() },
             operation,
+            spec: JobSpec { inputs, partitioning, hive, format: Format::default() },
             storage: storage::local(),
             out: out.to_owned(),
-            format: Format::default(),
             compression: None,
             overwrite: false,
             on_progress: Box::new(|_| {}),
@@ -71,7 +74,7 @@ impl<T: Operation> FileJob<T> {
 
     /// The output's format. The default is Parquet.
     pub fn format(self, format: Format) -> Self {
-        FileJob { format, ..self }
+        FileJob { spec: JobSpec { format, ..self.spec }, ..self }
     }
 
     /// How to compress the output. The default is Snappy for Parquet, and none for Arrow.
@@ -91,7 +94,7 @@ impl<T: Operation> FileJob<T> {
         mut self,
         types: impl IntoIterator<Item = (impl Into<String>, HiveType)>,
     ) -> Self {
-        self.hive.explicit.extend(types.into_iter().map(|(name, to)| (name.into(), to)));
+        self.spec.hive.explicit.extend(types.into_iter().map(|(name, to)| (name.into(), to)));
         self
     }
 
@@ -103,7 +106,7 @@ impl<T: Operation> FileJob<T> {
     /// Whether the input files total at least this many bytes. It reads none of their data, so it
     /// is cheap enough to help choose a device.
     pub fn inputs_reach(&self, bytes: u64) -> Result<bool> {
-        Ok(crate::dataset::total_file_bytes(&self.operation.inputs().concat(), bytes)? >= bytes)
+        Ok(crate::dataset::total_file_bytes(&self.spec.inputs.concat(), bytes)? >= bytes)
     }
 
     /// Checks the inputs, the partitioning and the context's limits, and writes nothing.
@@ -149,9 +152,9 @@ impl<T: Operation> FileJob<T> {
             *output = Some(self.storage.begin(&OutputSpec {
                 directory: &self.out,
                 inputs: &paths,
-                format: self.format,
+                format: self.spec.format,
                 scheme: &scheme,
-                partitions: self.operation.partitioning().partitions(),
+                partitions: self.spec.partitioning.partitions(),
                 overwrite: self.overwrite,
             })?);
         }
@@ -165,7 +168,8 @@ impl<T: Operation> FileJob<T> {
 
         let write_start = Instant::now();
         let parts = self.write(ranks, prepared, &barriers.written, must_sync)?;
-        let manifest = Manifest::gather(&barriers.written, &parts, self.format, scheme, &self.out)?;
+        let manifest =
+            Manifest::gather(&barriers.written, &parts, self.spec.format, scheme, &self.out)?;
         if running.keeps_every_row && manifest.rows() != plan.datasets[0].rows {
             let reason = "the inputs changed while they were read".to_owned();
             return Err(Error::Unwritable { path: self.out.join(Manifest::FILE_NAME), reason });
@@ -192,16 +196,16 @@ impl<T: Operation> FileJob<T> {
     fn prepare(&self, ranks: &Communicator, planned: Option<&Exchange>) -> Result<PreparedJob> {
         let (_range, context) = (NvtxRange::new(c"gpushuffle::files::prepare"), ranks.context());
         storage::refuse_url(&self.out)?;
-        let plan = self.operation.plan(context, &self.hive, self.format)?;
-        check_hive_types(&self.hive, &plan.datasets)?;
+        let plan = self.operation.plan(&self.spec, context)?;
+        check_hive_types(&self.spec.hive, &plan.datasets)?;
         let engine = Engine::new(context)?;
-        let encoder = self.format.encoder(&engine, &plan.columns, self.compression)?;
-        planned.map_or(Ok(()), |barrier| check_ranks_agree(barrier, &plan, self.format))?;
+        let encoder = self.spec.format.encoder(&engine, &plan.columns, self.compression)?;
+        planned.map_or(Ok(()), |barrier| check_ranks_agree(barrier, &plan, self.spec.format))?;
         // This comes before the operator starts, because the estimate already allows for the
         // operator's part of the host limit.
-        let partitions = self.operation.partitioning().partitions();
-        let needs = MemoryNeeds::new(context, &plan, self.format, partitions);
-        let running = self.operation.start(ranks, &plan)?;
+        let partitions = self.spec.partitioning.partitions();
+        let needs = MemoryNeeds::new(context, &plan, self.spec.format, partitions);
+        let running = self.operation.start(&self.spec, ranks, &plan)?;
         let budgets = needs.divide_limits(context, &plan.datasets, !running.keeps_every_row)?;
         Ok(PreparedJob { plan, running, budgets, engine, encoder })
     }
@@ -264,7 +268,7 @@ impl<T: Operation> FileJob<T> {
         };
         let operator = &*running.operator;
         operator.set_concurrency(budget.concurrency(context, operator.partitions().len()));
-        let (storage, directory, format) = (&*self.storage, &*self.out, self.format);
+        let (storage, directory, format) = (&*self.storage, &*self.out, self.spec.format);
         encoder.visit(Writers {
             context,
             operator,

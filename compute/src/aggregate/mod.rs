@@ -6,7 +6,12 @@
 //! 2. If it needs new state for each group, add an [`Accumulator`] in `accumulator.rs`, and its kernel in
 //!    `src/kernels/aggregate.rs` and `kernels/aggregate.cuh`.
 //! 3. If the result is not simply that state, add a [`Finalizer`] in `finalizer.rs`.
-//! 4. Give it a public name in `ops/src/group/aggregate.rs`.
+//! 4. Add an `Aggregate` and its text in `ops/src/group/aggregate.rs`. Python and the command parse that
+//!    text, and C needs a constant in `capi/src/ops/group.rs`.
+//! 5. Say whether the result inherits its column's metadata, in `ops/src/group/plan.rs`, and its Parquet
+//!    type, in `files/src/operations/group.rs`.
+//! 6. List it in `Error::InvalidAggregate`, `cli/src/group.rs`, `python/gpushuffle/_operations.py` and
+//!    `docs/operations.md`, and test it in `ops/tests/group.rs`.
 
 mod accumulator;
 mod finalizer;

@@ -13,9 +13,8 @@
 //!
 //! 1. Implement [`FormatEncoder`], and add it to [`AnyEncoder`] and [`AnyEncoder::visit`].
 //! 2. Add a variant to [`Format`], whose name in lower case is stored in manifests. Cover it in
-//!    [`Format::part_name`], [`Format::is_encoded_on_device`] and [`Format::encoder`].
-//! 3. Add its extension to `unlisted` in `verify/bytes.rs`, which looks for unlisted data files.
-//! 4. Add it to the command's `Format` and its `match` in `cli/src/job.rs`, to the choices in
+//!    [`Format::ENDINGS`], [`Format::is_encoded_on_device`] and [`Format::encoder`].
+//! 3. Add it to the command's `Format` and its `match` in `cli/src/job.rs`, to the choices in
 //!    `python/src/files.rs`, and to `Format` in `python/gpushuffle/_files.py`.
 //!
 //! Describe either in `docs/files.md`.
@@ -139,12 +138,12 @@ impl AnyEncoder {
 }
 
 impl Format {
+    /// The endings of output files' names, in the order of the variants.
+    pub(crate) const ENDINGS: [&str; 2] = [".parquet", ".arrow"];
+
     /// The name of a partition's file.
     pub(crate) fn part_name(self, partition: usize) -> String {
-        match self {
-            Format::Parquet => format!("part.{partition}.parquet"),
-            Format::Arrow => format!("part.{partition}.arrow"),
-        }
+        format!("part.{partition}{}", Self::ENDINGS[self as usize])
     }
 
     /// Whether the encoder works on the device. If so, the budgets give it device memory, and it

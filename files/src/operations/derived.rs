@@ -8,11 +8,11 @@ use std::sync::Arc;
 use arrow_schema::{Field, Schema, SchemaRef};
 use gpushuffle::Partitioning;
 use gpushuffle::partition::{Column, Scheme};
+use gpushuffle_parquet::internal::Columns;
 use parquet::basic::Repetition;
 use parquet::schema::types::{Type, TypePtr};
 
 use crate::Result;
-use gpushuffle_parquet::internal::Columns;
 
 /// The input column that an output column copies its values from, if there is one.
 pub(super) type Origin<'a> = Option<(&'a Columns, usize)>;

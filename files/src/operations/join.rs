@@ -1,6 +1,6 @@
 //! The join of two sets of files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use arrow_schema::SchemaRef;
 use gpushuffle::partition::Column;
@@ -8,17 +8,14 @@ use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::{self as ops, Broadcast, JoinKind, JoinRule};
 
 use super::derived::{self, indices_of, single_partition};
-use super::{OperatorFactory, Plan, RunningOperator};
+use super::{JobSpec, OperatorFactory, Plan, RunningOperator};
 use crate::barriers::JOB_ID;
 use crate::dataset::{Dataset, HiveRules, Selection, to_paths};
-use crate::{FileJob, FileJoin, Format, Result, StoredScheme};
+use crate::{FileJob, FileJoin, Result, StoredScheme};
 
 /// The operation of a [`FileJoin`].
 pub struct Join {
-    left: Vec<PathBuf>,
-    right: Vec<PathBuf>,
     kind: JoinKind,
-    partitioning: Partitioning,
     right_keys: Vec<Column>,
     nulls_match: bool,
     broadcast: Broadcast,
@@ -33,16 +30,10 @@ impl FileJoin {
         how: JoinKind,
         partitioning: Partitioning,
     ) -> Self {
-        let join = Join {
-            left: to_paths(left),
-            right: to_paths(right),
-            kind: how,
-            right_keys: partitioning.on().to_vec(),
-            partitioning,
-            nulls_match: false,
-            broadcast: Broadcast::default(),
-        };
-        FileJob::with_operation(join, out.as_ref())
+        let (right_keys, inputs) =
+            (partitioning.on().to_vec(), vec![to_paths(left), to_paths(right)]);
+        let join = Join { kind: how, right_keys, nulls_match: false, broadcast: Broadcast::Auto };
+        FileJob::with_operation(join, inputs, partitioning, out.as_ref())
     }
 
     /// Sets the right side's keys. By default they have the same names or positions as the left's.
@@ -77,20 +68,20 @@ impl Join {
     /// Returns each dataset with the indices of its keys.
     fn discover_sides(
         &self,
+        job: &JobSpec,
         context: &Context,
-        hive: &HiveRules,
     ) -> Result<[(Dataset, Vec<usize>); 2]> {
-        let right_columns = match self.kind {
+        let of_right = match self.kind {
             JoinKind::Semi | JoinKind::Anti => Selection::of(&self.right_keys),
             _ => Selection::All,
         };
         let discover = |[left, right]: &[HiveRules; 2]| -> Result<_> {
-            let left = Dataset::discover(context, &self.left, left, &[], Selection::All)?;
-            Ok((left, Dataset::discover(context, &self.right, right, &[], right_columns.clone())?))
+            let left = Dataset::discover(context, &job.inputs[0], left, &[], Selection::All)?;
+            Ok((left, Dataset::discover(context, &job.inputs[1], right, &[], of_right.clone())?))
         };
-        let mut rules = [hive.clone(), hive.clone()];
+        let mut rules = [job.hive.clone(), job.hive.clone()];
         let (mut left, mut right) = discover(&rules)?;
-        let left_keys = indices_of(self.partitioning.on(), &left.columns.schema)?;
+        let left_keys = indices_of(job.partitioning.on(), &left.columns.schema)?;
         let right_keys = indices_of(&self.right_keys, &right.columns.schema)?;
         let changed = left_keys.iter().zip(&right_keys).filter(|&(&key, &partner)| {
             crate::dataset::unify_hive_keys([(&left, key), (&right, partner)], &mut rules)
@@ -110,20 +101,11 @@ impl Join {
 }
 
 impl OperatorFactory for Join {
-    fn partitioning(&self) -> &Partitioning {
-        &self.partitioning
-    }
-
-    fn inputs(&self) -> Vec<&[PathBuf]> {
-        vec![&self.left, &self.right]
-    }
-
-    fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan> {
-        let rule = self.rule(single_partition(&self.partitioning)?);
-        let [(mut left, left_keys), (mut right, right_keys)] =
-            self.discover_sides(context, hive)?;
-        left.keep_stored_types(format, self.partitioning.on());
-        right.keep_stored_types(format, &self.right_keys);
+    fn plan(&self, job: &JobSpec, context: &Context) -> Result<Plan> {
+        let rule = self.rule(single_partition(&job.partitioning)?);
+        let [(mut left, left_keys), (mut right, right_keys)] = self.discover_sides(job, context)?;
+        left.keep_stored_types(job.format, job.partitioning.on());
+        right.keep_stored_types(job.format, &self.right_keys);
         let (lhs, rhs) = (&left.columns, &right.columns);
         let result_of = |left: &SchemaRef, right: &SchemaRef| -> Result<SchemaRef> {
             let join = ops::Join::new(context, left.clone(), right.clone(), &rule)?;
@@ -143,13 +125,13 @@ impl OperatorFactory for Join {
                 && rhs.schema.field(partner).data_type() == lhs.schema.field(at).data_type();
             columns.declared[at].take_if(|_| self.kind == JoinKind::Full && !is_same_type);
         }
-        let scheme = StoredScheme::of(&self.partitioning, &lhs.schema)?;
+        let scheme = StoredScheme::of(&job.partitioning, &lhs.schema)?;
         Ok(Plan { columns, scheme, datasets: vec![left, right] })
     }
 
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {
+    fn start(&self, job: &JobSpec, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {
         let [left, right] = [0, 1].map(|side| &plan.datasets[side]);
-        let rule = self.rule(self.partitioning.clone()).with_sizes(left.bytes, right.bytes);
+        let rule = self.rule(job.partitioning.clone()).with_sizes(left.bytes, right.bytes);
         let [left, right] = [left, right].map(|side| side.columns.carried.clone());
         let join = ops::Join::across(ranks, JOB_ID, left, right, &rule)?;
         let broadcasts = join.broadcast_side().is_some();

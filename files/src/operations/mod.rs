@@ -8,15 +8,16 @@ mod shuffle;
 
 use std::path::PathBuf;
 
+use gpushuffle::partition::Column;
 use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::Operator;
+use gpushuffle_parquet::internal::Columns;
 
 pub use self::group::{Distinct, GroupBy};
 pub use self::join::Join;
 pub use self::shuffle::Shuffle;
-use crate::dataset::{Dataset, HiveRules};
+use crate::dataset::{Dataset, HiveRules, Selection};
 use crate::{Format, Result, StoredScheme};
-use gpushuffle_parquet::internal::Columns;
 
 /// One of this module's types, for code that takes any job.
 #[expect(private_bounds, reason = "the private supertrait seals this trait")]
@@ -29,17 +30,32 @@ impl Operation for Distinct {}
 
 /// How an operation plans its inputs and output, and starts its operator.
 pub(crate) trait OperatorFactory {
-    fn partitioning(&self) -> &Partitioning;
-
-    /// The paths of each input: one list, or a join's left and right.
-    fn inputs(&self) -> Vec<&[PathBuf]>;
-
     /// Inspects the input files and works out the output's columns. It does not talk to other
     /// ranks.
-    fn plan(&self, context: &Context, hive: &HiveRules, format: Format) -> Result<Plan>;
+    fn plan(&self, job: &JobSpec, context: &Context) -> Result<Plan>;
 
     /// Starts the operator. This is collective: every rank must call it, or none.
-    fn start(&self, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator>;
+    fn start(&self, job: &JobSpec, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator>;
+}
+
+/// The options that every operation plans from.
+pub(crate) struct JobSpec {
+    /// The paths of each input: one list, or a join's left and right.
+    pub(crate) inputs: Vec<Vec<PathBuf>>,
+    pub(crate) partitioning: Partitioning,
+    pub(crate) hive: HiveRules,
+    pub(crate) format: Format,
+}
+
+impl JobSpec {
+    /// Plans an output that has the one input's columns. The `hashed` columns must hash alike in all files.
+    fn plan_same_columns(&self, context: &Context, hashed: &[Column]) -> Result<Plan> {
+        let mut dataset =
+            Dataset::discover(context, &self.inputs[0], &self.hive, hashed, Selection::All)?;
+        dataset.keep_stored_types(self.format, self.partitioning.on());
+        let scheme = StoredScheme::of(&self.partitioning, &dataset.columns.schema)?;
+        Ok(Plan { columns: dataset.columns.clone(), scheme, datasets: vec![dataset] })
+    }
 }
 
 /// What a job reads, and what it will write.

@@ -9,7 +9,7 @@ use xxhash_rust::xxh64::Xxh64;
 
 use super::{Fault, FaultKind};
 use crate::storage::checksum_text;
-use crate::{Error, Manifest, PartFile, Result};
+use crate::{Error, Format, Manifest, PartFile, Result};
 use gpushuffle::memory::internal::Workers;
 
 /// How many files are checksummed at once, which bounds the open descriptors.
@@ -67,7 +67,7 @@ fn check(
 pub(super) fn unlisted(directory: &Path, manifest: &Manifest) -> Result<Vec<Fault>> {
     let listed: HashSet<&str> = manifest.files.iter().map(|file| &*file.name).collect();
     let is_data = |name: &str| {
-        let has_ending = name.ends_with(".parquet") || name.ends_with(".arrow");
+        let has_ending = Format::ENDINGS.iter().any(|ending| name.ends_with(ending));
         name.starts_with("part.") || (has_ending && !name.starts_with(['.', '_']))
     };
     let (names, mut faults) = (names_by_fingerprint(manifest), Vec::new());

@@ -28,6 +28,11 @@ pub enum Aggregate {
 }
 
 impl Aggregate {
+    /// The column that it reads. A count of rows reads none.
+    pub fn column(&self) -> Option<&Column> {
+        self.function().1
+    }
+
     pub(super) fn function(&self) -> (Function, Option<&Column>) {
         match self {
             Aggregate::CountRows => (Function::Count, None),
