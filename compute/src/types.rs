@@ -138,12 +138,8 @@ pub fn common_type(left: &DataType, right: &DataType, decodes: bool) -> Option<D
         (Struct(ours), Struct(theirs))
             if ours.iter().map(|f| f.name()).eq(theirs.iter().map(|f| f.name())) =>
         {
-            Struct(
-                ours.iter()
-                    .zip(theirs)
-                    .map(|(ours, theirs)| field(ours, theirs))
-                    .collect::<Option<_>>()?,
-            )
+            let fields = ours.iter().zip(theirs).map(|(ours, theirs)| field(ours, theirs));
+            Struct(fields.collect::<Option<_>>()?)
         }
         (Map(ours, is_sorted), Map(theirs, also)) => {
             let Struct(pair) = common_type(ours.data_type(), theirs.data_type(), decodes)? else {

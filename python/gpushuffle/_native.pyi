@@ -1,6 +1,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias, final
 
+from typing_extensions import disjoint_base
+
 from ._arguments import Path
 
 VERSION: str
@@ -154,6 +156,7 @@ class JoinRule:
         cls, how: str, right_on: list[str] | None, nulls_match: bool, broadcast: str
     ) -> Self: ...
 
+@disjoint_base
 class Operation:
     @staticmethod
     def join(

@@ -174,7 +174,8 @@ static void invalid_options(void) {
   REFUSED(gsh_context_new(device, &options, &made, &error), "99 is not a valid gsh_allocator");
 
   gsh_partitioning rules[] = {by_id(0), by_id(1), by_id(1), by_id(1), scheme_of(1, 1), by_id(1)};
-  const char *causes[] = {"not 0", "no gsh_scheme", "num_on is 1", "no column 5", "hash", "start"};
+  const char *causes[] = {"not 0", "valid gsh_scheme", "num_on is 1", "no column 5", "hash",
+                          "start"};
   gsh_column missing = {.index = 5};
   rules[1].scheme = 99;
   rules[2].scheme = GSH_SCHEME_ROUND_ROBIN;

@@ -54,10 +54,9 @@ impl Kernel for Sum {
                 return;
             }
             for row in rows.filter(|&row| column.is_valid(column.entry_of(row))) {
-                let group = if self.group_ids == 0 {
-                    row % groups
-                } else {
-                    load::<u32>(self.group_ids, row) as usize
+                let group = match self.group_ids {
+                    0 => row % groups,
+                    ids => load::<u32>(ids, row) as usize,
                 };
                 let (sum, entry) = (copy + group * limbs * 8, column.entry_of(row));
                 if self.is_count != 0 {
@@ -163,16 +162,11 @@ impl IntegerTask for (&ArgMinMax, Range<usize>) {
             for row in rows.filter(|&row| column.is_valid(row)) {
                 let group = load::<u32>(group_ids, row) as usize;
                 let best_entry = load::<u32>(best_rows, group) as usize;
-                let is_better = if is_max != 0 {
-                    value(row) > value(best_entry)
-                } else {
-                    value(row) < value(best_entry)
-                };
-                store(
-                    best_rows,
-                    group,
-                    if is_better || !column.is_valid(best_entry) { row } else { best_entry } as u32,
-                );
+                let (new, best) = (value(row), value(best_entry));
+                let is_better = if is_max != 0 { new > best } else { new < best };
+                let winner =
+                    if is_better || !column.is_valid(best_entry) { row } else { best_entry };
+                store(best_rows, group, winner as u32);
             }
         }
     }
@@ -209,11 +203,8 @@ impl FinalizeSums {
         // `overflows`.
         unsafe {
             if sums.kind == Kind::Float {
-                return store(
-                    self.out,
-                    row,
-                    sums.as_double(row) / if self.scale == 0.0 { 1.0 } else { count },
-                );
+                let divisor = if self.scale == 0.0 { 1.0 } else { count };
+                return store(self.out, row, sums.as_double(row) / divisor);
             }
             let (is_negative, mut carry) = (sums.limb(row, LIMBS) != 0, true);
             let magnitude: [u64; LIMBS] = std::array::from_fn(|limb| {
@@ -225,11 +216,8 @@ impl FinalizeSums {
             if self.scale != 0.0 {
                 let sum =
                     magnitude.iter().rfold(0.0, |sum, &limb| sum * 2f64.powi(64) + limb as f64);
-                return store(
-                    self.out,
-                    row,
-                    if is_negative { -sum } else { sum } / count / self.scale,
-                );
+                let sum = if is_negative { -sum } else { sum };
+                return store(self.out, row, sum / count / self.scale);
             }
             let [low, high] = if is_negative { self.max_negative } else { self.max_positive };
             if magnitude.iter().rev().gt(&[0, 0, high, low]) {

@@ -119,11 +119,8 @@ impl Kernel for SumSegments {
         for segment in segments {
             // SAFETY: `sums` has an entry for each segment, and only this task has this segment.
             unsafe {
-                store::<u64>(
-                    self.sums,
-                    segment,
-                    self.addends.in_segment(segment).map(|(_, addend)| addend).sum(),
-                )
+                let sum: u64 = self.addends.in_segment(segment).map(|(_, addend)| addend).sum();
+                store(self.sums, segment, sum);
             }
         }
     }
@@ -157,22 +154,18 @@ impl Kernel for ScanSegments {
             if segments.start == 0 {
                 store_sum(0, 0);
             }
-            segments.flat_map(|segment| self.addends.in_segment(segment)).for_each(
-                |(index, addend)| {
-                    if self.width == 0 && addend != 0 {
-                        store(self.out, sum as usize, index as u32);
-                        if self.values_out != 0 {
-                            store::<u32>(
-                                self.values_out,
-                                sum as usize,
-                                load(self.addends.values, index),
-                            );
-                        }
+            let addends = segments.flat_map(|segment| self.addends.in_segment(segment));
+            addends.for_each(|(index, addend)| {
+                if self.width == 0 && addend != 0 {
+                    store(self.out, sum as usize, index as u32);
+                    if self.values_out != 0 {
+                        let value: u32 = load(self.addends.values, index);
+                        store(self.values_out, sum as usize, value);
                     }
-                    sum += addend;
-                    store_sum(index + 1, sum);
-                },
-            )
+                }
+                sum += addend;
+                store_sum(index + 1, sum);
+            })
         }
     }
 }

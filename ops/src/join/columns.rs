@@ -48,21 +48,16 @@ impl Columns {
                 keys[0].iter().position(|&key| key == column).map(|at| &used[keys[1][at]].1);
             field.set_nullable(field.is_nullable() || partner.is_none_or(Field::is_nullable));
         }
-        let clashes = Vec::from_iter(
-            right_payload.iter().map(|&column| names.contains(used[column].1.name())),
-        );
-        names.extend(right_payload.iter().map(|&column| used[column].1.name().clone()));
-        for (field, clashes) in right_payload.iter().map(|&column| &used[column].1).zip(clashes) {
+        let payload = right_payload.iter().map(|&column| &used[column].1);
+        let clashes = Vec::from_iter(payload.clone().map(|field| names.contains(field.name())));
+        names.extend(payload.clone().map(|field| field.name().clone()));
+        for (field, clashes) in payload.zip(clashes) {
             let mut name = field.name().clone();
             while clashes && !names.insert(name.clone()) {
                 name += "_right";
             }
-            fields.push(
-                field
-                    .clone()
-                    .with_name(name)
-                    .with_nullable(field.is_nullable() || is_null_padded(Side::Right)),
-            );
+            let is_nullable = field.is_nullable() || is_null_padded(Side::Right);
+            fields.push(field.clone().with_name(name).with_nullable(is_nullable));
         }
         let origin = |side: Side, column| {
             Some(Origin { schema: schemas[side as usize], column, is_padded: is_null_padded(side) })
@@ -100,11 +95,8 @@ fn with_common_keys(
                 Error::KeyTypes { left, left_type, right, right_type }
             };
             // A full join's keys come from both sides, whose dictionaries differ.
-            let common = common_type(
-                left[ours].data_type(),
-                right[theirs].data_type(),
-                kind == JoinKind::Full,
-            );
+            let (pair, decodes) = ([&left[ours], &right[theirs]], kind == JoinKind::Full);
+            let common = common_type(pair[0].data_type(), pair[1].data_type(), decodes);
             let common = common.ok_or_else(refuse)?;
             (left[ours], right[theirs]) =
                 (retyped(&left[ours], common.clone()), retyped(&right[theirs], common));

@@ -59,16 +59,14 @@ impl Join {
     fn begin(ranks: Ranks<'_>, schemas: [&SchemaRef; 2], rule: &JoinRule) -> Result<Self> {
         let size = if let Ranks::All(all, _) = ranks { all.size() } else { 1 };
         let (broadcast, count) = (rule.side_to_broadcast(size), rule.partitioning.partitions());
+        let (kind, ownership) = (rule.kind, rule.partitioning.ownership());
+        let nulls = if rule.nulls_match { "matching" } else { "not matching" };
+        let copied = match broadcast {
+            Ok(Some(side)) => format!("the {side} side"),
+            _ => "nothing".to_owned(),
+        };
         let operation = format!(
-            "a join ({}, into {count} partitions with {:?} ownership, with nulls {}matching and {} broadcast)",
-            rule.kind,
-            rule.partitioning.ownership(),
-            if rule.nulls_match { "" } else { "not " },
-            if let Ok(Some(side)) = broadcast {
-                format!("the {side} side")
-            } else {
-                "nothing".to_owned()
-            },
+            "a join ({kind}, into {count} partitions with {ownership:?} ownership, with nulls {nulls} and {copied} broadcast)"
         );
         let (state, (columns, broadcast, shufflers)) =
             OperatorState::open(ranks, operation, |state| {
@@ -92,17 +90,15 @@ impl Join {
                     }
                 };
                 let shufflers = [shuffler(Side::Left)?, shuffler(Side::Right)?];
-                columns
-                    .inputs
-                    .iter()
-                    .zip(&columns.keys)
-                    .for_each(|(own, keys)| state.allow_scratch_for(&own.schema, keys));
+                for (input, keys) in columns.inputs.iter().zip(&columns.keys) {
+                    state.allow_scratch_for(&input.schema, keys);
+                }
                 Ok((columns, broadcast, shufflers))
             })?;
         let schema = columns.schema.clone();
         let algorithm = Arc::new(HashJoin::new(&state, rule, columns, shufflers, broadcast));
         let results = Results::new(state, algorithm, schema, &rule.partitioning);
-        Ok(Join { kind: rule.kind, broadcast, results })
+        Ok(Join { kind, broadcast, results })
     }
 
     /// Adds rows of the left side. The caller may drop them on return.
