@@ -168,8 +168,9 @@ impl<T: Operation> FileJob<T> {
 
         let write_start = Instant::now();
         let parts = self.write(ranks, prepared, &barriers.written, must_sync)?;
+        let (format, version) = (self.spec.format, scheme.format_version(&plan.columns.schema));
         let manifest =
-            Manifest::gather(&barriers.written, &parts, self.spec.format, scheme, &self.out)?;
+            Manifest::gather(&barriers.written, &parts, format, scheme, version, &self.out)?;
         if running.keeps_every_row && manifest.rows() != plan.datasets[0].rows {
             let reason = "the inputs changed while they were read".to_owned();
             return Err(Error::Unwritable { path: self.out.join(Manifest::FILE_NAME), reason });

@@ -4,13 +4,13 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use gpushuffle::comm::Exchange;
+use gpushuffle::comm::internal::all_gather_on;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Format, Result, StoredScheme};
-use gpushuffle::comm::Exchange;
-use gpushuffle::comm::internal::all_gather_on;
 
-const FORMAT_VERSION: u32 = 1;
+const NEWEST_FORMAT_VERSION: u32 = 2;
 
 /// The files that a job wrote, and how its rows are partitioned among them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +73,7 @@ impl Manifest {
         parts: &[(u32, PartFile)],
         format: Format,
         scheme: StoredScheme,
+        format_version: u32,
         out: &Path,
     ) -> Result<Self> {
         let unwritable = |error: serde_json::Error| Error::Unwritable {
@@ -85,7 +86,7 @@ impl Manifest {
         }
         files.sort_by_key(|(id, _)| *id);
         let files = files.into_iter().map(|(_, file)| file).collect();
-        Ok(Manifest { format_version: FORMAT_VERSION, format, scheme, files })
+        Ok(Manifest { format_version, format, scheme, files })
     }
 
     pub(crate) fn read_file(path: &Path) -> Result<Self> {
@@ -97,9 +98,9 @@ impl Manifest {
         let text = fs::read(path).map_err(Error::io("read", path))?;
         let Versioned { format_version } =
             serde_json::from_slice(&text).map_err(|e| invalid(e.to_string()))?;
-        if format_version != FORMAT_VERSION {
+        if !(1..=NEWEST_FORMAT_VERSION).contains(&format_version) {
             return Err(invalid(format!(
-                "its format version is {format_version}, not {FORMAT_VERSION}"
+                "its format version is {format_version}, and this version of gpushuffle reads 1 to {NEWEST_FORMAT_VERSION}"
             )));
         }
         let manifest: Manifest =

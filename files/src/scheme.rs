@@ -2,6 +2,7 @@
 
 use arrow_schema::Schema;
 use gpushuffle::Partitioning;
+use gpushuffle::partition::internal::FieldPath;
 use gpushuffle::partition::{Column, HashFunction, Scheme};
 use serde::{Deserialize, Serialize};
 
@@ -45,8 +46,8 @@ impl StoredScheme {
     /// with another column, since the manifest stores keys by name.
     pub(crate) fn of(partitioning: &Partitioning, schema: &Schema) -> Result<Self> {
         let name = |key: &Column| {
-            let name = schema.field(key.index_in(schema)?).name().clone();
-            Column::Name(name.clone()).index_in(schema)?;
+            let name = FieldPath::find(key, schema)?.field_in(schema).name().clone();
+            FieldPath::find(&Column::Name(name.clone()), schema)?;
             Ok(name)
         };
         let seed = partitioning.seed();
@@ -61,6 +62,19 @@ impl StoredScheme {
             Scheme::ByColumn => StoredScheme::ByColumn { column: keys.remove(0) },
             _ => return Err(Error::SchemeNotForFiles),
         })
+    }
+
+    /// The lowest format version that can describe an output with this scheme and schema. In version 1,
+    /// every key is a top-level column.
+    pub(crate) fn format_version(&self, schema: &Schema) -> u32 {
+        match self {
+            StoredScheme::Cudf { keys, .. } | StoredScheme::Spark { keys, .. }
+                if keys.iter().any(|key| schema.column_with_name(key).is_none()) =>
+            {
+                2
+            }
+            _ => 1,
+        }
     }
 
     /// The partitioning that recomputes a row's partition from its values, if the scheme has one.

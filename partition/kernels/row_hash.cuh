@@ -17,7 +17,8 @@ enum class KeyKind : u32 {
   WideDecimal,
   Struct,
   List,
-  Dictionary
+  Dictionary,
+  Parent
 };
 
 struct KeyStep {
@@ -142,7 +143,8 @@ template <bool IS_SPARK> DEVICE u32 hash_row(const HashRows &a, u64 index) {
     } else if (step.kind == KeyKind::Dictionary && is_valid) {
       frames[depth++] = {index, next, 1, columns};
       index = load_unsigned(step.values, step.width, index), end = step.end;
-    } else if (step.kind == KeyKind::Struct || step.kind == KeyKind::Dictionary) {
+    } else if (step.kind == KeyKind::Struct || step.kind == KeyKind::Dictionary ||
+               step.kind == KeyKind::Parent) {
       if (!is_valid) null_end = max(null_end, u32(step.end));
       if (!IS_SPARK && step.kind == KeyKind::Struct) {
         if (step.end == next + 1) columns.push(validity_hash(is_valid));

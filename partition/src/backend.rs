@@ -7,6 +7,7 @@ use gpushuffle_memory::Context;
 
 use crate::assignment::Assignment;
 use crate::dictionary::Dictionaries;
+use crate::field_path::FieldPath;
 use crate::layout::Layout;
 use crate::table::TableView;
 use crate::unpack::UnpackJob;
@@ -17,7 +18,7 @@ pub(crate) struct Plan {
     pub(crate) context: Context,
     pub(crate) layout: Arc<Layout>,
     /// The indices of the key columns, or of the column that holds the partition ids.
-    pub(crate) keys: Vec<usize>,
+    pub(crate) keys: Vec<FieldPath>,
     pub(crate) dictionaries: Arc<Dictionaries>,
     pub(crate) partitioning: Partitioning,
     /// The smallest device memory that a part may have to be unpacked in, on any rank.

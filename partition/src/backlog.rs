@@ -104,7 +104,7 @@ impl Backlog {
     fn copy(&mut self, plan: &Plan, batch: &HostBatch<'_>, remaps: &Remaps) -> Result<()> {
         if plan.partitioning.scheme() == Scheme::ByColumn {
             let table = batch.borrow(&plan.context, 0..batch.rows())?;
-            let ids = IdColumn::new(plan, table.view(), plan.keys[0])?;
+            let ids = IdColumn::new(plan, table.view(), plan.keys[0].column)?;
             // SAFETY: `ids` points into `table`, which is in host memory, outlives this block and
             // has these rows. An invalid row is one of them.
             unsafe {

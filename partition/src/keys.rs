@@ -4,6 +4,7 @@ use arrow_schema::{DataType, TimeUnit};
 use bytemuck::{NoUninit, Zeroable};
 use gpushuffle_memory::Context;
 
+use crate::field_path::FieldPath;
 use crate::layout::{Layout, Node, Shape};
 use crate::table::{HostBatch, TableView};
 use crate::{Error, HashFunction, Result, Table};
@@ -50,6 +51,8 @@ pub(crate) enum KeyKind {
     Struct,
     List,
     Dictionary,
+    /// A struct around the key. It adds nothing to the hash, but where it is null, so is the key.
+    Parent,
 }
 
 /// The steps for one table, and the dictionaries that they point into.
@@ -73,12 +76,42 @@ impl Keys {
     /// Whether the keys can be hashed a column at a time.
     pub(crate) fn are_flat(&self) -> bool {
         use KeyKind::*;
-        let is_leaf = |step: &KeyStep| !matches!(step.kind, Struct | List | Dictionary);
+        let is_leaf = |step: &KeyStep| !matches!(step.kind, Struct | List | Dictionary | Parent);
         self.function == HashFunction::Cudf && self.steps.iter().all(is_leaf)
     }
 
-    /// Adds the steps of an array that [`check_key`] has accepted.
-    pub(crate) fn push(
+    /// Adds the steps of a key that [`check_key`] has accepted.
+    pub(crate) fn push_key(
+        &mut self,
+        context: &Context,
+        (layout, table): (&Layout, &TableView),
+        path: &FieldPath,
+        dictionaries: DictionaryTables<'_>,
+    ) -> Result<()> {
+        let (first, mut node) = (self.steps.len(), &layout.columns[path.column]);
+        for &field in &path.fields {
+            // Without nulls it needs no step, which leaves a flat key on the faster path.
+            if let Some(validity) = node.validity.and_then(|buffer| table.bases[buffer]) {
+                let kind = KeyKind::Parent;
+                self.steps.push(KeyStep {
+                    values: 0,
+                    validity,
+                    operand: 0,
+                    end: 0,
+                    kind,
+                    width: 0,
+                });
+            }
+            node = &node.children()[field];
+        }
+        let parents = first..self.steps.len();
+        self.push(context, (layout, table), node, dictionaries)?;
+        let end = self.steps.len();
+        self.steps[parents].iter_mut().for_each(|parent| parent.end = end);
+        Ok(())
+    }
+
+    fn push(
         &mut self,
         context: &Context,
         (layout, table): (&Layout, &TableView),
@@ -119,7 +152,7 @@ impl Keys {
     }
 }
 
-pub(crate) fn check_key(layout: &Layout, column: usize, function: HashFunction) -> Result<()> {
+pub(crate) fn check_key(layout: &Layout, path: &FieldPath, function: HashFunction) -> Result<()> {
     fn has_hash(layout: &Layout, node: &Node, function: HashFunction, depth: usize) -> bool {
         let node = node.decoded();
         let Some((kind, _)) = kind_of(node, function) else { return false };
@@ -134,10 +167,12 @@ pub(crate) fn check_key(layout: &Layout, column: usize, function: HashFunction) 
         depth <= MAX_KEY_DEPTH
             && children.iter().all(|child| has_hash(layout, child, function, depth))
     }
-    if has_hash(layout, &layout.columns[column], function, 0) {
+    let node =
+        path.fields.iter().fold(&layout.columns[path.column], |node, &at| &node.children()[at]);
+    if has_hash(layout, node, function, 0) {
         return Ok(());
     }
-    let field = layout.schema.field(column);
+    let field = path.field_in(&layout.schema);
     let (column, data_type) = (field.name().clone(), field.data_type().clone());
     Err(Error::UnsupportedKey { column, data_type, function })
 }

@@ -39,6 +39,7 @@ mod decode;
 mod dictionary;
 mod error;
 pub mod ffi;
+mod field_path;
 mod keys;
 mod layout;
 mod modulus;
@@ -72,6 +73,7 @@ pub use table::Table;
 pub mod internal {
     pub use crate::dictionary::ONE_ORDER_KEY;
     pub use crate::ffi::exported::set_owned_consumer_stream;
+    pub use crate::field_path::FieldPath;
     pub use crate::nested_types::{children, has_dictionary};
     pub use crate::packed::part_run;
     pub use crate::part_run::PartRun;

@@ -181,16 +181,15 @@ impl<'a> Packing<'a> {
             Scheme::Hash(function) => {
                 let (mut keys, tables) =
                     (Keys::new(function, rule.seed()), |dict_id| self.dictionary(dict_id));
-                for &column in &plan.keys {
-                    let node = &plan.layout.columns[column];
-                    keys.push(&plan.context, (&plan.layout, view), node, &tables)?;
+                for path in &plan.keys {
+                    keys.push_key(&plan.context, (&plan.layout, view), path, &tables)?;
                 }
                 Assignment::Hash(keys)
             }
             Scheme::RoundRobin => {
                 Assignment::RoundRobin(((rule.start() % count + before % count) % count) as u32)
             }
-            Scheme::ByColumn => Assignment::Column(IdColumn::new(plan, view, plan.keys[0])?),
+            Scheme::ByColumn => Assignment::Column(IdColumn::new(plan, view, plan.keys[0].column)?),
             Scheme::ByOffsets => {
                 let runs = self.runs()?;
                 let [first, last] = [rows.start, rows.end - 1]

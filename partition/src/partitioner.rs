@@ -13,6 +13,7 @@ use crate::backend::{Backend, Plan};
 use crate::cpu::Cpu;
 use crate::cuda::Cuda;
 use crate::dictionary::{Dictionaries, wire};
+use crate::field_path::FieldPath;
 use crate::internal::PartRun;
 use crate::keys::check_key;
 use crate::layout::Layout;
@@ -55,13 +56,15 @@ impl Partitioner {
     fn plan(context: &Context, schema: SchemaRef, partitioning: &Partitioning) -> Result<Plan> {
         partitioning.check()?;
         let layout = Arc::new(Layout::new(schema)?);
-        let check = |column: &crate::Column| {
-            let index = column.index_in(&layout.schema)?;
-            match partitioning.scheme() {
-                Scheme::Hash(function) => check_key(&layout, index, function)?,
-                _ => _ = IdColumn::buffer(&layout, index)?,
+        let check = |column: &crate::Column| match partitioning.scheme() {
+            Scheme::Hash(function) => {
+                let path = FieldPath::find(column, &layout.schema)?;
+                check_key(&layout, &path, function).map(|()| path)
             }
-            Ok(index)
+            _ => {
+                let index = column.index_in(&layout.schema)?;
+                IdColumn::buffer(&layout, index).map(|_| index.into())
+            }
         };
         let keys = partitioning.keys.iter().map(check).collect::<Result<_>>()?;
         Ok(Plan {

@@ -23,7 +23,8 @@ impl fmt::Display for PartitionId {
     }
 }
 
-/// A top-level column of a schema.
+/// A top-level column of a schema. As a hash key or in an aggregate, a name such as `meta.url` can also
+/// be a field of a struct column, unless a column has that very name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Column {
@@ -34,7 +35,7 @@ pub enum Column {
 }
 
 impl Column {
-    /// The column's position in a schema.
+    /// The position of the top-level column in a schema.
     pub fn index_in(&self, schema: &Schema) -> Result<usize> {
         let fields = schema.fields();
         let mut matches = (0..fields.len()).filter(|&index| match self {

@@ -9,6 +9,7 @@ use gpushuffle::Context;
 use gpushuffle::memory::Tier;
 use gpushuffle::memory::internal::Workers;
 use gpushuffle::partition::Column;
+use gpushuffle::partition::internal::FieldPath;
 use gpushuffle::partition::internal::has_dictionary;
 use gpushuffle_ops::internal::metadata;
 use gpushuffle_parquet::internal::{
@@ -239,12 +240,12 @@ impl MergedSchema {
     fn new(first: &FileSummary, keys: &[Column]) -> Self {
         // A missing key is ignored here, since the shuffler reports it.
         let schema = Schema::new(first.fields.clone());
-        let keys = keys.iter().filter_map(|key| key.index_in(&schema).ok());
+        let keys = keys.iter().filter_map(|key| FieldPath::find(key, &schema).ok());
         MergedSchema {
             first: first.schema.clone(),
             metadata: first.schema.metadata().clone(),
             fields: first.fields.clone(),
-            keys: keys.map(|index| first.fields[index].name().clone()).collect(),
+            keys: keys.map(|path| first.fields[path.column].name().clone()).collect(),
             declared: first.declared.clone(),
             key_values: first.key_values.clone(),
         }

@@ -2,6 +2,7 @@
 
 use arrow_schema::{FieldRef, Schema};
 use gpushuffle::partition::Column;
+use gpushuffle::partition::internal::FieldPath;
 
 use crate::Result;
 
@@ -26,7 +27,12 @@ impl Selection {
     pub(super) fn has(&self, name: &str) -> bool {
         match self {
             Selection::All => true,
-            Selection::Named(names) => names.iter().any(|selected| selected == name),
+            Selection::Named(names) => names.iter().any(|selected| {
+                // `meta.url` may be a field of the column `meta`.
+                selected
+                    .strip_prefix(name)
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            }),
         }
     }
 
@@ -36,7 +42,7 @@ impl Selection {
         if let Selection::Named(names) = self {
             let schema = Schema::new(fields()?);
             for name in names {
-                Column::Name(name.clone()).index_in(&schema)?;
+                FieldPath::find(&Column::Name(name.clone()), &schema)?;
             }
         }
         Ok(())

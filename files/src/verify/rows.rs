@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
-use gpushuffle::partition::internal::children;
-use gpushuffle::partition::{Column, Partitioner};
+use gpushuffle::partition::Partitioner;
+use gpushuffle::partition::internal::{FieldPath, children};
 use gpushuffle::{Context, Partitioning};
 
 use super::{Fault, FaultKind};
@@ -96,8 +96,8 @@ impl<'a> RowChecker<'a> {
 
 impl KeyPartitioner {
     fn new(context: &Context, rule: &Partitioning, schema: &Schema) -> Result<Self> {
-        let columns = rule.on().iter().map(|key: &Column| key.index_in(schema));
-        let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let paths = FieldPath::find_all(rule.on(), schema)?;
+        let mut columns = Vec::from_iter(paths.iter().map(|path| path.column));
         columns.sort();
         columns.dedup();
         // A dictionary's entries may be null though its column is not nullable.

@@ -79,6 +79,7 @@ unsafe fn cudf(keys: &Keys, mut siblings: Range<usize>, index: Option<usize>, ou
                     out.null_structs += u32::from(index.is_none());
                     cudf(keys, children, index, out)
                 }
+                (KeyKind::Parent, _) => cudf(keys, children, index, out),
                 (KeyKind::Dictionary, _) => {
                     cudf(keys, children, index.map(|index| unsigned(value(step, index))), out)
                 }
@@ -114,7 +115,7 @@ unsafe fn spark(steps: &[KeyStep], mut siblings: Range<usize>, index: usize, mut
         hash = unsafe {
             match step.kind {
                 _ if !is_valid(step, index) => hash,
-                KeyKind::Struct => spark(steps, children, index, hash),
+                KeyKind::Struct | KeyKind::Parent => spark(steps, children, index, hash),
                 KeyKind::Dictionary => spark(steps, children, unsigned(value(step, index)), hash),
                 KeyKind::List => items(step, index)
                     .fold(hash, |hash, item| spark(steps, children.clone(), item, hash)),
