@@ -241,7 +241,7 @@ typedef struct gsh_context gsh_context;
 typedef struct gsh_device gsh_device;
 
 /**
- * Keeps the first row of each key, by source rank and then as inserted. Thread-safe.
+ * Keeps one row of each key: the first, unless a `gsh_distinct_rule` says otherwise. Thread-safe.
  */
 typedef struct gsh_distinct gsh_distinct;
 
@@ -264,13 +264,13 @@ typedef struct gsh_exchange gsh_exchange;
 
 /**
  * Gives one row for each key: its key columns, and then the aggregates. Null is a key like any
- * other. Thread-safe.
+ * other. Without keys, the first partition has one row for the whole input. Thread-safe.
  */
 typedef struct gsh_group_by gsh_group_by;
 
 /**
  * Joins two tables on equal keys. The result has the left columns, and then the right ones that
- * are not keys, with `_right` added to a name that the left has. Thread-safe.
+ * are not keys, with a suffix added to a name that the left has. Thread-safe.
  */
 typedef struct gsh_join gsh_join;
 
@@ -1121,8 +1121,8 @@ typedef int32_t gsh_join_kind;
 
 /**
  * Whether one side of a join is copied to every rank, so that the other is not shuffled. Only an
- * inner join can broadcast its left side, and any but a full join its right. Asking for another is
- * an error.
+ * inner or a right join can broadcast its left side, and any but a right or a full join its right.
+ * Asking for another is an error.
  */
 typedef int32_t gsh_broadcast;
 
@@ -1166,16 +1166,21 @@ typedef struct gsh_join_rule {
    * When a side is broadcast.
    */
   gsh_broadcast broadcast;
+  /**
+   * What is added to the name of a right column if the left side has it. The default is `_right`.
+   */
+  const char *suffix;
 } gsh_join_rule;
 
 /**
- * An aggregate function. All except `GSH_AGGREGATE_COUNT_ROWS` skip nulls. For a group with only
- * nulls, all except the counts give null.
+ * An aggregate function. The first value, the last and the list take rows by source rank and then as
+ * inserted, and keep nulls. The others skip nulls, and all except the counts give null for a group with
+ * only nulls.
  */
 typedef int64_t gsh_aggregate_function;
 
 /**
- * One aggregate of a group-by. Its column in the result is named like `max_delay`.
+ * One aggregate of a group-by.
  */
 typedef struct gsh_aggregate {
   /**
@@ -1190,7 +1195,42 @@ typedef struct gsh_aggregate {
    * The input column.
    */
   struct gsh_column column;
+  /**
+   * The name of its column in the result. By default that is like `max_delay`.
+   */
+  const char *name;
 } gsh_aggregate;
+
+/**
+ * Which row of each key a distinct keeps. Rows count by source rank, and then as inserted.
+ */
+typedef int32_t gsh_keep;
+
+/**
+ * The keys and options of a distinct.
+ */
+typedef struct gsh_distinct_rule {
+  /**
+   * The size of this struct.
+   */
+  size_t struct_size;
+  /**
+   * A hash of the keys, which gives the result its partitions. Without keys, the key is the whole row.
+   */
+  const struct gsh_partitioning *partitioning;
+  /**
+   * The column for `GSH_KEEP_MIN` and `GSH_KEEP_MAX`.
+   */
+  struct gsh_column column;
+  /**
+   * Which row of each key is kept.
+   */
+  gsh_keep keep;
+  /**
+   * Nonzero if the result is the rows that would be removed, in place of those that are kept.
+   */
+  uint32_t duplicates;
+} gsh_distinct_rule;
 
 /**
  * The call succeeded.
@@ -1413,6 +1453,11 @@ typedef struct gsh_aggregate {
 #define GSH_JOIN_ANTI 4
 
 /**
+ * The inner join, and each unmatched right row with nulls on the left.
+ */
+#define GSH_JOIN_RIGHT 5
+
+/**
  * Broadcasts a side if the rule has sizes, that side is at most 32 MiB, and its copies on all
  * ranks add up to at most a quarter of the other side.
  */
@@ -1444,7 +1489,7 @@ typedef struct gsh_aggregate {
 #define GSH_AGGREGATE_COUNT 1
 
 /**
- * The sum, as a 64-bit integer, a decimal of 38 digits or a float64. Overflow is an error.
+ * The sum, as a 64-bit integer, a decimal of 38 digits, a float64 or a duration. Overflow is an error.
  */
 #define GSH_AGGREGATE_SUM 2
 
@@ -1459,9 +1504,69 @@ typedef struct gsh_aggregate {
 #define GSH_AGGREGATE_MAX 4
 
 /**
- * The sum divided by the count, as a float64.
+ * The sum divided by the count, as a float64 or a duration.
  */
 #define GSH_AGGREGATE_MEAN 5
+
+/**
+ * The exact number of different values.
+ */
+#define GSH_AGGREGATE_COUNT_DISTINCT 6
+
+/**
+ * The value in the first row.
+ */
+#define GSH_AGGREGATE_FIRST 7
+
+/**
+ * The value in the last row.
+ */
+#define GSH_AGGREGATE_LAST 8
+
+/**
+ * A list of all the values, which must fit in memory.
+ */
+#define GSH_AGGREGATE_LIST 9
+
+/**
+ * The variance of a sample, as a float64. It is null for fewer than two values.
+ */
+#define GSH_AGGREGATE_VAR 10
+
+/**
+ * The square root of that.
+ */
+#define GSH_AGGREGATE_STDDEV 11
+
+/**
+ * Whether any boolean is true.
+ */
+#define GSH_AGGREGATE_ANY 12
+
+/**
+ * Whether all are.
+ */
+#define GSH_AGGREGATE_ALL 13
+
+/**
+ * The first.
+ */
+#define GSH_KEEP_FIRST 0
+
+/**
+ * The last.
+ */
+#define GSH_KEEP_LAST 1
+
+/**
+ * The first of those that have the least value of a column. Any value wins over a null.
+ */
+#define GSH_KEEP_MIN 2
+
+/**
+ * The same for the greatest value.
+ */
+#define GSH_KEEP_MAX 3
 
 #ifdef __cplusplus
 extern "C" {
@@ -3405,6 +3510,25 @@ gsh_status gsh_distinct_new_across(const struct gsh_communicator *communicator,
                                    const struct gsh_partitioning *partitioning,
                                    struct gsh_distinct **out,
                                    struct gsh_error **error);
+
+/**
+ * As `gsh_distinct_new`, with options.
+ */
+gsh_status gsh_distinct_new_with_rule(const struct gsh_context *context,
+                                      const struct ArrowSchema *schema,
+                                      const struct gsh_distinct_rule *rule,
+                                      struct gsh_distinct **out,
+                                      struct gsh_error **error);
+
+/**
+ * As `gsh_distinct_new_across`, with options.
+ */
+gsh_status gsh_distinct_new_across_with_rule(const struct gsh_communicator *communicator,
+                                             uint64_t id,
+                                             const struct ArrowSchema *schema,
+                                             const struct gsh_distinct_rule *rule,
+                                             struct gsh_distinct **out,
+                                             struct gsh_error **error);
 
 /**
  * Takes a table, as `gsh_shuffler_insert` does. A failure after the table has passed its checks

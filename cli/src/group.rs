@@ -4,21 +4,30 @@ use std::path::PathBuf;
 
 use clap::Args;
 use gpushuffle_cli_common::Result;
-use gpushuffle_files::{Aggregate, FileDistinct, FileGroupBy};
+use gpushuffle_files::{Aggregate, FileDistinct, FileGroupBy, Keep};
 
 use crate::job::{self, JobFlags};
-use crate::scheme::Keys;
+use crate::scheme::Hashing;
 
 #[derive(Args)]
 pub struct GroupByOptions {
     /// Parquet or Arrow IPC files, directories of them, or quoted glob patterns
     #[arg(required = true)]
     input: Vec<PathBuf>,
-    #[command(flatten)]
-    keys: Keys,
-    /// An aggregate, whose column is named FUNCTION_COL: count, sum, min, max or mean. Without COL, count counts rows
-    #[arg(long = "aggregate", visible_alias = "agg", value_name = "FUNCTION:COL", required = true)]
+    /// The key columns, or fields of structs such as meta.url. Without them, the output is one row in one file
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    on: Vec<String>,
+    /// count, count-distinct, sum, mean (or avg), var, stddev, min, max, any, all, first, last or list.
+    /// Its column is named NAME, or else FUNCTION_COL. Without COL, count counts rows
+    #[arg(
+        long = "aggregate",
+        visible_alias = "agg",
+        value_name = "[NAME=]FUNCTION:COL",
+        required = true
+    )]
     aggregates: Vec<Aggregate>,
+    #[command(flatten)]
+    hashing: Hashing,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -28,17 +37,30 @@ pub struct DistinctOptions {
     /// Parquet or Arrow IPC files, directories of them, or quoted glob patterns
     #[arg(required = true)]
     input: Vec<PathBuf>,
+    /// The key columns, or fields of structs such as meta.url [default: the whole row]
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    on: Vec<String>,
+    /// Which row of each key to keep: first, last, min:COL or max:COL. Ties go to the first, and nulls lose
+    #[arg(long, value_name = "ROW", default_value = "first")]
+    keep: Keep,
+    /// Write the rows that would be removed, and not those that are kept
+    #[arg(long)]
+    duplicates: bool,
     #[command(flatten)]
-    keys: Keys,
+    hashing: Hashing,
     #[command(flatten)]
     job: JobFlags,
 }
 
 pub fn run_group_by(options: &GroupByOptions) -> Result<()> {
-    let GroupByOptions { input, keys, aggregates, job } = options;
-    job::run(FileGroupBy::new(input, &job.out, keys.partitioning(), aggregates.clone()), job)
+    let GroupByOptions { input, on, aggregates, hashing, job } = options;
+    let partitions = hashing.partitions.or(on.is_empty().then_some(1));
+    let partitioning = Hashing { partitions, ..*hashing }.partitioning(on);
+    job::run(FileGroupBy::new(input, &job.out, partitioning, aggregates.clone()), job)
 }
 
-pub fn run_distinct(DistinctOptions { input, keys, job }: &DistinctOptions) -> Result<()> {
-    job::run(FileDistinct::new(input, &job.out, keys.partitioning()), job)
+pub fn run_distinct(options: &DistinctOptions) -> Result<()> {
+    let DistinctOptions { input, on, keep, duplicates, hashing, job } = options;
+    let distinct = FileDistinct::new(input, &job.out, hashing.partitioning(on));
+    job::run(distinct.keep(keep.clone()).duplicates(*duplicates), job)
 }

@@ -4,10 +4,12 @@ use clap::{ArgGroup, Args, ValueEnum};
 use gpushuffle::Partitioning;
 use gpushuffle::partition::HashFunction;
 
+const DEFAULT_PARTITIONS: usize = 64;
+
 #[derive(Args)]
 #[command(group(ArgGroup::new("rule").required(true).args(["on", "round_robin", "by_column"])))]
 pub struct Scheme {
-    /// Partition by the hash of these key columns
+    /// Partition by the hash of these key columns, or fields of structs such as meta.url
     #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
     on: Vec<String>,
     /// Send row i of the whole input to partition i mod N
@@ -29,25 +31,32 @@ pub struct Scheme {
 
 /// The partitioning flags of join, group-by and distinct, which always hash their keys.
 #[derive(Args)]
-pub struct Keys {
-    /// The key columns
-    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',', required = true)]
-    on: Vec<String>,
-    /// How many partitions to make, from 1 to 1048576
-    #[arg(long, value_name = "N", default_value_t = 64)]
-    partitions: usize,
+pub struct Hashing {
+    /// How many partitions to make, from 1 to 1048576 [default: 64]
+    #[arg(long, value_name = "N")]
+    pub partitions: Option<usize>,
+    /// The hash function that partitions the output, named for the system that it matches [default: cudf]
+    #[arg(long, value_enum)]
+    pub hash: Option<Hash>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Hash {
+pub enum Hash {
     Cudf,
     Spark,
 }
 
-impl Keys {
-    pub fn partitioning(&self) -> Partitioning {
-        Partitioning::hash(self.on.clone(), self.partitions)
+impl Hashing {
+    pub fn partitioning(&self, keys: &[String]) -> Partitioning {
+        hashed(keys, self.partitions.unwrap_or(DEFAULT_PARTITIONS), self.hash)
     }
+}
+
+fn hashed(keys: &[String], partitions: usize, hash: Option<Hash>) -> Partitioning {
+    Partitioning::hash(keys.to_vec(), partitions).with_hash(match hash {
+        None | Some(Hash::Cudf) => HashFunction::Cudf,
+        Some(Hash::Spark) => HashFunction::Spark,
+    })
 }
 
 impl Scheme {
@@ -58,11 +67,7 @@ impl Scheme {
         if let Some(column) = &self.by_column {
             return Partitioning::by_column(column.as_str(), self.partitions);
         }
-        let hashed =
-            Partitioning::hash(self.on.clone(), self.partitions).with_hash(match self.hash {
-                None | Some(Hash::Cudf) => HashFunction::Cudf,
-                Some(Hash::Spark) => HashFunction::Spark,
-            });
+        let hashed = hashed(&self.on, self.partitions, self.hash);
         self.seed.into_iter().fold(hashed, Partitioning::with_seed)
     }
 }

@@ -1,4 +1,4 @@
-// Computes each group's sum, count, minimum or maximum.
+// Computes each group's sum, count, minimum, maximum or last row.
 #pragma once
 
 #include "flat.cuh"
@@ -46,13 +46,30 @@ KERNEL(THREADS, 6) arg_min_max(ARGUMENT ArgMinMax a) {
   // to a stale one loses to the current one too.
   for (u32 best_row = __ldca(best);;) {
     u32 best_entry = a.column.entry_of(best_row);
-    if (a.column.is_valid(best_entry) && a.column.compare(entry, best_entry) != (a.is_max ? 1 : -1))
-      return;
+    if (a.column.is_valid(best_entry)) {
+      int order = a.column.compare(entry, best_entry);
+      if (order == 0 ? row >= best_row : (order > 0) != a.is_max) return;
+    }
     u32 seen = atomicCAS(best, best_row, row);
     if (seen == best_row) return;
     best_row = seen;
   }
 }
+
+struct LastRows {
+  u64 validity, group_ids, last_rows, rows;
+};
+
+// The first threads take the last rows, so that most later ones need no atomic.
+KERNEL(THREADS, 8) last_rows(ARGUMENT LastRows a) {
+  if (thread_index() >= a.rows) return;
+  u32 row = a.rows - 1 - thread_index();
+  if (a.validity != 0 && !load_bit(a.validity + row)) return;
+  u32 *last = at<u32>(a.last_rows) + load<u32>(a.group_ids + 4 * u64(row));
+  if (__ldca(last) < row) atomicMax(last, row);
+}
+
+enum class SumResult : u32 { Sum, FloatMean, IntegerMean };
 
 struct FinalizeSums {
   FlatColumn sums;
@@ -60,27 +77,32 @@ struct FinalizeSums {
   u64 max_positive[2], max_negative[2];
   double scale;
   u32 rows, width;
+  SumResult result;
 };
 
 DEVICE void finalize_row(const FinalizeSums &a, u64 row, u64 count) {
   if (a.sums.kind == Kind::Float) {
     double sum = a.sums.as_double(row);
     return store_at<u64>(a.out, row,
-                         __double_as_longlong(a.scale == 0 ? sum : sum / max(count, 1ull)));
+                         __double_as_longlong(a.result == SumResult::Sum ? sum : sum / count));
   }
   constexpr u32 LIMBS = 4;
-  bool is_negative = a.sums.limb(row, LIMBS) != 0, carry = true;
   u64 magnitude[LIMBS];
-#pragma unroll
-  for (u32 limb = 0; limb < LIMBS; limb++) {
-    magnitude[limb] = a.sums.limb(row, limb);
-    if (is_negative) magnitude[limb] = ~magnitude[limb] + carry, carry &= magnitude[limb] == 0;
+  bool is_negative = a.sums.magnitude(row, magnitude);
+  if (a.result == SumResult::IntegerMean) {
+    // Long division. The mean fits one limb, so the higher limb is already a remainder.
+    u64 remainder = magnitude[1], mean = magnitude[0];
+    for (u32 bit = 0; bit < 64; bit++) {
+      remainder = remainder << 1 | mean >> 63, mean <<= 1;
+      if (remainder >= count) remainder -= count, mean |= 1;
+    }
+    return store_at(a.out, row, is_negative ? 0 - mean : mean);
   }
-  if (a.scale != 0) {
+  if (a.result == SumResult::FloatMean) {
     double sum = 0;
 #pragma unroll
     for (u32 limb = LIMBS; limb-- > 0;) sum = sum * 0x1p64 + double(magnitude[limb]);
-    double mean = (is_negative ? -sum : sum) / max(count, 1ull) / a.scale;
+    double mean = (is_negative ? -sum : sum) / count / a.scale;
     return store_at<u64>(a.out, row, __double_as_longlong(mean));
   }
   const u64 *limit = is_negative ? a.max_negative : a.max_positive;
@@ -95,5 +117,5 @@ KERNEL(THREADS, 6) finalize_sums(ARGUMENT FinalizeSums a) {
   u64 row = min(thread_index(), a.rows - 1ull),
       count = a.counts == 0 ? 1 : load<u64>(a.counts + 8 * row);
   store_bit(a.validity, a.rows, count > 0);
-  if (row == thread_index()) finalize_row(a, row, count);
+  if (row == thread_index()) finalize_row(a, row, max(count, 1ull));
 }

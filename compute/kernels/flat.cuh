@@ -111,12 +111,23 @@ struct FlatColumn {
 
   // The 64-bit limb `index` of a number, lowest first. A signed number is sign-extended.
   DEVICE u64 limb(u64 row, u32 index) const {
-    if (kind == Kind::Bits) return load_bit(values + row);
+    if (kind == Kind::Bits) return index == 0 && load_bit(values + row);
     u32 limbs = divide_up(width, 8u), limb_width = min(width, 8u), spare = 64 - 8 * limb_width;
     u64 stored = load_unsigned(values + row * width, limb_width, min(index, limbs - 1));
     if (kind != Kind::Signed) return index < limbs ? stored : 0;
     long long extended = static_cast<long long>(stored << spare) >> spare;
     return index < limbs ? extended : extended >> 63;
+  }
+
+  // Sets `out` to an integer's absolute value, and returns whether the integer is negative.
+  template <u32 LIMBS> DEVICE bool magnitude(u64 row, u64 (&out)[LIMBS]) const {
+    bool is_negative = limb(row, LIMBS) != 0, carry = true;
+#pragma unroll
+    for (u32 index = 0; index < LIMBS; index++) {
+      out[index] = limb(row, index);
+      if (is_negative) out[index] = ~out[index] + carry, carry &= out[index] == 0;
+    }
+    return is_negative;
   }
 
   // The value as one word, which is equal for equal keys: both zeros are one key, as are all NaNs.
@@ -132,9 +143,7 @@ struct FlatColumn {
   DEVICE double as_double(u64 row) const {
     if (width == 8) return load<double>(values + 8 * row);
     if (width == 4) return load<float>(values + 4 * row);
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(load<u16>(values + 2 * row)));
-    return value;
+    return half_to_float(load<u16>(values + 2 * row));
   }
 
   DEVICE Bytes bytes_of(u64 row) const {

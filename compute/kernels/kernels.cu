@@ -3,7 +3,11 @@
 
 #include "aggregate.cuh"
 #include "encode_rows.cuh"
+#include "exact_cast.cuh"
 #include "gather.cuh"
 #include "hash_table.cuh"
+#include "moments.cuh"
 #include "prefix_sum.cuh"
+#include "radix_sort.cuh"
+#include "validity.cuh"
 #include "width.cuh"

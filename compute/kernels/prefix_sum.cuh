@@ -5,7 +5,7 @@
 
 constexpr u32 ADDENDS_PER_THREAD = 4;
 
-enum class Addend : u32 { Value, ListLength, IsRow, IsNone, IsOwnIndex };
+enum class Addend : u32 { Value, ListLength, IsRow, IsNone, IsOwnIndex, IsOtherIndex };
 
 struct Addends {
   u64 values, offsets;
@@ -18,7 +18,7 @@ struct Addends {
     if (kind == Addend::Value) return value;
     if (kind == Addend::ListLength)
       return load_offset(offsets, width, value + 1ull) - load_offset(offsets, width, value);
-    return kind == Addend::IsOwnIndex ? value == index
+    return kind >= Addend::IsOwnIndex ? (value == index) == (kind == Addend::IsOwnIndex)
                                       : (value == NONE) == (kind == Addend::IsNone);
   }
 

@@ -1,65 +1,67 @@
-//! Converts columns to wider or decoded types, and makes nulls of any type.
+//! Selects columns and fields of structs, and converts them to other types without changing a value.
 
-use std::sync::{Arc, Weak};
-
-use arrow_array::{Array, ArrayRef, RecordBatch, make_array, new_null_array};
-use arrow_data::transform::MutableArrayData;
 use arrow_schema::DataType::{self, *};
-use arrow_schema::{Field, Schema, SchemaRef};
-use gpushuffle_memory::Reservation;
+use arrow_schema::SchemaRef;
 use gpushuffle_partition::Table;
-use gpushuffle_partition::internal::{RawArray, RawData, raw_columns};
+use gpushuffle_partition::internal::{FieldPath, RawArray, RawData};
 
 use crate::executor::Arena;
+use crate::kernels::exact_cast::ExactCast;
 use crate::kernels::flat::FlatColumn;
+use crate::kernels::prefix_sum::Addend;
+use crate::kernels::validity::IntersectBits;
 use crate::kernels::width::ChangeWidth;
-use crate::types::{can_convert, decoded, item_of, offset_width, without_runs};
-use crate::u32_array::U32Array;
-use crate::{Error, Executor, Result};
+use crate::types::{Cast, can_convert, decoded, item_of, offset_width, without_runs};
+use crate::u32_array::{PrefixSum, U32Array};
+use crate::{Error, Executor, GatherMap, Result};
 
-/// A dictionary's values on the host, and their copy on the device, with a null after them.
-pub(crate) type UploadedDictionary = (Weak<dyn Array>, Table, Reservation);
+/// What becomes of a row with a value that has no equal in its new type, as 0.5 has none among integers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inexact {
+    /// It is left out.
+    DropRow,
+    /// The call fails with [`Error::Inexact`].
+    Fail,
+}
 
 impl Executor {
     /// Makes a table with `schema` from some `columns` of another. Those that keep their type share its
     /// memory. The call fails with [`Error::TooLarge`] if the others need more than `max_bytes`.
     ///
     /// # Panics
-    /// Unless each field has its column's own type, with or without run-end encoding, or a
-    /// [common type](crate::types::common_type) of it, and allows its nulls.
+    /// Unless each column [can be converted](can_convert) to its field.
     pub fn project(
         &self,
         table: &Table,
-        columns: &[usize],
-        schema: &SchemaRef,
+        (columns, schema): (&[FieldPath], &SchemaRef),
+        inexact: Inexact,
         max_bytes: usize,
     ) -> Result<Table> {
         let mut arena = self.arena(max_bytes);
-        let input = arena.borrow(table)?;
-        let arrays = columns.iter().zip(schema.fields()).map(|(&column, to)| {
-            let from = table.schema().field(column);
-            assert!(can_convert(from, to), "{from} cannot be converted to {to}");
-            // SAFETY: the column is borrowed, has this type, and can be converted.
-            unsafe { arena.convert(&input.columns[column], from.data_type(), to.data_type()) }
-        });
-        let arrays = arrays.collect::<Result<Vec<_>>>()?;
-        // SAFETY: each array has its field's type, and the arena keeps the input that it may share.
-        unsafe { arena.into_table(schema, &arrays, table.num_rows()) }
-    }
-
-    /// One row of nulls, with the types and the dictionaries of a table.
-    pub fn null_row(&self, like: &Table) -> Result<Table> {
-        let (mut arena, mut arrays, mut fields) = (self.arena(0), Vec::new(), Vec::new());
-        for (field, like) in like.schema().fields().iter().zip(raw_columns(like)) {
-            let null = self.upload(new_null_array(field.data_type(), 1))?;
-            let mut array = arena.borrow(&null)?.columns[0].clone();
-            copy_dictionaries(&mut array, &like);
-            arrays.push(array);
-            fields.push(Field::new(field.name(), field.data_type().clone(), true));
+        let (input, mut arrays) = (arena.borrow(table)?, Vec::new());
+        for (path, to) in columns.iter().zip(schema.fields()) {
+            let from = path.field_in(table.schema());
+            assert!(can_convert(&from, to), "{from} cannot be converted to {to}");
+            // SAFETY: the column is borrowed, and its field has this type, which can be converted.
+            arrays.push(unsafe {
+                let array = arena.field_of(&input.columns[path.column], &path.fields)?;
+                arena.convert(&array, from.data_type(), to.data_type())?
+            });
+            if let Some(marks) = arena.inexact.take_if(|_| inexact == Inexact::Fail)
+                && PrefixSum::new(self, &marks, Addend::IsNone)?.total()? > 0
+            {
+                return Err(Error::Inexact(from.into(), to.data_type().clone()));
+            }
         }
-        // SAFETY: the arena keeps each array, which has its field's type. Every index in a null row is
-        // null, and so is valid for any dictionary.
-        unsafe { arena.into_table(&Arc::new(Schema::new(fields)), &arrays, 1) }
+        let exact_rows = arena.inexact.take().map(|marks| marks.select(self, Addend::IsRow));
+        // SAFETY: each array has its field's type, and the arena keeps the input that it may share.
+        let projected = unsafe { arena.into_table(schema, &arrays, table.num_rows())? };
+        match exact_rows.transpose()?.filter(|rows| rows.len() < table.num_rows()) {
+            Some(rows) => {
+                self.take_rows(&projected, &GatherMap { rows, table_rows: table.num_rows() })
+            }
+            None => Ok(projected),
+        }
     }
 
     /// Converts integers to u32, less `subtract`. Nulls become `for_null`.
@@ -79,31 +81,6 @@ impl Executor {
         // SAFETY: the column has `count` integers, and the array as many entries.
         unsafe { self.launch(&kernel) }.map(|()| array)
     }
-
-    /// Uploads a dictionary's values once, and keeps the copy for as long as they live on the host.
-    fn upload_dictionary(&self, values: &ArrayRef) -> Result<Table> {
-        let (identity, mut cache) = (Arc::downgrade(values), self.dictionaries.lock());
-        cache.retain(|(other, ..)| other.strong_count() > 0);
-        if let Some((_, table, _)) = cache.iter().find(|(other, ..)| other.ptr_eq(&identity)) {
-            return Ok(table.clone());
-        }
-        let data = values.to_data();
-        let mut copy = MutableArrayData::try_new(vec![&data], true, data.len() + 1)
-            .map_err(|_| Error::TooLarge)?;
-        copy.try_extend(0, 0, data.len())
-            .and_then(|()| copy.try_extend_nulls(1))
-            .map_err(|_| Error::TooLarge)?;
-        let table = self.upload(make_array(copy.freeze()))?;
-        // On the CPU the table shares the memory of this copy, which no limit has counted yet.
-        let host_bytes = if self.context.device().is_cpu() { table.num_bytes() } else { 0 };
-        cache.push((identity, table.clone(), self.context.reserve_host(host_bytes)?));
-        Ok(table)
-    }
-
-    fn upload(&self, array: ArrayRef) -> Result<Table> {
-        let batch = RecordBatch::try_from_iter_with_nullable([("", array, true)]);
-        Ok(Table::from_batch(&self.context, &batch.expect("one column has one length"))?)
-    }
 }
 
 impl Arena<'_> {
@@ -117,19 +94,20 @@ impl Arena<'_> {
         from: &DataType,
         to: &DataType,
     ) -> Result<RawArray> {
-        let (executor, from, to) = (self.executor, without_runs(from), without_runs(to));
+        let (from, to) = (without_runs(from), without_runs(to));
+        if let Some(cast) = Cast::between(from, to) {
+            // SAFETY: the array is live, and the cast is between these types.
+            let data = unsafe { self.cast_exactly(array, (from, to), cast)? };
+            return Ok(RawArray { data, ..*array });
+        }
         // SAFETY: the children of a live array are live and have the types that its own gives them,
-        // and types convert child by child. The rows that are taken are those of a null or a dictionary.
+        // and types convert child by child.
         let data = unsafe {
             match (&array.data, from, to) {
                 _ if from == to => return Ok(array.clone()),
-                (_, Null, _) => {
-                    let null = executor.borrow(&executor.upload(new_null_array(to, 1))?)?;
-                    return self.take(&null.columns[0], &U32Array::filled(executor, array.len, 0)?);
-                }
+                (_, Null, _) => return self.nulls(to, None, array.len),
                 (_, Dictionary(..), _) => {
-                    let (entries, entry_ids) = self.split_dictionary(array)?;
-                    let values = self.take(&entries, &entry_ids.expect("it is a dictionary"))?;
+                    let values = self.decode(array)?;
                     return self.convert(&values, decoded(from), to);
                 }
                 (RawData::Struct(arrays), Struct(from), Struct(to)) => {
@@ -170,46 +148,64 @@ impl Arena<'_> {
         unsafe { self.executor.launch(&kernel) }.map(|()| out)
     }
 
-    /// Splits a dictionary array into its entries on the device, and each row's entry among those. A null
-    /// row gets a null entry. The arena keeps both live. Any other array is returned as it is.
+    /// Marks each row whose value has no equal in the new type.
     ///
     /// # Safety
-    /// The array must be live.
-    pub(crate) unsafe fn split_dictionary(
+    /// The array must be live and have the type `from`, and `cast` must be that from it to `to`.
+    unsafe fn cast_exactly(
         &mut self,
         array: &RawArray,
-    ) -> Result<(RawArray, Option<U32Array>)> {
-        let RawData::Dictionary { indices, width, ref values } = array.data else {
-            return Ok((array.clone(), None));
+        (from, to): (&DataType, &DataType),
+        cast: Cast,
+    ) -> Result<RawData> {
+        let (width, count) = (to.primitive_width().expect("it is a number"), array.len);
+        let marks =
+            self.inexact.take().map_or_else(|| U32Array::filled(self.executor, count, 0), Ok)?;
+        let max = u64::MAX >> (64 - 8 * width);
+        let [max_positive, max_negative] =
+            if to.is_unsigned_integer() { [max, 0] } else { [max / 2, max / 2 + 1] };
+        let kernel = ExactCast {
+            from: FlatColumn::of(array, from),
+            out: self.allocate(count * width)?,
+            marks: self.inexact.insert(marks).address(),
+            count,
+            multiplier: cast.multiplier,
+            divisor: cast.divisor,
+            max_positive: max_positive / cast.multiplier,
+            max_negative: max_negative / cast.multiplier,
+            width: width as u32,
+            is_float: to.is_floating().into(),
         };
-        let (executor, validity) = (self.executor, array.validity.unwrap_or(0));
-        let indices = FlatColumn { validity, ..FlatColumn::unsigned(indices, width) };
-        let uploaded = self.borrow(&executor.upload_dictionary(values)?)?;
-        // SAFETY: a live array's valid indices are within its values, and the uploaded null follows them.
-        let (entries, entry_ids) = unsafe {
-            let entry_ids = executor.to_u32(indices, array.len, 0, values.len() as u32)?;
-            match self.split_dictionary(&uploaded.columns[0])? {
-                (entries, Some(inner)) => (entries, inner.gather(executor, &entry_ids)?),
-                (entries, None) => (entries, entry_ids),
-            }
-        };
-        self.owners.push(entry_ids.buffer.clone());
-        Ok((entries, Some(entry_ids)))
+        // SAFETY: a cast is only between numbers that the kernel takes, and only of a whole column, so
+        // the marks have an entry for each of its rows.
+        unsafe { self.executor.launch(&kernel)? };
+        Ok(RawData::Values { address: kernel.out, width })
     }
-}
 
-/// Gives an array, at every depth, the dictionary values of another of the same type.
-fn copy_dictionaries(array: &mut RawArray, like: &RawArray) {
-    match (&mut array.data, &like.data) {
-        (RawData::Dictionary { values, .. }, RawData::Dictionary { values: theirs, .. }) => {
-            *values = theirs.clone()
-        }
-        (RawData::List { items, .. }, RawData::List { items: theirs, .. }) => {
-            copy_dictionaries(items, theirs)
-        }
-        (RawData::Struct(fields), RawData::Struct(theirs)) => {
-            fields.iter_mut().zip(theirs).for_each(|(field, like)| copy_dictionaries(field, like))
-        }
-        _ => {}
+    /// A field of a struct column, which is null wherever a struct around it is.
+    ///
+    /// # Safety
+    /// The column must be live.
+    pub(crate) unsafe fn field_of(
+        &mut self,
+        column: &RawArray,
+        fields: &[usize],
+    ) -> Result<RawArray> {
+        let Some((&first, rest)) = fields.split_first() else { return Ok(column.clone()) };
+        let RawData::Struct(arrays) = &column.data else {
+            panic!("a path leads only through structs")
+        };
+        // SAFETY: the fields of a live struct are live.
+        let mut field = unsafe { self.field_of(&arrays[first], rest)? };
+        field.validity = match (column.validity, field.validity) {
+            (Some(left), Some(right)) => {
+                let (out, count) = (self.allocate_bits(column.len)?, column.len);
+                // SAFETY: a struct and its field are equally long, and `out` has room for as many bits.
+                unsafe { self.executor.launch(&IntersectBits { left, right, out, count })? };
+                Some(8 * out)
+            }
+            (ours, theirs) => ours.or(theirs),
+        };
+        Ok(field)
     }
 }

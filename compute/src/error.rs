@@ -1,6 +1,6 @@
 //! What can go wrong with work on one device's columns.
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, FieldRef};
 
 /// The result of this crate's fallible calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -21,6 +21,9 @@ pub enum Error {
     /// A function has no meaning for a column, whose name and type follow.
     #[error("there is no {0} of column {1:?} of type {2}")]
     UnsupportedAggregate(&'static str, String, DataType),
+    /// A value of a column has no equal in the type that it was to be converted to.
+    #[error("a value of {0} has no equal in {1}")]
+    Inexact(FieldRef, DataType),
     /// A group's sum of the named column does not fit the result's type.
     #[error("the sum of column {0:?} overflows {1}")]
     SumOverflow(String, DataType),

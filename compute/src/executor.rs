@@ -14,7 +14,8 @@ use gpushuffle_partition::internal::{RawArray, raw_columns, table_from_raw};
 use gpushuffle_partition::{self as partition, Table};
 use parking_lot::Mutex;
 
-use crate::convert::UploadedDictionary;
+use crate::dictionary::UploadedDictionary;
+use crate::u32_array::U32Array;
 use crate::{Error, Result, kernels};
 
 /// Runs kernels on a context's device and stream. Clones share everything.
@@ -25,13 +26,22 @@ pub struct Executor {
     pub(crate) context: Context,
     pub(crate) kernels: Arc<[Kernel]>,
     pub(crate) dictionaries: Arc<Mutex<Vec<UploadedDictionary>>>,
+    /// The CUDA kernels, built for the host.
+    #[cfg(test)]
+    pub(crate) emulator: Option<&'static libloading::Library>,
 }
 
 impl Executor {
     /// Loads the kernels, if the device is a GPU.
     pub fn new(context: &Context) -> Result<Self> {
         let kernels = kernels::load_all(context)?;
-        Ok(Executor { context: context.clone(), kernels, dictionaries: Arc::default() })
+        Ok(Executor {
+            context: context.clone(),
+            kernels,
+            dictionaries: Arc::default(),
+            #[cfg(test)]
+            emulator: None,
+        })
     }
 
     /// The context that results are allocated in.
@@ -41,7 +51,7 @@ impl Executor {
 
     /// An arena that may allocate `max_bytes` in all.
     pub(crate) fn arena(&self, max_bytes: usize) -> Arena<'_> {
-        Arena { executor: self, owners: Vec::new(), bytes_left: max_bytes }
+        Arena { executor: self, owners: Vec::new(), bytes_left: max_bytes, inexact: None }
     }
 
     pub(crate) fn borrow(&self, table: &Table) -> Result<Arc<BorrowedTable>> {
@@ -85,6 +95,8 @@ pub(crate) struct Arena<'a> {
     pub(crate) executor: &'a Executor,
     pub(crate) owners: Vec<Owner>,
     pub(crate) bytes_left: usize,
+    /// After a cast, an entry for each row, which is [`NONE`](kernels::NONE) if a value of it had no equal.
+    pub(crate) inexact: Option<U32Array>,
 }
 
 impl Arena<'_> {
@@ -100,9 +112,21 @@ impl Arena<'_> {
         address
     }
 
+    /// Returns the array's address, and keeps its memory.
+    pub(crate) fn keep(&mut self, array: &U32Array) -> usize {
+        self.owners.push(array.buffer.clone());
+        array.address()
+    }
+
     pub(crate) fn allocate(&mut self, bytes: usize) -> Result<usize> {
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or(Error::TooLarge)?;
         Ok(self.adopt(self.executor.context.allocate(bytes)?))
+    }
+
+    pub(crate) fn allocate_zeros(&mut self, bytes: usize) -> Result<usize> {
+        let mut buffer = self.executor.context.allocate(bytes)?;
+        buffer.fill(0)?;
+        Ok(self.adopt(buffer))
     }
 
     /// Allocates a bitmap of whole 32-bit words.

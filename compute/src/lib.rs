@@ -32,17 +32,23 @@
 
 mod aggregate;
 mod convert;
+mod dictionary;
 mod error;
 mod executor;
 mod hash_table;
 mod kernels;
 mod keys;
 mod matches;
+mod nulls;
+mod sort;
 mod take;
+#[cfg(test)]
+mod tests;
 pub mod types;
 mod u32_array;
 
-pub use aggregate::{Function, Reducer, RowForm};
+pub use aggregate::{Function, Keep, Reducer, RowForm};
+pub use convert::Inexact;
 pub use error::{Error, Result};
 pub use executor::Executor;
 pub use hash_table::HashTable;

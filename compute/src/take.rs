@@ -169,7 +169,7 @@ impl Arena<'_> {
                 {
                     let out = self.allocate(len * width)?;
                     executor.launch(&GatherItems { lists, from, out, width })?;
-                    RawArray { len, validity: None, data: RawData::Values { address: out, width } }
+                    RawArray::values(len, out, width)
                 }
                 _ => {
                     let item_indices = U32Array::new(executor, len)?;

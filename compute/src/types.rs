@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_schema::DataType::{self, *};
-use arrow_schema::{Field, FieldRef};
+use arrow_schema::{Field, FieldRef, TimeUnit};
 use gpushuffle_partition::internal::{children, has_dictionary};
 
 /// The type that a column is stored in on the device, where runs are always expanded.
@@ -15,7 +15,7 @@ pub fn without_runs(data_type: &DataType) -> &DataType {
 }
 
 /// The type of the values under any encoding.
-pub(crate) fn decoded(data_type: &DataType) -> &DataType {
+pub fn decoded(data_type: &DataType) -> &DataType {
     match without_runs(data_type) {
         Dictionary(_, values) => decoded(values),
         other => other,
@@ -52,6 +52,11 @@ pub(crate) fn offset_width(data_type: &DataType) -> usize {
     if matches!(data_type, Utf8 | Binary | List(_) | ListView(_) | Map(..)) { 4 } else { 8 }
 }
 
+/// Whether a column's values have an order, as a minimum needs.
+pub(crate) fn has_order(data_type: &DataType) -> bool {
+    !decoded(data_type).is_nested() && !matches!(decoded(data_type), Interval(_))
+}
+
 /// Its precision and scale.
 pub(crate) fn as_decimal(data_type: &DataType) -> Option<(u8, i8)> {
     match *data_type {
@@ -85,10 +90,45 @@ fn min_bits(data_type: &DataType) -> usize {
     }
 }
 
-/// Whether a column can be converted to `to` with all its values and nulls.
-pub(crate) fn can_convert(from: &Field, to: &Field) -> bool {
+/// Whether a column can be converted to `to`, which must allow its nulls. The new type may be its own,
+/// with or without run-end encoding, a [`common_type`] of it, or one that it has a [`Cast`] to.
+pub fn can_convert(from: &Field, to: &Field) -> bool {
     let (old, new) = (without_runs(from.data_type()), without_runs(to.data_type()));
-    (to.is_nullable() || !from.is_nullable()) && common_type(new, old, false).as_ref() == Some(new)
+    let holds_every_value = common_type(new, old, false).as_ref() == Some(new);
+    (to.is_nullable() || !from.is_nullable())
+        && (holds_every_value || Cast::between(decoded(old), new).is_some())
+}
+
+/// A conversion between numbers, or between units of time, in which a value may have no equal.
+#[derive(Clone, Copy)]
+pub struct Cast {
+    pub(crate) multiplier: u64,
+    pub(crate) divisor: u64,
+}
+
+impl Cast {
+    /// `None` unless the types' values can be compared, and `to` is neither a [`common_type`] nor a float16.
+    pub fn between(from: &DataType, to: &DataType) -> Option<Self> {
+        let per_second = |unit: &TimeUnit| 1000u64.pow(*unit as u32);
+        let (old, new) = match (from, to) {
+            (Timestamp(old, ours), Timestamp(new, theirs))
+                if old != new && ours.is_some() == theirs.is_some() =>
+            {
+                (old, new)
+            }
+            (Duration(old), Duration(new)) if old != new => (old, new),
+            _ => {
+                let are_numbers = match from.is_integer() {
+                    true => to.is_integer() || matches!(to, Float32 | Float64),
+                    false => from.is_floating() && to.is_integer(),
+                };
+                let may_lose = are_numbers && common_type(to, from, false).as_ref() != Some(to);
+                return may_lose.then_some(Cast { multiplier: 1, divisor: 1 });
+            }
+        };
+        let (old, new) = (per_second(old), per_second(new));
+        Some(Cast { multiplier: (new / old).max(1), divisor: (old / new).max(1) })
+    }
 }
 
 /// A type that holds every value of both, if they differ only in width, layout or encoding. With

@@ -20,16 +20,22 @@ pub(crate) struct U32Array {
     range: Range<usize>,
 }
 
+impl From<Buffer> for U32Array {
+    fn from(buffer: Buffer) -> Self {
+        U32Array { range: 0..buffer.len() / 4, buffer: Arc::new(buffer) }
+    }
+}
+
 impl U32Array {
     /// The entries are arbitrary until a kernel writes them.
     pub(crate) fn new(executor: &Executor, len: usize) -> Result<Self> {
-        Ok(U32Array { buffer: Arc::new(executor.context.allocate(4 * len)?), range: 0..len })
+        Ok(executor.context.allocate(4 * len)?.into())
     }
 
     pub(crate) fn filled(executor: &Executor, len: usize, byte: u8) -> Result<Self> {
         let mut buffer = executor.context.allocate(4 * len)?;
         buffer.fill(byte)?;
-        Ok(U32Array { buffer: Arc::new(buffer), range: 0..len })
+        Ok(buffer.into())
     }
 
     /// 0, 1, 2 and so on.
@@ -54,7 +60,7 @@ impl U32Array {
     pub(crate) fn copy(&self, executor: &Executor) -> Result<Self> {
         let mut buffer = executor.context.allocate(4 * self.len())?;
         buffer.copy_from(0, &self.buffer, 4 * self.range.start..4 * self.range.end)?;
-        Ok(U32Array { buffer: Arc::new(buffer), range: 0..self.len() })
+        Ok(buffer.into())
     }
 
     /// Waits for the device, and returns one entry.

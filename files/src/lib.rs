@@ -37,7 +37,7 @@ mod verify;
 pub use dataset::HiveType;
 pub use error::{Error, Result};
 pub use formats::Format;
-pub use gpushuffle_ops::{Aggregate, Broadcast, JoinKind};
+pub use gpushuffle_ops::{Aggregate, Broadcast, JoinKind, Keep};
 pub use gpushuffle_parquet::Compression;
 pub use job::FileJob;
 pub use manifest::{Manifest, PartFile};
@@ -76,7 +76,7 @@ pub type FileJoin = FileJob<operations::Join>;
 /// ```
 pub type FileGroupBy = FileJob<operations::GroupBy>;
 
-/// Writes the first row of each key to a directory. That is the same row for any number of ranks.
+/// Writes one row of each key to a directory, by default the first. That is the same row for any number of ranks.
 ///
 /// ```
 /// use gpushuffle::{Context, Device, Partitioning};

@@ -75,6 +75,13 @@ public:
   Distinct(const Context &context, const ArrowSchema *schema, const Partitioning &partitioning)
       : Distinct(partitioning.lend(
             [&](auto keys) { return get<Distinct>(gsh_distinct_new, context, schema, keys); })) {}
+  /// `partitioning` replaces `rule.partitioning`.
+  Distinct(const Context &context, const ArrowSchema *schema, const Partitioning &partitioning,
+           gsh_distinct_rule rule)
+      : Distinct(partitioning.lend([&](auto keys) {
+          rule.partitioning = keys;
+          return get<Distinct>(gsh_distinct_new_with_rule, context, schema, &rule);
+        })) {}
 
   void insert(const ArrowSchema *schema, Table &&table) const {
     call(gsh_distinct_insert, *this, schema, table.get());

@@ -57,7 +57,8 @@ pub enum Error {
     },
     /// A string could not be read as an aggregate.
     #[error(
-        "{text:?} is not an aggregate: write count, or count, sum, min, max or mean with a column, as in max:delay"
+        "{text:?} is not an aggregate: write count, or FUNCTION:COLUMN as in max:delay, with NAME= before it to name the result. The functions are {}",
+        crate::group::function_names()
     )]
     InvalidAggregate {
         /// The text.
@@ -73,7 +74,7 @@ pub enum Error {
         /// Its type.
         data_type: DataType,
     },
-    /// A group-by would give two columns one name.
+    /// Two columns of a result would have one name.
     #[error("the result would have two columns named {name:?}")]
     DuplicateColumn {
         /// The name.
@@ -98,6 +99,30 @@ pub enum Error {
     /// One row has more bytes or list items than can be addressed.
     #[error("a row has too many bytes or list items")]
     RowTooLarge,
+    /// A string could not be read as a rule for the row to keep.
+    #[error("{text:?} does not say which row to keep: write first, last, min:COLUMN or max:COLUMN")]
+    InvalidKeep {
+        /// The text.
+        text: String,
+    },
+    /// A join must give a row whose key has no equal in the type of the result's key.
+    #[error(
+        "the result's key has the type {result_type}, which has no equal for a value of {column:?} of type {data_type}"
+    )]
+    InexactKey {
+        /// The key's name.
+        column: String,
+        /// Its own type.
+        data_type: DataType,
+        /// The type of the result's key.
+        result_type: DataType,
+    },
+    /// A group's list is one value, and so cannot spill.
+    #[error("the list of one group is too large: {cause}")]
+    ListTooLarge {
+        /// The limit that it met.
+        cause: Box<Error>,
+    },
     /// Rows were given to an input that the operator does not have.
     #[error("there is no input {input}: they are numbered from 0 to {}", count - 1)]
     NoSuchInput {
@@ -113,7 +138,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Error::Shuffle(error) => error.kind(),
-            Error::PartitionLost { .. } => ErrorKind::PartitionLost,
+            Error::PartitionLost { .. } | Error::ListTooLarge { .. } => ErrorKind::PartitionLost,
             _ => ErrorKind::InvalidArgument,
         }
     }
@@ -156,6 +181,10 @@ impl From<compute::Error> for Error {
             compute::Error::TooLarge => Error::RowTooLarge,
             compute::Error::UnsupportedAggregate(function, column, data_type) => {
                 Error::UnsupportedAggregate { function, column, data_type }
+            }
+            compute::Error::Inexact(field, result_type) => {
+                let (column, data_type) = (field.name().clone(), field.data_type().clone());
+                Error::InexactKey { column, data_type, result_type }
             }
             compute::Error::SumOverflow(column, data_type) => {
                 Error::SumOverflow { column, data_type }

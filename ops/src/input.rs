@@ -1,47 +1,49 @@
 //! Checks the caller's rows, and brings them to the columns and types that an operator uses.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema, SchemaRef};
 use gpushuffle::partition::internal::{
-    CheckedRows, SchemaCheck, device_bytes_of, split_until_accepted,
+    CheckedRows, FieldPath, SchemaCheck, device_bytes_of, split_until_accepted,
 };
 use gpushuffle::{Rows, Table};
+use gpushuffle_compute::Inexact;
+use gpushuffle_compute::types::{retyped, without_runs};
 
+use crate::Result;
 use crate::pieces::working_bytes;
 use crate::state::OperatorState;
-use crate::{Error, Result};
 
 /// The columns that an operation uses of its input, in the types that it wants.
 pub(crate) struct InputProjection {
     schema_check: SchemaCheck,
-    columns: Vec<usize>,
+    columns: Vec<FieldPath>,
     pub(crate) schema: SchemaRef,
+    pub(crate) inexact: Inexact,
+    /// Whether it takes work on the device, and not only a choice of columns.
     converts: bool,
     /// Whether it keeps every column as it is.
     is_identity: bool,
 }
 
 impl InputProjection {
-    /// Each of `columns` is a declared column, and a field that it can be converted to.
+    /// Each of `columns` is a declared column or a field of one, and a field that it can be converted to.
     pub(crate) fn new(
         declared: &SchemaRef,
-        columns: impl Iterator<Item = (usize, Field)>,
+        columns: impl Iterator<Item = (FieldPath, Field)>,
     ) -> Result<Self> {
         let (columns, fields): (Vec<_>, Vec<_>) = columns.unzip();
-        let mut pairs = columns.iter().zip(&fields);
-        let converts =
-            pairs.any(|(&column, new)| declared.field(column).data_type() != new.data_type());
+        let is_unchanged = |(path, new): (&FieldPath, &Field)| {
+            path.top_level().is_some_and(|at| declared.field(at).data_type() == new.data_type())
+        };
+        let converts = !columns.iter().zip(&fields).all(is_unchanged);
         let schema = Arc::new(Schema::new_with_metadata(fields, declared.metadata().clone()));
-        let is_identity = schema == *declared && columns.iter().copied().eq(0..columns.len());
-        Ok(InputProjection {
-            schema_check: SchemaCheck::new(declared.clone())?,
-            columns,
-            schema,
-            converts,
-            is_identity,
-        })
+        let in_order = (0..columns.len()).map(FieldPath::from);
+        let is_identity = schema == *declared && in_order.eq(columns.iter().cloned());
+        let (schema_check, inexact) = (SchemaCheck::new(declared.clone())?, Inexact::Fail);
+        Ok(InputProjection { schema_check, columns, schema, inexact, converts, is_identity })
     }
 
     /// Checks the rows, and gives `insert` them with exactly the declared fields.
@@ -67,11 +69,12 @@ impl InputProjection {
             _ if self.converts => {
                 self.for_each_slice(state, rows, usize::MAX, |table| insert((&table).into()))
             }
-            CheckedRows::Batch(batch) => insert((&self.project(batch)).into()),
+            CheckedRows::Batch(batch) => insert(
+                (&select(batch, &Vec::from_iter(self.columns.iter().map(|path| path.column))))
+                    .into(),
+            ),
             CheckedRows::Table(table) => {
-                let projected =
-                    state.executor.project(table, &self.columns, &self.schema, usize::MAX)?;
-                insert((&projected).into())
+                insert((&self.project(state, table, &self.columns, usize::MAX)?).into())
             }
         }
     }
@@ -84,7 +87,13 @@ impl InputProjection {
         max_rows: usize,
         mut visit: impl FnMut(Table) -> Result<()>,
     ) -> Result<()> {
-        let in_order = Vec::from_iter(0..self.columns.len());
+        // Of a batch, each column that is used is uploaded once.
+        let uploaded =
+            Vec::from_iter(BTreeSet::from_iter(self.columns.iter().map(|path| path.column)));
+        let in_uploaded = Vec::from_iter(self.columns.iter().map(|path| FieldPath {
+            column: uploaded.partition_point(|&other| other < path.column),
+            fields: path.fields.clone(),
+        }));
         split_until_accepted(0..Rows::from(rows).num_rows(), |range| {
             let ways = |bytes: usize| {
                 let by_size = working_bytes(range.len(), bytes).div_ceil(state.piece_bytes());
@@ -92,9 +101,9 @@ impl InputProjection {
             };
             let (slice, columns) = match rows {
                 CheckedRows::Batch(batch) => {
-                    let slice = self.project(batch).slice(range.start, range.len());
+                    let slice = select(batch, &uploaded).slice(range.start, range.len());
                     match ways(device_bytes_of(&slice)?) {
-                        ..=1 => (Table::from_batch(state.context(), &slice)?, &in_order),
+                        ..=1 => (Table::from_batch(state.context(), &slice)?, &in_uploaded),
                         ways => return Ok(Some(ways)),
                     }
                 }
@@ -108,16 +117,36 @@ impl InputProjection {
             };
             // Decoding a dictionary can take far more than its indices did.
             let max_bytes = if range.len() > 1 { state.piece_bytes() } else { usize::MAX };
-            let projected = state.executor.project(&slice, columns, &self.schema, max_bytes);
+            let projected = self.project(state, &slice, columns, max_bytes);
             drop(slice);
-            match projected.map_err(Error::from) {
+            match projected {
                 Err(error) if range.len() > 1 && error.needs_fewer_rows() => Ok(Some(2)),
                 table => visit(table?).map(|()| None),
             }
         })
     }
 
-    fn project(&self, batch: &RecordBatch) -> RecordBatch {
-        batch.project(&self.columns).expect("the batch has been checked")
+    fn project(
+        &self,
+        state: &OperatorState,
+        table: &Table,
+        columns: &[FieldPath],
+        max_bytes: usize,
+    ) -> Result<Table> {
+        Ok(state.executor.project(table, (columns, &self.schema), self.inexact, max_bytes)?)
     }
+}
+
+/// The field of a column, or of a field of a struct as a column of its own. That one loses any run-end
+/// encoding, which cannot hold the struct's nulls.
+pub(crate) fn shuffled_field(path: &FieldPath, schema: &Schema) -> Field {
+    let field = path.field_in(schema);
+    match path.top_level() {
+        Some(_) => field,
+        None => retyped(&field, without_runs(field.data_type()).clone()),
+    }
+}
+
+fn select(batch: &RecordBatch, columns: &[usize]) -> RecordBatch {
+    batch.project(columns).expect("the batch has been checked")
 }

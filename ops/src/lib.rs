@@ -40,7 +40,7 @@ mod results;
 mod state;
 
 pub use error::{Error, Result};
-pub use group::{Aggregate, Distinct, GroupBy};
+pub use group::{Aggregate, Distinct, DistinctRule, GroupBy, Keep};
 pub use join::{Broadcast, Join, JoinKind, JoinRule, Side};
 pub use operator::{Extract, Operator};
 pub use results::Results;
@@ -48,7 +48,9 @@ pub use results::Results;
 /// What the project's other crates need of this one. It may change in any version.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::group::or_whole_row;
     pub use crate::operator::{Prepack, Prepacked};
+    pub use crate::results::{CopiedFrom, copied_from};
 
     /// Rewrites a schema's metadata for a result's rows.
     pub mod metadata {

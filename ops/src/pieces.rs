@@ -68,10 +68,41 @@ pub(crate) fn repartitioner(
     ways: usize,
     level: u32,
 ) -> Result<Arc<Shuffler>> {
+    if keys.is_empty() {
+        return local_shuffle(state, schema, &Partitioning::single());
+    }
     // An odd count still splits a partition out of a power of two, if the caller has chosen this very seed.
     let rule = Partitioning::hash(keys.iter().copied(), ways.clamp(MIN_WAYS, MAX_WAYS) | 1);
     let rule = rule.with_seed(0x9e37_79b9u32.wrapping_mul(level + 1));
-    Ok(Arc::new(Shuffler::new(state.context(), schema.clone(), &rule)?))
+    local_shuffle(state, schema, &rule)
+}
+
+fn local_shuffle(
+    state: &OperatorState,
+    schema: &SchemaRef,
+    rule: &Partitioning,
+) -> Result<Arc<Shuffler>> {
+    Ok(Arc::new(Shuffler::new(state.context(), schema.clone(), rule)?))
+}
+
+/// Collects rows in order, where they can spill, to be read once.
+pub(crate) struct RowQueue(Arc<Shuffler>);
+
+impl RowQueue {
+    /// `empty` has the rows' schema, and the dictionaries that they come out with.
+    pub(crate) fn new(state: &OperatorState, empty: &Table) -> Result<Self> {
+        let queue = RowQueue(local_shuffle(state, empty.schema(), &Partitioning::single())?);
+        queue.push(empty).map(|()| queue)
+    }
+
+    pub(crate) fn push(&self, rows: &Table) -> Result<()> {
+        Ok(self.0.insert(rows)?)
+    }
+
+    pub(crate) fn finish(&self) -> Result<PartitionRows> {
+        self.0.finish_inserting()?;
+        PartitionRows::new(&self.0, PartitionId(0))
+    }
 }
 
 /// Pieces that can be spilled, and read any number of times.

@@ -42,13 +42,27 @@ pub(crate) trait Algorithm: Send + Sync {
     fn empty_result(&self) -> Result<Table>;
 }
 
+/// The input and the column of it that a result's column takes its values from, if it only copies them.
+pub type CopiedFrom = Option<(usize, usize)>;
+
+#[derive(Clone)]
+pub(crate) struct ResultColumns {
+    pub(crate) schema: SchemaRef,
+    pub(crate) copied_from: Vec<CopiedFrom>,
+}
+
+/// Where each column of a result comes from.
+pub fn copied_from(results: &Results) -> &[CopiedFrom] {
+    &results.columns.copied_from
+}
+
 /// The result of a join, a group-by or a distinct on one rank. It is worked out as it is extracted.
 ///
 /// Any number of threads may use it at once, and those on different partitions work side by side.
 pub struct Results {
     pub(crate) state: Arc<OperatorState>,
     pub(crate) algorithm: Arc<dyn Algorithm>,
-    schema: SchemaRef,
+    columns: ResultColumns,
     rule: Partitioning,
     partitions: Vec<PartitionId>,
     /// Of the partitions whose extraction has begun.
@@ -67,18 +81,18 @@ impl Results {
     pub(crate) fn new(
         state: Arc<OperatorState>,
         algorithm: Arc<dyn Algorithm>,
-        schema: SchemaRef,
+        columns: ResultColumns,
         rule: &Partitioning,
     ) -> Self {
         let rule = rule.clone().with_owners(state.scope.size());
         let partitions = rule.owned_by(state.scope.rank().index()).collect();
         let (cursors, exhausted) = Default::default();
-        Results { state, algorithm, schema, rule, partitions, cursors, exhausted }
+        Results { state, algorithm, columns, rule, partitions, cursors, exhausted }
     }
 
     /// The schema of the result.
     pub fn schema(&self) -> &SchemaRef {
-        &self.schema
+        &self.columns.schema
     }
 
     /// The partitions that can be extracted here, in order.

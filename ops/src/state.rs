@@ -23,7 +23,7 @@ const MAX_PIECE_BYTES: usize = 1000 << 20;
 const ITEM_BYTES: usize = 4;
 const KEY_ITEM_BYTES: usize = 16;
 /// Every operator reserves this many, so that an id stays usable after ranks opened different ones.
-const MAX_SHUFFLES_ACROSS_RANKS: u64 = 2;
+const MAX_SHUFFLES_ACROSS_RANKS: u64 = 3;
 
 /// Where an operator runs.
 #[derive(Clone, Copy)]
@@ -182,13 +182,9 @@ impl OperatorState {
 /// The same hash and partitions, with these columns as the keys.
 pub(crate) fn with_keys(
     rule: &Partitioning,
-    keys: impl IntoIterator<Item = usize>,
+    keys: impl IntoIterator<Item = impl Into<Column>>,
 ) -> Result<Partitioning> {
     let Scheme::Hash(function) = rule.scheme() else { return Err(Error::NotHashed) };
     let new = Partitioning::hash(keys, rule.partitions()).with_ownership(rule.ownership());
     Ok(new.with_hash(function).with_seed(rule.seed()))
-}
-
-pub(crate) fn positions(columns: &[Column], schema: &SchemaRef) -> Result<Vec<usize>> {
-    columns.iter().map(|column| Ok(column.index_in(schema)?)).collect()
 }

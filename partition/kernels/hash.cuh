@@ -26,7 +26,7 @@ DEVICE Murmur spark_tail(Murmur hash, u32 word, u32 bytes) {
 // Without a prefetch, a thread that walks a long string would wait for memory at every step.
 DEVICE void prefetch_ahead(u64 address, u64 bytes_left) {
   constexpr u32 DISTANCE = 384;
-  if (bytes_left > DISTANCE) asm volatile("prefetch.L1 [%0];" ::"l"(address + DISTANCE));
+  if (bytes_left > DISTANCE) prefetch(address + DISTANCE);
 }
 
 // Reads only the aligned words that hold some of the bytes, 32 bytes at a time.

@@ -9,7 +9,14 @@ from . import _native, _wheels
 from ._arguments import Hash, Keys, Path, Paths, key_names, optional_key_names, path_list
 from ._communicator import Communicator, execution_target
 from ._context import Context
-from ._operations import PARTITIONS, Broadcast, JoinKind
+from ._operations import (
+    PARTITIONS,
+    Broadcast,
+    JoinKind,
+    distinct_partitioning,
+    group_partitioning,
+    join_rule,
+)
 
 Format = Literal["parquet", "arrow"]
 Compression = Literal["snappy", "zstd", "lz4", "none"]
@@ -83,8 +90,10 @@ def join_files(
     right_on: Keys | None = None,
     how: JoinKind = "inner",
     nulls_match: bool = False,
+    suffix: str = "_right",
     broadcast: Broadcast = "auto",
     partitions: int = PARTITIONS,
+    hash: Hash | None = None,
     format: Format = "parquet",
     compression: Compression | None = None,
     overwrite: bool = False,
@@ -96,8 +105,8 @@ def join_files(
 
     "auto" broadcasts a small side, and the files are then not partitioned by their keys.
     """
-    partitioning = _native.Partitioning(partitions, key_names(on))
-    options = _native.JoinRule(how, optional_key_names(right_on), nulls_match, broadcast)
+    partitioning = _native.Partitioning(partitions, key_names(on), hash=hash)
+    options = join_rule(how, right_on, nulls_match, suffix, broadcast, hash)
     output = _output(out, format, compression, overwrite, hive_types, context, communicator)
     return _manifest(output.join(path_list(left), path_list(right), partitioning, options))
 
@@ -105,10 +114,11 @@ def join_files(
 def group_by_files(
     inputs: Paths,
     out: Path,
-    on: Keys,
+    on: Keys | None = None,
     aggregates: Iterable[str] = (),
     *,
     partitions: int = PARTITIONS,
+    hash: Hash | None = None,
     format: Format = "parquet",
     compression: Compression | None = None,
     overwrite: bool = False,
@@ -117,7 +127,7 @@ def group_by_files(
     communicator: Communicator | None = None,
 ) -> Manifest:
     """Does what `gpushuffle group-by` does. See `group_by` and `shuffle_files`."""
-    partitioning = _native.Partitioning(partitions, key_names(on))
+    partitioning = group_partitioning(on, partitions, hash)
     output = _output(out, format, compression, overwrite, hive_types, context, communicator)
     return _manifest(output.group_by(path_list(inputs), partitioning, key_names(aggregates)))
 
@@ -125,9 +135,12 @@ def group_by_files(
 def distinct_files(
     inputs: Paths,
     out: Path,
-    on: Keys,
+    on: Keys | None = None,
     *,
+    keep: str = "first",
+    duplicates: bool = False,
     partitions: int = PARTITIONS,
+    hash: Hash | None = None,
     format: Format = "parquet",
     compression: Compression | None = None,
     overwrite: bool = False,
@@ -136,9 +149,9 @@ def distinct_files(
     communicator: Communicator | None = None,
 ) -> Manifest:
     """Does what `gpushuffle distinct` does. See `distinct` and `shuffle_files`."""
-    partitioning = _native.Partitioning(partitions, key_names(on))
+    partitioning = distinct_partitioning(on, partitions, hash)
     output = _output(out, format, compression, overwrite, hive_types, context, communicator)
-    return _manifest(output.distinct(path_list(inputs), partitioning))
+    return _manifest(output.distinct(path_list(inputs), partitioning, keep, duplicates))
 
 
 def verify(directory: Path, *, context: Context | None = None) -> Manifest:

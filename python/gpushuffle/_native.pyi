@@ -153,7 +153,7 @@ class Shuffler(Operation):
 @final
 class JoinRule:
     def __new__(
-        cls, how: str, right_on: list[str] | None, nulls_match: bool, broadcast: str
+        cls, how: str, right_on: list[str] | None, nulls_match: bool, suffix: str, broadcast: str
     ) -> Self: ...
 
 @disjoint_base
@@ -171,7 +171,9 @@ class Operation:
         target: ExecutionTarget, schema: Schema, rule: Partitioning, aggregates: list[str]
     ) -> Operation: ...
     @staticmethod
-    def distinct(target: ExecutionTarget, schema: Schema, rule: Partitioning) -> Operation: ...
+    def distinct(
+        target: ExecutionTarget, schema: Schema, rule: Partitioning, keep: str, duplicates: bool
+    ) -> Operation: ...
     @property
     def schema(self) -> Schema: ...
     @property
@@ -203,7 +205,9 @@ class Output:
     def group_by(
         self, inputs: Sequence[Path], rule: Partitioning, aggregates: list[str]
     ) -> str: ...
-    def distinct(self, inputs: Sequence[Path], rule: Partitioning) -> str: ...
+    def distinct(
+        self, inputs: Sequence[Path], rule: Partitioning, keep: str, duplicates: bool
+    ) -> str: ...
 
 @final
 class FileTables:

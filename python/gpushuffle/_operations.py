@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from . import _native
-from ._arguments import Keys, check_uint, key_names, optional_key_names
+from ._arguments import Hash, Keys, check_uint, key_names, optional_key_names
 from ._communicator import Communicator, execution_target
 from ._context import Context
 from ._process import ProcessLocal
@@ -13,7 +13,7 @@ from ._shuffler import PIECE_BYTES
 from ._table import Data, Input, Schema, Source, Table, check_request
 from .errors import InvalidArgumentError
 
-JoinKind = Literal["inner", "left", "full", "semi", "anti"]
+JoinKind = Literal["inner", "left", "right", "full", "outer", "semi", "anti"]
 Broadcast = Literal["auto", "never", "left", "right"]
 Piece = tuple[int, Table]
 PARTITIONS = 64
@@ -127,20 +127,23 @@ def join(
     right_on: Keys | None = None,
     how: JoinKind = "inner",
     nulls_match: bool = False,
+    suffix: str = "_right",
     broadcast: Broadcast = "auto",
     sizes: tuple[int, int] | None = None,
     partitions: int = PARTITIONS,
+    hash: Hash | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
     id: int = 0,
 ) -> Results:
     """Joins on equal keys. A null key matches nothing, unless `nulls_match` is set.
 
-    The result has the left columns, and then the right ones that are not keys, with `_right` added
+    The result has the left columns, and then the right ones that are not keys, with `suffix` added
     to a name that the left has. With a communicator, every rank calls this with its own rows.
 
     `broadcast` is the side that is copied to every rank. `sizes` estimates each side's bytes over
-    all ranks, and "auto" broadcasts a side that is small by them. Without `sizes`, it never does.
+    all ranks, and "auto" broadcasts a side that is small by them. Without `sizes`, or with a
+    `hash` to partition the result by, it never does.
 
     >>> import pyarrow as pa
     >>> visits = pa.table({"city": ["Oslo", "Lima"]})
@@ -148,10 +151,10 @@ def join(
     >>> pa.table(join(visits, cities, on="city")).to_pydict()
     {'city': ['Oslo'], 'n': [1]}
     """
-    partitioning = _native.Partitioning(partitions, key_names(on))
+    partitioning = _native.Partitioning(partitions, key_names(on), hash=hash)
     context, target = execution_target(context, communicator, id)
     sides = Input(left, context), Input(right, context)
-    options = _native.JoinRule(how, optional_key_names(right_on), nulls_match, broadcast)
+    options = join_rule(how, right_on, nulls_match, suffix, broadcast, hash)
     if sizes is not None:
         sizes = check_uint("sizes", sizes[0], bits=64), check_uint("sizes", sizes[1], bits=64)
     schemas = [side.schema for side in sides]
@@ -160,22 +163,26 @@ def join(
 
 def group_by(
     data: Data,
-    on: Keys,
+    on: Keys | None = None,
     aggregates: Iterable[str] = (),
     *,
     partitions: int = PARTITIONS,
+    hash: Hash | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
     id: int = 0,
 ) -> Results:
-    """Gives each key and its aggregates: "count", or count, sum, min, max or mean of a column.
+    """Gives each key and its aggregates: "count", or "FUNCTION:COLUMN", after an optional "NAME=".
+
+    The functions are count, count-distinct, sum, mean (or avg), var, stddev, min, max, any, all,
+    first, last and list. Without keys, the result is one row for the whole input.
 
     >>> import pyarrow as pa
     >>> visits = pa.table({"city": ["Oslo", "Oslo"], "days": [1, 2]})
     >>> pa.table(group_by(visits, "city", ["count", "sum:days"])).to_pydict()
     {'city': ['Oslo'], 'count': [2], 'sum_days': [3]}
     """
-    partitioning = _native.Partitioning(partitions, key_names(on))
+    partitioning = group_partitioning(on, partitions, hash)
     context, target = execution_target(context, communicator, id)
     rows = Input(data, context)
     operation = _native.Operation.group_by(target, rows.schema, partitioning, key_names(aggregates))
@@ -186,14 +193,18 @@ def distinct(
     data: Data,
     on: Keys | None = None,
     *,
+    keep: str = "first",
+    duplicates: bool = False,
     partitions: int = PARTITIONS,
+    hash: Hash | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
     id: int = 0,
 ) -> Results:
-    """Keeps the first row of each key, by rank and then by position.
+    """Keeps one row of each key. The default key is the whole row, without a pandas frame's index.
 
-    The default key is the whole row, without a pandas frame's index.
+    `keep` is "first" or "last", by rank and then by position, or "min:COLUMN" or "max:COLUMN", where
+    ties go to the first and nulls lose. `duplicates` gives the rows that would be removed instead.
 
     >>> import pyarrow as pa
     >>> pa.table(distinct(pa.table({"city": ["Oslo", "Oslo"], "day": [1, 2]}), "city")).to_pydict()
@@ -201,10 +212,36 @@ def distinct(
     """
     context, target = execution_target(context, communicator, id)
     rows = Input(data, context)
-    index, names = set(rows.schema.index_columns), rows.schema.names
-    whole_row = [name for name in names if name not in index] or names
-    partitioning = _native.Partitioning(partitions, whole_row if on is None else key_names(on))
-    return _run(_native.Operation.distinct(target, rows.schema, partitioning), rows)
+    partitioning = distinct_partitioning(on, partitions, hash)
+    operation = _native.Operation.distinct(target, rows.schema, partitioning, keep, duplicates)
+    return _run(operation, rows)
+
+
+def join_rule(
+    how: JoinKind,
+    right_on: Keys | None,
+    nulls_match: bool,
+    suffix: str,
+    broadcast: Broadcast,
+    hash: Hash | None,
+) -> _native.JoinRule:
+    # Whoever names a hash wants the result partitioned by it.
+    broadcast = "never" if broadcast == "auto" and hash is not None else broadcast
+    return _native.JoinRule(how, optional_key_names(right_on), nulls_match, suffix, broadcast)
+
+
+def group_partitioning(on: Keys | None, partitions: int, hash: Hash | None) -> _native.Partitioning:
+    keys = optional_key_names(on) or []
+    return _native.Partitioning(partitions if keys else 1, keys, hash=hash)
+
+
+def distinct_partitioning(
+    on: Keys | None, partitions: int, hash: Hash | None
+) -> _native.Partitioning:
+    keys = optional_key_names(on)
+    if keys == []:
+        raise InvalidArgumentError("on has no key column: leave it out to compare whole rows")
+    return _native.Partitioning(partitions, keys or [], hash=hash)
 
 
 def _run(operation: _native.Operation, *sides: Input) -> Results:

@@ -73,6 +73,7 @@ impl Output {
     ) -> Result<String> {
         let job = FileJoin::new(left, right, &self.out, options.how, rule.0.clone())
             .nulls_match(options.nulls_match)
+            .suffix(&options.suffix)
             .broadcast(options.broadcast);
         self.run(py, options.right_on.clone().into_iter().fold(job, FileJoin::right_on))
     }
@@ -93,8 +94,11 @@ impl Output {
         py: Python<'_>,
         inputs: Vec<PathBuf>,
         rule: &Partitioning,
+        keep: &str,
+        duplicates: bool,
     ) -> Result<String> {
-        self.run(py, FileDistinct::new(inputs, &self.out, rule.0.clone()))
+        let job = FileDistinct::new(inputs, &self.out, rule.0.clone());
+        self.run(py, job.keep(keep.parse()?).duplicates(duplicates))
     }
 }
 

@@ -10,6 +10,7 @@ pub struct JoinRule {
     pub how: JoinKind,
     pub right_on: Option<Vec<String>>,
     pub nulls_match: bool,
+    pub suffix: String,
     pub broadcast: Broadcast,
 }
 
@@ -20,11 +21,12 @@ impl JoinRule {
         how: &str,
         right_on: Option<Vec<String>>,
         nulls_match: bool,
+        suffix: String,
         broadcast: &str,
     ) -> Result<Self> {
         let kinds = {
             use JoinKind::*;
-            [("inner", Inner), ("left", Left), ("full", Full), ("semi", Semi), ("anti", Anti)]
+            [("inner", Inner), ("left", Left), ("right", Right), ("full", Full), ("outer", Full), ("semi", Semi), ("anti", Anti)]
         };
         let sides = {
             use Broadcast::*;
@@ -32,6 +34,6 @@ impl JoinRule {
         };
         let (how, broadcast) =
             (choose("how", how, &kinds)?, choose("broadcast", broadcast, &sides)?);
-        Ok(JoinRule { how, right_on, nulls_match, broadcast })
+        Ok(JoinRule { how, right_on, nulls_match, suffix, broadcast })
     }
 }

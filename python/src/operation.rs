@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use gpushuffle::PartitionId;
-use gpushuffle_ops::{Aggregate, Distinct, GroupBy, Join, JoinRule, Operator};
+use gpushuffle_ops::{Aggregate, Distinct, DistinctRule, GroupBy, Join, JoinRule, Operator};
 use pyo3::prelude::*;
 
 use crate::calls::{cancellable, detached, duration};
@@ -48,6 +48,7 @@ impl Operation {
     ) -> Result<Self> {
         let rule = JoinRule::new(options.how, rule.0.clone())
             .with_nulls_match(options.nulls_match)
+            .with_suffix(&options.suffix)
             .with_broadcast(options.broadcast);
         let rule = options.right_on.clone().into_iter().fold(rule, JoinRule::with_right_on);
         let rule = sizes.into_iter().fold(rule, |rule, (left, right)| rule.with_sizes(left, right));
@@ -84,12 +85,15 @@ impl Operation {
         target: ExecutionTarget,
         schema: &Schema,
         rule: &Partitioning,
+        keep: &str,
+        duplicates: bool,
     ) -> Result<Self> {
-        let (schema, rule) = (schema.0.clone(), &rule.0);
+        let rule = DistinctRule::new(rule.0.clone()).with_keep(keep.parse()?).with_duplicates(duplicates);
+        let (schema, rule) = (schema.0.clone(), &rule);
         detached(py, || {
             Ok(Operation::new(Arc::new(match &target {
-                Local(context) => Distinct::new(&context.get().0, schema, rule)?,
-                Across(ranks, id) => Distinct::across(&ranks.get().0, *id, schema, rule)?,
+                Local(context) => Distinct::with_rule(&context.get().0, schema, rule)?,
+                Across(ranks, id) => Distinct::across_with_rule(&ranks.get().0, *id, schema, rule)?,
             })))
         })
     }

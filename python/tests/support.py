@@ -30,6 +30,12 @@ def require_gpu():
         skip_or_fail("GPUSHUFFLE_REQUIRE_GPU", str(error))
 
 
+def import_peer(module):
+    if os.environ.get("GPUSHUFFLE_REQUIRE_TOOLS") == "1" and module != "pylibcudf":
+        return __import__(module)
+    return pytest.importorskip(module)
+
+
 def run_python(code, *arguments):
     """Runs code in a process of its own, and returns what it printed."""
     return run(sys.executable, "-c", textwrap.dedent(code), *arguments)

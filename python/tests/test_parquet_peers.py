@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +18,7 @@ from random_tables import (
     TYPES,
     random_table,
 )
-from support import run
+from support import import_peer, run
 
 import gpushuffle
 
@@ -104,12 +103,6 @@ def test_a_page_that_fails_its_checksum_is_refused(context, tmp_path):
         read(path, context)
     path.write_bytes(whole)
     assert read(path, context) == table
-
-
-def import_peer(module):
-    if os.environ.get("GPUSHUFFLE_REQUIRE_TOOLS") == "1" and module != "pylibcudf":
-        return __import__(module)
-    return pytest.importorskip(module)
 
 
 class Pyarrow:

@@ -1,13 +1,13 @@
-//! Group-by and distinct: their constructors and inserts.
+//! Group-bys: their aggregates, constructors and inserts.
 
 use arrow_schema::ffi::FFI_ArrowSchema;
 use gpushuffle::partition::ffi::ArrowDeviceArray;
-use gpushuffle_ops::{Aggregate, Distinct, GroupBy};
+use gpushuffle_ops::{Aggregate, GroupBy};
 
 use super::OperatorHandle;
 use super::results::gsh_results;
 use crate::boundary::{
-    Handle, Poisonable, SizedIn, call_on, call_on_into, free, handle, sized_struct,
+    Handle, Poisonable, SizedIn, StringIn, call_on, call_on_into, free, handle, sized_struct,
 };
 use crate::comm::communicator::gsh_communicator;
 use crate::error::{Result, gsh_error, gsh_status};
@@ -15,24 +15,41 @@ use crate::memory::context::gsh_context;
 use crate::partition::partitioning::{gsh_column, gsh_partitioning, read_partitioning};
 use crate::table::read_schema;
 
-/// An aggregate function. All except `GSH_AGGREGATE_COUNT_ROWS` skip nulls. For a group with only
-/// nulls, all except the counts give null.
+/// An aggregate function. The first value, the last and the list take rows by source rank and then as
+/// inserted, and keep nulls. The others skip nulls, and all except the counts give null for a group with
+/// only nulls.
 pub type gsh_aggregate_function = i64;
 
 /// The number of rows. It takes no column.
 pub const GSH_AGGREGATE_COUNT_ROWS: gsh_aggregate_function = 0;
 /// The number of values that are not null.
 pub const GSH_AGGREGATE_COUNT: gsh_aggregate_function = 1;
-/// The sum, as a 64-bit integer, a decimal of 38 digits or a float64. Overflow is an error.
+/// The sum, as a 64-bit integer, a decimal of 38 digits, a float64 or a duration. Overflow is an error.
 pub const GSH_AGGREGATE_SUM: gsh_aggregate_function = 2;
 /// The minimum.
 pub const GSH_AGGREGATE_MIN: gsh_aggregate_function = 3;
 /// The maximum.
 pub const GSH_AGGREGATE_MAX: gsh_aggregate_function = 4;
-/// The sum divided by the count, as a float64.
+/// The sum divided by the count, as a float64 or a duration.
 pub const GSH_AGGREGATE_MEAN: gsh_aggregate_function = 5;
+/// The exact number of different values.
+pub const GSH_AGGREGATE_COUNT_DISTINCT: gsh_aggregate_function = 6;
+/// The value in the first row.
+pub const GSH_AGGREGATE_FIRST: gsh_aggregate_function = 7;
+/// The value in the last row.
+pub const GSH_AGGREGATE_LAST: gsh_aggregate_function = 8;
+/// A list of all the values, which must fit in memory.
+pub const GSH_AGGREGATE_LIST: gsh_aggregate_function = 9;
+/// The variance of a sample, as a float64. It is null for fewer than two values.
+pub const GSH_AGGREGATE_VAR: gsh_aggregate_function = 10;
+/// The square root of that.
+pub const GSH_AGGREGATE_STDDEV: gsh_aggregate_function = 11;
+/// Whether any boolean is true.
+pub const GSH_AGGREGATE_ANY: gsh_aggregate_function = 12;
+/// Whether all are.
+pub const GSH_AGGREGATE_ALL: gsh_aggregate_function = 13;
 
-/// One aggregate of a group-by. Its column in the result is named like `max_delay`.
+/// One aggregate of a group-by.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gsh_aggregate {
@@ -42,29 +59,42 @@ pub struct gsh_aggregate {
     pub function: gsh_aggregate_function,
     /// The input column.
     pub column: gsh_column,
+    /// The name of its column in the result. By default that is like `max_delay`.
+    pub name: StringIn,
 }
 sized_struct!(gsh_aggregate, first_size = 32);
 
 /// Gives one row for each key: its key columns, and then the aggregates. Null is a key like any
-/// other. Thread-safe.
+/// other. Without keys, the first partition has one row for the whole input. Thread-safe.
 pub struct gsh_group_by(Poisonable<OperatorHandle<GroupBy>>);
 handle!(gsh_group_by, OperatorHandle<GroupBy>, "group-by");
 
-/// Keeps the first row of each key, by source rank and then as inserted. Thread-safe.
-pub struct gsh_distinct(Poisonable<OperatorHandle<Distinct>>);
-handle!(gsh_distinct, OperatorHandle<Distinct>, "distinct");
-
 impl gsh_aggregate {
     fn read(&self) -> Result<Aggregate> {
-        let has_column = self.column.name.optional_path().is_some() || self.column.index != 0;
+        Ok(self
+            .name
+            .optional_text("name")?
+            .into_iter()
+            .fold(self.read_unnamed()?, Aggregate::named))
+    }
+
+    fn read_unnamed(&self) -> Result<Aggregate> {
         let of_column = match self.function {
-            GSH_AGGREGATE_COUNT_ROWS if !has_column => return Ok(Aggregate::CountRows),
+            GSH_AGGREGATE_COUNT_ROWS if !self.column.is_set() => return Ok(Aggregate::CountRows),
             GSH_AGGREGATE_COUNT_ROWS => Err(gsh_error::invalid("a count of rows takes no column"))?,
             GSH_AGGREGATE_COUNT => Aggregate::Count,
             GSH_AGGREGATE_SUM => Aggregate::Sum,
             GSH_AGGREGATE_MIN => Aggregate::Min,
             GSH_AGGREGATE_MAX => Aggregate::Max,
             GSH_AGGREGATE_MEAN => Aggregate::Mean,
+            GSH_AGGREGATE_COUNT_DISTINCT => Aggregate::CountDistinct,
+            GSH_AGGREGATE_FIRST => Aggregate::First,
+            GSH_AGGREGATE_LAST => Aggregate::Last,
+            GSH_AGGREGATE_LIST => Aggregate::List,
+            GSH_AGGREGATE_VAR => Aggregate::Var,
+            GSH_AGGREGATE_STDDEV => Aggregate::Stddev,
+            GSH_AGGREGATE_ANY => Aggregate::Any,
+            GSH_AGGREGATE_ALL => Aggregate::All,
             n => Err(gsh_error::invalid(format!("{n} is not a valid gsh_aggregate_function")))?,
         };
         Ok(of_column(self.column.read()?))
@@ -159,75 +189,4 @@ pub extern "C" fn gsh_group_by_results(
 #[unsafe(no_mangle)]
 pub extern "C" fn gsh_group_by_free(group_by: Option<Box<gsh_group_by>>) {
     free(group_by);
-}
-
-/// Makes a distinct on one device. `partitioning` must be a hash of the keys.
-#[unsafe(no_mangle)]
-pub extern "C" fn gsh_distinct_new(
-    context: Option<&gsh_context>,
-    schema: Option<&FFI_ArrowSchema>,
-    partitioning: SizedIn<gsh_partitioning>,
-    out: Option<&mut *mut gsh_distinct>,
-    error: Option<&mut *mut gsh_error>,
-) -> gsh_status {
-    call_on_into(context, out, error, |context| {
-        let (rule, schema) = (read_partitioning(partitioning)?, read_schema(schema)?);
-        let distinct = Distinct::new(context, schema.clone(), &rule)?;
-        Ok(gsh_distinct::new(OperatorHandle::new(distinct, context, [schema])))
-    })
-}
-
-/// Makes this rank's part of a distinct across ranks. See `gsh_shuffler_new_across` for `id`.
-#[unsafe(no_mangle)]
-pub extern "C" fn gsh_distinct_new_across(
-    communicator: Option<&gsh_communicator>,
-    id: u64,
-    schema: Option<&FFI_ArrowSchema>,
-    partitioning: SizedIn<gsh_partitioning>,
-    out: Option<&mut *mut gsh_distinct>,
-    error: Option<&mut *mut gsh_error>,
-) -> gsh_status {
-    call_on_into(communicator, out, error, |communicator| {
-        let (rule, schema) = (read_partitioning(partitioning)?, read_schema(schema)?);
-        let distinct = Distinct::across(communicator, id, schema.clone(), &rule)?;
-        Ok(gsh_distinct::new(OperatorHandle::new(distinct, communicator.context(), [schema])))
-    })
-}
-
-/// Takes a table, as `gsh_shuffler_insert` does. A failure after the table has passed its checks
-/// ends the distinct on every rank.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn gsh_distinct_insert(
-    distinct: Option<&gsh_distinct>,
-    schema: Option<&FFI_ArrowSchema>,
-    array: Option<&mut ArrowDeviceArray>,
-    error: Option<&mut *mut gsh_error>,
-) -> gsh_status {
-    // SAFETY: the header requires `array` to be a valid Arrow array of `schema`.
-    call_on(distinct, error, |handle| unsafe { handle.insert(0, schema, array) })
-}
-
-/// Declares that no more inserts will begin, and waits for those in progress. It may be repeated.
-#[unsafe(no_mangle)]
-pub extern "C" fn gsh_distinct_finish_inserting(
-    distinct: Option<&gsh_distinct>,
-    error: Option<&mut *mut gsh_error>,
-) -> gsh_status {
-    call_on(distinct, error, |handle| Ok(handle.operator.finish_inserting()?))
-}
-
-/// A new handle on the result.
-#[unsafe(no_mangle)]
-pub extern "C" fn gsh_distinct_results(
-    distinct: Option<&gsh_distinct>,
-    out: Option<&mut *mut gsh_results>,
-    error: Option<&mut *mut gsh_error>,
-) -> gsh_status {
-    call_on_into(distinct, out, error, |handle| Ok(gsh_results::new(handle.operator.clone())))
-}
-
-/// Frees the handle. The operator ends once its `gsh_results` handles are freed too.
-#[unsafe(no_mangle)]
-pub extern "C" fn gsh_distinct_free(distinct: Option<Box<gsh_distinct>>) {
-    free(distinct);
 }

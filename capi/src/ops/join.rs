@@ -7,8 +7,8 @@ use gpushuffle_ops::{Broadcast, Join, JoinKind, JoinRule};
 use super::OperatorHandle;
 use super::results::gsh_results;
 use crate::boundary::{
-    Constants, Handle, Poisonable, SizedIn, call_on, call_on_into, free, handle, sized_struct,
-    slice,
+    Constants, Handle, Poisonable, SizedIn, StringIn, call_on, call_on_into, free, handle,
+    sized_struct, slice,
 };
 use crate::comm::communicator::gsh_communicator;
 use crate::error::{Result, gsh_error, gsh_status};
@@ -29,6 +29,8 @@ pub const GSH_JOIN_FULL: gsh_join_kind = 2;
 pub const GSH_JOIN_SEMI: gsh_join_kind = 3;
 /// Each left row that has no match.
 pub const GSH_JOIN_ANTI: gsh_join_kind = 4;
+/// The inner join, and each unmatched right row with nulls on the left.
+pub const GSH_JOIN_RIGHT: gsh_join_kind = 5;
 
 const KINDS: Constants<JoinKind> = Constants {
     type_name: "gsh_join_kind",
@@ -38,12 +40,13 @@ const KINDS: Constants<JoinKind> = Constants {
         (GSH_JOIN_FULL, JoinKind::Full),
         (GSH_JOIN_SEMI, JoinKind::Semi),
         (GSH_JOIN_ANTI, JoinKind::Anti),
+        (GSH_JOIN_RIGHT, JoinKind::Right),
     ],
 };
 
 /// Whether one side of a join is copied to every rank, so that the other is not shuffled. Only an
-/// inner join can broadcast its left side, and any but a full join its right. Asking for another is
-/// an error.
+/// inner or a right join can broadcast its left side, and any but a right or a full join its right.
+/// Asking for another is an error.
 pub type gsh_broadcast = i32;
 
 /// Broadcasts a side if the rule has sizes, that side is at most 32 MiB, and its copies on all
@@ -88,11 +91,13 @@ pub struct gsh_join_rule {
     pub how: gsh_join_kind,
     /// When a side is broadcast.
     pub broadcast: gsh_broadcast,
+    /// What is added to the name of a right column if the left side has it. The default is `_right`.
+    pub suffix: StringIn,
 }
 sized_struct!(gsh_join_rule, first_size = 64);
 
 /// Joins two tables on equal keys. The result has the left columns, and then the right ones that
-/// are not keys, with `_right` added to a name that the left has. Thread-safe.
+/// are not keys, with a suffix added to a name that the left has. Thread-safe.
 pub struct gsh_join(Poisonable<OperatorHandle<Join, 2>>);
 handle!(gsh_join, OperatorHandle<Join, 2>, "join");
 
@@ -106,6 +111,9 @@ fn read_rule(given: SizedIn<gsh_join_rule>) -> Result<JoinRule> {
     let mut rule = JoinRule::new(KINDS.value_of(given.how)?, partitioning);
     if !right_on.is_empty() {
         rule = rule.with_right_on(right_on);
+    }
+    if let Some(suffix) = given.suffix.optional_text("suffix")? {
+        rule = rule.with_suffix(suffix);
     }
     if (given.left_bytes, given.right_bytes) != (0, 0) {
         rule = rule.with_sizes(given.left_bytes, given.right_bytes);

@@ -4,6 +4,8 @@ pub mod results;
 pub mod join;
 pub mod group;
 
+pub mod distinct;
+
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;

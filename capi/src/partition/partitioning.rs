@@ -62,6 +62,11 @@ pub struct gsh_column {
 }
 
 impl gsh_column {
+    /// Whether it differs from all zeros, which is also how the first column is given by position.
+    pub(crate) fn is_set(&self) -> bool {
+        self.name.optional_path().is_some() || self.index != 0
+    }
+
     pub(crate) fn read(&self) -> Result<Column> {
         Ok(self.name.optional_text("a column's name")?.map_or(self.index.into(), Column::from))
     }

@@ -49,8 +49,8 @@ static void every_kind_of_join_gives_its_rows(void) {
   gsh_column name = {.name = "name"}, second = {.index = 1};
   gsh_partitioning keys = by_id(3);
   gsh_join_rule rule = {.struct_size = sizeof rule, .partitioning = &keys};
-  const int64_t rows[] = {40, 100, 150, 40, 60}, sums[] = {3180, 4950, 11175, 3180, 1770};
-  for (rule.how = GSH_JOIN_INNER; rule.how <= GSH_JOIN_ANTI; rule.how++)
+  const int64_t rows[] = {40, 100, 150, 40, 60, 90}, sums[] = {3180, 4950, 11175, 3180, 1770, 9405};
+  for (rule.how = GSH_JOIN_INNER; rule.how <= GSH_JOIN_RIGHT; rule.how++)
     expect_join(rule, GSH_BROADCAST_NEVER, rows[rule.how], sums[rule.how]);
 
   /* Of the left ids, 15 have no name: 6 from 60 on, whose sum is 483, and 9 below, with 252. */
@@ -67,9 +67,25 @@ static void every_kind_of_join_gives_its_rows(void) {
   REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error), "cannot be broadcast");
   rule.broadcast = GSH_BROADCAST_NEVER, second.index = 0;
   REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error), "of type Int64");
+  rule.how = GSH_JOIN_INNER, rule.suffix = "", second.index = 1;
+  REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error),
+          "two columns named \"id\"");
   rule.how = 9;
   REFUSED(gsh_join_new(context, &schema, &schema, &rule, &join, &error),
           "9 is not a valid gsh_join_kind");
+}
+
+static void expect_name(const gsh_partitioning *keys, gsh_aggregate aggregate, const char *name) {
+  gsh_group_by *group_by;
+  gsh_results *results;
+  struct ArrowSchema made;
+  OK(gsh_group_by_new(context, &schema, keys, &aggregate, 1, &group_by, &error));
+  OK(gsh_group_by_results(group_by, &results, &error));
+  OK(gsh_results_schema(results, &made, &error));
+  EXPECT(strcmp(made.children[1]->name, name) == 0);
+  made.release(&made);
+  gsh_results_free(results);
+  gsh_group_by_free(group_by);
 }
 
 static void every_aggregate_has_its_column(void) {
@@ -85,12 +101,9 @@ static void every_aggregate_has_its_column(void) {
   for (; aggregate.function <= GSH_AGGREGATE_MEAN; aggregate.function++) {
     aggregate.column.name = aggregate.function == GSH_AGGREGATE_COUNT_ROWS ? NULL : "id";
     gsh_results *results;
-    struct ArrowSchema made;
+    expect_name(&keys, aggregate, names[aggregate.function]);
     OK(gsh_group_by_new(context, &schema, &keys, &aggregate, 1, &group_by, &error));
     OK(gsh_group_by_results(group_by, &results, &error));
-    OK(gsh_results_schema(results, &made, &error));
-    EXPECT(strcmp(made.children[1]->name, names[aggregate.function]) == 0);
-    made.release(&made);
     if (aggregate.function == GSH_AGGREGATE_MEAN) {
       struct ArrowDeviceArray rows = host_rows(0, 21);
       OK(gsh_results_cancel(results, &error));
@@ -105,8 +118,45 @@ static void every_aggregate_has_its_column(void) {
     }
     gsh_group_by_free(group_by);
   }
+  const char *others[] = {"count_distinct_id", "first_id", "last_id",
+                          "list_id",           "var_id",   "stddev_id"};
+  for (; aggregate.function < GSH_AGGREGATE_ANY; aggregate.function++)
+    expect_name(&keys, aggregate, others[aggregate.function - GSH_AGGREGATE_COUNT_DISTINCT]);
   REFUSED(gsh_group_by_new(context, &schema, &keys, &aggregate, 1, &group_by, &error),
-          "6 is not a valid");
+          "the any of");
+  aggregate.function = GSH_AGGREGATE_ALL;
+  REFUSED(gsh_group_by_new(context, &schema, &keys, &aggregate, 1, &group_by, &error),
+          "the all of");
+  aggregate.function++;
+  REFUSED(gsh_group_by_new(context, &schema, &keys, &aggregate, 1, &group_by, &error),
+          "14 is not a valid");
+  aggregate.function = GSH_AGGREGATE_LAST, aggregate.name = "latest";
+  expect_name(&keys, aggregate, "latest");
+}
+
+/* Of the ids 0 to 20, only 0, 7 and 14 have the same name, which is null. */
+static void a_rule_says_which_rows_a_distinct_gives(void) {
+  gsh_column name = {.name = "name"};
+  gsh_partitioning keys = by_id(2);
+  keys.on = &name;
+  gsh_distinct_rule rule = {.struct_size = sizeof rule, .partitioning = &keys, .duplicates = 1};
+  const int64_t removed[] = {7 + 14, 0 + 7, 7 + 14, 0 + 7};
+  gsh_distinct *distinct;
+  for (rule.keep = GSH_KEEP_FIRST; rule.keep <= GSH_KEEP_MAX; rule.keep++) {
+    gsh_results *results;
+    int64_t sum = 0;
+    rule.column.name = rule.keep >= GSH_KEEP_MIN ? "id" : NULL;
+    OK(gsh_distinct_new_with_rule(context, &schema, &rule, &distinct, &error));
+    OK(gsh_distinct_insert(distinct, &schema, address_of(device_rows(context, 0, 21)), &error));
+    OK(gsh_distinct_finish_inserting(distinct, &error));
+    OK(gsh_distinct_results(distinct, &results, &error));
+    gsh_distinct_free(distinct);
+    EXPECT(drain(results, 0, &sum) == 2 && sum == removed[rule.keep]);
+  }
+  REFUSED(gsh_distinct_new_with_rule(context, &schema, &rule, &distinct, &error), "valid gsh_keep");
+  rule.keep = GSH_KEEP_LAST;
+  REFUSED(gsh_distinct_new_with_rule(context, &schema, &rule, &distinct, &error),
+          "takes no column");
 }
 
 static void distinct_rows_come_out_on_the_device(void) {
@@ -144,7 +194,10 @@ static void ranks_share_the_work(void) {
     gsh_distinct *distinct;
     OK(gsh_join_new_across(ranks[rank], 0, &schema, &schema, &rule, &join, &error));
     OK(gsh_group_by_new_across(ranks[rank], 1, &schema, &keys, NULL, 0, &group_by, &error));
-    OK(gsh_distinct_new_across(ranks[rank], 2, &schema, &keys, &distinct, &error));
+    /* A rule without options is the same as none. */
+    gsh_distinct_rule plain = {.struct_size = sizeof plain, .partitioning = &keys};
+    if (rank == 0) OK(gsh_distinct_new_across(ranks[rank], 2, &schema, &keys, &distinct, &error));
+    else OK(gsh_distinct_new_across_with_rule(ranks[rank], 2, &schema, &plain, &distinct, &error));
     OK(gsh_join_insert_left(join, &schema, address_of(host_rows(0, 50)), &error));
     OK(gsh_join_insert_right(join, &schema, address_of(host_rows(0, 50)), &error));
     OK(gsh_group_by_insert(group_by, &schema, address_of(host_rows(0, 50)), &error));
@@ -174,6 +227,7 @@ void run_tests(void) {
   context = new_context(0);
   every_kind_of_join_gives_its_rows();
   every_aggregate_has_its_column();
+  a_rule_says_which_rows_a_distinct_gives();
   distinct_rows_come_out_on_the_device();
   ranks_share_the_work();
   gsh_context_free(context);

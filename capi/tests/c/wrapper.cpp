@@ -129,12 +129,18 @@ void operations_give_their_rows(const gsh::Device &own) {
   aggregates[1].function = GSH_AGGREGATE_MAX, aggregates[1].column.name = "name";
   gsh::GroupBy group_by(context, &schema, keys, aggregates);
   gsh::Distinct distinct(context, &schema, keys);
+  auto removed = gsh::defaults<gsh_distinct_rule>();
+  removed.duplicates = 1;
+  gsh::Distinct duplicates(context, &schema, keys, removed);
   for (std::int64_t first : {0, 4}) {
+    duplicates.insert(&schema, rows_from(first, 10));
     group_by.insert(&schema, rows_from(first, 10));
     distinct.insert(&schema, rows_from(first, 10));
   }
   group_by.finish_inserting();
   distinct.finish_inserting();
+  duplicates.finish_inserting();
+  EXPECT(rows_in(duplicates.results()) == 6);
   EXPECT(group_by.results().schema()->children[2]->name == std::string("max_name"));
   EXPECT(rows_in(group_by.results()) == 14 && rows_in(distinct.results()) == 14);
 }

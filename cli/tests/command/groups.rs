@@ -68,7 +68,7 @@ fn what_cannot_be_aggregated_is_named() {
         scratch.fails(&format!("group-by flights.parquet --on origin {flags} --out out"), cause);
     }
     for (aggregate, cause) in
-        [("median:day", r#""median:day" is not an aggregate"#), ("max", "with a column")]
+        [("median:day", r#""median:day" is not an aggregate"#), ("max", "FUNCTION:COLUMN")]
     {
         let words = format!("group-by flights.parquet --on origin --agg {aggregate} --out out");
         let output = scratch.command(&words).output().unwrap();

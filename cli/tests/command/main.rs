@@ -11,6 +11,7 @@ mod ipc_input;
 mod joins;
 mod known_answers;
 mod limits;
+mod operator_options;
 mod output_directory;
 mod parquet_encoding;
 mod parquet_pipeline;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use gpushuffle_memory::internal::Workers;
 
 use crate::executor::BorrowedTable;
+use crate::kernels::aggregate::LastRows;
 use crate::kernels::group_ids::AssignGroupIds;
 use crate::kernels::prefix_sum::Addend;
+use crate::kernels::radix_sort::RunStarts;
 use crate::u32_array::{PrefixSum, U32Array};
 use crate::{Executor, HashTable, Result};
 
@@ -16,12 +18,13 @@ const MAX_THREADS_FOR_ONE_PASS: usize = 4;
 /// Groups are numbered in the order of their first rows.
 pub(super) struct Groups {
     /// The group of each row. It may be left out unless it was asked for.
-    pub(super) ids: Option<U32Array>,
+    ids: Option<U32Array>,
     /// The first row of each group.
     pub(super) first_rows: U32Array,
 }
 
 impl Groups {
+    /// Without key columns, all rows are one group.
     pub(super) fn new(
         executor: &Executor,
         input: &Arc<BorrowedTable>,
@@ -29,8 +32,11 @@ impl Groups {
         needs_ids: bool,
     ) -> Result<Self> {
         let (context, rows) = (&executor.context, input.table.num_rows());
-        if context.device().is_cpu() && Workers::of(context).available() <= MAX_THREADS_FOR_ONE_PASS
-        {
+        if columns.is_empty() {
+            let first_rows = U32Array::filled(executor, rows.min(1), 0)?;
+            return Ok(Groups { ids: Some(U32Array::filled(executor, rows, 0)?), first_rows });
+        }
+        if !executor.runs_cuda() && Workers::of(context).available() <= MAX_THREADS_FOR_ONE_PASS {
             let (keys, _memory) = executor.keys(input, columns, true)?;
             let (ids, firsts) = (U32Array::new(executor, rows)?, U32Array::new(executor, rows)?);
             let scratch = context.allocate(8 * AssignGroupIds::max_slots(rows))?;
@@ -48,5 +54,42 @@ impl Groups {
         // SAFETY: a representative is a row, and there is an offset for each row.
         let ids = || unsafe { counted.offsets(executor)?.gather(executor, &representatives) };
         Ok(Groups { ids: needs_ids.then(ids).transpose()?, first_rows: counted.select(executor)? })
+    }
+
+    /// The group of each row. It panics unless the ids were asked for.
+    pub(super) fn ids(&self) -> &U32Array {
+        self.ids.as_ref().expect("they were asked for")
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.first_rows.len()
+    }
+
+    /// Each group's last valid row, or its first row if none is valid.
+    ///
+    /// # Safety
+    /// `validity` must be the address of a live bit for each row.
+    pub(super) unsafe fn last_rows(
+        &self,
+        executor: &Executor,
+        validity: Option<usize>,
+    ) -> Result<U32Array> {
+        let (last, ids) = (self.first_rows.copy(executor)?, self.ids());
+        let (validity, group_ids) = (validity.unwrap_or(0), ids.address());
+        let kernel = LastRows { validity, group_ids, last_rows: last.address(), rows: ids.len() };
+        // SAFETY: each row has a bit and a group, and `last` has each group's first row.
+        unsafe { executor.launch(&kernel) }.map(|()| last)
+    }
+
+    /// All rows, group by group and in their order within each, and the offset of each group among them.
+    pub(super) fn rows_and_offsets(&self, executor: &Executor) -> Result<[U32Array; 2]> {
+        let (ids, count) = (self.ids(), self.count());
+        // If each row is a group of its own, they are in order already.
+        let bits = if count == ids.len() { 0 } else { count.next_power_of_two().ilog2() };
+        let ([sorted, rows], offsets) =
+            (ids.sort(executor, bits)?, U32Array::filled(executor, count + 1, 0)?);
+        let kernel = RunStarts { ids: sorted.address(), out: offsets.address(), count: ids.len() };
+        // SAFETY: every group has a row, so the sorted ids skip none, and `offsets` has one more entry.
+        unsafe { executor.launch(&kernel) }.map(|()| [rows, offsets])
     }
 }

@@ -3,32 +3,37 @@
 //! To add an aggregate:
 //!
 //! 1. In `function.rs`, add a [`Function`] and its rule.
-//! 2. If it needs new state for each group, add an [`Accumulator`] in `accumulator.rs`, and its kernel in
-//!    `src/kernels/aggregate.rs` and `kernels/aggregate.cuh`.
+//! 2. If it needs new state for each group, add an [`Accumulator`] in `accumulator.rs`. A new kernel goes
+//!    in both `src/kernels/` and `kernels/`, and the tests in `src/tests/` compare the two.
 //! 3. If the result is not simply that state, add a [`Finalizer`] in `finalizer.rs`.
-//! 4. Add an `Aggregate` and its text in `ops/src/group/aggregate.rs`. Python and the command parse that
-//!    text, and C needs a constant in `capi/src/ops/group.rs`.
-//! 5. Say whether the result inherits its column's metadata, in `ops/src/group/plan.rs`, and its Parquet
-//!    type, in `files/src/operations/group.rs`.
-//! 6. List it in `Error::InvalidAggregate`, `cli/src/group.rs`, `python/gpushuffle/_operations.py` and
-//!    `docs/operations.md`, and test it in `ops/tests/group.rs`.
+//! 4. Add an `Aggregate` in `ops/src/group/aggregate.rs`. Python and the command parse its text, and C
+//!    needs a constant in `capi/src/ops/group.rs`.
+//! 5. List it in `cli/src/group.rs`, `python/gpushuffle/_operations.py` and `docs/operations.md`, and
+//!    compare it with DuckDB in `python/tests/test_against_duckdb.py`.
 
 mod accumulator;
+mod count_distinct;
+mod distinct;
+mod extreme;
 mod finalizer;
 mod function;
 mod groups;
+mod sum;
+mod variance;
 
 use std::sync::Arc;
 
 use arrow_schema::{Field, Metadata, Schema, SchemaRef};
 use gpushuffle_memory::internal::NvtxRange;
 use gpushuffle_partition::Table;
-use gpushuffle_partition::internal::ONE_ORDER_KEY;
+use gpushuffle_partition::internal::{ONE_ORDER_KEY, RawArray, raw_columns};
 
 use self::accumulator::Accumulator;
+pub use self::distinct::Keep;
 use self::finalizer::Finalizer;
 pub use self::function::Function;
 use self::groups::Groups;
+use crate::executor::Arena;
 use crate::{Executor, Result};
 
 /// The forms that rows have on their way through a [`Reducer`].
@@ -48,47 +53,46 @@ pub struct Reducer {
     keys: Vec<usize>,
     /// By [`RowForm`].
     schemas: [SchemaRef; 3],
+    /// The row that each group takes its keys from, or in a distinct all its columns.
+    keep: Keep<usize>,
     accumulators: Vec<Accumulator>,
     /// One for each column after the keys. A distinct has none, as its partial rows are its result.
     finalizers: Option<Vec<Finalizer>>,
 }
 
 impl Reducer {
-    /// Keeps the first row of each key. The result's schema has `metadata`.
-    pub fn distinct(raw: &SchemaRef, keys: Vec<usize>, metadata: Metadata) -> Self {
-        let result = Arc::new(Schema::new_with_metadata(raw.fields().clone(), metadata));
-        let schemas = [raw.clone(), result.clone(), result];
-        Reducer { keys, schemas, accumulators: Vec::new(), finalizers: None }
-    }
-
-    /// Groups by the first `key_count` columns. An aggregate is a function and its column, and one without a
-    /// column counts rows. `metadata` is given the result's fields, and returns that of its schema.
+    /// Groups by the first `key_count` columns. An aggregate is a function, its column and its name. One
+    /// without a column counts rows. `metadata` is given the result's fields, and returns that of its schema.
     pub fn group_by(
         raw: &SchemaRef,
         key_count: usize,
-        aggregates: &[(Function, Option<usize>)],
+        aggregates: &[(Function, Option<usize>, Option<&str>)],
         metadata: impl FnOnce(&[Field]) -> Metadata,
     ) -> Result<Self> {
-        let mut partial = Vec::from_iter((0..key_count).map(|key| raw.field(key).clone()));
-        let (mut fields, mut accumulators, mut finalizers) = (partial.clone(), vec![], vec![]);
+        let keys = raw.fields()[..key_count].iter().map(|key| Field::clone(key));
+        let (mut fields, mut accumulators, mut finalizers) =
+            (Vec::from_iter(keys.clone()), vec![], vec![]);
         // A key has this mark if its minimum or maximum is taken too. Only the shuffle needs it.
         fields.iter_mut().for_each(|key| _ = key.metadata_mut().remove(ONE_ORDER_KEY));
-        for &(function, column) in aggregates {
+        for &(function, column, name) in aggregates {
             // Aggregates share accumulators, as a sum and a mean of one column do.
-            let (field, finalizer) = function.plan(column, raw, |needed| {
+            let (field, finalizer) = function.plan((column, raw), key_count == 0, |needed| {
                 if !accumulators.contains(&needed) {
                     accumulators.push(needed);
-                    partial.push(needed.field(raw));
                 }
                 key_count + accumulators.iter().take_while(|&&other| other != needed).count()
             })?;
-            fields.push(field);
+            fields.push(name.into_iter().fold(field, Field::with_name));
             finalizers.push(finalizer);
         }
+        let has_identities =
+            key_count == 0 || aggregates.iter().any(|own| own.0 == Function::CountDistinct);
+        let states = accumulators.iter().map(|accumulator| accumulator.field(raw, has_identities));
+        let partial = Schema::new(Vec::from_iter(keys.chain(states)));
         let result = Schema::new_with_metadata(fields.clone(), metadata(&fields));
-        let schemas = [raw.clone(), Arc::new(Schema::new(partial)), Arc::new(result)];
-        let keys = Vec::from_iter(0..key_count);
-        Ok(Reducer { keys, schemas, accumulators, finalizers: Some(finalizers) })
+        let (keys, schemas) =
+            (Vec::from_iter(0..key_count), [raw.clone(), partial.into(), result.into()]);
+        Ok(Reducer { keys, schemas, keep: Keep::First, accumulators, finalizers: Some(finalizers) })
     }
 
     /// The key columns, which are the same in every form.
@@ -101,10 +105,31 @@ impl Reducer {
         &self.schemas[form as usize]
     }
 
+    /// Whether it keeps whole rows, so that raw rows are partial rows too.
+    pub fn is_distinct(&self) -> bool {
+        self.finalizers.is_none()
+    }
+
+    /// Whether the result depends on the order of each key's rows, so that partial and raw rows must not
+    /// overtake each other.
+    pub fn is_ordered(&self) -> bool {
+        self.is_distinct() || self.accumulators.iter().any(|own| own.is_ordered())
+    }
+
+    /// Whether a partial row grows with its group.
+    pub fn has_lists(&self) -> bool {
+        self.accumulators.iter().any(|own| matches!(own, Accumulator::List(_)))
+    }
+
     /// About the bytes that one group's accumulators take.
     pub fn accumulator_bytes(&self) -> usize {
         let fields = self.schema(RowForm::Partial).fields()[self.first_accumulator()..].iter();
-        fields.map(|field| field.data_type().primitive_width().unwrap_or(8)).sum()
+        let bytes = |(accumulator, field): (&Accumulator, &Arc<Field>)| match accumulator {
+            // The same again is scratch.
+            Accumulator::Moments(_) => 2 * 32,
+            _ => field.data_type().primitive_width().unwrap_or(8),
+        };
+        self.accumulators.iter().zip(fields).map(bytes).sum()
     }
 
     /// Reduces raw or partial rows to one partial row for each key, in the order of the keys' first rows.
@@ -116,23 +141,50 @@ impl Reducer {
         assert!(form != RowForm::Final && table.schema().fields() == self.schema(form).fields());
         let (input, mut arena) = (executor.borrow(table)?, executor.arena(usize::MAX));
         let (partial, first) = (self.schema(RowForm::Partial), self.first_accumulator());
-        let Groups { first_rows, ids } =
-            Groups::new(executor, &input, &self.keys, !self.accumulators.is_empty())?;
+        let needs_ids = !self.accumulators.is_empty() || self.keep != Keep::First;
+        let groups = Groups::new(executor, &input, &self.keys, needs_ids)?;
+        let kept = self.kept_rows(executor, &input, &groups)?;
         // SAFETY: the table has this form's fields, and the groups are its own. Each column of the result
         // is made in the arena, as a copy of one with the same field or for an accumulator's field.
         unsafe {
-            let copied =
-                input.columns[..first].iter().map(|column| arena.take(column, &first_rows));
+            let copied = input.columns[..first].iter().map(|column| arena.take(column, &kept));
             let mut columns = copied.collect::<Result<Vec<_>>>()?;
             for (at, accumulator) in (first..).zip(&self.accumulators) {
                 let source = if form == RowForm::Raw { accumulator.raw_column() } else { Some(at) };
-                let source = source.map(|column| input.typed_column(column));
-                let groups = (&first_rows, ids.as_ref().expect("they were asked for"));
-                let field = partial.field(at);
-                columns.push(accumulator.accumulate(&mut arena, source, form, groups, field)?);
+                let source = source.map(|at| (&input.columns[at], table.schema().field(at)));
+                columns.push(accumulator.accumulate(
+                    &mut arena,
+                    source,
+                    (form, &groups),
+                    partial.field(at),
+                )?);
             }
-            arena.into_table(partial, &columns, first_rows.len())
+            arena.into_table(partial, &columns, groups.count())
         }
+    }
+
+    /// The partial row of a group without rows, with the dictionaries of some partial rows. It panics if
+    /// there are keys.
+    pub fn empty_group(&self, executor: &Executor, like: &Table) -> Result<Table> {
+        assert!(self.keys.is_empty());
+        let mut arena = executor.arena(usize::MAX);
+        let columns = self.identities(&mut arena, like, 1)?;
+        // SAFETY: without keys, the accumulators are all the columns, and each was made for its field.
+        unsafe { arena.into_table(self.schema(RowForm::Partial), &columns, 1) }
+    }
+
+    /// Each accumulator's identity for `len` groups, with the dictionaries of some partial rows.
+    fn identities(&self, arena: &mut Arena<'_>, like: &Table, len: usize) -> Result<Vec<RawArray>> {
+        let (partial, like_columns) = (self.schema(RowForm::Partial), raw_columns(like));
+        assert_eq!(like.schema().fields(), partial.fields());
+        let identity = |(at, accumulator): (usize, &Accumulator)| {
+            let field = partial.field(at);
+            match accumulator.zeros(arena, field, len)? {
+                Some(zeros) => Ok(zeros),
+                None => arena.nulls(field.data_type(), Some(&like_columns[at]), len),
+            }
+        };
+        (self.first_accumulator()..).zip(&self.accumulators).map(identity).collect()
     }
 
     /// Turns partial rows, in which each key is once, into the result.

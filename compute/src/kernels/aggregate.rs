@@ -1,11 +1,11 @@
-//! Computes each group's sum, count, minimum or maximum.
+//! Computes each group's sum, count, minimum, maximum or last row.
 
 use std::cmp::Ordering;
 use std::ffi::CStr;
 use std::ops::Range;
 
 use super::flat::{FlatColumn, IntegerTask, Kind};
-use super::{Kernel, load, store, store_bits};
+use super::{Kernel, load, load_bit, store, store_bits};
 
 /// Adds each valid value to its group's sum, which has `limbs` 64-bit limbs. With `is_count`, adds
 /// one instead. There are `copies` of all sums, so that threads seldom write to the same one.
@@ -107,7 +107,7 @@ impl IntegerTask for IntegerSums<'_> {
     }
 }
 
-/// Finds the row that has each group's least valid value, or with `is_max` its greatest.
+/// Finds the first row that has each group's least valid value, or with `is_max` its greatest.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct ArgMinMax {
@@ -172,6 +172,50 @@ impl IntegerTask for (&ArgMinMax, Range<usize>) {
     }
 }
 
+/// Finds each group's last valid row. A group without one keeps the row that it has.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct LastRows {
+    /// The address of the first row's bit, or zero if all rows are valid.
+    pub(crate) validity: usize,
+    pub(crate) group_ids: usize,
+    /// A u32 for each group, which starts as its first row.
+    pub(crate) last_rows: usize,
+    pub(crate) rows: usize,
+}
+
+impl Kernel for LastRows {
+    const NAME: &'static CStr = c"last_rows";
+
+    fn items(&self) -> usize {
+        self.rows
+    }
+
+    fn items_per_task(&self) -> usize {
+        self.items()
+    }
+
+    unsafe fn on_cpu(&self, rows: Range<usize>) {
+        // SAFETY: each row has a bit and a group, `last_rows` has each group, and there is only one task.
+        unsafe {
+            for row in rows.filter(|row| self.validity == 0 || load_bit(self.validity + row)) {
+                store(self.last_rows, load::<u32>(self.group_ids, row) as usize, row as u32);
+            }
+        }
+    }
+}
+
+/// What [`FinalizeSums`] makes of a sum.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub(crate) enum SumResult {
+    Sum,
+    /// An f64.
+    FloatMean,
+    /// The mean of i64 values as an i64, rounded toward zero.
+    IntegerMean,
+}
+
 /// Turns sums into results of `width` bytes, which are null where the count is zero.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -186,10 +230,11 @@ pub(crate) struct FinalizeSums {
     pub(crate) overflows: usize,
     pub(crate) max_positive: [u64; 2],
     pub(crate) max_negative: [u64; 2],
-    /// Zero gives sums. Anything else gives means, which are also divided by it.
+    /// What a float mean of integers is also divided by, to undo a decimal's scale.
     pub(crate) scale: f64,
     pub(crate) rows: u32,
     pub(crate) width: u32,
+    pub(crate) result: SumResult,
 }
 
 impl FinalizeSums {
@@ -197,27 +242,24 @@ impl FinalizeSums {
     /// The fields must be as documented, the row below `rows`, and no other thread may run the
     /// kernel.
     unsafe fn finalize_row(&self, row: usize, count: u64) {
-        const LIMBS: usize = 4;
-        let (sums, count) = (self.sums, count.max(1) as f64);
+        let (sums, count) = (self.sums, count.max(1));
         // SAFETY: `sums` has the row, `out` has room for it, and no other thread writes
         // `overflows`.
         unsafe {
             if sums.kind == Kind::Float {
-                let divisor = if self.scale == 0.0 { 1.0 } else { count };
+                let divisor = if self.result == SumResult::Sum { 1.0 } else { count as f64 };
                 return store(self.out, row, sums.as_double(row) / divisor);
             }
-            let (is_negative, mut carry) = (sums.limb(row, LIMBS) != 0, true);
-            let magnitude: [u64; LIMBS] = std::array::from_fn(|limb| {
-                let (stored, negated) =
-                    (sums.limb(row, limb), (!sums.limb(row, limb)).wrapping_add(carry.into()));
-                carry &= negated == 0;
-                if is_negative { negated } else { stored }
-            });
-            if self.scale != 0.0 {
+            let (is_negative, magnitude) = sums.magnitude::<4>(row);
+            if self.result == SumResult::IntegerMean {
+                let mean = (load::<i128>(sums.values, row) / i128::from(count)) as i64;
+                return store(self.out, row, mean);
+            }
+            if self.result == SumResult::FloatMean {
                 let sum =
                     magnitude.iter().rfold(0.0, |sum, &limb| sum * 2f64.powi(64) + limb as f64);
                 let sum = if is_negative { -sum } else { sum };
-                return store(self.out, row, sum / count / self.scale);
+                return store(self.out, row, sum / count as f64 / self.scale);
             }
             let [low, high] = if is_negative { self.max_negative } else { self.max_positive };
             if magnitude.iter().rev().gt(&[0, 0, high, low]) {

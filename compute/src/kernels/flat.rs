@@ -97,7 +97,7 @@ impl FlatColumn {
     pub(super) unsafe fn limb(&self, entry: usize, index: usize) -> u64 {
         if self.kind == Kind::Bits {
             // SAFETY: a column of booleans has a bit for each entry.
-            return unsafe { load_bit(self.values + entry) }.into();
+            return (index == 0 && unsafe { load_bit(self.values + entry) }).into();
         }
         let (limbs, limb_width) = (self.width.div_ceil(8) as usize, self.width.min(8));
         // SAFETY: the limb is clamped to those of the entry's `width` bytes.
@@ -115,6 +115,26 @@ impl FlatColumn {
             (false, true) => stored,
             (false, false) => 0,
         }
+    }
+
+    /// Whether an integer is negative, and its absolute value.
+    ///
+    /// # Safety
+    /// The column must be live, hold integers of at most `LIMBS` limbs, and have the entry.
+    #[inline(always)]
+    pub(super) unsafe fn magnitude<const LIMBS: usize>(
+        &self,
+        entry: usize,
+    ) -> (bool, [u64; LIMBS]) {
+        // SAFETY: the column has the entry, and any limb of that can be read.
+        let limb = |index| unsafe { self.limb(entry, index) };
+        let (is_negative, mut carry) = (limb(LIMBS) != 0, true);
+        let magnitude = std::array::from_fn(|index| {
+            let negated = (!limb(index)).wrapping_add(carry.into());
+            carry &= negated == 0;
+            if is_negative { negated } else { limb(index) }
+        });
+        (is_negative, magnitude)
     }
 
     /// The value as one word, which is equal for equal keys: both zeros are one key, as are all

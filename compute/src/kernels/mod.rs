@@ -5,11 +5,15 @@
 
 pub(crate) mod aggregate;
 pub(crate) mod encode_rows;
+pub(crate) mod exact_cast;
 pub(crate) mod flat;
 pub(crate) mod gather;
 pub(crate) mod group_ids;
 pub(crate) mod hash_table;
+pub(crate) mod moments;
 pub(crate) mod prefix_sum;
+pub(crate) mod radix_sort;
+pub(crate) mod validity;
 pub(crate) mod width;
 
 use std::ffi::CStr;
@@ -39,11 +43,13 @@ const fn entry<K: Kernel>() -> (&'static CStr, usize) {
 }
 
 /// Each kernel's name, and the size of its argument.
-const KERNELS: [(&CStr, usize); 15] = [
+pub(crate) const KERNELS: [(&CStr, usize); 23] = [
     entry::<aggregate::Sum>(),
     entry::<aggregate::ArgMinMax>(),
+    entry::<aggregate::LastRows>(),
     entry::<aggregate::FinalizeSums>(),
     entry::<encode_rows::EncodeRows>(),
+    entry::<exact_cast::ExactCast>(),
     entry::<gather::Gather>(),
     entry::<gather::GatherItems>(),
     entry::<gather::ExpandLists>(),
@@ -52,21 +58,28 @@ const KERNELS: [(&CStr, usize); 15] = [
     entry::<hash_table::LongKeys<hash_table::Insert>>(),
     entry::<hash_table::LongKeys<hash_table::Probe>>(),
     entry::<hash_table::ListRowsByKey>(),
+    entry::<moments::Recenter>(),
+    entry::<moments::FinalizeVariance>(),
     entry::<prefix_sum::SumSegments>(),
     entry::<prefix_sum::ScanSegments>(),
+    entry::<radix_sort::CountDigits>(),
+    entry::<radix_sort::ScatterByDigit>(),
+    entry::<radix_sort::RunStarts>(),
+    entry::<validity::IntersectBits>(),
     entry::<width::ChangeWidth>(),
 ];
 
 /// A kernel's argument. A new kernel also needs a line in [`KERNELS`].
 pub(crate) trait Kernel: Copy + Sync {
     const NAME: &'static CStr;
+    const ITEMS_PER_BLOCK: usize = THREADS;
 
     /// How many units of work there are, which the CPU divides into tasks.
     fn items(&self) -> usize;
 
     /// How many blocks a GPU launches.
     fn blocks(&self) -> usize {
-        self.items().div_ceil(THREADS)
+        self.items().div_ceil(Self::ITEMS_PER_BLOCK)
     }
 
     /// How many items one thread of the CPU takes at once.
@@ -90,12 +103,27 @@ pub(crate) fn load_all(context: &Context) -> Result<Arc<[internal::Kernel]>> {
 }
 
 impl Executor {
+    /// Whether the kernels that run are the CUDA versions, which some sizes must suit.
+    pub(crate) fn runs_cuda(&self) -> bool {
+        #[cfg(test)]
+        if self.emulator.is_some() {
+            return true;
+        }
+        !self.context.device().is_cpu()
+    }
+
     /// Enqueues a kernel on a GPU, or runs it on the CPU's threads.
     ///
     /// # Safety
     /// Each array must be as the kernel's argument documents it, and be ready and stay allocated in
     /// the order of the context's stream.
     pub(crate) unsafe fn launch<K: Kernel>(&self, kernel: &K) -> Result<()> {
+        #[cfg(test)]
+        if let Some(emulator) = self.emulator {
+            // SAFETY: the emulated device is the CPU, so the arrays are host memory.
+            unsafe { crate::tests::launch_emulated(emulator, kernel) };
+            return Ok(());
+        }
         let mut loaded = KERNELS.iter().zip(&*self.kernels);
         if let Some((_, on_gpu)) = loaded.find(|((name, _), _)| *name == K::NAME) {
             let grid = Grid::new(kernel.blocks() as u32, THREADS as u32);

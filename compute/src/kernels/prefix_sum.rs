@@ -23,6 +23,8 @@ pub(crate) enum Addend {
     IsNone,
     /// One if the entry equals its own index.
     IsOwnIndex,
+    /// One unless it does.
+    IsOtherIndex,
 }
 
 /// The `count` u32 entries at `values`, and how to add them up.
@@ -64,6 +66,7 @@ impl Addends {
                 Addend::IsRow => (value != NONE).into(),
                 Addend::IsNone => (value == NONE).into(),
                 Addend::IsOwnIndex => (value as usize == index).into(),
+                Addend::IsOtherIndex => (value as usize != index).into(),
             };
             (index, addend)
         })
@@ -97,13 +100,10 @@ pub(crate) struct ScanSegments {
 
 impl Kernel for SumSegments {
     const NAME: &'static CStr = c"sum_segments";
+    const ITEMS_PER_BLOCK: usize = 1;
 
     fn items(&self) -> usize {
         self.addends.segments()
-    }
-
-    fn blocks(&self) -> usize {
-        self.items()
     }
 
     fn items_per_task(&self) -> usize {
@@ -128,13 +128,10 @@ impl Kernel for SumSegments {
 
 impl Kernel for ScanSegments {
     const NAME: &'static CStr = c"scan_segments";
+    const ITEMS_PER_BLOCK: usize = 1;
 
     fn items(&self) -> usize {
         self.addends.segments()
-    }
-
-    fn blocks(&self) -> usize {
-        self.items()
     }
 
     fn items_per_task(&self) -> usize {

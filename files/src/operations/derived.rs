@@ -5,17 +5,16 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::Field;
 use gpushuffle::Partitioning;
-use gpushuffle::partition::{Column, Scheme};
+use gpushuffle::partition::Scheme;
+use gpushuffle_ops::Results;
+use gpushuffle_ops::internal::copied_from;
 use gpushuffle_parquet::internal::Columns;
 use parquet::basic::Repetition;
 use parquet::schema::types::{Type, TypePtr};
 
 use crate::Result;
-
-/// The input column that an output column copies its values from, if there is one.
-pub(super) type Origin<'a> = Option<(&'a Columns, usize)>;
 
 /// A hash of the same keys into one partition, which is enough to learn an operator's output
 /// schema.
@@ -28,15 +27,12 @@ pub(super) fn single_partition(partitioning: &Partitioning) -> Result<Partitioni
     }
 }
 
-pub(super) fn indices_of(columns: &[Column], schema: &Schema) -> Result<Vec<usize>> {
-    columns.iter().map(|column| Ok(column.index_in(schema)?)).collect()
-}
-
-/// The output's columns, from the operator's result for the files' schemas and for the working
-/// schemas. A column that is copied with its type unchanged keeps its Parquet type.
-pub(super) fn columns([schema, carried]: [SchemaRef; 2], origins: &[Origin<'_>]) -> Columns {
-    let declared = schema.fields().iter().zip(origins).map(|(field, origin)| {
-        let (from, index) = (*origin)?;
+/// The output's columns, from the operator's results for the files' schemas and for the working schemas.
+/// A column that is copied from one of the `inputs` with its type unchanged keeps its Parquet type.
+pub(super) fn columns([of_files, working]: [&Results; 2], inputs: &[&Columns]) -> Columns {
+    let (schema, carried) = (of_files.schema().clone(), working.schema().clone());
+    let declared = schema.fields().iter().zip(copied_from(of_files)).map(|(field, origin)| {
+        let (from, index) = origin.map(|(input, column)| (inputs[input], column))?;
         let is_unchanged = from.schema.field(index).data_type() == field.data_type();
         rename_parquet_type(from.declared[index].as_ref().filter(|_| is_unchanged)?, field)
     });

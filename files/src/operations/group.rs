@@ -4,9 +4,10 @@ use std::path::Path;
 
 use arrow_schema::SchemaRef;
 use gpushuffle::{Communicator, Context, Partitioning};
-use gpushuffle_ops::{self as ops, Aggregate};
+use gpushuffle_ops::internal::or_whole_row;
+use gpushuffle_ops::{self as ops, Aggregate, DistinctRule, Keep};
 
-use super::derived::{self, indices_of, single_partition};
+use super::derived::{self, single_partition};
 use super::{JobSpec, OperatorFactory, Plan, RunningOperator};
 use crate::barriers::JOB_ID;
 use crate::dataset::{Dataset, Selection, to_paths};
@@ -18,11 +19,14 @@ pub struct GroupBy {
 }
 
 /// The operation of a [`FileDistinct`].
-pub struct Distinct(());
+pub struct Distinct {
+    keep: Keep,
+    duplicates: bool,
+}
 
 impl FileGroupBy {
     /// `inputs` are files, directories or glob patterns, and `partitioning` is a hash of the keys.
-    /// Only the columns that are used are read, unless one is given by its position.
+    /// Without keys, the first file has the one row for the whole input. Only the columns that are used are read, unless one is given by its position.
     pub fn new(
         inputs: impl IntoIterator<Item = impl AsRef<Path>>,
         out: impl AsRef<Path>,
@@ -36,13 +40,26 @@ impl FileGroupBy {
 
 impl FileDistinct {
     /// `inputs` are files, directories or glob patterns, whose order decides which row is the first.
-    /// `partitioning` is a hash of the keys.
+    /// `partitioning` is a hash of the keys. If it has none, the key is the whole row.
     pub fn new(
         inputs: impl IntoIterator<Item = impl AsRef<Path>>,
         out: impl AsRef<Path>,
         partitioning: Partitioning,
     ) -> Self {
-        FileJob::with_operation(Distinct(()), vec![to_paths(inputs)], partitioning, out.as_ref())
+        let distinct = Distinct { keep: Keep::First, duplicates: false };
+        FileJob::with_operation(distinct, vec![to_paths(inputs)], partitioning, out.as_ref())
+    }
+
+    /// Sets which row of each key is kept. The default is the first.
+    pub fn keep(mut self, keep: Keep) -> Self {
+        self.operation.keep = keep;
+        self
+    }
+
+    /// Whether to write the rows that would be removed, in place of those that are kept.
+    pub fn duplicates(mut self, duplicates: bool) -> Self {
+        self.operation.duplicates = duplicates;
+        self
     }
 }
 
@@ -53,22 +70,15 @@ impl OperatorFactory for GroupBy {
         let mut dataset =
             Dataset::discover(context, &job.inputs[0], &job.hive, &[], Selection::of(used))?;
         dataset.keep_stored_types(job.format, keys);
-        let (from, schema) = (&dataset.columns, &dataset.columns.schema);
-        let result_of = |rows: &SchemaRef| -> Result<SchemaRef> {
-            let group_by = ops::GroupBy::new(context, rows.clone(), &rule, &self.aggregates)?;
-            Ok(group_by.results().schema().clone())
+        let from = &dataset.columns;
+        let group_by =
+            |rows: &SchemaRef| ops::GroupBy::new(context, rows.clone(), &rule, &self.aggregates);
+        let (of_files, working) = (group_by(&from.schema)?, group_by(&from.carried)?);
+        let columns = derived::columns([of_files.results(), working.results()], &[from]);
+        let scheme = match keys {
+            [] => StoredScheme::None,
+            _ => StoredScheme::of(&job.partitioning, &from.schema)?,
         };
-        let results = [result_of(schema)?, result_of(&from.carried)?];
-
-        // A minimum or a maximum is one of its column's values, so it keeps that Parquet type.
-        let picked = self.aggregates.iter().map(|aggregate| match aggregate {
-            Aggregate::Min(column) | Aggregate::Max(column) => column.index_in(schema).ok(),
-            _ => None,
-        });
-        let origins = indices_of(keys, schema)?.into_iter().map(Some).chain(picked);
-        let origins = Vec::from_iter(origins.map(|at| Some((from, at?))));
-        let columns = derived::columns(results, &origins);
-        let scheme = StoredScheme::of(&job.partitioning, schema)?;
         Ok(Plan { columns, scheme, datasets: vec![dataset] })
     }
 
@@ -81,11 +91,17 @@ impl OperatorFactory for GroupBy {
 
 impl OperatorFactory for Distinct {
     fn plan(&self, job: &JobSpec, context: &Context) -> Result<Plan> {
-        job.plan_same_columns(context, &[])
+        let mut dataset =
+            Dataset::discover(context, &job.inputs[0], &job.hive, &[], Selection::All)?;
+        let partitioning = or_whole_row(&job.partitioning, &dataset.columns.schema)?;
+        dataset.keep_stored_types(job.format, partitioning.on());
+        Plan::with_same_columns(dataset, &partitioning)
     }
 
     fn start(&self, job: &JobSpec, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {
+        let rule = DistinctRule::new(or_whole_row(&job.partitioning, &plan.columns.schema)?);
+        let rule = rule.with_keep(self.keep.clone()).with_duplicates(self.duplicates);
         let schema = plan.columns.carried.clone();
-        Ok(RunningOperator::new(ops::Distinct::across(ranks, JOB_ID, schema, &job.partitioning)?))
+        Ok(RunningOperator::new(ops::Distinct::across_with_rule(ranks, JOB_ID, schema, &rule)?))
     }
 }

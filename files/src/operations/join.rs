@@ -4,13 +4,14 @@ use std::path::Path;
 
 use arrow_schema::SchemaRef;
 use gpushuffle::partition::Column;
+use gpushuffle::partition::internal::FieldPath;
 use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::{self as ops, Broadcast, JoinKind, JoinRule};
 
-use super::derived::{self, indices_of, single_partition};
+use super::derived::{self, single_partition};
 use super::{JobSpec, OperatorFactory, Plan, RunningOperator};
 use crate::barriers::JOB_ID;
-use crate::dataset::{Dataset, HiveRules, Selection, to_paths};
+use crate::dataset::{Dataset, HiveRules, Selection, to_paths, unify_hive_keys};
 use crate::{FileJob, FileJoin, Result, StoredScheme};
 
 /// The operation of a [`FileJoin`].
@@ -18,6 +19,7 @@ pub struct Join {
     kind: JoinKind,
     right_keys: Vec<Column>,
     nulls_match: bool,
+    suffix: Option<String>,
     broadcast: Broadcast,
 }
 
@@ -32,7 +34,13 @@ impl FileJoin {
     ) -> Self {
         let (right_keys, inputs) =
             (partitioning.on().to_vec(), vec![to_paths(left), to_paths(right)]);
-        let join = Join { kind: how, right_keys, nulls_match: false, broadcast: Broadcast::Auto };
+        let join = Join {
+            kind: how,
+            right_keys,
+            nulls_match: false,
+            suffix: None,
+            broadcast: Broadcast::Auto,
+        };
         FileJob::with_operation(join, inputs, partitioning, out.as_ref())
     }
 
@@ -48,6 +56,12 @@ impl FileJoin {
         self
     }
 
+    /// Sets what is added to the name of a right column if the left side has that name. The default is `_right`.
+    pub fn suffix(mut self, suffix: impl Into<String>) -> Self {
+        self.operation.suffix = Some(suffix.into());
+        self
+    }
+
     /// Sets when a side is broadcast, which makes the output's scheme [`StoredScheme::None`]. By
     /// default that is decided from an estimate of each side's size as Arrow arrays.
     pub fn broadcast(mut self, broadcast: Broadcast) -> Self {
@@ -58,19 +72,20 @@ impl FileJoin {
 
 impl Join {
     fn rule(&self, partitioning: Partitioning) -> JoinRule {
-        JoinRule::new(self.kind, partitioning)
+        let rule = JoinRule::new(self.kind, partitioning)
             .with_right_on(self.right_keys.clone())
             .with_nulls_match(self.nulls_match)
-            .with_broadcast(self.broadcast)
+            .with_broadcast(self.broadcast);
+        self.suffix.iter().fold(rule, JoinRule::with_suffix)
     }
 
     /// Discovers both sides, so that each pair of keys agrees on its Hive type and its INT96 unit.
-    /// Returns each dataset with the indices of its keys.
+    /// Returns each dataset with its keys.
     fn discover_sides(
         &self,
         job: &JobSpec,
         context: &Context,
-    ) -> Result<[(Dataset, Vec<usize>); 2]> {
+    ) -> Result<[(Dataset, Vec<FieldPath>); 2]> {
         let of_right = match self.kind {
             JoinKind::Semi | JoinKind::Anti => Selection::of(&self.right_keys),
             _ => Selection::All,
@@ -81,15 +96,19 @@ impl Join {
         };
         let mut rules = [job.hive.clone(), job.hive.clone()];
         let (mut left, mut right) = discover(&rules)?;
-        let left_keys = indices_of(job.partitioning.on(), &left.columns.schema)?;
-        let right_keys = indices_of(&self.right_keys, &right.columns.schema)?;
-        let changed = left_keys.iter().zip(&right_keys).filter(|&(&key, &partner)| {
-            crate::dataset::unify_hive_keys([(&left, key), (&right, partner)], &mut rules)
+        let left_keys = FieldPath::find_all(job.partitioning.on(), &left.columns.schema)?;
+        let right_keys = FieldPath::find_all(&self.right_keys, &right.columns.schema)?;
+        let changed = left_keys.iter().zip(&right_keys).filter(|(key, partner)| {
+            let pair = key.top_level().zip(partner.top_level());
+            pair.is_some_and(|(key, partner)| {
+                unify_hive_keys([(&left, key), (&right, partner)], &mut rules)
+            })
         });
         if changed.count() > 0 {
             (left, right) = discover(&rules)?;
         }
-        for (&key, &partner) in left_keys.iter().zip(&right_keys) {
+        for (key, partner) in left_keys.iter().zip(&right_keys) {
+            let (key, partner) = (key.column, partner.column);
             match (left.has_distant_int96(key), right.has_distant_int96(partner)) {
                 (true, false) => right = right.with_distant_int96(context, partner)?,
                 (false, true) => left = left.with_distant_int96(context, key)?,
@@ -107,25 +126,29 @@ impl OperatorFactory for Join {
         left.keep_stored_types(job.format, job.partitioning.on());
         right.keep_stored_types(job.format, &self.right_keys);
         let (lhs, rhs) = (&left.columns, &right.columns);
-        let result_of = |left: &SchemaRef, right: &SchemaRef| -> Result<SchemaRef> {
-            let join = ops::Join::new(context, left.clone(), right.clone(), &rule)?;
-            Ok(join.results().schema().clone())
+        let join = |left: &SchemaRef, right: &SchemaRef| {
+            ops::Join::new(context, left.clone(), right.clone(), &rule)
         };
-        let results =
-            [result_of(&lhs.schema, &rhs.schema)?, result_of(&lhs.carried, &rhs.carried)?];
-
-        let from_left = (0..lhs.declared.len()).map(|at| Some((lhs, at)));
-        let payload = (0..rhs.declared.len()).filter(|at| !right_keys.contains(at));
-        let origins = Vec::from_iter(from_left.chain(payload.map(|at| Some((rhs, at)))));
-        let mut columns = derived::columns(results, &origins);
-        // A full join takes key values from both sides, so a key keeps its Parquet type only if the
-        // right side's key also came from Parquet with the same Arrow type.
-        for (&at, &partner) in left_keys.iter().zip(&right_keys) {
-            let is_same_type = rhs.declared[partner].is_some()
-                && rhs.schema.field(partner).data_type() == lhs.schema.field(at).data_type();
-            columns.declared[at].take_if(|_| self.kind == JoinKind::Full && !is_same_type);
+        let (of_files, working) =
+            (join(&lhs.schema, &rhs.schema)?, join(&lhs.carried, &rhs.carried)?);
+        let mut columns = derived::columns([of_files.results(), working.results()], &[lhs, rhs]);
+        let mut scheme = StoredScheme::of(&job.partitioning, &lhs.schema)?;
+        let has_right_keys = matches!(self.kind, JoinKind::Right | JoinKind::Full);
+        for (key, partner) in left_keys.iter().zip(&right_keys) {
+            let is_same_type =
+                key.field_in(&lhs.schema).data_type() == partner.field_in(&rhs.schema).data_type();
+            match key.top_level() {
+                // A key with values of the right side keeps its Parquet type only if that side's key also
+                // came from Parquet with the same Arrow type.
+                Some(at) => {
+                    let is_alike = is_same_type && rhs.declared[partner.column].is_some();
+                    columns.declared[at].take_if(|_| has_right_keys && !is_alike);
+                }
+                // A field is neither converted nor filled from the right, so it may not be what was hashed.
+                None if has_right_keys || !is_same_type => scheme = StoredScheme::None,
+                None => {}
+            }
         }
-        let scheme = StoredScheme::of(&job.partitioning, &lhs.schema)?;
         Ok(Plan { columns, scheme, datasets: vec![left, right] })
     }
 

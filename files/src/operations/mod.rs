@@ -8,7 +8,6 @@ mod shuffle;
 
 use std::path::PathBuf;
 
-use gpushuffle::partition::Column;
 use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::Operator;
 use gpushuffle_parquet::internal::Columns;
@@ -16,7 +15,7 @@ use gpushuffle_parquet::internal::Columns;
 pub use self::group::{Distinct, GroupBy};
 pub use self::join::Join;
 pub use self::shuffle::Shuffle;
-use crate::dataset::{Dataset, HiveRules, Selection};
+use crate::dataset::{Dataset, HiveRules};
 use crate::{Format, Result, StoredScheme};
 
 /// One of this module's types, for code that takes any job.
@@ -47,17 +46,6 @@ pub(crate) struct JobSpec {
     pub(crate) format: Format,
 }
 
-impl JobSpec {
-    /// Plans an output that has the one input's columns. The `hashed` columns must hash alike in all files.
-    fn plan_same_columns(&self, context: &Context, hashed: &[Column]) -> Result<Plan> {
-        let mut dataset =
-            Dataset::discover(context, &self.inputs[0], &self.hive, hashed, Selection::All)?;
-        dataset.keep_stored_types(self.format, self.partitioning.on());
-        let scheme = StoredScheme::of(&self.partitioning, &dataset.columns.schema)?;
-        Ok(Plan { columns: dataset.columns.clone(), scheme, datasets: vec![dataset] })
-    }
-}
-
 /// What a job reads, and what it will write.
 pub(crate) struct Plan {
     /// One dataset, or a join's left and right.
@@ -66,6 +54,14 @@ pub(crate) struct Plan {
     pub(crate) columns: Columns,
     /// The output's partitioning, unless the operator turns out to broadcast a side of a join.
     pub(crate) scheme: StoredScheme,
+}
+
+impl Plan {
+    /// Plans an output that has the one input's columns.
+    fn with_same_columns(dataset: Dataset, partitioning: &Partitioning) -> Result<Self> {
+        let scheme = StoredScheme::of(partitioning, &dataset.columns.schema)?;
+        Ok(Plan { columns: dataset.columns.clone(), scheme, datasets: vec![dataset] })
+    }
 }
 
 /// The operator that the readers insert into and the writers extract from.

@@ -7,7 +7,7 @@ use gpushuffle::{Communicator, Context, Partitioning, Shuffler};
 
 use super::{JobSpec, OperatorFactory, Plan, RunningOperator};
 use crate::barriers::JOB_ID;
-use crate::dataset::to_paths;
+use crate::dataset::{Dataset, Selection, to_paths};
 use crate::{FileJob, FileShuffle, Result, StoredScheme};
 
 /// The operation of a [`FileShuffle`].
@@ -29,7 +29,10 @@ impl OperatorFactory for Shuffle {
     fn plan(&self, job: &JobSpec, context: &Context) -> Result<Plan> {
         let rule = &job.partitioning;
         let hashed = if matches!(rule.scheme(), Scheme::Hash(_)) { rule.on() } else { &[] };
-        job.plan_same_columns(context, hashed)
+        let mut dataset =
+            Dataset::discover(context, &job.inputs[0], &job.hive, hashed, Selection::All)?;
+        dataset.keep_stored_types(job.format, rule.on());
+        Plan::with_same_columns(dataset, rule)
     }
 
     fn start(&self, job: &JobSpec, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {

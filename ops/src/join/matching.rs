@@ -120,7 +120,7 @@ impl HashJoin {
         let input = |of: Side| usize::from(of != side);
         // A right row without a partner supplies the keys.
         let has_left = side == Side::Left || partners.is_some();
-        let left = (0..columns.inputs[0].schema.fields().len()).map(|column| {
+        let left = (0..columns.left_count).map(|column| {
             match columns.keys[0].iter().position(|&key| key == column) {
                 Some(key) if !has_left => (input(Side::Right), columns.keys[1][key]),
                 _ => (input(Side::Left), column),
@@ -128,7 +128,7 @@ impl HashJoin {
         });
         let right = columns.right_payload.iter().map(|&column| (input(Side::Right), column));
         let inputs = Vec::from_iter([rows].into_iter().chain(others));
-        Ok(executor.take_columns(&inputs, left.chain(right), &columns.schema, max_bytes)?)
+        Ok(executor.take_columns(&inputs, left.chain(right), &columns.result.schema, max_bytes)?)
     }
 
     fn null_row(&self, side: Side) -> Result<Table> {

@@ -2,6 +2,7 @@
 
 mod columns;
 mod hash_join;
+mod key_types;
 mod matching;
 mod rule;
 mod skew;
@@ -22,8 +23,8 @@ use crate::{Result, Results};
 
 /// Joins two tables on equal keys. See the [crate's example](crate).
 ///
-/// The result has the left columns, and then the right ones that are not keys, with `_right` added
-/// to a name that the left has. Semi and anti joins give only the left columns. Keys that differ in
+/// The result has the left columns, and then the right ones that are not keys, with a
+/// [suffix](JoinRule::with_suffix) added to a name that the left has. Semi and anti joins give only the left columns. Keys that differ in
 /// width, layout or encoding are brought to one type, which the result has too.
 ///
 /// Any number of threads may use it at once.
@@ -95,9 +96,9 @@ impl Join {
                 }
                 Ok((columns, broadcast, shufflers))
             })?;
-        let schema = columns.schema.clone();
+        let result = columns.result.clone();
         let algorithm = Arc::new(HashJoin::new(&state, rule, columns, shufflers, broadcast));
-        let results = Results::new(state, algorithm, schema, &rule.partitioning);
+        let results = Results::new(state, algorithm, result, &rule.partitioning);
         Ok(Join { kind, broadcast, results })
     }
 

@@ -22,6 +22,8 @@ pub enum JoinKind {
     Semi,
     /// Each left row that matches none.
     Anti,
+    /// Every pair of rows that match, and each right row that matches none, with nulls.
+    Right,
 }
 
 /// One of a join's two inputs.
@@ -43,9 +45,9 @@ pub enum Broadcast {
     Auto,
     /// Both sides are shuffled.
     Never,
-    /// The left side is. Only an inner join allows that.
+    /// The left side is. Only an inner and a right join allow that.
     Left,
-    /// The right side is. Any but a full join allows that.
+    /// The right side is. Any but a right or a full join allows that.
     Right,
 }
 
@@ -62,6 +64,7 @@ pub struct JoinRule {
     pub(super) partitioning: Partitioning,
     pub(super) right_keys: Option<Vec<Column>>,
     pub(super) nulls_match: bool,
+    pub(super) suffix: String,
     broadcast: Broadcast,
     sizes: Option<[usize; 2]>,
 }
@@ -73,7 +76,8 @@ impl JoinRule {
     /// `partitioning` is a hash of the left keys, and gives the result its partitions.
     pub fn new(how: JoinKind, partitioning: Partitioning) -> Self {
         let (right_keys, nulls_match, broadcast, sizes) = Default::default();
-        JoinRule { kind: how, partitioning, right_keys, nulls_match, broadcast, sizes }
+        let suffix = "_right".to_owned();
+        JoinRule { kind: how, partitioning, right_keys, nulls_match, suffix, broadcast, sizes }
     }
 
     /// Names the right side's keys. By default they are given as the left's are.
@@ -84,6 +88,12 @@ impl JoinRule {
     /// Whether a null key matches a null. By default a row with any null key matches nothing.
     pub fn with_nulls_match(self, nulls_match: bool) -> Self {
         JoinRule { nulls_match, ..self }
+    }
+
+    /// Sets what is added to the name of a right column if the left side has that name. The default is
+    /// `_right`. With an empty suffix, such a column is an error.
+    pub fn with_suffix(self, suffix: impl Into<String>) -> Self {
+        JoinRule { suffix: suffix.into(), ..self }
     }
 
     /// Says when a side is broadcast.
@@ -129,9 +139,9 @@ impl JoinKind {
     pub(super) fn emits_unpaired(self, side: Side) -> Option<MatchFilter> {
         match (self, side) {
             (JoinKind::Semi, Side::Left) => Some(MatchFilter::Matched),
-            (JoinKind::Left | JoinKind::Anti, Side::Left) | (JoinKind::Full, _) => {
-                Some(MatchFilter::Unmatched)
-            }
+            (JoinKind::Left | JoinKind::Anti, Side::Left)
+            | (JoinKind::Right, Side::Right)
+            | (JoinKind::Full, _) => Some(MatchFilter::Unmatched),
             _ => None,
         }
     }

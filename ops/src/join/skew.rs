@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use gpushuffle::{PartitionId, Partitioning, Shuffler, Table};
+use gpushuffle::Table;
 use gpushuffle_compute::{HashTable, MatchFilter};
 
 use super::Side;
@@ -13,7 +13,7 @@ use super::hash_join::HashJoin;
 use super::matching::Emit;
 use crate::Result;
 use crate::lazy::{LazyIter, LazyRows, flat_map};
-use crate::pieces::{PartitionRows, SpillablePieces};
+use crate::pieces::{PartitionRows, RowQueue, SpillablePieces};
 
 /// One side's rows, split by whether they have the hot key.
 struct SplitByKey {
@@ -71,19 +71,14 @@ impl HashJoin {
     ) -> Result<SplitByKey> {
         let (executor, empty) =
             (&self.state.executor, self.shufflers[side as usize].empty_table::<Table>()?);
-        let others = Arc::new(Shuffler::new(
-            self.state.context(),
-            empty.schema().clone(),
-            &Partitioning::single(),
-        )?);
-        others.insert(&empty)?;
+        let others = RowQueue::new(&self.state, &empty)?;
         let mut example = empty.clone();
         let with_key = pieces.map(|piece| {
             self.state.check()?;
             let piece = piece?;
             let matches = key.probe(&piece, &self.columns.keys[side as usize], None)?;
             let take = |filter| executor.take_rows(&piece, &matches.select(filter)?);
-            others.insert(&take(MatchFilter::Unmatched)?)?;
+            others.push(&take(MatchFilter::Unmatched)?)?;
             let hot = take(MatchFilter::Matched)?;
             if example.num_rows() == 0 && hot.num_rows() > 0 {
                 example = executor.copy_row(&hot, 0)?;
@@ -92,8 +87,7 @@ impl HashJoin {
         });
         let with_key = with_key.filter(|hot| hot.as_ref().map_or(true, |hot| hot.num_rows() > 0));
         let with_key = SpillablePieces::new(&self.state, empty.schema(), with_key)?;
-        others.finish_inserting()?;
-        Ok(SplitByKey { with_key, example, others: PartitionRows::new(&others, PartitionId(0))? })
+        Ok(SplitByKey { with_key, example, others: others.finish()? })
     }
 
     /// They do not if a side has no rows, or if the key has a null that matches nothing.

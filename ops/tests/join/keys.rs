@@ -113,9 +113,10 @@ fn keys_that_have_no_common_type_are_refused_with_both() {
     let rule = JoinRule::new(Inner, Partitioning::hash(["k"], 2));
     for (left, right) in [
         ("Int64", "Utf8"),
-        ("Int8", "UInt64"),
-        ("Int32", "Float64"),
-        ("Timestamp(s)", "Timestamp(ms)"),
+        ("List(Int32)", "List(Float64)"),
+        ("Timestamp(s)", "Timestamp(ms, \"UTC\")"),
+        ("Timestamp(s)", "Duration(s)"),
+        ("Decimal128(9, 0)", "Float64"),
         ("Decimal128(9, 1)", "Decimal128(9, 2)"),
     ] {
         let error = Join::new(&context, schema(&[("k", left)]), schema(&[("k", right)]), &rule)

@@ -2,9 +2,11 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod exact_keys;
 mod keys;
 mod life_cycle;
 mod results;
+mod struct_fields;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const KINDS: [JoinKind; 5] = [Inner, Left, Full, Semi, Anti];
+const KINDS: [JoinKind; 6] = [Inner, Left, Full, Semi, Anti, Right];
 
 /// The first `keys` columns of both sides are the keys.
 fn oracle(sides: &[RecordBatch; 2], keys: usize, kind: JoinKind, nulls_match: bool) -> Vec<Row> {
@@ -25,7 +25,7 @@ fn oracle(sides: &[RecordBatch; 2], keys: usize, kind: JoinKind, nulls_match: bo
     for (key, row) in &left {
         match (by_key.get_mut(key), kind) {
             (Some(_), Semi) | (None, Anti) => out.push(row.clone()),
-            (Some((others, is_matched)), Inner | Left | Full) => {
+            (Some((others, is_matched)), Inner | Left | Right | Full) => {
                 *is_matched = true;
                 out.extend(others.iter().map(|other| [row, &other[keys..]].concat()));
             }
@@ -33,16 +33,17 @@ fn oracle(sides: &[RecordBatch; 2], keys: usize, kind: JoinKind, nulls_match: bo
             _ => {}
         }
     }
-    let unmatched =
-        right.iter().filter(|(key, _)| kind == Full && by_key.get(key).is_none_or(|own| !own.1));
+    let unmatched = right.iter().filter(|(key, _)| {
+        matches!(kind, Right | Full) && by_key.get(key).is_none_or(|own| !own.1)
+    });
     out.extend(unmatched.map(|(_, row)| [&row[..keys], &left_nulls, &row[keys..]].concat()));
     out
 }
 
 #[test]
 fn random_tables_match_the_oracle() {
-    for (seed, device) in (0..150).flat_map(|seed| devices().into_iter().map(move |d| (seed, d))) {
-        let (rng, kind) = (&mut Rng::with_seed(seed), KINDS[seed as usize % 5]);
+    for (seed, device) in (0..180).flat_map(|seed| devices().into_iter().map(move |d| (seed, d))) {
+        let (rng, kind) = (&mut Rng::with_seed(seed), KINDS[seed as usize % 6]);
         let (keys, distinct) =
             (*rng.choice(&[1, 1, 1, 2, 6]).unwrap(), *rng.choice(&[2, 30, 400]).unwrap());
         let key_schema = random::schema(rng, keys, 0);
@@ -53,7 +54,7 @@ fn random_tables_match_the_oracle() {
             with_keys_from(rng, &pool, &payload, rows)
         });
         let broadcast = match (rng.usize(..4), kind) {
-            (0, Inner) => Broadcast::Left,
+            (0, Inner | Right) => Broadcast::Left,
             (1, Inner | Left | Semi | Anti) => Broadcast::Right,
             _ => Broadcast::Never,
         };
@@ -70,7 +71,7 @@ fn random_tables_match_the_oracle() {
             |rank| {
                 let join = fed(rank, &sides, &rule);
                 // Leaves room for a few rows at a time, so that every way of taking less is reached.
-                join.results().set_concurrency(if seed % 3 == 0 { 10_000 } else { 1 });
+                join.results().set_concurrency(if seed / 6 % 3 == 0 { 10_000 } else { 1 });
                 rows_of(join.results(), max_bytes, hashed)
             },
         );
@@ -149,8 +150,9 @@ fn partitions_that_are_too_large_are_split_or_taken_in_pieces() {
         devices().into_iter().flat_map(|device| KINDS.map(|kind| (device.clone(), kind)))
     {
         let expected = oracle(&sides, 1, kind, false);
-        for broadcast in
-            [Broadcast::Never, Broadcast::Right].into_iter().take(if kind == Full { 1 } else { 2 })
+        for broadcast in [Broadcast::Never, Broadcast::Right]
+            .into_iter()
+            .take(if matches!(kind, Right | Full) { 1 } else { 2 })
         {
             let rule = JoinRule::new(kind, Partitioning::hash([0], 1)).with_broadcast(broadcast);
             let found = on_ranks(
@@ -264,9 +266,9 @@ fn a_small_side_is_broadcast_unless_its_rows_are_kept() {
         KINDS.map(|kind| new(rule(kind).with_sizes(sizes[0], sizes[1])).unwrap())
     };
     let (left, right) = (Some(Side::Left), Some(Side::Right));
-    assert_eq!(by_size([100 * MIB, MIB]), [right, right, None, right, right]);
-    assert_eq!(by_size([MIB, 100 * MIB]), [left, None, None, None, None]);
-    assert_eq!([by_size([2 * MIB, MIB]), by_size([900 * MIB, 33 * MIB])], [[None; 5]; 2]);
+    assert_eq!(by_size([100 * MIB, MIB]), [right, right, None, right, right, None]);
+    assert_eq!(by_size([MIB, 100 * MIB]), [left, None, None, None, None, left]);
+    assert_eq!([by_size([2 * MIB, MIB]), by_size([900 * MIB, 33 * MIB])], [[None; 6]; 2]);
     assert_eq!(
         new(rule(Left).with_broadcast(Broadcast::Left)).unwrap_err().to_string(),
         "the left side of this left join cannot be broadcast, since every rank would give its rows"

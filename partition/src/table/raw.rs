@@ -26,6 +26,13 @@ pub struct RawArray {
     pub data: RawData,
 }
 
+impl RawArray {
+    /// Values of a fixed width, without nulls.
+    pub fn values(len: usize, address: usize, width: usize) -> Self {
+        RawArray { len, validity: None, data: RawData::Values { address, width } }
+    }
+}
+
 /// The few forms that all of Arrow's types have on the device. A run-end encoded array has the form
 /// of its values, with one for each element.
 #[derive(Clone, Debug)]

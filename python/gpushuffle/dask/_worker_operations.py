@@ -93,9 +93,8 @@ class Merge:
         partitioning = _native.Partitioning(partitions, keys)
         schemas = [schema_of(side.join_schema) for side in sides]
         # Null keys match each other, as in pandas.
-        self._join = _native.Operation.join(
-            target, schemas, partitioning, _native.JoinRule(how, None, True, "never"), None
-        )
+        rule = _native.JoinRule(how, None, nulls_match=True, suffix="_right", broadcast="never")
+        self._join = _native.Operation.join(target, schemas, partitioning, rule, None)
         self._join.set_concurrency(rank.worker.state.nthreads)
         self.finish_inserting, self.cancel = self._join.finish_inserting, self._join.cancel
 

@@ -1,6 +1,9 @@
 //! Group-by and distinct against a naive oracle.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod keep_rules;
+mod whole_groups;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -14,10 +17,10 @@ use common::{
     MIB, Row, assert_same_rows, for_each_piece, on_ranks, rows_of, share, with_keys_from,
 };
 use gpushuffle::Rows;
-use gpushuffle::memory::Tier;
+use gpushuffle::memory::{ContextBuilder, Tier};
 use gpushuffle::{Communicator, Context, Device, Partitioning, Table};
-use gpushuffle_ops::Aggregate::{self, *};
-use gpushuffle_ops::{Distinct, Error, GroupBy};
+use gpushuffle_ops::Aggregate::{self, Count, CountDistinct, CountRows, Max, Mean, Min, Sum};
+use gpushuffle_ops::{Distinct, DistinctRule, Error, GroupBy, Keep};
 use gpushuffle_testing::devices;
 use gpushuffle_testing::random::{self, Rng};
 use gpushuffle_testing::value::{self, Value};

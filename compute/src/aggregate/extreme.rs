@@ -1,0 +1,40 @@
+//! Finds the row that has each group's minimum or maximum.
+
+use arrow_schema::Field;
+use gpushuffle_partition::internal::RawArray;
+
+use super::groups::Groups;
+use crate::kernels::aggregate::ArgMinMax;
+use crate::kernels::flat::{FlatColumn, Kind};
+use crate::types::is_ordered_dictionary;
+use crate::u32_array::U32Array;
+use crate::{Executor, Result};
+
+impl Groups {
+    /// Of rows with equal values, the first wins. A group with only nulls gives its first row.
+    ///
+    /// # Safety
+    /// The array must be live, have the groups' rows, and be of the field's type, which must be flat
+    /// under any dictionary.
+    pub(super) unsafe fn extreme_rows(
+        &self,
+        executor: &Executor,
+        (array, field): (&RawArray, &Field),
+        is_max: bool,
+    ) -> Result<U32Array> {
+        let mut scratch = executor.arena(usize::MAX);
+        // SAFETY: the array is live and has this type.
+        let (mut column, entries) = unsafe { scratch.flat_column(array, field.data_type())? };
+        // An ordered dictionary's entries compare by their positions, and not by their values.
+        let positions = is_ordered_dictionary(field).then(|| U32Array::iota(executor, entries));
+        let positions = positions.transpose()?;
+        if let Some(values) = positions.as_ref().map(U32Array::address) {
+            column = FlatColumn { values, kind: Kind::Unsigned, width: 4, ..column };
+        }
+        let (best, ids) = (self.first_rows.copy(executor)?, self.ids());
+        let (group_ids, best_rows, rows) = (ids.address(), best.address(), ids.len() as u32);
+        let kernel = ArgMinMax { column, group_ids, best_rows, rows, is_max: is_max.into() };
+        // SAFETY: the column has a row for each group id, and `best` always holds rows of it.
+        unsafe { executor.launch(&kernel) }.map(|()| best)
+    }
+}
