@@ -8,6 +8,7 @@
 //! | Select and convert columns | [`Executor::project`] |
 //! | Copy the rows that a [`GatherMap`] lists | [`Executor::take_rows`], [`Executor::take_columns`] |
 //! | Find rows with equal keys | [`HashTable`], and its [`Matches`] |
+//! | Bring each key's rows together | [`Executor::cluster`] |
 //! | Reduce each key's rows to one | [`Reducer`] |
 //!
 //! Work is enqueued on the stream of the [`Executor`]'s context. Every call is safe: it panics if its

@@ -28,6 +28,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cluster;
 mod error;
 mod group;
 mod input;
@@ -48,6 +49,7 @@ pub use results::Results;
 /// What the project's other crates need of this one. It may change in any version.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::cluster::{Cluster, Clusterer};
     pub use crate::group::or_whole_row;
     pub use crate::operator::{Prepack, Prepacked};
     pub use crate::results::{CopiedFrom, copied_from};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use gpushuffle::partition::{Part, Partitioner};
-use gpushuffle::{PartitionId, Partitioning, Shuffler, Table};
+use gpushuffle::{Context, PartitionId, Partitioning, Shuffler, Table};
 
 use crate::Result;
 use crate::lazy::{LazyIter, flat_map};
@@ -62,27 +62,27 @@ impl PartitionRows {
 
 /// A shuffle on this device that splits a partition. Each `level` of splitting has a seed of its own.
 pub(crate) fn repartitioner(
-    state: &OperatorState,
+    context: &Context,
     schema: &SchemaRef,
     keys: &[usize],
     ways: usize,
     level: u32,
 ) -> Result<Arc<Shuffler>> {
     if keys.is_empty() {
-        return local_shuffle(state, schema, &Partitioning::single());
+        return local_shuffle(context, schema, &Partitioning::single());
     }
     // An odd count still splits a partition out of a power of two, if the caller has chosen this very seed.
     let rule = Partitioning::hash(keys.iter().copied(), ways.clamp(MIN_WAYS, MAX_WAYS) | 1);
     let rule = rule.with_seed(0x9e37_79b9u32.wrapping_mul(level + 1));
-    local_shuffle(state, schema, &rule)
+    local_shuffle(context, schema, &rule)
 }
 
 fn local_shuffle(
-    state: &OperatorState,
+    context: &Context,
     schema: &SchemaRef,
     rule: &Partitioning,
 ) -> Result<Arc<Shuffler>> {
-    Ok(Arc::new(Shuffler::new(state.context(), schema.clone(), rule)?))
+    Ok(Arc::new(Shuffler::new(context, schema.clone(), rule)?))
 }
 
 /// Collects rows in order, where they can spill, to be read once.
@@ -91,7 +91,8 @@ pub(crate) struct RowQueue(Arc<Shuffler>);
 impl RowQueue {
     /// `empty` has the rows' schema, and the dictionaries that they come out with.
     pub(crate) fn new(state: &OperatorState, empty: &Table) -> Result<Self> {
-        let queue = RowQueue(local_shuffle(state, empty.schema(), &Partitioning::single())?);
+        let queue =
+            RowQueue(local_shuffle(state.context(), empty.schema(), &Partitioning::single())?);
         queue.push(empty).map(|()| queue)
     }
 

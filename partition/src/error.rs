@@ -17,7 +17,11 @@ pub enum Error {
     #[error(transparent)]
     Memory(#[from] gpushuffle_memory::Error),
     /// The schema has no such column.
-    #[error("there is no column {column}: the columns are {}", quoted(columns))]
+    #[error(
+        "there is no column {column}{}: the columns are {}",
+        suggestion(column, columns),
+        quoted(columns)
+    )]
     UnknownColumn {
         /// The column asked for.
         column: Column,
@@ -199,6 +203,19 @@ impl Error {
     pub fn is_out_of_memory(&self) -> bool {
         matches!(self, Error::Memory(error) if error.is_out_of_memory())
     }
+}
+
+/// Names the column that is most like a misspelt one, if any is much like it.
+fn suggestion(column: &Column, columns: &[String]) -> String {
+    const MIN_LIKENESS: f64 = 0.8;
+    let Column::Name(wanted) = column else { return String::new() };
+    let wanted = wanted.to_lowercase();
+    let scored =
+        columns.iter().map(|name| (strsim::jaro_winkler(&wanted, &name.to_lowercase()), name));
+    // Of equally like names, the first wins.
+    let best = scored.rev().max_by(|ours, theirs| ours.0.total_cmp(&theirs.0));
+    let best = best.filter(|(likeness, _)| *likeness >= MIN_LIKENESS);
+    best.map_or(String::new(), |(_, name)| format!(" (did you mean {name:?}?)"))
 }
 
 fn quoted(names: &[String]) -> String {

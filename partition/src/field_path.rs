@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn a_missing_field_lists_those_of_its_struct() {
         let meta = Field::new_struct("meta", vec![leaf("url")], true);
-        let expected = r#"there is no column "meta.uri": the columns are "meta", "n", "meta.url""#;
+        let expected = r#"there is no column "meta.uri" (did you mean "meta.url"?): the columns are "meta", "n", "meta.url""#;
         assert_eq!(find("meta.uri", vec![meta, leaf("n")]).unwrap_err(), expected);
     }
 

@@ -20,7 +20,12 @@ fn keys_and_counts_are_checked() {
     let fails = |flags: &str, cause| {
         scratch.fails(&format!("shuffle flights.parquet --out a/b {flags}"), cause)
     };
-    fails("--on dest,tail --partitions 4", r#"no column "tail": the columns are "year", "month","#);
+    fails(
+        "--on dest,tail --partitions 4",
+        r#"no column "tail" (did you mean "tailnum"?): the columns are "year", "month","#,
+    );
+    fails("--on DEST --partitions 4", r#"(did you mean "dest"?)"#);
+    fails("--on xyz --partitions 4", r#"no column "xyz": the columns are"#);
     fails("--on dest --partitions 0", "1 to 1048576 partitions, not 0");
     fails("--on dest --partitions 1048577", "not 1048577");
 }

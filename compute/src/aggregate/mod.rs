@@ -12,6 +12,7 @@
 //!    compare it with DuckDB in `python/tests/test_against_duckdb.py`.
 
 mod accumulator;
+mod cluster;
 mod count_distinct;
 mod distinct;
 mod extreme;

@@ -182,7 +182,7 @@ impl Reduction {
         }
         // A key has one row in each reduced piece, so even a hot one shrinks.
         let (schema, ways) = (reducer.schema(RowForm::Partial), 2 * bytes.div_ceil(budget));
-        let split = repartitioner(&self.state, schema, reducer.keys(), ways, level)?;
+        let split = repartitioner(self.state.context(), schema, reducer.keys(), ways, level)?;
         split.insert(&self.empty_table()?)?;
         for table in collected.into_iter().map(Ok).chain(tables) {
             split.insert(&table?)?;

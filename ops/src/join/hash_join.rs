@@ -95,7 +95,8 @@ impl HashJoin {
         }
         let repartition = |side: Side, rows: PartitionRows| -> Result<Arc<Shuffler>> {
             let (keys, ways) = (&self.columns.keys[side as usize], (2.0 * excess) as usize);
-            let split = repartitioner(&self.state, rows.shuffler.schema(), keys, ways, level)?;
+            let split =
+                repartitioner(self.state.context(), rows.shuffler.schema(), keys, ways, level)?;
             split.insert(&rows.shuffler.empty_table::<Table>()?)?;
             for piece in rows.pieces(budget) {
                 self.state.check()?;
