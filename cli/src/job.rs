@@ -10,7 +10,7 @@ use gpushuffle_cli_common::{
     write_report,
 };
 use gpushuffle_files::operations::Operation;
-use gpushuffle_files::{FileJob, HiveType, Phase, Progress};
+use gpushuffle_files::{FileJob, HiveType, InputOptions, Phase, Progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::summary::Summary;
@@ -34,6 +34,15 @@ pub struct JobFlags {
     /// Replace an earlier result, once the new one is complete
     #[arg(long)]
     overwrite: bool,
+    /// Read only these columns, in this order. The others may differ between the files
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    columns: Option<Vec<String>>,
+    /// Read files whose columns differ: fill missing ones with nulls, and widen types
+    #[arg(long)]
+    union_by_name: bool,
+    /// Take the types of JSON Lines input from this Parquet or Arrow file [default: infer them]
+    #[arg(long, value_name = "FILE")]
+    schema: Option<PathBuf>,
     /// Types for the columns of NAME=VALUE directories: string, bool, int8 to int64, float32, float64, date or timestamp
     #[arg(long, value_name = "NAME:TYPE[,...]", value_delimiter = ',', value_parser = hive_type)]
     hive_types: Vec<(String, HiveType)>,
@@ -60,6 +69,20 @@ enum Compression {
     Zstd,
     Lz4,
     None,
+}
+
+impl JobFlags {
+    fn input_options(&self) -> InputOptions {
+        let mut options =
+            InputOptions::new().union_by_name(self.union_by_name).hive_types(self.hive_types.clone());
+        if let Some(names) = &self.columns {
+            options = options.columns(names);
+        }
+        if let Some(path) = &self.schema {
+            options = options.schema_file(path);
+        }
+        options
+    }
 }
 
 fn hive_type(text: &str) -> Result<(String, HiveType)> {
@@ -90,7 +113,7 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     let mut job = job
         .format(format)
         .overwrite(options.overwrite)
-        .hive_types(options.hive_types.clone())
+        .input_options(options.input_options())
         .on_progress(progress_bar(placement.rank() == Rank::ROOT)?);
     if let Some(compression) = options.compression {
         job = job.compression(match compression {

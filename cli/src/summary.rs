@@ -13,6 +13,8 @@ use gpushuffle_parquet::CodecUse;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
+const MAX_SKIPPED_SHOWN: usize = 5;
+
 pub struct Summary<'a> {
     placement: &'a RankPlacement,
     ranks: &'a Communicator,
@@ -44,6 +46,12 @@ impl fmt::Display for Summary<'_> {
                 f,
                 "\nwarning:   rows move between GPUs through sockets, which is slow, because {why}"
             )?;
+        }
+        for path in report.skipped.iter().take(MAX_SKIPPED_SHOWN) {
+            write!(f, "\nskipped:   {}, which is not a data file", path.display())?;
+        }
+        if let more @ 1.. = report.skipped.len().saturating_sub(MAX_SKIPPED_SHOWN) {
+            write!(f, "\nskipped:   {more} more, which --stats-json lists")?;
         }
         let (rows, files) = (report.manifest.rows(), &report.manifest.files);
         writeln!(
@@ -108,7 +116,8 @@ impl<'a> Summary<'a> {
 
     /// The contents of the `--stats-json` file.
     pub fn to_json(&self) -> String {
-        format!("{:#}\n", json!({"ranks": self.statistics}))
+        let skipped = Vec::from_iter(self.report.skipped.iter().map(|path| path.to_string_lossy()));
+        format!("{:#}\n", json!({"ranks": self.statistics, "skipped": skipped}))
     }
 
     fn local_statistics(&self) -> Value {

@@ -60,6 +60,12 @@ pub enum Error {
         /// The type or the column at fault, and why.
         reason: String,
     },
+    /// An [input option](crate::InputOptions) does not suit the inputs or the job.
+    #[error("{reason}")]
+    InvalidInputOption {
+        /// The option at fault, and why.
+        reason: String,
+    },
     /// An input is neither Parquet nor Arrow IPC.
     #[error("{} is not a Parquet file or an Arrow IPC file or stream, which are the formats that are read", path.display())]
     UnknownFormat {

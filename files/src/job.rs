@@ -17,7 +17,7 @@ use gpushuffle::{Communicator, Context, Partitioning, Rank};
 use gpushuffle_parquet::internal::{Batch, Engine};
 
 use crate::barriers::JobBarriers;
-use crate::dataset::{HiveRules, HiveType, check_hive_types};
+use crate::dataset::{HiveType, InputOptions, InputRules, check_options, explain_unchosen};
 use crate::formats::AnyEncoder;
 use crate::operations::{JobSpec, Operation, Plan, RunningOperator};
 use crate::pipeline::{Budgets, MemoryNeeds, Readers, Writers};
@@ -60,7 +60,7 @@ impl<T: Operation> FileJob<T> {
         out: &Path,
     ) -> Self {
         let infers_as_spark = partitioning.scheme() == Scheme::Hash(HashFunction::Spark);
-        let hive = HiveRules { infers_as_spark, ..HiveRules::default() };
+        let hive = InputRules { infers_as_spark, is_join_side: inputs.len() > 1, ..InputRules::default() };
         FileJob {
             operation,
             spec: JobSpec { inputs, partitioning, hive, format: Format::default() },
@@ -94,7 +94,16 @@ impl<T: Operation> FileJob<T> {
         mut self,
         types: impl IntoIterator<Item = (impl Into<String>, HiveType)>,
     ) -> Self {
-        self.spec.hive.explicit.extend(types.into_iter().map(|(name, to)| (name.into(), to)));
+        self.spec.hive.options = self.spec.hive.options.hive_types(types);
+        self
+    }
+
+    /// Sets how the inputs are read. Hive types that were set before are kept.
+    pub fn input_options(mut self, options: InputOptions) -> Self {
+        let earlier = std::mem::replace(&mut self.spec.hive.options, options);
+        for (name, hive_type) in earlier.hive_types {
+            self.spec.hive.options.hive_types.entry(name).or_insert(hive_type);
+        }
         self
     }
 
@@ -185,6 +194,7 @@ impl<T: Operation> FileJob<T> {
         Ok(Report {
             manifest,
             rows_read,
+            skipped: plan.datasets.iter().flat_map(|input| input.skipped.clone()).collect(),
             prepare_time,
             read_time,
             write_time: write_start.elapsed(),
@@ -197,8 +207,7 @@ impl<T: Operation> FileJob<T> {
     fn prepare(&self, ranks: &Communicator, planned: Option<&Exchange>) -> Result<PreparedJob> {
         let (_range, context) = (NvtxRange::new(c"gpushuffle::files::prepare"), ranks.context());
         storage::refuse_url(&self.out)?;
-        let plan = self.operation.plan(&self.spec, context)?;
-        check_hive_types(&self.spec.hive, &plan.datasets)?;
+        let plan = self.plan(ranks)?;
         let engine = Engine::new(context)?;
         let encoder = self.spec.format.encoder(&engine, &plan.columns, self.compression)?;
         planned.map_or(Ok(()), |barrier| check_ranks_agree(barrier, &plan, self.spec.format))?;
@@ -209,6 +218,20 @@ impl<T: Operation> FileJob<T> {
         let running = self.operation.start(&self.spec, ranks, &plan)?;
         let budgets = needs.divide_limits(context, &plan.datasets, !running.keeps_every_row)?;
         Ok(PreparedJob { plan, running, budgets, engine, encoder })
+    }
+
+    fn plan(&self, ranks: &Communicator) -> Result<Plan> {
+        let (mut spec, options) = (self.spec.clone(), &self.spec.hive.options);
+        let chosen = options.columns.as_deref().unwrap_or_default();
+        if let Some(twice) = (0..chosen.len()).find(|&at| chosen[..at].contains(&chosen[at])) {
+            let reason = format!("--columns names {:?} twice", chosen[twice]);
+            return Err(Error::InvalidInputOption { reason });
+        }
+        spec.hive.ranks = Some(ranks.clone());
+        let plan = self.operation.plan(&spec, ranks.context());
+        let plan = plan.map_err(|error| explain_unchosen(options, error))?;
+        check_options(&spec.hive, &plan.datasets)?;
+        Ok(plan)
     }
 
     /// Reads this rank's rows into the operator, and returns their count.

@@ -34,7 +34,7 @@ mod tables;
 mod threads;
 mod verify;
 
-pub use dataset::HiveType;
+pub use dataset::{HiveType, InputOptions};
 pub use error::{Error, Result};
 pub use formats::Format;
 pub use gpushuffle_ops::{Aggregate, Broadcast, JoinKind};

@@ -1,5 +1,6 @@
 //! A job's progress while it runs, and its report at the end.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Manifest;
@@ -34,6 +35,8 @@ pub struct Report {
     pub manifest: Manifest,
     /// The rows that this rank read.
     pub rows_read: u64,
+    /// The files among the inputs that were skipped because they are not data, such as a README.
+    pub skipped: Vec<PathBuf>,
     /// The time spent checking the inputs and the output directory, and loading the kernels.
     pub prepare_time: Duration,
     /// The time spent in [`Phase::Read`].

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 use std::thread::JoinHandle;
 
@@ -12,7 +12,7 @@ use gpushuffle::{Context, Table};
 use gpushuffle_parquet::Statistics;
 use gpushuffle_parquet::internal::Engine;
 
-use crate::dataset::{Dataset, HiveRules, HiveType, Selection, check_hive_types, to_paths};
+use crate::dataset::{Dataset, HiveType, InputOptions, InputRules, Selection, check_options, to_paths};
 use crate::pipeline::{ReadBudget, Readers};
 use crate::{Result, threads};
 
@@ -35,6 +35,7 @@ use crate::{Result, threads};
 /// ```
 pub struct FileTables {
     schema: SchemaRef,
+    skipped: Vec<PathBuf>,
     engine: Engine,
     /// The first call to `next` sends on this to start the reading thread.
     start: Option<Sender<()>>,
@@ -70,12 +71,24 @@ impl FileTables {
         names: Option<Vec<String>>,
         hive_types: BTreeMap<String, HiveType>,
     ) -> Result<Self> {
-        let hive = HiveRules { explicit: hive_types, infers_as_spark: false };
-        let selection = names.clone().map_or(Selection::All, Selection::Named);
-        let mut dataset = Dataset::discover(context, &to_paths(inputs), &hive, &[], selection)?;
-        check_hive_types(&hive, std::slice::from_ref(&dataset))?;
+        let options = InputOptions { columns: names, hive_types, ..InputOptions::new() };
+        Self::with_options(context, inputs, &options)
+    }
+
+    /// Reads with any of the options that a job has for its inputs.
+    pub fn with_options(
+        context: &Context,
+        inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+        options: &InputOptions,
+    ) -> Result<Self> {
+        let rules = InputRules { options: options.clone(), ..InputRules::default() };
+        let mut dataset =
+            Dataset::discover(context, &to_paths(inputs), &rules, &[], Selection::All)?;
+        check_options(&rules, std::slice::from_ref(&dataset))?;
+        let skipped = std::mem::take(&mut dataset.skipped);
         let mut schema = dataset.columns.schema.clone();
-        if let Some(names) = names {
+        // Unlike a job, this may read a column twice.
+        if let Some(names) = rules.options.columns {
             let indices = names.into_iter().map(|name| Column::Name(name).index_in(&schema));
             let indices = indices.collect::<Result<Vec<_>, _>>()?;
             schema = schema.project(&indices).expect("the indices are of this schema").into();
@@ -95,12 +108,17 @@ impl FileTables {
                 sender.send(table).map_err(|_| gpushuffle::Error::ShutDown.into())
             })
         })?;
-        Ok(FileTables { schema, engine, start: Some(start), reading: Some((receiver, thread)) })
+        Ok(FileTables { schema, skipped, engine, start: Some(start), reading: Some((receiver, thread)) })
     }
 
     /// The schema of every table.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
+    }
+
+    /// The files that were skipped because they are not data, such as a README.
+    pub fn skipped(&self) -> &[PathBuf] {
+        &self.skipped
     }
 
     /// Which decoders and codecs have handled the Parquet pages so far.

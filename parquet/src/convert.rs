@@ -1,11 +1,12 @@
 //! Converts an array to another type that holds the same values.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{IntervalMonthDayNano, IntervalMonthDayNanoType};
+use arrow_array::types::{Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, UInt64Type};
 use arrow_array::{
-    Array, ArrayRef, FixedSizeBinaryArray, IntervalMonthDayNanoArray, RecordBatch,
+    Array, ArrayRef, FixedSizeBinaryArray, Float64Array, Int64Array, IntervalMonthDayNanoArray, RecordBatch,
     RecordBatchOptions, StructArray, make_array, new_null_array,
 };
 use arrow_cast::{CastOptions, cast_with_options};
@@ -30,7 +31,10 @@ pub fn batch<'a>(
         // Arrow panics when asked for an all-null array of a type that cannot be all null.
         catch_silently(|| array(column, field.data_type()))
             .ok_or("it cannot take the type that the other files have".to_owned())
-            .and_then(|converted| converted.map_err(|error| error.to_string()))
+            .and_then(|converted| converted.map_err(|error| match error {
+                ArrowError::CastError(reason) => reason,
+                other => other.to_string(),
+            }))
             .map_err(|reason| format!("in column {:?}: {reason}", field.name()))
     });
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -40,7 +44,7 @@ pub fn batch<'a>(
 
 /// Converts an array to the type `to`. Fails if that would change a value.
 pub(crate) fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    use DataType::{Dictionary, Null, Struct};
+    use DataType::{Dictionary, Duration, LargeList, List, Null, Struct, Time32, Time64, Timestamp};
     match (from.data_type(), to) {
         (same, _) if same == to => Ok(from.clone()),
         (Null, _) => Ok(new_null_array(to, from.len())),
@@ -68,9 +72,10 @@ pub(crate) fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowErr
             let from = from.as_struct();
             let columns =
                 positions(fields, source_fields).into_iter().zip(fields).map(|(index, field)| {
-                    let missing =
-                        || ArrowError::CastError(format!("{:?} is missing", field.name()));
-                    array(from.column(index.ok_or_else(missing)?), field.data_type())
+                    match index {
+                        Some(index) => array(from.column(index), field.data_type()),
+                        None => Ok(new_null_array(field.data_type(), from.len())),
+                    }
                 });
             let (columns, nulls) = (columns.collect::<Result<_, _>>()?, from.nulls().cloned());
             let array =
@@ -86,6 +91,15 @@ pub(crate) fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowErr
             let entries = StructArray::try_new(fields.into(), columns, None)?.into_data();
             let data = from.to_data().into_builder().data_type(to.clone());
             Ok(make_array(data.child_data(vec![entries]).build()?))
+        }
+        (List(_), LargeList(item)) => cast(&array(from, &List(item.clone()))?, to),
+        (integer, DataType::Float64) if integer.is_integer() => exact_doubles(from),
+        (Timestamp(unit, _), Timestamp(finer, _))
+        | (Duration(unit), Duration(finer))
+        | (Time32(unit) | Time64(unit), Time32(finer) | Time64(finer))
+            if unit < finer =>
+        {
+            rescale(from, 1000_i64.pow(*finer as u32 - *unit as u32), to)
         }
         (nested, _) if !children(nested).is_empty() => {
             let data = from.to_data();
@@ -103,6 +117,43 @@ pub(crate) fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowErr
 
 fn cast(from: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
     cast_with_options(from, to, &CastOptions { safe: false, ..Default::default() })
+}
+
+fn changed_by(value: impl Display, to: &DataType) -> ArrowError {
+    ArrowError::CastError(format!("the files' common type, {to}, cannot hold the value {value}"))
+}
+
+/// Arrow's cast would round an integer above 2^53.
+fn exact_doubles(from: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let exact = |value: i128, double: f64| match double as i128 == value {
+        true => Ok(double),
+        false => Err(changed_by(value, &DataType::Float64)),
+    };
+    let doubles: Float64Array = match from.data_type() {
+        DataType::Int64 => {
+            from.as_primitive::<Int64Type>().try_unary(|value| exact(value.into(), value as f64))?
+        }
+        DataType::UInt64 => {
+            from.as_primitive::<UInt64Type>().try_unary(|value| exact(value.into(), value as f64))?
+        }
+        _ => return cast(from, &DataType::Float64),
+    };
+    Ok(Arc::new(doubles))
+}
+
+/// Multiplies times by `factor`. Arrow's casts do not check every pair of units for overflow.
+fn rescale(from: &ArrayRef, factor: i64, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    let stored = |time: &DataType| match time {
+        DataType::Time32(_) => DataType::Int32,
+        _ => DataType::Int64,
+    };
+    let counts = cast(&cast(from, &stored(from.data_type()))?, &DataType::Int64)?;
+    let scaled: Int64Array = counts.as_primitive::<Int64Type>().try_unary(|count| {
+        let overflow = || changed_by(format_args!("{count} of {}", from.data_type()), to);
+        count.checked_mul(factor).ok_or_else(overflow)
+    })?;
+    let data = cast(&scaled, &stored(to))?.into_data();
+    Ok(make_array(data.into_builder().data_type(to.clone()).build()?))
 }
 
 fn load_intervals(stored: &FixedSizeBinaryArray) -> IntervalMonthDayNanoArray {

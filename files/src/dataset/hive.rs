@@ -13,7 +13,7 @@ use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field, FieldRef};
 use percent_encoding::percent_decode;
 
-use super::hive_types::HiveRules;
+use super::InputRules;
 use crate::storage::ListedFile;
 use crate::{Error, Result};
 
@@ -30,7 +30,7 @@ pub(crate) struct Constant {
 }
 
 /// The Hive partition columns of each file. A column has one type in all the files.
-pub(crate) fn constants(files: &[ListedFile], rules: &HiveRules) -> Result<Vec<Vec<Constant>>> {
+pub(crate) fn constants(files: &[ListedFile], rules: &InputRules) -> Result<Vec<Vec<Constant>>> {
     let pairs = files.iter().map(pairs_of).collect::<Result<Vec<_>>>()?;
     // The distinct texts of each column, each with a file to name in an error.
     let mut texts = BTreeMap::<&str, BTreeMap<&str, &Path>>::new();
@@ -55,7 +55,7 @@ pub(crate) fn constants(files: &[ListedFile], rules: &HiveRules) -> Result<Vec<V
 /// Whether a column with these values would be inferred to be a string.
 pub(super) fn are_strings<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
     let texts = texts.map(|text| (text, Path::new(""))).collect();
-    column("", &texts, &HiveRules::default())
+    column("", &texts, &InputRules::default())
         .is_ok_and(|(field, _)| *field.data_type() == DataType::Utf8)
 }
 
@@ -63,7 +63,7 @@ pub(super) fn are_strings<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
 fn column<'a>(
     name: &str,
     texts: &BTreeMap<&'a str, &Path>,
-    rules: &HiveRules,
+    rules: &InputRules,
 ) -> Result<(FieldRef, HashMap<&'a str, ArrayRef>)> {
     let parse_as = |data_type: DataType| {
         let parse = |(&text, &path): (&&'a str, &&Path)| {
@@ -77,7 +77,7 @@ fn column<'a>(
         let values = texts.iter().map(parse).collect::<Result<HashMap<_, _>>>()?;
         Ok((Arc::new(Field::new(name, data_type, true)), values))
     };
-    if let Some(hive_type) = rules.explicit.get(name) {
+    if let Some(hive_type) = rules.options.hive_types.get(name) {
         return parse_as(hive_type.data_type());
     }
     let inferred = rules.infer(texts.keys().copied());
@@ -112,7 +112,7 @@ fn parse_value(text: &str, data_type: &DataType) -> Option<ArrayRef> {
 
 /// Refuses an explicit type for a column that no directory gives, since that is likely a typo.
 pub(crate) fn check_explicit_types<'a>(
-    rules: &HiveRules,
+    rules: &InputRules,
     paths: impl Iterator<Item = &'a Path> + Clone,
 ) -> Result<()> {
     let is_found = |name: &&String| {
@@ -120,7 +120,7 @@ pub(crate) fn check_explicit_types<'a>(
             paths.clone().flat_map(|path| path.parent().into_iter().flatten()).filter_map(split);
         pairs.any(|(found, _)| percent_decode(found).eq(name.bytes()))
     };
-    rules.explicit.keys().find(|name| !is_found(name)).map_or(Ok(()), |name| {
+    rules.options.hive_types.keys().find(|name| !is_found(name)).map_or(Ok(()), |name| {
         Err(Error::InvalidHiveType {
             reason: format!("no input has a directory that gives {name:?}"),
         })

@@ -1,11 +1,11 @@
 //! The types of Hive partition columns (`name=value` directories), as inferred or as given by the
 //! caller.
 
-use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use arrow_schema::{DataType, TimeUnit};
 
+use super::InputRules;
 use crate::{Error, Result};
 
 /// A type for a Hive partition column. It parses from its name in lower case.
@@ -75,17 +75,7 @@ impl HiveType {
     }
 }
 
-/// How a job chooses the types of Hive partition columns.
-#[derive(Clone, Default)]
-pub(crate) struct HiveRules {
-    /// The types that the caller gave, by column name.
-    pub(crate) explicit: BTreeMap<String, HiveType>,
-    /// Whether to infer types as Spark does. Its hash depends on the type, so matching its
-    /// partitions takes matching its types.
-    pub(crate) infers_as_spark: bool,
-}
-
-impl HiveRules {
+impl InputRules {
     /// Infers a column's type from the text of all its values.
     pub(super) fn infer<'a>(&self, values: impl Iterator<Item = &'a str>) -> DataType {
         let type_of = |text: &str| match self.infers_as_spark {
@@ -152,7 +142,7 @@ mod tests {
 
     #[test]
     fn values_get_the_types_that_spark_infers() {
-        let rules = HiveRules { infers_as_spark: true, ..HiveRules::default() };
+        let rules = InputRules { infers_as_spark: true, ..InputRules::default() };
         for (values, expected) in [
             ("1,+2,-03", "Int32"),
             ("1,3000000000", "Int64"),

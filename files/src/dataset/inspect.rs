@@ -1,35 +1,26 @@
 //! Reads the metadata of every file before any rows are read, to find the common schema and to
 //! estimate the memory that reading takes.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Metadata, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef};
 use gpushuffle::Context;
 use gpushuffle::memory::Tier;
 use gpushuffle::memory::internal::Workers;
 use gpushuffle::partition::Column;
-use gpushuffle::partition::internal::FieldPath;
 use gpushuffle::partition::internal::has_dictionary;
-use gpushuffle_ops::internal::metadata;
 use gpushuffle_parquet::internal::{
-    Columns, Surveys, compact, has_distant_int96, least_row_bytes, map_fields, map_leaves,
-    positions, view_of, with_views,
+    Columns, Surveys, compact, has_distant_int96, least_row_bytes, map_fields, map_leaves, view_of,
 };
 use parquet::basic::Type as Physical;
-use parquet::file::metadata::KeyValue;
-use parquet::schema::types::TypePtr;
 
-use super::unify::{Conflict, unify};
-use super::{Dataset, InputFile, Opener, Selection};
-use crate::formats::SizeEstimate;
-use crate::storage::Storage;
+use super::hive::Constant;
+use super::merge::{FileSummary, MergedSchema};
+use super::{Dataset, InputFile, Opener};
+use crate::formats::{SizeEstimate, Source};
 use crate::{Error, Format, Result, threads};
 
-/// Metadata keys that hold a copy of the schema. They are dropped if the schema changes, since
-/// their readers trust them, and would miss columns or fail.
-const SCHEMA_COPIES: [&str; 2] =
-    ["org.apache.spark.sql.parquet.row.metadata", "parquet.avro.schema"];
 /// Row counts saturate here, so that a damaged footer cannot overflow a sum.
 const MAX_ROWS: u64 = 1 << 56;
 /// How many files each thread inspects before their schemas are merged.
@@ -42,38 +33,21 @@ pub(super) struct Inspector<'a> {
     pub(super) keys: &'a [Column],
 }
 
-/// What is kept of a file's metadata after it is closed, until it is merged.
-struct FileSummary {
-    schema: SchemaRef,
-    /// The fields of `schema`, and then the Hive partition columns.
-    fields: Vec<FieldRef>,
-    declared: Vec<Option<TypePtr>>,
-    key_values: Option<Vec<KeyValue>>,
-    surveys: Surveys,
-}
-
 impl Inspector<'_> {
-    pub(super) fn inspect(
-        &self,
-        mut files: Vec<InputFile>,
-        storage: Arc<dyn Storage>,
-        selection: Selection,
-    ) -> Result<Dataset> {
-        let threads = Workers::of(self.context).threads().min(MAX_THREADS);
-        let windows = threads::map(&mut files, threads, |file| file.split_by_footer(&*storage));
+    pub(super) fn inspect(&self, mut files: Vec<InputFile>, opener: Opener) -> Result<Dataset> {
+        let (threads, storage) = (Workers::of(self.context).threads(), &*opener.storage);
+        let windows =
+            threads::map(&mut files, threads.min(MAX_THREADS), |file| file.split_by_footer(storage));
         files = windows.into_iter().flatten().collect();
-        let opener = Opener { storage, surveys: Surveys::new(), selection: Selection::All };
-        if let Some(first) = files.first_mut() {
-            selection.check(|| first.open(&opener).map(|source| first.fields(&*source)))?;
-        }
-        self.unify_int96_units(self.inspect_files(files, Opener { selection, ..opener })?)
+        self.unify_int96_units(self.inspect_files(files, opener)?)
     }
 
     /// Inspects the files again if an INT96 column must be read as microseconds. One file can force
     /// that unit, which then changes the column's type in all the others.
     fn unify_int96_units(&self, dataset: Dataset) -> Result<Dataset> {
         if has_distant_int96(&dataset.opener.surveys)? {
-            self.inspect_files(dataset.files, dataset.opener)
+            let Dataset { files, opener, skipped, names, .. } = dataset;
+            Ok(Dataset { skipped, names, ..self.inspect_files(files, opener)? })
         } else {
             Ok(dataset)
         }
@@ -98,7 +72,7 @@ impl Inspector<'_> {
                     all.int96.range |= of_file.int96.range;
                     all.int96.nanoseconds |= of_file.int96.nanoseconds;
                 }
-                let merged = merged.get_or_insert_with(|| MergedSchema::new(&summary, self.keys));
+                let merged = merged.get_or_insert_with(|| MergedSchema::new(&summary, self.keys, opener.is_union));
                 merged.add(&summary).map_err(|conflict| {
                     merged.conflict_error(&files[..done], &summary.fields, &opener, conflict)
                 })?;
@@ -107,7 +81,8 @@ impl Inspector<'_> {
             threads = (footer_limit / FILES_PER_THREAD / largest_footer)
                 .clamp(1, Workers::of(self.context).threads().min(MAX_THREADS));
         }
-        let columns = merged.ok_or(Error::NoInput { place: None })?.into_columns(&surveys);
+        let merged = merged.ok_or(Error::NoInput { place: None })?;
+        let (columns, names) = merged.into_columns(&opener.projection, &surveys);
         let estimates =
             files.iter().flat_map(|file| &file.segments).map(|segment| segment.estimate);
         let row_bytes = least_row_bytes(columns.carried.fields());
@@ -116,7 +91,7 @@ impl Inspector<'_> {
         let max_estimate = estimates.fold(minimum, SizeEstimate::max);
         let rows = files.iter().fold(0, |sum, file| MAX_ROWS.min(sum + file.rows));
         opener.surveys = surveys;
-        Ok(Dataset { files, columns, rows, bytes, max_estimate, opener })
+        Ok(Dataset { files, columns, rows, bytes, max_estimate, skipped: Vec::new(), names, opener })
     }
 }
 
@@ -191,20 +166,24 @@ fn expand_dictionaries(field: &FieldRef) -> Option<FieldRef> {
 
 impl InputFile {
     /// Opens the file, and drops the Hive partition columns that it stores itself or that are not
-    /// selected.
-    fn open(&mut self, opener: &Opener) -> Result<Box<dyn crate::formats::Source>> {
-        let source = opener.open(self)?;
+    /// selected. Also returns the names of all its columns.
+    fn open(&mut self, opener: &Opener) -> Result<(Box<dyn Source>, Vec<String>)> {
+        let names = RefCell::new(Vec::new());
         let is_read = |name: &str| {
-            opener.selection.has(name) && source.schema().fields().find(name).is_none()
+            names.borrow_mut().push(name.to_owned());
+            opener.projection.has(name)
         };
-        self.constants.retain(|constant| is_read(constant.field.name()));
-        Ok(source)
+        let source = opener.open_with(self, &is_read)?;
+        self.constants.retain(|Constant { field, .. }| {
+            is_read(field.name()) && source.schema().fields().find(field.name()).is_none()
+        });
+        Ok((source, names.into_inner()))
     }
 
     /// Opens the file, records its segments and sizes, and returns what is needed to merge its
     /// schema.
     fn summarize(&mut self, opener: &Opener) -> Result<FileSummary> {
-        let (source, mut surveys) = (self.open(opener)?, Surveys::new());
+        let ((source, names), mut surveys) = (self.open(opener)?, Surveys::new());
         self.segments = source.segments()?;
         self.rows = self.segments.iter().fold(0, |sum, next| MAX_ROWS.min(sum + next.rows as u64));
         (self.has_row_groups, self.footer_bytes) = (source.has_row_groups(), source.footer_bytes());
@@ -222,75 +201,7 @@ impl InputFile {
         }
         let declared = (0..fields.len()).map(|column| source.parquet_type(column)).collect();
         let key_values = source.parquet_key_values();
-        Ok(FileSummary { schema, fields, declared, key_values, surveys })
+        Ok(FileSummary { schema, fields, names, declared, key_values, surveys })
     }
 }
 
-/// The unified schema and metadata of the files so far.
-struct MergedSchema {
-    first: SchemaRef,
-    metadata: Metadata,
-    fields: Vec<FieldRef>,
-    keys: Vec<String>,
-    declared: Vec<Option<TypePtr>>,
-    key_values: Option<Vec<KeyValue>>,
-}
-
-impl MergedSchema {
-    fn new(first: &FileSummary, keys: &[Column]) -> Self {
-        // A missing key is ignored here, since the shuffler reports it.
-        let schema = Schema::new(first.fields.clone());
-        let keys = keys.iter().filter_map(|key| FieldPath::find(key, &schema).ok());
-        MergedSchema {
-            first: first.schema.clone(),
-            metadata: first.schema.metadata().clone(),
-            fields: first.fields.clone(),
-            keys: keys.map(|path| first.fields[path.column].name().clone()).collect(),
-            declared: first.declared.clone(),
-            key_values: first.key_values.clone(),
-        }
-    }
-
-    fn add(&mut self, summary: &FileSummary) -> Result<(), Conflict> {
-        let unified = unify(&self.fields, &summary.fields, &self.keys)?;
-        let indices = positions(&self.fields, &summary.fields);
-        for (common, index) in self.declared.iter_mut().zip(indices) {
-            let other = index.and_then(|index| summary.declared[index].as_ref());
-            common.take_if(|common| Some(&*common) != other);
-        }
-        self.fields = unified;
-        metadata::merge(&mut self.metadata, summary.schema.metadata())
-            .map_err(|metadata::Conflict { column, difference }| Conflict { column, difference })
-    }
-
-    /// The error for a conflict between the last of `files` and the merged schema. It names an
-    /// earlier file that conflicts with the last, which need not be the first.
-    fn conflict_error(
-        &self,
-        files: &[InputFile],
-        fields: &[FieldRef],
-        opener: &Opener,
-        conflict: Conflict,
-    ) -> Error {
-        let pairwise = files.iter().find_map(|file| {
-            let earlier = file.fields(&*opener.open(file).ok()?);
-            Some((file, unify(&earlier, fields, &self.keys).err()?))
-        });
-        let (first, Conflict { column, difference }) = pairwise.unwrap_or((&files[0], conflict));
-        let [first, other] = [first, &files[files.len() - 1]].map(|file| file.path.clone());
-        Error::SchemasDiffer { first, other, column, difference }
-    }
-
-    fn into_columns(self, surveys: &Surveys) -> Columns {
-        let is_unchanged = self.fields[..] == self.first.fields()[..];
-        let mut metadata = self.metadata;
-        metadata.retain(|key, _| is_unchanged || !SCHEMA_COPIES.contains(&key.as_str()));
-        let schema = metadata::for_other_rows(&Schema::new_with_metadata(self.fields, metadata));
-        let carried = map_fields(&schema, |field| match surveys.get(field.name()) {
-            Some(survey) if survey.hides_its_size => with_views(field),
-            _ => field.clone(),
-        });
-        let key_values = self.key_values.filter(|_| schema == self.first);
-        Columns { schema, carried, declared: self.declared, key_values }
-    }
-}

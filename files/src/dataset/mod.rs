@@ -4,6 +4,9 @@
 mod hive;
 mod hive_types;
 mod inspect;
+mod merge;
+mod not_data;
+mod options;
 mod selection;
 mod unify;
 
@@ -11,19 +14,22 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use arrow_array::NullArray;
 use arrow_schema::FieldRef;
 use gpushuffle::Context;
 use gpushuffle::partition::Column;
 use gpushuffle_parquet::internal::{ColumnSource, Columns, FooterWindow, Surveys, positions};
 
 use self::hive::Constant;
-pub(crate) use self::hive_types::HiveRules;
 pub use self::hive_types::HiveType;
 use self::inspect::Inspector;
-pub(crate) use self::selection::Selection;
-use self::unify::unify;
+pub use self::options::InputOptions;
+pub(crate) use self::options::{InputRules, InputRules as HiveRules};
+use self::selection::ColumnNames;
+pub(crate) use self::selection::{Projection, Selection, explain_unchosen};
+use self::unify::Unifier;
 use crate::formats::{self, Segment, SizeEstimate, Source};
-use crate::storage::{self, Storage};
+use crate::storage::{self, ListedFile, Storage};
 use crate::{Error, Result};
 
 /// The files of one input of a job, after inspection. None of them is open.
@@ -35,6 +41,9 @@ pub(crate) struct Dataset {
     pub(crate) bytes: usize,
     /// The maximum of each estimate over all the segments.
     pub(crate) max_estimate: SizeEstimate,
+    /// The files that were found, and left out because they are not data.
+    pub(crate) skipped: Vec<PathBuf>,
+    names: ColumnNames,
     opener: Opener,
 }
 
@@ -58,16 +67,25 @@ pub(crate) struct InputFile {
 struct Opener {
     storage: Arc<dyn Storage>,
     surveys: Surveys,
-    selection: Selection,
+    projection: Projection,
+    is_union: bool,
 }
 
 impl Opener {
-    fn open(&self, InputFile { path, window, .. }: &InputFile) -> Result<Box<dyn Source>> {
+    fn open(&self, file: &InputFile) -> Result<Box<dyn Source>> {
+        self.open_with(file, &|name| self.projection.has(name))
+    }
+
+    fn open_with(
+        &self,
+        InputFile { path, window, .. }: &InputFile,
+        is_read: &dyn Fn(&str) -> bool,
+    ) -> Result<Box<dyn Source>> {
         let mut file = self.storage.open(path)?;
         if let Some(window) = window {
             file = window.of(&file).map_err(|error| file.unreadable(error.to_string()))?;
         }
-        let source = formats::open(file, &self.surveys, &|name| self.selection.has(name))?;
+        let source = formats::open(file, &self.surveys, is_read)?;
         source.ok_or_else(|| Error::UnknownFormat { path: path.to_owned() })
     }
 }
@@ -81,32 +99,52 @@ pub(crate) fn total_file_bytes(paths: &[PathBuf], enough: u64) -> Result<u64> {
     Ok(bytes)
 }
 
+/// The data files that `paths` name, and the other files that were found with them.
+fn list_data(storage: &dyn Storage, paths: &[PathBuf]) -> Result<(Vec<ListedFile>, Vec<PathBuf>)> {
+    let (skipped, data): (Vec<_>, Vec<_>) = storage.list(paths)?.into_iter().partition(|file| {
+        not_data::is_named_as_document(&file.path)
+            && storage.open(&file.path).is_ok_and(|file| matches!(formats::detect(&file), Ok(None)))
+    });
+    match skipped.first() {
+        Some(only) if data.is_empty() => Err(Error::UnknownFormat { path: only.path.clone() }),
+        _ => Ok((data, skipped.into_iter().map(|file| file.path).collect())),
+    }
+}
+
 /// An open file, and where in it each column of the working schema comes from. The working schema,
 /// [`Columns::carried`], has the types that rows have between the readers and the writers.
 pub(crate) type OpenInput = (Box<dyn Source>, Arc<[ColumnSource]>);
 
 impl Dataset {
     /// Lists and inspects the files, directories and patterns in `paths`. The types of `keys` are
-    /// not widened to unify the files, since that would change their hashes.
+    /// not widened to unify the files, since that would change their hashes, unless the caller
+    /// asked for a union by name.
     pub(crate) fn discover(
         context: &Context,
         paths: &[PathBuf],
-        hive: &HiveRules,
+        rules: &InputRules,
         keys: &[Column],
         selection: Selection,
     ) -> Result<Self> {
         let storage = storage::local();
-        let found = storage.list(paths)?;
-        let constants = hive::constants(&found, hive)?;
+        let (found, skipped) = list_data(&*storage, paths)?;
+        let constants = hive::constants(&found, rules)?;
         let files =
             found.into_iter().zip(constants).map(|(file, all)| InputFile::new(file.path, all));
-        Inspector { context, keys }.inspect(files.collect(), storage, selection)
+        let projection = Projection { used: selection, chosen: rules.options.columns.clone() };
+        let is_union = rules.options.union_by_name;
+        let opener = Opener { storage, surveys: Surveys::new(), projection, is_union };
+        let dataset = Inspector { context, keys }.inspect(files.collect(), opener)?;
+        dataset.opener.projection.check(&dataset.columns.schema, &dataset.names)?;
+        Ok(Dataset { skipped, ..dataset })
     }
 
     /// A dataset of one file, without Hive partition columns.
     pub(crate) fn of_file(context: &Context, path: &Path) -> Result<Self> {
         let files = vec![InputFile::new(path.to_owned(), Vec::new())];
-        Inspector { context, keys: &[] }.inspect(files, storage::local(), Selection::All)
+        let (storage, surveys) = (storage::local(), Surveys::new());
+        let opener = Opener { storage, surveys, projection: Projection::ALL, is_union: false };
+        Inspector { context, keys: &[] }.inspect(files, opener)
     }
 
     /// The text of each file's value for a Hive partition column. There are none for other columns.
@@ -125,7 +163,8 @@ impl Dataset {
         let (table, fields) = (self.columns.schema.fields(), file.fields(&*source));
         let has_same_rows =
             source.row_counts().into_iter().eq(file.segments.iter().map(|segment| segment.rows));
-        if !has_same_rows || !unify(table, &fields, &[]).is_ok_and(|both| both[..] == table[..]) {
+        let unifier = Unifier { keys: &[], is_union: self.opener.is_union };
+        if !has_same_rows || !unifier.unify(table, &fields).is_ok_and(|both| both[..] == table[..]) {
             let reason = "it has changed since the job began".to_owned();
             return Err(Error::Unreadable { path: file.path.clone(), reason });
         }
@@ -133,7 +172,11 @@ impl Dataset {
         let column = |(index, wanted): (Option<usize>, &FieldRef)| {
             // `positions` pairs each field once, so look a column up again if it is selected twice.
             let by_name = || fields.iter().position(|field| field.name() == wanted.name());
-            let index = index.or_else(by_name).expect("the schemas have been unified");
+            let is_selected_twice =
+                || table.iter().filter(|field| field.name() == wanted.name()).count() == 1;
+            let Some(index) = index.or_else(|| by_name().filter(|_| is_selected_twice())) else {
+                return ColumnSource::Constant(Arc::new(NullArray::new(1)));
+            };
             index.checked_sub(stored).map_or(ColumnSource::Stored(index), |constant| {
                 ColumnSource::Constant(file.constants[constant].value.clone())
             })
@@ -188,8 +231,9 @@ impl InputFile {
     }
 }
 
-/// Refuses an explicit Hive type for a column that none of the datasets has.
-pub(crate) fn check_hive_types(rules: &HiveRules, datasets: &[Dataset]) -> Result<()> {
+/// Refuses an option that applies to nothing in any of the datasets, since that is likely a typo.
+pub(crate) fn check_options(rules: &InputRules, datasets: &[Dataset]) -> Result<()> {
+    selection::check_chosen(&rules.options, datasets)?;
     let files = datasets.iter().flat_map(|dataset| &dataset.files);
     hive::check_explicit_types(rules, files.map(|file| &*file.path))
 }
@@ -197,15 +241,15 @@ pub(crate) fn check_hive_types(rules: &HiveRules, datasets: &[Dataset]) -> Resul
 /// For a pair of join keys that are both Hive partition columns, infers a type from the values of
 /// both sides together. If that is a string, it sets that type in both sides' `rules` and returns
 /// true, and the datasets must be discovered again. So `01234` does not match `1234`.
-pub(crate) fn unify_hive_keys(sides: [(&Dataset, usize); 2], rules: &mut [HiveRules; 2]) -> bool {
+pub(crate) fn unify_hive_keys(sides: [(&Dataset, usize); 2], rules: &mut [InputRules; 2]) -> bool {
     let fields = sides.map(|(dataset, column)| dataset.columns.schema.field(column));
     let [left, right] = sides.map(|(dataset, column)| Vec::from_iter(dataset.hive_texts(column)));
     let must_change = !(left.is_empty() || right.is_empty())
         && fields.iter().any(|field| field.data_type().is_integer())
-        && (0..2).all(|side| !rules[side].explicit.contains_key(fields[side].name()))
+        && (0..2).all(|side| !rules[side].options.hive_types.contains_key(fields[side].name()))
         && hive::are_strings(left.into_iter().chain(right));
     for (field, rules) in fields.iter().zip(rules).filter(|_| must_change) {
-        rules.explicit.insert(field.name().clone(), HiveType::String);
+        rules.options.hive_types.insert(field.name().clone(), HiveType::String);
     }
     must_change
 }

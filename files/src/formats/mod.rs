@@ -6,7 +6,7 @@
 //! To read it:
 //!
 //! 1. Implement [`Source`] in a module here. `ipc` is the model for a format that the host decodes.
-//! 2. Recognise it in [`open`]. That sees a file's bytes, and not its name.
+//! 2. Recognise it in [`detect`], which sees a file's bytes and not its name, and add it to [`open`].
 //! 3. Name it in the message of [`Error::UnknownFormat`](crate::Error::UnknownFormat).
 //!
 //! To write it too (`verify` and later jobs read outputs back, so it must be readable):
@@ -168,28 +168,37 @@ impl Format {
     }
 }
 
-/// Detects a file's format from its first bytes, and opens it. Returns `None` if no format matches.
+/// The formats that a file's first bytes identify.
+pub(crate) enum Magic {
+    Parquet,
+    IpcFile,
+    IpcStream,
+}
+
+pub(crate) fn detect(file: &OpenFile) -> Result<Option<Magic>> {
+    let start = file
+        .read(0, 8.min(file.len as usize))
+        .map_err(|error| file.unreadable(error.to_string()))?;
+    Ok(match &start[..] {
+        [b'P', b'A', b'R', b'1' | b'E', ..] => Some(Magic::Parquet),
+        [b'A', b'R', b'R', b'O', b'W', b'1', ..] => Some(Magic::IpcFile),
+        _ => ipc::IpcFile::is_stream(file, &start).then_some(Magic::IpcStream),
+    })
+}
+
+/// Opens a file in the format that [`detect`] finds. Returns `None` if it finds none.
 ///
-/// `is_read` selects columns by name. `surveys` says how columns must be read so that all the files
-/// of the dataset agree, and is empty until those have been inspected.
+/// `is_read` selects columns by name, and must be asked about each. `surveys` says how columns must
+/// be read so that all the files of the dataset agree, and is empty until those have been inspected.
 pub(crate) fn open(
     file: OpenFile,
     surveys: &Surveys,
     is_read: &dyn Fn(&str) -> bool,
 ) -> Result<Option<Box<dyn Source>>> {
-    let start = file
-        .read(0, 8.min(file.len as usize))
-        .map_err(|error| file.unreadable(error.to_string()))?;
-    Ok(Some(match &start[..] {
-        [b'P', b'A', b'R', b'1' | b'E', ..] => {
-            Box::new(parquet::ParquetSource::open(file, surveys, is_read)?)
-        }
-        [b'A', b'R', b'R', b'O', b'W', b'1', ..] => {
-            Box::new(ipc::IpcFile::open_file(file)?.select(is_read))
-        }
-        _ if ipc::IpcFile::is_stream(&file, &start) => {
-            Box::new(ipc::IpcFile::open_stream(file)?.select(is_read))
-        }
-        _ => return Ok(None),
+    let Some(magic) = detect(&file)? else { return Ok(None) };
+    Ok(Some(match magic {
+        Magic::Parquet => Box::new(parquet::ParquetSource::open(file, surveys, is_read)?),
+        Magic::IpcFile => Box::new(ipc::IpcFile::open_file(file)?.select(is_read)),
+        Magic::IpcStream => Box::new(ipc::IpcFile::open_stream(file)?.select(is_read)),
     }))
 }

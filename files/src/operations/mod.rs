@@ -16,7 +16,7 @@ use gpushuffle_parquet::internal::Columns;
 pub use self::group::{Distinct, GroupBy};
 pub use self::join::Join;
 pub use self::shuffle::Shuffle;
-use crate::dataset::{Dataset, HiveRules, Selection};
+use crate::dataset::{Dataset, InputRules, Selection};
 use crate::{Format, Result, StoredScheme};
 
 /// One of this module's types, for code that takes any job.
@@ -39,11 +39,12 @@ pub(crate) trait OperatorFactory {
 }
 
 /// The options that every operation plans from.
+#[derive(Clone)]
 pub(crate) struct JobSpec {
     /// The paths of each input: one list, or a join's left and right.
     pub(crate) inputs: Vec<Vec<PathBuf>>,
     pub(crate) partitioning: Partitioning,
-    pub(crate) hive: HiveRules,
+    pub(crate) hive: InputRules,
     pub(crate) format: Format,
 }
 

@@ -109,7 +109,8 @@ impl Mapper<'_> {
         let (fields, targets, leaf) =
             (children(field.data_type()), children(wanted), self.leaves.len());
         let is_same_kind =
-            std::mem::discriminant(field.data_type()) == std::mem::discriminant(wanted);
+            std::mem::discriminant(field.data_type()) == std::mem::discriminant(wanted)
+ || matches!((field.data_type(), wanted), (List(_), LargeList(_)));
         let shape = match wanted {
             _ if fields.is_empty() && targets.is_empty() => {
                 let leaf = self.leaf(field.data_type(), wanted, levels)?;
