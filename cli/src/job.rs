@@ -28,7 +28,7 @@ pub struct JobFlags {
     /// The output's format
     #[arg(long, value_enum, default_value = "parquet")]
     format: Format,
-    /// How to compress the output [default: snappy for Parquet, none for Arrow]
+    /// How to compress the output [default: snappy for Parquet, otherwise none]
     #[arg(long, value_enum)]
     compression: Option<Compression>,
     /// Replace an earlier result, once the new one is complete
@@ -61,6 +61,8 @@ enum Format {
     Parquet,
     /// part.N.arrow, in Arrow's IPC file format, which holds every type
     Arrow,
+    /// part.N.jsonl, with one JSON object on each line
+    Jsonl,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -73,8 +75,9 @@ enum Compression {
 
 impl JobFlags {
     fn input_options(&self) -> InputOptions {
-        let mut options =
-            InputOptions::new().union_by_name(self.union_by_name).hive_types(self.hive_types.clone());
+        let mut options = InputOptions::new()
+            .union_by_name(self.union_by_name)
+            .hive_types(self.hive_types.clone());
         if let Some(names) = &self.columns {
             options = options.columns(names);
         }
@@ -109,6 +112,7 @@ pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
     let format = match options.format {
         Format::Parquet => gpushuffle_files::Format::Parquet,
         Format::Arrow => gpushuffle_files::Format::Arrow,
+        Format::Jsonl => gpushuffle_files::Format::JsonLines,
     };
     let mut job = job
         .format(format)

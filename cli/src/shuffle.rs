@@ -11,7 +11,7 @@ use crate::scheme::Scheme;
 
 #[derive(Args)]
 pub struct Options {
-    /// Parquet or Arrow IPC files, directories of them, or quoted glob patterns
+    /// Parquet, Arrow IPC or JSON Lines files, directories of them, or quoted glob patterns
     #[arg(required = true)]
     input: Vec<PathBuf>,
     #[command(flatten)]

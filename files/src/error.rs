@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::Fault;
+use crate::formats::json::advice_for_csv;
 use gpushuffle::{ErrorKind, Rank};
 
 /// The result of this crate's fallible calls.
@@ -66,8 +67,8 @@ pub enum Error {
         /// The option at fault, and why.
         reason: String,
     },
-    /// An input is neither Parquet nor Arrow IPC.
-    #[error("{} is not a Parquet file or an Arrow IPC file or stream, which are the formats that are read", path.display())]
+    /// An input is not Parquet, Arrow IPC or JSON Lines.
+    #[error("{} is not a Parquet file, an Arrow IPC file or stream, or JSON Lines, which are the formats that are read{}", path.display(), advice_for_csv(path))]
     UnknownFormat {
         /// The file.
         path: PathBuf,
@@ -103,6 +104,17 @@ pub enum Error {
     /// Parquet would lose the count of rows that have no columns.
     #[error("Parquet cannot hold a table without columns: pass --format arrow")]
     NoColumnsForParquet,
+    /// A column would not survive a round trip through JSON Lines.
+    #[error("JSON Lines cannot hold {what}, which column {column:?} has: pass --format arrow")]
+    NotForJsonLines {
+        /// The column's name.
+        column: String,
+        /// The part of its type that is at fault.
+        what: String,
+    },
+    /// A compression was chosen for JSON Lines output, which has none.
+    #[error("JSON Lines output is not compressed: leave out --compression")]
+    CompressedJsonLines,
     /// Snappy compression was chosen for Arrow output, which does not have it.
     #[error("Arrow files have no snappy compression: choose zstd, lz4 or none")]
     SnappyArrow,

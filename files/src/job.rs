@@ -60,7 +60,8 @@ impl<T: Operation> FileJob<T> {
         out: &Path,
     ) -> Self {
         let infers_as_spark = partitioning.scheme() == Scheme::Hash(HashFunction::Spark);
-        let hive = InputRules { infers_as_spark, is_join_side: inputs.len() > 1, ..InputRules::default() };
+        let hive =
+            InputRules { infers_as_spark, is_join_side: inputs.len() > 1, ..InputRules::default() };
         FileJob {
             operation,
             spec: JobSpec { inputs, partitioning, hive, format: Format::default() },
@@ -77,7 +78,8 @@ impl<T: Operation> FileJob<T> {
         FileJob { spec: JobSpec { format, ..self.spec }, ..self }
     }
 
-    /// How to compress the output. The default is Snappy for Parquet, and none for Arrow.
+    /// How to compress the output. The default is Snappy for Parquet, and none for Arrow. JSON
+    /// Lines is never compressed.
     pub fn compression(self, compression: Compression) -> Self {
         FileJob { compression: Some(compression), ..self }
     }
@@ -177,9 +179,9 @@ impl<T: Operation> FileJob<T> {
 
         let write_start = Instant::now();
         let parts = self.write(ranks, prepared, &barriers.written, must_sync)?;
-        let (format, version) = (self.spec.format, scheme.format_version(&plan.columns.schema));
+        let (format, schema) = (self.spec.format, &plan.columns.schema);
         let manifest =
-            Manifest::gather(&barriers.written, &parts, format, scheme, version, &self.out)?;
+            Manifest::gather(&barriers.written, &parts, format, scheme, schema, &self.out)?;
         if running.keeps_every_row && manifest.rows() != plan.datasets[0].rows {
             let reason = "the inputs changed while they were read".to_owned();
             return Err(Error::Unwritable { path: self.out.join(Manifest::FILE_NAME), reason });

@@ -1,6 +1,6 @@
-//! Shuffles Parquet and Arrow IPC files into one file per partition, within a context's memory
-//! limits, and [verifies](verify()) the result. [`FileJoin`], [`FileGroupBy`] and [`FileDistinct`]
-//! work the same way, and [`FileTables`] only reads.
+//! Shuffles Parquet, Arrow IPC and JSON Lines files into one file per partition, within a context's
+//! memory limits, and [verifies](verify()) the result. [`FileJoin`], [`FileGroupBy`] and
+//! [`FileDistinct`] work the same way, and [`FileTables`] only reads.
 //!
 //! ```
 //! use gpushuffle::{Context, Device, Partitioning};

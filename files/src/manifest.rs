@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use arrow_schema::{Schema, SchemaRef};
 use gpushuffle::comm::Exchange;
 use gpushuffle::comm::internal::all_gather_on;
 use serde::{Deserialize, Serialize};
 
+use crate::formats::json::{readable_schema, schema_from_text, schema_to_text};
 use crate::{Error, Format, Result, StoredScheme};
 
 const NEWEST_FORMAT_VERSION: u32 = 2;
@@ -25,6 +27,9 @@ pub struct Manifest {
     pub scheme: StoredScheme,
     /// One file for each partition, in order.
     pub files: Vec<PartFile>,
+    /// The types of JSON Lines files, which do not say them. A key's type decides its partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    arrow_schema: Option<String>,
 }
 
 /// One partition's file.
@@ -73,7 +78,7 @@ impl Manifest {
         parts: &[(u32, PartFile)],
         format: Format,
         scheme: StoredScheme,
-        format_version: u32,
+        schema: &Schema,
         out: &Path,
     ) -> Result<Self> {
         let unwritable = |error: serde_json::Error| Error::Unwritable {
@@ -86,7 +91,18 @@ impl Manifest {
         }
         files.sort_by_key(|(id, _)| *id);
         let files = files.into_iter().map(|(_, file)| file).collect();
-        Ok(Manifest { format_version, format, scheme, files })
+        let format_version = scheme.format_version(schema).max(format.first_version());
+        let arrow_schema = match format {
+            Format::JsonLines => Some(schema_to_text(&*readable_schema(schema)?)),
+            _ => None,
+        };
+        Ok(Manifest { format_version, format, scheme, files, arrow_schema })
+    }
+
+    /// The schema of the files, if they are JSON Lines.
+    pub(crate) fn json_schema(&self) -> Option<SchemaRef> {
+        let text = self.arrow_schema.as_ref().filter(|_| self.format == Format::JsonLines)?;
+        readable_schema(&schema_from_text(text)?).ok()
     }
 
     pub(crate) fn read_file(path: &Path) -> Result<Self> {
@@ -107,6 +123,9 @@ impl Manifest {
             serde_json::from_slice(&text).map_err(|e| invalid(e.to_string()))?;
         if manifest.files.is_empty() {
             return Err(invalid("it lists no files".to_owned()));
+        }
+        if manifest.format == Format::JsonLines && manifest.json_schema().is_none() {
+            return Err(invalid("its arrow_schema is missing or damaged".to_owned()));
         }
         // Overwriting removes these files, so a name must not lead anywhere else.
         let mut files = manifest.files.iter().enumerate();

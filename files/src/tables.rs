@@ -12,7 +12,9 @@ use gpushuffle::{Context, Table};
 use gpushuffle_parquet::Statistics;
 use gpushuffle_parquet::internal::Engine;
 
-use crate::dataset::{Dataset, HiveType, InputOptions, InputRules, Selection, check_options, to_paths};
+use crate::dataset::{
+    Dataset, HiveType, InputOptions, InputRules, Selection, check_options, to_paths,
+};
 use crate::pipeline::{ReadBudget, Readers};
 use crate::{Result, threads};
 
@@ -108,7 +110,13 @@ impl FileTables {
                 sender.send(table).map_err(|_| gpushuffle::Error::ShutDown.into())
             })
         })?;
-        Ok(FileTables { schema, skipped, engine, start: Some(start), reading: Some((receiver, thread)) })
+        Ok(FileTables {
+            schema,
+            skipped,
+            engine,
+            start: Some(start),
+            reading: Some((receiver, thread)),
+        })
     }
 
     /// The schema of every table.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, UInt64Type};
 use arrow_array::{
-    Array, ArrayRef, FixedSizeBinaryArray, Float64Array, Int64Array, IntervalMonthDayNanoArray, RecordBatch,
-    RecordBatchOptions, StructArray, make_array, new_null_array,
+    Array, ArrayRef, FixedSizeBinaryArray, Float64Array, Int64Array, IntervalMonthDayNanoArray,
+    RecordBatch, RecordBatchOptions, StructArray, make_array, new_null_array,
 };
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, IntervalUnit, SchemaRef};
@@ -31,10 +31,12 @@ pub fn batch<'a>(
         // Arrow panics when asked for an all-null array of a type that cannot be all null.
         catch_silently(|| array(column, field.data_type()))
             .ok_or("it cannot take the type that the other files have".to_owned())
-            .and_then(|converted| converted.map_err(|error| match error {
-                ArrowError::CastError(reason) => reason,
-                other => other.to_string(),
-            }))
+            .and_then(|converted| {
+                converted.map_err(|error| match error {
+                    ArrowError::CastError(reason) => reason,
+                    other => other.to_string(),
+                })
+            })
             .map_err(|reason| format!("in column {:?}: {reason}", field.name()))
     });
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -44,7 +46,9 @@ pub fn batch<'a>(
 
 /// Converts an array to the type `to`. Fails if that would change a value.
 pub(crate) fn array(from: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    use DataType::{Dictionary, Duration, LargeList, List, Null, Struct, Time32, Time64, Timestamp};
+    use DataType::{
+        Dictionary, Duration, LargeList, List, Null, Struct, Time32, Time64, Timestamp,
+    };
     match (from.data_type(), to) {
         (same, _) if same == to => Ok(from.clone()),
         (Null, _) => Ok(new_null_array(to, from.len())),
@@ -133,9 +137,9 @@ fn exact_doubles(from: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         DataType::Int64 => {
             from.as_primitive::<Int64Type>().try_unary(|value| exact(value.into(), value as f64))?
         }
-        DataType::UInt64 => {
-            from.as_primitive::<UInt64Type>().try_unary(|value| exact(value.into(), value as f64))?
-        }
+        DataType::UInt64 => from
+            .as_primitive::<UInt64Type>()
+            .try_unary(|value| exact(value.into(), value as f64))?,
         _ => return cast(from, &DataType::Float64),
     };
     Ok(Arc::new(doubles))

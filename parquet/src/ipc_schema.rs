@@ -3,6 +3,8 @@
 use arrow_ipc::Endianness;
 use arrow_ipc::convert::try_fb_to_schema;
 use arrow_schema::{DataType, Field, Metadata, Schema};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use flatbuffers::VerifierOptions;
 
 use crate::fields::descend;
@@ -18,6 +20,13 @@ pub fn limits() -> VerifierOptions {
 
 fn damaged(what: &str) -> String {
     format!("it is damaged in {what}")
+}
+
+/// Parses a schema message in base64, with or without a length prefix.
+pub fn parse_base64(text: &str) -> Option<Schema> {
+    let bytes = BASE64_STANDARD.decode(text).ok()?;
+    let message = bytes.strip_prefix(&[0xFF; 4]).and_then(|rest| rest.get(4..)).unwrap_or(&bytes);
+    crate::panics::catch_silently(|| parse_schema(message).ok())?
 }
 
 /// Parses a schema message that has no length prefix.

@@ -54,7 +54,9 @@ pub mod internal {
     pub use crate::convert::batch as convert_batch;
     pub use crate::engine::Engine;
     pub use crate::fields::*;
-    pub use crate::ipc_schema::{convert as convert_ipc_schema, limits as ipc_limits};
+    pub use crate::ipc_schema::{
+        convert as convert_ipc_schema, limits as ipc_limits, parse_base64 as parse_base64_schema,
+    };
     pub use crate::read::{
         Batch, ColumnSource, Decoder, DictionarySizes, FooterWindow, Int96Needs, ParquetFile,
         ReadLimits, RowGroupSize, RowRange, Survey, Surveys, has_distant_int96, repeat,

@@ -25,7 +25,7 @@ use crate::{Error, Format, Result, threads};
 const MAX_ROWS: u64 = 1 << 56;
 /// How many files each thread inspects before their schemas are merged.
 const FILES_PER_THREAD: usize = 32;
-const MAX_THREADS: usize = 32;
+pub(super) const MAX_THREADS: usize = 32;
 
 pub(super) struct Inspector<'a> {
     pub(super) context: &'a Context,
@@ -36,8 +36,9 @@ pub(super) struct Inspector<'a> {
 impl Inspector<'_> {
     pub(super) fn inspect(&self, mut files: Vec<InputFile>, opener: Opener) -> Result<Dataset> {
         let (threads, storage) = (Workers::of(self.context).threads(), &*opener.storage);
-        let windows =
-            threads::map(&mut files, threads.min(MAX_THREADS), |file| file.split_by_footer(storage));
+        let windows = threads::map(&mut files, threads.min(MAX_THREADS), |file| {
+            file.split_by_footer(storage)
+        });
         files = windows.into_iter().flatten().collect();
         self.unify_int96_units(self.inspect_files(files, opener)?)
     }
@@ -72,7 +73,8 @@ impl Inspector<'_> {
                     all.int96.range |= of_file.int96.range;
                     all.int96.nanoseconds |= of_file.int96.nanoseconds;
                 }
-                let merged = merged.get_or_insert_with(|| MergedSchema::new(&summary, self.keys, opener.is_union));
+                let merged = merged
+                    .get_or_insert_with(|| MergedSchema::new(&summary, self.keys, opener.is_union));
                 merged.add(&summary).map_err(|conflict| {
                     merged.conflict_error(&files[..done], &summary.fields, &opener, conflict)
                 })?;
@@ -91,7 +93,16 @@ impl Inspector<'_> {
         let max_estimate = estimates.fold(minimum, SizeEstimate::max);
         let rows = files.iter().fold(0, |sum, file| MAX_ROWS.min(sum + file.rows));
         opener.surveys = surveys;
-        Ok(Dataset { files, columns, rows, bytes, max_estimate, skipped: Vec::new(), names, opener })
+        Ok(Dataset {
+            files,
+            columns,
+            rows,
+            bytes,
+            max_estimate,
+            skipped: Vec::new(),
+            names,
+            opener,
+        })
     }
 }
 
@@ -204,4 +215,3 @@ impl InputFile {
         Ok(FileSummary { schema, fields, names, declared, key_values, surveys })
     }
 }
-

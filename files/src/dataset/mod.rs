@@ -4,6 +4,7 @@
 mod hive;
 mod hive_types;
 mod inspect;
+mod json;
 mod merge;
 mod not_data;
 mod options;
@@ -15,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::NullArray;
-use arrow_schema::FieldRef;
+use arrow_schema::{FieldRef, SchemaRef};
 use gpushuffle::Context;
 use gpushuffle::partition::Column;
 use gpushuffle_parquet::internal::{ColumnSource, Columns, FooterWindow, Surveys, positions};
@@ -23,11 +24,13 @@ use gpushuffle_parquet::internal::{ColumnSource, Columns, FooterWindow, Surveys,
 use self::hive::Constant;
 pub use self::hive_types::HiveType;
 use self::inspect::Inspector;
+use self::json::KnownTypes;
 pub use self::options::InputOptions;
 pub(crate) use self::options::{InputRules, InputRules as HiveRules};
 use self::selection::ColumnNames;
 pub(crate) use self::selection::{Projection, Selection, explain_unchosen};
 use self::unify::Unifier;
+use crate::formats::json::{JsonFile, JsonLayout};
 use crate::formats::{self, Segment, SizeEstimate, Source};
 use crate::storage::{self, ListedFile, Storage};
 use crate::{Error, Result};
@@ -53,6 +56,8 @@ pub(crate) struct Dataset {
 pub(crate) struct InputFile {
     pub(crate) path: PathBuf,
     window: Option<FooterWindow>,
+    /// Set for JSON Lines, once it has been scanned.
+    json: Option<Arc<JsonLayout>>,
     pub(crate) rows: u64,
     pub(crate) segments: Vec<Segment>,
     /// This and `footer_bytes` are what its [`Source`] reported during inspection.
@@ -78,10 +83,13 @@ impl Opener {
 
     fn open_with(
         &self,
-        InputFile { path, window, .. }: &InputFile,
+        InputFile { path, window, json, .. }: &InputFile,
         is_read: &dyn Fn(&str) -> bool,
     ) -> Result<Box<dyn Source>> {
         let mut file = self.storage.open(path)?;
+        if let Some(layout) = json {
+            return Ok(Box::new(JsonFile::open(file, layout, is_read)?));
+        }
         if let Some(window) = window {
             file = window.of(&file).map_err(|error| file.unreadable(error.to_string()))?;
         }
@@ -134,16 +142,30 @@ impl Dataset {
         let projection = Projection { used: selection, chosen: rules.options.columns.clone() };
         let is_union = rules.options.union_by_name;
         let opener = Opener { storage, surveys: Surveys::new(), projection, is_union };
-        let dataset = Inspector { context, keys }.inspect(files.collect(), opener)?;
+        let mut files = Vec::from_iter(files);
+        let mut texts = json::candidates(context, &mut files, &opener)?;
+        if !texts.is_empty() {
+            let types = json::known_types(context, &texts, &opener, rules)?;
+            json::index(context, &mut texts, &types, &opener, rules)?;
+        }
+        let dataset = Inspector { context, keys }.inspect(files, opener)?;
         dataset.opener.projection.check(&dataset.columns.schema, &dataset.names)?;
         Ok(Dataset { skipped, ..dataset })
     }
 
-    /// A dataset of one file, without Hive partition columns.
-    pub(crate) fn of_file(context: &Context, path: &Path) -> Result<Self> {
-        let files = vec![InputFile::new(path.to_owned(), Vec::new())];
+    /// A dataset of one file, without Hive partition columns. With `json_schema`, it is JSON Lines.
+    pub(crate) fn of_file(
+        context: &Context,
+        path: &Path,
+        json_schema: Option<SchemaRef>,
+    ) -> Result<Self> {
+        let mut files = vec![InputFile::new(path.to_owned(), Vec::new())];
         let (storage, surveys) = (storage::local(), Surveys::new());
         let opener = Opener { storage, surveys, projection: Projection::ALL, is_union: false };
+        if json_schema.is_some() {
+            let types = [KnownTypes { stored: json_schema, given: None }];
+            json::index(context, &mut [&mut files[0]], &types, &opener, &InputRules::default())?;
+        }
         Inspector { context, keys: &[] }.inspect(files, opener)
     }
 
@@ -164,7 +186,8 @@ impl Dataset {
         let has_same_rows =
             source.row_counts().into_iter().eq(file.segments.iter().map(|segment| segment.rows));
         let unifier = Unifier { keys: &[], is_union: self.opener.is_union };
-        if !has_same_rows || !unifier.unify(table, &fields).is_ok_and(|both| both[..] == table[..]) {
+        if !has_same_rows || !unifier.unify(table, &fields).is_ok_and(|both| both[..] == table[..])
+        {
             let reason = "it has changed since the job began".to_owned();
             return Err(Error::Unreadable { path: file.path.clone(), reason });
         }
@@ -218,8 +241,10 @@ impl InputFile {
     /// error in opening it is left for the inspection to report.
     fn split_by_footer(&self, storage: &dyn Storage) -> Vec<Self> {
         let windows = storage.open(&self.path).ok().and_then(|file| FooterWindow::all_of(&file));
-        let with =
-            |window| InputFile { window, ..Self::new(self.path.clone(), self.constants.clone()) };
+        let with = |window| {
+            let whole = Self::new(self.path.clone(), self.constants.clone());
+            InputFile { window, json: self.json.clone(), ..whole }
+        };
         windows
             .map_or_else(|| vec![with(None)], |all| all.into_iter().map(Some).map(with).collect())
     }
@@ -235,6 +260,11 @@ impl InputFile {
 pub(crate) fn check_options(rules: &InputRules, datasets: &[Dataset]) -> Result<()> {
     selection::check_chosen(&rules.options, datasets)?;
     let files = datasets.iter().flat_map(|dataset| &dataset.files);
+    if rules.options.schema_file.is_some() && files.clone().all(|file| file.json.is_none()) {
+        let reason =
+            "--schema gives the types of JSON Lines, and no input is JSON Lines".to_owned();
+        return Err(Error::InvalidInputOption { reason });
+    }
     hive::check_explicit_types(rules, files.map(|file| &*file.path))
 }
 

@@ -11,7 +11,14 @@ const ENDINGS: [&str; 19] = [
 ];
 /// These count with no ending, or with `.txt`.
 const STEMS: [&str; 9] = [
-    "readme", "license", "licence", "copying", "notice", "changelog", "citation", "md5sums",
+    "readme",
+    "license",
+    "licence",
+    "copying",
+    "notice",
+    "changelog",
+    "citation",
+    "md5sums",
     "sha256sums",
 ];
 const NAMES: [&str; 3] = ["thumbs.db", "desktop.ini", "citation.cff"];

@@ -122,7 +122,9 @@ pub(crate) fn explain_unchosen(options: &InputOptions, error: Error) -> Error {
     let is_needed = |name: &String| Selection::of([column]).has(name);
     match (&options.columns, column) {
         (Some(chosen), Column::Name(name)) if !chosen.iter().any(is_needed) => {
-            Error::InvalidInputOption { reason: format!("the job uses {name:?}: add it to --columns") }
+            Error::InvalidInputOption {
+                reason: format!("the job uses {name:?}: add it to --columns"),
+            }
         }
         _ => error,
     }

@@ -6,20 +6,23 @@
 //! To read it:
 //!
 //! 1. Implement [`Source`] in a module here. `ipc` is the model for a format that the host decodes.
-//! 2. Recognise it in [`detect`], which sees a file's bytes and not its name, and add it to [`open`].
+//! 2. Recognise it in [`detect`], which sees a file's bytes and not its name, and add it to
+//!    [`open`]. A file that it does not recognise is taken for JSON Lines, by `dataset/json.rs`.
 //! 3. Name it in the message of [`Error::UnknownFormat`](crate::Error::UnknownFormat).
 //!
 //! To write it too (`verify` and later jobs read outputs back, so it must be readable):
 //!
 //! 1. Implement [`FormatEncoder`], and add it to [`AnyEncoder`] and [`AnyEncoder::visit`].
 //! 2. Add a variant to [`Format`], whose name in lower case is stored in manifests. Cover it in
-//!    [`Format::ENDINGS`], [`Format::is_encoded_on_device`] and [`Format::encoder`].
+//!    [`Format::ENDINGS`], [`Format::first_version`], [`Format::is_encoded_on_device`] and
+//!    [`Format::encoder`].
 //! 3. Add it to the command's `Format` and its `match` in `cli/src/job.rs`, to the choices in
 //!    `python/src/files.rs`, and to `Format` in `python/gpushuffle/_files.py`.
 //!
 //! Describe either in `docs/files.md`.
 
 mod ipc;
+pub(crate) mod json;
 mod parquet;
 mod source;
 
@@ -41,6 +44,9 @@ pub enum Format {
     Parquet,
     /// `part.N.arrow`, in Arrow's IPC file format.
     Arrow,
+    /// `part.N.jsonl`, with one JSON object on each line. It cannot hold some types.
+    #[serde(rename = "jsonl")]
+    JsonLines,
 }
 
 /// Writes the files of one output in one format.
@@ -126,6 +132,7 @@ pub(crate) trait EncoderVisitor {
 pub(crate) enum AnyEncoder {
     Parquet(parquet::ParquetEncoder),
     Arrow(ipc::IpcEncoder),
+    JsonLines(json::JsonEncoder),
 }
 
 impl AnyEncoder {
@@ -133,17 +140,26 @@ impl AnyEncoder {
         match self {
             AnyEncoder::Parquet(encoder) => visitor.visit(encoder),
             AnyEncoder::Arrow(encoder) => visitor.visit(encoder),
+            AnyEncoder::JsonLines(encoder) => visitor.visit(encoder),
         }
     }
 }
 
 impl Format {
     /// The endings of output files' names, in the order of the variants.
-    pub(crate) const ENDINGS: [&str; 2] = [".parquet", ".arrow"];
+    pub(crate) const ENDINGS: [&str; 3] = [".parquet", ".arrow", ".jsonl"];
 
     /// The name of a partition's file.
     pub(crate) fn part_name(self, partition: usize) -> String {
         format!("part.{partition}{}", Self::ENDINGS[self as usize])
+    }
+
+    /// The first version of the manifest that has this format.
+    pub(crate) fn first_version(self) -> u32 {
+        match self {
+            Format::Parquet | Format::Arrow => 1,
+            Format::JsonLines => 2,
+        }
     }
 
     /// Whether the encoder works on the device. If so, the budgets give it device memory, and it
@@ -164,6 +180,9 @@ impl Format {
                 AnyEncoder::Parquet(parquet::ParquetEncoder::new(engine, columns, compression)?)
             }
             Format::Arrow => AnyEncoder::Arrow(ipc::IpcEncoder::new(columns, compression)?),
+            Format::JsonLines => {
+                AnyEncoder::JsonLines(json::JsonEncoder::new(columns, compression)?)
+            }
         })
     }
 }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use gpushuffle::Context;
-use gpushuffle_parquet::internal::{Batch, ColumnSource, RowRange, Surveys};
+use gpushuffle_parquet::internal::{Batch, ColumnSource, RowRange, Surveys, convert_batch, repeat};
 use parquet::file::metadata::KeyValue;
 use parquet::schema::types::TypePtr;
 
@@ -61,7 +62,7 @@ pub(crate) trait Source: Send + Sync {
 }
 
 /// Consecutive rows of a file that can be decoded without the others: a Parquet row group, or a run
-/// of IPC batches.
+/// of IPC batches or of JSON lines.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Segment {
     pub(crate) rows: usize,
@@ -113,7 +114,8 @@ pub(crate) struct ReadRequest {
     /// The schema that the batches must have. Its types may be wider than the file's, or have
     /// another layout. `convert_batch` converts to it.
     pub(crate) schema: SchemaRef,
-    /// For each field of `schema`, a column of [`Source::schema`] or a Hive constant.
+    /// For each field of `schema`, a column of [`Source::schema`] or a constant: a Hive value, or
+    /// the null of a column that the file lacks.
     pub(crate) columns: Arc<[ColumnSource]>,
     /// The target size of a batch on the host.
     pub(crate) batch_bytes: usize,
@@ -121,6 +123,18 @@ pub(crate) struct ReadRequest {
     pub(crate) max_row_bytes: usize,
     /// Whether the budget has room to cache [`SizeEstimate::view_data_bytes`].
     pub(crate) caches_view_data: bool,
+}
+
+impl ReadRequest {
+    /// Gives a batch of [`Source::schema`] the requested columns and types.
+    pub(super) fn arrange(&self, batch: &RecordBatch) -> Result<RecordBatch, String> {
+        let column = |source: &ColumnSource| match source {
+            &ColumnSource::Stored(index) => batch.column(index).clone(),
+            ColumnSource::Constant(value) => repeat(value, batch.num_rows()),
+        };
+        let arrays = Vec::from_iter(self.columns.iter().map(column));
+        convert_batch(&arrays, batch.num_rows(), &self.schema)
+    }
 }
 
 /// The rows that [`Source::read`] returns.

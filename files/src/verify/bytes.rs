@@ -67,7 +67,10 @@ fn check(
 pub(super) fn unlisted(directory: &Path, manifest: &Manifest) -> Result<Vec<Fault>> {
     let listed: HashSet<&str> = manifest.files.iter().map(|file| &*file.name).collect();
     let is_data = |name: &str| {
-        let has_ending = Format::ENDINGS.iter().any(|ending| name.ends_with(ending));
+        // JSON Lines beside Parquet or Arrow is more likely a log than a stray partition.
+        let formats = [Format::Parquet, Format::Arrow, manifest.format];
+        let has_ending =
+            formats.iter().any(|&format| name.ends_with(Format::ENDINGS[format as usize]));
         name.starts_with("part.") || (has_ending && !name.starts_with(['.', '_']))
     };
     let (names, mut faults) = (names_by_fingerprint(manifest), Vec::new());

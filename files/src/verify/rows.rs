@@ -20,6 +20,7 @@ pub(super) struct RowChecker<'a> {
     context: &'a Context,
     engine: &'a Engine,
     manifest: &'a Manifest,
+    json_schema: Option<SchemaRef>,
     rule: Option<Partitioning>,
     /// The first file that could be read, and its schema.
     first: Option<(&'a str, SchemaRef)>,
@@ -45,7 +46,15 @@ struct MisplacedRows {
 impl<'a> RowChecker<'a> {
     pub(super) fn new(engine: &'a Engine, manifest: &'a Manifest) -> Self {
         let rule = manifest.scheme.partitioning(manifest.files.len());
-        RowChecker { context: engine.context(), engine, manifest, rule, first: None, keys: None }
+        RowChecker {
+            context: engine.context(),
+            engine,
+            manifest,
+            json_schema: manifest.json_schema(),
+            rule,
+            first: None,
+            keys: None,
+        }
     }
 
     pub(super) fn check(&mut self, directory: &Path, index: usize) -> Result<Option<Fault>> {
@@ -56,7 +65,7 @@ impl<'a> RowChecker<'a> {
             Ok(Some(found)) => found,
             Err(Error::Unreadable { reason, .. }) => (FaultKind::Changed, reason),
             Err(Error::UnknownFormat { .. }) => {
-                (FaultKind::Changed, "it is neither Parquet nor Arrow".to_owned())
+                (FaultKind::Changed, "it is not in the manifest's format".to_owned())
             }
             // A key column is missing, or a partition id is null or out of range.
             Err(Error::Shuffle(Partition(error))) => (FaultKind::Misplaced, error.to_string()),
@@ -66,7 +75,8 @@ impl<'a> RowChecker<'a> {
     }
 
     fn read(&mut self, path: &Path, index: usize) -> Result<Option<(FaultKind, String)>> {
-        let (file, dataset) = (&self.manifest.files[index], Dataset::of_file(self.context, path)?);
+        let file = &self.manifest.files[index];
+        let dataset = Dataset::of_file(self.context, path, self.json_schema.clone())?;
         let schema = &dataset.columns.schema;
         if dataset.rows != file.rows {
             let evidence = format!("it has {} rows, not {}", dataset.rows, file.rows);

@@ -108,9 +108,9 @@ impl Mapper<'_> {
             levels.definition.checked_add(field.is_nullable().into()).ok_or(OTHER_LEVELS)?;
         let (fields, targets, leaf) =
             (children(field.data_type()), children(wanted), self.leaves.len());
-        let is_same_kind =
-            std::mem::discriminant(field.data_type()) == std::mem::discriminant(wanted)
- || matches!((field.data_type(), wanted), (List(_), LargeList(_)));
+        let is_same_kind = std::mem::discriminant(field.data_type())
+            == std::mem::discriminant(wanted)
+            || matches!((field.data_type(), wanted), (List(_), LargeList(_)));
         let shape = match wanted {
             _ if fields.is_empty() && targets.is_empty() => {
                 let leaf = self.leaf(field.data_type(), wanted, levels)?;

@@ -5,8 +5,6 @@ use std::sync::Arc;
 
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
 use parquet::errors::{ParquetError, Result};
@@ -22,9 +20,7 @@ use crate::fields::{compact, view_of};
 pub(super) fn stored_schema(key_values: &[KeyValue]) -> Result<Option<Schema>> {
     let Some(text) = value_of(key_values, ARROW_SCHEMA_META_KEY) else { return Ok(None) };
     let damaged = || ParquetError::General("the Arrow schema in its footer is damaged".into());
-    let bytes = BASE64_STANDARD.decode(text).map_err(|_| damaged())?;
-    let message = bytes.strip_prefix(&[0xFF; 4]).and_then(|rest| rest.get(4..)).unwrap_or(&bytes);
-    crate::ipc_schema::parse_schema(message).map(Some).map_err(|_| damaged())
+    crate::ipc_schema::parse_base64(text).map(Some).ok_or_else(damaged)
 }
 
 pub(super) fn is_interval(info: &BasicTypeInfo) -> bool {

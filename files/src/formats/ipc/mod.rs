@@ -22,8 +22,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, SchemaRef};
 use gpushuffle_parquet::internal::{
-    Batch, ColumnSource, DictionarySizes, OpenFile, Surveys, convert_batch, descend, ipc_limits,
-    least_row_bytes, repeat,
+    Batch, DictionarySizes, OpenFile, Surveys, descend, ipc_limits, least_row_bytes,
 };
 
 use self::index::{Block, Index};
@@ -189,7 +188,7 @@ impl Source for Arc<IpcFile> {
 
     fn read(&self, request: ReadRequest) -> Result<SourceRows> {
         let ReadRequest { batch_bytes, max_row_bytes, caches_view_data, .. } = request;
-        let ReadRequest { context, segment, rows, schema, columns, .. } = request;
+        let (segment, rows, schema) = (request.segment, request.rows.clone(), &request.schema);
         let (estimate, file) = (self.segments[segment].1.estimate, self.file.clone());
         // Rows grow if the dataset's schema is wider than the file's.
         let growth =
@@ -204,15 +203,10 @@ impl Source for Arc<IpcFile> {
         let (mut batches, mut memory) = (self.batches(segment, rows, size), None);
         let mut next = move || {
             if memory.is_none() {
-                memory = Some(context.reserve_host(held + bytes.min(batch_bytes))?);
+                memory = Some(request.context.reserve_host(held + bytes.min(batch_bytes))?);
             }
             let Some(batch) = batches.next().transpose()? else { return Ok(None) };
-            let column = |source: &ColumnSource| match source {
-                &ColumnSource::Stored(index) => batch.column(index).clone(),
-                ColumnSource::Constant(value) => repeat(value, batch.num_rows()),
-            };
-            let arrays = Vec::from_iter(columns.iter().map(column));
-            let batch = convert_batch(&arrays, batch.num_rows(), &schema);
+            let batch = request.arrange(&batch);
             Ok(Some(Batch::Host(batch.map_err(|reason| file.unreadable(reason))?)))
         };
         Ok(SourceRows::Batches(Box::new(std::iter::from_fn(move || next().transpose()))))
