@@ -60,6 +60,8 @@ pub(super) struct TextSegment {
     pub(super) rows: usize,
     /// The size in Arrow of its strings and its lists' items.
     pub(super) variable_bytes: usize,
+    /// Its values at any depth.
+    pub(super) values: usize,
 }
 
 /// What the files hold.
@@ -217,7 +219,13 @@ impl FileIndex {
             last => {
                 last.into_iter().for_each(|last| last.bytes.end = offset);
                 let bytes = offset..self.len;
-                self.segments.push(TextSegment { bytes, first_line, rows: 0, variable_bytes: 0 });
+                self.segments.push(TextSegment {
+                    bytes,
+                    first_line,
+                    rows: 0,
+                    variable_bytes: 0,
+                    values: 0,
+                });
             }
         }
         self.segments.len() - 1
@@ -226,6 +234,7 @@ impl FileIndex {
     fn add(&mut self, segment: usize, chunk: &Chunk, scanned: &Scanned, watched: &[&str]) {
         let segment = &mut self.segments[segment];
         segment.rows += scanned.rows;
+        segment.values += scanned.values;
         segment.variable_bytes += scanned.string_bytes + BYTES_PER_ITEM * scanned.items;
         // The parser copies the text once, and the arrays do again.
         let parser_bytes = 2 * chunk.text.len() + DECODER_BYTES_PER_VALUE * scanned.values;

@@ -3,6 +3,7 @@
 //! The text says neither its types nor its row count, so it is read twice. `index` first scans all
 //! of a dataset's files. `rows` then decodes ranges of them with `arrow-json`, whose own handling of
 //! objects and numbers is replaced by `decode` and `values`, so that no value is lost or rounded.
+//! `short_values` is a fast path around it.
 
 mod chunks;
 mod compression;
@@ -12,6 +13,7 @@ mod recognize;
 mod rows;
 mod scan;
 mod shape;
+mod short_values;
 #[cfg(test)]
 mod tests;
 mod tokens;

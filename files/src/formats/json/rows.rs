@@ -17,12 +17,14 @@ use parking_lot::Mutex;
 
 use super::chunks::{BYTE_ORDER_MARK, Chunk, Chunks};
 use super::decode::{Failure, LineDecoder, PADDING_BYTES};
-use super::{CHANGED, JsonFile};
+use super::{CHANGED, JsonFile, short_values};
 use crate::formats::ReadRequest;
 use crate::{Error, Result};
 
 /// With several chunks for each thread, few wait for the last to finish.
 const CHUNKS_PER_THREAD: usize = 4;
+/// `arrow-json` is the faster one if the average value is longer than this.
+const SHORT_VALUE_BYTES: usize = 64;
 
 /// Consecutive lines of a chunk.
 struct Lines {
@@ -190,10 +192,19 @@ impl RowReader {
     }
 
     fn try_decode(&self, lines: &Lines, padding: usize) -> Result<RecordBatch, Failure> {
-        let (JsonFile { schema, layout, .. }, idle) = (&self.source, self.idle.lock().pop());
+        let (JsonFile { schema, layout, .. }, text) = (&self.source, &lines.chunk.text);
+        let segment = &layout.index.segments[self.request.segment];
+        if segment.variable_bytes < SHORT_VALUE_BYTES * segment.values {
+            let (starts, columns) =
+                (lines.iter().map(|row| row.start), (schema, &*layout.projection));
+            if let Some(batch) = short_values::decode(text, starts, lines.rows, columns, padding) {
+                return Ok(batch);
+            }
+        }
+        let idle = self.idle.lock().pop();
         let new = || LineDecoder::new(schema, &layout.projection, self.max_rows);
         let mut decoder = idle.map_or_else(new, Ok)?;
-        let batch = decoder.decode(lines.iter().map(|row| &lines.chunk.text[row]), padding)?;
+        let batch = decoder.decode(lines.iter().map(|row| &text[row]), padding)?;
         self.idle.lock().push(decoder);
         match batch.num_rows() == lines.rows {
             true => Ok(batch),

@@ -3,9 +3,12 @@
 //! Every line of the input passes through here before any is decoded, so this builds no values.
 //! It is also stricter than `arrow-json`, which takes missing commas and several rows on a line.
 
+use rustc_hash::FxHashMap;
+
+use super::MAX_DEPTH;
 use super::chunks::{BYTE_ORDER_MARK, Chunk};
 use super::shape::{IGNORED, Kind, NodeId, Place, ROOT, Shapes, too_many_fields};
-use super::{MAX_DEPTH, tokens};
+use super::tokens::{self, KeyText};
 
 /// What a chunk holds.
 pub(super) struct Scanned {
@@ -27,8 +30,7 @@ type Step<T> = Result<T, Box<BadLine>>;
 /// the key that came next last time saves parsing and hashing it.
 #[derive(Default)]
 struct Key<'a> {
-    /// As it was written, with its quotes.
-    text: &'a [u8],
+    text: KeyText<'a>,
     /// The node for its values.
     values: NodeId,
     /// The key that last followed it, and the first key of the last object that was its value.
@@ -43,6 +45,8 @@ struct Scanner<'a> {
     place: Place,
     /// One for each node.
     keys: Vec<Key<'a>>,
+    /// The node of each object's keys, as they were written.
+    seen: FxHashMap<(NodeId, &'a [u8]), NodeId>,
     found: Scanned,
 }
 
@@ -56,7 +60,8 @@ pub(super) fn scan(
     let found = Scanned { shapes: Shapes::new(), rows: 0, values: 0, items: 0, string_bytes: 0 };
     let place = Place { file, line: chunk.first_line, byte: 0 };
     let keys = vec![Key::default(), Key::default()];
-    let mut scanner = Scanner { text: &chunk.text, is_inferred, place, keys, found };
+    let mut scanner =
+        Scanner { text: &chunk.text, is_inferred, place, keys, seen: FxHashMap::default(), found };
     while scanner.place.byte < chunk.text.len() {
         let end = scanner.line().map_err(|bad| *bad)?;
         if let Some(at) = valid.filter(|&at| at < end) {
@@ -94,11 +99,8 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn skip_space(&self, mut at: usize) -> usize {
-        while matches!(self.text[at], b' ' | b'\t' | b'\r') {
-            at += 1;
-        }
-        at
+    fn skip_space(&self, at: usize) -> usize {
+        tokens::skip_space(self.text, at)
     }
 
     #[inline(always)]
@@ -134,7 +136,8 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn string(&self, at: usize) -> Step<usize> {
-        tokens::string_end(self.text, at).map_err(|(at, reason)| self.bad(at, reason))
+        let found = tokens::string_end(self.text, at);
+        found.map(|(end, _)| end).map_err(|(at, reason)| self.bad(at, reason))
     }
 
     #[inline(always)]
@@ -158,7 +161,7 @@ impl<'a> Scanner<'a> {
         loop {
             let likely = previous.map_or(self.keys[node].first, |key: NodeId| self.keys[key].next);
             let (key, end) = match likely {
-                Some(key) if self.text[at..].starts_with(self.keys[key].text) => {
+                Some(key) if self.keys[key].text.is_at(self.text, at) => {
                     (key, at + self.keys[key].text.len())
                 }
                 _ => self.unexpected_key(at, node, previous)?,
@@ -192,20 +195,30 @@ impl<'a> Scanner<'a> {
             return Ok((IGNORED, end));
         }
         let text = &self.text[at..end];
-        let name = tokens::unquote(text).ok_or_else(|| self.bad(at, NOT_UTF8))?;
-        let key = self.found.shapes.field(object, &name, Place { byte: at, ..self.place });
-        if key == self.keys.len() {
-            let values = if object != ROOT || (self.is_inferred)(&name) { key } else { IGNORED };
-            self.keys.push(Key { text, values, ..Key::default() });
-            if self.found.shapes.has_too_many_fields() {
-                return Err(self.bad(at, &too_many_fields()));
-            }
-        }
+        let key = match self.seen.get(&(object, text)) {
+            Some(&key) => key,
+            None => self.add_key(at, text, object)?,
+        };
         match previous {
             Some(previous) => self.keys[previous].next = Some(key),
             None => self.keys[object].first = Some(key),
         }
         Ok((key, end))
+    }
+
+    fn add_key(&mut self, at: usize, text: &'a [u8], object: NodeId) -> Step<NodeId> {
+        let name = tokens::unquote(text).ok_or_else(|| self.bad(at, NOT_UTF8))?;
+        let key = self.found.shapes.field(object, &name, Place { byte: at, ..self.place });
+        // The node is not new if the name was escaped in another way before.
+        if key == self.keys.len() {
+            let values = if object != ROOT || (self.is_inferred)(&name) { key } else { IGNORED };
+            self.keys.push(Key { text: KeyText::new(text), values, ..Key::default() });
+        }
+        self.seen.insert((object, text), key);
+        match self.found.shapes.has_too_many_fields() {
+            true => Err(self.bad(at, &too_many_fields())),
+            false => Ok(key),
+        }
     }
 
     fn array(&mut self, start: usize, node: NodeId, depth: usize) -> Step<usize> {

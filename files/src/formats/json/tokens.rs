@@ -1,6 +1,4 @@
-//! Finds the ends of JSON's strings and numbers. The text must end in a newline.
-
-use std::borrow::Cow;
+//! Finds the ends of JSON's keys, strings and numbers. The text must end in a newline.
 
 use super::shape::Kind;
 
@@ -11,15 +9,53 @@ const DECIMAL_DIGITS: usize = 38;
 /// An offset in the text, and what is wrong there.
 type Fault = (usize, &'static str);
 
-/// The offset after the string whose opening quote is at `start`.
+/// A key as it was written, with its quotes, in a form that is quick to compare.
+#[derive(Default)]
+pub(super) struct KeyText<'a> {
+    text: &'a [u8],
+    /// Its first 16 bytes, and ones over as many of them as it has.
+    head: u128,
+    mask: u128,
+}
+
+impl<'a> KeyText<'a> {
+    pub(super) fn new(text: &'a [u8]) -> Self {
+        let (mut head, mut mask, len) = ([0; 16], [0; 16], text.len().min(16));
+        head[..len].copy_from_slice(&text[..len]);
+        mask[..len].fill(u8::MAX);
+        KeyText { text, head: u128::from_le_bytes(head), mask: u128::from_le_bytes(mask) }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.text.len()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_at(&self, text: &[u8], at: usize) -> bool {
+        match text[at..].first_chunk() {
+            Some(&head) if self.len() <= 16 => u128::from_le_bytes(head) & self.mask == self.head,
+            _ => text[at..].starts_with(self.text),
+        }
+    }
+}
+
 #[inline(always)]
-pub(super) fn string_end(text: &[u8], start: usize) -> Result<usize, Fault> {
-    let mut at = start + 1;
+pub(super) fn skip_space(text: &[u8], mut at: usize) -> usize {
+    while text[at] <= b' ' && matches!(text[at], b' ' | b'\t' | b'\r') {
+        at += 1;
+    }
+    at
+}
+
+/// The offset after the string whose opening quote is at `start`, and whether it has escapes.
+#[inline(always)]
+pub(super) fn string_end(text: &[u8], start: usize) -> Result<(usize, bool), Fault> {
+    let (mut at, mut has_escapes) = (start + 1, false);
     loop {
         at = next_special(text, at);
         match text[at] {
-            b'"' => return Ok(at + 1),
-            b'\\' => at = escape_end(text, at)?,
+            b'"' => return Ok((at + 1, has_escapes)),
+            b'\\' => (at, has_escapes) = (escape_end(text, at)?, true),
             _ => return Err((at, "a string has a control character that is not escaped")),
         }
     }
@@ -46,28 +82,57 @@ fn next_special(text: &[u8], mut at: usize) -> usize {
     at
 }
 
+/// The value of the `\uXXXX` at `at`.
+fn code_unit(text: &[u8], at: usize) -> Option<u16> {
+    let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
+    digits.iter().try_fold(0, |sum, &digit| Some(16 * sum + char::from(digit).to_digit(16)? as u16))
+}
+
 fn escape_end(text: &[u8], at: usize) -> Result<usize, Fault> {
-    let code_unit = |at: usize| {
-        let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        digits.iter().try_fold(0, |sum, &digit| Some(16 * sum + char::from(digit).to_digit(16)?))
-    };
     if matches!(text[at + 1], b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') {
         return Ok(at + 2);
     }
-    match code_unit(at) {
-        Some(0xd800..0xdc00) if matches!(code_unit(at + 6), Some(0xdc00..0xe000)) => Ok(at + 12),
+    match code_unit(text, at) {
+        Some(0xd800..0xdc00) if matches!(code_unit(text, at + 6), Some(0xdc00..0xe000)) => {
+            Ok(at + 12)
+        }
         Some(0xd800..0xe000) => Err((at, "a string has half of a UTF-16 surrogate pair")),
         Some(_) => Ok(at + 6),
         None => Err((at + 1, "a string has a backslash that starts no escape")),
     }
 }
 
-/// The value of a string that [`string_end`] has accepted, or `None` if it is not UTF-8.
-pub(super) fn unquote(quoted: &[u8]) -> Option<Cow<'_, str>> {
-    match quoted.contains(&b'\\') {
-        true => serde_json::from_slice(quoted).ok().map(Cow::Owned),
-        false => str::from_utf8(&quoted[1..quoted.len() - 1]).ok().map(Cow::Borrowed),
+/// Appends the value of a string that [`string_end`] has accepted. `text` is without its quotes.
+pub(super) fn unescape(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let mut at = 0;
+    while let Some(plain) = text[at..].iter().position(|&byte| byte == b'\\') {
+        out.extend_from_slice(&text[at..at + plain]);
+        at += plain;
+        let (value, len) = match text[at + 1] {
+            b'u' => {
+                let units = [at, at + 6].into_iter().map_while(|at| code_unit(text, at));
+                let value = char::decode_utf16(units).next()?.ok()?;
+                (value, 6 * value.len_utf16())
+            }
+            b'b' => ('\x08', 2),
+            b'f' => ('\x0c', 2),
+            b'n' => ('\n', 2),
+            b'r' => ('\r', 2),
+            b't' => ('\t', 2),
+            itself => (itself.into(), 2),
+        };
+        out.extend(value.encode_utf8(&mut [0; 4]).bytes());
+        at += len;
     }
+    out.extend_from_slice(&text[at..]);
+    Some(())
+}
+
+/// The value of a string that [`string_end`] has accepted, or `None` if it is not UTF-8.
+pub(super) fn unquote(quoted: &[u8]) -> Option<String> {
+    let mut value = Vec::with_capacity(quoted.len());
+    unescape(&quoted[1..quoted.len() - 1], &mut value)?;
+    String::from_utf8(value).ok()
 }
 
 /// The offset after the number at `start`, and whether it is written as an integer.

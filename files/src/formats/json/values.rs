@@ -158,7 +158,7 @@ fn parse_integer<T: FromStr + TryFrom<i128>>(text: &str) -> Option<T> {
 }
 
 /// Refuses a float that has become infinite or zero only because it is out of its type's range.
-fn in_range<T: Copy + Into<f64>>(text: &str, value: T) -> Option<T> {
+pub(super) fn in_range<T: Copy + Into<f64>>(text: &str, value: T) -> Option<T> {
     let mantissa = || text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E'));
     let is_extreme = value.into() == 0.0 || value.into().is_infinite();
     (!is_extreme || !mantissa().any(|byte| matches!(byte, b'1'..=b'9'))).then_some(value)
