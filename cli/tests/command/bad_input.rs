@@ -37,7 +37,7 @@ fn files_that_cannot_be_read_are_named() {
         ("a[", "it is not a pattern"),
         ("gone.parquet", "cannot read gone.parquet: No such file"),
         ("cut.parquet", "cut.parquet: it is cut short"),
-        ("rows.csv", "rows.csv is not a Parquet file or an Arrow IPC file or stream"),
+        ("rows.csv", "rows.csv is not a Parquet file, an Arrow IPC file or stream, or JSON Lines"),
         ("empty", "empty is not a Parquet file"),
         ("/dev/null", "/dev/null: it is not a regular file"),
         ("nothing", "no input files in nothing"),

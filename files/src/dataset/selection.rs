@@ -49,7 +49,7 @@ pub(crate) struct Projection {
 }
 
 impl Projection {
-    pub(super) const ALL: Self = Projection { used: Selection::All, chosen: None };
+    pub(crate) const ALL: Self = Projection { used: Selection::All, chosen: None };
 
     pub(crate) fn has(&self, name: &str) -> bool {
         self.used.has(name)
