@@ -57,6 +57,7 @@ fn a_bad_line_is_named_with_its_cause() {
         (b"{\"a\":1}\r{\"a\":2}", "has only CR"),
         (br#"{"a":007}"#, "line 3, byte 6: the number is not valid"),
         (br#"{'a':1}"#, "expected a key in double quotes"),
+        (br#"{"a":1,}"#, "JSON allows no comma before '}'"),
         (br#"{"a":None}"#, "expected a value"),
         (br#"[1]"#, "line 3, byte 1: each line must be a JSON object"),
         (b"{\"s\":\"caf\xe9\"}", "line 3, byte 10: it is not UTF-8"),

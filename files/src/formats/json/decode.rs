@@ -16,13 +16,19 @@ use gpushuffle_parquet::internal::least_row_bytes;
 use super::values;
 use crate::dataset::Projection;
 
-/// The memory for the fields of the objects that are decoded at once. A missing field takes as much
-/// as any other, so this can be far more than their text.
-pub(super) const PADDING_BYTES: usize = 1 << 20;
+const MIN_PADDING_BYTES: usize = 1 << 20;
+/// With less, a wide table's arrays would have only a few rows each.
+const PADDING_BYTES_PER_FIELD: usize = 8 << 10;
 /// What `arrow-json` allocates in advance for each field of each row.
 const TAPE_BYTES_PER_FIELD: usize = 32;
 /// A message may quote a value of any length.
 const MAX_REASON_CHARS: usize = 300;
+
+/// The memory for the fields of the objects that are decoded at once. A missing field takes as much
+/// as any other, so this can be far more than their text.
+pub(super) fn padding_bytes(schema: &Schema) -> usize {
+    MIN_PADDING_BYTES.max(PADDING_BYTES_PER_FIELD * schema.flattened_fields().len())
+}
 
 pub(super) enum Failure {
     /// The objects' fields need more memory than was allowed.
@@ -58,7 +64,7 @@ pub(super) struct LineDecoder {
 impl LineDecoder {
     /// The most rows that are worth decoding at once.
     pub(super) fn max_rows(schema: &Schema) -> usize {
-        PADDING_BYTES / TAPE_BYTES_PER_FIELD / (1 + schema.flattened_fields().len())
+        padding_bytes(schema) / TAPE_BYTES_PER_FIELD / (1 + schema.flattened_fields().len())
     }
 
     pub(super) fn new(

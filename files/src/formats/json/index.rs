@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::chunks::{Chunk, Chunks};
 use super::compression::Codec;
 use super::recognize::check_start;
-use super::scan::{Scanned, scan};
+use super::scan::{BadLine, Scanned, scan};
 use super::shape::{Shapes, too_many_fields};
 use crate::dataset::Projection;
 use crate::storage::Storage;
@@ -137,16 +137,19 @@ impl Scan<'_> {
     /// so that the same failure is reported for any number of threads.
     fn drain(&self, file: usize) {
         while self.failure.lock().as_ref().is_none_or(|((failed, _), _)| file < *failed) {
-            let outcome = match self.next_chunk(file) {
-                Ok(Some((chunk, segment))) => self.scan_chunk(file, &chunk, segment),
+            let (line, error) = match self.next_chunk(file) {
+                Ok(Some((chunk, segment))) => {
+                    let Err((line, reason)) = self.scan_chunk(file, &chunk, segment) else {
+                        continue;
+                    };
+                    (line, Error::Unreadable { path: self.requests[file].path.into(), reason })
+                }
                 Ok(None) => return,
-                Err(error) => Err((u64::MAX, error)),
+                Err(error) => (u64::MAX, error),
             };
-            if let Err((line, error)) = outcome {
-                let mut failure = self.failure.lock();
-                failure.take_if(|(earlier, _)| (file, line) < *earlier);
-                failure.get_or_insert(((file, line), error));
-            }
+            let mut failure = self.failure.lock();
+            failure.take_if(|(earlier, _)| (file, line) < *earlier);
+            failure.get_or_insert(((file, line), error));
         }
     }
 
@@ -178,16 +181,15 @@ impl Scan<'_> {
         Ok(chunks)
     }
 
-    fn scan_chunk(&self, file: usize, chunk: &Chunk, segment: usize) -> Result<(), (u64, Error)> {
-        let ScanRequest { path, is_inferred, watched } = &self.requests[file];
-        let bad = |(line, reason)| (line, Error::Unreadable { path: path.into(), reason });
+    fn scan_chunk(&self, file: usize, chunk: &Chunk, segment: usize) -> Result<(), BadLine> {
+        let ScanRequest { is_inferred, watched, .. } = &self.requests[file];
         let is_wanted = |name: &str| *is_inferred && self.indexer.projection.has(name);
-        let scanned = scan(chunk, file, &is_wanted).map_err(bad)?;
+        let scanned = scan(chunk, file, &is_wanted)?;
         self.files[file].1.lock().add(segment, chunk, &scanned, watched);
         let mut shapes = self.shapes[usize::from(*is_inferred)].lock();
         shapes.merge(&scanned.shapes);
         match shapes.has_too_many_fields() {
-            true => Err(bad((chunk.first_line, too_many_fields()))),
+            true => Err((chunk.first_line, too_many_fields())),
             false => Ok(()),
         }
     }

@@ -58,6 +58,7 @@ pub(crate) struct JsonFile {
     layout: Arc<JsonLayout>,
     /// The selected columns.
     schema: SchemaRef,
+    padding_bytes: usize,
 }
 
 impl JsonFile {
@@ -71,13 +72,19 @@ impl JsonFile {
         }
         let fields = layout.schema.fields();
         let selected = Vec::from_iter((0..fields.len()).filter(|&at| is_read(fields[at].name())));
-        let schema = layout.schema.project(&selected).expect("the indices are valid").into();
-        Ok(JsonFile { file, layout: layout.clone(), schema })
+        let schema: SchemaRef =
+            layout.schema.project(&selected).expect("the indices are valid").into();
+        Ok(JsonFile {
+            file,
+            layout: layout.clone(),
+            padding_bytes: decode::padding_bytes(&schema),
+            schema,
+        })
     }
 
     /// The memory for decoding one chunk.
     fn parser_bytes(&self) -> usize {
-        self.layout.index.parser_bytes + decode::PADDING_BYTES
+        self.layout.index.parser_bytes + self.padding_bytes
     }
 }
 

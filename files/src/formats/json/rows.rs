@@ -16,7 +16,7 @@ use memchr::memchr_iter;
 use parking_lot::Mutex;
 
 use super::chunks::{BYTE_ORDER_MARK, Chunk, Chunks};
-use super::decode::{Failure, LineDecoder, PADDING_BYTES};
+use super::decode::{Failure, LineDecoder};
 use super::{CHANGED, JsonFile, short_values};
 use crate::formats::ReadRequest;
 use crate::{Error, Result};
@@ -159,10 +159,11 @@ impl RowReader {
     /// half as many. That finds the line at fault, and bounds the memory for sparse objects.
     fn decode(&self, lines: Lines) -> Vec<Piece> {
         let (mut lines, rest) = lines.split(self.max_rows);
-        let (mut pieces, mut padding) = (Vec::from_iter(rest.into_piece()), PADDING_BYTES);
+        let (mut pieces, mut padding) =
+            (Vec::from_iter(rest.into_piece()), self.source.padding_bytes);
         let ReadRequest { context, max_row_bytes, .. } = &self.request;
         let first = loop {
-            let failure = match context.reserve_host(padding - PADDING_BYTES) {
+            let failure = match context.reserve_host(padding - self.source.padding_bytes) {
                 Ok(_memory) => match self.try_decode(&lines, padding) {
                     Ok(batch) => break Piece::Rows(batch),
                     Err(failure) => failure,

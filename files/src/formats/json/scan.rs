@@ -187,10 +187,11 @@ impl<'a> Scanner<'a> {
         object: NodeId,
         previous: Option<NodeId>,
     ) -> Step<(NodeId, usize)> {
-        if self.text[at] != b'"' {
-            return Err(self.bad(at, "expected a key in double quotes"));
-        }
-        let end = self.string(at)?;
+        let end = match self.text[at] {
+            b'"' => self.string(at)?,
+            b'}' => return Err(self.bad(at, "JSON allows no comma before '}'")),
+            _ => return Err(self.bad(at, "expected a key in double quotes")),
+        };
         if object == IGNORED {
             return Ok((IGNORED, end));
         }
