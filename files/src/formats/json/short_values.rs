@@ -1,4 +1,4 @@
-//! A fast path for lines of many short values, in the types that inference usually gives.
+//! A fast path for lines of many short values.
 //!
 //! `arrow-json` first copies every key and value to a tape, which takes most of its time on such
 //! lines. This appends each value straight to its column. It returns `None` for anything unusual,
@@ -18,7 +18,7 @@ use gpushuffle_parquet::internal::least_row_bytes;
 use rustc_hash::FxHashMap;
 
 use super::tokens::{KeyText, number_end, skip_space, string_end, unescape, unquote};
-use super::values::in_range;
+use super::values::{ValueParser, in_range, parser};
 use crate::dataset::Projection;
 
 /// An `i64` holds every integer of this many digits.
@@ -26,6 +26,7 @@ const SAFE_DIGITS: usize = 18;
 
 /// An array that is being built. The nulls before a value are added when that value comes.
 struct Column<'a> {
+    data_type: &'a DataType,
     values: Values<'a>,
     nulls: NullBufferBuilder,
     len: usize,
@@ -36,6 +37,8 @@ enum Values<'a> {
     Booleans(Vec<bool>),
     Integers(Vec<i64>),
     Floats(Vec<f64>),
+    /// Other numbers, and times.
+    Texts(Vec<Option<&'a str>>, Box<dyn ValueParser>),
     Strings(Vec<i32>, Vec<u8>),
     Lists(Vec<i32>, &'a FieldRef, Box<Column<'a>>),
     Objects(Objects<'a>),
@@ -107,12 +110,21 @@ impl<'a> Column<'a> {
             DataType::Boolean => Values::Booleans(Vec::with_capacity(capacity)),
             DataType::Int64 => Values::Integers(Vec::with_capacity(capacity)),
             DataType::Float64 => Values::Floats(Vec::with_capacity(capacity)),
-            DataType::Utf8 => Values::Strings(offsets(), Vec::new()),
-            DataType::List(item) => Values::Lists(offsets(), item, Box::new(Column::new(item, 0)?)),
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => {
+                Values::Strings(offsets(), Vec::new())
+            }
+            DataType::List(item) | DataType::LargeList(item) => {
+                Values::Lists(offsets(), item, Box::new(Column::new(item, 0)?))
+            }
             DataType::Struct(fields) => Values::Objects(Objects::new(fields, capacity)?),
-            _ => return None,
+            other => Values::Texts(Vec::with_capacity(capacity), parser(other)?),
         };
-        Some(Column { values, nulls: NullBufferBuilder::new(capacity), len: 0 })
+        Some(Column {
+            data_type: field.data_type(),
+            values,
+            nulls: NullBufferBuilder::new(capacity),
+            len: 0,
+        })
     }
 }
 
@@ -132,6 +144,7 @@ impl<'a> Parser<'a> {
             Values::Booleans(values) => values.resize(len, false),
             Values::Integers(values) => values.resize(len, 0),
             Values::Floats(values) => values.resize(len, 0.0),
+            Values::Texts(texts, _) => texts.resize(len, None),
             Values::Strings(offsets, _) | Values::Lists(offsets, ..) => {
                 offsets.resize(len + 1, offsets[column.len]);
             }
@@ -161,6 +174,16 @@ impl<'a> Parser<'a> {
                 let (end, _) = number_end(text, at)?;
                 let number = self.chars.get(at..end)?;
                 values.push(in_range(number, number.parse().ok()?)?);
+                end
+            }
+            (Values::Texts(texts, _), b'"') => {
+                let (end, false) = string_end(text, at).ok()? else { return None };
+                texts.push(Some(self.chars.get(at + 1..end - 1)?));
+                end
+            }
+            (Values::Texts(texts, _), _) => {
+                let (end, _) = number_end(text, at)?;
+                texts.push(Some(self.chars.get(at..end)?));
                 end
             }
             (Values::Strings(offsets, bytes), b'"') => {
@@ -286,11 +309,12 @@ impl<'a> Parser<'a> {
         self.pad(&mut column, len)?;
         let (nulls, offsets) =
             (column.nulls.finish(), |all: Vec<i32>| OffsetBuffer::new(all.into()));
-        Some(match column.values {
+        let array: ArrayRef = match column.values {
             Values::Null => Arc::new(NullArray::new(len)),
             Values::Booleans(values) => Arc::new(BooleanArray::new(values.into(), nulls)),
             Values::Integers(values) => Arc::new(Int64Array::new(values.into(), nulls)),
             Values::Floats(values) => Arc::new(Float64Array::new(values.into(), nulls)),
+            Values::Texts(texts, parser) => parser.parse_all(&texts)?,
             Values::Strings(ends, bytes) => {
                 Arc::new(StringArray::try_new(offsets(ends), bytes.into(), nulls).ok()?)
             }
@@ -302,7 +326,12 @@ impl<'a> Parser<'a> {
                 let (fields, columns) = (objects.fields.clone(), self.finish_all(objects, len)?);
                 Arc::new(StructArray::try_new_with_length(fields, columns, nulls, len).ok()?)
             }
-        })
+        };
+        // Strings and lists may have another layout.
+        match array.data_type() == column.data_type {
+            true => Some(array),
+            false => arrow_cast::cast(&array, column.data_type).ok(),
+        }
     }
 }
 

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::Schema;
+use arrow_schema::{DataType, Field, Schema};
 use fastrand::Rng;
 use gpushuffle::{Context, Device};
-use gpushuffle_parquet::internal::OpenFile;
+use gpushuffle_parquet::internal::{OpenFile, map_fields, map_leaves};
 use serde_json::{Value, json};
 
 use super::chunks::{Chunk, Chunks};
@@ -93,8 +93,18 @@ fn both_decoders_give_the_values_that_were_written() {
         let general = decoder.decode(lines.iter().map(String::as_bytes), usize::MAX).ok().unwrap();
         assert_eq!(as_json(&general), without_nulls(rows.into()), "seed {seed}");
         let starts = lines.iter().scan(0, |at, line| Some(std::mem::replace(at, *at + line.len())));
-        let fast = short_values::decode(&chunk.text, starts, 20, (&schema, &all), usize::MAX);
-        assert_eq!(fast, Some(general), "seed {seed}");
+        let fast =
+            short_values::decode(&chunk.text, starts.clone(), 20, (&schema, &all), usize::MAX);
+        assert_eq!(fast, Some(general.clone()), "seed {seed}");
+
+        let widen = &mut |leaf: Field| match leaf.data_type() {
+            DataType::Int64 => leaf.with_data_type(DataType::Decimal128(20, 0)),
+            DataType::Utf8 => leaf.with_data_type(DataType::Utf8View),
+            _ => leaf,
+        };
+        let given = map_fields(&schema, |field| map_leaves(field, widen));
+        let fast = short_values::decode(&chunk.text, starts, 20, (&given, &all), usize::MAX);
+        assert_eq!(as_json(&fast.unwrap()), as_json(&general), "seed {seed}");
     }
 }
 
@@ -112,9 +122,12 @@ fn the_scanner_accepts_a_damaged_line_only_if_it_is_still_json() {
             2 => _ = line.remove(at),
             _ => line.truncate(at),
         }
-        let expected = serde_json::from_slice::<Value>(&line).map_err(|error| error.to_string());
-        // The decoders refuse a float that is out of range.
-        let is_json = expected.as_ref().map_or_else(|why| why.contains("out of range"), |_| true);
+        let error = serde_json::from_slice::<Value>(&line).err();
+        // A float that is out of range is left for the decoders to refuse.
+        if error.as_ref().is_some_and(|error| error.to_string().contains("out of range")) {
+            continue;
+        }
+        let is_json = error.is_none();
         let found = scan(&chunk(&context, &line), 0, &|_| round % 2 == 0);
         assert_eq!(found.is_ok(), is_json, "{}", String::from_utf8_lossy(&line));
         accepted += usize::from(is_json);

@@ -8,7 +8,7 @@ use arrow_array::builder::LargeBinaryBuilder;
 use arrow_array::timezone::Tz;
 use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, make_array};
-use arrow_buffer::{NullBufferBuilder, i256};
+use arrow_buffer::{BooleanBuffer, NullBufferBuilder, i256};
 use arrow_cast::parse::{string_to_datetime, string_to_time_nanoseconds};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_json::{ArrayDecoder, Tape, TapeElement};
@@ -24,6 +24,23 @@ pub(super) fn units_per_second(unit: TimeUnit) -> i64 {
 
 /// Returns `None` for a type that `arrow-json` decodes exactly.
 pub(super) fn decoder(data_type: &DataType) -> Option<Box<dyn ArrayDecoder>> {
+    use DataType::*;
+    match data_type {
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => {
+            Some(Box::new(Hex(data_type.clone())))
+        }
+        _ => Some(parser(data_type)?),
+    }
+}
+
+/// A decoder that can also work without a tape.
+pub(super) trait ValueParser: ArrayDecoder {
+    /// Returns `None` if a value does not fit.
+    fn parse_all(&self, texts: &[Option<&str>]) -> Option<ArrayRef>;
+}
+
+/// Returns `None` unless the type is a number or a time.
+pub(super) fn parser(data_type: &DataType) -> Option<Box<dyn ValueParser>> {
     use DataType::*;
     let narrow = |value: i256| value.to_i128();
     Some(match data_type {
@@ -67,7 +84,6 @@ pub(super) fn decoder(data_type: &DataType) -> Option<Box<dyn ArrayDecoder>> {
             parsed::<Int32Type>(data_type, move |text| parse_time(text, unit)?.try_into().ok())
         }
         &Time64(unit) => parsed::<Int64Type>(data_type, move |text| parse_time(text, unit)),
-        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Box::new(Hex(data_type.clone())),
         _ => return None,
     })
 }
@@ -83,7 +99,7 @@ struct Parsed<T, F> {
 fn parsed<T: ArrowPrimitiveType>(
     data_type: &DataType,
     parse: impl Fn(&str) -> Option<T::Native> + Send + 'static,
-) -> Box<dyn ArrayDecoder> {
+) -> Box<dyn ValueParser> {
     Box::new(Parsed::<T, _> { data_type: data_type.clone(), parse, layout: PhantomData })
 }
 
@@ -103,9 +119,23 @@ impl<T: ArrowPrimitiveType, F: Fn(&str) -> Option<T::Native> + Send> ArrayDecode
             values.push(value.ok_or_else(|| unfit(tape, at, &self.data_type))?);
             nulls.append(element != TapeElement::Null);
         }
-        let data = PrimitiveArray::<T>::new(values.into(), nulls.finish()).into_data();
-        Ok(make_array(data.into_builder().data_type(self.data_type.clone()).build()?))
+        with_type(PrimitiveArray::<T>::new(values.into(), nulls.finish()), &self.data_type)
     }
+}
+
+impl<T: ArrowPrimitiveType, F: Fn(&str) -> Option<T::Native> + Send> ValueParser for Parsed<T, F> {
+    fn parse_all(&self, texts: &[Option<&str>]) -> Option<ArrayRef> {
+        let mut values = Vec::with_capacity(texts.len());
+        for text in texts {
+            values.push(text.map_or(Some(Default::default()), &self.parse)?);
+        }
+        let nulls = BooleanBuffer::collect_bool(texts.len(), |at| texts[at].is_some()).into();
+        with_type(PrimitiveArray::<T>::new(values.into(), Some(nulls)), &self.data_type).ok()
+    }
+}
+
+fn with_type(array: impl Array, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    Ok(make_array(array.into_data().into_builder().data_type(data_type.clone()).build()?))
 }
 
 #[cold]
