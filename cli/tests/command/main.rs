@@ -14,6 +14,7 @@ mod json_output;
 mod json_types;
 mod known_answers;
 mod limits;
+mod operator_options;
 mod output_directory;
 mod parquet_encoding;
 mod parquet_pipeline;
