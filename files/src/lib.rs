@@ -1,6 +1,6 @@
-//! Shuffles Parquet and Arrow IPC files into one file per partition, within a context's memory
-//! limits, and [verifies](verify()) the result. [`FileJoin`], [`FileGroupBy`] and [`FileDistinct`]
-//! work the same way, and [`FileTables`] only reads.
+//! Shuffles Parquet, Arrow IPC and JSON Lines files into one file per partition, within a context's
+//! memory limits, and [verifies](verify()) the result. [`FileJoin`], [`FileGroupBy`] and
+//! [`FileDistinct`] work the same way, and [`FileTables`] only reads.
 //!
 //! ```
 //! use gpushuffle::{Context, Device, Partitioning};
@@ -34,7 +34,7 @@ mod tables;
 mod threads;
 mod verify;
 
-pub use dataset::HiveType;
+pub use dataset::{HiveType, InputOptions};
 pub use error::{Error, Result};
 pub use formats::Format;
 pub use gpushuffle_ops::{Aggregate, Broadcast, JoinKind, Keep};

@@ -6,20 +6,23 @@
 //! To read it:
 //!
 //! 1. Implement [`Source`] in a module here. `ipc` is the model for a format that the host decodes.
-//! 2. Recognise it in [`open`]. That sees a file's bytes, and not its name.
+//! 2. Recognise it in [`detect`], which sees a file's bytes and not its name, and add it to
+//!    [`open`]. A file that it does not recognise is taken for JSON Lines, by `dataset/json.rs`.
 //! 3. Name it in the message of [`Error::UnknownFormat`](crate::Error::UnknownFormat).
 //!
 //! To write it too (`verify` and later jobs read outputs back, so it must be readable):
 //!
 //! 1. Implement [`FormatEncoder`], and add it to [`AnyEncoder`] and [`AnyEncoder::visit`].
 //! 2. Add a variant to [`Format`], whose name in lower case is stored in manifests. Cover it in
-//!    [`Format::ENDINGS`], [`Format::is_encoded_on_device`] and [`Format::encoder`].
+//!    [`Format::ENDINGS`], [`Format::first_version`], [`Format::is_encoded_on_device`] and
+//!    [`Format::encoder`].
 //! 3. Add it to the command's `Format` and its `match` in `cli/src/job.rs`, to the choices in
 //!    `python/src/files.rs`, and to `Format` in `python/gpushuffle/_files.py`.
 //!
 //! Describe either in `docs/files.md`.
 
 mod ipc;
+pub(crate) mod json;
 mod parquet;
 mod source;
 
@@ -41,6 +44,9 @@ pub enum Format {
     Parquet,
     /// `part.N.arrow`, in Arrow's IPC file format.
     Arrow,
+    /// `part.N.jsonl`, with one JSON object on each line. It cannot hold some types.
+    #[serde(rename = "jsonl")]
+    JsonLines,
 }
 
 /// Writes the files of one output in one format.
@@ -126,6 +132,7 @@ pub(crate) trait EncoderVisitor {
 pub(crate) enum AnyEncoder {
     Parquet(parquet::ParquetEncoder),
     Arrow(ipc::IpcEncoder),
+    JsonLines(json::JsonEncoder),
 }
 
 impl AnyEncoder {
@@ -133,17 +140,26 @@ impl AnyEncoder {
         match self {
             AnyEncoder::Parquet(encoder) => visitor.visit(encoder),
             AnyEncoder::Arrow(encoder) => visitor.visit(encoder),
+            AnyEncoder::JsonLines(encoder) => visitor.visit(encoder),
         }
     }
 }
 
 impl Format {
     /// The endings of output files' names, in the order of the variants.
-    pub(crate) const ENDINGS: [&str; 2] = [".parquet", ".arrow"];
+    pub(crate) const ENDINGS: [&str; 3] = [".parquet", ".arrow", ".jsonl"];
 
     /// The name of a partition's file.
     pub(crate) fn part_name(self, partition: usize) -> String {
         format!("part.{partition}{}", Self::ENDINGS[self as usize])
+    }
+
+    /// The first version of the manifest that has this format.
+    pub(crate) fn first_version(self) -> u32 {
+        match self {
+            Format::Parquet | Format::Arrow => 1,
+            Format::JsonLines => 2,
+        }
     }
 
     /// Whether the encoder works on the device. If so, the budgets give it device memory, and it
@@ -164,32 +180,44 @@ impl Format {
                 AnyEncoder::Parquet(parquet::ParquetEncoder::new(engine, columns, compression)?)
             }
             Format::Arrow => AnyEncoder::Arrow(ipc::IpcEncoder::new(columns, compression)?),
+            Format::JsonLines => {
+                AnyEncoder::JsonLines(json::JsonEncoder::new(columns, compression)?)
+            }
         })
     }
 }
 
-/// Detects a file's format from its first bytes, and opens it. Returns `None` if no format matches.
+/// The formats that a file's first bytes identify.
+pub(crate) enum Magic {
+    Parquet,
+    IpcFile,
+    IpcStream,
+}
+
+pub(crate) fn detect(file: &OpenFile) -> Result<Option<Magic>> {
+    let start = file
+        .read(0, 8.min(file.len as usize))
+        .map_err(|error| file.unreadable(error.to_string()))?;
+    Ok(match &start[..] {
+        [b'P', b'A', b'R', b'1' | b'E', ..] => Some(Magic::Parquet),
+        [b'A', b'R', b'R', b'O', b'W', b'1', ..] => Some(Magic::IpcFile),
+        _ => ipc::IpcFile::is_stream(file, &start).then_some(Magic::IpcStream),
+    })
+}
+
+/// Opens a file in the format that [`detect`] finds. Returns `None` if it finds none.
 ///
-/// `is_read` selects columns by name. `surveys` says how columns must be read so that all the files
-/// of the dataset agree, and is empty until those have been inspected.
+/// `is_read` selects columns by name, and must be asked about each. `surveys` says how columns must
+/// be read so that all the files of the dataset agree, and is empty until those have been inspected.
 pub(crate) fn open(
     file: OpenFile,
     surveys: &Surveys,
     is_read: &dyn Fn(&str) -> bool,
 ) -> Result<Option<Box<dyn Source>>> {
-    let start = file
-        .read(0, 8.min(file.len as usize))
-        .map_err(|error| file.unreadable(error.to_string()))?;
-    Ok(Some(match &start[..] {
-        [b'P', b'A', b'R', b'1' | b'E', ..] => {
-            Box::new(parquet::ParquetSource::open(file, surveys, is_read)?)
-        }
-        [b'A', b'R', b'R', b'O', b'W', b'1', ..] => {
-            Box::new(ipc::IpcFile::open_file(file)?.select(is_read))
-        }
-        _ if ipc::IpcFile::is_stream(&file, &start) => {
-            Box::new(ipc::IpcFile::open_stream(file)?.select(is_read))
-        }
-        _ => return Ok(None),
+    let Some(magic) = detect(&file)? else { return Ok(None) };
+    Ok(Some(match magic {
+        Magic::Parquet => Box::new(parquet::ParquetSource::open(file, surveys, is_read)?),
+        Magic::IpcFile => Box::new(ipc::IpcFile::open_file(file)?.select(is_read)),
+        Magic::IpcStream => Box::new(ipc::IpcFile::open_stream(file)?.select(is_read)),
     }))
 }

@@ -15,7 +15,7 @@ use gpushuffle_parquet::internal::Columns;
 pub use self::group::{Distinct, GroupBy};
 pub use self::join::Join;
 pub use self::shuffle::Shuffle;
-use crate::dataset::{Dataset, HiveRules};
+use crate::dataset::{Dataset, InputRules};
 use crate::{Format, Result, StoredScheme};
 
 /// One of this module's types, for code that takes any job.
@@ -38,11 +38,12 @@ pub(crate) trait OperatorFactory {
 }
 
 /// The options that every operation plans from.
+#[derive(Clone)]
 pub(crate) struct JobSpec {
     /// The paths of each input: one list, or a join's left and right.
     pub(crate) inputs: Vec<Vec<PathBuf>>,
     pub(crate) partitioning: Partitioning,
-    pub(crate) hive: HiveRules,
+    pub(crate) hive: InputRules,
     pub(crate) format: Format,
 }
 
