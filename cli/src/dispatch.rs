@@ -4,10 +4,9 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::sync::Mutex;
 
-use clap::Parser;
 use gpushuffle_cli_common::{COMMAND_LINE, report_to_launcher};
 
-use crate::{Arguments, Command, group, info, join, launch, shuffle, verify};
+use crate::{Command, group, help, info, join, launch, shuffle, verify};
 
 /// The first panic's message. It is printed only if a panic reaches `main`, because those of the
 /// Parquet decoder are caught and become errors.
@@ -20,7 +19,7 @@ static PANIC: Mutex<String> = Mutex::new(String::new());
 /// before any thread starts.
 pub fn main(program: &[OsString], arguments: &[OsString]) -> u8 {
     COMMAND_LINE.get_or_init(|| [program, arguments].concat());
-    let command = Arguments::parse_from([&["gpushuffle".into()], arguments].concat()).command;
+    let command = help::parse(arguments).command;
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|panic| {
             if let Ok(mut first) = PANIC.lock()

@@ -6,25 +6,23 @@ use clap::Args;
 use gpushuffle_cli_common::Result;
 use gpushuffle_files::{Aggregate, FileDistinct, FileGroupBy, Keep};
 
-use crate::job::{self, JobFlags};
+use crate::flags::JobFlags;
+use crate::job;
 use crate::scheme::Hashing;
 
 #[derive(Args)]
 pub struct GroupByOptions {
-    /// Parquet or Arrow IPC files, directories of them, or quoted glob patterns
+    /// Parquet, Arrow IPC or JSON Lines files, directories, or quoted glob patterns
     #[arg(required = true)]
     input: Vec<PathBuf>,
-    /// The key columns, or fields of structs such as meta.url. Without them, the output is one row in one file
+    /// The key columns, or fields of structs such as meta.url [default: one group of all rows]
     #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
     on: Vec<String>,
-    /// count, count-distinct, sum, mean (or avg), var, stddev, min, max, any, all, first, last or list.
-    /// Its column is named NAME, or else FUNCTION_COL. Without COL, count counts rows
-    #[arg(
-        long = "aggregate",
-        visible_alias = "agg",
-        value_name = "[NAME=]FUNCTION:COL",
-        required = true
-    )]
+    /// Such as count, sum:COL, mean:COL or max:COL. Repeat it for more
+    ///
+    /// The functions are count, count-distinct, sum, mean (or avg), var, stddev, min, max, any, all, first, last and list.
+    /// NAME=FUNCTION:COL names its column, which is otherwise FUNCTION_COL. Without COL, count counts rows
+    #[arg(long = "aggregate", visible_alias = "agg", value_name = "FUNCTION:COL", required = true)]
     aggregates: Vec<Aggregate>,
     #[command(flatten)]
     hashing: Hashing,
@@ -34,13 +32,15 @@ pub struct GroupByOptions {
 
 #[derive(Args)]
 pub struct DistinctOptions {
-    /// Parquet or Arrow IPC files, directories of them, or quoted glob patterns
+    /// Parquet, Arrow IPC or JSON Lines files, directories, or quoted glob patterns
     #[arg(required = true)]
     input: Vec<PathBuf>,
     /// The key columns, or fields of structs such as meta.url [default: the whole row]
     #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
     on: Vec<String>,
-    /// Which row of each key to keep: first, last, min:COL or max:COL. Ties go to the first, and nulls lose
+    /// Which row of each key to keep: first, last, min:COL or max:COL
+    ///
+    /// Ties go to the first, and nulls lose
     #[arg(long, value_name = "ROW", default_value = "first")]
     keep: Keep,
     /// Write the rows that would be removed, and not those that are kept

@@ -6,12 +6,13 @@ use clap::{Args, ValueEnum};
 use gpushuffle_cli_common::Result;
 use gpushuffle_files::{Broadcast, FileJoin, JoinKind};
 
-use crate::job::{self, JobFlags};
+use crate::flags::JobFlags;
+use crate::job;
 use crate::scheme::Hashing;
 
 #[derive(Args)]
 pub struct Options {
-    /// A Parquet or Arrow IPC file, a directory of them, or a quoted glob pattern
+    /// A Parquet, Arrow IPC or JSON Lines file, a directory, or a quoted glob pattern
     left: PathBuf,
     /// The right side, given in the same way
     right: PathBuf,
@@ -21,7 +22,7 @@ pub struct Options {
     /// The right side's key columns [default: those of --on]
     #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
     right_on: Option<Vec<String>>,
-    /// The kind of join
+    /// The kind
     #[arg(long, value_enum, default_value = "inner")]
     how: How,
     /// Let a null key match a null

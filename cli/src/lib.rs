@@ -1,7 +1,9 @@
 //! The `gpushuffle` command. It is a library so that the Python package can install it too.
 
 mod dispatch;
+mod flags;
 mod group;
+mod help;
 mod info;
 mod job;
 mod join;
@@ -25,7 +27,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Partition Parquet and Arrow IPC files into one file per partition
+    /// Split the rows of files into partitions
     Shuffle(Box<shuffle::Options>),
     /// Join two tables on equal keys
     Join(Box<join::Options>),

@@ -7,20 +7,23 @@ use gpushuffle::partition::HashFunction;
 const DEFAULT_PARTITIONS: usize = 64;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("rule").required(true).args(["on", "round_robin", "by_column"])))]
+#[command(group(ArgGroup::new("rule").args(["on", "round_robin", "by_column"])))]
 pub struct Scheme {
-    /// Partition by the hash of these key columns, or fields of structs such as meta.url
+    /// Partition by the hash of these key columns
+    ///
+    /// A key may be a field of a struct, such as meta.url. With --partition-by, the default is its columns
     #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    #[arg(required_unless_present_any = ["round_robin", "by_column", "partition_by"])]
     on: Vec<String>,
     /// Send row i of the whole input to partition i mod N
     #[arg(long)]
     round_robin: bool,
     /// Send each row to the partition that this integer column names
-    #[arg(long, value_name = "COL")]
+    #[arg(long, value_name = "COL", requires = "partitions")]
     by_column: Option<String>,
-    /// How many partitions to make, from 1 to 1048576
+    /// How many partitions to make [default: one for each 128 MiB of input]
     #[arg(long, value_name = "N")]
-    partitions: usize,
+    pub partitions: Option<usize>,
     /// The hash function for --on, named for the system that it matches [default: cudf]
     #[arg(long, value_enum, conflicts_with_all = ["round_robin", "by_column"])]
     hash: Option<Hash>,
@@ -32,7 +35,7 @@ pub struct Scheme {
 /// The partitioning flags of join, group-by and distinct, which always hash their keys.
 #[derive(Args)]
 pub struct Hashing {
-    /// How many partitions to make, from 1 to 1048576 [default: 64]
+    /// How many partitions to make [default: 64]
     #[arg(long, value_name = "N")]
     pub partitions: Option<usize>,
     /// The hash function that partitions the output, named for the system that it matches [default: cudf]
@@ -60,14 +63,16 @@ fn hashed(keys: &[String], partitions: usize, hash: Option<Hash>) -> Partitionin
 }
 
 impl Scheme {
-    pub fn partitioning(&self) -> Partitioning {
+    /// Without a rule it hashes the columns of `folders`, so that each directory has one partition.
+    pub fn partitioning(&self, partitions: usize, folders: &[String]) -> Partitioning {
         if self.round_robin {
-            return Partitioning::round_robin(self.partitions);
+            return Partitioning::round_robin(partitions);
         }
         if let Some(column) = &self.by_column {
-            return Partitioning::by_column(column.as_str(), self.partitions);
+            return Partitioning::by_column(column.as_str(), partitions);
         }
-        let hashed = hashed(&self.on, self.partitions, self.hash);
+        let hashed =
+            hashed(if self.on.is_empty() { folders } else { &self.on }, partitions, self.hash);
         self.seed.into_iter().fold(hashed, Partitioning::with_seed)
     }
 }

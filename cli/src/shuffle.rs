@@ -3,15 +3,17 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use gpushuffle::memory::internal::HumanBytes;
 use gpushuffle_cli_common::Result;
 use gpushuffle_files::FileShuffle;
 
-use crate::job::{self, JobFlags};
+use crate::flags::JobFlags;
+use crate::job;
 use crate::scheme::Scheme;
 
 #[derive(Args)]
 pub struct Options {
-    /// Parquet, Arrow IPC or JSON Lines files, directories of them, or quoted glob patterns
+    /// Parquet, Arrow IPC or JSON Lines files, directories, or quoted glob patterns
     #[arg(required = true)]
     input: Vec<PathBuf>,
     #[command(flatten)]
@@ -21,5 +23,14 @@ pub struct Options {
 }
 
 pub fn run(Options { input, scheme, job }: &Options) -> Result<()> {
-    job::run(FileShuffle::new(input, &job.out, scheme.partitioning()), job)
+    let shuffle = |partitions| {
+        FileShuffle::new(input, &job.out, scheme.partitioning(partitions, &job.output.partition_by))
+    };
+    if let Some(partitions) = scheme.partitions {
+        return job::run(shuffle(partitions), job);
+    }
+    // An error in listing the inputs is ignored here, because the job reports it to every rank.
+    let bytes = shuffle(1).input_bytes().unwrap_or(0);
+    let remark = format!(", chosen for {} of input", HumanBytes(bytes as usize));
+    job::run_with_remark(shuffle(gpushuffle_files::partitions_for(bytes)), job, &remark)
 }

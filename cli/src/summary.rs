@@ -1,6 +1,6 @@
 //! The summary that a finished job prints, and the statistics that `--stats-json` writes.
 
-use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use gpushuffle::Communicator;
@@ -24,78 +24,107 @@ pub struct Summary<'a> {
     statistics: Vec<Value>,
 }
 
-impl fmt::Display for Summary<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Summary { placement, ranks, report, time, statistics } = self;
-        let chosen = &placement.chosen;
-        write!(f, "back end:  {}", chosen.back_end())?;
-        if let Some(gpu) = chosen.device.gpu_info() {
-            write!(f, " ({})", gpu.name)?;
-        }
-        if ranks.size() > 1 {
-            write!(f, ", {} ranks over {}", ranks.size(), ranks.transport())?;
-        }
-        if let Some(reason) = &chosen.reason {
-            write!(f, ", because {reason}")?;
-        }
-        if let Some(why) = ranks.why_not_nccl().filter(|_| !chosen.device.is_cpu()) {
-            write!(f, "\nwarning:   {why}")?;
-        }
-        if let Some(why) = socket_warning(placement, ranks.transport()) {
-            write!(
-                f,
-                "\nwarning:   rows move between GPUs through sockets, which is slow, because {why}"
-            )?;
-        }
-        for path in report.skipped.iter().take(MAX_SKIPPED_SHOWN) {
-            write!(f, "\nskipped:   {}, which is not a data file", path.display())?;
-        }
-        if let more @ 1.. = report.skipped.len().saturating_sub(MAX_SKIPPED_SHOWN) {
-            write!(f, "\nskipped:   {more} more, which --stats-json lists")?;
-        }
-        let (rows, files) = (report.manifest.rows(), &report.manifest.files);
-        writeln!(
-            f,
-            "\nrows:      {} into {} partitions",
-            HumanCount(rows),
-            HumanCount(files.len() as u64)
-        )?;
+/// As in "1 file" and "1,024 files".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+fn line(label: &str, text: impl std::fmt::Display) -> String {
+    format!("{:12}{text}", format!("{label}:"))
+}
+
+impl Summary<'_> {
+    /// The count of partitions has `remark` after it.
+    pub fn to_text(&self, out: &Path, remark: &str) -> String {
+        let Summary { report, time, statistics, .. } = self;
+        let manifest = &report.manifest;
+        let rows_read = statistics.iter().filter_map(|rank| rank["rows_read"].as_u64()).sum();
+        let bytes = HumanBytes(manifest.files.iter().map(|file| file.bytes as usize).sum());
+        let files = counted(manifest.files.len() as u64, "file");
         let [all, read, write] =
             [*time, report.read_time, report.write_time].map(|t| t.as_secs_f64());
-        writeln!(f, "time:      {all:.2} s (reading {read:.2} s, writing {write:.2} s)")?;
+        let lines = [
+            line("back end", self.back_end()),
+            line(
+                "rows",
+                format_args!("{} in, {} out", HumanCount(rows_read), HumanCount(manifest.rows())),
+            ),
+            line(
+                "partitions",
+                format_args!("{}{remark}", HumanCount(manifest.partitions() as u64)),
+            ),
+            line("output", format_args!("{bytes} in {files}, at {}", out.display())),
+            line("time", format_args!("{all:.2} s (reading {read:.2} s, writing {write:.2} s)")),
+            line("memory", self.peaks()),
+        ];
+        let largest = self.largest_partition().map(|text| line("largest", text));
+        Vec::from_iter(lines.into_iter().chain(largest).chain(self.warnings())).join("\n")
+    }
 
+    /// The lines that even `--quiet` prints.
+    pub fn warnings(&self) -> Vec<String> {
+        let Summary { placement, ranks, report, .. } = self;
+        let not_nccl = ranks.why_not_nccl().filter(|_| !placement.chosen.device.is_cpu());
+        let sockets = socket_warning(placement, ranks.transport());
+        let mut lines = Vec::from_iter(not_nccl.map(|why| line("warning", why)));
+        lines.extend(sockets.map(|why| {
+            line(
+                "warning",
+                format_args!(
+                    "rows move between GPUs through sockets, which is slow, because {why}"
+                ),
+            )
+        }));
+        for path in report.skipped.iter().take(MAX_SKIPPED_SHOWN) {
+            lines.push(line(
+                "skipped",
+                format_args!("{}, which is not a data file", path.display()),
+            ));
+        }
+        if let more @ 1.. = report.skipped.len().saturating_sub(MAX_SKIPPED_SHOWN) {
+            lines.push(line("skipped", format_args!("{more} more, which --stats-json lists")));
+        }
+        lines
+    }
+
+    fn back_end(&self) -> String {
+        let Summary { placement: RankPlacement { chosen, .. }, ranks, .. } = self;
+        let mut text = chosen.back_end().to_owned();
+        text.extend(chosen.device.gpu_info().map(|gpu| format!(" ({})", gpu.name)));
+        if ranks.size() > 1 {
+            text += &format!(", {} ranks over {}", ranks.size(), ranks.transport());
+        }
+        text.extend(chosen.reason.iter().map(|reason| format!(", because {reason}")));
+        text
+    }
+
+    fn peaks(&self) -> String {
         let max_peak = |tier: Tier| {
-            let peaks = statistics
-                .iter()
-                .filter_map(|rank| rank["tiers"][tier.to_string()]["peak_held_bytes"].as_u64());
-            peaks.max().unwrap_or(0) as usize
+            let peak = |rank: &Value| rank["tiers"][tier.to_string()]["peak_held_bytes"].as_u64();
+            self.statistics.iter().filter_map(peak).max().unwrap_or(0) as usize
         };
-        let each = if ranks.size() > 1 { " a rank" } else { "" };
+        let each = if self.ranks.size() > 1 { " a rank" } else { "" };
         // The CPU's device memory is part of the host's.
         let is_used = |&tier: &Tier| match tier {
-            Tier::Device => !chosen.device.is_cpu(),
+            Tier::Device => !self.placement.chosen.device.is_cpu(),
             tier => max_peak(tier) > 0,
         };
         let peak = |tier| format!("{} {tier}", HumanBytes(max_peak(tier)));
         let peaks = Vec::from_iter(
             [Tier::Device, Tier::Host, Tier::Disk].into_iter().filter(is_used).map(peak),
         );
-        writeln!(
-            f,
-            "memory:    peak {}{each}, with what readers and writers reserve",
-            peaks.join(", ")
-        )?;
+        format!("peak {}{each}, with what readers and writers reserve", peaks.join(", "))
+    }
 
-        let largest =
-            files.iter().rev().max_by_key(|file| file.rows).expect("there is a partition");
-        let skew =
-            if rows == 0 { 1.0 } else { largest.rows as f64 * files.len() as f64 / rows as f64 };
-        write!(
-            f,
-            "largest:   {} with {} rows, {skew:.2} times the mean",
-            largest.name,
-            HumanCount(largest.rows)
-        )
+    /// `None` unless there are rows and several partitions.
+    fn largest_partition(&self) -> Option<String> {
+        let manifest = &self.report.manifest;
+        let sizes = manifest.rows_by_partition();
+        let (partition, &rows) = sizes.iter().enumerate().rev().max_by_key(|(_, rows)| **rows)?;
+        let skew = rows as f64 * sizes.len() as f64 / manifest.rows() as f64;
+        (rows > 0 && sizes.len() > 1).then(|| {
+            format!("partition {partition} with {}, {skew:.2} times the mean", counted(rows, "row"))
+        })
     }
 }
 

@@ -7,7 +7,8 @@ use gpushuffle::memory::Size;
 use gpushuffle::{Context, Device};
 use gpushuffle_cli_common::{Result, print_line};
 use gpushuffle_files::{StoredScheme, verify};
-use indicatif::HumanCount;
+
+use crate::summary::counted;
 
 #[derive(Args)]
 pub struct Options {
@@ -23,10 +24,14 @@ pub fn run(options: &Options) -> Result<()> {
     let context = Context::builder(Device::cpu()).host_limit(options.host_limit).build()?;
     let manifest = verify(&options.directory, &context)?;
     let verdict = match manifest.scheme {
-        StoredScheme::RoundRobin { .. } => "and are as even as round-robin makes them",
-        StoredScheme::None => "which gives no rule for their partitions",
+        StoredScheme::RoundRobin { .. } => {
+            "and the partitions are as even as round-robin makes them"
+        }
+        StoredScheme::None => "which gives no rule for the partitions",
         _ => "and every row is in the right partition",
     };
-    let [rows, files] = [manifest.rows(), manifest.files.len() as u64].map(HumanCount);
-    print_line(format_args!("ok: {rows} rows in {files} files match the manifest, {verdict}"))
+    let (rows, files) =
+        (counted(manifest.rows(), "row"), counted(manifest.files.len() as u64, "file"));
+    let agree = if manifest.rows() == 1 { "matches" } else { "match" };
+    print_line(format_args!("ok: {rows} in {files} {agree} the manifest, {verdict}"))
 }

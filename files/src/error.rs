@@ -151,6 +151,18 @@ pub enum Error {
         /// The input.
         input: PathBuf,
     },
+    /// An option of the output is out of range, or does not suit the others or the rows.
+    #[error("{reason}")]
+    InvalidOutputOption {
+        /// What is wrong.
+        reason: String,
+    },
+    /// A stream that was given as an input failed, or was read by an earlier run.
+    #[error("the input stream cannot be read: {reason}")]
+    InputStream {
+        /// What went wrong.
+        reason: String,
+    },
     /// Another shuffle is writing to the output directory.
     #[error("another shuffle is writing to {}", path.display())]
     OutputInUse {
@@ -196,6 +208,7 @@ impl Error {
             Error::Io { .. }
             | Error::Unreadable { .. }
             | Error::Unwritable { .. }
+            | Error::InputStream { .. }
             | Error::OutputInUse { .. } => ErrorKind::Io,
             _ => ErrorKind::InvalidArgument,
         }

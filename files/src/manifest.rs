@@ -1,15 +1,18 @@
 //! `_manifest.json`, which marks an output directory as complete and says what it holds.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use arrow_schema::{Schema, SchemaRef};
+use gpushuffle::Partitioning;
 use gpushuffle::comm::Exchange;
 use gpushuffle::comm::internal::all_gather_on;
 use serde::{Deserialize, Serialize};
 
 use crate::formats::json::{readable_schema, schema_from_text, schema_to_text};
+use crate::output::{OutputPlan, StoredLayout};
 use crate::{Error, Format, Result, StoredScheme};
 
 const NEWEST_FORMAT_VERSION: u32 = 2;
@@ -25,18 +28,22 @@ pub struct Manifest {
     /// How rows were assigned to partitions.
     #[serde(flatten)]
     pub scheme: StoredScheme,
-    /// One file for each partition, in order.
+    /// Left out if it is one file for each partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    layout: Option<StoredLayout>,
+    /// The files, in the order of their partitions. Each partition has one, unless the job limited their
+    /// size or wrote Hive directories.
     pub files: Vec<PartFile>,
     /// The types of JSON Lines files, which do not say them. A key's type decides its partition.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     arrow_schema: Option<String>,
 }
 
-/// One partition's file.
+/// A file of one partition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PartFile {
-    /// Its name in the directory.
+    /// Its path in the directory.
     pub name: String,
     /// The rows that it holds.
     pub rows: u64,
@@ -44,6 +51,9 @@ pub struct PartFile {
     pub bytes: u64,
     /// `xxh64:` and the XXH64 of its bytes with seed 0, as 16 hexadecimal digits.
     pub checksum: String,
+    /// Left out if it is the file's position in the list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) partition: Option<u32>,
 }
 
 impl Manifest {
@@ -71,14 +81,13 @@ impl Manifest {
         }
     }
 
-    /// Builds the manifest from every rank's list of partition ids and files. `out` is only for
-    /// errors.
+    /// Builds the manifest from every rank's list of partition ids and files. The schema is that of the
+    /// whole result, and `out` is only for errors.
     pub(crate) fn gather(
         barrier: &Exchange,
         parts: &[(u32, PartFile)],
-        format: Format,
-        scheme: StoredScheme,
-        schema: &Schema,
+        (format, output): (Format, &OutputPlan),
+        (scheme, schema): (StoredScheme, &Schema),
         out: &Path,
     ) -> Result<Self> {
         let unwritable = |error: serde_json::Error| Error::Unwritable {
@@ -90,13 +99,17 @@ impl Manifest {
             files.append(&mut serde_json::from_slice(&list).map_err(unwritable)?);
         }
         files.sort_by_key(|(id, _)| *id);
-        let files = files.into_iter().map(|(_, file)| file).collect();
-        let format_version = scheme.format_version(schema).max(format.first_version());
+        let layout = Some(output.layout.clone()).filter(|layout| !layout.is_plain());
+        let entry = |(id, file)| PartFile { partition: layout.is_some().then_some(id), ..file };
+        let files = files.into_iter().map(entry).collect();
+        let of_layout = if layout.is_some() { 2 } else { 1 };
+        let format_version =
+            scheme.format_version(schema).max(format.first_version()).max(of_layout);
         let arrow_schema = match format {
-            Format::JsonLines => Some(schema_to_text(&*readable_schema(schema)?)),
+            Format::JsonLines => Some(schema_to_text(&*readable_schema(&output.columns.schema)?)),
             _ => None,
         };
-        Ok(Manifest { format_version, format, scheme, files, arrow_schema })
+        Ok(Manifest { format_version, format, scheme, layout, files, arrow_schema })
     }
 
     /// The schema of the files, if they are JSON Lines.
@@ -121,20 +134,26 @@ impl Manifest {
         }
         let manifest: Manifest =
             serde_json::from_slice(&text).map_err(|e| invalid(e.to_string()))?;
-        if manifest.files.is_empty() {
+        let layout = manifest.layout();
+        if manifest.files.is_empty() && layout.partition_by.is_empty() {
             return Err(invalid("it lists no files".to_owned()));
+        }
+        let has_types = layout.partition_by.iter().all(|column| column.data_type().is_some());
+        if !has_types || !(1..=Partitioning::MAX_PARTITIONS).contains(&layout.partitions) {
+            return Err(invalid("its layout is damaged".to_owned()));
         }
         if manifest.format == Format::JsonLines && manifest.json_schema().is_none() {
             return Err(invalid("its arrow_schema is missing or damaged".to_owned()));
         }
         // Overwriting removes these files, so a name must not lead anywhere else.
-        let mut files = manifest.files.iter().enumerate();
-        match files.find(|(index, file)| file.name != manifest.format.part_name(*index)) {
-            Some((index, file)) => {
-                Err(invalid(format!("partition {index}'s file is named {:?}", file.name)))
+        let mut seen = HashSet::new();
+        for (index, PartFile { name, .. }) in manifest.files.iter().enumerate() {
+            let partition = manifest.partition_of(index);
+            if !layout.allows(manifest.format, partition, name) || !seen.insert(name) {
+                return Err(invalid(format!("partition {partition}'s file is named {name:?}")));
             }
-            None => Ok(manifest),
         }
+        Ok(manifest)
     }
 
     pub(crate) fn write_file(&self, path: &Path) -> Result<File> {
@@ -145,6 +164,31 @@ impl Manifest {
             out.into_inner().map_err(|error| error.into_error())
         };
         write().map_err(Error::io("write", path))
+    }
+
+    pub(crate) fn layout(&self) -> StoredLayout {
+        self.layout.clone().unwrap_or(StoredLayout::plain(self.files.len()))
+    }
+
+    /// How many partitions there are.
+    pub fn partitions(&self) -> usize {
+        self.layout.as_ref().map_or(self.files.len(), |layout| layout.partitions)
+    }
+
+    /// The partition of the file at this position in [`files`](Self::files).
+    pub fn partition_of(&self, file: usize) -> usize {
+        self.files[file].partition.map_or(file, |partition| partition as usize)
+    }
+
+    /// The rows of each partition.
+    pub fn rows_by_partition(&self) -> Vec<u64> {
+        let mut rows = vec![0u64; self.partitions()];
+        for (index, file) in self.files.iter().enumerate() {
+            if let Some(total) = rows.get_mut(self.partition_of(index)) {
+                *total = total.saturating_add(file.rows);
+            }
+        }
+        rows
     }
 
     /// The rows in all the files.

@@ -13,7 +13,7 @@ use gpushuffle_parquet::Statistics;
 use gpushuffle_parquet::internal::Engine;
 
 use crate::dataset::{
-    Dataset, HiveType, InputOptions, InputRules, Selection, check_options, to_paths,
+    Dataset, HiveType, Input, InputOptions, InputRules, Selection, check_options,
 };
 use crate::pipeline::{ReadBudget, Readers};
 use crate::{Result, threads};
@@ -85,7 +85,7 @@ impl FileTables {
     ) -> Result<Self> {
         let rules = InputRules { options: options.clone(), ..InputRules::default() };
         let mut dataset =
-            Dataset::discover(context, &to_paths(inputs), &rules, &[], Selection::All)?;
+            Dataset::discover(context, &Input::of(inputs), &rules, &[], Selection::All)?;
         check_options(&rules, std::slice::from_ref(&dataset))?;
         let skipped = std::mem::take(&mut dataset.skipped);
         let mut schema = dataset.columns.schema.clone();

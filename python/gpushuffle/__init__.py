@@ -12,15 +12,15 @@ from . import _native
 from ._allocators import share_pool_with_cupy, share_pool_with_torch
 from ._communicator import Communicator, Root, Traffic
 from ._context import Context, ContextOptions, Usage, default_context, set_default_context
+from ._file_options import FileOptions
 from ._files import (
-    Manifest,
-    PartFile,
     distinct_files,
     group_by_files,
     join_files,
     shuffle_files,
     verify,
 )
+from ._manifest import Manifest, PartFile
 from ._operations import Results, distinct, group_by, join
 from ._parquet import FileTables, read_parquet, write_parquet
 from ._profile import Measurement, Profile, profile
@@ -52,6 +52,7 @@ __all__ = [
     "CudaError",
     "Data",
     "Error",
+    "FileOptions",
     "FileTables",
     "InternalError",
     "InvalidArgumentError",

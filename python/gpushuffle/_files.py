@@ -1,14 +1,23 @@
 """Shuffle, join, group-by and distinct from input files to an output directory."""
 
-import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Unpack
 
 from . import _native, _wheels
-from ._arguments import Hash, Keys, Path, Paths, key_names, optional_key_names, path_list
+from ._arguments import Hash, Keys, Path, Paths, check_keys, key_names, optional_key_names
 from ._communicator import Communicator, execution_target
 from ._context import Context
+from ._file_options import (
+    Compression,
+    FileOptions,
+    Format,
+    input_arguments,
+    output_arguments,
+    warn_of_skipped,
+)
+from ._manifest import Manifest, parse_manifest
 from ._operations import (
     PARTITIONS,
     Broadcast,
@@ -17,45 +26,16 @@ from ._operations import (
     group_partitioning,
     join_rule,
 )
-
-Format = Literal["parquet", "arrow"]
-Compression = Literal["snappy", "zstd", "lz4", "none"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class PartFile:
-    """The manifest's entry for one partition's file."""
-
-    name: str
-    rows: int
-    bytes: int
-    checksum: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    """The contents of `_manifest.json`. Fields that do not apply to its scheme are None."""
-
-    format_version: int
-    format: Format
-    scheme: str
-    files: list[PartFile]
-    keys: list[str] | None = None
-    seed: int | None = None
-    start: int | None = None
-    column: str | None = None
-
-    @property
-    def rows(self) -> int:
-        return sum(file.rows for file in self.files)
+from ._table import Data, Input, is_table
+from .errors import InvalidArgumentError
 
 
 def shuffle_files(
-    inputs: Paths,
+    inputs: Paths | Data,
     out: Path,
     on: Keys | None = None,
     *,
-    partitions: int,
+    partitions: int | None = None,
     hash: Hash | None = None,
     seed: int | None = None,
     round_robin: bool = False,
@@ -66,24 +46,34 @@ def shuffle_files(
     hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
+    **options: Unpack[FileOptions],
 ) -> Manifest:
-    """Does what `gpushuffle shuffle` does: writes each partition's file under `out`.
+    """Does what `gpushuffle shuffle` does: writes each partition's files under `out`.
 
-    `inputs` are Parquet or Arrow IPC files, directories or glob patterns. With a communicator,
-    every rank calls this with the same arguments, and Ctrl-C leaves the job. `hive_types` sets the
-    types of the columns that `name=value` directories give, as in `{"zip": "string"}`.
+    `inputs` are files, directories or glob patterns, or any table or stream that `shuffle` takes.
+    With a communicator, every rank calls this with the same arguments or with its own stream, and
+    Ctrl-C leaves the job. `hive_types` sets the types of the columns that `name=value` directories
+    give, as in `{"zip": "string"}`. Without `partitions`, there is one for each 128 MiB of files.
     """
+    if on is None and not round_robin and by_column is None:
+        on = options.get("partition_by")
+    output = output_arguments(options, format, compression, overwrite)
+    job, context = _job(out, options, hive_types, output, context, communicator)
+    source = _input(inputs, context)
+    if partitions is None:
+        if by_column is not None or not isinstance(source, list):
+            raise InvalidArgumentError("give partitions: a stream and by_column have no default")
+        partitions = job.partitions_for(source)
     keys = optional_key_names(on)
     partitioning = _native.Partitioning(
         partitions, keys, hash=hash, seed=seed, round_robin=round_robin, by_column=by_column
     )
-    output = _output(out, format, compression, overwrite, hive_types, context, communicator)
-    return _manifest(output.shuffle(path_list(inputs), partitioning))
+    return _finish(job.shuffle(source, partitioning))
 
 
 def join_files(
-    left: Paths,
-    right: Paths,
+    left: Paths | Data,
+    right: Paths | Data,
     out: Path,
     on: Keys,
     *,
@@ -100,19 +90,21 @@ def join_files(
     hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
+    **options: Unpack[FileOptions],
 ) -> Manifest:
     """Does what `gpushuffle join` does. See `join` and `shuffle_files`.
 
     "auto" broadcasts a small side, and the files are then not partitioned by their keys.
     """
     partitioning = _native.Partitioning(partitions, key_names(on), hash=hash)
-    options = join_rule(how, right_on, nulls_match, suffix, broadcast, hash)
-    output = _output(out, format, compression, overwrite, hive_types, context, communicator)
-    return _manifest(output.join(path_list(left), path_list(right), partitioning, options))
+    rule = join_rule(how, right_on, nulls_match, suffix, broadcast, hash)
+    output = output_arguments(options, format, compression, overwrite)
+    job, context = _job(out, options, hive_types, output, context, communicator)
+    return _finish(job.join(_input(left, context), _input(right, context), partitioning, rule))
 
 
 def group_by_files(
-    inputs: Paths,
+    inputs: Paths | Data,
     out: Path,
     on: Keys | None = None,
     aggregates: Iterable[str] = (),
@@ -125,15 +117,17 @@ def group_by_files(
     hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
+    **options: Unpack[FileOptions],
 ) -> Manifest:
     """Does what `gpushuffle group-by` does. See `group_by` and `shuffle_files`."""
     partitioning = group_partitioning(on, partitions, hash)
-    output = _output(out, format, compression, overwrite, hive_types, context, communicator)
-    return _manifest(output.group_by(path_list(inputs), partitioning, key_names(aggregates)))
+    output = output_arguments(options, format, compression, overwrite)
+    job, context = _job(out, options, hive_types, output, context, communicator)
+    return _finish(job.group_by(_input(inputs, context), partitioning, key_names(aggregates)))
 
 
 def distinct_files(
-    inputs: Paths,
+    inputs: Paths | Data,
     out: Path,
     on: Keys | None = None,
     *,
@@ -147,37 +141,53 @@ def distinct_files(
     hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
     communicator: Communicator | None = None,
+    **options: Unpack[FileOptions],
 ) -> Manifest:
     """Does what `gpushuffle distinct` does. See `distinct` and `shuffle_files`."""
     partitioning = distinct_partitioning(on, partitions, hash)
-    output = _output(out, format, compression, overwrite, hive_types, context, communicator)
-    return _manifest(output.distinct(path_list(inputs), partitioning, keep, duplicates))
+    output = output_arguments(options, format, compression, overwrite)
+    job, context = _job(out, options, hive_types, output, context, communicator)
+    return _finish(job.distinct(_input(inputs, context), partitioning, keep, duplicates))
 
 
 def verify(directory: Path, *, context: Context | None = None) -> Manifest:
     """Does what `gpushuffle verify` does, by default on the CPU. The error names faulty files."""
     native = (context or Context("cpu"))._native
     _wheels.load_nvcomp(native)
-    return _manifest(_native.verify(directory, native))
+    return parse_manifest(_native.verify(directory, native))
 
 
-def _output(
+def _job(
     out: Path,
-    format: Format,
-    compression: Compression | None,
-    overwrite: bool,
+    options: FileOptions,
     hive_types: Mapping[str, str] | None,
+    output: dict[str, object],
     context: Context | None,
     communicator: Communicator | None,
-) -> _native.Output:
+) -> tuple[_native.Job, Context]:
+    check_keys("the other options", options, FileOptions.__optional_keys__)
     context, _ = execution_target(context, communicator, 0)
     _wheels.load_nvcomp(context._native)
     ranks = communicator or Communicator.in_process([context])[0]
-    return _native.Output(
-        ranks._native, out, format, compression, overwrite, dict(hive_types or {})
-    )
+    return _native.Job(ranks._native, out, input_arguments(options, hive_types), output), context
 
 
-def _manifest(text: str) -> Manifest:
-    fields = json.loads(text)
-    return Manifest(**fields | {"files": [PartFile(**file) for file in fields["files"]]})
+def _input(
+    given: Any, context: Context
+) -> list[Path] | tuple[_native.Schema, Iterator[_native.Table]]:
+    if isinstance(given, str | os.PathLike):
+        return [given]
+    if isinstance(given, Iterable) and not is_table(given):
+        items = iter(given)
+        first = list(itertools.islice(items, 1))
+        if not any(map(is_table, first)):
+            return [*first, *items]
+        if not isinstance(given, list | tuple):
+            given = itertools.chain(first, items)
+    tables = Input(given, context)
+    return tables.schema, iter(tables)
+
+
+def _finish(outcome: tuple[str, list[Path]]) -> Manifest:
+    warn_of_skipped(outcome[1], stacklevel=3)
+    return parse_manifest(outcome[0])

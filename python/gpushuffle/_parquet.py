@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from . import _native, _wheels
-from ._arguments import Keys, Path, Paths, optional_key_names, path_list
+from ._arguments import Keys, Path, Paths, path_list
 from ._context import Context, default_context
-from ._files import Compression
+from ._file_options import Compression, FileOptions, input_arguments, warn_of_skipped
 from ._table import Data, Input, Schema, Source, Table, check_request, reject_options
 
 
@@ -21,13 +21,13 @@ class FileTables:
         self,
         context: Context,
         inputs: list[Path],
-        columns: list[str] | None,
-        hive_types: dict[str, str],
+        options: dict[str, object],
     ) -> None:
-        self._context, self._arguments = context, (inputs, columns, hive_types)
+        self._context, self._arguments = context, (inputs, options)
         # The reader that finds the schema is kept for the first use. `pop` hands it out atomically.
         self._unread = [_native.FileTables(context._native, *self._arguments)]
         self._schema = self._unread[0].schema
+        warn_of_skipped(self._unread[0].skipped, stacklevel=3)
 
     @property
     def schema(self) -> Schema:
@@ -70,12 +70,14 @@ def read_parquet(
     inputs: Paths,
     *,
     columns: Keys | None = None,
+    union_by_name: bool = False,
+    schema: Path | None = None,
     hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
 ) -> FileTables:
     """Reads files, directories or glob patterns as the command does. Only footers are read here.
 
-    `columns` are the only ones to decode, in their order. `hive_types` is as for `shuffle_files`.
+    `columns` are the only ones to decode, in their order. The rest are as for `shuffle_files`.
 
     >>> import pyarrow as pa, tempfile
     >>> with tempfile.TemporaryDirectory() as directory:
@@ -85,9 +87,8 @@ def read_parquet(
     """
     context = context or default_context()
     _wheels.load_nvcomp(context._native)
-    return FileTables(
-        context, path_list(inputs), optional_key_names(columns), dict(hive_types or {})
-    )
+    options = FileOptions(columns=columns, union_by_name=union_by_name, schema=schema)
+    return FileTables(context, path_list(inputs), input_arguments(options, hive_types))
 
 
 def write_parquet(

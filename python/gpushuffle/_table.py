@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, TypeAlias, cast
 
@@ -34,6 +36,14 @@ class HasDeviceArray(Protocol):
     def __arrow_c_device_array__(self) -> tuple[object, object]: ...
 
 
+class LazyFrame(Protocol):
+    def collect_batches(self) -> Iterator[Any]: ...
+
+
+class Dataset(Protocol):
+    def scanner(self) -> Any: ...
+
+
 class Tensor(Protocol):
     def __dlpack__(self, *arguments: Any, **options: Any) -> object: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
@@ -44,8 +54,9 @@ class CudaStream(Protocol):
 
 
 Rows: TypeAlias = HasStream | HasArray | HasDeviceStream | HasDeviceArray | Mapping[str, Tensor]
-Data: TypeAlias = Rows | Iterable[Rows]
-"""A table by any Arrow PyCapsule protocol, a mapping of names to DLPack arrays, or several."""
+Data: TypeAlias = Rows | Iterable[Rows] | LazyFrame | Dataset
+"""A table by any Arrow PyCapsule protocol, a mapping of names to DLPack arrays, or several. Or else
+a Polars `LazyFrame` or a pyarrow `Dataset`, which is read as a stream."""
 
 
 class Schema:
@@ -257,6 +268,11 @@ def _sources(data: Any, context: Context, names: list[str] | None) -> Iterator[S
         return
     is_many = isinstance(data, Iterable) and not isinstance(data, str | bytes)
     for item in data if is_many else [data]:
+        if isinstance(item, str | os.PathLike):
+            raise InvalidArgumentError(
+                f"{str(item)!r} is a path, not a table: give it to shuffle_files, join_files, "
+                "group_by_files or distinct_files, or read it with read_parquet"
+            )
         if not (source := _source(item, context, names)):
             raise InvalidArgumentError(
                 f"a {type(item).__name__} is not a table: it has none of Arrow's PyCapsule "
@@ -265,7 +281,24 @@ def _sources(data: Any, context: Context, names: list[str] | None) -> Iterator[S
         yield source
 
 
+def is_table(data: object) -> bool:
+    """Whether `data` is one table or stream, and not several or something else."""
+    is_lazy = _is_a(data, "polars", "LazyFrame") or _is_a(data, "pyarrow.dataset", "Dataset")
+    return is_lazy or isinstance(data, Mapping) or any(hasattr(data, name) for name in _PROTOCOLS)
+
+
+def _is_a(data: object, module: str, name: str) -> bool:
+    """Imports nothing, since `data` can only be of a module that is imported already."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
 def _source(data: Any, context: Context, names: list[str] | None) -> Source | None:
+    if _is_a(data, "polars", "LazyFrame"):
+        schema_only, _ = next(_sources(data.clear().collect(), context, names))
+        batches = _sources(_batches_of(data), context, names)
+        return schema_only, (table for _, tables in batches for table in tables)
+    if _is_a(data, "pyarrow.dataset", "Dataset"):
+        data = data.scanner().to_reader()
     if isinstance(data, Mapping) and not any(hasattr(data, name) for name in _PROTOCOLS):
         data = Table.from_dlpack(data, context=context)
     if isinstance(data, Table) and names in (None, data.schema.names):
@@ -283,6 +316,11 @@ def _source(data: Any, context: Context, names: list[str] | None) -> Source | No
         source = _native.Source(context._native, schema, capsule, is_device, names)
         return source.schema, source
     return None
+
+
+def _batches_of(lazy_frame: Any) -> Iterator[object]:
+    """A generator, so that the query starts only once its rows are needed."""
+    yield from lazy_frame.collect_batches()
 
 
 def _capsule(name: str, array: Tensor, context: _native.Context) -> object:

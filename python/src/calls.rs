@@ -5,7 +5,7 @@
 //! checking.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
 
@@ -38,6 +38,47 @@ pub fn cancellable<T: Send>(
                 .spawn_scoped(scope, move || _ = sender.send(catch_panic(work)))
                 .map_err(spawn_error)?;
             receive_checking_signals(&outcome).inspect_err(|_| cancel())?
+        })
+    })
+}
+
+type Request = Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>;
+
+/// Lets the work of [`serving`] run code on the thread that called it.
+#[derive(Clone)]
+pub struct Caller(Sender<Option<Request>>);
+
+impl Caller {
+    /// After one request has raised an exception, the others are dropped and not run.
+    pub fn request(&self, run: impl FnOnce(Python<'_>) -> PyResult<()> + Send + 'static) {
+        _ = self.0.send(Some(Box::new(run)));
+    }
+}
+
+/// As [`cancellable`], and it runs the work's requests meanwhile. It returns the exception of one that
+/// fails, once the work has ended.
+pub fn serving<T: Send>(
+    py: Python<'_>,
+    cancel: impl FnOnce() + Send,
+    work: impl FnOnce(&Caller) -> Result<T> + Send,
+) -> Result<T> {
+    py.detach(|| {
+        thread::scope(|scope| {
+            let (sender, requests) = channel();
+            let run = move || {
+                let caller = Caller(sender);
+                let outcome = catch_panic(|| work(&caller));
+                _ = caller.0.send(None);
+                outcome
+            };
+            let worker = thread_builder().spawn_scoped(scope, run).map_err(spawn_error)?;
+            loop {
+                match receive_checking_signals(&requests) {
+                    Ok(Some(request)) => Python::attach(request)?,
+                    Ok(None) => return worker.join().expect("panics in the work are caught"),
+                    Err(error) => return Err(error).inspect_err(|_| cancel()),
+                }
+            }
         })
     })
 }

@@ -1,114 +1,124 @@
 //! Runs jobs from files to files, and the `gpushuffle` command.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use gpushuffle_files::operations::Operation;
 use gpushuffle_files::{
-    Compression, FileDistinct, FileGroupBy, FileJob, FileJoin, FileShuffle, Format, HiveType,
-    Manifest,
+    FileDistinct, FileGroupBy, FileJob, FileJoin, FileShuffle, InputOptions, Manifest,
+    partitions_for,
 };
 use pyo3::prelude::*;
 
-use crate::calls::{abandonable, cancellable};
+use crate::calls::{abandonable, serving};
 use crate::communicator::Communicator;
 use crate::context::Context;
-use crate::error::{Result, choose};
+use crate::error::Result;
+use crate::file_options::{InputArguments, OutputArguments};
+use crate::job_input::JobInput;
 use crate::join_rule::JoinRule;
 use crate::operation::parse_aggregates;
 use crate::partitioning::Partitioning;
 
-/// A job's ranks, output directory and format. Each job returns its manifest as JSON. Ctrl-C makes
-/// the rank leave the job.
+/// The manifest as JSON, and the files that were skipped.
+type Outcome = (String, Vec<PathBuf>);
+
+/// A job's ranks, output directory and options. Ctrl-C makes the rank leave the job.
 #[pyclass(frozen)]
-pub struct Output {
+pub struct Job {
     ranks: Py<Communicator>,
     out: PathBuf,
-    format: Format,
-    compression: Option<Compression>,
-    overwrite: bool,
-    hive_types: BTreeMap<String, HiveType>,
+    input: InputOptions,
+    output: OutputArguments,
 }
 
-impl Output {
-    fn run<T: Operation>(&self, py: Python<'_>, job: FileJob<T>) -> Result<String> {
-        let job =
-            job.format(self.format).overwrite(self.overwrite).hive_types(self.hive_types.clone());
-        let job = self.compression.into_iter().fold(job, FileJob::compression);
+impl Job {
+    fn run<T: Operation>(
+        &self,
+        py: Python<'_>,
+        job: FileJob<T>,
+        inputs: Vec<JobInput>,
+    ) -> Result<Outcome> {
+        let mut job = self.output.apply(job.input_options(self.input.clone()))?;
         let ranks = &self.ranks.get().0;
-        cancellable(py, || ranks.leave(), || Ok(json_of(&job.run_across(ranks)?.manifest)))
+        serving(
+            py,
+            || ranks.leave(),
+            |caller| {
+                for (index, input) in inputs.into_iter().enumerate() {
+                    if let Some(stream) = input.into_stream(caller) {
+                        job = job.input_stream(index, stream);
+                    }
+                }
+                let report = job.run_across(ranks)?;
+                Ok((json_of(&report.manifest), report.skipped))
+            },
+        )
     }
 }
 
 #[pymethods]
-impl Output {
+impl Job {
     #[new]
     fn new(
         ranks: Py<Communicator>,
         out: PathBuf,
-        format: &str,
-        compression: Option<&str>,
-        overwrite: bool,
-        hive_types: BTreeMap<String, String>,
+        input: InputArguments,
+        output: OutputArguments,
     ) -> Result<Self> {
-        let compression = compression.map(compression_of).transpose()?;
-        let format =
-            choose("format", format, &[("parquet", Format::Parquet), ("arrow", Format::Arrow)])?;
-        let hive_types = hive_types_of(hive_types)?;
-        Ok(Output { ranks, out, format, compression, overwrite, hive_types })
+        Ok(Job { ranks, out, input: input.parse()?, output })
     }
 
-    fn shuffle(&self, py: Python<'_>, inputs: Vec<PathBuf>, rule: &Partitioning) -> Result<String> {
-        self.run(py, FileShuffle::new(inputs, &self.out, rule.0.clone()))
+    /// A count of partitions that suits these files. The job itself reports an error in listing them.
+    fn partitions_for(&self, py: Python<'_>, inputs: Vec<PathBuf>) -> Result<usize> {
+        let job = FileShuffle::new(inputs, &self.out, gpushuffle::Partitioning::round_robin(1));
+        abandonable(py, move || Ok(partitions_for(job.input_bytes().unwrap_or(0))))
+    }
+
+    fn shuffle(&self, py: Python<'_>, input: JobInput, rule: &Partitioning) -> Result<Outcome> {
+        self.run(py, FileShuffle::new(input.paths(), &self.out, rule.0.clone()), vec![input])
     }
 
     fn join(
         &self,
         py: Python<'_>,
-        left: Vec<PathBuf>,
-        right: Vec<PathBuf>,
+        left: JobInput,
+        right: JobInput,
         rule: &Partitioning,
         options: &JoinRule,
-    ) -> Result<String> {
-        let job = FileJoin::new(left, right, &self.out, options.how, rule.0.clone())
-            .nulls_match(options.nulls_match)
-            .suffix(&options.suffix)
-            .broadcast(options.broadcast);
-        self.run(py, options.right_on.clone().into_iter().fold(job, FileJoin::right_on))
+    ) -> Result<Outcome> {
+        let job =
+            FileJoin::new(left.paths(), right.paths(), &self.out, options.how, rule.0.clone())
+                .nulls_match(options.nulls_match)
+                .suffix(&options.suffix)
+                .broadcast(options.broadcast);
+        let job = options.right_on.clone().into_iter().fold(job, FileJoin::right_on);
+        self.run(py, job, vec![left, right])
     }
 
     fn group_by(
         &self,
         py: Python<'_>,
-        inputs: Vec<PathBuf>,
+        input: JobInput,
         rule: &Partitioning,
         aggregates: Vec<String>,
-    ) -> Result<String> {
+    ) -> Result<Outcome> {
         let aggregates = parse_aggregates(&aggregates)?;
-        self.run(py, FileGroupBy::new(inputs, &self.out, rule.0.clone(), aggregates))
+        let job = FileGroupBy::new(input.paths(), &self.out, rule.0.clone(), aggregates);
+        self.run(py, job, vec![input])
     }
 
     fn distinct(
         &self,
         py: Python<'_>,
-        inputs: Vec<PathBuf>,
+        input: JobInput,
         rule: &Partitioning,
         keep: &str,
         duplicates: bool,
-    ) -> Result<String> {
-        let job = FileDistinct::new(inputs, &self.out, rule.0.clone());
-        self.run(py, job.keep(keep.parse()?).duplicates(duplicates))
+    ) -> Result<Outcome> {
+        let job = FileDistinct::new(input.paths(), &self.out, rule.0.clone());
+        self.run(py, job.keep(keep.parse()?).duplicates(duplicates), vec![input])
     }
-}
-
-pub fn hive_types_of(words: BTreeMap<String, String>) -> Result<BTreeMap<String, HiveType>> {
-    words.into_iter().map(|(name, word)| Ok((name, word.parse()?))).collect()
-}
-
-pub fn compression_of(word: &str) -> Result<Compression> {
-    use Compression::*;
-    choose("compression", word, &[("snappy", Snappy), ("zstd", Zstd), ("lz4", Lz4), ("none", None)])
 }
 
 /// Verifying only reads, so after Ctrl-C it can safely go on in the background.

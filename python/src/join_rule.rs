@@ -26,7 +26,15 @@ impl JoinRule {
     ) -> Result<Self> {
         let kinds = {
             use JoinKind::*;
-            [("inner", Inner), ("left", Left), ("right", Right), ("full", Full), ("outer", Full), ("semi", Semi), ("anti", Anti)]
+            [
+                ("inner", Inner),
+                ("left", Left),
+                ("right", Right),
+                ("full", Full),
+                ("outer", Full),
+                ("semi", Semi),
+                ("anti", Anti),
+            ]
         };
         let sides = {
             use Broadcast::*;

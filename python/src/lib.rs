@@ -7,7 +7,9 @@ mod communicator;
 mod context;
 mod dlpack;
 mod error;
+mod file_options;
 mod files;
+mod job_input;
 mod join_rule;
 mod operation;
 mod parquet;
@@ -26,7 +28,7 @@ mod _native {
         communicator::{Communicator, CommunicatorOptions, Rendezvous, Root, nccl_variables},
         context::{Context, Scope, gpu_count, gpu_uuids},
         dlpack::{column_to_dlpack, table_from_dlpack},
-        files::{Output, run_command, verify},
+        files::{Job, run_command, verify},
         join_rule::JoinRule,
         operation::Operation,
         parquet::{FileTables, write_parquet},

@@ -88,7 +88,8 @@ impl Operation {
         keep: &str,
         duplicates: bool,
     ) -> Result<Self> {
-        let rule = DistinctRule::new(rule.0.clone()).with_keep(keep.parse()?).with_duplicates(duplicates);
+        let rule =
+            DistinctRule::new(rule.0.clone()).with_keep(keep.parse()?).with_duplicates(duplicates);
         let (schema, rule) = (schema.0.clone(), &rule);
         detached(py, || {
             Ok(Operation::new(Arc::new(match &target {

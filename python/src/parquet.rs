@@ -1,6 +1,5 @@
 //! Reads files as a stream of tables, and writes such a stream as one Parquet file.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::Permissions;
 use std::io;
@@ -21,7 +20,7 @@ use tempfile::NamedTempFile;
 use crate::calls::{abandonable, catch_panic, detached};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::files::{compression_of, hive_types_of};
+use crate::file_options::{InputArguments, compression_of};
 use crate::process_local::ProcessLocal;
 use crate::schema::{DEVICE_STREAM, STREAM, Schema};
 use crate::table::Table;
@@ -30,6 +29,8 @@ use crate::table::Table;
 #[pyclass(frozen)]
 pub struct FileTables {
     schema: SchemaRef,
+    #[pyo3(get)]
+    skipped: Vec<PathBuf>,
     device_type: DeviceType,
     /// `None` once the tables have been exported as an Arrow stream.
     tables: Mutex<Option<ProcessLocal<gpushuffle_files::FileTables>>>,
@@ -42,17 +43,16 @@ impl FileTables {
         py: Python<'_>,
         context: &Context,
         inputs: Vec<PathBuf>,
-        columns: Option<Vec<String>>,
-        hive_types: BTreeMap<String, String>,
+        options: InputArguments,
     ) -> Result<Self> {
         let context = context.0.clone();
         let device_type = DeviceType::of(context.device());
         let tables = abandonable(py, move || {
-            let types = hive_types_of(hive_types)?;
-            Ok(gpushuffle_files::FileTables::with_hive_types(&context, inputs, columns, types)?)
+            Ok(gpushuffle_files::FileTables::with_options(&context, inputs, &options.parse()?)?)
         })?;
         Ok(FileTables {
             schema: tables.schema().clone(),
+            skipped: tables.skipped().to_vec(),
             device_type,
             tables: Mutex::new(Some(tables.into())),
         })

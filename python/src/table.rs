@@ -56,7 +56,7 @@ impl Table {
         }
     }
 
-    fn batch(&self, py: Python<'_>) -> Result<RecordBatch> {
+    pub fn batch(&self, py: Python<'_>) -> Result<RecordBatch> {
         match &self.0 {
             TableData::Host(batch) => Ok(batch.clone()),
             TableData::Gpu(table) => detached(py, || Ok(table.to_batch()?)),

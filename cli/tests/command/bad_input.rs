@@ -128,7 +128,7 @@ fn without_a_gpu_cuda_fails_and_auto_says_why() {
     );
     // A pool's size asks for a GPU however small the input is.
     let summary = String::from_utf8(run("auto --pool-size 64MiB").stdout).unwrap();
-    assert!(summary.starts_with(&format!("back end:  cpu, because {reason}")), "{summary}");
+    assert!(summary.starts_with(&format!("back end:   cpu, because {reason}")), "{summary}");
 }
 
 #[test]
@@ -140,11 +140,11 @@ fn auto_leaves_a_small_input_to_the_cpu_and_a_variable_sets_the_default() {
         let output = command.env("GPUSHUFFLE_DEVICE", variable).output().unwrap();
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
-    let small = "back end:  cpu, because the input is too small to be worth starting a GPU\n";
+    let small = "back end:   cpu, because the input is too small to be worth starting a GPU\n";
     assert!(run("auto", "").starts_with(small) && run("cuda", "--device auto").starts_with(small));
-    assert!(run("cpu", "").starts_with("back end:  cpu\n"));
+    assert!(run("cpu", "").starts_with("back end:   cpu\n"));
     let has_gpu = back_ends().contains(&"cuda");
-    let on_gpu = if has_gpu { "back end:  cuda" } else { "error: cannot use a GPU" };
+    let on_gpu = if has_gpu { "back end:   cuda" } else { "error: cannot use a GPU" };
     assert!(run("cuda", "").starts_with(on_gpu));
     assert!(run("gpu", "").contains("expected auto, cpu, cuda or cuda:N"));
 }
@@ -163,6 +163,6 @@ fn a_device_may_name_one_gpu() {
         assert!(message.contains("expected auto, cpu, cuda or cuda:N"), "{message}");
     }
     if has_gpu {
-        assert!(scratch.succeeds(&format!("{shuffle} cuda:0")).starts_with("back end:  cuda"));
+        assert!(scratch.succeeds(&format!("{shuffle} cuda:0")).starts_with("back end:   cuda"));
     }
 }

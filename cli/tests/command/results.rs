@@ -21,9 +21,13 @@ fn the_shipped_flights_match_the_oracle() {
         ));
         scratch.assert_shuffled(device, &input, &["carrier", "flight"], 7, 5);
         assert_eq!(scratch.names(device).len(), 6);
-        for fact in
-            [&format!("back end:  {device}"), "27,004 into 5", "time:", "peak", "times the mean"]
-        {
+        for fact in [
+            &format!("back end:   {device}"),
+            "27,004 out\npartitions: 5",
+            "time:",
+            "peak",
+            "times the mean",
+        ] {
             assert!(summary.contains(fact), "{summary}");
         }
     }

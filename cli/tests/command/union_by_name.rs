@@ -181,7 +181,7 @@ fn documents_are_skipped_with_a_note_and_nothing_else_is() {
     scratch.write_bytes("in/LICENSE", "");
     let job = format!("shuffle in --columns dest {READ} --overwrite");
     let summary = scratch.succeeds(&format!("{job} --stats-json stats"));
-    assert!(summary.contains("skipped:   in/README.md, which is not a data file"), "{summary}");
+    assert!(summary.contains("skipped:    in/README.md, which is not a data file"), "{summary}");
     assert_eq!(scratch.json("stats")["skipped"], serde_json::json!(["in/LICENSE", "in/README.md"]));
     assert_eq!(scratch.rows_of("out").num_rows(), 2 * 27_004);
     for (name, bytes) in [

@@ -1,4 +1,4 @@
-//! Compares each command's `-h` with a release's, in everything but the descriptions.
+//! Compares each command's `--help` with a release's `-h`, in everything but the descriptions.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +8,14 @@ use crate::support::Scratch;
 /// The first column and the description of each line under a heading.
 fn entries(help: &str) -> Vec<(&str, String)> {
     let mut entries: Vec<(&str, String)> = Vec::new();
-    for line in help.lines().filter(|line| line.starts_with("  ")) {
+    for line in
+        help.lines().filter(|line| line.starts_with("  ") && !line.starts_with("  gpushuffle "))
+    {
         if line.starts_with("        ") {
-            entries.last_mut().unwrap().1 += line;
+            // `--help` may list the values one on each line.
+            let value = line.trim().strip_prefix("- ").and_then(|rest| rest.split(':').next());
+            entries.last_mut().unwrap().1 +=
+                &value.map_or(line.into(), |value| format!("[possible values: {value}]"));
         } else {
             let (usage, description) = line.trim().split_once("  ").unwrap_or((line.trim(), ""));
             entries.push((usage, description.into()));
@@ -64,7 +69,7 @@ fn released_commands_and_flags_are_kept() {
     for release in RELEASES {
         for page in release.help.split("$ gpushuffle").skip(1) {
             let (command, released) = page.split_once('\n').unwrap();
-            let current = scratch.succeeds(&format!("{command} -h"));
+            let current = scratch.succeeds(&format!("{command} --help"));
             let case = format!("gpushuffle{command}, since {}", release.version);
             for lost in promises(released).difference(&promises(&current)) {
                 faults.push(format!("{case}: it is no longer true that {lost}"));

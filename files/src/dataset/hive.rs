@@ -6,18 +6,16 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::TimestampMicrosecondType;
-use arrow_array::{ArrayRef, StringViewArray, new_null_array};
+use arrow_array::{Array, ArrayRef, StringViewArray, make_array, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, Field, FieldRef};
 use percent_encoding::percent_decode;
 
 use super::InputRules;
+use super::earlier_outputs::HiveTypes;
+use crate::output::NULL_TEXT;
 use crate::storage::ListedFile;
 use crate::{Error, Result};
-
-const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// A Hive partition column of one file, in which every row has the same value.
 #[derive(Clone)]
@@ -29,8 +27,13 @@ pub(crate) struct Constant {
     pub(super) text: Option<String>,
 }
 
-/// The Hive partition columns of each file. A column has one type in all the files.
-pub(crate) fn constants(files: &[ListedFile], rules: &InputRules) -> Result<Vec<Vec<Constant>>> {
+/// The Hive partition columns of each file. A column has one type in all the files: the caller's, or
+/// else the `stored` one that it was written in, or else one that is inferred.
+pub(super) fn constants(
+    files: &[ListedFile],
+    rules: &InputRules,
+    stored: &HiveTypes,
+) -> Result<Vec<Vec<Constant>>> {
     let pairs = files.iter().map(pairs_of).collect::<Result<Vec<_>>>()?;
     // The distinct texts of each column, each with a file to name in an error.
     let mut texts = BTreeMap::<&str, BTreeMap<&str, &Path>>::new();
@@ -39,7 +42,9 @@ pub(crate) fn constants(files: &[ListedFile], rules: &InputRules) -> Result<Vec<
             texts.entry(name).or_default().extend(value.as_deref().map(|text| (text, &**path)));
         }
     }
-    let columns = texts.iter().map(|(&name, texts)| Ok((name, column(name, texts, rules)?)));
+    let columns = texts
+        .iter()
+        .map(|(&name, texts)| Ok((name, column(name, texts, rules, stored.get(name))?)));
     let columns = columns.collect::<Result<HashMap<_, _>>>()?;
     let constant = |(name, value): &(String, Option<String>)| {
         let (field, values) = &columns[&**name];
@@ -55,7 +60,7 @@ pub(crate) fn constants(files: &[ListedFile], rules: &InputRules) -> Result<Vec<
 /// Whether a column with these values would be inferred to be a string.
 pub(super) fn are_strings<'a>(texts: impl Iterator<Item = &'a str>) -> bool {
     let texts = texts.map(|text| (text, Path::new(""))).collect();
-    column("", &texts, &InputRules::default())
+    column("", &texts, &InputRules::default(), None)
         .is_ok_and(|(field, _)| *field.data_type() == DataType::Utf8)
 }
 
@@ -64,6 +69,7 @@ fn column<'a>(
     name: &str,
     texts: &BTreeMap<&'a str, &Path>,
     rules: &InputRules,
+    stored: Option<&DataType>,
 ) -> Result<(FieldRef, HashMap<&'a str, ArrayRef>)> {
     let parse_as = |data_type: DataType| {
         let parse = |(&text, &path): (&&'a str, &&Path)| {
@@ -80,6 +86,10 @@ fn column<'a>(
     if let Some(hive_type) = rules.options.hive_types.get(name) {
         return parse_as(hive_type.data_type());
     }
+    // Other tools may have added directories beside ours, whose values need not fit.
+    if let Some(Ok(parsed)) = stored.cloned().map(parse_as) {
+        return Ok(parsed);
+    }
     let inferred = rules.infer(texts.keys().copied());
     // Fall back to strings if two texts parse to one value, as `01234` and `1234` do. They are
     // different directories, and must not become one key.
@@ -92,7 +102,7 @@ fn column<'a>(
 }
 
 /// An array of one element, or `None` if the text is not of this type.
-fn parse_value(text: &str, data_type: &DataType) -> Option<ArrayRef> {
+pub(crate) fn parse_value(text: &str, data_type: &DataType) -> Option<ArrayRef> {
     let view: ArrayRef = Arc::new(StringViewArray::from_iter_values([text]));
     let strict = CastOptions { safe: false, ..Default::default() };
     let cast = |to: &DataType| cast_with_options(&view, to, &strict).ok();
@@ -101,10 +111,9 @@ fn parse_value(text: &str, data_type: &DataType) -> Option<ArrayRef> {
         // Arrow would cut the time off a date.
         DataType::Date32 if text.len() > "0000-00-00".len() => None,
         // Arrow needs a database to parse in a named zone, even UTC. Without a zone it gives UTC.
-        DataType::Timestamp(unit, zone) => {
-            let in_utc = cast(&DataType::Timestamp(*unit, None))?;
-            let in_utc = in_utc.as_primitive::<TimestampMicrosecondType>().clone();
-            Some(Arc::new(in_utc.with_timezone_opt(zone.clone())))
+        DataType::Timestamp(unit, _) => {
+            let in_utc = cast(&DataType::Timestamp(*unit, None))?.into_data().into_builder();
+            in_utc.data_type(data_type.clone()).build().ok().map(make_array)
         }
         _ => cast(data_type),
     }
@@ -140,11 +149,13 @@ fn pairs_of(ListedFile { path, base_depth }: &ListedFile) -> Result<Vec<(String,
     };
     let mut pairs = Vec::<(String, _)>::new();
     for (name, value) in directories[first..].iter().filter_map(|name| split(name)) {
+        // A string that only looks like the null's text has a character escaped.
+        let is_null = value == NULL_TEXT.as_bytes();
         let (name, value) = (decode(name)?, decode(value)?);
         if pairs.iter().any(|(earlier, _)| *earlier == name) {
             return Err(unreadable(format!("two of its directories give the column {name:?}")));
         }
-        pairs.push((name, Some(value).filter(|value| value != NULL)));
+        pairs.push((name, (!is_null).then_some(value)));
     }
     Ok(pairs)
 }

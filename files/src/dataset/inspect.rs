@@ -95,6 +95,7 @@ impl Inspector<'_> {
         opener.surveys = surveys;
         Ok(Dataset {
             files,
+            stream: None,
             columns,
             rows,
             bytes,

@@ -3,18 +3,19 @@
 //! A line may lack any field, so how lines are spread over files says nothing. All the files are
 //! therefore inferred together, and need no union by name among themselves.
 
-use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 use gpushuffle::Context;
 use gpushuffle::memory::internal::Workers;
 
+use super::earlier_outputs::EarlierOutputs;
 use super::inspect::MAX_THREADS;
-use super::{Dataset, InputFile, InputRules, Opener, Selection};
+use super::{Dataset, Input, InputFile, InputRules, Opener, Selection};
 use crate::formats::json::{Indexer, JsonLayout, ScanRequest, ScanResult, readable_schema};
-use crate::{Error, Manifest, Result, formats, threads};
+use crate::{Error, Result, formats, threads};
 
 /// The types of a file that are known before it is scanned.
 #[derive(Clone, Default)]
@@ -23,22 +24,6 @@ pub(super) struct KnownTypes {
     pub(super) stored: Option<SchemaRef>,
     /// From the caller, which comes first.
     pub(super) given: Option<SchemaRef>,
-}
-
-/// What an earlier job's manifest says of its JSON Lines files.
-struct EarlierOutput {
-    schema: SchemaRef,
-    sizes: HashMap<PathBuf, u64>,
-}
-
-impl EarlierOutput {
-    /// A manifest that cannot be read is ignored, since it may be another tool's. The listing has
-    /// refused it if its directory is an input.
-    fn read(directory: &Path) -> Option<Self> {
-        let manifest = Manifest::read_unless_foreign(directory).ok()??;
-        let sizes = manifest.files.iter().map(|file| (directory.join(&file.name), file.bytes));
-        Some(EarlierOutput { sizes: sizes.collect(), schema: manifest.json_schema()? })
-    }
 }
 
 /// The files that no other format claims.
@@ -64,11 +49,12 @@ pub(super) fn known_types(
     files: &[&mut InputFile],
     opener: &Opener,
     rules: &InputRules,
+    outputs: &mut EarlierOutputs,
 ) -> Result<Vec<KnownTypes>> {
     let given = rules.options.schema_file.as_ref().map(|path| {
-        let (paths, rules) = (std::slice::from_ref(path), InputRules::default());
+        let (input, rules) = (Input::Paths(vec![path.clone()]), InputRules::default());
         readable_schema(
-            &Dataset::discover(context, paths, &rules, &[], Selection::All)?.columns.schema,
+            &Dataset::discover(context, &input, &rules, &[], Selection::All)?.columns.schema,
         )
         .map_err(|error| match error {
             Error::NotForJsonLines { column, what } => Error::InvalidInputOption {
@@ -79,12 +65,10 @@ pub(super) fn known_types(
             other => other,
         })
     });
-    let (given, mut outputs) = (given.transpose()?, HashMap::new());
+    let given = given.transpose()?;
     let mut of_file = |path: &Path| {
-        let directory = path.parent().unwrap_or(path).to_owned();
-        let output = outputs.entry(directory).or_insert_with_key(|key| EarlierOutput::read(key));
-        let EarlierOutput { schema, sizes } = output.as_ref()?;
-        (*sizes.get(path)? == opener.storage.open(path).ok()?.len).then(|| schema.clone())
+        let (output, bytes) = outputs.find(path)?;
+        (bytes == opener.storage.open(path).ok()?.len).then(|| output.json_schema.clone())?
     };
     let types =
         |file: &&mut InputFile| KnownTypes { stored: of_file(&file.path), given: given.clone() };

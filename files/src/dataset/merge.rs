@@ -15,7 +15,7 @@ use crate::Error;
 
 /// Metadata keys that hold a copy of the schema. They are dropped if the schema changes, since
 /// their readers trust them, and would miss columns or fail.
-const SCHEMA_COPIES: [&str; 2] =
+pub(crate) const SCHEMA_COPIES: [&str; 2] =
     ["org.apache.spark.sql.parquet.row.metadata", "parquet.avro.schema"];
 
 /// What is kept of a file's metadata after it is closed, until it is merged.

@@ -1,6 +1,7 @@
 //! A dataset, which is many files read as one table: their common schema, their size estimates, and
 //! the range of rows that each rank reads.
 
+mod earlier_outputs;
 mod hive;
 mod hive_types;
 mod inspect;
@@ -9,6 +10,7 @@ mod merge;
 mod not_data;
 mod options;
 mod selection;
+mod stream;
 mod unify;
 
 use std::ops::Range;
@@ -16,28 +18,48 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::NullArray;
-use arrow_schema::{FieldRef, SchemaRef};
+use arrow_schema::FieldRef;
 use gpushuffle::Context;
 use gpushuffle::partition::Column;
 use gpushuffle_parquet::internal::{ColumnSource, Columns, FooterWindow, Surveys, positions};
 
+use self::earlier_outputs::{EarlierOutput, EarlierOutputs};
 use self::hive::Constant;
+pub(crate) use self::hive::parse_value as parse_hive_value;
 pub use self::hive_types::HiveType;
 use self::inspect::Inspector;
 use self::json::KnownTypes;
+pub(crate) use self::merge::SCHEMA_COPIES;
 pub use self::options::InputOptions;
-pub(crate) use self::options::{InputRules, InputRules as HiveRules};
+pub(crate) use self::options::InputRules;
 use self::selection::ColumnNames;
 pub(crate) use self::selection::{Projection, Selection, explain_unchosen};
+pub(crate) use self::stream::InputStream;
 use self::unify::Unifier;
 use crate::formats::json::{JsonFile, JsonLayout};
 use crate::formats::{self, Segment, SizeEstimate, Source};
 use crate::storage::{self, ListedFile, Storage};
-use crate::{Error, Result};
+use crate::{Error, Manifest, Result};
+
+/// One input of a job.
+#[derive(Clone)]
+pub(crate) enum Input {
+    /// Files, directories and patterns.
+    Paths(Vec<PathBuf>),
+    Stream(InputStream),
+}
+
+impl Input {
+    pub(crate) fn of(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        Input::Paths(paths.into_iter().map(|path| path.as_ref().to_owned()).collect())
+    }
+}
 
 /// The files of one input of a job, after inspection. None of them is open.
 pub(crate) struct Dataset {
     pub(crate) files: Vec<InputFile>,
+    /// The rows come from this if there is one. Their number is then unknown, and there are no files.
+    pub(crate) stream: Option<InputStream>,
     pub(crate) columns: Columns,
     pub(crate) rows: u64,
     /// The estimated size of all the rows, as Arrow arrays.
@@ -98,8 +120,9 @@ impl Opener {
     }
 }
 
-/// The total size of the files that `paths` name. It stops adding once it has reached `enough`.
-pub(crate) fn total_file_bytes(paths: &[PathBuf], enough: u64) -> Result<u64> {
+/// The total size of an input's files. It stops adding once it has reached `enough`, as a stream has.
+pub(crate) fn total_file_bytes(input: &Input, enough: u64) -> Result<u64> {
+    let Input::Paths(paths) = input else { return Ok(enough) };
     let (storage, mut bytes) = (storage::local(), 0);
     for file in storage.list(paths)? {
         bytes += if bytes < enough { storage.open(&file.path)?.len } else { break };
@@ -124,49 +147,71 @@ fn list_data(storage: &dyn Storage, paths: &[PathBuf]) -> Result<(Vec<ListedFile
 pub(crate) type OpenInput = (Box<dyn Source>, Arc<[ColumnSource]>);
 
 impl Dataset {
-    /// Lists and inspects the files, directories and patterns in `paths`. The types of `keys` are
+    /// Lists and inspects the files, directories and patterns of an input. The types of `keys` are
     /// not widened to unify the files, since that would change their hashes, unless the caller
     /// asked for a union by name.
     pub(crate) fn discover(
         context: &Context,
-        paths: &[PathBuf],
+        input: &Input,
         rules: &InputRules,
         keys: &[Column],
         selection: Selection,
     ) -> Result<Self> {
-        let storage = storage::local();
+        let projection = Projection { used: selection, chosen: rules.options.columns.clone() };
+        let dataset = match input {
+            Input::Paths(paths) => {
+                Self::of_paths(Inspector { context, keys }, paths, rules, projection)?
+            }
+            Input::Stream(stream) => stream.dataset(projection),
+        };
+        dataset.opener.projection.check(&dataset.columns.schema, &dataset.names)?;
+        Ok(dataset)
+    }
+
+    fn of_paths(
+        inspector: Inspector<'_>,
+        paths: &[PathBuf],
+        rules: &InputRules,
+        projection: Projection,
+    ) -> Result<Self> {
+        let (context, storage, mut outputs) =
+            (inspector.context, storage::local(), EarlierOutputs::default());
         let (found, skipped) = list_data(&*storage, paths)?;
-        let constants = hive::constants(&found, rules)?;
+        let stored = outputs.hive_types(found.iter().map(|file| &*file.path));
+        let constants = hive::constants(&found, rules, &stored)?;
         let files =
             found.into_iter().zip(constants).map(|(file, all)| InputFile::new(file.path, all));
-        let projection = Projection { used: selection, chosen: rules.options.columns.clone() };
         let is_union = rules.options.union_by_name;
         let opener = Opener { storage, surveys: Surveys::new(), projection, is_union };
         let mut files = Vec::from_iter(files);
         let mut texts = json::candidates(context, &mut files, &opener)?;
         if !texts.is_empty() {
-            let types = json::known_types(context, &texts, &opener, rules)?;
+            let types = json::known_types(context, &texts, &opener, rules, &mut outputs)?;
             json::index(context, &mut texts, &types, &opener, rules)?;
         }
-        let dataset = Inspector { context, keys }.inspect(files, opener)?;
-        dataset.opener.projection.check(&dataset.columns.schema, &dataset.names)?;
-        Ok(Dataset { skipped, ..dataset })
+        Ok(Dataset { skipped, ..inspector.inspect(files, opener)? })
     }
 
-    /// A dataset of one file, without Hive partition columns. With `json_schema`, it is JSON Lines.
-    pub(crate) fn of_file(
-        context: &Context,
-        path: &Path,
-        json_schema: Option<SchemaRef>,
-    ) -> Result<Self> {
-        let mut files = vec![InputFile::new(path.to_owned(), Vec::new())];
-        let (storage, surveys) = (storage::local(), Surveys::new());
-        let opener = Opener { storage, surveys, projection: Projection::ALL, is_union: false };
-        if json_schema.is_some() {
-            let types = [KnownTypes { stored: json_schema, given: None }];
-            json::index(context, &mut [&mut files[0]], &types, &opener, &InputRules::default())?;
+    /// Returns a function that opens one file of an output by its name, with the types that the manifest has.
+    pub(crate) fn of_output_file<'a>(
+        context: &'a Context,
+        directory: &'a Path,
+        manifest: &Manifest,
+    ) -> impl Fn(&str) -> Result<Self> + use<'a> {
+        let (EarlierOutput { json_schema, hive_types, .. }, rules) =
+            (EarlierOutput::of(manifest, directory), InputRules::default());
+        move |name| {
+            let listed = [ListedFile { path: name.into(), base_depth: 0 }];
+            let constants = hive::constants(&listed, &rules, &hive_types)?.remove(0);
+            let mut files = vec![InputFile::new(directory.join(name), constants)];
+            let (storage, surveys) = (storage::local(), Surveys::new());
+            let opener = Opener { storage, surveys, projection: Projection::ALL, is_union: false };
+            if json_schema.is_some() {
+                let types = [KnownTypes { stored: json_schema.clone(), given: None }];
+                json::index(context, &mut [&mut files[0]], &types, &opener, &rules)?;
+            }
+            Inspector { context, keys: &[] }.inspect(files, opener)
         }
-        Inspector { context, keys: &[] }.inspect(files, opener)
     }
 
     /// The text of each file's value for a Hive partition column. There are none for other columns.
@@ -282,10 +327,6 @@ pub(crate) fn unify_hive_keys(sides: [(&Dataset, usize); 2], rules: &mut [InputR
         rules.options.hive_types.insert(field.name().clone(), HiveType::String);
     }
     must_change
-}
-
-pub(crate) fn to_paths(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
-    paths.into_iter().map(|path| path.as_ref().to_owned()).collect()
 }
 
 /// A range of rows, out of those of a dataset, a file or a segment. The splits of all ranks cover

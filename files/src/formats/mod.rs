@@ -31,8 +31,9 @@ use gpushuffle_parquet::internal::{Columns, Engine, OpenFile, Surveys};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::source::{ReadRequest, Segment, SizeEstimate, Source, SourceRows};
+use crate::Result;
+use crate::output::OutputOptions;
 use crate::storage::ChecksummedFile;
-use crate::{Compression, Result};
 
 /// The format of the output files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +87,12 @@ pub(crate) trait FormatEncoder: Sync {
 
     /// Starts a file. All of its bytes must go to `output`, in order, since that cannot seek.
     fn create(&self, output: ChecksummedFile) -> WriteResult<Self::File>;
+
+    /// How many rows these are.
+    fn rows_in(&self, rows: &Self::Encoded) -> usize;
+
+    /// The most bytes that the finished file can have, if these rows are its last.
+    fn max_bytes_with(&self, file: &Self::File, rows: &Self::Encoded) -> u64;
 
     /// Adds rows to the end of a file.
     fn append(&self, file: &mut Self::File, rows: Self::Encoded) -> WriteResult<()>;
@@ -149,11 +156,6 @@ impl Format {
     /// The endings of output files' names, in the order of the variants.
     pub(crate) const ENDINGS: [&str; 3] = [".parquet", ".arrow", ".jsonl"];
 
-    /// The name of a partition's file.
-    pub(crate) fn part_name(self, partition: usize) -> String {
-        format!("part.{partition}{}", Self::ENDINGS[self as usize])
-    }
-
     /// The first version of the manifest that has this format.
     pub(crate) fn first_version(self) -> u32 {
         match self {
@@ -173,16 +175,14 @@ impl Format {
         self,
         engine: &Engine,
         columns: &Columns,
-        compression: Option<Compression>,
+        options: &OutputOptions,
     ) -> Result<AnyEncoder> {
         Ok(match self {
             Format::Parquet => {
-                AnyEncoder::Parquet(parquet::ParquetEncoder::new(engine, columns, compression)?)
+                AnyEncoder::Parquet(parquet::ParquetEncoder::new(engine, columns, options)?)
             }
-            Format::Arrow => AnyEncoder::Arrow(ipc::IpcEncoder::new(columns, compression)?),
-            Format::JsonLines => {
-                AnyEncoder::JsonLines(json::JsonEncoder::new(columns, compression)?)
-            }
+            Format::Arrow => AnyEncoder::Arrow(ipc::IpcEncoder::new(columns, options)?),
+            Format::JsonLines => AnyEncoder::JsonLines(json::JsonEncoder::new(columns, options)?),
         })
     }
 }

@@ -18,6 +18,7 @@ use super::{
     WriteResult,
 };
 use crate::Result;
+use crate::output::OutputOptions;
 use crate::storage::ChecksummedFile;
 
 pub(super) struct ParquetSource(Arc<ParquetFile>);
@@ -81,12 +82,10 @@ pub(crate) struct ParquetEncoder {
 }
 
 impl ParquetEncoder {
-    pub(super) fn new(
-        engine: &Engine,
-        columns: &Columns,
-        compression: Option<Compression>,
-    ) -> Result<Self> {
-        let encoder = Encoder::new(engine, columns, compression.unwrap_or(Compression::Snappy))?;
+    pub(super) fn new(engine: &Engine, columns: &Columns, options: &OutputOptions) -> Result<Self> {
+        let encoder =
+            Encoder::new(engine, columns, options.compression.unwrap_or(Compression::Snappy))?;
+        let encoder = encoder.with_options(options.compression_level, options.row_group_size);
         Ok(ParquetEncoder { encoder: Arc::new(encoder), joiner: Box::default() })
     }
 }
@@ -114,6 +113,14 @@ impl FormatEncoder for ParquetEncoder {
 
     fn create(&self, output: ChecksummedFile) -> WriteResult<Self::File> {
         Ok(FileWriter::new(&self.encoder, output)?)
+    }
+
+    fn rows_in(&self, rows: &RowGroup) -> usize {
+        rows.num_rows()
+    }
+
+    fn max_bytes_with(&self, file: &Self::File, rows: &RowGroup) -> u64 {
+        file.max_bytes_with(rows) as u64
     }
 
     fn append(&self, file: &mut Self::File, rows: RowGroup) -> WriteResult<()> {

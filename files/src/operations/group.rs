@@ -10,7 +10,7 @@ use gpushuffle_ops::{self as ops, Aggregate, DistinctRule, Keep};
 use super::derived::{self, single_partition};
 use super::{JobSpec, OperatorFactory, Plan, RunningOperator};
 use crate::barriers::JOB_ID;
-use crate::dataset::{Dataset, Selection, to_paths};
+use crate::dataset::{Dataset, Input, Selection};
 use crate::{FileDistinct, FileGroupBy, FileJob, Result, StoredScheme};
 
 /// The operation of a [`FileGroupBy`].
@@ -34,7 +34,7 @@ impl FileGroupBy {
         aggregates: impl IntoIterator<Item = Aggregate>,
     ) -> Self {
         let group_by = GroupBy { aggregates: aggregates.into_iter().collect() };
-        FileJob::with_operation(group_by, vec![to_paths(inputs)], partitioning, out.as_ref())
+        FileJob::with_operation(group_by, vec![Input::of(inputs)], partitioning, out.as_ref())
     }
 }
 
@@ -47,7 +47,7 @@ impl FileDistinct {
         partitioning: Partitioning,
     ) -> Self {
         let distinct = Distinct { keep: Keep::First, duplicates: false };
-        FileJob::with_operation(distinct, vec![to_paths(inputs)], partitioning, out.as_ref())
+        FileJob::with_operation(distinct, vec![Input::of(inputs)], partitioning, out.as_ref())
     }
 
     /// Sets which row of each key is kept. The default is the first.
@@ -68,8 +68,8 @@ impl OperatorFactory for GroupBy {
         let (rule, keys) = (single_partition(&job.partitioning)?, job.partitioning.on());
         let used = keys.iter().chain(self.aggregates.iter().filter_map(Aggregate::column));
         let mut dataset =
-            Dataset::discover(context, &job.inputs[0], &job.hive, &[], Selection::of(used))?;
-        dataset.keep_stored_types(job.format, keys);
+            Dataset::discover(context, &job.inputs[0], &job.input_rules, &[], Selection::of(used))?;
+        dataset.keep_stored_types(job.output.format, keys);
         let from = &dataset.columns;
         let group_by =
             |rows: &SchemaRef| ops::GroupBy::new(context, rows.clone(), &rule, &self.aggregates);
@@ -92,9 +92,9 @@ impl OperatorFactory for GroupBy {
 impl OperatorFactory for Distinct {
     fn plan(&self, job: &JobSpec, context: &Context) -> Result<Plan> {
         let mut dataset =
-            Dataset::discover(context, &job.inputs[0], &job.hive, &[], Selection::All)?;
+            Dataset::discover(context, &job.inputs[0], &job.input_rules, &[], Selection::All)?;
         let partitioning = or_whole_row(&job.partitioning, &dataset.columns.schema)?;
-        dataset.keep_stored_types(job.format, partitioning.on());
+        dataset.keep_stored_types(job.output.format, partitioning.on());
         Plan::with_same_columns(dataset, &partitioning)
     }
 

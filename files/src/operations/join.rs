@@ -11,8 +11,8 @@ use gpushuffle_ops::{self as ops, Broadcast, JoinKind, JoinRule};
 use super::derived::{self, single_partition};
 use super::{JobSpec, OperatorFactory, Plan, RunningOperator};
 use crate::barriers::JOB_ID;
-use crate::dataset::{Dataset, HiveRules, Selection, to_paths, unify_hive_keys};
-use crate::{FileJob, FileJoin, Result, StoredScheme};
+use crate::dataset::{Dataset, Input, InputRules, Selection, unify_hive_keys};
+use crate::{FileJob, FileJoin, Layout, Result, StoredScheme};
 
 /// The operation of a [`FileJoin`].
 pub struct Join {
@@ -33,7 +33,7 @@ impl FileJoin {
         partitioning: Partitioning,
     ) -> Self {
         let (right_keys, inputs) =
-            (partitioning.on().to_vec(), vec![to_paths(left), to_paths(right)]);
+            (partitioning.on().to_vec(), vec![Input::of(left), Input::of(right)]);
         let join = Join {
             kind: how,
             right_keys,
@@ -90,11 +90,11 @@ impl Join {
             JoinKind::Semi | JoinKind::Anti => Selection::of(&self.right_keys),
             _ => Selection::All,
         };
-        let discover = |[left, right]: &[HiveRules; 2]| -> Result<_> {
+        let discover = |[left, right]: &[InputRules; 2]| -> Result<_> {
             let left = Dataset::discover(context, &job.inputs[0], left, &[], Selection::All)?;
             Ok((left, Dataset::discover(context, &job.inputs[1], right, &[], of_right.clone())?))
         };
-        let mut rules = [job.hive.clone(), job.hive.clone()];
+        let mut rules = [job.input_rules.clone(), job.input_rules.clone()];
         let (mut left, mut right) = discover(&rules)?;
         let left_keys = FieldPath::find_all(job.partitioning.on(), &left.columns.schema)?;
         let right_keys = FieldPath::find_all(&self.right_keys, &right.columns.schema)?;
@@ -123,8 +123,8 @@ impl OperatorFactory for Join {
     fn plan(&self, job: &JobSpec, context: &Context) -> Result<Plan> {
         let rule = self.rule(single_partition(&job.partitioning)?);
         let [(mut left, left_keys), (mut right, right_keys)] = self.discover_sides(job, context)?;
-        left.keep_stored_types(job.format, job.partitioning.on());
-        right.keep_stored_types(job.format, &self.right_keys);
+        left.keep_stored_types(job.output.format, job.partitioning.on());
+        right.keep_stored_types(job.output.format, &self.right_keys);
         let (lhs, rhs) = (&left.columns, &right.columns);
         let join = |left: &SchemaRef, right: &SchemaRef| {
             ops::Join::new(context, left.clone(), right.clone(), &rule)
@@ -154,7 +154,10 @@ impl OperatorFactory for Join {
 
     fn start(&self, job: &JobSpec, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {
         let [left, right] = [0, 1].map(|side| &plan.datasets[side]);
-        let rule = self.rule(job.partitioning.clone()).with_sizes(left.bytes, right.bytes);
+        let rule = self.rule(job.partitioning.clone());
+        // Files with the names of Spark's buckets must be partitioned by their keys.
+        let may_broadcast = job.output.layout != Layout::Spark;
+        let rule = if may_broadcast { rule.with_sizes(left.bytes, right.bytes) } else { rule };
         let [left, right] = [left, right].map(|side| side.columns.carried.clone());
         let join = ops::Join::across(ranks, JOB_ID, left, right, &rule)?;
         let broadcasts = join.broadcast_side().is_some();

@@ -4,9 +4,7 @@
 mod derived;
 mod group;
 mod join;
-mod shuffle;
-
-use std::path::PathBuf;
+pub(crate) mod shuffle;
 
 use gpushuffle::{Communicator, Context, Partitioning};
 use gpushuffle_ops::Operator;
@@ -15,8 +13,9 @@ use gpushuffle_parquet::internal::Columns;
 pub use self::group::{Distinct, GroupBy};
 pub use self::join::Join;
 pub use self::shuffle::Shuffle;
-use crate::dataset::{Dataset, InputRules};
-use crate::{Format, Result, StoredScheme};
+use crate::dataset::{Dataset, Input, InputRules};
+use crate::output::OutputOptions;
+use crate::{Result, StoredScheme};
 
 /// One of this module's types, for code that takes any job.
 #[expect(private_bounds, reason = "the private supertrait seals this trait")]
@@ -40,11 +39,11 @@ pub(crate) trait OperatorFactory {
 /// The options that every operation plans from.
 #[derive(Clone)]
 pub(crate) struct JobSpec {
-    /// The paths of each input: one list, or a join's left and right.
-    pub(crate) inputs: Vec<Vec<PathBuf>>,
+    /// One input, or a join's left and right.
+    pub(crate) inputs: Vec<Input>,
     pub(crate) partitioning: Partitioning,
-    pub(crate) hive: InputRules,
-    pub(crate) format: Format,
+    pub(crate) input_rules: InputRules,
+    pub(crate) output: OutputOptions,
 }
 
 /// What a job reads, and what it will write.

@@ -38,7 +38,7 @@ const WANTED_WRITER_BYTES_PER_COLUMN: usize = 2 * MIB;
 /// Encoding a piece takes up to about this many times its bytes, the piece included.
 const WRITER_BYTES_PER_PIECE_BYTE: usize = 5;
 /// The host memory of one partition's handles and manifest entry.
-const BYTES_PER_PARTITION: usize = 192;
+pub(super) const BYTES_PER_PARTITION: usize = 192;
 /// Each thread has a file open, and a process may be allowed only 256.
 const MAX_THREADS: usize = 128;
 /// With less device memory for each writer, a join or a group-by would have to split its partitions

@@ -5,6 +5,7 @@
 //! work of others.
 
 mod budget;
+mod extract;
 mod queues;
 mod read;
 mod tasks;

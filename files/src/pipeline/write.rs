@@ -1,29 +1,33 @@
-//! Extracts this rank's partitions from the operator, and writes a file for each, on several
-//! threads. A thread has one file open at a time.
+//! Writes this rank's partitions to files, on several threads. A thread has one file open at a time.
 
 use std::panic::resume_unwind;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use gpushuffle::memory::Tier;
+use gpushuffle::Context;
+use gpushuffle::memory::Reservation;
 use gpushuffle::memory::internal::Workers;
-use gpushuffle::{Context, PartitionId, Table};
 use gpushuffle_ops::Operator;
-use parking_lot::Mutex;
 
-use super::budget::{CONCURRENT_EXTRACTIONS, WriteBudget};
+use super::budget::{BYTES_PER_PARTITION, WriteBudget};
+use super::extract::{Entry, Extractor, Partitions, Target};
 use crate::formats::{EncoderVisitor, FormatEncoder, WriteError, WriteResult};
+use crate::output::{OutputOptions, OutputPlan, invalid};
 use crate::storage::{ChecksummedFile, Storage};
 use crate::threads::spawn;
-use crate::{Error, Format, PartFile, Result};
+use crate::{Error, PartFile, Result};
+
+/// As many as there can be partitions. More is a mistake, such as a directory for each row.
+const MAX_FILES: usize = 1 << 20;
 
 pub(crate) struct Writers<'a> {
     pub(crate) context: &'a Context,
     pub(crate) operator: &'a dyn Operator,
     pub(crate) storage: &'a dyn Storage,
     pub(crate) directory: &'a Path,
-    pub(crate) format: Format,
+    pub(crate) options: &'a OutputOptions,
+    pub(crate) output: &'a OutputPlan,
     pub(crate) must_sync: bool,
     pub(crate) budget: &'a WriteBudget,
     /// Called with the count of the rows just written. An error stops the writers.
@@ -34,51 +38,34 @@ pub(crate) struct Writers<'a> {
 struct SharedState<'a, E> {
     writers: &'a Writers<'a>,
     encoder: &'a E,
-    /// The partitions that no thread has taken yet.
-    ids: Mutex<Box<dyn ExactSizeIterator<Item = PartitionId> + Send>>,
     has_failed: AtomicBool,
-    extraction_locks: [Mutex<()>; CONCURRENT_EXTRACTIONS],
+    file_count: AtomicUsize,
 }
 
 /// The state of one writer thread.
 struct Writer<'a, E: FormatEncoder> {
     shared: &'a SharedState<'a, E>,
-    thread_index: usize,
-    /// The partition that is partly extracted, and whether any table has come from it.
-    current: Option<(PartitionId, bool)>,
-    open: Option<PartitionFile<E::File>>,
+    /// The current target's file, with the rows that it has.
+    open: Option<(E::File, u64)>,
+    /// How many files the current target has had before that one.
+    number: usize,
     written: Vec<(u32, PartFile)>,
-}
-
-struct PartitionFile<F> {
-    id: PartitionId,
-    file: F,
-    rows: u64,
-}
-
-/// One partition's entry in a list of tables that are encoded together.
-struct Extracted {
-    id: PartitionId,
-    /// The index after its last table in that list.
-    tables_end: usize,
-    rows: usize,
-    /// Whether the partition has no more rows, so that its file can be closed.
-    is_last: bool,
+    /// For the manifest entries that the budget did not foresee.
+    memory: Vec<Reservation>,
 }
 
 impl EncoderVisitor for Writers<'_> {
-    /// The id and the manifest entry of each partition that was written.
+    /// The partition and the manifest entry of each file. Those of a partition are in order.
     type Output = Result<Vec<(u32, PartFile)>>;
 
     fn visit(self, encoder: &impl FormatEncoder) -> Self::Output {
-        let (ids, (has_failed, extraction_locks)) =
-            (Mutex::new(self.operator.partitions()), Default::default());
-        let shared = &SharedState { writers: &self, encoder, ids, has_failed, extraction_locks };
-        let work = |thread_index: usize| {
+        let (partitions, (has_failed, file_count)) = (&Partitions::new(&self)?, Default::default());
+        let shared = &SharedState { writers: &self, encoder, has_failed, file_count };
+        let work = |thread: usize| {
             let writer =
-                Writer { shared, thread_index, current: None, open: None, written: Vec::new() };
+                Writer { shared, open: None, number: 0, written: Vec::new(), memory: Vec::new() };
             Workers::of(self.context)
-                .occupying(|| writer.run())
+                .occupying(|| writer.run(Extractor::new(partitions, thread)))
                 .inspect_err(|_| shared.has_failed.store(true, Relaxed))
         };
         thread::scope(|scope| {
@@ -97,103 +84,98 @@ impl EncoderVisitor for Writers<'_> {
 impl<E: FormatEncoder> Writer<'_, E> {
     /// Writes partitions until none is left. If another thread fails, it leaves its file
     /// unfinished, since the output is then discarded.
-    fn run(mut self) -> Result<Vec<(u32, PartFile)>> {
+    fn run(mut self, mut extractor: Extractor<'_>) -> Result<Vec<(u32, PartFile)>> {
         let SharedState { writers, encoder, has_failed, .. } = self.shared;
-        while !has_failed.load(Relaxed) {
-            let (extracted, tables) = self.extract_next()?;
-            if extracted.is_empty() {
-                break;
-            }
-            let mut pending = &extracted[..];
+        while !has_failed.load(Relaxed)
+            && let Some((entries, tables)) = extractor.next(*encoder)?
+        {
+            let mut pending = &entries[..];
             let encoded =
                 encoder.encode(tables, writers.budget.encoder_bytes, &mut |table, rows| {
                     while pending[0].tables_end <= table {
                         self.finish_entry(&pending[0])?;
                         pending = &pending[1..];
                     }
-                    encoder.append(&mut self.open_file(pending[0].id)?.file, rows)
+                    self.append(&pending[0].target, rows)
                 });
-            encoded.map_err(|error| self.to_error(pending[0].id, error))?;
-            pending.iter().try_for_each(|entry| {
-                self.finish_entry(entry).map_err(|error| self.to_error(entry.id, error))
-            })?;
+            encoded.map_err(|error| self.to_error(&pending[0].target, error))?;
+            for entry in pending {
+                self.finish_entry(entry).map_err(|error| self.to_error(&entry.target, error))?;
+            }
         }
         Ok(self.written)
     }
 
-    /// Extracts about one piece of rows, from several partitions if they are small.
-    fn extract_next(&mut self) -> Result<(Vec<Extracted>, Vec<Table>)> {
-        let SharedState { writers: Writers { budget, operator, .. }, encoder, ids, .. } =
-            self.shared;
-        let (mut extracted, mut tables, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let is_full = |bytes: usize| bytes > budget.piece_bytes / 2;
-        while !is_full(bytes) && extracted.len() < budget.partitions_at_once {
-            let next = || ids.lock().next().map(|id| (id, false));
-            let Some((id, mut has_table)) = self.current.take().or_else(next) else { break };
-            let (mut pieces, mut is_last) = (Vec::new(), false);
-            while !is_last && !is_full(bytes) {
-                let piece = self.extract(id)?;
-                is_last = piece.is_none();
-                // Count a minimum, since rows may have no bytes (nulls, or no columns), and each
-                // table costs host memory.
-                bytes += piece
-                    .as_ref()
-                    .map_or(0, |piece| piece.num_bytes().max(piece.num_rows() / 8).max(1 << 10));
-                pieces.extend(piece);
-            }
-            has_table |= !pieces.is_empty();
-            if !has_table && encoder.needs_empty_table() {
-                pieces.push(operator.empty_table()?);
-            }
-            let rows = pieces.iter().map(Table::num_rows).sum();
-            tables.extend(encoder.coalesce(pieces)?);
-            extracted.push(Extracted { id, tables_end: tables.len(), rows, is_last });
-            self.current = (!is_last).then_some((id, has_table));
+    /// Adds rows to the target's file, or to its next one if they might take that past the size limit.
+    fn append(&mut self, target: &Target, rows: E::Encoded) -> WriteResult<()> {
+        let SharedState { writers, encoder, .. } = self.shared;
+        let count = encoder.rows_in(&rows);
+        if let (Some((file, 1..)), Some(max), 1..) =
+            (&self.open, writers.options.max_file_size, count)
+            && encoder.max_bytes_with(file, &rows) > max
+        {
+            self.close(target)?;
         }
-        Ok((extracted, tables))
+        let (file, rows_so_far) = self.open_file(target)?;
+        *rows_so_far += count as u64;
+        encoder.append(file, rows)?;
+        Ok(if count > 0 { (writers.on_rows)(count) } else { Ok(()) }?)
     }
 
-    fn extract(&self, id: PartitionId) -> Result<Option<Table>> {
-        let Writers { context, operator, budget, .. } = self.shared.writers;
-        let has_spilled =
-            [Tier::Host, Tier::Disk].iter().any(|&tier| context.usage(tier).spilled_bytes > 0);
-        let lock = &self.shared.extraction_locks[self.thread_index % CONCURRENT_EXTRACTIONS];
-        let _guard = has_spilled.then(|| lock.lock());
-        Ok(operator.extract_piece(id, budget.piece_bytes)?)
-    }
-
-    /// The partition's file, which is created on first use.
-    fn open_file(&mut self, id: PartitionId) -> WriteResult<&mut PartitionFile<E::File>> {
-        let SharedState { writers: Writers { storage, directory, format, .. }, encoder, .. } =
-            self.shared;
+    /// The target's file, which is created on first use.
+    fn open_file(&mut self, target: &Target) -> WriteResult<&mut (E::File, u64)> {
+        let SharedState { writers, encoder, file_count, .. } = self.shared;
         if self.open.is_none() {
-            let output =
-                ChecksummedFile::new(storage.create(directory, &format.part_name(id.index()))?);
-            self.open = Some(PartitionFile { id, file: encoder.create(output)?, rows: 0 });
+            if file_count.fetch_add(1, Relaxed) >= MAX_FILES {
+                let advice =
+                    "raise --max-file-size, or give --partition-by columns with fewer values";
+                return Err(invalid(format!(
+                    "one rank would write more than {MAX_FILES} files: {advice}"
+                ))
+                .into());
+            }
+            let name = self.name_of(target);
+            if self.number > 0 || !target.folder.is_empty() {
+                // The entry is copied as the manifest is gathered.
+                let reserved = writers.context.reserve_host(2 * (BYTES_PER_PARTITION + name.len()));
+                self.memory.push(reserved.map_err(Error::from)?);
+            }
+            let output = ChecksummedFile::new(writers.storage.create(writers.directory, &name)?);
+            self.open = Some((encoder.create(output)?, 0));
         }
         Ok(self.open.as_mut().expect("the file was opened above"))
     }
 
-    /// Counts an entry's rows once they are appended, and closes the file if they were its last.
-    fn finish_entry(&mut self, entry: &Extracted) -> WriteResult<()> {
-        let SharedState { writers, encoder, .. } = self.shared;
-        self.open_file(entry.id)?.rows += entry.rows as u64;
-        if let Some(PartitionFile { id, file, rows }) = self.open.take_if(|_| entry.is_last) {
-            let name = writers.format.part_name(id.index());
-            self.written.push((id.0, encoder.finish(file)?.close(name, rows, writers.must_sync)?));
-        }
-        if entry.rows > 0 {
-            (writers.on_rows)(entry.rows)?;
+    /// Closes the target's file if the entry had its last rows. A target without rows gets an empty one.
+    fn finish_entry(&mut self, entry: &Entry) -> WriteResult<()> {
+        if entry.is_last {
+            self.open_file(&entry.target)?;
+            self.close(&entry.target)?;
+            self.number = 0;
         }
         Ok(())
     }
 
-    /// Adds the path of the partition's file to an error.
-    fn to_error(&self, id: PartitionId, error: WriteError) -> Error {
-        let Writers { storage, directory, format, .. } = self.shared.writers;
+    fn close(&mut self, target: &Target) -> WriteResult<()> {
+        let SharedState { writers, encoder, .. } = self.shared;
+        let (file, rows) = self.open.take().expect("a file is open");
+        let entry = encoder.finish(file)?.close(self.name_of(target), rows, writers.must_sync)?;
+        self.written.push((target.partition.0, entry));
+        self.number += 1;
+        Ok(())
+    }
+
+    fn name_of(&self, Target { partition, folder }: &Target) -> String {
+        let Writers { output, options, .. } = self.shared.writers;
+        folder.clone() + &output.layout.file_name(options.format, partition.index(), self.number)
+    }
+
+    /// Adds the path of the target's file to an error.
+    fn to_error(&self, target: &Target, error: WriteError) -> Error {
+        let Writers { storage, directory, .. } = self.shared.writers;
         match error {
             WriteError::Unwritable(reason) => Error::Unwritable {
-                path: storage.staged_path(directory, &format.part_name(id.index())),
+                path: storage.staged_path(directory, &self.name_of(target)),
                 reason,
             },
             WriteError::Other(error) => error,

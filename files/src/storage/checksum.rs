@@ -18,9 +18,20 @@ impl ChecksummedFile {
         ChecksummedFile { file, hash: Xxh64::new(0), bytes: 0 }
     }
 
+    /// How many have been written.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     pub(crate) fn close(self, name: String, rows: u64, must_sync: bool) -> io::Result<PartFile> {
         self.file.close(must_sync)?;
-        Ok(PartFile { name, rows, bytes: self.bytes, checksum: checksum_text(&self.hash) })
+        Ok(PartFile {
+            name,
+            rows,
+            bytes: self.bytes,
+            checksum: checksum_text(&self.hash),
+            partition: None,
+        })
     }
 }
 

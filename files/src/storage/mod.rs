@@ -27,6 +27,7 @@ use std::sync::Arc;
 use gpushuffle_parquet::internal::OpenFile;
 
 pub(crate) use self::checksum::{ChecksummedFile, checksum_text};
+use crate::output::StoredLayout;
 use crate::{Error, Format, Manifest, Result, StoredScheme};
 
 /// A place that holds files, such as a file system or an object store.
@@ -57,7 +58,8 @@ pub(crate) trait Storage: Send + Sync {
     /// what a killed job left.
     fn begin(&self, output: &OutputSpec<'_>) -> Result<Box<dyn PendingOutput>>;
 
-    /// Creates a file of the output that rank 0 has begun in `directory`. Other ranks call this
+    /// Creates a file of the output that rank 0 has begun in `directory`, with any directories in its name.
+    /// Other ranks call this
     /// too, so it cannot rely on state from `begin`. [`list`](Self::list) must not return the file
     /// before the commit, and an earlier output's file of that name must stay intact until then.
     fn create(&self, directory: &Path, name: &str) -> io::Result<Box<dyn OutputFile>>;
@@ -81,7 +83,7 @@ pub(crate) struct OutputSpec<'a> {
     pub(crate) inputs: &'a [&'a Path],
     pub(crate) format: Format,
     pub(crate) scheme: &'a StoredScheme,
-    pub(crate) partitions: usize,
+    pub(crate) layout: &'a StoredLayout,
     /// Whether `directory` may be non-empty. Even then, only files that its manifest lists may be
     /// replaced.
     pub(crate) overwrite: bool,
@@ -104,6 +106,14 @@ pub(crate) trait PendingOutput {
 pub(crate) trait OutputFile: Write + Send {
     /// Completes the file, so that rank 0 can commit it. With `must_sync`, it must be durable too.
     fn close(self: Box<Self>, must_sync: bool) -> io::Result<()>;
+}
+
+/// The directories whose manifest could list a file: its own, and the parent of each `name=value` one.
+pub(crate) fn possible_outputs(file: &Path) -> impl Iterator<Item = &Path> {
+    let is_hive = |folder: &Path| {
+        folder.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='))
+    };
+    std::iter::successors(file.parent(), move |folder| folder.parent().filter(|_| is_hive(folder)))
 }
 
 /// Fails for a path such as `s3://bucket/key`, which would otherwise be taken for a local one.

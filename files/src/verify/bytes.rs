@@ -74,22 +74,37 @@ pub(super) fn unlisted(directory: &Path, manifest: &Manifest) -> Result<Vec<Faul
         name.starts_with("part.") || (has_ending && !name.starts_with(['.', '_']))
     };
     let (names, mut faults) = (names_by_fingerprint(manifest), Vec::new());
-    for entry in fs::read_dir(directory).map_err(Error::io("list", directory))? {
-        let entry = entry.map_err(Error::io("list", directory))?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if is_data(&name) && !listed.contains(&*name) {
-            let evidence =
-                match fingerprint(&entry.path()).ok().flatten().and_then(|id| names.get(&id)) {
-                    Some(origin) => {
-                        format!("the manifest does not list it, and it was written as {origin}")
-                    }
-                    None => "the manifest does not list it".to_owned(),
-                };
+    for name in paths_in(directory, "", manifest.layout().partition_by.len())? {
+        if is_data(name.rsplit('/').next().unwrap_or(&name)) && !listed.contains(&*name) {
+            let evidence = match fingerprint(&directory.join(&name))
+                .ok()
+                .flatten()
+                .and_then(|id| names.get(&id))
+            {
+                Some(origin) => {
+                    format!("the manifest does not list it, and it was written as {origin}")
+                }
+                None => "the manifest does not list it".to_owned(),
+            };
             faults.push(Fault::new(&name, FaultKind::Misplaced, evidence));
         }
     }
     faults.sort_by(|a, b| a.file.cmp(&b.file));
     Ok(faults)
+}
+
+/// What is in a directory, and in its Hive directories down to `depth`. Each path starts with `prefix`.
+fn paths_in(directory: &Path, prefix: &str, depth: usize) -> Result<Vec<String>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(directory).map_err(Error::io("list", directory))? {
+        let entry = entry.map_err(Error::io("list", directory))?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        match depth > 0 && name.contains('=') && entry.path().is_dir() {
+            true => paths.extend(paths_in(&entry.path(), &format!("{prefix}{name}/"), depth - 1)?),
+            false => paths.push(format!("{prefix}{name}")),
+        }
+    }
+    Ok(paths)
 }
 
 fn names_by_fingerprint(manifest: &Manifest) -> HashMap<Fingerprint, &str> {

@@ -60,15 +60,16 @@ pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest
     let directory = directory.as_ref();
     let manifest = Manifest::read(directory)?;
     let engine = Engine::new(context)?;
-    let mut checker = rows::RowChecker::new(&engine, &manifest);
+    let mut checker = rows::RowChecker::new(&engine, directory, &manifest);
     let mut faults = Vec::new();
     let found = bytes::check_listed(directory, &manifest, Workers::of(context))?;
     for (index, fault) in found.into_iter().enumerate() {
         faults.extend(match fault {
             Some(fault) => Some(fault),
-            None => checker.check(directory, index)?,
+            None => checker.check(index)?,
         });
     }
+    drop(checker);
     faults.extend(bytes::unlisted(directory, &manifest)?);
     if faults.is_empty() {
         faults = check_round_robin_counts(&manifest);
@@ -79,17 +80,18 @@ pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest
     }
 }
 
-/// A row's values do not tell its round-robin partition, so only each file's row count is checked.
+/// A row's values do not tell its round-robin partition, so only each partition's row count is checked.
 fn check_round_robin_counts(manifest: &Manifest) -> Vec<Fault> {
     let StoredScheme::RoundRobin { start } = manifest.scheme else { return Vec::new() };
-    let (rows, count) = (manifest.rows(), manifest.files.len() as u64);
-    let fault = |(index, file): (u64, &crate::PartFile)| {
-        let turn = (index + count - u64::from(start) % count) % count;
+    let (rows, count, layout) = (manifest.rows(), manifest.partitions() as u64, manifest.layout());
+    let fault = |(partition, found): (u64, u64)| {
+        let turn = (partition + count - u64::from(start) % count) % count;
         let expected = rows / count + u64::from(turn < rows % count);
-        let evidence = format!("it has {} rows, and round-robin gives it {expected}", file.rows);
-        (file.rows != expected).then(|| Fault::new(&file.name, FaultKind::Misplaced, evidence))
+        let evidence = format!("it has {found} rows, and round-robin gives it {expected}");
+        let name = layout.file_name(manifest.format, partition as usize, 0);
+        (found != expected).then(|| Fault::new(&name, FaultKind::Misplaced, evidence))
     };
-    (0..).zip(&manifest.files).filter_map(fault).collect()
+    (0..).zip(manifest.rows_by_partition()).filter_map(fault).collect()
 }
 
 impl Fault {

@@ -16,11 +16,15 @@ use crate::pipeline::{ReadBudget, Readers};
 use crate::{Error, Manifest, Result};
 use gpushuffle_parquet::internal::{Engine, convert_batch, view_of, with_children};
 
+/// Opens the file that has this name in the manifest.
+type OpenFile<'a> = dyn Fn(&str) -> Result<Dataset> + 'a;
+
 pub(super) struct RowChecker<'a> {
     context: &'a Context,
     engine: &'a Engine,
     manifest: &'a Manifest,
-    json_schema: Option<SchemaRef>,
+    directory: &'a Path,
+    open: Box<OpenFile<'a>>,
     rule: Option<Partitioning>,
     /// The first file that could be read, and its schema.
     first: Option<(&'a str, SchemaRef)>,
@@ -44,23 +48,24 @@ struct MisplacedRows {
 }
 
 impl<'a> RowChecker<'a> {
-    pub(super) fn new(engine: &'a Engine, manifest: &'a Manifest) -> Self {
-        let rule = manifest.scheme.partitioning(manifest.files.len());
+    pub(super) fn new(engine: &'a Engine, directory: &'a Path, manifest: &'a Manifest) -> Self {
+        let rule = manifest.scheme.partitioning(manifest.partitions());
         RowChecker {
             context: engine.context(),
             engine,
             manifest,
-            json_schema: manifest.json_schema(),
+            directory,
+            open: Box::new(Dataset::of_output_file(engine.context(), directory, manifest)),
             rule,
             first: None,
             keys: None,
         }
     }
 
-    pub(super) fn check(&mut self, directory: &Path, index: usize) -> Result<Option<Fault>> {
+    pub(super) fn check(&mut self, index: usize) -> Result<Option<Fault>> {
         use gpushuffle::Error::Partition;
         let name = &self.manifest.files[index].name;
-        let (kind, evidence) = match self.read(&directory.join(name), index) {
+        let (kind, evidence) = match self.read(&self.directory.join(name), index) {
             Ok(None) => return Ok(None),
             Ok(Some(found)) => found,
             Err(Error::Unreadable { reason, .. }) => (FaultKind::Changed, reason),
@@ -76,7 +81,7 @@ impl<'a> RowChecker<'a> {
 
     fn read(&mut self, path: &Path, index: usize) -> Result<Option<(FaultKind, String)>> {
         let file = &self.manifest.files[index];
-        let dataset = Dataset::of_file(self.context, path, self.json_schema.clone())?;
+        let dataset = (self.open)(&file.name)?;
         let schema = &dataset.columns.schema;
         if dataset.rows != file.rows {
             let evidence = format!("it has {} rows, not {}", dataset.rows, file.rows);
@@ -92,13 +97,16 @@ impl<'a> RowChecker<'a> {
         }
         let budget = ReadBudget::for_reading_only(self.context, &dataset)?;
         let readers = Readers { dataset: &dataset, engine: self.engine, budget: &budget };
-        let mut misplaced = MisplacedRows::default();
+        let (mut misplaced, partition) =
+            (MisplacedRows::default(), self.manifest.partition_of(index));
         readers.for_each_batch(|batch| match &self.keys {
-            Some(keys) => keys.count_misplaced(&batch.into_host()?, index, path, &mut misplaced),
+            Some(keys) => {
+                keys.count_misplaced(&batch.into_host()?, partition, path, &mut misplaced)
+            }
             None => Ok(()),
         })?;
         let MisplacedRows { rows, example } = misplaced;
-        let example = &self.manifest.files[example].name;
+        let example = self.manifest.layout().file_name(self.manifest.format, example, 0);
         let evidence = format!("{rows} of its rows belong in other files, such as {example}");
         Ok((rows > 0).then_some((FaultKind::Misplaced, evidence)))
     }

@@ -57,7 +57,7 @@ pub(crate) struct CodecBuffers {
     pub(crate) to_len: usize,
 }
 
-const ZSTD_LEVEL: i32 = 1;
+const DEFAULT_ZSTD_LEVEL: i32 = 1;
 
 thread_local! {
     // These are reused, since creating one takes as long as coding a small page.
@@ -155,14 +155,21 @@ impl Codec {
         }
     }
 
-    /// Returns how many bytes it wrote.
-    pub(crate) fn compress(self, input: &[u8], out: &mut [u8]) -> io::Result<usize> {
+    /// Returns how many bytes it wrote. Only Zstandard has levels.
+    pub(crate) fn compress(
+        self,
+        level: Option<i32>,
+        input: &[u8],
+        out: &mut [u8],
+    ) -> io::Result<usize> {
         match self {
             Codec::Snappy => {
                 Ok(SNAPPY_COMPRESSOR.with_borrow_mut(|coder| coder.compress(input, out))?)
             }
             Codec::Zstd => ZSTD_COMPRESSOR
-                .with_borrow_mut(|coder| coder.compress(out, input, ZSTD_LEVEL))
+                .with_borrow_mut(|coder| {
+                    coder.compress(out, input, level.unwrap_or(DEFAULT_ZSTD_LEVEL))
+                })
                 .map_err(|code| io::Error::other(zstd::zstd_safe::get_error_name(code))),
             Codec::Lz4 => lz4_flex::block::compress_into(input, out).map_err(io::Error::other),
             Codec::None | Codec::Gzip => unreachable!("{self:?} has no compressor"),

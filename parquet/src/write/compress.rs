@@ -25,13 +25,12 @@ struct Compressed {
 /// Leaves the pages uncompressed if only the host can run the codec.
 pub(super) fn compress_on_device(
     engine: &Engine,
-    codec: Codec,
+    (codec, runner): (Codec, Runner),
     groups: &mut [RowGroup],
 ) -> Result<()> {
     let pages = Vec::from_iter(
         groups.iter().flat_map(|group| group.chunks.iter().flat_map(|chunk| &chunk.pages)),
     );
-    let runner = engine.runner(codec, Direction::Compress);
     // SAFETY: both calls need uncompressed pages on the device, aligned to 16 bytes. `groups` have
     // just been encoded, their buffers hold the pages, and an arena aligned each one.
     let compressed = unsafe {

@@ -138,7 +138,7 @@ fn page_of(entries: &LargeBinaryArray, leaf: &LeafType, codec: Codec) -> Result<
     }
     if codec != Codec::None {
         let input = std::mem::replace(&mut body, vec![0; codec.max_compressed_len(len)]);
-        let compressed_len = codec.compress(&input, &mut body)?;
+        let compressed_len = codec.compress(None, &input, &mut body)?;
         body.truncate(compressed_len);
     }
     let mut page = Page { uncompressed_len: len, ..Page::dictionary(entries.len()) };

@@ -19,7 +19,7 @@ use crate::codec::{Codec, Compression, Direction, Runner};
 use crate::engine::Engine;
 use crate::{Error, Result};
 
-const MAX_ROW_GROUP_ROWS: usize = 1 << 20;
+const DEFAULT_ROW_GROUP_ROWS: usize = 1 << 20;
 /// The default of other writers.
 const PAGE_BYTES: usize = 1 << 20;
 /// nvCOMP gives each page to one thread block, so it needs more and smaller pages to fill a GPU.
@@ -31,6 +31,9 @@ const MAX_LEAF_SIZE: usize = i32::MAX as usize;
 pub struct Encoder {
     pub(super) engine: Engine,
     pub(super) codec: Codec,
+    /// Zstandard's level. nvCOMP has no levels, so with one the host compresses.
+    pub(super) level: Option<i32>,
+    row_group_rows: usize,
     pub(super) file: FileMetadata,
     pub(super) leaves: Vec<LeafType>,
     carried: SchemaRef,
@@ -46,11 +49,33 @@ impl Encoder {
         let dictionary_caches =
             leaves.iter().map(|_| DictionaryCache::new(compression.into())).collect();
         let (engine, carried) = (engine.clone(), columns.carried.clone());
-        Ok(Encoder { engine, codec: compression.into(), file, leaves, carried, dictionary_caches })
+        let (codec, level, row_group_rows) = (compression.into(), None, DEFAULT_ROW_GROUP_ROWS);
+        Ok(Encoder {
+            engine,
+            codec,
+            level,
+            row_group_rows,
+            file,
+            leaves,
+            carried,
+            dictionary_caches,
+        })
+    }
+
+    /// Sets Zstandard's level, and the most rows in a row group, where they are given.
+    pub fn with_options(self, level: Option<i32>, row_group_rows: Option<usize>) -> Self {
+        Encoder { level, row_group_rows: row_group_rows.unwrap_or(self.row_group_rows), ..self }
+    }
+
+    fn compressor(&self) -> Runner {
+        match self.level {
+            Some(_) => Runner::Host,
+            None => self.engine.runner(self.codec, Direction::Compress),
+        }
     }
 
     /// Calls `emit(table's index, row group)` in the order of the rows. A table becomes one row
-    /// group, or several if it has over 2^20 rows or would take more than `max_bytes` of device
+    /// group, or several if it has too many rows or would take more than `max_bytes` of device
     /// memory.
     pub fn encode<E: From<Error>>(
         &self,
@@ -82,7 +107,7 @@ impl Encoder {
                 continue;
             };
             let indices = Vec::from_iter(waiting.drain(..count).map(|(index, _)| index));
-            compress_on_device(&self.engine, self.codec, &mut groups)?;
+            compress_on_device(&self.engine, (self.codec, self.compressor()), &mut groups)?;
             indices.into_iter().zip(groups).try_for_each(|(index, group)| emit(index, group))?;
         }
         Ok(())
@@ -130,7 +155,7 @@ impl Encoder {
             } else {
                 memory_needed.div_ceil(max_bytes.max(1))
             };
-            let ways = ways.max(rows.div_ceil(MAX_ROW_GROUP_ROWS)).min(rows);
+            let ways = ways.max(rows.div_ceil(self.row_group_rows)).min(rows);
             match (count, ways) {
                 (0, 2..) => split_first(waiting, ways)?,
                 (1.., _) if ways > 1 || bytes + memory_needed > max_bytes => break,
@@ -164,7 +189,7 @@ impl Encoder {
         chunks: &[Chunk<'_>],
         max_bytes: usize,
     ) -> Result<Option<Vec<RowGroup>>> {
-        let is_for_nvcomp = self.engine.runner(self.codec, Direction::Compress) == Runner::Nvcomp;
+        let is_for_nvcomp = self.compressor() == Runner::Nvcomp;
         let page_bytes = if is_for_nvcomp { NVCOMP_PAGE_BYTES } else { PAGE_BYTES };
         let at_once = if self.engine.has_gpu_kernels() { chunks.len() } else { 1 };
         let (mut results, room) =

@@ -15,6 +15,9 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// The bytes that a host thread compresses in one go, unless a page is larger.
 const HOST_RUN_BYTES: usize = 512 << 10;
 
+/// No page header is longer.
+const HEADER_ROOM: usize = 48;
+
 /// One file that is being written.
 pub struct FileWriter<W: Write> {
     encoder: Arc<Encoder>,
@@ -28,6 +31,20 @@ impl<W: Write> FileWriter<W> {
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, out);
         out.write_all(MAGIC)?;
         Ok(FileWriter { encoder: encoder.clone(), out, footer: Footer::default() })
+    }
+
+    /// The most bytes that the finished file can have, if this row group is its last.
+    pub fn max_bytes_with(&self, group: &RowGroup) -> usize {
+        let of_page = |page: &Page| match group.stored {
+            Some(_) => page.stored_bytes(),
+            None => HEADER_ROOM + self.encoder.codec.max_compressed_len(page.uncompressed_len),
+        };
+        let of_chunk = |chunk: &EncodedChunk| {
+            let dictionary = chunk.whole_dictionary.as_ref().map_or(0, |page| page.stored.len());
+            dictionary + chunk.pages.iter().map(of_page).sum::<usize>()
+        };
+        self.footer.max_file_bytes_with(&self.encoder, group)
+            + group.chunks.iter().map(of_chunk).sum::<usize>()
     }
 
     /// Copies a row group to the host and writes it, compressing it first if the device has not. It
@@ -60,7 +77,7 @@ impl<W: Write> FileWriter<W> {
     /// The pages must be uncompressed, and each chunk's must lie in order in one buffer on the
     /// engine's device.
     unsafe fn compress_on_host(&mut self, chunks: &mut [EncodedChunk]) -> Result<()> {
-        let Encoder { engine, codec, .. } = &*self.encoder;
+        let Encoder { engine, codec, level, .. } = &*self.encoder;
         let mut runs = Vec::new();
         for mut pages in chunks.iter_mut().map(|chunk| &mut chunk.pages[..]) {
             while let Some(start) = pages.first().map(|first| first.address) {
@@ -78,7 +95,6 @@ impl<W: Write> FileWriter<W> {
             let mut stored = Vec::from_iter(round.iter().map(|_| None));
             engine.try_for_each(round.iter_mut().zip(&mut stored), |(pages, stored)| {
                 // Each header goes right before its page, in a gap that fits the longest header.
-                const HEADER_ROOM: usize = 48;
                 let room_for =
                     |page: &Page| HEADER_ROOM + codec.max_compressed_len(page.uncompressed_len);
                 let room = pages.iter().map(room_for).sum();
@@ -94,7 +110,7 @@ impl<W: Write> FileWriter<W> {
                             Codec::None => {
                                 (out[body..][..input.len()].copy_from_slice(input), input.len()).1
                             }
-                            _ => codec.compress(input, &mut out[body..])?,
+                            _ => codec.compress(*level, input, &mut out[body..])?,
                         };
                         header.clear();
                         page.write_header(len, &mut header);

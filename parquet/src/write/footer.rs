@@ -19,6 +19,9 @@ pub(super) const MAGIC: &[u8] = b"PAR1";
 const CREATED_BY: &str = concat!("gpushuffle version ", env!("CARGO_PKG_VERSION"));
 /// The field of `FileMetaData` that has the schema.
 const SCHEMA_FIELD: u8 = 2;
+const MAX_VARINT_BYTES: usize = 10;
+/// Covers the few numbers that the footer has around a column chunk, a row group or the whole file.
+const WRAPPER_BYTES: usize = 5 * MAX_VARINT_BYTES;
 
 /// The parts of the footer that are the same for all the files of one schema.
 pub(super) struct FileMetadata {
@@ -50,6 +53,8 @@ pub(super) struct Footer {
     groups: Vec<GroupFooter>,
     /// The bytes that all the row groups take in the file.
     stored_bytes: usize,
+    /// The most bytes that they take in the page index and the footer.
+    max_metadata_bytes: usize,
 }
 
 struct GroupFooter {
@@ -87,7 +92,24 @@ impl Footer {
         let footer = GroupFooter { rows, uncompressed_bytes, stored_bytes, parts, lens, _memory };
         self.groups.push(footer);
         self.stored_bytes += stored_bytes;
+        self.max_metadata_bytes += held + (group.chunks.len() + 1) * WRAPPER_BYTES;
         Ok(())
+    }
+
+    /// The most bytes that the file can have with one more row group, without that group's pages. Those
+    /// need not be compressed yet.
+    pub(super) fn max_file_bytes_with(&self, encoder: &Encoder, group: &RowGroup) -> usize {
+        let (mut bytes, mut unknown) = (encoder.file.head.clone(), 2 * WRAPPER_BYTES);
+        write_last_fields(encoder, Output::after(4, &mut bytes));
+        for (leaf, encoded) in encoder.leaves.iter().zip(&group.chunks) {
+            let chunk = StoredChunk::new(leaf, encoded, 0);
+            chunk.write_metadata(encoder.codec, &mut bytes);
+            chunk.write_column_index(&mut bytes);
+            chunk.write_offset_index(&mut bytes);
+            // The true offsets and sizes take more bytes than these.
+            unknown += 2 * WRAPPER_BYTES + encoded.pages.len() * 2 * MAX_VARINT_BYTES;
+        }
+        self.stored_bytes + self.max_metadata_bytes + bytes.len() + unknown
     }
 
     /// Writes all that follows the row groups: the column indexes, the offset indexes and the

@@ -21,7 +21,7 @@ fn is_named(path: &Path, endings: &[&str]) -> bool {
 pub(crate) fn advice_for_csv(path: &Path) -> &'static str {
     match is_named(path, &["csv", "tsv"]) {
         true => {
-            ". CSV does not say its types: convert it first, as with pyarrow.parquet.write_table(pyarrow.csv.read_csv(IN), OUT)"
+            ". CSV does not say its types: read it in Python, as with gpushuffle.shuffle_files(pyarrow.csv.open_csv(IN), OUT, KEY, partitions=N)"
         }
         false => "",
     }

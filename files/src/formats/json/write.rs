@@ -15,6 +15,7 @@ use super::decode::reason_of;
 use super::write_values::ExactEncoders;
 use super::{MAX_LINE_BYTES, readable_schema};
 use crate::formats::{Emit, FormatEncoder, WriteError, WriteResult};
+use crate::output::OutputOptions;
 use crate::storage::ChecksummedFile;
 use crate::{Compression, Error, Result};
 
@@ -23,16 +24,23 @@ const BUFFER_BYTES: usize = 128 << 10;
 
 pub(crate) struct JsonEncoder {
     options: EncoderOptions,
+    /// It is smaller than [`BUFFER_BYTES`] if files are, since a file can end only between two writes.
+    buffer_bytes: usize,
 }
 
 impl JsonEncoder {
-    pub(crate) fn new(columns: &Columns, compression: Option<Compression>) -> Result<Self> {
-        if compression.is_some_and(|codec| codec != Compression::None) {
+    pub(crate) fn new(columns: &Columns, output: &OutputOptions) -> Result<Self> {
+        if output.compression.is_some_and(|codec| codec != Compression::None) {
             return Err(Error::CompressedJsonLines);
         }
         readable_schema(&columns.schema)?;
         let options = EncoderOptions::default().with_explicit_nulls(true);
-        Ok(JsonEncoder { options: options.with_encoder_factory(Arc::new(ExactEncoders)) })
+        let buffer_bytes =
+            output.max_file_size.map_or(BUFFER_BYTES, |max| BUFFER_BYTES.min(max as usize / 4));
+        Ok(JsonEncoder {
+            options: options.with_encoder_factory(Arc::new(ExactEncoders)),
+            buffer_bytes,
+        })
     }
 }
 
@@ -68,10 +76,10 @@ impl FormatEncoder for JsonEncoder {
                     return Err(WriteError::Unwritable(reason));
                 }
                 text.push(b'\n');
-                if text.len() >= BUFFER_BYTES {
+                if text.len() >= self.buffer_bytes {
                     emit(
                         index,
-                        std::mem::replace(&mut text, Vec::with_capacity(2 * BUFFER_BYTES)),
+                        std::mem::replace(&mut text, Vec::with_capacity(2 * self.buffer_bytes)),
                     )?;
                 }
             }
@@ -82,6 +90,15 @@ impl FormatEncoder for JsonEncoder {
 
     fn create(&self, output: ChecksummedFile) -> WriteResult<ChecksummedFile> {
         Ok(output)
+    }
+
+    /// A line break inside a value is escaped, so each one ends a row.
+    fn rows_in(&self, text: &Vec<u8>) -> usize {
+        memchr::memchr_iter(b'\n', text).count()
+    }
+
+    fn max_bytes_with(&self, file: &ChecksummedFile, text: &Vec<u8>) -> u64 {
+        file.bytes() + text.len() as u64
     }
 
     fn append(&self, file: &mut ChecksummedFile, text: Vec<u8>) -> WriteResult<()> {

@@ -4,12 +4,13 @@
 //! The commit writes the manifest to the staging directory, moves the files, and moves the manifest
 //! last. So a staged manifest means that a commit has begun, and the next job can finish it.
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use crate::storage::{OutputSpec, PendingOutput};
-use crate::{Error, Format, Manifest, Result};
+use crate::{Error, Manifest, Result};
 
 const STAGING: &str = ".gpushuffle-incomplete";
 /// The earlier manifest's name in the staging directory, while its files are being replaced.
@@ -23,13 +24,14 @@ pub(super) struct OutputDirectory {
     /// The directories that this job created, innermost first. They are removed again if left
     /// empty.
     created: Vec<PathBuf>,
-    replaces_earlier: bool,
+    /// The names in the manifest of the output that this one replaces.
+    earlier: HashSet<String>,
     _lock: File,
 }
 
 impl OutputDirectory {
     pub(super) fn open(output: &OutputSpec<'_>) -> Result<Self> {
-        let &OutputSpec { directory, inputs, format, scheme, partitions, overwrite } = output;
+        let &OutputSpec { directory, inputs, format, scheme, layout, overwrite } = output;
         refuse_inputs_within(directory, inputs)?;
         let is_missing = |path: &&Path| !path.as_os_str().is_empty() && !path.exists();
         let created = directory.ancestors().take_while(is_missing).map(Path::to_owned).collect();
@@ -41,15 +43,17 @@ impl OutputDirectory {
         }
         let (directory, staging) = (directory.to_owned(), staging_path(directory));
         let mut output =
-            OutputDirectory { directory, staging, created, replaces_earlier: false, _lock: lock };
+            OutputDirectory { directory, staging, created, earlier: HashSet::new(), _lock: lock };
         // A job that was killed during its commit never reported success, so running the same job
         // again may replace its output without `overwrite`.
         let is_this_job = |found: Manifest| {
-            (found.format, &found.scheme, found.files.len()) == (format, scheme, partitions)
+            (found.format, &found.scheme, &found.layout()) == (format, scheme, layout)
         };
         let was_unfinished = output.recover()?.is_some_and(is_this_job);
-        output.replaces_earlier =
-            output.check_overwrite(format, partitions, overwrite || was_unfinished)?;
+        output.earlier = output.check_overwrite(overwrite || was_unfinished)?;
+        // The commit checks the names that depend on the rows.
+        let known = (0..layout.partitions).filter(|_| layout.partition_by.is_empty());
+        output.refuse_foreign(known.map(|partition| layout.file_name(format, partition, 0)))?;
         fs::create_dir(&output.staging).map_err(Error::io("write to", &output.directory))?;
         Ok(output)
     }
@@ -70,25 +74,31 @@ impl OutputDirectory {
         Ok(None)
     }
 
-    /// Fails if the output would replace a file that it may not. Returns whether there is an
-    /// earlier output to replace.
-    fn check_overwrite(&self, format: Format, partitions: usize, overwrite: bool) -> Result<bool> {
+    /// Fails if the directory has files and may not. Returns the names of an earlier output's files.
+    fn check_overwrite(&self, overwrite: bool) -> Result<HashSet<String>> {
         let directory = &self.directory;
-        if fs::read_dir(directory).map_err(Error::io("list", directory))?.next().is_none() {
-            return Ok(false);
-        }
-        if !overwrite {
+        if !overwrite
+            && fs::read_dir(directory).map_err(Error::io("list", directory))?.next().is_some()
+        {
             return Err(Error::OutputNotEmpty { path: directory.clone() });
         }
         let has_manifest = directory.join(Manifest::FILE_NAME).symlink_metadata().is_ok();
         let earlier = has_manifest.then(|| Manifest::read(directory)).transpose()?;
-        let replaced = earlier.filter(|old| old.format == format).map_or(0, |old| old.files.len());
-        let mut new_paths =
-            (replaced..partitions).map(|index| directory.join(format.part_name(index)));
-        match new_paths.find(|path| path.symlink_metadata().is_ok()) {
-            Some(path) => Err(Error::ForeignFile { path }),
-            None => Ok(has_manifest),
+        Ok(earlier.into_iter().flat_map(|old| old.files).map(|file| file.name).collect())
+    }
+
+    /// Fails if a file that no manifest lists has one of these names, or that of a directory in one.
+    fn refuse_foreign(&self, names: impl Iterator<Item = impl AsRef<str>>) -> Result<()> {
+        for name in names.filter(|name| !self.earlier.contains(name.as_ref())) {
+            let path = self.directory.join(name.as_ref());
+            let mut below = path.ancestors().take(name.as_ref().split('/').count());
+            let is_in_the_way =
+                |at: &&Path| at.symlink_metadata().is_ok() && (*at == path || !at.is_dir());
+            if let Some(path) = below.find(is_in_the_way) {
+                return Err(Error::ForeignFile { path: path.to_owned() });
+            }
         }
+        Ok(())
     }
 
     /// Moves a complete staged output into place. If that is interrupted, it can safely be run
@@ -100,16 +110,23 @@ impl OutputDirectory {
         let (current, replaced) = (self.directory.join(Manifest::FILE_NAME), self.staged(REPLACED));
         rename(&current, &replaced)?;
         if replaced.exists() {
-            let earlier = Manifest::read_file(&replaced)?;
             let overwritten =
-                if earlier.format == manifest.format { manifest.files.len() } else { 0 };
-            for file in earlier.files.iter().skip(overwritten) {
+                HashSet::<&String>::from_iter(manifest.files.iter().map(|file| &file.name));
+            let earlier = Manifest::read_file(&replaced)?.files;
+            for file in earlier.iter().filter(|file| !overwritten.contains(&file.name)) {
                 let path = self.directory.join(&file.name);
                 ignore_not_found(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
+                // `remove_dir` removes only empty directories.
+                let folders = path.ancestors().skip(1).take(file.name.matches('/').count());
+                folders.for_each(|folder| _ = fs::remove_dir(folder));
             }
         }
         for file in &manifest.files {
-            rename(&self.staged(&file.name), &self.directory.join(&file.name))?;
+            let path = self.directory.join(&file.name);
+            if let Some(folder) = path.parent().filter(|_| file.name.contains('/')) {
+                fs::create_dir_all(folder).map_err(Error::io("make the directory", folder))?;
+            }
+            rename(&self.staged(&file.name), &path)?;
         }
         rename(&self.staged(Manifest::FILE_NAME), &current)?;
         fs::remove_dir_all(&self.staging).map_err(Error::io("remove", &self.staging))
@@ -118,7 +135,7 @@ impl OutputDirectory {
 
 impl PendingOutput for OutputDirectory {
     fn must_sync(&self) -> bool {
-        self.replaces_earlier
+        !self.earlier.is_empty()
     }
 
     fn commit(&self, manifest: &Manifest) -> Result<()> {
@@ -126,6 +143,7 @@ impl PendingOutput for OutputDirectory {
         for path in manifest.files.iter().map(|file| self.staged(&file.name)) {
             fs::metadata(&path).map_err(Error::io("find another rank's file", &path))?;
         }
+        self.refuse_foreign(manifest.files.iter().map(|file| &file.name))?;
         let file = manifest.write_file(&draft)?;
         if self.must_sync() {
             file.sync_all().map_err(Error::io("write", &draft))?;

@@ -9,7 +9,7 @@ use glob::Pattern;
 
 use super::earlier_output::{files_in_manifest, refuse_unfinished};
 use super::table_formats::refuse_table_format;
-use crate::storage::{ListedFile, refuse_url};
+use crate::storage::{ListedFile, possible_outputs, refuse_url};
 use crate::{Error, Result};
 
 /// Implements [`Storage::list`](crate::storage::Storage::list).
@@ -38,7 +38,7 @@ pub(super) fn find(paths: &[PathBuf]) -> Result<Vec<ListedFile>> {
         if files.is_empty() {
             return Err(Error::NoInput { place: Some(path.clone()) });
         }
-        parents.extend(files.iter().filter_map(|file| Some(file.parent()?.to_owned())));
+        parents.extend(files.iter().flat_map(|file| possible_outputs(file)).map(Path::to_owned));
         let base_depth = base.iter().count();
         found.extend(files.into_iter().map(|path| ListedFile { path, base_depth }));
     }

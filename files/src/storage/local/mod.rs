@@ -6,7 +6,7 @@ mod earlier_output;
 mod find;
 mod table_formats;
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -45,6 +45,13 @@ impl Storage for Local {
     }
 
     fn create(&self, directory: &Path, name: &str) -> io::Result<Box<dyn OutputFile>> {
+        // The staging directory itself is never made here, since a job that has failed removes it.
+        for (end, _) in name.match_indices('/') {
+            match fs::create_dir(self.staged_path(directory, &name[..end])) {
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+        }
         Ok(Box::new(File::create_new(self.staged_path(directory, name))?))
     }
 

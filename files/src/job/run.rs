@@ -1,10 +1,8 @@
-//! A job from input files to an output directory: its options, and the phases that each rank runs.
+//! Runs a job on one of its ranks.
 //!
 //! A rank prepares (inspects the inputs, starts the operator and divides the memory limits), reads,
 //! and writes. Rank 0 alone begins and commits the output.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -12,114 +10,43 @@ use gpushuffle::comm::internal::all_gather_on;
 use gpushuffle::comm::{self, Exchange};
 use gpushuffle::memory::internal::NvtxRange;
 use gpushuffle::partition::internal::device_bytes_of;
-use gpushuffle::partition::{HashFunction, Scheme};
-use gpushuffle::{Communicator, Context, Partitioning, Rank};
+use gpushuffle::{Communicator, Context, Rank};
 use gpushuffle_parquet::internal::{Batch, Engine};
 
+use super::FileJob;
 use crate::barriers::JobBarriers;
-use crate::dataset::{HiveType, InputOptions, InputRules, check_options, explain_unchosen};
+use crate::dataset::{check_options, explain_unchosen};
 use crate::formats::AnyEncoder;
-use crate::operations::{JobSpec, Operation, Plan, RunningOperator};
+use crate::operations::{Operation, Plan, RunningOperator};
+use crate::output::{OutputOptions, OutputPlan, invalid};
 use crate::pipeline::{Budgets, MemoryNeeds, Readers, Writers};
-use crate::storage::{self, OutputSpec, PendingOutput, Storage};
-use crate::{
-    Compression, Error, Format, Manifest, PartFile, Phase, Progress, Report, Result, StoredScheme,
-};
+use crate::storage::{self, OutputSpec, PendingOutput};
+use crate::{Error, Layout, Manifest, PartFile, Phase, Progress, Report, Result, StoredScheme};
 
 /// Reader threads pack batches of at least this size. Smaller ones go to the operator as they are,
 /// which combines them before it packs them.
 const MIN_PREPACKED_BYTES: usize = 256 << 10;
 
-/// The options and methods that [`FileShuffle`](crate::FileShuffle), [`FileJoin`](crate::FileJoin),
-/// [`FileGroupBy`](crate::FileGroupBy) and [`FileDistinct`](crate::FileDistinct) have in common.
-#[must_use]
-pub struct FileJob<T> {
-    pub(crate) operation: T,
-    spec: JobSpec,
-    storage: Arc<dyn Storage>,
-    out: PathBuf,
-    compression: Option<Compression>,
-    overwrite: bool,
-    on_progress: Box<dyn Fn(Progress) + Send + Sync>,
-}
-
 /// What the prepare phase makes for the read and write phases.
 struct PreparedJob {
     plan: Plan,
+    output: OutputPlan,
+    scheme: StoredScheme,
     running: RunningOperator,
     budgets: Budgets,
     engine: Engine,
     encoder: AnyEncoder,
 }
 
+impl PreparedJob {
+    /// The rows of the whole output, if they are known before it is written.
+    fn known_rows(&self) -> Option<u64> {
+        let input = &self.plan.datasets[0];
+        (self.running.keeps_every_row && input.stream.is_none()).then_some(input.rows)
+    }
+}
+
 impl<T: Operation> FileJob<T> {
-    pub(crate) fn with_operation(
-        operation: T,
-        inputs: Vec<Vec<PathBuf>>,
-        partitioning: Partitioning,
-        out: &Path,
-    ) -> Self {
-        let infers_as_spark = partitioning.scheme() == Scheme::Hash(HashFunction::Spark);
-        let hive =
-            InputRules { infers_as_spark, is_join_side: inputs.len() > 1, ..InputRules::default() };
-        FileJob {
-            operation,
-            spec: JobSpec { inputs, partitioning, hive, format: Format::default() },
-            storage: storage::local(),
-            out: out.to_owned(),
-            compression: None,
-            overwrite: false,
-            on_progress: Box::new(|_| {}),
-        }
-    }
-
-    /// The output's format. The default is Parquet.
-    pub fn format(self, format: Format) -> Self {
-        FileJob { spec: JobSpec { format, ..self.spec }, ..self }
-    }
-
-    /// How to compress the output. The default is Snappy for Parquet, and none for Arrow. JSON
-    /// Lines is never compressed.
-    pub fn compression(self, compression: Compression) -> Self {
-        FileJob { compression: Some(compression), ..self }
-    }
-
-    /// Whether the output directory may be non-empty. Only the files that an earlier job's manifest
-    /// lists are replaced, and only once the new ones are complete.
-    pub fn overwrite(self, overwrite: bool) -> Self {
-        FileJob { overwrite, ..self }
-    }
-
-    /// Sets the types of Hive partition columns (`name=value` directories), which are otherwise
-    /// inferred.
-    pub fn hive_types(
-        mut self,
-        types: impl IntoIterator<Item = (impl Into<String>, HiveType)>,
-    ) -> Self {
-        self.spec.hive.options = self.spec.hive.options.hive_types(types);
-        self
-    }
-
-    /// Sets how the inputs are read. Hive types that were set before are kept.
-    pub fn input_options(mut self, options: InputOptions) -> Self {
-        let earlier = std::mem::replace(&mut self.spec.hive.options, options);
-        for (name, hive_type) in earlier.hive_types {
-            self.spec.hive.options.hive_types.entry(name).or_insert(hive_type);
-        }
-        self
-    }
-
-    /// Sets a callback for progress. It may be called from any thread.
-    pub fn on_progress(self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        FileJob { on_progress: Box::new(callback), ..self }
-    }
-
-    /// Whether the input files total at least this many bytes. It reads none of their data, so it
-    /// is cheap enough to help choose a device.
-    pub fn inputs_reach(&self, bytes: u64) -> Result<bool> {
-        Ok(crate::dataset::total_file_bytes(&self.spec.inputs.concat(), bytes)? >= bytes)
-    }
-
     /// Checks the inputs, the partitioning and the context's limits, and writes nothing.
     pub fn check(&self, context: &Context) -> Result<()> {
         self.prepare(&Communicator::in_process(std::slice::from_ref(context))?[0], None).map(drop)
@@ -155,17 +82,17 @@ impl<T: Operation> FileJob<T> {
     ) -> Result<Report> {
         let start = Instant::now();
         let prepared = &*prepared.insert(self.prepare(ranks, Some(&barriers.planned))?);
-        let PreparedJob { plan, running, .. } = prepared;
-        let scheme = if running.broadcasts { StoredScheme::None } else { plan.scheme.clone() };
+        let (PreparedJob { plan, scheme, running, .. }, format) =
+            (prepared, self.spec.output.format);
         if ranks.rank() == Rank::ROOT {
             let files = plan.datasets.iter().flat_map(|dataset| &dataset.files);
             let paths = Vec::from_iter(files.map(|file| &*file.path));
             *output = Some(self.storage.begin(&OutputSpec {
                 directory: &self.out,
                 inputs: &paths,
-                format: self.spec.format,
-                scheme: &scheme,
-                partitions: self.spec.partitioning.partitions(),
+                format,
+                scheme,
+                layout: &prepared.output.layout,
                 overwrite: self.overwrite,
             })?);
         }
@@ -179,10 +106,9 @@ impl<T: Operation> FileJob<T> {
 
         let write_start = Instant::now();
         let parts = self.write(ranks, prepared, &barriers.written, must_sync)?;
-        let (format, schema) = (self.spec.format, &plan.columns.schema);
-        let manifest =
-            Manifest::gather(&barriers.written, &parts, format, scheme, schema, &self.out)?;
-        if running.keeps_every_row && manifest.rows() != plan.datasets[0].rows {
+        let (files, rows) = ((format, &prepared.output), (scheme.clone(), &*plan.columns.schema));
+        let manifest = Manifest::gather(&barriers.written, &parts, files, rows, &self.out)?;
+        if prepared.known_rows().is_some_and(|rows| manifest.rows() != rows) {
             let reason = "the inputs changed while they were read".to_owned();
             return Err(Error::Unwritable { path: self.out.join(Manifest::FILE_NAME), reason });
         }
@@ -209,30 +135,37 @@ impl<T: Operation> FileJob<T> {
     fn prepare(&self, ranks: &Communicator, planned: Option<&Exchange>) -> Result<PreparedJob> {
         let (_range, context) = (NvtxRange::new(c"gpushuffle::files::prepare"), ranks.context());
         storage::refuse_url(&self.out)?;
+        let (options, partitions) = (&self.spec.output, self.spec.partitioning.partitions());
+        options.check(&self.spec.partitioning)?;
         let plan = self.plan(ranks)?;
-        let engine = Engine::new(context)?;
-        let encoder = self.spec.format.encoder(&engine, &plan.columns, self.compression)?;
-        planned.map_or(Ok(()), |barrier| check_ranks_agree(barrier, &plan, self.spec.format))?;
+        let (output, engine) = (options.plan(&plan.columns, partitions)?, Engine::new(context)?);
+        let encoder = options.format.encoder(&engine, &output.columns, options)?;
+        planned.map_or(Ok(()), |barrier| check_ranks_agree(barrier, &plan, options))?;
         // This comes before the operator starts, because the estimate already allows for the
         // operator's part of the host limit.
-        let partitions = self.spec.partitioning.partitions();
-        let needs = MemoryNeeds::new(context, &plan, self.spec.format, partitions);
+        let needs = MemoryNeeds::new(context, &plan, options.format, partitions);
         let running = self.operation.start(&self.spec, ranks, &plan)?;
         let budgets = needs.divide_limits(context, &plan.datasets, !running.keeps_every_row)?;
-        Ok(PreparedJob { plan, running, budgets, engine, encoder })
+        let scheme = if running.broadcasts { StoredScheme::None } else { plan.scheme.clone() };
+        if options.layout == Layout::Spark && scheme == StoredScheme::None {
+            return Err(invalid(
+                "--layout spark needs a result that is partitioned by its keys, and this one is not",
+            ));
+        }
+        Ok(PreparedJob { plan, output, scheme, running, budgets, engine, encoder })
     }
 
     fn plan(&self, ranks: &Communicator) -> Result<Plan> {
-        let (mut spec, options) = (self.spec.clone(), &self.spec.hive.options);
+        let (mut spec, options) = (self.spec.clone(), &self.spec.input_rules.options);
         let chosen = options.columns.as_deref().unwrap_or_default();
         if let Some(twice) = (0..chosen.len()).find(|&at| chosen[..at].contains(&chosen[at])) {
             let reason = format!("--columns names {:?} twice", chosen[twice]);
             return Err(Error::InvalidInputOption { reason });
         }
-        spec.hive.ranks = Some(ranks.clone());
+        spec.input_rules.ranks = Some(ranks.clone());
         let plan = self.operation.plan(&spec, ranks.context());
         let plan = plan.map_err(|error| explain_unchosen(options, error))?;
-        check_options(&spec.hive, &plan.datasets)?;
+        check_options(&spec.input_rules, &plan.datasets)?;
         Ok(plan)
     }
 
@@ -244,8 +177,23 @@ impl<T: Operation> FileJob<T> {
         let splits =
             Vec::from_iter(plan.datasets.iter().map(|input| input.split_for_rank(rank, size)));
         let total = splits.iter().map(|split| split.rows.end - split.rows.start).sum();
-        let (count, mut rows_read) = (self.progress_counter(Phase::Read, Some(total)), 0);
+        let total =
+            Some(total).filter(|_| plan.datasets.iter().all(|input| input.stream.is_none()));
+        let (count, mut rows_read) = (self.progress_counter(Phase::Read, total), 0);
+        let mut on_rows = |rows: usize| {
+            count(rows);
+            rows_read += rows as u64;
+            // With one rank no exchange would fail, so check whether it has left the job.
+            Ok(ranks.check()?)
+        };
         for (index, (split, budget)) in splits.iter().zip(&budgets.read).enumerate() {
+            if let Some(stream) = &plan.datasets[index].stream {
+                stream.for_each_batch(|batch| {
+                    operator.insert_into(index, batch.into())?;
+                    on_rows(batch.num_rows())
+                })?;
+                continue;
+            }
             let prepack = |batch: &Batch| {
                 let bytes = match batch {
                     Batch::Host(batch) => device_bytes_of(batch)?,
@@ -266,10 +214,7 @@ impl<T: Operation> FileJob<T> {
                         batch.rows().num_rows()
                     }
                 };
-                count(rows);
-                rows_read += rows as u64;
-                // With one rank no exchange would fail, so check whether it has left the job.
-                Ok(ranks.check()?)
+                on_rows(rows)
             })?;
         }
         Ok(rows_read)
@@ -279,28 +224,30 @@ impl<T: Operation> FileJob<T> {
     fn write(
         &self,
         ranks: &Communicator,
-        PreparedJob { plan, running, budgets, encoder, .. }: &PreparedJob,
+        prepared: &PreparedJob,
         written: &Exchange,
         must_sync: bool,
     ) -> Result<Vec<(u32, PartFile)>> {
         let _range = NvtxRange::new(c"gpushuffle::files::write");
+        let PreparedJob { output, running, budgets, encoder, .. } = prepared;
         let (context, budget) = (ranks.context(), &budgets.write);
         let _memory = context.reserve_host(budget.uncounted_bytes)?;
-        let rows = plan.datasets[0].rows.div_ceil(ranks.size() as u64);
-        let count = self.progress_counter(Phase::Write, running.keeps_every_row.then_some(rows));
+        let rows = prepared.known_rows().map(|rows| rows.div_ceil(ranks.size() as u64));
+        let count = self.progress_counter(Phase::Write, rows);
         let on_rows = &|rows| {
             count(rows);
             Ok(written.check()?)
         };
         let operator = &*running.operator;
         operator.set_concurrency(budget.concurrency(context, operator.partitions().len()));
-        let (storage, directory, format) = (&*self.storage, &*self.out, self.spec.format);
+        let (storage, directory, options) = (&*self.storage, &*self.out, &self.spec.output);
         encoder.visit(Writers {
             context,
             operator,
             storage,
             directory,
-            format,
+            options,
+            output,
             must_sync,
             budget,
             on_rows,
@@ -321,16 +268,20 @@ impl<T: Operation> FileJob<T> {
 }
 
 /// Waits until every rank has planned, and fails unless all have the same input files, row counts
-/// and output format.
-fn check_ranks_agree(barrier: &Exchange, plan: &Plan, format: Format) -> Result<()> {
+/// and output options.
+fn check_ranks_agree(barrier: &Exchange, plan: &Plan, options: &OutputOptions) -> Result<()> {
     let files = plan.datasets.iter().map(|dataset| &dataset.files);
     let files = files.map(|files| Vec::from_iter(files.iter().map(|file| (&file.path, file.rows))));
-    let text = format!("{:?}", Vec::from_iter(files));
-    let digest = xxhash_rust::xxh64::xxh64(text.as_bytes(), 0).to_le_bytes();
-    let all = all_gather_on(barrier, Some(&[&digest[..], &[format as u8]].concat()))?;
-    for (bytes, what) in
-        [(0..8, "the input files, their order or their rows"), (8..9, "the output formats")]
-    {
+    let texts = [
+        format!("{:?}", Vec::from_iter(files)),
+        format!("{:?}", options.format),
+        format!("{options:?}"),
+    ];
+    let digests = texts.map(|text| xxhash_rust::xxh64::xxh64(text.as_bytes(), 0).to_le_bytes());
+    let all = all_gather_on(barrier, Some(digests.as_flattened()))?;
+    let terms =
+        ["the input files, their order or their rows", "the output formats", "the output options"];
+    for (bytes, what) in [0..8, 8..16, 16..24].into_iter().zip(terms) {
         let differs = |other: &Vec<u8>| other.get(bytes.clone()) != all[0].get(bytes.clone());
         if let Some(rank) = all.iter().position(differs) {
             let difference = format!("{what} differ on ranks 0 and {rank}");
@@ -338,10 +289,4 @@ fn check_ranks_agree(barrier: &Exchange, plan: &Plan, format: Format) -> Result<
         }
     }
     Ok(())
-}
-
-impl<T> std::fmt::Debug for FileJob<T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("FileJob").finish_non_exhaustive()
-    }
 }
