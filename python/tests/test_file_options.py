@@ -23,7 +23,7 @@ def in_scratch_directory(tmp_path, monkeypatch):
 
 def written(out="out"):
     gs.verify(out)
-    return pa.table(gs.read_parquet(out)).sort_by("n").to_pydict()
+    return pl.DataFrame(gs.read_parquet(out)).sort("n").to_dict(as_series=False)
 
 
 def csv_stream():

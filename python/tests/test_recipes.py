@@ -73,7 +73,7 @@ def test_bucket_for_spark() -> None:
     buckets = np.array([spark_hash(None if key is None else key.encode()) % 8 for key in keys])
     # Spark finds a file's bucket with this pattern.
     pattern = re.compile(r".*_(\d+)(?:\..*)?")
-    files = {int(pattern.fullmatch(file.name)[1]): file for file in Path("buckets").iterdir()}
+    files = {int(pattern.fullmatch(file.name)[1]): file for file in Path("buckets").glob("part*")}
     assert sorted(files) == list(range(8))
     for bucket, file in files.items():
         assert pq.read_table(file) == flights.filter(buckets == bucket)

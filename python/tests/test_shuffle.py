@@ -211,7 +211,7 @@ def test_an_input_that_fails_ends_the_operation_on_the_other_rank():
         (numbered(3), {"on": "key", "hash": "md5"}, "one of cudf, spark"),
         (numbered(3), {"on": "key", "seed": -1}, "a seed is"),
         ([numbered(3), numbered(3).select([0])], {"on": "key"}, "does not match the schema"),
-        ("rows.parquet", {"on": "key"}, "a str is not a table"),
+        ("rows.parquet", {"on": "key"}, "is a path, not a table"),
         (pa.array([1]), {"on": "key"}, "of a struct"),
         ([], {"on": "key"}, "holds no table"),
         ({"key": [1]}, {"on": "key"}, "without DLPack"),

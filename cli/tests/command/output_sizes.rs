@@ -50,7 +50,7 @@ fn random_tables_keep_to_the_size() {
         let is_suitable = |schema: &SchemaRef| {
             let text = format!("{schema:?}");
             seed % 2 == 1
-                || !["Date64", "Dictionary", "Second", "Interval", "Struct([])", "(0)", ", 0)"]
+                || !["Date64", "Dictionary", "RunEnd", "Second", "Interval", "Struct([])", "(0)", ", 0)"]
                     .iter()
                     .any(|name| text.contains(name))
         };

@@ -16,8 +16,8 @@
 //! 2. Add a variant to [`Format`], whose name in lower case is stored in manifests. Cover it in
 //!    [`Format::ENDINGS`], [`Format::first_version`], [`Format::is_encoded_on_device`] and
 //!    [`Format::encoder`].
-//! 3. Add it to the command's `Format` and its `match` in `cli/src/job.rs`, to the choices in
-//!    `python/src/files.rs`, and to `Format` in `python/gpushuffle/_files.py`.
+//! 3. Add it to the command's `Format` and its `match` in `cli/src/flags.rs`, to the choices in
+//!    `python/src/file_options.rs`, and to `Format` in `python/gpushuffle/_file_options.py`.
 //!
 //! Describe either in `docs/files.md`.
 
