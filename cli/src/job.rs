@@ -4,9 +4,7 @@ use std::io::Write;
 use std::time::Instant;
 
 use gpushuffle::{Communicator, Context, Rank};
-use gpushuffle_cli_common::{
-    Result, check_report_path, interruptible, print_line, refuse_url, write_report,
-};
+use gpushuffle_cli_common::{Result, check_report_path, interruptible, print_line, write_report};
 use gpushuffle_files::operations::Operation;
 use gpushuffle_files::{FileJob, Phase, Progress};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
@@ -30,18 +28,19 @@ pub fn run_with_remark(
     remark: &str,
 ) -> Result<()> {
     let start = Instant::now();
-    // The rendezvous file is made beside the output before the job itself checks that path.
-    refuse_url(&options.out)?;
     let cores =
         std::thread::available_parallelism().map_or(1, usize::from).min(MAX_CORES_FOR_SMALL_JOBS);
-    // An error in listing the inputs is ignored here, because the job reports it.
+    let mut listed = Ok(None);
     let is_small = || {
-        !options.limits.has_sized_pool()
-            && job.inputs_reach(cores as u64 * SMALL_BYTES_PER_CORE).is_ok_and(|reach| !reach)
+        if !options.limits.has_sized_pool() {
+            listed = unless_reported_later(job.inputs_reach(cores as u64 * SMALL_BYTES_PER_CORE));
+        }
+        matches!(listed, Ok(Some(false)) | Err(_))
     };
     let Some(placement) = options.ranks.place_on_cpu_if_small(&options.out, is_small)? else {
         return Ok(());
     };
+    listed?;
     let stats = options.stats_json.as_deref();
     stats.map_or(Ok(()), |path| check_report_path(path, "statistics", b'{', Some(&options.out)))?;
     let shows_progress = placement.rank() == Rank::ROOT && !options.quiet;
@@ -75,6 +74,15 @@ pub fn run_with_remark(
     }
     summary.warnings().iter().for_each(|warning| _ = writeln!(std::io::stderr(), "{warning}"));
     Ok(())
+}
+
+/// Drops an error in listing the inputs, since the job reports it to every rank. That of an object store is
+/// kept, because it may have taken a timeout.
+pub fn unless_reported_later<T>(listed: gpushuffle_files::Result<T>) -> Result<Option<T>> {
+    match listed {
+        Err(error @ gpushuffle_files::Error::ObjectStore { .. }) => Err(error.into()),
+        listed => Ok(listed.ok()),
+    }
 }
 
 /// Draws on standard error if that is a terminal, and clears itself when dropped.

@@ -29,8 +29,7 @@ pub fn run(Options { input, scheme, job }: &Options) -> Result<()> {
     if let Some(partitions) = scheme.partitions {
         return job::run(shuffle(partitions), job);
     }
-    // An error in listing the inputs is ignored here, because the job reports it to every rank.
-    let bytes = shuffle(1).input_bytes().unwrap_or(0);
+    let bytes = job::unless_reported_later(shuffle(1).input_bytes())?.unwrap_or(0);
     let remark = format!(", chosen for {} of input", HumanBytes(bytes as usize));
     job::run_with_remark(shuffle(gpushuffle_files::partitions_for(bytes)), job, &remark)
 }

@@ -38,7 +38,15 @@ pub enum Error {
         /// The directory or pattern that has no files, or `None` if no path was given at all.
         place: Option<PathBuf>,
     },
-    /// A path is a URL, and only local paths are supported.
+    /// An object store does not answer, lacks the bucket, or refuses the request.
+    #[error("cannot use {}: {reason}", url.display())]
+    ObjectStore {
+        /// What was asked for.
+        url: PathBuf,
+        /// The cause, which has no secrets.
+        reason: String,
+    },
+    /// A path is a URL that is not supported.
     #[error("cannot use {}: {reason}", path.display())]
     UnsupportedUrl {
         /// The URL.
@@ -209,6 +217,7 @@ impl Error {
             | Error::Unreadable { .. }
             | Error::Unwritable { .. }
             | Error::InputStream { .. }
+            | Error::ObjectStore { .. }
             | Error::OutputInUse { .. } => ErrorKind::Io,
             _ => ErrorKind::InvalidArgument,
         }

@@ -46,8 +46,9 @@ pub use operations::shuffle::partitions_for;
 pub use output::Layout;
 pub use report::{Phase, Progress, Report};
 pub use scheme::StoredScheme;
+pub use storage::{StorageOptions, is_object_url};
 pub use tables::FileTables;
-pub use verify::{Fault, FaultKind, verify};
+pub use verify::{Fault, FaultKind, verify, verify_with};
 
 /// A shuffle from files to a directory. See the [crate's example](crate).
 pub type FileShuffle = FileJob<operations::Shuffle>;

@@ -1,8 +1,7 @@
 //! `_manifest.json`, which marks an output directory as complete and says what it holds.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use arrow_schema::{Schema, SchemaRef};
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::formats::json::{readable_schema, schema_from_text, schema_to_text};
 use crate::output::{OutputPlan, StoredLayout};
+use crate::storage::{Entry, Storage, Storages};
 use crate::{Error, Format, Result, StoredScheme};
 
 const NEWEST_FORMAT_VERSION: u32 = 2;
@@ -62,41 +62,46 @@ impl Manifest {
 
     /// Reads the manifest of an output directory.
     pub fn read(directory: impl AsRef<Path>) -> Result<Self> {
-        crate::storage::refuse_url(directory.as_ref())?;
-        Self::read_file(&directory.as_ref().join(Self::FILE_NAME))
+        let directory = directory.as_ref();
+        Self::read_file(Storages::default().of(directory)?, &directory.join(Self::FILE_NAME))
     }
 
     /// Returns `None` if the directory has no manifest, or has another tool's file of the same
     /// name. A file that is not valid JSON could be a truncated manifest, so that is an error.
-    pub(crate) fn read_unless_foreign(directory: &Path) -> Result<Option<Self>> {
+    pub(crate) fn read_unless_foreign(
+        storage: &dyn Storage,
+        directory: &Path,
+    ) -> Result<Option<Self>> {
         let path = directory.join(Self::FILE_NAME);
-        let is_foreign = |text: Vec<u8>| {
-            serde_json::from_slice::<serde_json::Value>(&text).is_ok_and(|json| {
+        let is_foreign = |text: &[u8]| {
+            serde_json::from_slice::<serde_json::Value>(text).is_ok_and(|json| {
                 json.get("format_version").is_none() || json.get("scheme").is_none()
             })
         };
-        match !path.is_file() || fs::read(&path).is_ok_and(is_foreign) {
-            true => Ok(None),
-            false => Self::read_file(&path).map(Some),
-        }
+        let Ok(Entry::File { .. }) = storage.entry(&path) else { return Ok(None) };
+        let text = storage.read(&path).map_err(Error::io("read", &path))?;
+        (!is_foreign(&text)).then(|| Self::parse(&text, &path)).transpose()
     }
 
-    /// Builds the manifest from every rank's list of partition ids and files. The schema is that of the
-    /// whole result, and `out` is only for errors.
+    /// Builds the manifest from every rank's list of partition ids and files, and returns it with their storages'
+    /// receipts. The schema is that of the whole result, and `out` is only for errors.
     pub(crate) fn gather(
         barrier: &Exchange,
-        parts: &[(u32, PartFile)],
+        parts: &(Vec<(u32, PartFile)>, String),
         (format, output): (Format, &OutputPlan),
         (scheme, schema): (StoredScheme, &Schema),
         out: &Path,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Vec<String>)> {
         let unwritable = |error: serde_json::Error| Error::Unwritable {
             path: out.join(Self::FILE_NAME),
             reason: error.to_string(),
         };
-        let mut files = Vec::<(u32, PartFile)>::new();
+        let (mut files, mut receipts) = (Vec::new(), Vec::new());
         for list in all_gather_on(barrier, Some(&serde_json::to_vec(parts).map_err(unwritable)?))? {
-            files.append(&mut serde_json::from_slice(&list).map_err(unwritable)?);
+            let (own, receipt): (Vec<(u32, PartFile)>, _) =
+                serde_json::from_slice(&list).map_err(unwritable)?;
+            files.extend(own);
+            receipts.push(receipt);
         }
         files.sort_by_key(|(id, _)| *id);
         let layout = Some(output.layout.clone()).filter(|layout| !layout.is_plain());
@@ -109,7 +114,7 @@ impl Manifest {
             Format::JsonLines => Some(schema_to_text(&*readable_schema(&output.columns.schema)?)),
             _ => None,
         };
-        Ok(Manifest { format_version, format, scheme, layout, files, arrow_schema })
+        Ok((Manifest { format_version, format, scheme, layout, files, arrow_schema }, receipts))
     }
 
     /// The schema of the files, if they are JSON Lines.
@@ -118,22 +123,26 @@ impl Manifest {
         readable_schema(&schema_from_text(text)?).ok()
     }
 
-    pub(crate) fn read_file(path: &Path) -> Result<Self> {
+    pub(crate) fn read_file(storage: &dyn Storage, path: &Path) -> Result<Self> {
+        Self::parse(&storage.read(path).map_err(Error::io("read", path))?, path)
+    }
+
+    /// `path` is only for errors.
+    pub(crate) fn parse(text: &[u8], path: &Path) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             format_version: u32,
         }
         let invalid = |reason: String| Error::BadManifest { path: path.to_owned(), reason };
-        let text = fs::read(path).map_err(Error::io("read", path))?;
         let Versioned { format_version } =
-            serde_json::from_slice(&text).map_err(|e| invalid(e.to_string()))?;
+            serde_json::from_slice(text).map_err(|e| invalid(e.to_string()))?;
         if !(1..=NEWEST_FORMAT_VERSION).contains(&format_version) {
             return Err(invalid(format!(
                 "its format version is {format_version}, and this version of gpushuffle reads 1 to {NEWEST_FORMAT_VERSION}"
             )));
         }
         let manifest: Manifest =
-            serde_json::from_slice(&text).map_err(|e| invalid(e.to_string()))?;
+            serde_json::from_slice(text).map_err(|e| invalid(e.to_string()))?;
         let layout = manifest.layout();
         if manifest.files.is_empty() && layout.partition_by.is_empty() {
             return Err(invalid("it lists no files".to_owned()));
@@ -156,14 +165,11 @@ impl Manifest {
         Ok(manifest)
     }
 
-    pub(crate) fn write_file(&self, path: &Path) -> Result<File> {
-        let write = || {
-            let mut out = BufWriter::new(File::create(path)?);
-            serde_json::to_writer_pretty(&mut out, self)?;
-            out.write_all(b"\n")?;
-            out.into_inner().map_err(|error| error.into_error())
-        };
-        write().map_err(Error::io("write", path))
+    pub(crate) fn write(&self, out: impl Write) -> io::Result<()> {
+        let mut out = BufWriter::new(out);
+        serde_json::to_writer_pretty(&mut out, self)?;
+        out.write_all(b"\n")?;
+        out.flush()
     }
 
     pub(crate) fn layout(&self) -> StoredLayout {

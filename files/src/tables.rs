@@ -16,6 +16,7 @@ use crate::dataset::{
     Dataset, HiveType, Input, InputOptions, InputRules, Selection, check_options,
 };
 use crate::pipeline::{ReadBudget, Readers};
+use crate::storage::Storages;
 use crate::{Result, threads};
 
 /// The rows of files in order, as tables on a context's device. From the first call to `next`,
@@ -83,7 +84,8 @@ impl FileTables {
         inputs: impl IntoIterator<Item = impl AsRef<Path>>,
         options: &InputOptions,
     ) -> Result<Self> {
-        let rules = InputRules { options: options.clone(), ..InputRules::default() };
+        let storage = Storages::new(&options.storage_options, Some(context), None);
+        let rules = InputRules { options: options.clone(), storage, ..InputRules::default() };
         let mut dataset =
             Dataset::discover(context, &Input::of(inputs), &rules, &[], Selection::All)?;
         check_options(&rules, std::slice::from_ref(&dataset))?;

@@ -44,7 +44,7 @@ mod write;
 pub use codec::{Compression, NvcompInfo, nvcomp_info};
 pub use error::{Error, Result};
 pub use read::{ReadOptions, Reader};
-pub use source::ReadAt;
+pub use source::{Prefetch, ReadAt};
 pub use statistics::{CodecUse, Fallback, Statistics};
 pub use write::{WriteOptions, Writer};
 

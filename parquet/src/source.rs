@@ -19,6 +19,17 @@ pub trait ReadAt: Send + Sync {
 
     /// Fills `out` with the bytes from `offset` on, or fails.
     fn read_exact_at(&self, out: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// Says that these ranges will be read, which helps where each read has a long delay.
+    fn prefetch(&self, _ranges: &[Range<u64>]) -> Option<Box<dyn Prefetch>> {
+        None
+    }
+}
+
+/// Ranges that are being fetched ahead of their reads. Dropping it frees them.
+pub trait Prefetch: Send {
+    /// Starts to fetch as much as there is memory for, and returns whether that was all. It does not wait.
+    fn start(&mut self) -> bool;
 }
 
 impl ReadAt for File {
@@ -62,6 +73,11 @@ impl OpenFile {
 
     pub(crate) fn bytes(&self) -> Arc<dyn ReadAt> {
         self.bytes.clone()
+    }
+
+    /// See [`ReadAt::prefetch`].
+    pub fn prefetch(&self, ranges: &[Range<u64>]) -> Option<Box<dyn Prefetch>> {
+        self.bytes.prefetch(ranges)
     }
 
     /// A reader of some of its bytes.

@@ -8,16 +8,18 @@ from ._arguments import Keys, Path, check_uint, key_names, optional_key_names
 
 Format = Literal["parquet", "arrow", "jsonl"]
 Compression = Literal["snappy", "zstd", "lz4", "none"]
+StorageOptions = Mapping[str, str | bool]
 
 _MAX_SKIPPED_SHOWN = 5
 
 
 class FileOptions(TypedDict, total=False):
-    """More keywords of the file functions. Each does what the command's flag of that name does."""
+    """More keywords of the file functions. Most are the command's flags."""
 
     columns: Keys | None
     union_by_name: bool
     schema: Path | None
+    storage_options: StorageOptions | None
     compression_level: int | None
     max_file_size: int | str | None
     row_group_size: int | None
@@ -32,8 +34,13 @@ def input_arguments(
         "columns": optional_key_names(options.get("columns")),
         "union_by_name": options.get("union_by_name", False),
         "schema": options.get("schema"),
+        "storage_options": storage_settings(options.get("storage_options")),
         "hive_types": dict(hive_types or {}),
     }
+
+
+def storage_settings(options: StorageOptions | None) -> dict[str, str]:
+    return {name: str(value) for name, value in (options or {}).items() if value is not None}
 
 
 def output_arguments(

@@ -13,8 +13,10 @@ from ._file_options import (
     Compression,
     FileOptions,
     Format,
+    StorageOptions,
     input_arguments,
     output_arguments,
+    storage_settings,
     warn_of_skipped,
 )
 from ._manifest import Manifest, parse_manifest
@@ -150,11 +152,16 @@ def distinct_files(
     return _finish(job.distinct(_input(inputs, context), partitioning, keep, duplicates))
 
 
-def verify(directory: Path, *, context: Context | None = None) -> Manifest:
+def verify(
+    directory: Path,
+    *,
+    storage_options: StorageOptions | None = None,
+    context: Context | None = None,
+) -> Manifest:
     """Does what `gpushuffle verify` does, by default on the CPU. The error names faulty files."""
     native = (context or Context("cpu"))._native
     _wheels.load_nvcomp(native)
-    return parse_manifest(_native.verify(directory, native))
+    return parse_manifest(_native.verify(directory, native, storage_settings(storage_options)))
 
 
 def _job(

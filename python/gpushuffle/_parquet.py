@@ -5,7 +5,13 @@ from collections.abc import Iterator, Mapping
 from . import _native, _wheels
 from ._arguments import Keys, Path, Paths, path_list
 from ._context import Context, default_context
-from ._file_options import Compression, FileOptions, input_arguments, warn_of_skipped
+from ._file_options import (
+    Compression,
+    FileOptions,
+    StorageOptions,
+    input_arguments,
+    warn_of_skipped,
+)
 from ._table import Data, Input, Schema, Source, Table, check_request, reject_options
 
 
@@ -72,6 +78,7 @@ def read_parquet(
     columns: Keys | None = None,
     union_by_name: bool = False,
     schema: Path | None = None,
+    storage_options: StorageOptions | None = None,
     hive_types: Mapping[str, str] | None = None,
     context: Context | None = None,
 ) -> FileTables:
@@ -87,7 +94,9 @@ def read_parquet(
     """
     context = context or default_context()
     _wheels.load_nvcomp(context._native)
-    options = FileOptions(columns=columns, union_by_name=union_by_name, schema=schema)
+    options = FileOptions(
+        columns=columns, union_by_name=union_by_name, schema=schema, storage_options=storage_options
+    )
     return FileTables(context, path_list(inputs), input_arguments(options, hive_types))
 
 

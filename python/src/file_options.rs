@@ -18,6 +18,7 @@ pub struct InputArguments {
     union_by_name: bool,
     schema: Option<PathBuf>,
     hive_types: BTreeMap<String, String>,
+    storage_options: BTreeMap<String, String>,
 }
 
 impl InputArguments {
@@ -25,6 +26,7 @@ impl InputArguments {
         let types = self.hive_types.into_iter().map(|(name, word)| Ok((name, word.parse()?)));
         let options = InputOptions::new()
             .union_by_name(self.union_by_name)
+            .storage_options(self.storage_options.into_iter().collect())
             .hive_types(types.collect::<Result<Vec<_>>>()?);
         let options = self.columns.into_iter().fold(options, InputOptions::columns);
         Ok(self.schema.into_iter().fold(options, InputOptions::schema_file))

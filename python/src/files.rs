@@ -1,5 +1,6 @@
 //! Runs jobs from files to files, and the `gpushuffle` command.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -69,10 +70,14 @@ impl Job {
         Ok(Job { ranks, out, input: input.parse()?, output })
     }
 
-    /// A count of partitions that suits these files. The job itself reports an error in listing them.
+    /// A count of partitions that suits these files. The job itself reports most errors in listing them.
     fn partitions_for(&self, py: Python<'_>, inputs: Vec<PathBuf>) -> Result<usize> {
         let job = FileShuffle::new(inputs, &self.out, gpushuffle::Partitioning::round_robin(1));
-        abandonable(py, move || Ok(partitions_for(job.input_bytes().unwrap_or(0))))
+        let job = job.input_options(self.input.clone());
+        abandonable(py, move || match job.input_bytes() {
+            Err(error @ gpushuffle_files::Error::ObjectStore { .. }) => Err(error.into()),
+            bytes => Ok(partitions_for(bytes.unwrap_or(0))),
+        })
     }
 
     fn shuffle(&self, py: Python<'_>, input: JobInput, rule: &Partitioning) -> Result<Outcome> {
@@ -123,9 +128,16 @@ impl Job {
 
 /// Verifying only reads, so after Ctrl-C it can safely go on in the background.
 #[pyfunction]
-pub fn verify(py: Python<'_>, directory: PathBuf, context: &Context) -> Result<String> {
-    let context = context.0.clone();
-    abandonable(py, move || Ok(json_of(&gpushuffle_files::verify(directory, &context)?)))
+pub fn verify(
+    py: Python<'_>,
+    directory: PathBuf,
+    context: &Context,
+    options: BTreeMap<String, String>,
+) -> Result<String> {
+    let (context, options) = (context.0.clone(), options.into_iter().collect());
+    abandonable(py, move || {
+        Ok(json_of(&gpushuffle_files::verify_with(directory, &context, &options)?))
+    })
 }
 
 fn json_of(manifest: &Manifest) -> String {

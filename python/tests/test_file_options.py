@@ -63,7 +63,9 @@ def test_every_operation_takes_streams_beside_files():
 def test_lazy_inputs_work_as_tables_too_and_may_be_empty():
     for data in pl.scan_parquet("in.parquet"), ds.dataset("in.parquet"):
         assert sum(map(len, gs.shuffle(data, on="k", partitions=2))) == 5000
-    gs.shuffle_files(pl.scan_parquet("in.parquet").filter(pl.col("n") < 0), "out", "k", partitions=2)
+    gs.shuffle_files(
+        pl.scan_parquet("in.parquet").filter(pl.col("n") < 0), "out", "k", partitions=2
+    )
     assert written() == {"n": [], "k": []}
 
 
@@ -86,7 +88,9 @@ def test_a_failed_stream_raises_its_own_exception_and_leaves_nothing(error, tmp_
 
 def test_a_stream_whose_columns_change_is_refused():
     with pytest.raises(gs.Error, match="extra"):
-        gs.shuffle_files(iter([ROWS, ROWS.append_column("extra", ROWS[0])]), "out", "k", partitions=2)
+        gs.shuffle_files(
+            iter([ROWS, ROWS.append_column("extra", ROWS[0])]), "out", "k", partitions=2
+        )
 
 
 def test_mistakes_are_named():
@@ -107,8 +111,9 @@ def test_input_options_and_the_warning_for_skipped_files(tmp_path):
     (tmp_path / "logs/README.md").write_text("About")
     with pytest.warns(UserWarning, match="README.md") as caught:
         manifest = gs.shuffle_files("logs", "out", "n", union_by_name=True, format="jsonl")
+    with pytest.warns(UserWarning, match="README.md") as again:
         assert gs.read_parquet("logs", union_by_name=True).schema.names == ["n", "new"]
-    assert [warning.filename for warning in caught] == [__file__] * 2
+    assert [warning.filename for warning in (*caught, *again)] == [__file__] * 2
     assert (manifest.format, manifest.partitions) == ("jsonl", 1)
     assert written() == {"n": [1, 2], "new": [None, "x"]}
     pq.write_table(pa.table({"n": pa.array([], pa.int8())}), "types.parquet")
@@ -118,7 +123,14 @@ def test_input_options_and_the_warning_for_skipped_files(tmp_path):
 def test_output_options():
     options = {"compression": "zstd", "compression_level": 9, "row_group_size": 100}
     manifest = gs.shuffle_files(
-        "in.parquet", "out", "n", partitions=2, hash="spark", layout="spark", max_file_size="8KB", **options
+        "in.parquet",
+        "out",
+        "n",
+        partitions=2,
+        hash="spark",
+        layout="spark",
+        max_file_size="8KB",
+        **options,
     )
     assert {file.partition for file in manifest.files} == {0, 1} and len(manifest.files) > 2
     assert all(file.bytes <= 8000 and file.name.startswith("part-") for file in manifest.files)

@@ -73,8 +73,8 @@ def test_hive_types_and_urls(cpu, tmp_path, monkeypatch):
         gpushuffle.read_parquet("out", context=cpu),
     ):
         assert pa.table(found)["zip"].to_pylist() == ["01234"]
-    for url in "gs://bucket/a", Path("gs://bucket/a"):
-        with pytest.raises(gpushuffle.InvalidArgumentError, match="scheme gs"):
+    for url in "hdfs://bucket/a", Path("hdfs://bucket/a"):
+        with pytest.raises(gpushuffle.InvalidArgumentError, match="scheme hdfs"):
             gpushuffle.distinct_files("in", url, "k", context=cpu)
-        with pytest.raises(gpushuffle.InvalidArgumentError, match="scheme gs"):
+        with pytest.raises(gpushuffle.InvalidArgumentError, match="scheme hdfs"):
             gpushuffle.write_parquet(rows, url, context=cpu)

@@ -205,6 +205,12 @@ fn launched() -> Result<Option<Launch>> {
 }
 
 fn default_rendezvous_file(out: &Path) -> Result<PathBuf> {
+    if gpushuffle::memory::internal::refuse_url(out).is_err() {
+        return Err(
+            "the output is a URL, so the ranks need a --rendezvous file that all of them can reach"
+                .into(),
+        );
+    }
     let out = out.canonicalize().or_else(|_| std::path::absolute(out))?;
     let parent = out
         .parent()

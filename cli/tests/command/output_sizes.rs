@@ -50,9 +50,18 @@ fn random_tables_keep_to_the_size() {
         let is_suitable = |schema: &SchemaRef| {
             let text = format!("{schema:?}");
             seed % 2 == 1
-                || !["Date64", "Dictionary", "RunEnd", "Second", "Interval", "Struct([])", "(0)", ", 0)"]
-                    .iter()
-                    .any(|name| text.contains(name))
+                || ![
+                    "Date64",
+                    "Dictionary",
+                    "RunEnd",
+                    "Second",
+                    "Interval",
+                    "Struct([])",
+                    "(0)",
+                    ", 0)",
+                ]
+                .iter()
+                .any(|name| text.contains(name))
         };
         let schemas = std::iter::repeat_with(|| random::schema_of(&mut rng, Kinds::CudfKeys, 1, 3));
         let schema = { schemas }.find(is_suitable).unwrap();

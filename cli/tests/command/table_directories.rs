@@ -45,15 +45,15 @@ fn table_formats_are_refused_by_name_unless_their_files_are_named() {
 fn a_url_is_never_a_local_path() {
     let scratch = Scratch::new();
     for words in [
-        "distinct flights.parquet --on dest --out s3://bucket/x",
-        "distinct flights.parquet --on dest --out s3://bucket/x --ranks 2",
-        "distinct s3://bucket/x --on dest --out out",
-        "distinct flights.parquet --on dest --out out --spill-dir s3://bucket",
-        "distinct flights.parquet --on dest --out out --alloc-log s3://bucket",
-        "distinct flights.parquet --on dest --out out --stats-json s3://bucket/x",
-        "verify s3://bucket/x",
+        "distinct flights.parquet --on dest --out hdfs://bucket/x",
+        "distinct flights.parquet --on dest --out hdfs://bucket/x --ranks 2",
+        "distinct hdfs://bucket/x --on dest --out out",
+        "distinct flights.parquet --on dest --out out --spill-dir hdfs://bucket",
+        "distinct flights.parquet --on dest --out out --alloc-log hdfs://bucket",
+        "distinct flights.parquet --on dest --out out --stats-json hdfs://bucket/x",
+        "verify hdfs://bucket/x",
     ] {
-        scratch.fails(words, "scheme s3 is not supported");
+        scratch.fails(words, "scheme hdfs is not supported");
     }
 }
 

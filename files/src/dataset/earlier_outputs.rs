@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use arrow_schema::{DataType, SchemaRef};
 
 use crate::Manifest;
-use crate::storage::possible_outputs;
+use crate::storage::{Storages, possible_outputs};
 
 pub(super) struct EarlierOutput {
     /// The schema of its files, if they are JSON Lines.
@@ -33,25 +33,35 @@ impl EarlierOutput {
 }
 
 /// The manifests that have been looked for, by directory.
-#[derive(Default)]
-pub(super) struct EarlierOutputs(HashMap<PathBuf, Option<EarlierOutput>>);
+pub(super) struct EarlierOutputs<'a> {
+    storage: &'a Storages,
+    found: HashMap<PathBuf, Option<EarlierOutput>>,
+}
 
-impl EarlierOutputs {
+impl<'a> EarlierOutputs<'a> {
+    pub(super) fn new(storage: &'a Storages) -> Self {
+        EarlierOutputs { storage, found: HashMap::new() }
+    }
+
     /// The output that lists a file, and the size that it lists. A manifest that cannot be read is ignored,
     /// since it may be another tool's. The listing has refused it if its directory is an input.
     pub(super) fn find(&mut self, file: &Path) -> Option<(&EarlierOutput, u64)> {
         let directory = possible_outputs(file).find(|&directory| {
             let read = || {
-                Some(EarlierOutput::of(&Manifest::read_unless_foreign(directory).ok()??, directory))
+                Some(EarlierOutput::of(
+                    &Manifest::read_unless_foreign(self.storage.of(directory).ok()?, directory)
+                        .ok()??,
+                    directory,
+                ))
             };
-            let output = self.0.entry(directory.to_owned()).or_insert_with(read);
+            let output = self.found.entry(directory.to_owned()).or_insert_with(read);
             output.as_ref().is_some_and(|output| output.sizes.contains_key(file))
         })?;
-        self.0[directory].as_ref().map(|output| (output, output.sizes[file]))
+        self.found[directory].as_ref().map(|output| (output, output.sizes[file]))
     }
 
     /// The type of each Hive column on which the outputs that list these files agree.
-    pub(super) fn hive_types<'a>(&mut self, files: impl Iterator<Item = &'a Path>) -> HiveTypes {
+    pub(super) fn hive_types<'p>(&mut self, files: impl Iterator<Item = &'p Path>) -> HiveTypes {
         let mut types = HashMap::<String, Option<DataType>>::new();
         for file in files.filter(|file| possible_outputs(file).count() > 1) {
             for (name, stored) in self.find(file).iter().flat_map(|(output, _)| &output.hive_types)

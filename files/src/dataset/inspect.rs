@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use arrow_schema::{DataType, Field, FieldRef};
 use gpushuffle::Context;
 use gpushuffle::memory::Tier;
-use gpushuffle::memory::internal::Workers;
 use gpushuffle::partition::Column;
 use gpushuffle::partition::internal::has_dictionary;
 use gpushuffle_parquet::internal::{
@@ -19,13 +18,13 @@ use super::hive::Constant;
 use super::merge::{FileSummary, MergedSchema};
 use super::{Dataset, InputFile, Opener};
 use crate::formats::{SizeEstimate, Source};
+use crate::storage::is_object_url;
 use crate::{Error, Format, Result, threads};
 
 /// Row counts saturate here, so that a damaged footer cannot overflow a sum.
 const MAX_ROWS: u64 = 1 << 56;
 /// How many files each thread inspects before their schemas are merged.
 const FILES_PER_THREAD: usize = 32;
-pub(super) const MAX_THREADS: usize = 32;
 
 pub(super) struct Inspector<'a> {
     pub(super) context: &'a Context,
@@ -35,10 +34,8 @@ pub(super) struct Inspector<'a> {
 
 impl Inspector<'_> {
     pub(super) fn inspect(&self, mut files: Vec<InputFile>, opener: Opener) -> Result<Dataset> {
-        let (threads, storage) = (Workers::of(self.context).threads(), &*opener.storage);
-        let windows = threads::map(&mut files, threads.min(MAX_THREADS), |file| {
-            file.split_by_footer(storage)
-        });
+        let (threads, storage) = (opener.threads(self.context), &*opener.storage);
+        let windows = threads::map(&mut files, threads, |file| file.split_by_footer(storage));
         files = windows.into_iter().flatten().collect();
         self.unify_int96_units(self.inspect_files(files, opener)?)
     }
@@ -81,7 +78,7 @@ impl Inspector<'_> {
             }
             let footer_limit = self.context.limit(Tier::Host).map_or(usize::MAX, |limit| limit / 4);
             threads = (footer_limit / FILES_PER_THREAD / largest_footer)
-                .clamp(1, Workers::of(self.context).threads().min(MAX_THREADS));
+                .clamp(1, opener.threads(self.context));
         }
         let merged = merged.ok_or(Error::NoInput { place: None })?;
         let (columns, names) = merged.into_columns(&opener.projection, &surveys);
@@ -197,6 +194,10 @@ impl InputFile {
     fn summarize(&mut self, opener: &Opener) -> Result<FileSummary> {
         let ((source, names), mut surveys) = (self.open(opener)?, Surveys::new());
         self.segments = source.segments()?;
+        if is_object_url(&self.path) {
+            self.stored_ranges =
+                (0..self.segments.len()).map(|at| source.stored_ranges(at)).collect();
+        }
         self.rows = self.segments.iter().fold(0, |sum, next| MAX_ROWS.min(sum + next.rows as u64));
         (self.has_row_groups, self.footer_bytes) = (source.has_row_groups(), source.footer_bytes());
         // A second inspection, for the unit of INT96, keeps the surveys of the first.

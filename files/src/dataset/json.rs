@@ -9,10 +9,8 @@ use std::sync::Arc;
 
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 use gpushuffle::Context;
-use gpushuffle::memory::internal::Workers;
 
 use super::earlier_outputs::EarlierOutputs;
-use super::inspect::MAX_THREADS;
 use super::{Dataset, Input, InputFile, InputRules, Opener, Selection};
 use crate::formats::json::{Indexer, JsonLayout, ScanRequest, ScanResult, readable_schema};
 use crate::{Error, Result, formats, threads};
@@ -32,7 +30,7 @@ pub(super) fn candidates<'a>(
     files: &'a mut [InputFile],
     opener: &Opener,
 ) -> Result<Vec<&'a mut InputFile>> {
-    let threads = Workers::of(context).threads().min(MAX_THREADS);
+    let threads = opener.threads(context);
     let found =
         threads::map(files, threads, |file| formats::detect(&opener.storage.open(&file.path)?));
     let found = found.into_iter().collect::<Result<Vec<_>>>()?;
@@ -49,10 +47,11 @@ pub(super) fn known_types(
     files: &[&mut InputFile],
     opener: &Opener,
     rules: &InputRules,
-    outputs: &mut EarlierOutputs,
+    outputs: &mut EarlierOutputs<'_>,
 ) -> Result<Vec<KnownTypes>> {
     let given = rules.options.schema_file.as_ref().map(|path| {
-        let (input, rules) = (Input::Paths(vec![path.clone()]), InputRules::default());
+        let input = Input::Paths(vec![path.clone()]);
+        let rules = InputRules { storage: rules.storage.clone(), ..InputRules::default() };
         readable_schema(
             &Dataset::discover(context, &input, &rules, &[], Selection::All)?.columns.schema,
         )

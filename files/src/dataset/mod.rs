@@ -20,7 +20,9 @@ use std::sync::Arc;
 use arrow_array::NullArray;
 use arrow_schema::FieldRef;
 use gpushuffle::Context;
+use gpushuffle::memory::internal::Workers;
 use gpushuffle::partition::Column;
+use gpushuffle_parquet::Prefetch;
 use gpushuffle_parquet::internal::{ColumnSource, Columns, FooterWindow, Surveys, positions};
 
 use self::earlier_outputs::{EarlierOutput, EarlierOutputs};
@@ -38,8 +40,10 @@ pub(crate) use self::stream::InputStream;
 use self::unify::Unifier;
 use crate::formats::json::{JsonFile, JsonLayout};
 use crate::formats::{self, Segment, SizeEstimate, Source};
-use crate::storage::{self, ListedFile, Storage};
+use crate::storage::{Entry, ListedFile, Storages};
 use crate::{Error, Manifest, Result};
+
+const MAX_INSPECTING_THREADS: usize = 32;
 
 /// One input of a job.
 #[derive(Clone)]
@@ -82,6 +86,8 @@ pub(crate) struct InputFile {
     json: Option<Arc<JsonLayout>>,
     pub(crate) rows: u64,
     pub(crate) segments: Vec<Segment>,
+    /// The bytes that each segment needs, if the file is an object and its format says.
+    stored_ranges: Vec<Vec<Range<u64>>>,
     /// This and `footer_bytes` are what its [`Source`] reported during inspection.
     pub(crate) has_row_groups: bool,
     pub(crate) footer_bytes: usize,
@@ -92,13 +98,18 @@ pub(crate) struct InputFile {
 
 /// What is needed to open any file of a dataset in the same way.
 struct Opener {
-    storage: Arc<dyn Storage>,
+    storage: Arc<Storages>,
     surveys: Surveys,
     projection: Projection,
     is_union: bool,
 }
 
 impl Opener {
+    /// How many files to inspect at once.
+    fn threads(&self, context: &Context) -> usize {
+        self.storage.threads_for_files(Workers::of(context).threads()).min(MAX_INSPECTING_THREADS)
+    }
+
     fn open(&self, file: &InputFile) -> Result<Box<dyn Source>> {
         self.open_with(file, &|name| self.projection.has(name))
     }
@@ -121,17 +132,23 @@ impl Opener {
 }
 
 /// The total size of an input's files. It stops adding once it has reached `enough`, as a stream has.
-pub(crate) fn total_file_bytes(input: &Input, enough: u64) -> Result<u64> {
+pub(crate) fn total_file_bytes(storage: &Storages, input: &Input, enough: u64) -> Result<u64> {
     let Input::Paths(paths) = input else { return Ok(enough) };
-    let (storage, mut bytes) = (storage::local(), 0);
-    for file in storage.list(paths)? {
-        bytes += if bytes < enough { storage.open(&file.path)?.len } else { break };
+    let mut bytes = 0;
+    for ListedFile { path, .. } in storage.list(paths)? {
+        match storage.of(&path)?.entry(&path).map_err(Error::io("read", &path))? {
+            Entry::File { bytes: own } => bytes += own,
+            _ => return storage.open(&path).map(|file| file.len),
+        }
+        if bytes >= enough {
+            break;
+        }
     }
     Ok(bytes)
 }
 
 /// The data files that `paths` name, and the other files that were found with them.
-fn list_data(storage: &dyn Storage, paths: &[PathBuf]) -> Result<(Vec<ListedFile>, Vec<PathBuf>)> {
+fn list_data(storage: &Storages, paths: &[PathBuf]) -> Result<(Vec<ListedFile>, Vec<PathBuf>)> {
     let (skipped, data): (Vec<_>, Vec<_>) = storage.list(paths)?.into_iter().partition(|file| {
         not_data::is_named_as_document(&file.path)
             && storage.open(&file.path).is_ok_and(|file| matches!(formats::detect(&file), Ok(None)))
@@ -174,9 +191,9 @@ impl Dataset {
         rules: &InputRules,
         projection: Projection,
     ) -> Result<Self> {
-        let (context, storage, mut outputs) =
-            (inspector.context, storage::local(), EarlierOutputs::default());
-        let (found, skipped) = list_data(&*storage, paths)?;
+        let (context, storage) = (inspector.context, rules.storage.clone());
+        let (found, skipped) = list_data(&storage, paths)?;
+        let mut outputs = EarlierOutputs::new(&rules.storage);
         let stored = outputs.hive_types(found.iter().map(|file| &*file.path));
         let constants = hive::constants(&found, rules, &stored)?;
         let files =
@@ -195,7 +212,7 @@ impl Dataset {
     /// Returns a function that opens one file of an output by its name, with the types that the manifest has.
     pub(crate) fn of_output_file<'a>(
         context: &'a Context,
-        directory: &'a Path,
+        (storage, directory): (&'a Arc<Storages>, &'a Path),
         manifest: &Manifest,
     ) -> impl Fn(&str) -> Result<Self> + use<'a> {
         let (EarlierOutput { json_schema, hive_types, .. }, rules) =
@@ -204,7 +221,7 @@ impl Dataset {
             let listed = [ListedFile { path: name.into(), base_depth: 0 }];
             let constants = hive::constants(&listed, &rules, &hive_types)?.remove(0);
             let mut files = vec![InputFile::new(directory.join(name), constants)];
-            let (storage, surveys) = (storage::local(), Surveys::new());
+            let (storage, surveys) = (storage.clone(), Surveys::new());
             let opener = Opener { storage, surveys, projection: Projection::ALL, is_union: false };
             if json_schema.is_some() {
                 let types = [KnownTypes { stored: json_schema.clone(), given: None }];
@@ -253,6 +270,12 @@ impl Dataset {
         Ok((source, columns))
     }
 
+    /// Prepares to fetch a segment before it is read, if that helps.
+    pub(crate) fn prefetch(&self, file: &InputFile, segment: usize) -> Option<Box<dyn Prefetch>> {
+        let ranges = file.stored_ranges.get(segment)?;
+        self.opener.storage.open(&file.path).ok()?.prefetch(ranges)
+    }
+
     /// The consecutive rows that a rank reads: an even split, rounded to the nearest row group.
     pub(crate) fn split_for_rank(&self, rank: usize, ranks: usize) -> RowSplit {
         let even = |rank: usize| (u128::from(self.rows) * rank as u128 / ranks as u128) as u64;
@@ -284,7 +307,7 @@ impl InputFile {
 
     /// Returns one file for each window if the footer is large, and otherwise just this file. An
     /// error in opening it is left for the inspection to report.
-    fn split_by_footer(&self, storage: &dyn Storage) -> Vec<Self> {
+    fn split_by_footer(&self, storage: &Storages) -> Vec<Self> {
         let windows = storage.open(&self.path).ok().and_then(|file| FooterWindow::all_of(&file));
         let with = |window| {
             let whole = Self::new(self.path.clone(), self.constants.clone());

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use gpushuffle::Communicator;
 
 use super::HiveType;
+use crate::storage::{StorageOptions, Storages};
 
 /// How input files are read, by a [job](crate::FileJob::input_options) or by
 /// [`FileTables`](crate::FileTables::with_options).
@@ -30,6 +32,7 @@ pub struct InputOptions {
     pub(crate) union_by_name: bool,
     pub(crate) schema_file: Option<PathBuf>,
     pub(crate) hive_types: BTreeMap<String, HiveType>,
+    pub(crate) storage_options: StorageOptions,
 }
 
 impl InputOptions {
@@ -65,6 +68,11 @@ impl InputOptions {
         self.hive_types.extend(types.into_iter().map(|(name, to)| (name.into(), to)));
         self
     }
+
+    /// Sets how object stores are reached. A job uses them for its output too.
+    pub fn storage_options(self, storage_options: StorageOptions) -> Self {
+        InputOptions { storage_options, ..self }
+    }
 }
 
 /// The caller's options, and what a job adds to them.
@@ -78,4 +86,5 @@ pub(crate) struct InputRules {
     pub(crate) is_join_side: bool,
     /// The job's ranks. A long inspection stops if they fail, as they do on an interrupt.
     pub(crate) ranks: Option<Communicator>,
+    pub(crate) storage: Arc<Storages>,
 }

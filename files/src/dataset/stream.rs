@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::selection::ColumnNames;
 use super::{Dataset, Opener, Projection};
 use crate::formats::SizeEstimate;
-use crate::{Error, Result, storage};
+use crate::{Error, Result};
 
 /// A stream's size is unknown, so it is taken for more than any limit or broadcast allows.
 const UNKNOWN_BYTES: usize = 1 << 50;
@@ -61,7 +61,7 @@ impl InputStream {
             skipped: Vec::new(),
             names,
             opener: Opener {
-                storage: storage::local(),
+                storage: Arc::default(),
                 surveys: Surveys::new(),
                 projection,
                 is_union: false,

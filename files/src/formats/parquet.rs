@@ -63,6 +63,10 @@ impl Source for ParquetSource {
         Ok(SourceRows::Pages(RowRange { file: self.0.clone(), row_group: segment, rows, columns }))
     }
 
+    fn stored_ranges(&self, segment: usize) -> Vec<std::ops::Range<u64>> {
+        self.0.stored_ranges(segment)
+    }
+
     fn survey(&self, surveys: &mut Surveys) -> Result<()> {
         Ok(self.0.survey(surveys)?)
     }

@@ -44,6 +44,11 @@ pub(crate) trait Source: Send + Sync {
     /// and each holds a lock on the file for the call, so leave the decoding to the result.
     fn read(&self, request: ReadRequest) -> Result<SourceRows>;
 
+    /// The bytes that reading a segment needs, unless it reads them from start to end.
+    fn stored_ranges(&self, _segment: usize) -> Vec<Range<u64>> {
+        Vec::new()
+    }
+
     /// Adds, by column name, what this file shows about how a column must be read in all the files:
     /// the sizes of its dictionaries, for example.
     fn survey(&self, _: &mut Surveys) -> Result<()> {

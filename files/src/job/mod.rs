@@ -3,7 +3,6 @@
 mod run;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use arrow_array::RecordBatchReader;
 use gpushuffle::Partitioning;
@@ -12,7 +11,7 @@ use gpushuffle::partition::{HashFunction, Scheme};
 use crate::dataset::{HiveType, Input, InputOptions, InputRules, InputStream, total_file_bytes};
 use crate::operations::{JobSpec, Operation};
 use crate::output::OutputOptions;
-use crate::storage::{self, Storage};
+use crate::storage::Storages;
 use crate::{Compression, Format, Layout, Progress, Result};
 
 /// The options and methods that [`FileShuffle`](crate::FileShuffle), [`FileJoin`](crate::FileJoin),
@@ -21,7 +20,6 @@ use crate::{Compression, Format, Layout, Progress, Result};
 pub struct FileJob<T> {
     pub(crate) operation: T,
     spec: JobSpec,
-    storage: Arc<dyn Storage>,
     out: PathBuf,
     overwrite: bool,
     on_progress: Box<dyn Fn(Progress) + Send + Sync>,
@@ -40,7 +38,6 @@ impl<T: Operation> FileJob<T> {
         FileJob {
             operation,
             spec: JobSpec { inputs, partitioning, input_rules, output: OutputOptions::default() },
-            storage: storage::local(),
             out: out.to_owned(),
             overwrite: false,
             on_progress: Box::new(|_| {}),
@@ -149,7 +146,9 @@ impl<T: Operation> FileJob<T> {
     }
 
     fn input_bytes_up_to(&self, enough: u64) -> Result<u64> {
-        let add = |sum: u64, input| Ok(sum.saturating_add(total_file_bytes(input, enough)?));
+        let storage = Storages::new(&self.spec.input_rules.options.storage_options, None, None);
+        let add =
+            |sum: u64, input| Ok(sum.saturating_add(total_file_bytes(&storage, input, enough)?));
         self.spec.inputs.iter().try_fold(0, add)
     }
 }

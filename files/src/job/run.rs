@@ -3,6 +3,7 @@
 //! A rank prepares (inspects the inputs, starts the operator and divides the memory limits), reads,
 //! and writes. Rank 0 alone begins and commits the output.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,7 @@ use crate::formats::AnyEncoder;
 use crate::operations::{Operation, Plan, RunningOperator};
 use crate::output::{OutputOptions, OutputPlan, invalid};
 use crate::pipeline::{Budgets, MemoryNeeds, Readers, Writers};
-use crate::storage::{self, OutputSpec, PendingOutput};
+use crate::storage::{OutputSpec, OutputWriter, PendingOutput, Storages};
 use crate::{Error, Layout, Manifest, PartFile, Phase, Progress, Report, Result, StoredScheme};
 
 /// Reader threads pack batches of at least this size. Smaller ones go to the operator as they are,
@@ -36,6 +37,8 @@ struct PreparedJob {
     budgets: Budgets,
     engine: Engine,
     encoder: AnyEncoder,
+    writer: Box<dyn OutputWriter>,
+    storage: Arc<Storages>,
 }
 
 impl PreparedJob {
@@ -87,7 +90,7 @@ impl<T: Operation> FileJob<T> {
         if ranks.rank() == Rank::ROOT {
             let files = plan.datasets.iter().flat_map(|dataset| &dataset.files);
             let paths = Vec::from_iter(files.map(|file| &*file.path));
-            *output = Some(self.storage.begin(&OutputSpec {
+            *output = Some(prepared.storage.of(&self.out)?.begin(&OutputSpec {
                 directory: &self.out,
                 inputs: &paths,
                 format,
@@ -107,17 +110,20 @@ impl<T: Operation> FileJob<T> {
         let write_start = Instant::now();
         let parts = self.write(ranks, prepared, &barriers.written, must_sync)?;
         let (files, rows) = ((format, &prepared.output), (scheme.clone(), &*plan.columns.schema));
-        let manifest = Manifest::gather(&barriers.written, &parts, files, rows, &self.out)?;
+        let parts = (parts, prepared.writer.finish()?);
+        let (manifest, receipts) =
+            Manifest::gather(&barriers.written, &parts, files, rows, &self.out)?;
         if prepared.known_rows().is_some_and(|rows| manifest.rows() != rows) {
             let reason = "the inputs changed while they were read".to_owned();
             return Err(Error::Unwritable { path: self.out.join(Manifest::FILE_NAME), reason });
         }
-        output.as_ref().map_or(Ok(()), |output| output.commit(&manifest))?;
+        output.as_ref().map_or(Ok(()), |output| output.commit(&manifest, &receipts))?;
         // The job has succeeded once rank 0 has committed, so rank 0 ignores a failure here.
         let committed = all_gather_on(&barriers.committed, None);
         if output.is_none() {
             committed?;
         }
+        prepared.writer.keep();
         let (prepare_time, read_time) = (read_start - start, write_start - read_start);
         Ok(Report {
             manifest,
@@ -134,10 +140,15 @@ impl<T: Operation> FileJob<T> {
     /// `planned`, so that either every rank uses the operator's id or none does.
     fn prepare(&self, ranks: &Communicator, planned: Option<&Exchange>) -> Result<PreparedJob> {
         let (_range, context) = (NvtxRange::new(c"gpushuffle::files::prepare"), ranks.context());
-        storage::refuse_url(&self.out)?;
+        let storage = Storages::new(
+            &self.spec.input_rules.options.storage_options,
+            Some(context),
+            Some(ranks),
+        );
+        let writer = storage.of(&self.out)?.writer(&self.out)?;
         let (options, partitions) = (&self.spec.output, self.spec.partitioning.partitions());
         options.check(&self.spec.partitioning)?;
-        let plan = self.plan(ranks)?;
+        let plan = self.plan(ranks, &storage)?;
         let (output, engine) = (options.plan(&plan.columns, partitions)?, Engine::new(context)?);
         let encoder = options.format.encoder(&engine, &output.columns, options)?;
         planned.map_or(Ok(()), |barrier| check_ranks_agree(barrier, &plan, options))?;
@@ -145,25 +156,27 @@ impl<T: Operation> FileJob<T> {
         // operator's part of the host limit.
         let needs = MemoryNeeds::new(context, &plan, options.format, partitions);
         let running = self.operation.start(&self.spec, ranks, &plan)?;
-        let budgets = needs.divide_limits(context, &plan.datasets, !running.keeps_every_row)?;
+        let mut budgets = needs.divide_limits(context, &plan.datasets, !running.keeps_every_row)?;
+        budgets.write.threads = budgets.write.threads.min(writer.max_open_files());
         let scheme = if running.broadcasts { StoredScheme::None } else { plan.scheme.clone() };
         if options.layout == Layout::Spark && scheme == StoredScheme::None {
             return Err(invalid(
                 "--layout spark needs a result that is partitioned by its keys, and this one is not",
             ));
         }
-        Ok(PreparedJob { plan, output, scheme, running, budgets, engine, encoder })
+        Ok(PreparedJob { plan, output, scheme, running, budgets, engine, encoder, writer, storage })
     }
 
-    fn plan(&self, ranks: &Communicator) -> Result<Plan> {
+    fn plan(&self, ranks: &Communicator, storage: &Arc<Storages>) -> Result<Plan> {
         let (mut spec, options) = (self.spec.clone(), &self.spec.input_rules.options);
         let chosen = options.columns.as_deref().unwrap_or_default();
         if let Some(twice) = (0..chosen.len()).find(|&at| chosen[..at].contains(&chosen[at])) {
             let reason = format!("--columns names {:?} twice", chosen[twice]);
             return Err(Error::InvalidInputOption { reason });
         }
-        spec.input_rules.ranks = Some(ranks.clone());
+        (spec.input_rules.ranks, spec.input_rules.storage) = (Some(ranks.clone()), storage.clone());
         let plan = self.operation.plan(&spec, ranks.context());
+        storage.check()?;
         let plan = plan.map_err(|error| explain_unchosen(options, error))?;
         check_options(&spec.input_rules, &plan.datasets)?;
         Ok(plan)
@@ -229,7 +242,7 @@ impl<T: Operation> FileJob<T> {
         must_sync: bool,
     ) -> Result<Vec<(u32, PartFile)>> {
         let _range = NvtxRange::new(c"gpushuffle::files::write");
-        let PreparedJob { output, running, budgets, encoder, .. } = prepared;
+        let PreparedJob { output, running, budgets, encoder, writer, .. } = prepared;
         let (context, budget) = (ranks.context(), &budgets.write);
         let _memory = context.reserve_host(budget.uncounted_bytes)?;
         let rows = prepared.known_rows().map(|rows| rows.div_ceil(ranks.size() as u64));
@@ -240,12 +253,11 @@ impl<T: Operation> FileJob<T> {
         };
         let operator = &*running.operator;
         operator.set_concurrency(budget.concurrency(context, operator.partitions().len()));
-        let (storage, directory, options) = (&*self.storage, &*self.out, &self.spec.output);
+        let (storage, options) = (&**writer, &self.spec.output);
         encoder.visit(Writers {
             context,
             operator,
             storage,
-            directory,
             options,
             output,
             must_sync,

@@ -63,7 +63,10 @@ impl Readers<'_> {
         let tasks = tasks(dataset, split, budget);
         let queues = TaskQueues::new(tasks, 2 * budget.threads, budget.queue_bytes / 2);
         let work = || {
-            while let Some((task, sender)) = queues.next_task() {
+            while let Some((mut task, sender)) = queues.next_task() {
+                // A decoder reads its pages after it has taken their ranges, so these must outlive it.
+                let _fetched =
+                    Vec::from_iter(task.iter_mut().filter_map(|range| range.prefetch.take()));
                 let mut batches = self.batches(task);
                 let mut next =
                     || Some(batches.next()?.and_then(|batch| self.item(batch, &prepare)));

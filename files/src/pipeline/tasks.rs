@@ -1,8 +1,10 @@
 //! Cuts a rank's rows into read tasks of about equal size, without opening any file.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use gpushuffle_parquet::Prefetch;
 use parking_lot::Mutex;
 
 use super::budget::{MAX_RANGE_BYTES, ReadBudget};
@@ -18,6 +20,8 @@ pub(super) struct SegmentRange<'a> {
     pub(super) rows: Range<usize>,
     /// The estimated memory for reading it.
     bytes: usize,
+    /// Its bytes, if they are fetched ahead.
+    pub(super) prefetch: Option<Box<dyn Prefetch>>,
 }
 
 /// A file that is opened by the first thread to need it, and closed when its last range is dropped.
@@ -39,7 +43,7 @@ pub(super) fn tasks<'a>(
             .flat_map(move |rows| ranges_of(input, RowSplit::within(rows, input.rows as usize)))
     });
     let mut ranges = ranges.peekable();
-    std::iter::from_fn(move || {
+    let tasks = std::iter::from_fn(move || {
         let mut task = vec![ranges.next()?];
         let (mut bytes, mut footer_bytes) = (task[0].bytes, 0);
         while let Some(next) = ranges.peek() {
@@ -53,6 +57,27 @@ pub(super) fn tasks<'a>(
             task.extend(ranges.next());
         }
         Some(task)
+    });
+    prefetching(dataset, tasks, budget.threads + 1)
+}
+
+/// Fetches the bytes of up to `ahead` tasks before they are taken, in order, as far as there is memory.
+fn prefetching<'a>(
+    dataset: &'a Dataset,
+    mut tasks: impl Iterator<Item = Task<'a>>,
+    ahead: usize,
+) -> impl Iterator<Item = Task<'a>> {
+    let mut queue = VecDeque::<Task>::new();
+    std::iter::from_fn(move || {
+        for mut task in tasks.by_ref().take(ahead + 1 - queue.len()) {
+            task.iter_mut().for_each(|range| {
+                range.prefetch = dataset.prefetch(range.file.input, range.segment)
+            });
+            queue.push_back(task);
+        }
+        let mut wanted = queue.iter_mut().flatten().filter_map(|range| range.prefetch.as_mut());
+        _ = wanted.all(|prefetch| prefetch.start());
+        queue.pop_front()
     })
 }
 
@@ -72,7 +97,7 @@ fn ranges_of<'a>(input: &'a InputFile, split: RowSplit) -> impl Iterator<Item = 
                 let rows = start..rows.end.min(start + step);
                 let bytes =
                     rows.len().saturating_mul(row_bytes).max(segment.estimate.decoder_bytes);
-                SegmentRange { file: file.clone(), segment: index, rows, bytes }
+                SegmentRange { file: file.clone(), segment: index, rows, bytes, prefetch: None }
             })
         })
     })

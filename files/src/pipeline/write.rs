@@ -1,7 +1,6 @@
 //! Writes this rank's partitions to files, on several threads. A thread has one file open at a time.
 
 use std::panic::resume_unwind;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
@@ -14,7 +13,7 @@ use super::budget::{BYTES_PER_PARTITION, WriteBudget};
 use super::extract::{Entry, Extractor, Partitions, Target};
 use crate::formats::{EncoderVisitor, FormatEncoder, WriteError, WriteResult};
 use crate::output::{OutputOptions, OutputPlan, invalid};
-use crate::storage::{ChecksummedFile, Storage};
+use crate::storage::{ChecksummedFile, OutputWriter};
 use crate::threads::spawn;
 use crate::{Error, PartFile, Result};
 
@@ -24,8 +23,7 @@ const MAX_FILES: usize = 1 << 20;
 pub(crate) struct Writers<'a> {
     pub(crate) context: &'a Context,
     pub(crate) operator: &'a dyn Operator,
-    pub(crate) storage: &'a dyn Storage,
-    pub(crate) directory: &'a Path,
+    pub(crate) storage: &'a dyn OutputWriter,
     pub(crate) options: &'a OutputOptions,
     pub(crate) output: &'a OutputPlan,
     pub(crate) must_sync: bool,
@@ -140,7 +138,7 @@ impl<E: FormatEncoder> Writer<'_, E> {
                 let reserved = writers.context.reserve_host(2 * (BYTES_PER_PARTITION + name.len()));
                 self.memory.push(reserved.map_err(Error::from)?);
             }
-            let output = ChecksummedFile::new(writers.storage.create(writers.directory, &name)?);
+            let output = ChecksummedFile::new(writers.storage.create(&name)?);
             self.open = Some((encoder.create(output)?, 0));
         }
         Ok(self.open.as_mut().expect("the file was opened above"))
@@ -172,10 +170,9 @@ impl<E: FormatEncoder> Writer<'_, E> {
 
     /// Adds the path of the target's file to an error.
     fn to_error(&self, target: &Target, error: WriteError) -> Error {
-        let Writers { storage, directory, .. } = self.shared.writers;
         match error {
             WriteError::Unwritable(reason) => Error::Unwritable {
-                path: storage.staged_path(directory, &self.name_of(target)),
+                path: self.shared.writers.storage.staged_path(&self.name_of(target)),
                 reason,
             },
             WriteError::Other(error) => error,

@@ -1,50 +1,57 @@
-//! Where files are stored: listing inputs, reading byte ranges, writing new files, and committing
-//! an output. A storage knows nothing of what the files hold. The only one so far is the file
-//! system.
+//! Where files are stored: on a file system, or in an object store. A storage knows nothing of what
+//! the files hold.
 //!
 //! # Adding a storage
 //!
-//! 1. Implement [`Storage`], [`PendingOutput`] and [`OutputFile`] in a module beside `local`, and
-//!    `gpushuffle_parquet::ReadAt` for an open file.
-//! 2. Choose it by the path wherever [`local()`] is called: `FileJob::with_operation` for the
-//!    output, and `Dataset::discover`, `Dataset::of_file` and `total_file_bytes` for inputs. All
-//!    the paths of one dataset go to one storage.
-//! 3. Let its URLs past [`refuse_url`], in `FileJob::prepare` and [`Manifest::read`]. The command
-//!    checks `--out` too, in `cli/src/job.rs`, and `local` checks each input as it lists it.
-//! 4. Route through it the code that uses `std::fs` directly: reading and writing a manifest in
-//!    `manifest.rs`, and listing and checksumming an output in `verify/bytes.rs`. Python's
-//!    `write_parquet` writes a local file itself, in `python/src/parquet.rs`.
-//!
-//! Describe it in `docs/files.md`.
+//! 1. Implement [`Storage`], [`PendingOutput`], [`OutputWriter`] and [`OutputFile`] in a module beside
+//!    `local`, and `gpushuffle_parquet::ReadAt` for an open file. A store that the `object_store`
+//!    crate has needs only a `Cloud`, in `object/settings.rs`.
+//! 2. Choose it by the path in [`Storages::of`].
+//! 3. Describe it in `docs/files.md`.
 
 mod checksum;
+mod earlier_output;
+mod find;
 mod local;
+mod object;
+mod routing;
+mod table_formats;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use gpushuffle_parquet::internal::OpenFile;
 
 pub(crate) use self::checksum::{ChecksummedFile, checksum_text};
+pub(crate) use self::earlier_output::refuse_unfinished;
+pub use self::object::{StorageOptions, is_object_url};
+pub(crate) use self::routing::Storages;
 use crate::output::StoredLayout;
-use crate::{Error, Format, Manifest, Result, StoredScheme};
+use crate::{Format, Manifest, Result, StoredScheme};
 
-/// A place that holds files, such as a file system or an object store.
+/// A place that holds files.
 ///
 /// Each rank has its own instance, and calls it from many threads. Calls block. For an output, rank
-/// 0 calls [`begin`](Self::begin), then every rank calls [`create`](Self::create) for its
-/// partitions, and then rank 0 calls [`PendingOutput::commit`].
+/// 0 calls [`begin`](Self::begin), then every rank writes through a [`writer`](Self::writer), and
+/// then rank 0 calls [`PendingOutput::commit`].
 pub(crate) trait Storage: Send + Sync {
-    /// Expands each file, directory or glob pattern in turn, and sorts the files of each. Every
-    /// rank must get the same list, since its order is the order of the rows. An implementation
-    /// must:
-    ///
-    /// - search directories recursively, and skip hidden files, markers and checksum files;
-    /// - take only the files that a directory's [`Manifest`] lists, if it has one;
-    /// - refuse an output whose commit is unfinished, and a Delta Lake, Iceberg or Hudi table;
-    /// - fail with [`Error::NoInput`] for a directory or pattern that gives no file.
-    fn list(&self, paths: &[PathBuf]) -> Result<Vec<ListedFile>>;
+    /// What is at a path, after following links. Fails with `NotFound` if there is nothing.
+    fn entry(&self, path: &Path) -> io::Result<Entry>;
+
+    /// The names in a directory.
+    fn names_in(&self, directory: &Path) -> io::Result<Vec<OsString>>;
+
+    /// The whole path, without links.
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf>;
+
+    fn is_link(&self, path: &Path) -> bool;
+
+    /// The whole of a small file.
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
+
+    /// The file that is in an output directory from the start of a commit to its end.
+    fn commit_marker(&self, directory: &Path) -> PathBuf;
 
     /// Opens a file for reads at any offset, from any thread. Each file is opened several times in
     /// a job, and thousands may be open at once, so an open file must not tie up a descriptor or a
@@ -53,22 +60,58 @@ pub(crate) trait Storage: Send + Sync {
 
     /// Checks that an output may be written, and prepares for its files. Only rank 0 calls this.
     ///
-    /// It must fail with [`Error::OutputHoldsInput`], [`Error::OutputInUse`],
-    /// [`Error::OutputNotEmpty`] or [`Error::ForeignFile`] where those apply, and finish or discard
+    /// It must fail with [`Error::OutputHoldsInput`](crate::Error::OutputHoldsInput), [`Error::OutputInUse`](crate::Error::OutputInUse),
+    /// [`Error::OutputNotEmpty`](crate::Error::OutputNotEmpty) or [`Error::ForeignFile`](crate::Error::ForeignFile) where those apply, and finish or discard
     /// what a killed job left.
     fn begin(&self, output: &OutputSpec<'_>) -> Result<Box<dyn PendingOutput>>;
 
-    /// Creates a file of the output that rank 0 has begun in `directory`, with any directories in its name.
-    /// Other ranks call this
-    /// too, so it cannot rely on state from `begin`. [`list`](Self::list) must not return the file
-    /// before the commit, and an earlier output's file of that name must stay intact until then.
-    fn create(&self, directory: &Path, name: &str) -> io::Result<Box<dyn OutputFile>>;
+    /// Starts this rank's part of the output that rank 0 has begun in `directory`.
+    fn writer(&self, directory: &Path) -> Result<Box<dyn OutputWriter>>;
 
-    /// The path of such a file before the commit, for error messages.
-    fn staged_path(&self, directory: &Path, name: &str) -> PathBuf;
+    /// Whether there is anything at a path, even a broken link.
+    fn exists(&self, path: &Path) -> bool {
+        self.entry(path).is_ok() || self.is_link(path)
+    }
+
+    fn is_directory(&self, path: &Path) -> bool {
+        matches!(self.entry(path), Ok(Entry::Directory))
+    }
 }
 
-/// An input file that [`Storage::list`] found.
+#[derive(Clone, Copy)]
+pub(crate) enum Entry {
+    File {
+        bytes: u64,
+    },
+    Directory,
+    /// Such as a pipe.
+    Other,
+}
+
+/// Creates one rank's files. Dropping it discards what only this rank can discard, unless that is kept.
+pub(crate) trait OutputWriter: Sync {
+    /// Creates a file, with any directories in its name. It must not be listed before the commit, and
+    /// an earlier output's file of that name must stay intact until then.
+    fn create(&self, name: &str) -> io::Result<Box<dyn OutputFile>>;
+
+    /// The path of such a file before the commit, for error messages.
+    fn staged_path(&self, name: &str) -> PathBuf;
+
+    /// How many files may be open at once.
+    fn max_open_files(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Waits until the closed files are stored, and returns a receipt for rank 0's commit.
+    fn finish(&self) -> Result<String> {
+        Ok(String::new())
+    }
+
+    /// Says that the output has been committed.
+    fn keep(&self) {}
+}
+
+/// An input file that [`Storages::list`] found.
 pub(crate) struct ListedFile {
     pub(crate) path: PathBuf,
     /// How many leading components of `path` name the directory where the search began. That
@@ -99,7 +142,7 @@ pub(crate) trait PendingOutput {
     /// Publishes the files that all ranks have closed, and removes those of an earlier output. The
     /// manifest must appear last, since it marks the output as complete. If the process dies
     /// partway, readers must be able to tell, and must not take a mix of two outputs.
-    fn commit(&self, manifest: &Manifest) -> Result<()>;
+    fn commit(&self, manifest: &Manifest, receipts: &[String]) -> Result<()>;
 }
 
 /// A new file, which is written from start to end. If it is dropped unclosed, the job has failed.
@@ -114,15 +157,4 @@ pub(crate) fn possible_outputs(file: &Path) -> impl Iterator<Item = &Path> {
         folder.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='))
     };
     std::iter::successors(file.parent(), move |folder| folder.parent().filter(|_| is_hive(folder)))
-}
-
-/// Fails for a path such as `s3://bucket/key`, which would otherwise be taken for a local one.
-pub(crate) fn refuse_url(path: &Path) -> Result<()> {
-    gpushuffle::memory::internal::refuse_url(path)
-        .map_err(|error| Error::UnsupportedUrl { path: path.to_owned(), reason: error.to_string() })
-}
-
-/// The file system.
-pub(crate) fn local() -> Arc<dyn Storage> {
-    Arc::new(local::Local::default())
 }

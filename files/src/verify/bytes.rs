@@ -1,14 +1,13 @@
 //! Checks which files a directory has, and their sizes and checksums.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
 use xxhash_rust::xxh64::Xxh64;
 
 use super::{Fault, FaultKind};
-use crate::storage::checksum_text;
+use crate::storage::{Entry, Storage, checksum_text};
 use crate::{Error, Format, Manifest, PartFile, Result};
 use gpushuffle::memory::internal::Workers;
 
@@ -20,6 +19,7 @@ type Fingerprint = (u64, String);
 
 /// The fault of each of the manifest's files, if it has one.
 pub(super) fn check_listed(
+    storage: &dyn Storage,
     directory: &Path,
     manifest: &Manifest,
     workers: &Workers,
@@ -30,18 +30,19 @@ pub(super) fn check_listed(
         manifest.files.chunks(FILES_AT_ONCE).zip(faults.chunks_mut(FILES_AT_ONCE))
     {
         workers.for_each(files.iter().zip(faults), |(file, fault)| {
-            *fault = check(&directory.join(&file.name), file, &names);
+            *fault = check(storage, &directory.join(&file.name), file, &names);
         });
     }
     faults.into_iter().collect()
 }
 
 fn check(
+    storage: &dyn Storage,
     path: &Path,
     file: &PartFile,
     names: &HashMap<Fingerprint, &str>,
 ) -> Result<Option<Fault>> {
-    let (kind, evidence) = match fingerprint(path) {
+    let (kind, evidence) = match fingerprint(storage, path) {
         Ok(Some((bytes, checksum))) if (bytes, &checksum) == (file.bytes, &file.checksum) => {
             return Ok(None);
         }
@@ -64,7 +65,11 @@ fn check(
 }
 
 /// The files that the manifest does not list, and that a reader would take for data.
-pub(super) fn unlisted(directory: &Path, manifest: &Manifest) -> Result<Vec<Fault>> {
+pub(super) fn unlisted(
+    storage: &dyn Storage,
+    directory: &Path,
+    manifest: &Manifest,
+) -> Result<Vec<Fault>> {
     let listed: HashSet<&str> = manifest.files.iter().map(|file| &*file.name).collect();
     let is_data = |name: &str| {
         // JSON Lines beside Parquet or Arrow is more likely a log than a stray partition.
@@ -74,9 +79,9 @@ pub(super) fn unlisted(directory: &Path, manifest: &Manifest) -> Result<Vec<Faul
         name.starts_with("part.") || (has_ending && !name.starts_with(['.', '_']))
     };
     let (names, mut faults) = (names_by_fingerprint(manifest), Vec::new());
-    for name in paths_in(directory, "", manifest.layout().partition_by.len())? {
+    for name in paths_in(storage, directory, "", manifest.layout().partition_by.len())? {
         if is_data(name.rsplit('/').next().unwrap_or(&name)) && !listed.contains(&*name) {
-            let evidence = match fingerprint(&directory.join(&name))
+            let evidence = match fingerprint(storage, &directory.join(&name))
                 .ok()
                 .flatten()
                 .and_then(|id| names.get(&id))
@@ -94,13 +99,17 @@ pub(super) fn unlisted(directory: &Path, manifest: &Manifest) -> Result<Vec<Faul
 }
 
 /// What is in a directory, and in its Hive directories down to `depth`. Each path starts with `prefix`.
-fn paths_in(directory: &Path, prefix: &str, depth: usize) -> Result<Vec<String>> {
+fn paths_in(
+    storage: &dyn Storage,
+    directory: &Path,
+    prefix: &str,
+    depth: usize,
+) -> Result<Vec<String>> {
     let mut paths = Vec::new();
-    for entry in fs::read_dir(directory).map_err(Error::io("list", directory))? {
-        let entry = entry.map_err(Error::io("list", directory))?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        match depth > 0 && name.contains('=') && entry.path().is_dir() {
-            true => paths.extend(paths_in(&entry.path(), &format!("{prefix}{name}/"), depth - 1)?),
+    for entry in storage.names_in(directory).map_err(Error::io("list", directory))? {
+        let (path, name) = (directory.join(&entry), entry.to_string_lossy());
+        match depth > 0 && name.contains('=') && storage.is_directory(&path) {
+            true => paths.extend(paths_in(storage, &path, &format!("{prefix}{name}/"), depth - 1)?),
             false => paths.push(format!("{prefix}{name}")),
         }
     }
@@ -114,11 +123,13 @@ fn names_by_fingerprint(manifest: &Manifest) -> HashMap<Fingerprint, &str> {
 
 /// Reads a file for its size and checksum. Returns `None` if it is not a regular file, since
 /// opening a pipe would wait for its writer.
-fn fingerprint(path: &Path) -> io::Result<Option<Fingerprint>> {
-    if !path.metadata()?.is_file() {
-        return Ok(None);
-    }
-    let mut file = BufReader::with_capacity(64 << 10, File::open(path)?);
+fn fingerprint(storage: &dyn Storage, path: &Path) -> io::Result<Option<Fingerprint>> {
+    let Entry::File { .. } = storage.entry(path)? else { return Ok(None) };
+    let file = storage.open(path).map_err(|error| match error {
+        Error::Io { cause, .. } => cause,
+        other => io::Error::other(other),
+    })?;
+    let mut file = BufReader::with_capacity(64 << 10, file.region(0..file.len));
     let (mut hash, mut bytes) = (Xxh64::new(0), 0);
     while let read @ [_, ..] = file.fill_buf()? {
         let len = read.len();

@@ -5,12 +5,14 @@ mod rows;
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use gpushuffle::Context;
 use gpushuffle::memory::internal::Workers;
 
 use gpushuffle_parquet::internal::Engine;
 
+use crate::storage::{StorageOptions, Storages, refuse_unfinished};
 use crate::{Error, Manifest, Result, StoredScheme};
 
 /// Something that is wrong with one file of an output.
@@ -57,12 +59,29 @@ pub enum FaultKind {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest> {
-    let directory = directory.as_ref();
-    let manifest = Manifest::read(directory)?;
+    verify_with(directory, context, &StorageOptions::default())
+}
+
+/// As [`verify`], with settings for an object store.
+pub fn verify_with(
+    directory: impl AsRef<Path>,
+    context: &Context,
+    options: &StorageOptions,
+) -> Result<Manifest> {
+    let (storages, directory) = (Storages::new(options, Some(context), None), directory.as_ref());
+    let verdict = check(&storages, directory, context);
+    // A file that a store has failed to send is not a faulty one.
+    storages.check().and(verdict)
+}
+
+fn check(storages: &Arc<Storages>, directory: &Path, context: &Context) -> Result<Manifest> {
+    let storage = storages.of(directory)?;
+    refuse_unfinished(storage, directory)?;
+    let manifest = Manifest::read_file(storage, &directory.join(Manifest::FILE_NAME))?;
     let engine = Engine::new(context)?;
-    let mut checker = rows::RowChecker::new(&engine, directory, &manifest);
+    let mut checker = rows::RowChecker::new(&engine, (storages, directory), &manifest);
     let mut faults = Vec::new();
-    let found = bytes::check_listed(directory, &manifest, Workers::of(context))?;
+    let found = bytes::check_listed(storage, directory, &manifest, Workers::of(context))?;
     for (index, fault) in found.into_iter().enumerate() {
         faults.extend(match fault {
             Some(fault) => Some(fault),
@@ -70,7 +89,7 @@ pub fn verify(directory: impl AsRef<Path>, context: &Context) -> Result<Manifest
         });
     }
     drop(checker);
-    faults.extend(bytes::unlisted(directory, &manifest)?);
+    faults.extend(bytes::unlisted(storage, directory, &manifest)?);
     if faults.is_empty() {
         faults = check_round_robin_counts(&manifest);
     }

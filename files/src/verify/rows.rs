@@ -13,6 +13,7 @@ use gpushuffle::{Context, Partitioning};
 use super::{Fault, FaultKind};
 use crate::dataset::Dataset;
 use crate::pipeline::{ReadBudget, Readers};
+use crate::storage::Storages;
 use crate::{Error, Manifest, Result};
 use gpushuffle_parquet::internal::{Engine, convert_batch, view_of, with_children};
 
@@ -48,14 +49,22 @@ struct MisplacedRows {
 }
 
 impl<'a> RowChecker<'a> {
-    pub(super) fn new(engine: &'a Engine, directory: &'a Path, manifest: &'a Manifest) -> Self {
+    pub(super) fn new(
+        engine: &'a Engine,
+        (storage, directory): (&'a Arc<Storages>, &'a Path),
+        manifest: &'a Manifest,
+    ) -> Self {
         let rule = manifest.scheme.partitioning(manifest.partitions());
         RowChecker {
             context: engine.context(),
             engine,
             manifest,
             directory,
-            open: Box::new(Dataset::of_output_file(engine.context(), directory, manifest)),
+            open: Box::new(Dataset::of_output_file(
+                engine.context(),
+                (storage, directory),
+                manifest,
+            )),
             rule,
             first: None,
             keys: None,

@@ -1,5 +1,6 @@
 //! Estimates the memory that reading a row group takes, before reading it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::basic::Type;
@@ -13,6 +14,7 @@ use super::checked_file::CheckedFile;
 /// Most writers keep a page and a dictionary near 1 MiB each. For a larger column chunk, a page
 /// header is read to find out.
 const USUAL_DECODER_BYTES: usize = 2 << 20;
+const HEADER_BYTES: u64 = 4 << 10;
 /// The size of a string's view, which is larger than an offset.
 const BYTES_PER_STRING: usize = 16;
 
@@ -90,6 +92,14 @@ pub(super) fn size_of_chunks<'a>(
 /// larger than the file.
 pub(super) fn lacks_decoded_size(chunk: &ColumnChunkMetaData) -> bool {
     chunk.column_type() == Type::BYTE_ARRAY && chunk.unencoded_byte_array_data_bytes().is_none()
+}
+
+/// Where the page headers are that [`size_of_chunks`] reads for a chunk.
+pub(super) fn probed_ranges(chunk: &ColumnChunkMetaData) -> impl Iterator<Item = Range<u64>> {
+    let starts =
+        [super::footer::start_of(chunk), chunk.data_page_offset()].map(|at| clamp_count(at) as u64);
+    let is_large = clamp_count(chunk.uncompressed_size()) > USUAL_DECODER_BYTES;
+    starts.into_iter().filter(move |_| is_large).map(|at| at..at + HEADER_BYTES)
 }
 
 /// Estimates the bytes of a chunk's dictionary and first data page.

@@ -186,7 +186,24 @@ impl ParquetFile {
     /// An estimate for each row group. It reads a page header of each large column chunk.
     pub fn sizes(&self) -> Result<Vec<RowGroupSize>> {
         let all = Vec::from_iter(0..self.leaves.len());
+        let chunks = (0..self.groups().len()).flat_map(|group| self.chunks_read(group));
+        let mut headers =
+            self.file.prefetch(&Vec::from_iter(chunks.flat_map(super::estimate::probed_ranges)));
+        headers.as_mut().map(|headers| headers.start());
         (0..self.groups().len()).map(|group| self.size_of(group, &all)).collect()
+    }
+
+    /// Where a row group's pages are, for the columns that are read.
+    pub fn stored_ranges(&self, group: usize) -> Vec<Range<u64>> {
+        let range = |chunk: &ColumnChunkMetaData| {
+            let start = clamp_count(footer::start_of(chunk)) as u64;
+            start..start + clamp_count(chunk.compressed_size()) as u64
+        };
+        self.chunks_read(group).map(range).collect()
+    }
+
+    fn chunks_read(&self, group: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        self.leaves.iter().flat_map(move |leaves| &self.groups()[group].columns()[leaves.clone()])
     }
 
     pub(super) fn size_of(&self, group: usize, columns: &[usize]) -> Result<RowGroupSize> {

@@ -144,6 +144,10 @@ impl ReadAt for ReplacedFooter {
         Ok(self.pages_end + self.footer.len() as u64)
     }
 
+    fn prefetch(&self, ranges: &[Range<u64>]) -> Option<Box<dyn crate::Prefetch>> {
+        self.pages.prefetch(ranges)
+    }
+
     fn read_exact_at(&self, out: &mut [u8], offset: u64) -> io::Result<()> {
         let in_pages = self.pages_end.saturating_sub(offset).min(out.len() as u64);
         let (pages, footer) = out.split_at_mut(in_pages as usize);

@@ -16,7 +16,7 @@ use gpushuffle_testing::random::{self, Rng};
 use super::{BatchSize, IpcFile};
 
 fn open(path: &std::path::Path) -> Arc<IpcFile> {
-    let file = crate::storage::local().open(path).unwrap();
+    let file = crate::storage::Storages::default().open(path).unwrap();
     let is_file = file.read_array(0) == Some(*b"ARROW1");
     if is_file { IpcFile::open_file(file) } else { IpcFile::open_stream(file) }
         .unwrap()

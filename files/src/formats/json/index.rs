@@ -19,7 +19,7 @@ use super::recognize::check_start;
 use super::scan::{BadLine, Scanned, scan};
 use super::shape::{Shapes, too_many_fields};
 use crate::dataset::Projection;
-use crate::storage::Storage;
+use crate::storage::Storages;
 use crate::{Error, Result, threads};
 
 /// The text of a segment of an uncompressed file. A compressed file is one segment, since it can be
@@ -75,7 +75,7 @@ pub(crate) struct ScanResult {
 
 pub(crate) struct Indexer<'a> {
     pub(crate) context: &'a Context,
-    pub(crate) storage: &'a dyn Storage,
+    pub(crate) storage: &'a Storages,
     pub(crate) projection: &'a Projection,
     pub(crate) ranks: Option<&'a Communicator>,
 }

@@ -9,6 +9,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::Local;
 use crate::storage::{OutputSpec, PendingOutput};
 use crate::{Error, Manifest, Result};
 
@@ -66,7 +67,7 @@ impl OutputDirectory {
     /// manifest. Otherwise it removes the staged files.
     fn recover(&self) -> Result<Option<Manifest>> {
         if let Some(staged) = unfinished_commit(&self.directory) {
-            let manifest = Manifest::read_file(&staged)?;
+            let manifest = Manifest::read_file(&Local::default(), &staged)?;
             return self.publish(&manifest).map(|()| Some(manifest));
         }
         ignore_not_found(fs::remove_dir_all(&self.staging))
@@ -112,7 +113,7 @@ impl OutputDirectory {
         if replaced.exists() {
             let overwritten =
                 HashSet::<&String>::from_iter(manifest.files.iter().map(|file| &file.name));
-            let earlier = Manifest::read_file(&replaced)?.files;
+            let earlier = Manifest::read_file(&Local::default(), &replaced)?.files;
             for file in earlier.iter().filter(|file| !overwritten.contains(&file.name)) {
                 let path = self.directory.join(&file.name);
                 ignore_not_found(fs::remove_file(&path)).map_err(Error::io("remove", &path))?;
@@ -138,16 +139,18 @@ impl PendingOutput for OutputDirectory {
         !self.earlier.is_empty()
     }
 
-    fn commit(&self, manifest: &Manifest) -> Result<()> {
+    fn commit(&self, manifest: &Manifest, _: &[String]) -> Result<()> {
         let (draft, staged) = (self.staged("draft.json"), self.staged(Manifest::FILE_NAME));
         for path in manifest.files.iter().map(|file| self.staged(&file.name)) {
             fs::metadata(&path).map_err(Error::io("find another rank's file", &path))?;
         }
         self.refuse_foreign(manifest.files.iter().map(|file| &file.name))?;
-        let file = manifest.write_file(&draft)?;
-        if self.must_sync() {
-            file.sync_all().map_err(Error::io("write", &draft))?;
-        }
+        let write = || {
+            let file = File::create(&draft)?;
+            manifest.write(&file)?;
+            if self.must_sync() { file.sync_all() } else { Ok(()) }
+        };
+        write().map_err(Error::io("write", &draft))?;
         fs::rename(&draft, &staged).map_err(Error::io("write", &staged))?;
         self.publish(manifest)
     }
@@ -173,7 +176,7 @@ pub(super) fn staging_path(directory: &Path) -> PathBuf {
 }
 
 /// The path of the staged manifest if it exists, which is from the start of a commit to its end.
-pub(super) fn unfinished_commit(directory: &Path) -> Option<PathBuf> {
+fn unfinished_commit(directory: &Path) -> Option<PathBuf> {
     Some(staging_path(directory).join(Manifest::FILE_NAME)).filter(|staged| staged.exists())
 }
 

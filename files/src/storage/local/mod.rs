@@ -2,10 +2,8 @@
 
 mod descriptors;
 mod directory;
-mod earlier_output;
-mod find;
-mod table_formats;
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,8 +13,8 @@ use gpushuffle_parquet::internal::OpenFile;
 
 use self::descriptors::DescriptorCache;
 use self::directory::{OutputDirectory, staging_path};
-use super::{ListedFile, OutputFile, OutputSpec, PendingOutput, Storage};
-use crate::{Error, Result};
+use super::{Entry, OutputFile, OutputSpec, OutputWriter, PendingOutput, Storage};
+use crate::{Error, Manifest, Result};
 
 #[derive(Default)]
 pub(super) struct Local {
@@ -24,8 +22,32 @@ pub(super) struct Local {
 }
 
 impl Storage for Local {
-    fn list(&self, paths: &[PathBuf]) -> Result<Vec<ListedFile>> {
-        find::find(paths)
+    fn entry(&self, path: &Path) -> io::Result<Entry> {
+        Ok(match path.metadata()? {
+            found if found.is_file() => Entry::File { bytes: found.len() },
+            found if found.is_dir() => Entry::Directory,
+            _ => Entry::Other,
+        })
+    }
+
+    fn names_in(&self, directory: &Path) -> io::Result<Vec<OsString>> {
+        fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect()
+    }
+
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        path.canonicalize()
+    }
+
+    fn is_link(&self, path: &Path) -> bool {
+        path.is_symlink()
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        fs::read(path)
+    }
+
+    fn commit_marker(&self, directory: &Path) -> PathBuf {
+        staging_path(directory).join(Manifest::FILE_NAME)
     }
 
     fn open(&self, path: &Path) -> Result<OpenFile> {
@@ -44,19 +66,27 @@ impl Storage for Local {
         Ok(Box::new(OutputDirectory::open(output)?))
     }
 
-    fn create(&self, directory: &Path, name: &str) -> io::Result<Box<dyn OutputFile>> {
+    fn writer(&self, directory: &Path) -> Result<Box<dyn OutputWriter>> {
+        Ok(Box::new(StagingDirectory(staging_path(directory))))
+    }
+}
+
+struct StagingDirectory(PathBuf);
+
+impl OutputWriter for StagingDirectory {
+    fn create(&self, name: &str) -> io::Result<Box<dyn OutputFile>> {
         // The staging directory itself is never made here, since a job that has failed removes it.
         for (end, _) in name.match_indices('/') {
-            match fs::create_dir(self.staged_path(directory, &name[..end])) {
+            match fs::create_dir(self.staged_path(&name[..end])) {
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
                 _ => {}
             }
         }
-        Ok(Box::new(File::create_new(self.staged_path(directory, name))?))
+        Ok(Box::new(File::create_new(self.staged_path(name))?))
     }
 
-    fn staged_path(&self, directory: &Path, name: &str) -> PathBuf {
-        staging_path(directory).join(name)
+    fn staged_path(&self, name: &str) -> PathBuf {
+        self.0.join(name)
     }
 }
 
