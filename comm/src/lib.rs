@@ -47,5 +47,7 @@ pub use transport::{NcclInfo, TransportKind, nccl_info};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::collectives::all_gather_on;
+    pub use crate::join::file::RendezvousFile;
+    pub use crate::join::rendezvous::rendezvous_through;
     pub use crate::scope::{Cause, JobScope};
 }

@@ -46,7 +46,7 @@ pub use operations::shuffle::partitions_for;
 pub use output::Layout;
 pub use report::{Phase, Progress, Report};
 pub use scheme::StoredScheme;
-pub use storage::{StorageOptions, is_object_url};
+pub use storage::StorageOptions;
 pub use tables::FileTables;
 pub use verify::{Fault, FaultKind, verify, verify_with};
 
@@ -92,3 +92,9 @@ pub type FileGroupBy = FileJob<operations::GroupBy>;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub type FileDistinct = FileJob<operations::Distinct>;
+
+/// What the command needs of this crate. It may change in any version.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::storage::{RendezvousObject, is_object_url};
+}

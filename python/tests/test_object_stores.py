@@ -108,6 +108,17 @@ def test_ranks_go_from_bucket_to_bucket_through_faults(s3, proxy):
         assert found == rows.take(np.arange(index, len(rows), 3))
 
 
+def test_launched_ranks_need_no_shared_disk(s3):
+    s3.put("in", FLIGHTS.read_bytes())
+    words = ["shuffle", f"{s3.url}/in", "--on=dest", "--partitions=2", "--out", f"{s3.url}/out"]
+    job = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    ranks = [start(*words, RANK=rank, LOCAL_RANK=rank, **job) for rank in "10"]
+    printed = [rank.communicate(timeout=200) for rank in ranks]
+    assert "2 ranks" in printed[1][0] and not ranks[0].returncode, printed
+    assert s3.keys("out") == ["_manifest.json", "part.0.parquet", "part.1.parquet"]
+    assert not os.listdir()
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_first_try_of_every_request_may_fail(s3, proxy, fault, flights):
     gs.shuffle_files(FLIGHTS, f"{s3.url}/out", "dest", partitions=3)

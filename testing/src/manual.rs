@@ -12,6 +12,7 @@ pub const PAGES: [&str; 16] = [
     include_str!("../../docs/from-rapids.md"),
     include_str!("../../docs/hashing-and-types.md"),
     include_str!("../../docs/memory.md"),
+    include_str!("../../docs/object-stores.md"),
     include_str!("../../docs/operations.md"),
     include_str!("../../docs/parquet.md"),
     include_str!("../../docs/performance.md"),

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use gpushuffle::comm::internal::rendezvous_through;
 use gpushuffle::comm::{CommunicatorOptions, Launch, Rendezvous, TransportKind};
 use gpushuffle::memory::cuda;
 use gpushuffle::{Communicator, Context, Device, Rank};
+use gpushuffle_files::internal::{RendezvousObject, is_object_url};
 
 use crate::Result;
 use crate::device::{ChosenDevice, DEVICE_CHOICES, DeviceChoice};
@@ -26,7 +28,7 @@ pub struct RankFlags {
     /// The GPUs that this host's ranks take in turn [default: all that are visible]
     #[arg(long, visible_alias = "devs", value_name = "N[,N]", value_delimiter = ',')]
     devices: Vec<usize>,
-    /// The shared file through which ranks under mpirun, srun or torchrun find each other [default: beside --out]
+    /// The shared file or object through which ranks under mpirun, srun or torchrun find each other [default: beside --out]
     #[arg(long, value_name = "FILE")]
     rendezvous: Option<PathBuf>,
     /// The network interface, by name or address: one for all ranks, or one for each
@@ -185,8 +187,12 @@ impl RankFlags {
             Some(file) => file.clone(),
             None => default_rendezvous_file(out)?,
         };
-        crate::refuse_url(&file)?;
-        let rendezvous = options.rendezvous(device, launch, file)?;
+        let rendezvous = if is_object_url(&file) {
+            rendezvous_through(&options, device, launch, &RendezvousObject::new(&file)?)?
+        } else {
+            crate::refuse_url(&file)?;
+            options.rendezvous(device, launch, file)?
+        };
         let (shares_gpu, is_one_host) = (rendezvous.is_any_gpu_shared(), rendezvous.is_one_host());
         let process_name = format!("rank-{}", launch.rank);
         for (name, value) in nccl_variables(&process_name, shares_gpu, is_one_host, interface) {
@@ -205,12 +211,11 @@ fn launched() -> Result<Option<Launch>> {
 }
 
 fn default_rendezvous_file(out: &Path) -> Result<PathBuf> {
-    if gpushuffle::memory::internal::refuse_url(out).is_err() {
-        return Err(
-            "the output is a URL, so the ranks need a --rendezvous file that all of them can reach"
-                .into(),
-        );
+    // Credentials may be limited to the output's prefix. The object is gone before the output begins.
+    if is_object_url(out) {
+        return Ok(out.join(".rendezvous"));
     }
+    crate::refuse_url(out)?;
     let out = out.canonicalize().or_else(|_| std::path::absolute(out))?;
     let parent = out
         .parent()

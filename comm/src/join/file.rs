@@ -20,34 +20,49 @@ const HEADER: &str = "gpushuffle rendezvous";
 const MAX_FILE_BYTES: u64 = 4096;
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
+/// Where the rendezvous file is kept: on a shared disk, or in anything else that all ranks reach.
+pub trait RendezvousFile {
+    /// Its name in errors.
+    fn path(&self) -> &Path;
+
+    /// Its present contents. Fails with `NotFound` if there is none.
+    fn read(&self) -> io::Result<Vec<u8>>;
+
+    /// Replaces it atomically, if `may_replace` allows that for what it holds now.
+    fn write(&self, contents: &[u8], may_replace: fn(&[u8]) -> bool) -> io::Result<bool>;
+
+    /// Removes it.
+    fn remove(&self) -> io::Result<()>;
+}
+
 /// Removes the file when dropped.
-pub(super) struct RendezvousFile {
-    path: PathBuf,
+pub(super) struct PublishedAddress<'a> {
+    file: &'a dyn RendezvousFile,
     contents: Vec<u8>,
 }
 
-impl RendezvousFile {
-    pub(super) fn new(path: &Path, address: &RootAddress, job: &str) -> Result<Self> {
+impl<'a> PublishedAddress<'a> {
+    pub(super) fn new(
+        file: &'a dyn RendezvousFile,
+        address: &RootAddress,
+        job: &str,
+    ) -> Result<Self> {
         let contents = [header(job), address.to_bytes()].concat();
-        let write = || {
-            if !may_replace(path)? {
-                return Err(io::Error::other("it holds something else, not a root address"));
-            }
-            // A temporary file has mode 0600, and the rename makes it appear atomically.
-            let mut file = tempfile::NamedTempFile::new_in(directory_of(path)?)?;
-            file.write_all(&contents)?;
-            file.persist(path).map(drop).map_err(|error| error.error)
+        let reason = match file
+            .write(&contents, |old| old.is_empty() || old.starts_with(HEADER.as_bytes()))
+        {
+            Ok(true) => return Ok(PublishedAddress { file, contents }),
+            Ok(false) => "it holds something else, not a root address".to_owned(),
+            Err(error) => error.to_string(),
         };
-        write()
-            .map_err(|error| Error::join(format!("cannot write {}: {error}", path.display())))?;
-        Ok(RendezvousFile { path: path.to_owned(), contents })
+        Err(Error::join(format!("cannot write {}: {reason}", file.path().display())))
     }
 }
 
-impl Drop for RendezvousFile {
+impl Drop for PublishedAddress<'_> {
     fn drop(&mut self) {
-        if read(&self.path).is_ok_and(|(contents, _)| contents == self.contents) {
-            _ = fs::remove_file(&self.path);
+        if self.file.read().is_ok_and(|contents| contents == self.contents) {
+            _ = self.file.remove();
         }
     }
 }
@@ -55,12 +70,12 @@ impl Drop for RendezvousFile {
 pub(super) fn join(
     options: &CommunicatorOptions,
     context: &Context,
-    path: &Path,
+    file: &dyn RendezvousFile,
     launch: &Launch,
 ) -> Result<Communicator> {
     let deadline = Instant::now() + options.join_timeout;
     loop {
-        let attempt = address_in(path, &launch.job)
+        let attempt = address_in(file, &launch.job)
             .map_err(RequestError::Unanswered)
             .and_then(|address| member::request_join(options, context, &address, MESSAGE_TIMEOUT))
             .and_then(|pending| match pending.response() {
@@ -73,40 +88,64 @@ pub(super) fn join(
             Ok((pending, response)) => return pending.finish(context, response),
             Err(RequestError::Fatal(error)) => return Err(error),
             Err(RequestError::Unanswered(error)) if Instant::now() >= deadline => {
-                let (path, waited) = (path.display(), options.join_timeout);
+                let (path, waited) = (file.path().display(), options.join_timeout);
                 return Err(Error::join(format!(
                     "rank 0 did not answer through {path} within {waited:?}: {error}"
                 )));
             }
             Err(_) => std::thread::sleep(RETRY_INTERVAL),
         }
-        // NFS remembers for up to a minute that a name is missing. Opening its directory makes it ask
-        // the server again.
-        _ = directory_of(path).and_then(fs::read_dir);
     }
 }
 
-/// Only an empty file or an earlier job's may be replaced: no device, pipe, link or unreadable file.
-fn may_replace(path: &Path) -> io::Result<bool> {
-    let is_ours = |(old, _): (Vec<u8>, _)| old.is_empty() || old.starts_with(HEADER.as_bytes());
-    match fs::symlink_metadata(path).and_then(|old| Ok(old.is_file() && is_ours(read(path)?))) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
-        outcome => outcome,
-    }
-}
-
-fn address_in(path: &Path, job: &str) -> io::Result<RootAddress> {
-    let (contents, metadata) = read(path)?;
-    // SAFETY: `geteuid` takes no arguments and cannot fail.
-    let user = unsafe { libc::geteuid() };
-    let owner_of_new_files = || Ok(tempfile::tempfile_in(directory_of(path)?)?.metadata()?.uid());
-    if !is_private((metadata.uid(), metadata.mode()), user, owner_of_new_files) {
-        return Err(io::Error::other("the file is not private to this user"));
-    }
+fn address_in(file: &dyn RendezvousFile, job: &str) -> io::Result<RootAddress> {
+    let contents = file.read()?;
     let address = contents
         .strip_prefix(&header(job)[..])
         .ok_or(io::Error::other("the file is another job's"))?;
     RootAddress::from_bytes(address).map_err(io::Error::other)
+}
+
+pub(super) struct OnDisk<'a>(pub(super) &'a Path);
+
+impl RendezvousFile for OnDisk<'_> {
+    fn path(&self) -> &Path {
+        self.0
+    }
+
+    fn read(&self) -> io::Result<Vec<u8>> {
+        // NFS remembers for up to a minute that a name is missing. Opening its directory makes it ask
+        // the server again.
+        _ = directory_of(self.0).and_then(fs::read_dir);
+        let (contents, metadata) = read(self.0)?;
+        // SAFETY: `geteuid` takes no arguments and cannot fail.
+        let user = unsafe { libc::geteuid() };
+        let owner_of_new_files =
+            || Ok(tempfile::tempfile_in(directory_of(self.0)?)?.metadata()?.uid());
+        match is_private((metadata.uid(), metadata.mode()), user, owner_of_new_files) {
+            true => Ok(contents),
+            false => Err(io::Error::other("the file is not private to this user")),
+        }
+    }
+
+    /// A device, a pipe, a link or an unreadable file is never replaced.
+    fn write(&self, contents: &[u8], may_replace: fn(&[u8]) -> bool) -> io::Result<bool> {
+        match fs::symlink_metadata(self.0)
+            .and_then(|old| Ok(old.is_file() && may_replace(&read(self.0)?.0)))
+        {
+            Ok(true) => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            refusal => return refusal,
+        }
+        // A temporary file has mode 0600, and the rename makes it appear atomically.
+        let mut file = tempfile::NamedTempFile::new_in(directory_of(self.0)?)?;
+        file.write_all(contents)?;
+        file.persist(self.0).map(|_| true).map_err(|error| error.error)
+    }
+
+    fn remove(&self) -> io::Result<()> {
+        fs::remove_file(self.0)
+    }
 }
 
 /// With `root_squash`, an NFS server gives root's files another owner. So the owner of a new file

@@ -1,12 +1,12 @@
 //! How processes find each other and become a job.
 
 mod address;
-mod file;
+pub(crate) mod file;
 mod launch;
 mod member;
 mod mesh;
 mod nccl_start;
-mod rendezvous;
+pub(crate) mod rendezvous;
 mod root;
 pub(crate) mod wire;
 
@@ -148,7 +148,7 @@ impl CommunicatorOptions {
         launch: &Launch,
         file: impl AsRef<Path>,
     ) -> Result<Rendezvous> {
-        Rendezvous::new(self, device, launch, file.as_ref())
+        Rendezvous::new(self, device, launch, &file::OnDisk(file.as_ref()))
     }
 }
 

@@ -2,13 +2,13 @@
 //! NCCL's variables depend on, and then to connect their contexts.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::{fmt, fs};
 
 use gpushuffle_memory::{Context, Device};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::file::RendezvousFile;
 use super::{CommunicatorOptions, Launch, Root, RootAddress, file};
 use crate::net::interfaces;
 use crate::{Communicator, Error, Rank, Result, TransportKind};
@@ -38,12 +38,22 @@ struct Locations {
     all: Vec<Location>,
 }
 
+/// As [`CommunicatorOptions::rendezvous`], with a file that need not be on a disk.
+pub fn rendezvous_through(
+    options: &CommunicatorOptions,
+    device: &Device,
+    launch: &Launch,
+    file: &dyn RendezvousFile,
+) -> Result<Rendezvous> {
+    Rendezvous::new(options, device, launch, file)
+}
+
 impl Rendezvous {
     pub(super) fn new(
         options: &CommunicatorOptions,
         device: &Device,
         launch: &Launch,
-        file: &Path,
+        file: &dyn RendezvousFile,
     ) -> Result<Self> {
         let (rank, size) = (Some(launch.rank), Some(launch.size));
         let options = CommunicatorOptions { rank, size, ..options.clone() };
@@ -51,7 +61,7 @@ impl Rendezvous {
         let context = Context::new(Device::cpu())?;
         let (ranks, root) = if launch.rank == Rank::ROOT {
             let (first, second) = (listen(&first, launch)?, listen(&options, launch)?);
-            let _published = file::RendezvousFile::new(file, first.address(), &launch.job)?;
+            let _published = file::PublishedAddress::new(file, first.address(), &launch.job)?;
             (first.accept(&context)?, Some(second))
         } else {
             (file::join(&first, &context, file, launch)?, None)

@@ -1,44 +1,19 @@
 //! The engines that every test runs on.
 
 use std::path::Path;
-use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
 use gpushuffle_memory::resource::{MemoryKind, MemoryResource};
 use gpushuffle_memory::{ALIGNMENT, Allocator, Context, Device, Result, Stream};
-use gpushuffle_testing::{gpu, has_tool};
+use gpushuffle_testing::{emulated_kernels, gpu};
 use libloading::Library;
 
 use crate::engine::Engine;
 
-/// `None` without a C++ compiler, or on a GPU host that was given only the test programs and so
-/// lacks the kernels' source.
 static EMULATOR: LazyLock<Option<Library>> = LazyLock::new(|| {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/tests/emulator.cpp");
-    (has_tool("c++", &["--version"]) && source.exists()).then(|| {
-        let library = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-        // A GPU faults on a misaligned access. Fortified builds refuse to jump between stacks.
-        let checks = [
-            "-fsanitize=alignment,bounds",
-            "-fsanitize-undefined-trap-on-error",
-            "-U_FORTIFY_SOURCE",
-        ];
-        let options = [
-            "-std=c++17",
-            "-O1",
-            "-fno-strict-aliasing",
-            "-fcf-protection=none",
-            "-shared",
-            "-fPIC",
-            "-o",
-        ];
-        let status =
-            Command::new("c++").args(checks).args(options).arg(&library).arg(source).status();
-        assert!(status.unwrap().success());
-        // SAFETY: loading runs the library's initializers. It was just built from `emulator.cpp`,
-        // which has none with preconditions.
-        unsafe { Library::new(&*library).unwrap() }
-    })
+    // SAFETY: `emulator.cpp` has no initializer with preconditions.
+    unsafe { emulated_kernels(&source, &[]) }
 });
 
 /// The engines, with their names. Each allocation is separate from all others, so that an access

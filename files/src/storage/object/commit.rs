@@ -104,7 +104,22 @@ impl OutputPrefix {
             &found,
             known.map(|partition| layout.file_name(format, partition, 0)),
         )?;
+        prefix.check_write_access().map_err(failed(path))?;
         Ok(prefix)
+    }
+
+    /// Begins an upload and aborts it, so that credentials that only read are refused before the work.
+    fn check_write_access(&self) -> Outcome<()> {
+        let place = self.directory.join(MARKER)?;
+        self.directory.client.run(async move {
+            let id = &place
+                .request(|store, key| async move { store.create_multipart(&key).await })
+                .await?;
+            _ = place
+                .request(|store, key| async move { store.abort_multipart(&key, id).await })
+                .await;
+            Ok(())
+        })
     }
 
     fn refuse_foreign(

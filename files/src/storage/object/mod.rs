@@ -5,6 +5,7 @@ mod commit;
 mod download;
 mod failure;
 mod listing;
+mod rendezvous;
 mod settings;
 mod upload;
 
@@ -24,6 +25,7 @@ use self::commit::{MARKER, OutputPrefix};
 use self::download::{BlockPool, Download};
 use self::failure::Failure;
 use self::listing::Listings;
+pub use self::rendezvous::RendezvousObject;
 pub(super) use self::settings::check_url;
 pub use self::settings::{StorageOptions, is_object_url};
 use self::upload::Uploads;
