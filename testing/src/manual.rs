@@ -1,7 +1,7 @@
 //! The manual's pages, and the examples in them.
 
 /// The text of every page. It is compiled in, because the test bundle runs without a checkout.
-pub const PAGES: [&str; 16] = [
+pub const PAGES: [&str; 17] = [
     include_str!("../../README.md"),
     include_str!("../../docs/architecture.md"),
     include_str!("../../docs/c.md"),
