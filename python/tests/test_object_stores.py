@@ -133,7 +133,7 @@ def test_the_first_try_of_every_request_may_fail(s3, proxy, fault, flights):
     assert s3.keys("out") == ["_manifest.json", "part.0.parquet"]
 
 
-def test_prefixes_patterns_and_hive_folders_work_as_on_a_disk(s3):
+def test_prefixes_patterns_and_hive_folders_work_as_on_a_disk(s3, proxy):
     names = [f"in/k=a b+é/{n:04}.jsonl" for n in range(1010)]
     names += ["in/k=50%25/a&b?.jsonl", "in/k=z/0.jsonl", "in.old/k=z/0.jsonl", "in/_tmp/0.jsonl"]
     files = {name: json.dumps({"n": n}).encode() for n, name in enumerate(names)}
@@ -147,6 +147,13 @@ def test_prefixes_patterns_and_hive_folders_work_as_on_a_disk(s3):
     for name in "in/", "in/k=z", "in/*/00[0-4]?.jsonl", "**/0.jsonl", names[1010]:
         assert read(f"{s3.url}/{name}") == read(name), name
     assert len(read(Path(s3.url) / "in/k=z", "in/k=z")) == 2
+    proxy.rule = lambda _, path: "cut midway" if "continuation-token" in path else None
+    assert read(f"{s3.url}/in") == read("in")
+
+
+def test_a_directory_at_the_root_of_a_bucket_named_data_is_read(s3):
+    Prefix(f"k={s3.name}").put("a.jsonl", b'{"n": 1}')
+    assert read(f"s3://data/k={s3.name}").to_pydict() == {"n": [1], "k": [s3.name]}
 
 
 @pytest.mark.parametrize("format", ["parquet", "arrow", "jsonl"])
@@ -334,14 +341,20 @@ def test_credentials_that_only_read_are_refused_before_any_row_is_read(s3):
 
     with pytest.raises(gs.Error, match="refuses these credentials"):
         gs.shuffle_files(
-            tables(), s3.url, "n", partitions=1, storage_options={"access_key_id": "reader"}
+            tables(),
+            s3.url,
+            "n",
+            partitions=1,
+            storage_options={"access_key_id": "reader", "secret_access_key": SECRET},
         )
 
 
 def test_storage_options_come_before_the_environment(s3, proxy, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "stale")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", "http://127.0.0.1:1")
     monkeypatch.delenv("AWS_ALLOW_HTTP")
-    given = {"storage_options": {"secret_access_key": SECRET, "AWS_ALLOW_HTTP": True}}
+    given = {"storage_options": proxy.settings | {"AWS_ALLOW_HTTP": True}}
     manifest = gs.shuffle_files(FLIGHTS, f"{s3.url}/out", "dest", **given)
     assert gs.verify(f"{s3.url}/out", **given) == manifest
     assert len(read(f"{s3.url}/out", **given)) == 27_004

@@ -211,9 +211,9 @@ fn launched() -> Result<Option<Launch>> {
 }
 
 fn default_rendezvous_file(out: &Path) -> Result<PathBuf> {
-    // Credentials may be limited to the output's prefix. The object is gone before the output begins.
+    // Credentials may be limited to the output's prefix.
     if is_object_url(out) {
-        return Ok(out.join(".rendezvous"));
+        return Ok(out.join(RendezvousObject::USUAL_NAME));
     }
     crate::refuse_url(out)?;
     let out = out.canonicalize().or_else(|_| std::path::absolute(out))?;

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use super::Storage;
+use super::{Storage, is_object_url};
 use crate::{Error, Result};
 
 /// Refuses a directory that is the root of such a table, or one of its partitions.
@@ -14,8 +14,11 @@ pub(super) fn refuse_table_format(storage: &dyn Storage, directory: &Path) -> Re
             return Err(Error::TableFormat { path: directory.to_owned(), format });
         }
         let name = ancestor.file_name().unwrap_or_default();
-        let is_iceberg_data =
-            name == "data" && ancestor.parent().is_some_and(|table| is_iceberg(storage, table));
+        // A bucket has no parent, though its URL seems to.
+        let is_table = |parent: &Path| {
+            is_object_url(parent) == is_object_url(ancestor) && is_iceberg(storage, parent)
+        };
+        let is_iceberg_data = name == "data" && ancestor.parent().is_some_and(is_table);
         if !name.as_encoded_bytes().contains(&b'=') && !is_iceberg_data {
             break;
         }

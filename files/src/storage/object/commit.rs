@@ -26,7 +26,7 @@ use super::failure::Failure;
 use super::listing::{Version, objects_below, version_of};
 use super::settings::split_url;
 use super::upload::Receipt;
-use super::{CONCURRENT_REQUESTS, failed, read_whole};
+use super::{CONCURRENT_REQUESTS, RendezvousObject, failed, read_whole};
 use crate::storage::{OutputSpec, PendingOutput, checksum_text};
 use crate::{Error, Manifest, PartFile, Result};
 
@@ -67,7 +67,8 @@ impl OutputPrefix {
                 input: input.to_path_buf(),
             });
         }
-        let found = list(&directory).map_err(failed(path))?;
+        let mut found = list(&directory).map_err(failed(path))?;
+        found.remove(RendezvousObject::USUAL_NAME);
         let read = |name: &str| {
             let text = found.contains_key(name).then(|| read_whole(directory.join(name)?));
             text.transpose().map_err(failed(&path.join(name)))
@@ -115,10 +116,14 @@ impl OutputPrefix {
             let id = &place
                 .request(|store, key| async move { store.create_multipart(&key).await })
                 .await?;
+            // Azure makes no request until there is a part.
+            let sent = place
+                .request(|store, key| async move { store.put_part(&key, id, 0, "?".into()).await })
+                .await;
             _ = place
                 .request(|store, key| async move { store.abort_multipart(&key, id).await })
                 .await;
-            Ok(())
+            sent.map(drop)
         })
     }
 
@@ -149,9 +154,7 @@ impl OutputPrefix {
         let files = names().chain(self.earlier.iter().cloned()).collect();
         let text =
             serde_json::to_vec(&Marker { begun: SystemTime::now(), job: self.job.clone(), files });
-        let mode = self.marker.clone().map_or(PutMode::Create, |old| {
-            PutMode::Update(UpdateVersion { e_tag: old.tag, version: None })
-        });
+        let mode = self.condition_for_marker().map_err(failed(url))?;
         if !self.put(MARKER, text.expect("it is JSON"), mode).map_err(failed(url))? {
             return Err(in_use());
         }
@@ -159,14 +162,23 @@ impl OutputPrefix {
         let place = directory.join(Manifest::FILE_NAME).map_err(failed(url))?;
         let current =
             directory.client.run(async move { version_of(&place).await }).map_err(failed(url))?;
-        let identity = |version: &Version| {
-            (version.bytes, version.tag.as_deref().map(|tag| tag.trim_matches('"').to_owned()))
-        };
-        if current.as_ref().map(identity) != self.manifest.as_ref().map(identity) {
+        if current != self.manifest {
             self.delete([MARKER]).map_err(failed(url))?;
             return Err(in_use());
         }
         Ok(())
+    }
+
+    /// That there is no marker, or still the one that a killed job left.
+    fn condition_for_marker(&self) -> Outcome<PutMode> {
+        let Some(old) = self.marker.clone() else { return Ok(PutMode::Create) };
+        // Google's condition is a generation, which a listing does not give.
+        let place = self.directory.join(MARKER)?;
+        let found = self.directory.client.run(async move {
+            place.request(|store, key| async move { store.head(&key).await }).await
+        })?;
+        let version = UpdateVersion { e_tag: found.e_tag.clone(), version: found.version.clone() };
+        Ok(if Version::from(found) == old { PutMode::Update(version) } else { PutMode::Create })
     }
 
     /// Puts an object on a condition, and returns whether it now has these bytes.

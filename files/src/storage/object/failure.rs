@@ -46,6 +46,7 @@ impl Failure {
                 .any(|words| text.contains(words));
         let (kind, reason) = match (error, status.map(|status| &status[..3.min(status.len())])) {
             _ if matches!(code, Some("NoSuchBucket" | "ContainerNotFound")) => (ErrorKind::Other, "the bucket does not exist".to_owned()),
+            _ if code == Some("NoSuchUpload") => return Self::not_found(),
             (Error::NotFound { .. }, _) => return Self::not_found(),
             (Error::AlreadyExists { .. } | Error::Precondition { .. }, _) => (ErrorKind::AlreadyExists, "it has changed since the job began".to_owned()),
             (_, Some("401" | "403")) => (ErrorKind::PermissionDenied, format!("the store refuses these credentials ({answer})")),

@@ -13,12 +13,25 @@ use super::CONCURRENT_REQUESTS;
 use super::client::{Location, Outcome};
 use super::failure::Failure;
 use super::settings::BucketName;
+use crate::Manifest;
+
+const KEYS_PER_PAGE: usize = 1000;
+const MAX_LISTINGS: usize = 5;
 
 /// One state of an object.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub(super) struct Version {
     pub(super) bytes: u64,
     pub(super) tag: Option<String>,
+}
+
+/// Azure quotes a tag in a header, and not in a listing.
+impl PartialEq for Version {
+    fn eq(&self, other: &Self) -> bool {
+        let [own_tag, other_tag] =
+            [self, other].map(|version| version.tag.as_deref().map(|tag| tag.trim_matches('"')));
+        (self.bytes, own_tag) == (other.bytes, other_tag)
+    }
 }
 
 impl From<ObjectMeta> for Version {
@@ -96,7 +109,7 @@ impl Listings {
 async fn look_up(place: Location) -> Outcome<Vec<(String, Version)>> {
     let key = place.key.to_string();
     let own = async { if key.is_empty() { Ok(None) } else { version_of(&place).await } };
-    match future::join(own, objects_below(&place)).await {
+    match future::join(own, settled_objects_below(&place)).await {
         (_, Ok(below)) if !below.is_empty() => Ok(below
             .into_iter()
             .map(|(name, version)| (with_slash(&key) + &name, version))
@@ -113,9 +126,57 @@ pub(super) async fn version_of(place: &Location) -> Outcome<Option<Version>> {
     }
 }
 
+/// A listing of several pages may span a commit, and so show part of an output and not its marker. One
+/// cannot have done so if the listing before it had the same manifests.
+async fn settled_objects_below(place: &Location) -> Outcome<BTreeMap<String, Version>> {
+    let manifests = |objects: &BTreeMap<String, Version>| {
+        Vec::from_iter(
+            objects
+                .iter()
+                .filter(|(key, _)| key.ends_with(Manifest::FILE_NAME))
+                .map(|(key, version)| (key.clone(), version.clone())),
+        )
+    };
+    let mut before = Vec::new();
+    for _ in 0..MAX_LISTINGS {
+        let objects = objects_below(place).await?;
+        if objects.len() < KEYS_PER_PAGE
+            || std::mem::replace(&mut before, manifests(&objects)) == before
+        {
+            return Ok(objects);
+        }
+    }
+    Err(Failure::other("other jobs keep committing outputs below it"))
+}
+
+/// Lists a prefix, and goes on after the last key if a page fails.
+async fn list_all(place: &Location) -> Outcome<Vec<ObjectMeta>> {
+    let all = &Mutex::new(BTreeMap::new());
+    loop {
+        let before = all.lock().len();
+        let rest = place.request(|store, prefix| {
+            let last = all.lock().last_key_value().map(|(key, _)| Clone::clone(key));
+            let objects = last.map_or_else(
+                || store.list(Some(&prefix)),
+                |last| store.list_with_offset(Some(&prefix), &last),
+            );
+            objects.try_for_each(move |object| {
+                all.lock().insert(object.location.clone(), object);
+                future::ok(())
+            })
+        });
+        match rest.await {
+            Err(_) if all.lock().len() > before => {}
+            outcome => {
+                return outcome.map(|()| std::mem::take(&mut *all.lock()).into_values().collect());
+            }
+        }
+    }
+}
+
 /// The objects below a prefix at any depth, by the rest of their keys.
 pub(super) async fn objects_below(place: &Location) -> Outcome<BTreeMap<String, Version>> {
-    let all: Vec<_> = place.request(|store, key| store.list(Some(&key)).try_collect()).await?;
+    let all = list_all(place).await?;
     let prefix = with_slash(place.key.as_ref());
     let named = |object: ObjectMeta| {
         Some((object.location.as_ref().strip_prefix(&prefix)?.to_owned(), Version::from(object)))

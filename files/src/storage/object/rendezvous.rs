@@ -21,6 +21,9 @@ pub struct RendezvousObject {
 }
 
 impl RendezvousObject {
+    /// Its name in an output's prefix, where it does not count as a file.
+    pub const USUAL_NAME: &str = ".rendezvous";
+
     /// The store's settings are the environment's.
     pub fn new(url: &Path) -> Result<Self> {
         check_url(url)?;

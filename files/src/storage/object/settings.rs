@@ -1,6 +1,7 @@
 //! The URLs of objects, and the settings that make a client for a bucket.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -112,23 +113,45 @@ pub(in crate::storage) fn check_url(path: &Path) -> Result<()> {
     Err(Error::UnsupportedUrl { path, reason })
 }
 
+/// The variables that have one of these prefixes, with their names in lower case.
+fn environment(prefixes: &[&str]) -> impl Iterator<Item = (String, String)> {
+    let text = |(name, value): (OsString, OsString)| {
+        Some((name.to_str()?.to_ascii_lowercase(), value.into_string().ok()?))
+    };
+    std::env::vars_os()
+        .filter_map(text)
+        .filter(|(name, _)| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+}
+
+fn is_secret(name: &str) -> bool {
+    let has = |word: &&str| name.contains(word);
+    ["key", "secret", "token", "sas"].iter().any(has) && !["kms", "bucket_key"].iter().any(has)
+}
+
 impl StorageOptions {
     /// The values that no message may have, from these options and the environment.
     pub(super) fn secrets(&self) -> Vec<String> {
-        let variables = std::env::vars_os().filter_map(|(name, value)| {
-            Some((name.to_str()?.to_ascii_lowercase(), value.into_string().ok()?))
-        });
-        let of_clouds = variables.filter(|(name, _)| {
-            ["aws_", "azure_", "google_"].iter().any(|cloud| name.starts_with(cloud))
-        });
-        let is_secret =
-            |name: &str| ["key", "secret", "token", "sas"].iter().any(|word| name.contains(word));
+        let of_clouds = environment(&["aws_", "azure_", "google_"]);
         // Hiding a very short value would garble the message, and show what the value is.
         of_clouds
             .chain(self.0.clone())
             .filter(|(name, value)| is_secret(name) && value.len() >= 6)
             .map(|(_, value)| value)
             .collect()
+    }
+
+    /// The variables that have these prefixes, and then these options. An endpoint or a credential among the
+    /// options replaces all those of the environment, which could otherwise outrank it or mix with it.
+    fn over_environment(&self, prefixes: &[&str]) -> Vec<(String, String)> {
+        let is_endpoint: fn(&str) -> bool = |name| name.contains("endpoint");
+        let replaced = Vec::from_iter(
+            [is_endpoint, is_secret]
+                .into_iter()
+                .filter(|is_kind| self.0.keys().any(|name| is_kind(name))),
+        );
+        let kept =
+            environment(prefixes).filter(|(name, _)| !replaced.iter().any(|is_kind| is_kind(name)));
+        kept.chain(self.0.clone()).collect()
     }
 
     pub(super) fn connect(
@@ -158,27 +181,26 @@ impl StorageOptions {
         };
         let retry = RetryConfig { backoff, max_retries: 12, retry_timeout: 2 * silence };
         let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(silence);
-        // The builders have the same methods, and no common trait. The client's options replace those of
-        // the environment, so that is applied again.
+        // The builders have the same methods, and no common trait.
         macro_rules! build {
-            ($builder:ty, $prefix:literal, $with_name:ident) => {{
-                let variables = std::env::vars_os().filter_map(|(name, value)| {
-                    Some((name.into_string().ok()?, value.into_string().ok()?))
-                });
-                let variables = variables.filter(|(name, _)| name.starts_with($prefix));
-                let settings = variables.chain(self.0.clone()).filter_map(|(key, value)| {
-                    Some((key.to_ascii_lowercase().parse().ok()?, value))
-                });
-                let builder = <$builder>::from_env().with_client_options(client).with_retry(retry);
-                let builder =
-                    settings.fold(builder, |builder, (key, value)| builder.with_config(key, value));
+            ($builder:ty, $prefixes:expr, $with_name:ident) => {{
+                let mut builder = <$builder>::new().with_client_options(client).with_retry(retry);
+                for (key, value) in self.over_environment(&$prefixes) {
+                    if let Ok(key) = key.parse() {
+                        builder = builder.with_config(key, value);
+                    }
+                }
                 Arc::new(builder.$with_name(name).build()?)
             }};
         }
         Ok(match cloud {
-            Cloud::Amazon => build!(AmazonS3Builder, "AWS_", with_bucket_name),
-            Cloud::Google => build!(GoogleCloudStorageBuilder, "GOOGLE_", with_bucket_name),
-            Cloud::Azure => build!(MicrosoftAzureBuilder, "AZURE_", with_container_name),
+            Cloud::Amazon => build!(AmazonS3Builder, ["aws_"], with_bucket_name),
+            Cloud::Google => {
+                build!(GoogleCloudStorageBuilder, ["google_", "service_account"], with_bucket_name)
+            }
+            Cloud::Azure => {
+                build!(MicrosoftAzureBuilder, ["azure_", "identity_endpoint"], with_container_name)
+            }
         })
     }
 }

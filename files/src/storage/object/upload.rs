@@ -24,7 +24,8 @@ const PART_BYTES: usize = 8 << 20;
 const MAX_PARTS: usize = 10_000;
 /// The last part of a file counts at least this much, for its request.
 const MIN_COUNTED_BYTES: usize = 256 << 10;
-const ABORT_TIME: Duration = Duration::from_secs(15);
+/// How long a failed job tries to abort its uploads, and how much longer for each.
+const ABORT_TIME: (Duration, Duration) = (Duration::from_secs(15), Duration::from_millis(5));
 
 /// What rank 0 needs to complete an upload.
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,7 +83,10 @@ impl OutputWriter for Uploads {
         let task = (place.clone(), id.clone(), self.requests.clone());
         let beginning = place.client.start(async move {
             let (place, id, requests) = task;
-            let _turn = requests.acquire().await;
+            let Ok(_turn) = requests.acquire().await else {
+                _ = id.set(Err(Failure::other("the job has failed")));
+                return Ok(());
+            };
             let begun =
                 place.request(|store, key| async move { store.create_multipart(&key).await }).await;
             _ = id.set(begun.map_err(|failure| place.client.fail(&place.url, failure)));
@@ -140,12 +144,11 @@ impl Drop for Uploads {
             return;
         }
         all.iter().for_each(|upload| upload.parts.lock().clear());
-        let requests = self.requests.clone();
-        _ = self.directory.client.run_for(ABORT_TIME, async move {
-            // With every turn taken, no upload is still beginning without an id to abort.
-            let _turns = requests.acquire_many(CONCURRENT_REQUESTS as u32).await;
+        self.requests.close();
+        let time = ABORT_TIME.0 + ABORT_TIME.1 * all.len() as u32;
+        _ = self.directory.client.run_for(time, async move {
             let abort = |upload: Arc<Upload>| async move {
-                if let Some(Ok(id)) = upload.id.get() {
+                if let Ok(id) = upload.id.wait().await {
                     _ = upload
                         .place
                         .request(|store, key| async move { store.abort_multipart(&key, id).await })
