@@ -15,7 +15,7 @@ pub struct GroupByOptions {
     /// Parquet, Arrow IPC or JSON Lines files, directories, or quoted glob patterns
     #[arg(required = true)]
     input: Vec<PathBuf>,
-    /// The key columns, or fields of structs such as meta.url [default: one group of all rows]
+    /// The key columns, or fields of structs such as meta.url [default: none, for one group]
     #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
     on: Vec<String>,
     /// Such as count, sum:COL, mean:COL or max:COL. Repeat it for more

@@ -12,10 +12,12 @@ use crate::summary::counted;
 
 #[derive(Args)]
 pub struct Options {
-    /// The directory that has _manifest.json
+    /// The directory or prefix that has _manifest.json
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// The most memory to hold; auto is half of what is available
+    /// The most memory to hold
+    ///
+    /// auto is half of what is available
     #[arg(long, value_name = "SIZE", default_value = "auto", env = "GPUSHUFFLE_HOST_LIMIT")]
     host_limit: Size,
 }

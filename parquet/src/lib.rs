@@ -62,5 +62,6 @@ pub mod internal {
         ReadLimits, RowGroupSize, RowRange, Survey, Surveys, has_distant_int96, repeat,
     };
     pub use crate::source::{OpenFile, Region};
+    pub use crate::write::dictionary::MAX_KEPT_DICTIONARY_BYTES;
     pub use crate::write::{Columns, Encoder, FileWriter, Joiner, RowGroup};
 }

@@ -80,6 +80,6 @@ pub mod internal {
     pub use crate::partitioner::{packs_in_any_order, repack, unpack_runs};
     pub use crate::rows::{CheckedRows, SchemaCheck};
     pub use crate::slices::split_until_accepted;
-    pub use crate::table::device_bytes_of;
     pub use crate::table::raw::{RawArray, RawData, raw_columns, table_from_raw};
+    pub use crate::table::{device_bytes_of, dictionaries_of};
 }

@@ -1,8 +1,10 @@
 """The file functions' options and streams, and other tools reading what they write."""
 
+import random
 import sqlite3
 
 import duckdb
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
@@ -136,6 +138,30 @@ def test_output_options():
     assert all(file.bytes <= 8000 and file.name.startswith("part-") for file in manifest.files)
     assert pq.read_metadata(f"out/{manifest.files[0].name}").row_group(0).num_rows == 100
     assert written() == ROWS.to_pydict()
+
+
+@pytest.mark.parametrize(
+    ("format", "words", "size"), [("parquet", 20_000, 1_000_000), ("arrow", 400, 100_000)]
+)
+def test_dictionaries_count_in_a_files_size(format, words, size):
+    values = [random.Random(n).randbytes(100).hex() for n in range(words)]
+    rows = pa.table(
+        {"k": pa.DictionaryArray.from_arrays([n * 7 % words for n in range(100_000)], values)}
+    )
+    manifest = gs.shuffle_files(
+        rows, "out", round_robin=True, partitions=1, format=format, max_file_size=size
+    )
+    assert size / 4 < max(file.bytes for file in manifest.files) <= size
+    assert pa.table(gs.read_parquet("out")).to_pydict() == rows.to_pydict()
+
+
+def test_pandas_and_duckdb_read_a_directory_of_a_nullable_column():
+    pd.DataFrame({"n": [0, 1], "is new": pd.array([True, False], "boolean")}).to_parquet(
+        "in.parquet"
+    )
+    gs.shuffle_files("in.parquet", "out", partition_by="is new")
+    assert list(pd.read_parquet("out").sort_values("n")["is new"]) == ["true", "false"]
+    assert duckdb.connect().sql("from 'out/**/*.parquet'").columns == ["n", "is new"]
 
 
 def test_other_tools_read_the_directories():

@@ -182,6 +182,11 @@ def test_large_objects_of_each_format_are_read_within_a_small_limit(s3):
         assert read(out)["a"] == rows["a"]
 
 
+def test_a_limit_that_is_too_small_for_transfers_is_named(s3):
+    with pytest.raises(gs.Error, match="32MiB"):
+        read(s3.url, context=gs.Context("cpu", host_limit="16MiB"))
+
+
 def test_only_the_columns_needed_are_fetched_and_in_few_requests(s3, proxy):
     body = parquet(noise(400_000, "abcdefgh"), row_group_size=100_000, data_page_size=4096)
     s3.put("in.parquet", body)

@@ -68,6 +68,30 @@ fn inferred_types_hold_every_value_exactly() {
 }
 
 #[test]
+fn escaped_characters_of_every_plane_are_read_by_both_decoders() {
+    let scratch = Scratch::new();
+    let text =
+        String::from_iter((0..=16).map(|plane| char::from_u32(plane << 16 | 0xbb7).unwrap()));
+    let escaped = String::from_iter(text.encode_utf16().map(|unit| format!("\\u{unit:04x}")));
+    // An empty object is a map, which only `arrow-json` decodes.
+    for other in ["1", "{}"] {
+        let value = format!(r#""{escaped}\\ud842\\udfb7""#);
+        scratch.write_bytes("in", format!(r#"{{"{escaped}":{value},"other":{other}}}"#));
+        let rows = scratch.read_inputs("in");
+        assert_eq!(rows.schema().field(0).name(), &text);
+        assert_eq!(shown(&rows), format!(r"{text}\ud842\udfb7"));
+    }
+}
+
+#[test]
+fn the_items_of_lists_do_not_count_as_fields() {
+    let scratch = Scratch::new();
+    let fields = Vec::from_iter((0..5_001).map(|key| format!("\"{key}\":[1]")));
+    scratch.write_bytes("in", format!("{{{}}}", fields.join(",")));
+    assert_eq!(scratch.read_inputs("in").num_columns(), 5_001);
+}
+
+#[test]
 fn the_deepest_line_can_be_written_in_every_format() {
     let scratch = Scratch::new();
     for (open, close) in [("[", "]"), ("{\"a\":", "}")] {
@@ -95,7 +119,12 @@ fn a_schema_takes_the_values_that_fit_it_exactly() {
         (Utf8, &["1.50", "true", "\"a\""], "1.50 true a", &["{}"]),
         (Binary, &["\"00fF\""], "00ff", &["\"abc\"", "\"AP8=\""]),
         (Date32, &["\"2024-03-01\""], "2024-03-01", &["19783", "\"2024-03-01T12:00:00\""]),
-        (Time32(Second), &["\"01:02:03\""], "01:02:03", &["\"01:02:03.5\"", "3723"]),
+        (
+            Time32(Second),
+            &["\"01:02:03\""],
+            "01:02:03",
+            &["\"01:02:03.5\"", "3723", "\"12:00:60\""],
+        ),
         (
             zoned("+01:00"),
             &["\"1970-01-01 01:00:00.5\"", "\"1969-12-31T23:59:59.9Z\""],
@@ -108,7 +137,13 @@ fn a_schema_takes_the_values_that_fit_it_exactly() {
             "1000",
             &["\"1970-01-01T01:00:01\""],
         ),
-        (map_of(Int8), &["{\"a\":1,\"b\":2}"], "{a: 1, b: 2}", &["[]"]),
+        (map_of(Int8), &["{\"a\":1,\"b\":2}"], "{a: 1, b: 2}", &["[]", "{\"a\":1,\"a\":2}"]),
+        (
+            map_of(map_of(Int8)),
+            &["{\"a\":{\"a\":1}}"],
+            "{a: {a: 1}}",
+            &["{\"a\":{\"b\":1,\"b\":2}}"],
+        ),
         (
             Struct(vec![Field::new("a", Int64, false)].into()),
             &["{\"a\":1}", "null"],

@@ -186,6 +186,26 @@ fn a_manifest_cannot_name_a_file_outside_its_directory() {
 }
 
 #[test]
+fn verify_finds_directories_that_the_layout_does_not_have() {
+    let scratch = Scratch::new();
+    scratch.write("out/day=1/old.parquet", &numbered(Arc::new(Int64Array::from(vec![1]))), 1);
+    scratch.succeeds("shuffle flights.parquet --on day --overwrite --out out");
+    scratch.fails("verify out", "day=1/old.parquet is misplaced");
+}
+
+#[test]
+fn two_results_must_agree_on_a_directorys_type() {
+    let scratch = Scratch::new();
+    scratch.write("text", &numbered(Arc::new(StringArray::from(vec!["007"]))), 1);
+    scratch.write("number", &numbered(Arc::new(Int64Array::from(vec![9]))), 1);
+    scratch.succeeds("shuffle text --partition-by k --out a");
+    scratch.succeeds("shuffle number --partition-by k --out b");
+    scratch.fails("shuffle a b --on n --out out", "choose a type with --hive-types");
+    let rows = scratch.read_inputs("a b --hive-types k:string");
+    assert_eq!(rows.column(1).as_ref(), &StringArray::from(vec!["007", "9"]));
+}
+
+#[test]
 fn an_empty_result_has_only_its_manifest() {
     let scratch = Scratch::new();
     scratch.write("in", &numbered(Arc::new(Int64Array::new_null(0))), 1);

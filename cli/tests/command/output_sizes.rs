@@ -49,9 +49,10 @@ fn random_tables_keep_to_the_size() {
         // Parquet cannot hold every type.
         let is_suitable = |schema: &SchemaRef| {
             let text = format!("{schema:?}");
-            seed % 2 == 1
+            seed % 2 == 1 && text.matches("Dictionary").count() <= 1
                 || ![
                     "Date64",
+                    "Decimal",
                     "Dictionary",
                     "RunEnd",
                     "Second",

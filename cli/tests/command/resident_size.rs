@@ -22,27 +22,39 @@ use parquet::file::properties::WriterProperties;
 use crate::support::{Scratch, back_ends, table};
 
 const MIB: u64 = 1 << 20;
+/// A job maps about 15 MiB of a release build, which the limit is stated for, and 40 MiB of a debug build.
+const RELEASE_CODE_BYTES: u64 = 24 * MIB;
 
 /// Runs a job on the CPU, and checks its size against its limit and against the peak that it reports.
 #[track_caller]
 fn assert_within(scratch: &Scratch, words: &str, limit_mib: u64, rows: usize) {
     let flags = format!("--device cpu --host-limit {limit_mib}MiB --stats-json stats");
     let mut command = scratch.command(&format!("{words} --out out --overwrite {flags}"));
-    let (mut child, mut resident) = (command.stdout(Stdio::null()).spawn().unwrap(), 0);
+    let (mut child, mut resident, mut code) =
+        (command.stdout(Stdio::null()).spawn().unwrap(), 0, 0);
     while child.try_wait().unwrap().is_none() {
         let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        resident = peak.map_or(resident, |kib| kib.trim().parse::<u64>().unwrap() << 10);
+        let bytes = |name: &str| {
+            let kib = status.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"));
+            kib.map_or(0, |kib| kib.trim().parse::<u64>().unwrap() << 10)
+        };
+        (resident, code) = (resident.max(bytes("VmHWM:")), code.max(bytes("RssFile:")));
         std::thread::sleep(Duration::from_millis(2));
     }
     assert!(child.wait().unwrap().success(), "{words}");
     assert_eq!(Manifest::read(scratch.path("out")).unwrap().rows(), rows as u64, "{words}");
     let stats = &scratch.json("stats")["ranks"][0];
     let counted = stats["tiers"]["host"]["peak_held_bytes"].as_u64().unwrap();
-    let sizes = format!("{words}: {} MiB resident, {} counted", resident / MIB, counted / MIB);
+    let sizes = format!(
+        "{words}: {} MiB resident, {} of code, {} counted",
+        resident / MIB,
+        code / MIB,
+        counted / MIB
+    );
     println!("{sizes}, of {limit_mib}");
     assert!(counted <= limit_mib * MIB, "{sizes}");
-    assert!(resident > 0 && resident <= counted * 11 / 10 + 48 * MIB, "{sizes}");
+    let as_released = resident - code + code.min(RELEASE_CODE_BYTES);
+    assert!(resident > 0 && as_released <= counted * 11 / 10 + 48 * MIB, "{sizes}");
     assert!(stats["peak_resident_bytes"].as_u64().unwrap().abs_diff(resident) < 8 * MIB, "{sizes}");
 }
 

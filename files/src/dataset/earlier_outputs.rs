@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use arrow_schema::{DataType, SchemaRef};
 
-use crate::Manifest;
 use crate::storage::{Storages, possible_outputs};
+use crate::{Error, InputOptions, Manifest, Result};
 
 pub(super) struct EarlierOutput {
     /// The schema of its files, if they are JSON Lines.
@@ -60,16 +60,26 @@ impl<'a> EarlierOutputs<'a> {
         self.found[directory].as_ref().map(|output| (output, output.sizes[file]))
     }
 
-    /// The type of each Hive column on which the outputs that list these files agree.
-    pub(super) fn hive_types<'p>(&mut self, files: impl Iterator<Item = &'p Path>) -> HiveTypes {
-        let mut types = HashMap::<String, Option<DataType>>::new();
+    /// The type of each Hive column in the outputs that list these files. They must agree on it, unless the
+    /// caller has given one.
+    pub(super) fn hive_types<'p>(
+        &mut self,
+        files: impl Iterator<Item = &'p Path>,
+        options: &InputOptions,
+    ) -> Result<HiveTypes> {
+        let mut types = HiveTypes::new();
         for file in files.filter(|file| possible_outputs(file).count() > 1) {
             for (name, stored) in self.find(file).iter().flat_map(|(output, _)| &output.hive_types)
             {
-                let common = types.entry(name.clone()).or_insert_with(|| Some(stored.clone()));
-                common.take_if(|common| common != stored);
+                let first = types.entry(name.clone()).or_insert_with(|| stored.clone());
+                if first != stored && !options.hive_types.contains_key(name) {
+                    let reason = format!(
+                        "its directories give {name:?} as {stored}, and another input's as {first}: choose a type with --hive-types"
+                    );
+                    return Err(Error::Unreadable { path: file.to_owned(), reason });
+                }
             }
         }
-        types.into_iter().filter_map(|(name, common)| Some((name, common?))).collect()
+        Ok(types)
     }
 }

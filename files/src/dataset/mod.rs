@@ -194,7 +194,7 @@ impl Dataset {
         let (context, storage) = (inspector.context, rules.storage.clone());
         let (found, skipped) = list_data(&storage, paths)?;
         let mut outputs = EarlierOutputs::new(&rules.storage);
-        let stored = outputs.hive_types(found.iter().map(|file| &*file.path));
+        let stored = outputs.hive_types(found.iter().map(|file| &*file.path), &rules.options)?;
         let constants = hive::constants(&found, rules, &stored)?;
         let files =
             found.into_iter().zip(constants).map(|(file, all)| InputFile::new(file.path, all));

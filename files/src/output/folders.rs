@@ -72,7 +72,7 @@ impl Folders {
         let project = |schema: &SchemaRef| {
             let mut schema = schema.project(&kept).expect("the columns are of this schema");
             schema.metadata.retain(|key, _| !SCHEMA_COPIES.contains(&key.as_str()));
-            metadata::for_other_rows(&schema)
+            metadata::for_fewer_columns(&schema)
         };
         let declared = kept.iter().map(|&column| all.declared[column].clone()).collect();
         Columns {
@@ -131,9 +131,10 @@ fn text_of(value: &Arc<dyn Array>, data_type: &DataType) -> Option<String> {
         .then_some(text)
 }
 
-/// Readers skip a directory that starts with a dot or an underscore.
+/// Readers skip a directory that starts with a dot or an underscore. Spaces stay, since DuckDB and Polars
+/// do not decode names.
 pub(super) fn escaped_name(name: &str) -> String {
-    escaped(name, name.starts_with(['.', '_']))
+    escaped(name, name.starts_with(['.', '_'])).replace("%20", " ")
 }
 
 fn escaped_value(text: &str) -> String {

@@ -6,21 +6,22 @@
 use std::sync::Arc;
 
 use gpushuffle::memory::Tier;
-use gpushuffle::partition::internal::split_until_accepted;
+use gpushuffle::partition::internal::{dictionaries_of, split_until_accepted};
 use gpushuffle::{PartitionId, Table};
 use gpushuffle_ops::internal::{Cluster, Clusterer};
-use gpushuffle_parquet::internal::Joiner;
+use gpushuffle_parquet::internal::{Joiner, MAX_KEPT_DICTIONARY_BYTES};
 use parking_lot::Mutex;
 
 use super::budget::CONCURRENT_EXTRACTIONS;
 use super::write::Writers;
 use crate::formats::FormatEncoder;
-use crate::{Error, Result};
+use crate::output::OutputOptions;
+use crate::{Error, Format, Result};
 
 /// How many targets are encoded together at most, since each table takes host memory too.
 const MAX_TARGETS_AT_ONCE: usize = 256;
 /// A file that has a size limit takes at least this many tables, so that it gets most of the way there.
-const MIN_TABLES_PER_FILE: u64 = 4;
+const MIN_TABLES_PER_FILE: usize = 4;
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Target {
@@ -189,13 +190,16 @@ impl<'a> Extractor<'a> {
                 .map(|start| all.slice(start..end.min(start.saturating_add(size))))
                 .collect::<Result<_, _>>()?;
         }
-        let max_bytes = options
-            .max_file_size
-            .map_or(usize::MAX, |max| (max / MIN_TABLES_PER_FILE).max(1) as usize);
         for piece in pieces {
+            let (max_bytes, max_rows) = table_limits(&piece, options);
             split_until_accepted(0..piece.num_rows(), |rows| {
                 let slice = piece.slice(rows)?;
-                match slice.num_bytes().div_ceil(max_bytes).min(slice.num_rows()) {
+                match slice
+                    .num_bytes()
+                    .div_ceil(max_bytes)
+                    .max(slice.num_rows().div_ceil(max_rows))
+                    .min(slice.num_rows())
+                {
                     ..=1 => Ok::<_, Error>(None).inspect(|_| out.push(slice)),
                     ways => Ok(Some(ways)),
                 }
@@ -203,6 +207,29 @@ impl<'a> Extractor<'a> {
         }
         Ok(rest)
     }
+}
+
+/// The most bytes and rows that a slice of `table` may have, so that it fits a file with its dictionaries.
+fn table_limits(table: &Table, options: &OutputOptions) -> (usize, usize) {
+    let Some(max) = options.max_file_size.map(|max| max as usize) else {
+        return (usize::MAX, usize::MAX);
+    };
+    let fields = table.schema().flattened_fields();
+    let may_rebuild = options.format != Format::Arrow
+        && fields.iter().all(|field| field.dict_is_ordered() != Some(true));
+    let (mut kept_bytes, mut bytes_per_row) = (0, 0);
+    for values in dictionaries_of(table) {
+        match values.to_data().get_slice_memory_size().unwrap_or(0) {
+            bytes if may_rebuild && bytes > MAX_KEPT_DICTIONARY_BYTES => {
+                bytes_per_row += bytes / values.len().max(1)
+            }
+            bytes => kept_bytes += bytes,
+        }
+    }
+    // If the dictionaries leave next to no room, smaller tables would only repeat them in more files.
+    let room = Some(max.saturating_sub(kept_bytes)).filter(|&room| room > max / 16).unwrap_or(max);
+    let max_bytes = (room / MIN_TABLES_PER_FILE).max(1);
+    (max_bytes, max_bytes.checked_div(bytes_per_row).map_or(usize::MAX, |rows| rows.max(1)))
 }
 
 impl Cursor<'_> {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use gpushuffle::memory::internal::limit_too_small;
 use gpushuffle::memory::{Reservation, Tier};
 use gpushuffle::{Communicator, Context};
 use gpushuffle_parquet::internal::OpenFile;
@@ -48,6 +49,10 @@ impl Storages {
             let limit = self.context.as_ref().map_or(Some(0), |context| context.limit(Tier::Host));
             let bytes = (limit.unwrap_or(usize::MAX) / TRANSFER_DIVISOR)
                 .clamp(TRANSFER_BYTES.0, TRANSFER_BYTES.1);
+            if let Some(limit) = limit.filter(|&limit| self.context.is_some() && limit < 2 * bytes)
+            {
+                return Err(limit_too_small(Tier::Host, limit, 2 * bytes).into());
+            }
             let memory =
                 self.context.as_ref().map(|context| context.reserve_host(bytes)).transpose()?;
             let stores = ObjectStores::new(&self.options, bytes, self.ranks.clone());

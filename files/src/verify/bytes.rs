@@ -79,7 +79,7 @@ pub(super) fn unlisted(
         name.starts_with("part.") || (has_ending && !name.starts_with(['.', '_']))
     };
     let (names, mut faults) = (names_by_fingerprint(manifest), Vec::new());
-    for name in paths_in(storage, directory, "", manifest.layout().partition_by.len())? {
+    for name in paths_in(storage, directory, "")? {
         if is_data(name.rsplit('/').next().unwrap_or(&name)) && !listed.contains(&*name) {
             let evidence = match fingerprint(storage, &directory.join(&name))
                 .ok()
@@ -98,18 +98,13 @@ pub(super) fn unlisted(
     Ok(faults)
 }
 
-/// What is in a directory, and in its Hive directories down to `depth`. Each path starts with `prefix`.
-fn paths_in(
-    storage: &dyn Storage,
-    directory: &Path,
-    prefix: &str,
-    depth: usize,
-) -> Result<Vec<String>> {
+/// What is in a directory, and in its Hive directories at any depth. Each path starts with `prefix`.
+fn paths_in(storage: &dyn Storage, directory: &Path, prefix: &str) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for entry in storage.names_in(directory).map_err(Error::io("list", directory))? {
         let (path, name) = (directory.join(&entry), entry.to_string_lossy());
-        match depth > 0 && name.contains('=') && storage.is_directory(&path) {
-            true => paths.extend(paths_in(storage, &path, &format!("{prefix}{name}/"), depth - 1)?),
+        match name.contains('=') && storage.is_directory(&path) {
+            true => paths.extend(paths_in(storage, &path, &format!("{prefix}{name}/"))?),
             false => paths.push(format!("{prefix}{name}")),
         }
     }

@@ -54,6 +54,13 @@ pub fn for_other_rows(schema: &Schema) -> SchemaRef {
     Arc::new(schema.clone().with_metadata(metadata))
 }
 
+/// As [`for_other_rows`], for a schema from which columns have been removed.
+pub fn for_fewer_columns(schema: &Schema) -> SchemaRef {
+    let mut metadata = schema.metadata().clone();
+    update(&mut metadata, pandas::KEY, |own| pandas::drop_missing(own, schema));
+    for_other_rows(&schema.clone().with_metadata(metadata))
+}
+
 /// Makes the metadata of one table true of another with the same columns too.
 pub fn merge(ours: &mut Metadata, theirs: &Metadata) -> Result<(), Conflict> {
     let differing = |key| (ours.get(key) != theirs.get(key)).then(|| parse(theirs, key)).flatten();

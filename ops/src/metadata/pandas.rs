@@ -1,6 +1,6 @@
 //! The `pandas` key: a frame's index, and the pandas type of each column.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow_schema::{DataType, Field, Schema};
 use serde_json::{Value, json};
@@ -33,6 +33,14 @@ pub(super) fn for_other_rows(own: &mut Object, schema: &Schema) {
             (Some(_), Some(now)) => column["numpy_type"] = now.into(),
             _ => {}
         }
+    }
+}
+
+/// pandas would apply a missing column's type to a Hive directory's values, and fail.
+pub(super) fn drop_missing(own: &mut Object, schema: &Schema) {
+    let names = HashSet::<&str>::from_iter(schema.fields().iter().map(|field| &**field.name()));
+    if let Some(Value::Array(columns)) = own.get_mut("columns") {
+        columns.retain(|column| names.contains(field_name(column)));
     }
 }
 

@@ -22,7 +22,7 @@ use crate::kernels::leaf::Leaf;
 
 /// Every row group repeats a dictionary that is written whole, so a larger one is written whole
 /// only if it is ordered.
-const MAX_UNORDERED_BYTES: usize = 256 << 10;
+pub const MAX_KEPT_DICTIONARY_BYTES: usize = 256 << 10;
 
 /// A dictionary's distinct non-null entries, on the device.
 pub(super) struct DeviceDictionary {
@@ -68,7 +68,8 @@ impl DictionaryCache {
             return Ok(entries.clone());
         }
         let add = |bytes: usize, value: Option<&[u8]>| {
-            Some(bytes + 4 + value.map_or(0, <[u8]>::len)).filter(|&sum| sum <= MAX_UNORDERED_BYTES)
+            Some(bytes + 4 + value.map_or(0, <[u8]>::len))
+                .filter(|&sum| sum <= MAX_KEPT_DICTIONARY_BYTES)
         };
         let is_small = || leaf.is_top_level() && all.clone().try_fold(0, add).is_some();
         if leaf.has_ordered_dictionary || is_small() {

@@ -7,7 +7,7 @@
 mod bounds;
 mod chunks;
 mod compress;
-mod dictionary;
+pub(crate) mod dictionary;
 mod encoder;
 mod file;
 mod footer;

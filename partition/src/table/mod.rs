@@ -210,6 +210,11 @@ impl Table {
     }
 }
 
+/// The values of a table's dictionaries.
+pub fn dictionaries_of(table: &Table) -> &[ArrayRef] {
+    &table.dictionaries
+}
+
 /// An upper bound on the [`Table::num_bytes`] of a table made from `batch`, without making it.
 pub fn device_bytes_of(batch: &RecordBatch) -> Result<usize> {
     let layout = Layout::new(batch.schema())?;

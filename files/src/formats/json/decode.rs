@@ -1,19 +1,21 @@
 //! Decodes lines with `arrow-json`, but with a decoder of our own for objects. Its decoder keeps the
 //! last of two equal keys without a word, and has no bound on the memory for missing fields.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow_array::{ArrayRef, RecordBatch, StructArray};
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, MapArray, RecordBatch, StructArray};
 use arrow_buffer::NullBufferBuilder;
+use arrow_data::ArrayData;
 use arrow_json::reader::Decoder;
 use arrow_json::{ArrayDecoder, DecoderContext, DecoderFactory, ReaderBuilder, Tape, TapeElement};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields, Schema, SchemaRef};
 use gpushuffle_parquet::internal::least_row_bytes;
 
-use super::values;
+use super::{tokens, values};
 use crate::dataset::Projection;
 
 const MIN_PADDING_BYTES: usize = 1 << 20;
@@ -92,11 +94,43 @@ impl LineDecoder {
         padding_bytes: usize,
     ) -> Result<RecordBatch, Failure> {
         self.padding_left.store(padding_bytes, Relaxed);
-        for line in lines {
+        for mut line in lines {
+            // `arrow-json` 60 takes the pairs of planes 2, 4 and so on for those of the plane below.
+            while let Some((at, value)) = tokens::first_surrogate_pair(line) {
+                self.decoder.decode(&line[..at])?;
+                self.decoder.decode(value.encode_utf8(&mut [0; 4]).as_bytes())?;
+                line = &line[at + 12..];
+            }
             self.decoder.decode(line)?;
         }
         self.decoder.flush()?.ok_or_else(|| Failure::Invalid(super::CHANGED.to_owned()))
     }
+}
+
+/// Refuses a repeated key in a map, which `arrow-json` would keep twice. `column` is freshly decoded.
+fn check_map_keys(column: &ArrayData) -> Result<(), ArrowError> {
+    if let DataType::Map(..) = column.data_type() {
+        let map = MapArray::from(column.clone());
+        let keys = arrow_cast::cast(map.keys(), &DataType::Utf8View)?;
+        for ends in map.value_offsets().windows(2) {
+            let mut seen = HashSet::new();
+            let mut own = (ends[0]..ends[1]).map(|at| keys.as_string_view().value(at as usize));
+            if let Some(key) = own.find(|&key| !seen.insert(key)) {
+                return Err(repeated(key));
+            }
+        }
+    }
+    // A struct's own decoder has checked its fields.
+    let entries =
+        column.child_data().iter().filter(|_| !matches!(column.data_type(), DataType::Struct(_)));
+    let is_map = matches!(column.data_type(), DataType::Map(..));
+    entries
+        .map(|child| if is_map { &child.child_data()[1] } else { child })
+        .try_for_each(check_map_keys)
+}
+
+fn repeated(key: &str) -> ArrowError {
+    ArrowError::JsonError(format!("the key {key:?} appears twice"))
 }
 
 struct Factory {
@@ -197,14 +231,15 @@ impl ArrayDecoder for ObjectDecoder {
                 if let Some(field) = self.field_of(nth, key)?
                     && std::mem::replace(&mut self.positions[field * rows + row], at + 1) != 0
                 {
-                    return Err(ArrowError::JsonError(format!("the key {key:?} appears twice")));
+                    return Err(repeated(key));
                 }
                 (at, nth) = (tape.next(at + 1, "a value")?, nth + 1);
             }
         }
         let column = |(at, decoder): (usize, &mut Box<dyn ArrayDecoder>)| {
             let name = self.fields[at].name();
-            decoder.decode(tape, &self.positions[at * rows..][..rows]).map_err(
+            let column = decoder.decode(tape, &self.positions[at * rows..][..rows]);
+            column.and_then(|column| check_map_keys(&column.to_data()).map(|()| column)).map_err(
                 |error| match error {
                     ArrowError::MemoryError(_) => error,
                     other => {

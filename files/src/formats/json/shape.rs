@@ -54,21 +54,22 @@ pub(super) struct Node {
 /// A tree of nodes. Each thread builds one for a chunk, and they may be merged in any order.
 pub(super) struct Shapes {
     nodes: Vec<Node>,
+    fields: usize,
 }
 
 pub(super) fn too_many_fields() -> String {
     format!(
-        "there are more than {MAX_FIELDS} different fields: if some object's keys are data, pass a --schema that makes it a map, or leave it out with --columns"
+        "there are more than {MAX_FIELDS} different fields: if some column's keys are data, pass a --schema that makes it a map, or leave that column out with --columns"
     )
 }
 
 impl Shapes {
     pub(super) fn new() -> Self {
-        Shapes { nodes: vec![Node::default(), Node::default()] }
+        Shapes { nodes: vec![Node::default(), Node::default()], fields: 0 }
     }
 
     pub(super) fn has_too_many_fields(&self) -> bool {
-        self.nodes.len() - (ROOT + 1) > MAX_FIELDS
+        self.fields > MAX_FIELDS
     }
 
     #[inline]
@@ -84,6 +85,7 @@ impl Shapes {
     pub(super) fn field(&mut self, object: NodeId, name: &str, place: Place) -> NodeId {
         self.nodes[object].fields.get(name).copied().unwrap_or_else(|| {
             let new = self.add(place);
+            self.fields += 1;
             self.nodes[object].fields.insert(name.to_owned(), new);
             new
         })

@@ -88,6 +88,19 @@ fn code_unit(text: &[u8], at: usize) -> Option<u16> {
     digits.iter().try_fold(0, |sum, &digit| Some(16 * sum + char::from(digit).to_digit(16)? as u16))
 }
 
+/// The first character in a line that is escaped as a surrogate pair, and the offset of its 12 bytes.
+pub(super) fn first_surrogate_pair(line: &[u8]) -> Option<(usize, char)> {
+    let mut at = 0;
+    loop {
+        at += memchr::memchr(b'\\', line.get(at..)?)?;
+        let units = [at, at + 6].into_iter().map_while(|at| code_unit(line, at));
+        match char::decode_utf16(units).next() {
+            Some(Ok(value)) if value.len_utf16() == 2 => return Some((at, value)),
+            _ => at += 2,
+        }
+    }
+}
+
 fn escape_end(text: &[u8], at: usize) -> Result<usize, Fault> {
     if matches!(text[at + 1], b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') {
         return Ok(at + 2);

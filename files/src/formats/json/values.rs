@@ -230,7 +230,9 @@ fn is_too_precise(text: &str) -> bool {
 }
 
 fn parse_time(text: &str, unit: TimeUnit) -> Option<i64> {
-    let nanoseconds = string_to_time_nanoseconds(text).ok().filter(|_| !is_too_precise(text))?;
+    // Arrow takes a leap second for the next one.
+    let is_exact = !is_too_precise(text) && !text.contains(":60");
+    let nanoseconds = string_to_time_nanoseconds(text).ok().filter(|_| is_exact)?;
     let count = divide_exactly(nanoseconds, NANOSECONDS_PER_SECOND / units_per_second(unit));
     count.filter(|_| nanoseconds < SECONDS_PER_DAY * NANOSECONDS_PER_SECOND)
 }
