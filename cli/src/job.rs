@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use gpushuffle::{Communicator, Context, Rank};
 use gpushuffle_cli_common::{Result, check_report_path, interruptible, print_line, write_report};
+use gpushuffle_files::internal::unless_reported_later;
 use gpushuffle_files::operations::Operation;
 use gpushuffle_files::{FileJob, Phase, Progress};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
@@ -18,14 +19,14 @@ const SMALL_BYTES_PER_CORE: u64 = 12 << 20;
 const MAX_CORES_FOR_SMALL_JOBS: usize = 16;
 
 pub fn run(job: FileJob<impl Operation>, options: &JobFlags) -> Result<()> {
-    run_with_remark(job, options, "")
+    run_sized(job, options, None)
 }
 
-/// The summary has `remark` after its count of partitions.
-pub fn run_with_remark(
+/// `chosen_for` is the size of the inputs, if the count of partitions was chosen for it.
+pub fn run_sized(
     job: FileJob<impl Operation>,
     options: &JobFlags,
-    remark: &str,
+    chosen_for: Option<u64>,
 ) -> Result<()> {
     let start = Instant::now();
     let cores =
@@ -33,7 +34,11 @@ pub fn run_with_remark(
     let mut listed = Ok(None);
     let is_small = || {
         if !options.limits.has_sized_pool() {
-            listed = unless_reported_later(job.inputs_reach(cores as u64 * SMALL_BYTES_PER_CORE));
+            let enough = cores as u64 * SMALL_BYTES_PER_CORE;
+            listed = match chosen_for {
+                Some(bytes) => Ok(Some(bytes >= enough)),
+                None => unless_reported_later(job.inputs_reach(enough)),
+            };
         }
         matches!(listed, Ok(Some(false)) | Err(_))
     };
@@ -70,19 +75,10 @@ pub fn run_with_remark(
     }
     stats.map_or(Ok(()), |path| write_report(path, summary.to_json()))?;
     if !options.quiet {
-        return print_line(summary.to_text(&options.out, remark));
+        return print_line(summary.to_text(&options.out, chosen_for));
     }
     summary.warnings().iter().for_each(|warning| _ = writeln!(std::io::stderr(), "{warning}"));
     Ok(())
-}
-
-/// Drops an error in listing the inputs, since the job reports it to every rank. That of an object store is
-/// kept, because it may have taken a timeout.
-pub fn unless_reported_later<T>(listed: gpushuffle_files::Result<T>) -> Result<Option<T>> {
-    match listed {
-        Err(error @ gpushuffle_files::Error::ObjectStore { .. }) => Err(error.into()),
-        listed => Ok(listed.ok()),
-    }
 }
 
 /// Draws on standard error if that is a terminal, and clears itself when dropped.

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use gpushuffle::memory::internal::HumanBytes;
 use gpushuffle_cli_common::Result;
-use gpushuffle_files::FileShuffle;
+use gpushuffle_files::internal::unless_reported_later;
+use gpushuffle_files::{FileShuffle, partitions_for};
 
 use crate::flags::JobFlags;
 use crate::job;
@@ -29,7 +29,6 @@ pub fn run(Options { input, scheme, job }: &Options) -> Result<()> {
     if let Some(partitions) = scheme.partitions {
         return job::run(shuffle(partitions), job);
     }
-    let bytes = job::unless_reported_later(shuffle(1).input_bytes())?.unwrap_or(0);
-    let remark = format!(", chosen for {} of input", HumanBytes(bytes as usize));
-    job::run_with_remark(shuffle(gpushuffle_files::partitions_for(bytes)), job, &remark)
+    let bytes = unless_reported_later(shuffle(1).input_bytes())?;
+    job::run_sized(shuffle(partitions_for(bytes.unwrap_or(0))), job, bytes)
 }

@@ -34,8 +34,11 @@ fn line(label: &str, text: impl std::fmt::Display) -> String {
 }
 
 impl Summary<'_> {
-    /// The count of partitions has `remark` after it.
-    pub fn to_text(&self, out: &Path, remark: &str) -> String {
+    /// `chosen_for` is the size of the inputs, if the count of partitions was chosen for it.
+    pub fn to_text(&self, out: &Path, chosen_for: Option<u64>) -> String {
+        let remark = chosen_for.map_or(String::new(), |bytes| {
+            format!(", chosen for {} of input", HumanBytes(bytes as usize))
+        });
         let Summary { report, time, statistics, .. } = self;
         let manifest = &report.manifest;
         let rows_read = statistics.iter().filter_map(|rank| rank["rows_read"].as_u64()).sum();

@@ -93,8 +93,9 @@ pub type FileGroupBy = FileJob<operations::GroupBy>;
 /// ```
 pub type FileDistinct = FileJob<operations::Distinct>;
 
-/// What the command needs of this crate. It may change in any version.
+/// What the command and the Python package need of this crate. It may change in any version.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::job::unless_reported_later;
     pub use crate::storage::{RendezvousObject, is_object_url};
 }

@@ -31,15 +31,7 @@ pub fn cancellable<T: Send>(
     if !is_main_thread(py)? {
         return detached(py, work);
     }
-    py.detach(|| {
-        let (sender, outcome) = channel();
-        thread::scope(|scope| {
-            thread_builder()
-                .spawn_scoped(scope, move || _ = sender.send(catch_panic(work)))
-                .map_err(spawn_error)?;
-            receive_checking_signals(&outcome).inspect_err(|_| cancel())?
-        })
-    })
+    serving(py, cancel, |_| work())
 }
 
 type Request = Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>;

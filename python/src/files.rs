@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use gpushuffle_files::internal::unless_reported_later;
 use gpushuffle_files::operations::Operation;
 use gpushuffle_files::{
     FileDistinct, FileGroupBy, FileJob, FileJoin, FileShuffle, InputOptions, Manifest,
@@ -70,13 +71,12 @@ impl Job {
         Ok(Job { ranks, out, input: input.parse()?, output })
     }
 
-    /// A count of partitions that suits these files. The job itself reports most errors in listing them.
+    /// A count of partitions that suits these files.
     fn partitions_for(&self, py: Python<'_>, inputs: Vec<PathBuf>) -> Result<usize> {
         let job = FileShuffle::new(inputs, &self.out, gpushuffle::Partitioning::round_robin(1));
         let job = job.input_options(self.input.clone());
-        abandonable(py, move || match job.input_bytes() {
-            Err(error @ gpushuffle_files::Error::ObjectStore { .. }) => Err(error.into()),
-            bytes => Ok(partitions_for(bytes.unwrap_or(0))),
+        abandonable(py, move || {
+            Ok(partitions_for(unless_reported_later(job.input_bytes())?.unwrap_or(0)))
         })
     }
 

@@ -12,7 +12,7 @@ use crate::dataset::{HiveType, Input, InputOptions, InputRules, InputStream, tot
 use crate::operations::{JobSpec, Operation};
 use crate::output::OutputOptions;
 use crate::storage::Storages;
-use crate::{Compression, Format, Layout, Progress, Result};
+use crate::{Compression, Error, Format, Layout, Progress, Result};
 
 /// The options and methods that [`FileShuffle`](crate::FileShuffle), [`FileJoin`](crate::FileJoin),
 /// [`FileGroupBy`](crate::FileGroupBy) and [`FileDistinct`](crate::FileDistinct) have in common.
@@ -150,6 +150,15 @@ impl<T: Operation> FileJob<T> {
         let add =
             |sum: u64, input| Ok(sum.saturating_add(total_file_bytes(&storage, input, enough)?));
         self.spec.inputs.iter().try_fold(0, add)
+    }
+}
+
+/// Drops an error in sizing a job's inputs, since the job reports it to every rank. That of an object store
+/// is kept, because it may have taken a timeout.
+pub fn unless_reported_later<T>(listed: Result<T>) -> Result<Option<T>> {
+    match listed {
+        Err(error @ Error::ObjectStore { .. }) => Err(error),
+        listed => Ok(listed.ok()),
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Shuffle(());
 
 /// A count of partitions that suits [this much input](FileJob::input_bytes): one for each 128 MiB.
 pub fn partitions_for(input_bytes: u64) -> usize {
-    input_bytes.div_ceil(128 << 20).clamp(1, 1 << 20) as usize
+    input_bytes.div_ceil(128 << 20).clamp(1, Partitioning::MAX_PARTITIONS as u64) as usize
 }
 
 impl FileShuffle {

@@ -4,9 +4,9 @@ use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use gpushuffle::Context;
 use gpushuffle::memory::Reservation;
 use gpushuffle::memory::internal::Workers;
+use gpushuffle::{Context, Partitioning};
 use gpushuffle_ops::Operator;
 
 use super::budget::{BYTES_PER_PARTITION, WriteBudget};
@@ -18,7 +18,7 @@ use crate::threads::spawn;
 use crate::{Error, PartFile, Result};
 
 /// As many as there can be partitions. More is a mistake, such as a directory for each row.
-const MAX_FILES: usize = 1 << 20;
+const MAX_FILES: usize = Partitioning::MAX_PARTITIONS;
 
 pub(crate) struct Writers<'a> {
     pub(crate) context: &'a Context,

@@ -46,15 +46,9 @@ impl Storages {
             return Ok(&self.local);
         }
         if self.objects.get().is_none() {
-            let limit = self.context.as_ref().map_or(Some(0), |context| context.limit(Tier::Host));
-            let bytes = (limit.unwrap_or(usize::MAX) / TRANSFER_DIVISOR)
-                .clamp(TRANSFER_BYTES.0, TRANSFER_BYTES.1);
-            if let Some(limit) = limit.filter(|&limit| self.context.is_some() && limit < 2 * bytes)
-            {
-                return Err(limit_too_small(Tier::Host, limit, 2 * bytes).into());
-            }
-            let memory =
-                self.context.as_ref().map(|context| context.reserve_host(bytes)).transpose()?;
+            let memory = self.context.as_ref().map(reserve_for_transfers).transpose()?;
+            let (bytes, memory) =
+                memory.map_or((TRANSFER_BYTES.0, None), |(bytes, held)| (bytes, Some(held)));
             let stores = ObjectStores::new(&self.options, bytes, self.ranks.clone());
             _ = self.objects.set((stores.map_err(Error::io("connect to", path))?, memory));
         }
@@ -92,4 +86,13 @@ impl Storages {
     pub(crate) fn threads_for_files(&self, cores: usize) -> usize {
         if self.objects.get().is_some() { CONCURRENT_REQUESTS / 2 } else { cores }
     }
+}
+
+fn reserve_for_transfers(context: &Context) -> Result<(usize, Reservation)> {
+    let limit = context.limit(Tier::Host).unwrap_or(usize::MAX);
+    let bytes = (limit / TRANSFER_DIVISOR).clamp(TRANSFER_BYTES.0, TRANSFER_BYTES.1);
+    if limit < 2 * bytes {
+        return Err(limit_too_small(Tier::Host, limit, 2 * bytes).into());
+    }
+    Ok((bytes, context.reserve_host(bytes)?))
 }

@@ -203,6 +203,14 @@ impl Location {
         Ok(Location { store: self.client.store(&self.bucket, true)?, ..self.clone() })
     }
 
+    /// Records a failure as the job's, unless it only says that this place is missing or forbidden.
+    pub(super) fn fail_unless_absent(&self, failure: Failure) -> Failure {
+        match failure.kind {
+            ErrorKind::Other => self.client.fail(&self.url, failure),
+            _ => failure,
+        }
+    }
+
     /// Makes a request that is safe to repeat.
     pub(super) async fn request<T, F: Future<Output = object_store::Result<T>>>(
         &self,

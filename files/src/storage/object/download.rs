@@ -233,11 +233,7 @@ impl Prefetch for Announcement {
 }
 
 /// Fetches a range of one version of an object.
-pub(super) async fn get(
-    place: &Location,
-    version: &Version,
-    range: Range<u64>,
-) -> Outcome<Vec<u8>> {
+async fn get(place: &Location, version: &Version, range: Range<u64>) -> Outcome<Vec<u8>> {
     let len = (range.end - range.start) as usize;
     let options = &GetOptions {
         if_match: version.tag.clone(),

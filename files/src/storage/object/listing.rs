@@ -89,11 +89,10 @@ impl Listings {
     ) -> Outcome<T> {
         let key = place.key.as_ref();
         if !self.0.lock().get(&place.bucket).is_some_and(|listing| listing.covers(key)) {
-            let found =
-                place.client.run(look_up(place.clone())).map_err(|failure| match failure.kind {
-                    ErrorKind::Other => place.client.fail(&place.url, failure),
-                    _ => failure,
-                })?;
+            let found = place
+                .client
+                .run(look_up(place.clone()))
+                .map_err(|failure| place.fail_unless_absent(failure))?;
             let all = &mut *self.0.lock();
             let listing = all.entry(place.bucket.clone()).or_default();
             // What was seen first stays, so that a change since then is noticed.

@@ -112,10 +112,7 @@ fn read_whole(place: Location) -> Outcome<Vec<u8>> {
     place.client.clone().run(async move {
         let bytes =
             place.request(|store, key| async move { store.get(&key).await?.bytes().await }).await;
-        bytes.map(Vec::from).map_err(|failure| match failure.kind {
-            io::ErrorKind::Other => place.client.fail(&place.url, failure),
-            _ => failure,
-        })
+        bytes.map(Vec::from).map_err(|failure| place.fail_unless_absent(failure))
     })
 }
 
