@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 use gpushuffle::internal::peek_pieces;
+use gpushuffle::partition::internal::pack_parts;
 use gpushuffle::partition::{Part, Partitioner};
 use gpushuffle::{Context, PartitionId, Partitioning, Shuffler, Table};
 
@@ -138,7 +139,7 @@ impl SpillablePieces {
         let partitioner =
             Partitioner::new(state.context(), schema.clone(), &Partitioning::single())?;
         let pieces =
-            pieces.map(|piece| pack_parts(&partitioner, &piece?)).collect::<Result<_>>()?;
+            pieces.map(|piece| Ok(pack_parts(&partitioner, &piece?)?)).collect::<Result<_>>()?;
         Ok(Arc::new(SpillablePieces { partitioner, pieces }))
     }
 
@@ -151,12 +152,4 @@ impl SpillablePieces {
         let own = self.clone();
         Box::new((0..own.pieces.len()).map(move |at| Ok(own.partitioner.unpack(&own.pieces[at])?)))
     }
-}
-
-pub(crate) fn pack_parts(partitioner: &Partitioner, table: &Table) -> Result<Vec<Part>> {
-    let mut parts = Vec::new();
-    for packed in partitioner.pack(table)? {
-        parts.extend(packed.parts(..)?);
-    }
-    Ok(parts)
 }

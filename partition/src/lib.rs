@@ -81,7 +81,9 @@ pub mod internal {
     pub use crate::packed::part_run;
     pub use crate::packing::has_rows_on_device;
     pub use crate::part_run::PartRun;
-    pub use crate::partitioner::{packs_in_any_order, partitioner_with, repack, unpack_runs};
+    pub use crate::partitioner::{
+        pack_parts, packs_in_any_order, partitioner_with, repack, unpack_runs,
+    };
     pub use crate::partitioning::{range_with_positions, splitters_of};
     pub use crate::ranges::{RangeFinder, Splitters};
     pub use crate::rows::{CheckedRows, SchemaCheck};

@@ -244,6 +244,15 @@ pub fn partitioner_with(
     Ok(partitioner)
 }
 
+/// Packs a table, and gives all its parts in order.
+pub fn pack_parts(partitioner: &Partitioner, table: &Table) -> Result<Vec<Part>> {
+    let mut parts = Vec::new();
+    for packed in partitioner.pack(table)? {
+        parts.extend(packed.parts(..)?);
+    }
+    Ok(parts)
+}
+
 /// Whether the partitioner packs rows the same way whatever it packed before them. It does not
 /// under a round robin, or with dictionaries, whose entries keep the order in which they came.
 pub fn packs_in_any_order(partitioner: &Partitioner) -> bool {

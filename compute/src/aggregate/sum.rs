@@ -39,7 +39,10 @@ impl Groups {
     ) -> Result<Vec<Arc<Buffer>>> {
         let (mut unlike, mut row_count) = (Vec::new(), None);
         let places = Vec::from_iter(summands.iter().map(|own| {
-            let mut add = || (unlike.len(), unlike.push(*own)).0;
+            let mut add = || {
+                unlike.push(*own);
+                unlike.len() - 1
+            };
             if own.0.counts_every_row() { *row_count.get_or_insert_with(add) } else { add() }
         }));
         // SAFETY: these are some of the caller's columns.

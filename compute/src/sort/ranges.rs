@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema};
 use bytemuck::cast_slice;
 use gpushuffle_memory::Buffer;
-use gpushuffle_partition::internal::{FieldPath, split_until_accepted};
+use gpushuffle_partition::internal::{FieldPath, pack_parts, split_until_accepted};
 use gpushuffle_partition::{self as partition, Partitioner, Partitioning, Table};
 
 use super::order::{FlatKeys, SortOrder};
@@ -150,8 +150,7 @@ impl Ranges {
     fn keys_of(&self, table: &Table) -> Result<Table> {
         let keys = self.order.keys_of(&self.executor, table)?;
         let Some(merger) = &self.dictionary_merger else { return Ok(keys) };
-        let parts = merger.pack(&keys)?.into_iter().map(|packed| packed.parts(..));
-        Ok(merger.unpack(&parts.collect::<Result<Vec<_>, _>>()?.concat())?)
+        Ok(merger.unpack(&pack_parts(merger, &keys)?)?)
     }
 }
 

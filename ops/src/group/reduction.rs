@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use gpushuffle::internal::packs_in_any_order;
 use gpushuffle::partition::Partitioner;
+use gpushuffle::partition::internal::pack_parts;
 use gpushuffle::partition::internal::{CheckedRows, has_dictionary};
 use gpushuffle::{PartitionId, Partitioning, Rows, Shuffler, Table};
 use gpushuffle_compute::{Reducer, RowForm};
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 use super::pre_aggregation::PreAggregation;
 use crate::input::InputProjection;
 use crate::lazy::{LazyIter, flat_map};
-use crate::pieces::{PartitionRows, RowQueue, pack_parts, repartitioner};
+use crate::pieces::{PartitionRows, RowQueue, repartitioner};
 use crate::results::Deliver;
 use crate::state::OperatorState;
 use crate::{Error, Result};
@@ -233,7 +234,7 @@ impl Reduction {
             return Ok(table.clone());
         }
         let parts = tables.iter().map(|table| pack_parts(&concatenator, table));
-        let all = concatenator.unpack(&parts.collect::<Result<Vec<_>>>()?.concat())?;
+        let all = concatenator.unpack(&parts.collect::<Result<Vec<_>, _>>()?.concat())?;
         if tables.len() > 1 { self.reduce(&all, RowForm::Partial, duplicates) } else { Ok(all) }
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use arrow_schema::SchemaRef;
-use gpushuffle_partition::internal::{FieldPath, raw_columns};
+use gpushuffle_partition::internal::{FieldPath, pack_parts, raw_columns};
 use gpushuffle_partition::{Partitioner, Partitioning, SortKey, Table};
 use parking_lot::Mutex;
 
@@ -259,9 +259,7 @@ impl Joiner {
         let partitioner = self.0.get().expect("it was set above");
         let mut parts = Vec::new();
         for table in tables {
-            for packed in partitioner.pack(&table)? {
-                parts.extend(packed.parts(..)?);
-            }
+            parts.extend(pack_parts(partitioner, &table)?);
         }
         Ok(partitioner.unpack(&parts)?)
     }

@@ -9,6 +9,7 @@ use super::{Storage, Table};
 use crate::ffi::{ArrowDeviceArray, ExportedArray, Owner};
 use crate::layout::{BufferId, Node, Shape};
 use crate::nulls::count_nulls_on_device;
+use crate::partitioner::pack_parts;
 use crate::{Partitioner, Partitioning, Result};
 
 impl Table {
@@ -36,11 +37,7 @@ impl Table {
     fn compacted(&self) -> Result<Table> {
         let copier =
             Partitioner::new(&self.context, self.schema().clone(), &Partitioning::single())?;
-        let mut parts = Vec::new();
-        for packed in copier.pack(self)? {
-            parts.extend(packed.parts(..)?);
-        }
-        copier.unpack(&parts)
+        copier.unpack(&pack_parts(&copier, self)?)
     }
 
     fn export(&self, may_compact: bool) -> Result<ArrowDeviceArray> {
