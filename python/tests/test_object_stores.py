@@ -108,6 +108,19 @@ def test_ranks_go_from_bucket_to_bucket_through_faults(s3, proxy):
         assert found == rows.take(np.arange(index, len(rows), 3))
 
 
+def test_each_device_writes_to_a_bucket_what_it_writes_to_a_disk(s3, proxy, context):
+    s3.put("in", FLIGHTS.read_bytes())
+    faults = random.Random(2)
+    proxy.rule = lambda *_: faults.choice(FAULTS) if faults.random() < 0.1 else None
+    flags = "--on=dest", "--partitions=3", "--partition-by=origin", "--device", context.device
+    succeeds("shuffle", FLIGHTS, *flags, "--out=out")
+    succeeds("shuffle", f"{s3.url}/in", *flags, "--out", f"{s3.url}/out")
+    files = sorted(Path("out").rglob("*.parquet"))
+    assert len(files) == 9 == len(s3.keys("out")) - 1
+    for file in files:
+        assert s3.get(str(file)) == file.read_bytes(), file
+
+
 def test_launched_ranks_need_no_shared_disk(s3):
     s3.put("in", FLIGHTS.read_bytes())
     words = ["shuffle", f"{s3.url}/in", "--on=dest", "--partitions=2", "--out", f"{s3.url}/out"]
