@@ -22,6 +22,12 @@ DEVICE void add_with_carry(Word *sum, u32 stride, u32 words, Term term_of) {
   }
 }
 
+// The same for a term of one word, as most are.
+template <typename Word> DEVICE void add_one_word(Word *sum, u32 stride, u32 words, Word term) {
+  for (u32 word = 0; term != 0 && word < words; word++)
+    term = Word(atomicAdd(sum + word * stride, term) + term) < term;
+}
+
 // The lowest group of the block's first rows. Groups are numbered as they first appear, so the hot
 // groups, or with sorted keys the block's own groups, are those that follow it.
 DEVICE u32 lowest_group(u64 group_ids, u32 first_row, u32 rows) {
@@ -75,6 +81,8 @@ KERNEL(THREADS, 6) sum(ARGUMENT Sum a) {
         if (cell < a.window)
           atomicAdd(floats + cell * copies + (lane_index() & (copies - 1)), value);
         else atomicAdd(reinterpret_cast<double *>(sum), value);
+      } else if (cell < a.window && a.column.width <= 8 && values[k] >> 32 == 0) {
+        add_one_word(words + cell, a.window, word_count, u32(values[k]));
       } else {
         u64 sign = a.column.kind == Kind::Signed ? static_cast<long long>(values[k]) >> 63 : 0;
         auto limb = [&](u32 index) {

@@ -147,6 +147,7 @@ struct FlatColumn {
   // The 64-bit limb `index` of a number, lowest first. A signed number is sign-extended.
   DEVICE u64 limb(u64 row, u32 index) const {
     if (kind == Kind::Bits) return index == 0 && load_bit(values + row);
+    if (width == 8 && index == 0) return load<u64>(values + 8 * row);
     u32 limbs = divide_up(width, 8u), limb_width = min(width, 8u), spare = 64 - 8 * limb_width;
     u64 stored = load_unsigned(values + row * width, limb_width, min(index, limbs - 1));
     if (kind != Kind::Signed) return index < limbs ? stored : 0;

@@ -70,6 +70,14 @@ struct ScanSegments {
   u64 sums, out, width, values_out;
 };
 
+// Stores of 16 bytes fill the sectors that they touch, and a thread's separate ones would not.
+DEVICE void store_four(u64 to, u32 width, const u64 (&sums)[4]) {
+  auto pair = [](u64 a, u64 b) { return uint4{u32(a), u32(a >> 32), u32(b), u32(b >> 32)}; };
+  if (width == 4) return store(to, uint4{u32(sums[0]), u32(sums[1]), u32(sums[2]), u32(sums[3])});
+  store(to, pair(sums[0], sums[1]));
+  store(to + 16, pair(sums[2], sums[3]));
+}
+
 KERNEL(THREADS, 6) scan_segments(ARGUMENT ScanSegments a) {
   auto store_sum = [&](u64 index, u64 sum) {
     if (a.width == 4) store_at<u32>(a.out, index, sum);
@@ -79,7 +87,6 @@ KERNEL(THREADS, 6) scan_segments(ARGUMENT ScanSegments a) {
   for (u32 block = threadIdx.x; block < blockIdx.x; block += THREADS)
     thread_sum += load<u64>(a.sums + 8 * block);
   block_prefix(thread_sum, before);
-  if (thread_index() == 0) store_sum(0, 0);
   for (u64 round = a.addends.first(); round < a.addends.end();
        round += THREADS * ADDENDS_PER_THREAD) {
     u64 first = round + threadIdx.x * ADDENDS_PER_THREAD, addends[ADDENDS_PER_THREAD];
@@ -87,6 +94,7 @@ KERNEL(THREADS, 6) scan_segments(ARGUMENT ScanSegments a) {
 #pragma unroll
     for (u32 k = 0; k < ADDENDS_PER_THREAD; k++) thread_sum += addends[k] = a.addends[first + k];
     u64 sum = before + block_prefix(thread_sum, block_sum);
+    u64 sums[ADDENDS_PER_THREAD];
 #pragma unroll
     for (u32 k = 0; k < ADDENDS_PER_THREAD; k++) {
       if (a.width == 0 && addends[k] != 0) {
@@ -94,9 +102,16 @@ KERNEL(THREADS, 6) scan_segments(ARGUMENT ScanSegments a) {
         if (a.values_out != 0)
           store_at(a.values_out, sum, load<u32>(a.addends.values + 4 * (first + k)));
       }
-      sum += addends[k];
-      if (first + k < a.addends.count) store_sum(first + k + 1, sum);
+      sums[k] = sum, sum += addends[k];
+    }
+    if (a.width != 0 && a.out % 16 == 0 && first + ADDENDS_PER_THREAD <= a.addends.count) {
+      store_four(a.out + first * a.width, a.width, sums);
+    } else {
+#pragma unroll
+      for (u32 k = 0; k < ADDENDS_PER_THREAD; k++)
+        if (first + k < a.addends.count) store_sum(first + k, sums[k]);
     }
     before += block_sum;
   }
+  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) store_sum(a.addends.count, before);
 }

@@ -14,6 +14,8 @@ use crate::{Executor, Result};
 
 /// Enough blocks to fill a GPU, and few enough for each to add up the sums of those before it.
 const MAX_SEGMENTS: usize = 1024;
+/// The blocks that run at once then look up nearby lists, whose offsets stay in a GPU's cache.
+const MAX_SEGMENTS_OF_LENGTHS: usize = 8192;
 
 /// Clones and slices share the memory. It must be used only with the executor that made it.
 #[derive(Clone)]
@@ -181,7 +183,9 @@ impl PrefixSum {
         (offsets, width): (usize, u32),
         extra: usize,
     ) -> Result<Self> {
-        let len = values.len().div_ceil(MAX_SEGMENTS).max(1).next_multiple_of(ADDENDS_PER_ROUND);
+        let looks_up = kind == Addend::ListLength && executor.runs_cuda();
+        let segments = if looks_up { MAX_SEGMENTS_OF_LENGTHS } else { MAX_SEGMENTS };
+        let len = values.len().div_ceil(segments).max(1).next_multiple_of(ADDENDS_PER_ROUND);
         let (count, per_segment) = (values.len() as u32, len as u32);
         let addends =
             Addends { values: values.address(), offsets, count, per_segment, width, kind };

@@ -98,7 +98,8 @@ impl InputProjection {
         }));
         split_until_accepted(0..Rows::from(rows).num_rows(), |range| {
             let ways = |bytes: usize| {
-                working_bytes(range.len(), bytes).div_ceil(state.piece_bytes()).min(range.len())
+                let with_scratch = working_bytes(range.len(), bytes).div_ceil(state.insert_bytes());
+                with_scratch.max(bytes.div_ceil(state.piece_bytes())).min(range.len())
             };
             let (slice, columns) = match rows {
                 CheckedRows::Batch(batch) => {

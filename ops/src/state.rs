@@ -139,9 +139,20 @@ impl OperatorState {
 
     /// The most device memory that one table should take, leaving room for its scratch.
     pub(crate) fn piece_bytes(&self) -> usize {
+        self.share_up_to(MAX_PIECE_BYTES)
+    }
+
+    /// The most device memory that a piece of an insert and its scratch should take. A GPU waits for the host
+    /// several times in each, so they are as large as the limit allows.
+    pub(crate) fn insert_bytes(&self) -> usize {
+        let is_cpu = self.context().device().is_cpu();
+        self.share_up_to(if is_cpu { MAX_PIECE_BYTES } else { 4 * MAX_PIECE_BYTES })
+    }
+
+    fn share_up_to(&self, most: usize) -> usize {
         let capacity = self.context().device_capacity().unwrap_or(usize::MAX);
         let share = capacity / PIECES_PER_DEVICE / self.concurrency.load(SeqCst);
-        (share.min(MAX_PIECE_BYTES) / (1 + self.scratch_factor)).max(1)
+        (share.min(most) / (1 + self.scratch_factor)).max(1)
     }
 
     /// The most device memory that work on a batch of partitions should take.

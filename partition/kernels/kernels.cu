@@ -3,6 +3,7 @@
 #include "count.cuh"
 #include "count_valid.cuh"
 #include "fill_ids.cuh"
+#include "gather_offsets.cuh"
 #include "plan_copies.cuh"
 #include "prepare.cuh"
 #include "remap.cuh"

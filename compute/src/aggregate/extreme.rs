@@ -12,6 +12,10 @@ use crate::{Executor, Result};
 
 /// In groups of fewer rows, too many rows are the best so far for a test of their ranks to pay.
 const MIN_ROWS_TO_KEEP_RANKS: usize = 8;
+/// Every row that a GPU takes at first is its group's best so far, and in so few groups their atomics queue.
+/// So a first launch finds the best of some rows.
+const FEW_GROUPS: usize = 1 << 12;
+const FIRST_ROWS_PER_GROUP: usize = 64;
 
 impl Groups {
     /// Of rows with equal values, the first wins. A group with only nulls gives its first row.
@@ -42,6 +46,11 @@ impl Groups {
         let best_ranks = if keeps_ranks { scratch.allocate_zeros(8 * self.count())? } else { 0 };
         let kernel =
             ArgMinMax { column, group_ids, best_rows, best_ranks, rows, is_max: is_max.into() };
+        let first_rows = FIRST_ROWS_PER_GROUP * self.count();
+        if keeps_ranks && self.count() <= FEW_GROUPS && 4 * first_rows <= ids.len() {
+            // SAFETY: as below, for fewer rows.
+            unsafe { executor.launch(&ArgMinMax { rows: first_rows as u32, ..kernel })? };
+        }
         // SAFETY: the column has a row for each group id, `best` always holds rows of it, and there is a
         // rank for each group or none.
         unsafe { executor.launch(&kernel) }.map(|()| best)

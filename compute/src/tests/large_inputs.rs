@@ -16,9 +16,12 @@ fn key_columns(keys: &[i64], has_nulls: bool) -> [ArrayRef; 3] {
 }
 
 fn with_values(rng: &mut Rng, keys: ArrayRef) -> RecordBatch {
-    let values = Int64Array::from_iter(
-        (0..keys.len()).map(|_| (rng.u8(..9) > 0).then(|| rng.i64(-1 << 40..1 << 40))),
-    );
+    // Values of one word are added by another path, and their carries must meet negative sums too.
+    let values = Int64Array::from_iter((0..keys.len()).map(|_| match rng.u8(..9) {
+        0 => None,
+        1..5 => Some(rng.u32(..).into()),
+        _ => Some(rng.i64(-1 << 34..1 << 33)),
+    }));
     RecordBatch::try_from_iter_with_nullable([
         ("key", keys, true),
         ("v", Arc::new(values) as _, true),

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use gpushuffle::internal::packs_in_any_order;
 use gpushuffle::partition::Partitioner;
-use gpushuffle::partition::internal::pack_parts;
-use gpushuffle::partition::internal::{CheckedRows, has_dictionary};
+use gpushuffle::partition::internal::{CheckedRows, has_dictionary, pack_parts};
 use gpushuffle::{PartitionId, Partitioning, Rows, Shuffler, Table};
 use gpushuffle_compute::{Reducer, RowForm};
 use parking_lot::Mutex;
@@ -109,7 +108,7 @@ impl Reduction {
     /// Takes raw rows that fit a piece.
     pub(super) fn insert_slice<'a>(&'a self, rows: &Table, deliver: Deliver<'a, '_>) -> Result<()> {
         let (raw, mut left) = (self.shuffles.for_raw_rows(), 0..rows.num_rows());
-        let fitting = self.state.piece_bytes() / self.reducer().accumulator_bytes().max(1);
+        let fitting = self.state.insert_bytes() / self.reducer().accumulator_bytes().max(1);
         loop {
             self.state.check()?;
             let mut policy = self.pre_aggregation.lock();

@@ -266,6 +266,18 @@ pub(super) struct CountValid {
     pub blocks_per_bitmap: usize,
 }
 
+pub(super) const OFFSETS_PER_GATHER: usize = 256;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct GatherOffsets {
+    pub addresses: [usize; OFFSETS_PER_GATHER],
+    /// A u64 for each of the first `count` addresses.
+    pub out: usize,
+    pub count: usize,
+    pub width: usize,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -283,6 +295,7 @@ mod tests {
                 ("count_tiles", size_of::<CountTiles>()),
                 ("count_rounds", size_of::<CountRounds>()),
                 ("count_valid", size_of::<CountValid>()),
+                ("gather_offsets", size_of::<GatherOffsets>()),
                 ("nested_bounds", size_of::<NestedBounds>()),
                 ("scan", size_of::<Scan>()),
                 ("prepare", size_of::<Prepare>()),

@@ -8,6 +8,7 @@ mod arrays;
 mod assign;
 mod count;
 mod count_valid;
+mod gather_offsets;
 mod kernels;
 mod pass;
 mod rounds;
@@ -16,6 +17,7 @@ mod tuning;
 
 use self::arrays::KernelArrays;
 pub(crate) use self::count_valid::count_valid;
+pub(crate) use self::gather_offsets::gather_offsets;
 use self::kernels::Kernels;
 use self::pass::{Pass, PassInput, id_width};
 use self::scatter::run_scratch_bytes;

@@ -15,6 +15,7 @@ use gpushuffle_testing::random::{self, Rng};
 use gpushuffle_testing::{devices, gpu};
 
 use crate::ffi::{ArrowDeviceArray, ExportedArray, import_batch};
+use crate::internal::split_table;
 use crate::{Error, PartitionId, Partitioner, Partitioning, Table};
 
 fn contexts() -> impl Iterator<Item = Context> {
@@ -251,6 +252,27 @@ fn a_slice_is_exported_without_a_copy_on_the_host() {
             let nulls = (0..batch.num_columns()).map(|index| array.array.child(index).null_count());
             assert!(nulls.eq(expected.columns().iter().map(Array::null_count)), "{rows:?}");
             assert_same(&consume(&context, batch.schema(), array), &expected, &format!("{rows:?}"));
+        }
+    }
+}
+
+#[test]
+fn a_table_is_split_into_any_number_of_slices() {
+    for (context, seed) in contexts().flat_map(|own| (0..12).map(move |seed| (own.clone(), seed))) {
+        let rng = &mut Rng::with_seed(seed);
+        let batch = if seed < 3 { common_batch(rng, 2000) } else { random_batch(rng) };
+        let uploaded = Table::from_batch(&context, &batch).unwrap();
+        let count = [1, 255, 600][seed as usize % 3];
+        let mut ends = Vec::from_iter((0..count).map(|_| rng.usize(..=batch.num_rows())));
+        ends.sort();
+        for table in [repacked(&context, &uploaded), uploaded] {
+            let (slices, mut start) = (split_table(&table, &ends).unwrap(), 0);
+            assert_eq!(slices.len(), count);
+            for (slice, &end) in slices.iter().zip(&ends) {
+                let expected = batch.slice(start, end - start);
+                assert_same(&slice.to_batch().unwrap(), &expected, &format!("{seed}: to {end}"));
+                start = end;
+            }
         }
     }
 }

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use gpushuffle_memory::internal::download_pieces;
 use gpushuffle_memory::{Context, Stream};
 
-use crate::Result;
 use crate::layout::{BufferId, BufferKind, Geometry, Layout, ROWS};
+use crate::{Result, cuda};
 
 #[derive(Clone, Debug)]
 pub(crate) struct TableView {
@@ -153,16 +152,8 @@ impl TableView {
             let buffer = layout.parent_of(section);
             let (width, parent) = (self.stride(layout, buffer), &bounds[layout.section_of(buffer)]);
             let entries = parent.iter().map(|index| self.base(buffer).wrapping_add(index * width));
-            let pieces = Vec::from_iter(
-                entries.enumerate().map(|(at, from)| (width * at, from..from + width)),
-            );
-            let mut bytes = vec![0; width * pieces.len()];
             // SAFETY: each index is a bound of rows within a valid table, so the buffer has its entry.
-            let read = unsafe { download_pieces(context, bytes.len(), &pieces)? };
-            read.read(0, &mut bytes)?;
-            let little_endian =
-                |entry: &[u8]| entry.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte));
-            bounds[section] = bytes.chunks(width).map(little_endian).collect();
+            bounds[section] = unsafe { read_offsets(context, &Vec::from_iter(entries), width)? };
         }
         let view = |at: usize| {
             let ranges = bounds.iter().map(|bounds| bounds[at]..bounds[at + 1]).collect();
@@ -175,4 +166,21 @@ impl TableView {
     pub(crate) fn base(&self, buffer: BufferId) -> usize {
         self.bases[buffer].expect("only validity can be absent")
     }
+}
+
+/// The offset at each address, which has a `width` of 4 or 8 bytes. It waits for the device.
+///
+/// # Safety
+/// Each must be aligned memory of the context's device that is allocated, and ready in the order of its stream.
+unsafe fn read_offsets(context: &Context, addresses: &[usize], width: usize) -> Result<Vec<usize>> {
+    if !context.device().is_cpu() {
+        // SAFETY: the device is a GPU, and the caller guarantees the addresses.
+        return unsafe { cuda::gather_offsets(context, addresses, width) };
+    }
+    context.stream().synchronize()?;
+    // SAFETY: on the CPU each is aligned host memory, and the stream has finished writing it.
+    let read = |&at: &usize| unsafe {
+        if width == 4 { *(at as *const u32) as usize } else { *(at as *const usize) }
+    };
+    Ok(addresses.iter().map(read).collect())
 }
