@@ -14,7 +14,7 @@ use crate::{Result, cuda};
 const MIN_TASK_BITS: usize = 1 << 21;
 
 /// Counts the zeros among the `len` bits from `offset` on.
-fn count_nulls(context: &Context, bitmap: &[u8], offset: usize, len: usize) -> usize {
+pub(crate) fn count_nulls(context: &Context, bitmap: &[u8], offset: usize, len: usize) -> usize {
     let tasks = (len / MIN_TASK_BITS).max(1);
     let (step, valid) = (len.div_ceil(tasks).max(1), AtomicUsize::new(0));
     Workers::of(context).for_each((0..len).step_by(step), |first| {

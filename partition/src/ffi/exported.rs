@@ -9,7 +9,7 @@ use arrow_array::ffi::FFI_ArrowArray;
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_data::{ArrayData, layout};
 use arrow_schema::{DataType, Schema};
-use gpushuffle_memory::internal::is_stream_of;
+use gpushuffle_memory::internal::{download_pieces, is_stream_of};
 use gpushuffle_memory::{Context, Event, Stream};
 
 use super::array::CArray;
@@ -17,7 +17,7 @@ use super::lease::Lease;
 use super::{ArrowDeviceArray, DeviceType};
 use crate::Result;
 use crate::nested_types::child_types;
-use crate::nulls::count_nulls_on_device;
+use crate::nulls::count_nulls;
 
 /// Keeps buffers allocated.
 pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
@@ -129,11 +129,13 @@ impl ExportedArray {
             Some(count) => count,
             None if !has_bitmap || self.len == 0 => 0,
             None => {
-                let first = 8 * self.buffers[0] + self.offset;
-                let bits = first..first + self.len;
+                let (start, end) = (self.offset / 8, (self.offset + self.len).div_ceil(8));
+                let bytes = self.buffers[0] + start..self.buffers[0] + end;
                 // SAFETY: a valid array's bitmap covers `offset + len` bits, and the caller
-                // guarantees that it is ready.
-                unsafe { count_nulls_on_device(context, &[bits])?[0] }
+                // guarantees that it is ready. The bytes exactly fill the copy.
+                let copy = unsafe { download_pieces(context, bytes.len(), &[(0, bytes)])? };
+                let bits = copy.as_slice().expect("it is host memory");
+                count_nulls(context, bits, self.offset % 8, self.len)
             }
         });
         let within = self.children.iter_mut().chain(self.dictionary.as_deref_mut());
