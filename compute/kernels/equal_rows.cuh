@@ -59,7 +59,8 @@ KERNEL(THREADS, 8) list_rows_by_key(ARGUMENT ListRowsByKey a) {
   if (row >= a.rows) return;
   u32 representative = load<u32>(a.representatives + 4 * u64(row)),
       *count = at<u32>(a.counts) + representative;
-  if (a.out == 0) atomicAdd(count, 1);
-  else
-    store_at(a.out, load<u32>(a.offsets + 4 * u64(representative)) + atomicSub(count, 1) - 1, row);
+  if (a.out == 0) return void(atomicAdd(count, 1));
+  // The others fill a list from its end, and leave the first place to the representative.
+  u32 start = load<u32>(a.offsets + 4 * u64(representative));
+  store_at(a.out, start + (row == representative ? 0 : atomicSub(count, 1) - 1), row);
 }

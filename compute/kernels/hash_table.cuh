@@ -115,7 +115,7 @@ KERNEL(THREADS, 8) insert_integers(ARGUMENT Insert a) { insert_rows<IntegerKey>(
 struct Probe {
   Keys keys, build_keys;
   Slots slots;
-  u64 matches, match_flags;
+  u64 matches, match_flags, has_misses;
   u32 start, end;
 };
 
@@ -132,6 +132,7 @@ template <typename Key> DEVICE void probe_rows(const Probe &a) {
       return match != NONE;
     });
   if (match != NONE && a.match_flags != 0) store_at(a.match_flags, match, 0u);
+  if (match == NONE && __ldca(at<u32>(a.has_misses)) == NONE) store(a.has_misses, 0u);
   store_at(a.matches, row, match);
 }
 

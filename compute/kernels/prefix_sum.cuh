@@ -52,7 +52,7 @@ DEVICE u64 block_prefix(u64 value, u64 &total) {
 
 struct SumSegments {
   Addends addends;
-  u64 sums, extra;
+  u64 sums;
 };
 
 KERNEL(THREADS, 8) sum_segments(ARGUMENT SumSegments a) {
@@ -62,7 +62,6 @@ KERNEL(THREADS, 8) sum_segments(ARGUMENT SumSegments a) {
     thread_sum += a.addends[index];
   block_prefix(thread_sum, block_sum);
   if (threadIdx.x == 0) store_at(a.sums, blockIdx.x, block_sum);
-  if (thread_index() == 0 && a.extra != 0) store_at<u64>(a.sums, gridDim.x, load<u32>(a.extra));
 }
 
 struct ScanSegments {

@@ -37,8 +37,8 @@ pub struct HashTable {
     has_long_keys: bool,
     slots: Slots,
     slot_memory: U32Array,
-    /// One entry, which is [`NONE`](crate::kernels::NONE) unless two rows have the same key.
-    has_duplicates: U32Array,
+    /// As in [`Matches`].
+    findings: U32Array,
     _key_memory: Vec<Owner>,
 }
 
@@ -147,7 +147,7 @@ impl HashTable {
             has_long_keys: key_bytes > rows * LONG_KEY_BYTES,
             slots: Slots { address: slot_memory.address(), count: 0, row_mask },
             slot_memory,
-            has_duplicates: U32Array::filled(executor, 1, u8::MAX)?,
+            findings: U32Array::filled(executor, 2, u8::MAX)?,
             _key_memory,
             equal_rows: Arc::new(equal_rows),
         })
@@ -164,7 +164,7 @@ impl HashTable {
             slots: self.slots,
             first_flags: first_flags.address(),
             earlier_rows: earlier_rows.as_ref().map_or(0, U32Array::address),
-            has_duplicates: self.has_duplicates.address(),
+            has_duplicates: self.findings.address(),
             start: rows.start as u32,
             end: rows.end as u32,
         };
@@ -200,14 +200,11 @@ impl HashTable {
             slots: self.slots,
             matches: build_rows.address(),
             match_flags: flags.map_or(0, |flags| flags.flags.address()),
+            has_misses: self.findings.address() + 4,
             start: 0,
             end: table.num_rows() as u32,
         };
-        Ok((
-            kernel,
-            Matches { build_rows, equal_rows, has_duplicates: self.has_duplicates.clone() },
-            memory,
-        ))
+        Ok((kernel, Matches { build_rows, equal_rows, findings: self.findings.clone() }, memory))
     }
 
     /// # Safety

@@ -61,8 +61,9 @@ pub struct Matches {
     /// For each probe row, the representative of the build rows that it matches, or [`NONE`].
     pub(crate) build_rows: U32Array,
     pub(crate) equal_rows: Arc<EqualRows>,
-    /// One entry, which is [`NONE`] unless two build rows have the same key.
-    pub(crate) has_duplicates: U32Array,
+    /// Two entries, which are [`NONE`] unless two build rows have the same key, and unless a row of any probe
+    /// has matched nothing.
+    pub(crate) findings: U32Array,
 }
 
 impl Matches {
@@ -79,10 +80,11 @@ impl Matches {
     /// Counts the pairs of a build row and a probe row that match.
     pub fn pairs(&self) -> Result<Pairs> {
         let (executor, probe_len) = (&self.equal_rows.executor, self.build_rows.len());
-        let (matched, mut count, has_duplicates) =
-            PrefixSum::count_rows(executor, &self.build_rows, &self.has_duplicates)?;
+        let (mut findings, mut count) = ([NONE; 2], probe_len);
+        self.findings.buffer.read(0, cast_slice_mut(&mut findings))?;
+        let [has_duplicates, has_misses] = findings.map(|entry| entry != NONE);
         let (mut build, mut probe) = (self.build_rows.clone(), ProbeRows::All);
-        if has_duplicates != NONE {
+        if has_duplicates {
             let lists = self.equal_rows.rows_by_key()?;
             let pair_offsets = executor.context.allocate(8 * (probe_len + 1))?;
             // SAFETY: there is a list for each build row, and room for an offset after each probe row's.
@@ -93,9 +95,10 @@ impl Matches {
                 count = lengths.total()?;
             }
             probe = ProbeRows::Repeated(lists, pair_offsets);
-        } else if count < probe_len {
+        } else if has_misses {
+            let matched = PrefixSum::new(executor, &build, Addend::IsRow)?;
             let [rows, values] = matched.select_with_values(executor)?;
-            (build, probe) = (values, ProbeRows::Listed(rows));
+            (count, build, probe) = (rows.len(), values, ProbeRows::Listed(rows));
         }
         let build = GatherMap { rows: build, table_rows: self.equal_rows.rows };
         Ok(Pairs { executor: executor.clone(), count, build, probe, probe_len })

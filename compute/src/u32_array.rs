@@ -131,33 +131,14 @@ impl U32Array {
 pub(crate) struct PrefixSum {
     addends: Addends,
     sums: Buffer,
-    known_total: Option<usize>,
     _values: U32Array,
 }
 
 impl PrefixSum {
     pub(crate) fn new(executor: &Executor, values: &U32Array, addend: Addend) -> Result<Self> {
         assert!(addend != Addend::ListLength);
-        // SAFETY: the other addends read no offsets, and there is no extra entry.
-        unsafe { Self::start(executor, values, addend, (0, 0), 0) }
-    }
-
-    /// Counts the entries that are rows, and also returns the first entry of `extra`. The host reads that
-    /// together with the count, so that it waits for the device only once.
-    pub(crate) fn count_rows(
-        executor: &Executor,
-        values: &U32Array,
-        extra: &U32Array,
-    ) -> Result<(Self, usize, u32)> {
-        assert!(extra.len() > 0);
-        // SAFETY: this addend reads no offsets, and `extra` has an entry.
-        let mut new =
-            unsafe { Self::start(executor, values, Addend::IsRow, (0, 0), extra.address())? };
-        let mut all = vec![0usize; new.addends.segments() + 1];
-        new.sums.read(0, cast_slice_mut(&mut all))?;
-        let (extra, count) = (all.pop().expect("it comes last") as u32, all.into_iter().sum());
-        new.known_total = Some(count);
-        Ok((new, count, extra))
+        // SAFETY: the other addends read no offsets.
+        unsafe { Self::start(executor, values, addend, (0, 0)) }
     }
 
     /// Adds up the lengths of the selected `lists`. `offsets` is an address and a width.
@@ -169,19 +150,17 @@ impl PrefixSum {
         lists: &U32Array,
         offsets: (usize, u32),
     ) -> Result<Self> {
-        // SAFETY: the lists are within the offsets, and there is no extra entry.
-        unsafe { Self::start(executor, lists, Addend::ListLength, offsets, 0) }
+        // SAFETY: the lists are within the offsets.
+        unsafe { Self::start(executor, lists, Addend::ListLength, offsets) }
     }
 
     /// # Safety
-    /// List lengths have the conditions of [`Self::of_lengths`]. `extra` must be zero, or the address
-    /// of a u32.
+    /// List lengths have the conditions of [`Self::of_lengths`].
     unsafe fn start(
         executor: &Executor,
         values: &U32Array,
         kind: Addend,
         (offsets, width): (usize, u32),
-        extra: usize,
     ) -> Result<Self> {
         let looks_up = kind == Addend::ListLength && executor.runs_cuda();
         let segments = if looks_up { MAX_SEGMENTS_OF_LENGTHS } else { MAX_SEGMENTS };
@@ -189,17 +168,14 @@ impl PrefixSum {
         let (count, per_segment) = (values.len() as u32, len as u32);
         let addends =
             Addends { values: values.address(), offsets, count, per_segment, width, kind };
-        let sums = executor.context.allocate(8 * (addends.segments() + 1))?;
-        // SAFETY: the offsets and `extra` are readable, and `sums` has room for each segment and `extra`.
-        unsafe { executor.launch(&SumSegments { addends, sums: sums.address(), extra })? };
-        Ok(PrefixSum { addends, sums, known_total: None, _values: values.clone() })
+        let sums = executor.context.allocate(8 * addends.segments())?;
+        // SAFETY: the offsets are readable, and `sums` has room for each segment.
+        unsafe { executor.launch(&SumSegments { addends, sums: sums.address() })? };
+        Ok(PrefixSum { addends, sums, _values: values.clone() })
     }
 
     /// Waits for the device, and returns the sum of all addends.
     pub(crate) fn total(&self) -> Result<usize> {
-        if let Some(total) = self.known_total {
-            return Ok(total);
-        }
         let mut sums = vec![0usize; self.addends.segments()];
         self.sums.read(0, cast_slice_mut(&mut sums))?;
         Ok(sums.into_iter().sum())

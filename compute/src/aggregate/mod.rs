@@ -152,6 +152,18 @@ impl Reducer {
         form: RowForm,
         ends: &[usize],
     ) -> Result<(Table, Vec<usize>)> {
+        let reduced = self.reduce_up_to(executor, (table, form), ends, usize::MAX)?;
+        Ok(reduced.expect("there is no limit"))
+    }
+
+    /// The same, but it gives `None` as soon as it has found more than `max_groups` keys.
+    pub fn reduce_up_to(
+        &self,
+        executor: &Executor,
+        (table, form): (&Table, RowForm),
+        ends: &[usize],
+        max_groups: usize,
+    ) -> Result<Option<(Table, Vec<usize>)>> {
         let _range = NvtxRange::new(c"gpushuffle::group_by::reduce");
         assert!(form != RowForm::Final && table.schema().fields() == self.schema(form).fields());
         // Every nullable column of a shuffled table has a bitmap. Without it, columns share one count.
@@ -162,6 +174,9 @@ impl Reducer {
         let (partial, first) = (self.schema(RowForm::Partial), self.first_accumulator());
         let needs_ids = !self.accumulators.is_empty() || self.keep != Keep::First;
         let groups = Groups::of_partitions(executor, &input, &self.keys, needs_ids, ends)?;
+        if groups.count() > max_groups {
+            return Ok(None);
+        }
         let ends = match ends {
             [_] => vec![groups.count()],
             _ => groups.first_rows.count_below(executor, ends)?,
@@ -172,7 +187,7 @@ impl Reducer {
         unsafe {
             let mut columns = arena.take_all(&input.columns[..first], &kept)?;
             columns.extend(self.accumulate(&mut arena, &input, (form, &groups))?);
-            Ok((arena.into_table(partial, &columns, groups.count())?, ends))
+            Ok(Some((arena.into_table(partial, &columns, groups.count())?, ends)))
         }
     }
 

@@ -82,7 +82,7 @@ impl Kernel for ListSetBits {
 /// Sorts rows by their representatives, in two launches. All arrays have a u32 for each row.
 ///
 /// If `out` is zero, adds each row to its representative's count. Otherwise writes each key's rows
-/// to `out` in any order, and counts down again. `offsets` must then be the prefix sums of the
+/// to `out` in any order, and changes the counts. `offsets` must then be the prefix sums of the
 /// counts.
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -174,6 +174,8 @@ pub(crate) struct Probe {
     /// If not zero, has a u32 for each build row, and gets a zero at each representative that is
     /// matched.
     pub(crate) match_flags: usize,
+    /// One u32, which gets a zero if a row matches nothing.
+    pub(crate) has_misses: usize,
     pub(crate) start: u32,
     pub(crate) end: u32,
 }
@@ -186,8 +188,8 @@ impl Kernel for Probe {
     }
 
     unsafe fn on_cpu(&self, items: Range<usize>) {
-        let Probe { keys, build_keys, slots, .. } = self;
-        // SAFETY: the keys have the rows, the slots hold only build rows, `match_flags` is written
+        let (Probe { keys, build_keys, slots, .. }, mut has_misses) = (self, false);
+        // SAFETY: the keys have the rows, the slots hold only build rows, both kinds of flag are written
         // atomically, and only this task writes these rows of `matches`.
         unsafe {
             slots.for_each_hash(keys, rows_of(self.start, items), |row, hash| {
@@ -204,8 +206,12 @@ impl Kernel for Probe {
                 if let Some(representative) = found.filter(|_| self.match_flags != 0) {
                     atomic(self.match_flags, representative as usize).store(0, Relaxed);
                 }
+                has_misses |= found.is_none();
                 store(self.matches, row, found.unwrap_or(NONE));
-            })
+            });
+            if has_misses {
+                atomic(self.has_misses, 0).store(0, Relaxed);
+            }
         }
     }
 }

@@ -74,14 +74,12 @@ impl Addends {
     }
 }
 
-/// Stores each segment's sum in `sums` as u64. Unless `extra` is zero, the u32 at that address
-/// follows them, so that the host gets both with one read.
+/// Stores each segment's sum in `sums` as u64.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct SumSegments {
     pub(crate) addends: Addends,
     pub(crate) sums: usize,
-    pub(crate) extra: usize,
 }
 
 /// Stores the prefix sums in `out`, from zero to the total, with `width` bytes each. `sums` must be
@@ -112,11 +110,6 @@ impl Kernel for SumSegments {
     }
 
     unsafe fn on_cpu(&self, segments: Range<usize>) {
-        if segments.start == 0 && self.extra != 0 {
-            // SAFETY: `sums` has room for one entry after the segments' sums, which only the first
-            // task writes.
-            unsafe { store::<u64>(self.sums, self.items(), load::<u32>(self.extra, 0).into()) }
-        }
         for segment in segments {
             // SAFETY: `sums` has an entry for each segment, and only this task has this segment.
             unsafe {

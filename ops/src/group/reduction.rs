@@ -129,13 +129,30 @@ impl Reduction {
     }
 
     fn reduce_and_insert<'a>(&'a self, slice: &Table, deliver: Deliver<'a, '_>) -> Result<()> {
-        let reduced = self.reduce(slice, RowForm::Raw, None)?;
-        let is_halved = 2 * reduced.num_bytes() <= slice.num_bytes();
-        self.pre_aggregation.lock().record(slice.num_rows(), reduced.num_rows(), is_halved);
         // A partition that has rows in both shuffles takes another pass, which a small gain does not repay.
-        match self.shuffles.raw.as_deref().filter(|_| !is_halved) {
+        let (raw, reducer, rows) = (self.shuffles.raw.as_deref(), self.reducer(), slice.num_rows());
+        let max_bytes = slice.num_bytes() / 2;
+        let max_groups =
+            raw.and(max_bytes.checked_div(reducer.accumulator_bytes())).unwrap_or(rows);
+        let reduced = reducer.reduce_up_to(
+            &self.state.executor,
+            (slice, RowForm::Raw),
+            &[rows],
+            max_groups,
+        )?;
+        let reduced = reduced.map(|(table, _)| table);
+        let halved = reduced.as_ref().filter(|table| table.num_bytes() <= max_bytes);
+        self.pre_aggregation.lock().record(
+            rows,
+            halved.map_or(rows, Table::num_rows),
+            halved.is_some(),
+        );
+        match raw.filter(|_| halved.is_none()) {
             Some(raw) => deliver(raw, slice.into()),
-            None => deliver(&self.shuffles.partial, (&reduced).into()),
+            None => deliver(
+                &self.shuffles.partial,
+                (&reduced.expect("it has no more groups than rows")).into(),
+            ),
         }
     }
 
