@@ -57,7 +57,7 @@ pub mod internal {
     pub use crate::group::or_whole_row;
     pub use crate::operator::{Prepack, Prepacked};
     pub use crate::results::{CopiedFrom, copied_from};
-    pub use crate::sort::always_copying;
+    pub use crate::sort::{always_copying, with_keys_first};
 
     /// Rewrites a schema's metadata for a result's rows.
     pub mod metadata {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{Array, DictionaryArray, Int64Array, RecordBatch, StringArray};
+use arrow_array::{Array, DictionaryArray, Int64Array, RecordBatch, StringArray, StructArray};
 use arrow_schema::{Field, Schema};
-use gpushuffle_files::{Manifest, StoredScheme};
+use gpushuffle::{Communicator, Context, Device};
+use gpushuffle_files::{FileSort, Manifest, StoredScheme};
 use gpushuffle_testing::order::{self, Key};
 use gpushuffle_testing::random::{Rng, pairs};
 use gpushuffle_testing::{oracle, value};
 use parquet::file::metadata::ParquetMetaDataReader;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{Scratch, back_ends, integers, ipc_file, table};
 use crate::verify::{edit_manifest, swap};
@@ -254,6 +255,97 @@ fn a_partition_larger_than_the_limits_is_sorted() {
     scratch.succeeds("sort in --on key --partitions 1 --format arrow --device-limit 4MiB --host-limit 12MiB --stats-json stats --out out");
     assert!(scratch.json("stats")["ranks"][0]["tiers"]["disk"]["spilled_bytes"] != 0);
     assert!(integers(&scratch.verified_rows("out")["key"]) == keys);
+}
+
+/// 20 MB of rows, whose keys are narrow and repeat a lot.
+fn rows_with_narrow_keys() -> RecordBatch {
+    let (rng, rows) = (&mut Rng::with_seed(4), 60_000);
+    let hot = Int64Array::from_iter((0..rows).map(|_| rng.bool().then(|| rng.i64(-9..50).max(0))));
+    let words =
+        DictionaryArray::<Int32Type>::from_iter((0..rows).map(|_| ["z", "a", "m"][rng.usize(..3)]));
+    let field = Arc::new(Field::new("n", hot.data_type().clone(), true));
+    let nested = StructArray::from(vec![(field, Arc::new(hot.clone()) as _)]);
+    let text = StringArray::from_iter_values((0..rows).map(|row| format!("{row:>300}")));
+    table([
+        ("hot", Arc::new(hot)),
+        ("word", Arc::new(words)),
+        ("meta", Arc::new(nested)),
+        ("text", Arc::new(text)),
+    ])
+}
+
+#[test]
+fn rows_spill_once_if_their_keys_can_be_read_first() {
+    let (scratch, input) = (Scratch::new(), rows_with_narrow_keys());
+    scratch.write("in", &input, 1000);
+    for (on, keys) in [("meta.n", &[0][..]), ("word,hot", &[1, 0])] {
+        let expected =
+            order::sorted(&input, &Vec::from_iter(keys.iter().map(|&at| (at, false, false))));
+        let sort = |flags: &str| {
+            scratch.succeeds(&format!(
+                "sort in --on {on} --partitions 50 --stats-json stats --out out --overwrite {flags}"
+            ));
+            assert_eq!(&scratch.verified_rows("out")["text"], &expected["text"], "{on} {flags}");
+            let files = Manifest::read(scratch.path("out")).unwrap().files;
+            Vec::from_iter(files.into_iter().map(|file| (file.rows, file.bounds)))
+        };
+        let in_memory = sort("--device cpu");
+        for (device, ranks) in back_ends().into_iter().flat_map(|own| [(own, 1), (own, 3)]) {
+            assert_eq!(
+                sort(&format!("--device {device} --ranks {ranks} --device-limit 6MiB")),
+                in_memory
+            );
+            let stats = scratch.json("stats");
+            let sum = |of: fn(&Value) -> &Value| -> u64 {
+                stats["ranks"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|rank| of(rank).as_u64().unwrap())
+                    .sum()
+            };
+            assert_eq!(sum(|rank| &rank["rows_read"]), 60_000);
+            let spilled = sum(|rank| &rank["tiers"]["host"]["spilled_bytes"]);
+            assert!(ranks > 1 || (10_000_000..28_000_000).contains(&spilled), "{spilled}");
+        }
+    }
+}
+
+#[test]
+fn ranks_agree_on_whether_keys_are_read_first() {
+    let (scratch, input) = (Scratch::new(), rows_with_narrow_keys());
+    // With two row groups, one of three ranks has no rows.
+    scratch.write("in", &input, 30_000);
+    let expected = order::sorted(&input, &[(0, false, false)]);
+    for limits in [[6, 6, 6], [6, 500, 6]] {
+        let limited = |mib: usize| Context::builder(Device::cpu()).device_limit(mib << 20).build();
+        let ranks = Communicator::in_process(&limits.map(|mib| limited(mib).unwrap())).unwrap();
+        let job =
+            FileSort::new([scratch.path("in")], scratch.path("out"), ["hot"], 7).overwrite(true);
+        std::thread::scope(|scope| {
+            for rank in &ranks {
+                scope.spawn(|| job.run_across(rank).unwrap());
+            }
+        });
+        assert_eq!(&scratch.verified_rows("out")["text"], &expected["text"]);
+    }
+}
+
+#[test]
+fn a_damaged_page_of_keys_ends_the_job_on_every_rank() {
+    let scratch = Scratch::new();
+    scratch.write("in", &rows_with_narrow_keys(), 1000);
+    let mut bytes = std::fs::read(scratch.path("in")).unwrap();
+    let footer =
+        ParquetMetaDataReader::new().parse_and_finish(&File::open(scratch.path("in")).unwrap());
+    let page = footer.unwrap().row_group(59).column(0).data_page_offset() as usize;
+    bytes[page..page + 20].fill(0xff);
+    scratch.write_bytes("in", bytes);
+    let sort = "sort in --on hot --partitions 9 --device cpu --device-limit 6MiB --out out";
+    for ranks in [1, 3] {
+        scratch.fails(&format!("{sort} --ranks {ranks}"), "hot");
+        assert!(!scratch.path("out").exists());
+    }
 }
 
 #[test]

@@ -231,6 +231,16 @@ impl Dataset {
         }
     }
 
+    /// Whether some columns can be read again without the others, which a stream and JSON Lines do not allow.
+    pub(crate) fn is_columnar(&self) -> bool {
+        self.stream.is_none() && self.files.iter().all(|file| file.json.is_none())
+    }
+
+    /// Each file's path and number of rows.
+    pub(crate) fn row_counts(&self) -> impl Iterator<Item = (&PathBuf, u64)> {
+        self.files.iter().map(|file| (&file.path, file.rows))
+    }
+
     /// The text of each file's value for a Hive partition column. There are none for other columns.
     fn hive_texts(&self, column: usize) -> impl Iterator<Item = &str> {
         let name = self.columns.schema.field(column).name();

@@ -7,16 +7,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use arrow_array::RecordBatch;
 use gpushuffle::comm::internal::all_gather_on;
 use gpushuffle::comm::{self, Exchange};
 use gpushuffle::memory::internal::NvtxRange;
 use gpushuffle::partition::internal::device_bytes_of;
 use gpushuffle::{Communicator, Context, Rank};
+use gpushuffle_ops::Operator;
 use gpushuffle_parquet::internal::{Batch, Engine};
 
 use super::FileJob;
 use crate::barriers::JobBarriers;
-use crate::dataset::{check_options, explain_unchosen};
+use crate::dataset::{RowSplit, check_options, explain_unchosen};
 use crate::formats::AnyEncoder;
 use crate::operations::{Operation, Plan, RunningOperator};
 use crate::output::{OutputOptions, OutputPlan, invalid};
@@ -186,7 +188,7 @@ impl<T: Operation> FileJob<T> {
     fn read(&self, ranks: &Communicator, prepared: &PreparedJob) -> Result<u64> {
         let _range = NvtxRange::new(c"gpushuffle::files::read");
         let PreparedJob { plan, running, budgets, engine, .. } = prepared;
-        let (operator, rank, size) = (&running.operator, ranks.rank().index(), ranks.size());
+        let (operator, rank, size) = (&*running.operator, ranks.rank().index(), ranks.size());
         let splits =
             Vec::from_iter(plan.datasets.iter().map(|input| input.split_for_rank(rank, size)));
         let total = splits.iter().map(|split| split.rows.end - split.rows.start).sum();
@@ -199,35 +201,23 @@ impl<T: Operation> FileJob<T> {
             // With one rank no exchange would fail, so check whether it has left the job.
             Ok(ranks.check()?)
         };
+        if let Some(dataset) = &plan.early_keys {
+            let readers = Readers { dataset, engine, budget: &budgets.read[0] };
+            insert_split(&readers, &splits[0], (operator, 1), |_| Ok(ranks.check()?))?;
+            // The sort finds its ranges now, before the readers take their memory again.
+            operator
+                .insert_into(0, (&RecordBatch::new_empty(plan.columns.carried.clone())).into())?;
+        }
         for (index, (split, budget)) in splits.iter().zip(&budgets.read).enumerate() {
-            if let Some(stream) = &plan.datasets[index].stream {
-                stream.for_each_batch(|batch| {
-                    operator.insert_into(index, batch.into())?;
-                    on_rows(batch.num_rows())
-                })?;
+            let dataset = &plan.datasets[index];
+            let Some(stream) = &dataset.stream else {
+                let readers = Readers { dataset, engine, budget };
+                insert_split(&readers, split, (operator, index), &mut on_rows)?;
                 continue;
-            }
-            let prepack = |batch: &Batch| {
-                let bytes = match batch {
-                    Batch::Host(batch) => device_bytes_of(batch)?,
-                    Batch::Device(table) => table.num_bytes(),
-                };
-                if bytes < MIN_PREPACKED_BYTES {
-                    return Ok(None);
-                }
-                let rows = batch.rows().num_rows();
-                Ok(operator.prepack(index, batch.rows())?.map(|insert| (insert, rows)))
             };
-            let readers = Readers { dataset: &plan.datasets[index], engine, budget };
-            readers.for_each(split, prepack, |next| {
-                let rows = match next {
-                    Ok((insert, rows)) => insert().map(|()| rows)?,
-                    Err(batch) => {
-                        operator.insert_into(index, batch.rows())?;
-                        batch.rows().num_rows()
-                    }
-                };
-                on_rows(rows)
+            stream.for_each_batch(|batch| {
+                operator.insert_into(index, batch.into())?;
+                on_rows(batch.num_rows())
             })?;
         }
         Ok(rows_read)
@@ -279,11 +269,41 @@ impl<T: Operation> FileJob<T> {
     }
 }
 
+/// Reads a split into one of an operator's inputs, and reports the rows of each batch.
+fn insert_split(
+    readers: &Readers<'_>,
+    split: &RowSplit,
+    (operator, input): (&dyn Operator, usize),
+    mut on_rows: impl FnMut(usize) -> Result<()>,
+) -> Result<()> {
+    let prepack = |batch: &Batch| {
+        let bytes = match batch {
+            Batch::Host(batch) => device_bytes_of(batch)?,
+            Batch::Device(table) => table.num_bytes(),
+        };
+        if bytes < MIN_PREPACKED_BYTES {
+            return Ok(None);
+        }
+        let rows = batch.rows().num_rows();
+        Ok(operator.prepack(input, batch.rows())?.map(|insert| (insert, rows)))
+    };
+    readers.for_each(split, prepack, |next| {
+        let rows = match next {
+            Ok((insert, rows)) => insert().map(|()| rows)?,
+            Err(batch) => {
+                operator.insert_into(input, batch.rows())?;
+                batch.rows().num_rows()
+            }
+        };
+        on_rows(rows)
+    })
+}
+
 /// Waits until every rank has planned, and fails unless all have the same input files, row counts
-/// and output options. A seed that was drawn is replaced with that of rank 0.
+/// and output options. A seed that was drawn is replaced with that of rank 0, and keys are read first only if
+/// all ranks want that.
 fn agree_on_plan(barrier: &Exchange, plan: &mut Plan, options: &OutputOptions) -> Result<()> {
-    let files = plan.datasets.iter().map(|dataset| &dataset.files);
-    let files = files.map(|files| Vec::from_iter(files.iter().map(|file| (&file.path, file.rows))));
+    let files = plan.datasets.iter().map(|dataset| Vec::from_iter(dataset.row_counts()));
     let texts = [
         format!("{:?}", Vec::from_iter(files)),
         format!("{:?}", options.format),
@@ -295,8 +315,10 @@ fn agree_on_plan(barrier: &Exchange, plan: &mut Plan, options: &OutputOptions) -
         StoredScheme::Random { seed } if plan.has_drawn_seed => seed,
         _ => &mut no_seed,
     };
+    let (digests, wants_keys) = (digests.as_flattened(), u8::from(plan.early_keys.is_some()));
     let all =
-        all_gather_on(barrier, Some(&[digests.as_flattened(), &seed.to_le_bytes()].concat()))?;
+        all_gather_on(barrier, Some(&[digests, &[wants_keys], &seed.to_le_bytes()].concat()))?;
+    plan.early_keys.take_if(|_| all.iter().any(|other| other.get(digests.len()) != Some(&1)));
     *seed = all[0].last_chunk().map_or(*seed, |bytes| u64::from_le_bytes(*bytes));
     let terms =
         ["the input files, their order or their rows", "the output formats", "the output options"];

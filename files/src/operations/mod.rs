@@ -62,11 +62,20 @@ pub(crate) struct Plan {
     pub(crate) has_drawn_seed: bool,
     /// The keys that each partition is sorted by.
     pub(crate) order: Vec<StoredKey>,
+    /// The key columns of the one dataset, if a sort reads them before the rows. All ranks do, or none.
+    pub(crate) early_keys: Option<Dataset>,
 }
 
 impl Plan {
     fn new(datasets: Vec<Dataset>, columns: Columns, scheme: StoredScheme) -> Self {
-        Plan { datasets, columns, scheme, has_drawn_seed: false, order: Vec::new() }
+        Plan {
+            datasets,
+            columns,
+            scheme,
+            has_drawn_seed: false,
+            order: Vec::new(),
+            early_keys: None,
+        }
     }
 
     fn sorted_by(self, keys: &[SortKey]) -> Result<Self> {

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use arrow_schema::FieldRef;
 use gpushuffle::{Communicator, Context, Partitioning, SortKey};
 use gpushuffle_compute::SortOrder;
+use gpushuffle_compute::types::has_ordered_dictionary;
 use gpushuffle_ops::SortRule;
+use gpushuffle_ops::internal::with_keys_first;
 
 use super::{JobSpec, OperatorFactory, Plan, RunningOperator};
 use crate::dataset::{Dataset, Input, Selection};
@@ -33,20 +36,48 @@ impl FileSort {
     }
 }
 
+impl Sort {
+    /// The key columns alone, if it pays to read them first. The rows then spill once, and not twice.
+    fn early_keys(
+        &self,
+        job: &JobSpec,
+        context: &Context,
+        rows: &Dataset,
+    ) -> Result<Option<Dataset>> {
+        let ranks = job.input_rules.ranks.as_ref().map_or(1, Communicator::size);
+        let would_spill = context.device_capacity().is_some_and(|room| rows.bytes / ranks > room);
+        if !would_spill || !rows.is_columnar() {
+            return Ok(None);
+        }
+        let selection = Selection::of(self.on.iter().map(SortKey::column));
+        let mut keys =
+            Dataset::discover(context, &job.inputs[0], &job.input_rules, &[], selection)?;
+        keys.keep_stored_types(job.output.format, &[]);
+        // The order of an ordered dictionary is known only from the shuffle of all its rows.
+        let is_alike = |key: &FieldRef| {
+            rows.columns.carried.fields().iter().any(|own| own == key)
+                && !has_ordered_dictionary(key)
+        };
+        let pays = keys.bytes <= rows.bytes / 2
+            && keys.row_counts().eq(rows.row_counts())
+            && keys.columns.carried.fields().iter().all(is_alike);
+        Ok(pays.then_some(keys))
+    }
+}
+
 impl OperatorFactory for Sort {
     fn plan(&self, job: &JobSpec, context: &Context) -> Result<Plan> {
         let mut dataset =
             Dataset::discover(context, &job.inputs[0], &job.input_rules, &[], Selection::All)?;
         SortOrder::new(&dataset.columns.schema, &self.on)?;
         dataset.keep_stored_types(job.output.format, &[]);
-        Plan::of_one(dataset, StoredScheme::Range).sorted_by(&self.on)
+        let early_keys = self.early_keys(job, context, &dataset)?;
+        Plan { early_keys, ..Plan::of_one(dataset, StoredScheme::Range) }.sorted_by(&self.on)
     }
 
     fn start(&self, job: &JobSpec, ranks: &Communicator, plan: &Plan) -> Result<RunningOperator> {
-        RunningOperator::sort(
-            ranks,
-            plan,
-            &SortRule::new(self.on.clone(), job.partitioning.partitions()),
-        )
+        let rule = SortRule::new(self.on.clone(), job.partitioning.partitions());
+        let schemas = plan.early_keys.iter().map(|keys| keys.columns.carried.clone());
+        RunningOperator::sort(ranks, plan, &schemas.fold(rule, with_keys_first))
     }
 }

@@ -151,8 +151,10 @@ impl MemoryNeeds {
             partitions: partitions.clamp(1, Partitioning::MAX_PARTITIONS),
             format,
         };
-        let fixed_bytes =
-            held_host_bytes(context) + sum(footer_bytes) + output.partitions * BYTES_PER_PARTITION;
+        let fixed_bytes = held_host_bytes(context)
+            + sum(footer_bytes)
+            + plan.early_keys.as_ref().map_or(0, segment_bytes)
+            + output.partitions * BYTES_PER_PARTITION;
         MemoryNeeds { output, fixed_bytes }
     }
 
@@ -198,8 +200,11 @@ fn available_host_bytes(context: &Context, fixed_bytes: usize, min_bytes: usize)
 
 /// The memory for the footers of the current file and the next, and for the list of all segments.
 fn footer_bytes(dataset: &Dataset) -> usize {
-    let segments = dataset.files.iter().map(|file| size_of_val(&*file.segments));
-    largest_footer(dataset) * dataset.files.len().min(2) + segments.sum::<usize>()
+    largest_footer(dataset) * dataset.files.len().min(2) + segment_bytes(dataset)
+}
+
+fn segment_bytes(dataset: &Dataset) -> usize {
+    dataset.files.iter().map(|file| size_of_val(&*file.segments)).sum()
 }
 
 fn largest_footer(dataset: &Dataset) -> usize {

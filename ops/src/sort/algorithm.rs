@@ -9,6 +9,7 @@ use gpushuffle::partition::internal::{FieldPath, ONE_ORDER_KEY, range_with_posit
 use gpushuffle::{PartitionId, Partitioning, Rows, Shuffler, SortKey, Table};
 use gpushuffle_compute::types::has_ordered_dictionary;
 use gpushuffle_compute::{Inexact, SortOrder};
+use parking_lot::Mutex;
 
 use super::held::{HeldRows, u64_batch, u64_schema};
 use super::sample::{Splitters, gather_sample, pick_splitters};
@@ -37,6 +38,13 @@ struct Sorting {
 enum Input {
     Shuffled(InputProjection),
     Held(HeldRows),
+    /// The ranges come from keys that are inserted before the rows.
+    KeysFirst {
+        rows: InputProjection,
+        keys: HeldRows,
+        key_order: SortOrder,
+        opening: Mutex<()>,
+    },
 }
 
 /// Words for the ranks to agree on.
@@ -96,6 +104,9 @@ pub(super) fn open(ranks: Ranks<'_>, declared: &SchemaRef, rule: &SortRule) -> R
             let input = if let SortKind::Within(_) = rule.kind {
                 _ = shuffler.set(state.add_shuffle(&schema, Some(&rule.partitioning))?);
                 Input::Shuffled(input)
+            } else if let (SortKind::Whole(_), Some(early)) = (&rule.kind, &rule.early_keys) {
+                let (key_order, keys) = HeldRows::of_keys(state, early, keys)?;
+                Input::KeysFirst { rows: input, keys, key_order, opening: Mutex::default() }
             } else {
                 Input::Held(HeldRows::open(state, input)?)
             };
@@ -113,11 +124,11 @@ impl Sorting {
         self.shuffler.get().expect("the rows have been shuffled")
     }
 
-    /// Finds the ranges, and shuffles the held rows by them.
-    fn shuffle(&self, held: &HeldRows) -> Result<()> {
-        let (Sorter { state, order, .. }, count) =
-            (&*self.sorter, self.rule.partitioning.partitions());
-        let (positions, keys) = (held.positions(state)?, order.keys().to_vec());
+    /// Finds the ranges from held rows, whose order is `order`, and opens a shuffle by them. It also returns the
+    /// position of this rank's first row.
+    fn open_ranges(&self, held: &HeldRows, order: &SortOrder) -> Result<(Arc<Shuffler>, u64)> {
+        let (state, count) = (&self.sorter.state, self.rule.partitioning.partitions());
+        let (positions, keys) = (held.positions(state)?, self.sorter.order.keys().to_vec());
         let ranges = match self.rule.kind {
             _ if count == 1 || positions.total == 0 => Partitioning::round_robin(count),
             SortKind::Random { .. } => {
@@ -132,7 +143,26 @@ impl Sorting {
             }
         };
         let ranges = ranges.with_ownership(self.rule.partitioning.ownership());
-        let shuffler = state.add_shuffle(&self.schema, Some(&ranges))?;
+        Ok((state.add_shuffle(&self.schema, Some(&ranges))?, positions.first))
+    }
+
+    /// The shuffle that inserted rows go straight into. If the keys came first, the first call ends them.
+    fn shuffler_of_inserts(&self) -> Result<&Arc<Shuffler>> {
+        if let Input::KeysFirst { keys, key_order, opening, .. } = &self.input
+            && let _alone = opening.lock()
+            && self.shuffler.get().is_none()
+        {
+            keys.send_count()?;
+            _ = self.shuffler.set(self.open_ranges(keys, key_order)?.0);
+            keys.clear()?;
+        }
+        Ok(self.shuffler())
+    }
+
+    /// Finds the ranges, and shuffles the held rows by them.
+    fn shuffle(&self, held: &HeldRows) -> Result<()> {
+        let Sorter { state, order, .. } = &*self.sorter;
+        let (shuffler, first) = self.open_ranges(held, order)?;
         let insert = |piece: Table, positions| {
             let SortKind::Random { seed } = self.rule.kind else {
                 return Ok(shuffler.insert(&piece)?);
@@ -148,20 +178,27 @@ impl Sorting {
                 usize::MAX,
             )?)?)
         };
-        insert(held.empty_table()?, 0..0)
-            .and_then(|()| held.drain(state, positions.first, insert))?;
+        insert(held.empty_table()?, 0..0).and_then(|()| held.drain(state, first, insert))?;
         Ok(self.shuffler.get_or_init(|| shuffler.clone()).finish_inserting()?)
     }
 }
 
 impl Algorithm for Sorting {
-    fn insert<'a>(&'a self, _: usize, rows: Rows<'_>, deliver: Deliver<'a, '_>) -> Result<()> {
+    fn inputs(&self) -> usize {
+        if let Input::KeysFirst { .. } = self.input { 2 } else { 1 }
+    }
+
+    fn insert<'a>(&'a self, input: usize, rows: Rows<'_>, deliver: Deliver<'a, '_>) -> Result<()> {
         let state = &self.sorter.state;
         match &self.input {
             Input::Held(held) => held.insert(state, rows, deliver),
-            Input::Shuffled(input) => input.with_checked(state, rows, |rows| {
-                input.insert(state, rows, |rows| deliver(self.shuffler(), rows))
-            }),
+            Input::KeysFirst { keys, .. } if input == 1 => keys.insert(state, rows, deliver),
+            Input::Shuffled(input) | Input::KeysFirst { rows: input, .. } => {
+                input.with_checked(state, rows, |rows| {
+                    let shuffler = self.shuffler_of_inserts()?;
+                    input.insert(state, rows, |rows| deliver(shuffler, rows))
+                })
+            }
         }
     }
 
@@ -175,6 +212,9 @@ impl Algorithm for Sorting {
     }
 
     fn finish_inserting(self: Arc<Self>, state: &Arc<OperatorState>) -> Result<()> {
+        if let Input::KeysFirst { .. } = self.input {
+            return state.finish_inserting_and(|| self.shuffler_of_inserts().map(drop), || Ok(()));
+        }
         let (Input::Held(held), this) = (&self.input, self.clone()) else {
             return state.finish_inserting();
         };
@@ -183,9 +223,10 @@ impl Algorithm for Sorting {
         state.finish_inserting_and(|| held.send_count(), shuffle)
     }
 
-    fn packs_in_any_order(&self, _: usize) -> bool {
+    fn packs_in_any_order(&self, input: usize) -> bool {
         match &self.input {
             Input::Held(held) => held.packs_in_any_order(),
+            Input::KeysFirst { keys, .. } => input == 1 && keys.packs_in_any_order(),
             Input::Shuffled(_) => packs_in_any_order(self.shuffler()),
         }
     }
@@ -222,7 +263,7 @@ impl Batched for Sorting {
         let BatchRows { table, ends } = inputs.remove(0);
         // Ranges follow each other in the order anyway.
         let segment_ends =
-            if let Input::Held(_) = self.input { &[] } else { &ends[..ends.len() - 1] };
+            if let Input::Shuffled(_) = self.input { &ends[..ends.len() - 1] } else { &[] };
         Ok(vec![(self.sorter.sort_table(table, segment_ends)?, ends)])
     }
 }

@@ -10,7 +10,8 @@ use arrow_array::{RecordBatch, UInt64Array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use gpushuffle::internal::packs_in_any_order;
 use gpushuffle::partition::internal::CheckedRows;
-use gpushuffle::{PartitionId, Partitioning, Rows, Shuffler, Table};
+use gpushuffle::{PartitionId, Partitioning, Rows, Shuffler, SortKey, Table};
+use gpushuffle_compute::SortOrder;
 use parking_lot::Mutex;
 
 use crate::Result;
@@ -62,6 +63,19 @@ impl HeldRows {
             .transpose()?;
         let queue = state.add_local_shuffle(&input.schema, &Partitioning::single())?;
         Ok(HeldRows { input, queue, first_insert: Mutex::new(FirstInsert::NotYet), counts })
+    }
+
+    /// Holds only the keys of rows with this schema, and returns their order too.
+    pub(super) fn of_keys(
+        state: &mut OperatorState,
+        declared: &SchemaRef,
+        keys: &[SortKey],
+    ) -> Result<(SortOrder, Self)> {
+        let order = SortOrder::new(declared, keys)?;
+        let fields = order.key_schema().fields().iter().map(|key| Field::clone(key));
+        let input = InputProjection::new(declared, order.paths().iter().cloned().zip(fields))?;
+        state.allow_scratch_for(&input.schema, &Vec::from_iter(0..keys.len()));
+        Ok((order.of_key_columns(), HeldRows::open(state, input)?))
     }
 
     pub(super) fn packs_in_any_order(&self) -> bool {
@@ -134,7 +148,8 @@ impl HeldRows {
     pub(super) fn send_count(&self) -> Result<()> {
         self.queue.finish_inserting()?;
         let Some(counts) = &self.counts else { return Ok(()) };
-        Ok(counts.insert(&u64_batch("rows", vec![self.num_rows()?]))?)
+        counts.insert(&u64_batch("rows", vec![self.num_rows()?]))?;
+        Ok(counts.finish_inserting()?)
     }
 
     /// Waits for the counts of the other ranks. It can be called once.

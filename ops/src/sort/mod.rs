@@ -30,6 +30,16 @@ pub struct SortRule {
     partitioning: Partitioning,
     /// Whether an input that is one table on the device may stay where it is.
     may_share: bool,
+    /// The schema of input 1, if the keys come first.
+    early_keys: Option<SchemaRef>,
+}
+
+/// A rule for a sort of rows that can be read twice, which then need not be held until the ranges are known.
+///
+/// Input 1 takes the same rows in the same order, but only the columns of `schema`, which must have the keys. The
+/// first insert into input 0 ends those, and waits for the other ranks. No key may have an ordered dictionary.
+pub fn with_keys_first(rule: SortRule, schema: SchemaRef) -> SortRule {
+    SortRule { early_keys: Some(schema), ..rule }
 }
 
 /// A rule under which no insert keeps the caller's memory, for callers that may overwrite it.
@@ -57,7 +67,7 @@ impl SortRule {
         by: impl IntoIterator<Item = impl Into<SortKey>>,
     ) -> Self {
         let kind = SortKind::Within(by.into_iter().map(Into::into).collect());
-        SortRule { kind, partitioning, may_share: true }
+        SortRule { kind, partitioning, may_share: true, early_keys: None }
     }
 
     /// Puts all rows in a random order, across and within the partitions. The order depends only on the seed and
@@ -72,6 +82,7 @@ impl SortRule {
             partitioning: Partitioning::by_offsets(partitions)
                 .with_ownership(Ownership::Contiguous),
             may_share: true,
+            early_keys: None,
         }
     }
 

@@ -12,7 +12,6 @@ use super::algorithm::{check_count, describe};
 use super::held::HeldRows;
 use super::sample::{gather_sample, pick_splitters};
 use crate::batch::Batched;
-use crate::input::InputProjection;
 use crate::lazy::{LazyIter, LazyRows};
 use crate::operator::{HasResults, Operator};
 use crate::results::{Algorithm, Deliver, ResultColumns};
@@ -101,11 +100,7 @@ impl RangeSampler {
             describe("a sample", keys, declared, &Partitioning::by_offsets(partitions));
         let (state, (order, held)) = OperatorState::open(ranks, description, |state| {
             check_count(partitions)?;
-            let order = SortOrder::new(declared, keys)?;
-            let fields = order.key_schema().fields().iter().map(|key| Field::clone(key));
-            let input = InputProjection::new(declared, order.paths().iter().cloned().zip(fields))?;
-            state.allow_scratch_for(&input.schema, &Vec::from_iter(0..keys.len()));
-            Ok((order.of_key_columns(), HeldRows::open(state, input)?))
+            HeldRows::of_keys(state, declared, keys)
         })?;
         let plain = order
             .key_schema()
