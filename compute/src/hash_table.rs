@@ -78,7 +78,9 @@ impl HashTable {
         keys: &[usize],
         flags: Option<&MatchFlags>,
     ) -> Result<Matches> {
-        let (kernel, matches, _memory) = self.prepare_probe(table, keys, flags)?;
+        // Other threads may probe at the same time.
+        let findings = self.findings.copy(&self.equal_rows.executor)?;
+        let (kernel, matches, _memory) = self.prepare_probe((table, keys), flags, findings)?;
         // SAFETY: the kernel's memory is kept, and it is for all the rows of this table.
         unsafe { self.launch(kernel) }.map(|()| matches)
     }
@@ -101,7 +103,8 @@ impl HashTable {
             (EqualRows::new(executor, build.num_rows(), true)?, executor.borrow(build)?);
         let mut table = Self::empty(equal_rows, (&input, build_keys), nulls_match, most_rows)?;
         let flags = needs_flags.then(|| MatchFlags::new(&table)).transpose()?;
-        let (kernel, matches, _memory) = table.prepare_probe(probe, probe_keys, flags.as_ref())?;
+        let (kernel, matches, _memory) =
+            table.prepare_probe((probe, probe_keys), flags.as_ref(), table.findings.clone())?;
         for run in runs {
             table.fill_with(rows_of(&run, build_ends))?;
             let (Range { start, end }, slots) = (rows_of(&run, probe_ends), table.slots);
@@ -179,9 +182,9 @@ impl HashTable {
     /// The kernel that probes with all of a table, what it will fill, and the memory of its keys.
     fn prepare_probe(
         &self,
-        table: &Table,
-        keys: &[usize],
+        (table, keys): (&Table, &[usize]),
         flags: Option<&MatchFlags>,
+        findings: U32Array,
     ) -> Result<(Probe, Matches, Vec<Owner>)> {
         let (executor, equal_rows) = (&self.equal_rows.executor, self.equal_rows.clone());
         let input = executor.borrow(table)?;
@@ -200,11 +203,11 @@ impl HashTable {
             slots: self.slots,
             matches: build_rows.address(),
             match_flags: flags.map_or(0, |flags| flags.flags.address()),
-            has_misses: self.findings.address() + 4,
+            has_misses: findings.address() + 4,
             start: 0,
             end: table.num_rows() as u32,
         };
-        Ok((kernel, Matches { build_rows, equal_rows, findings: self.findings.clone() }, memory))
+        Ok((kernel, Matches { build_rows, equal_rows, findings }, memory))
     }
 
     /// # Safety

@@ -61,8 +61,8 @@ pub struct Matches {
     /// For each probe row, the representative of the build rows that it matches, or [`NONE`].
     pub(crate) build_rows: U32Array,
     pub(crate) equal_rows: Arc<EqualRows>,
-    /// Two entries, which are [`NONE`] unless two build rows have the same key, and unless a row of any probe
-    /// has matched nothing.
+    /// Two entries, which are [`NONE`] unless two build rows have the same key, and unless a probe row has
+    /// matched nothing.
     pub(crate) findings: U32Array,
 }
 

@@ -173,7 +173,7 @@ impl OperatorState {
     }
 
     /// Ends the operator if a step fails, since some of its rows may be in the shuffles already.
-    fn or_end(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(crate) fn or_end(&self, step: impl FnOnce() -> Result<()>) -> Result<()> {
         self.check()?;
         step().map_err(|error| self.end(error))
     }

@@ -312,6 +312,18 @@ fn rows_spill_once_if_their_keys_can_be_read_first() {
 }
 
 #[test]
+fn keys_that_are_read_first_may_be_in_folder_names() {
+    let (scratch, input) = (Scratch::new(), rows_with_narrow_keys());
+    for (at, day) in [10, 9].into_iter().enumerate() {
+        scratch.write(&format!("in/day={day}/rows"), &input.slice(30_000 * at, 30_000), 1000);
+    }
+    scratch.succeeds("sort in --on day --partitions 9 --device cpu --device-limit 6MiB --out out");
+    let found = scratch.verified_rows("out");
+    assert_eq!(&found["text"].slice(0, 30_000), &input["text"].slice(30_000, 30_000));
+    assert_eq!(&found["text"].slice(30_000, 30_000), &input["text"].slice(0, 30_000));
+}
+
+#[test]
 fn ranks_agree_on_whether_keys_are_read_first() {
     let (scratch, input) = (Scratch::new(), rows_with_narrow_keys());
     // With two row groups, one of three ranks has no rows.

@@ -231,9 +231,9 @@ impl Dataset {
         }
     }
 
-    /// Whether some columns can be read again without the others, which a stream and JSON Lines do not allow.
-    pub(crate) fn is_columnar(&self) -> bool {
-        self.stream.is_none() && self.files.iter().all(|file| file.json.is_none())
+    /// Whether it is only Parquet files, in which a column can be read without the others' bytes.
+    pub(crate) fn is_parquet(&self) -> bool {
+        self.stream.is_none() && self.files.iter().all(|file| file.has_row_groups)
     }
 
     /// Each file's path and number of rows.

@@ -46,10 +46,12 @@ impl Sort {
     ) -> Result<Option<Dataset>> {
         let ranks = job.input_rules.ranks.as_ref().map_or(1, Communicator::size);
         let would_spill = context.device_capacity().is_some_and(|room| rows.bytes / ranks > room);
-        if !would_spill || !rows.is_columnar() {
+        let selection = Selection::of(self.on.iter().map(SortKey::column));
+        let samples_some_columns =
+            job.partitioning.partitions() > 1 && matches!(selection, Selection::Named(_));
+        if !(would_spill && samples_some_columns && rows.is_parquet()) {
             return Ok(None);
         }
-        let selection = Selection::of(self.on.iter().map(SortKey::column));
         let mut keys =
             Dataset::discover(context, &job.inputs[0], &job.input_rules, &[], selection)?;
         keys.keep_stored_types(job.output.format, &[]);

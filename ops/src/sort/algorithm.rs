@@ -152,9 +152,12 @@ impl Sorting {
             && let _alone = opening.lock()
             && self.shuffler.get().is_none()
         {
-            keys.send_count()?;
-            _ = self.shuffler.set(self.open_ranges(keys, key_order)?.0);
-            keys.clear()?;
+            // A failure ends the operator before another thread can try again.
+            self.sorter.state.or_end(|| {
+                keys.send_count()?;
+                _ = self.shuffler.set(self.open_ranges(keys, key_order)?.0);
+                keys.clear()
+            })?;
         }
         Ok(self.shuffler())
     }
