@@ -12,8 +12,9 @@ use gpushuffle_compute::{Inexact, SortOrder};
 use parking_lot::Mutex;
 
 use super::held::{HeldRows, u64_batch, u64_schema};
-use super::sample::{Splitters, gather_sample, pick_splitters};
+use super::sample::{Splitters, gather_sample};
 use super::sorter::Sorter;
+use super::subranges::Subranges;
 use super::{SortKind, SortRule};
 use crate::batch::{BatchOutput, BatchRows, Batched};
 use crate::input::InputProjection;
@@ -33,6 +34,7 @@ struct Sorting {
     /// Takes the rows to their partitions. Held rows get it only once all have come.
     shuffler: OnceLock<Arc<Shuffler>>,
     sorter: Arc<Sorter>,
+    subranges: OnceLock<Subranges>,
 }
 
 enum Input {
@@ -115,7 +117,14 @@ pub(super) fn open(ranks: Ranks<'_>, declared: &SchemaRef, rule: &SortRule) -> R
     let copied_from = (0..declared.fields().len()).map(|column| Some((0, column))).collect();
     let columns = ResultColumns { schema: metadata::for_other_rows(declared), copied_from };
     let sorter = Sorter::new(&state, order, columns.schema.clone());
-    let sorting = Arc::new(Sorting { rule: rule.clone(), input, schema, shuffler, sorter });
+    let sorting = Arc::new(Sorting {
+        rule: rule.clone(),
+        input,
+        schema,
+        shuffler,
+        sorter,
+        subranges: OnceLock::new(),
+    });
     Ok(Results::new(state, sorting, columns, &rule.partitioning))
 }
 
@@ -137,8 +146,9 @@ impl Sorting {
             }
             _ => {
                 let sample = gather_sample(state, held, order, &positions, count)?;
-                let Splitters { keys: rows, positions: of_rows } =
-                    pick_splitters(state, order, &sample, count, 0)?;
+                let (Splitters { keys: rows, positions: of_rows }, subranges) =
+                    Subranges::pick(state, order, &sample, count)?;
+                _ = subranges.map(|own| self.subranges.set(own));
                 range_with_positions(keys, rows, of_rows).starting_at(positions.first)
             }
         };
@@ -235,7 +245,14 @@ impl Algorithm for Sorting {
     }
 
     fn partition_result(self: Arc<Self>, id: PartitionId, _: usize) -> Result<LazyIter<LazyRows>> {
-        self.sorter.sort_partition(PartitionRows::new(self.shuffler(), id)?, 0)
+        let (sorter, rows) = (&self.sorter, PartitionRows::new(self.shuffler(), id)?);
+        if let Some((subranges, ways)) = self.subranges.get().zip(sorter.ways_for(&rows))
+            && let Some(splitters) = subranges.splitters(&sorter.state, id, ways)?
+        {
+            let rule = Partitioning::range(sorter.order.keys().to_vec(), splitters);
+            return sorter.sort_ranges(rows, &rule, 0);
+        }
+        sorter.sort_partition(rows, 0)
     }
 
     fn batched(self: Arc<Self>) -> Option<Arc<dyn Batched>> {

@@ -10,6 +10,7 @@ mod held;
 mod sample;
 mod sampler;
 mod sorter;
+mod subranges;
 
 use std::fmt;
 

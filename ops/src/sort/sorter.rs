@@ -50,6 +50,12 @@ impl Sorter {
         }))
     }
 
+    /// Into how many ranges a partition must be cut, unless it fits a piece.
+    pub(super) fn ways_for(&self, rows: &PartitionRows) -> Option<usize> {
+        let pieces = rows.working_bytes().div_ceil(self.state.piece_bytes());
+        (rows.rows > 1 && pieces > 1).then(|| (2 * pieces).min(MAX_WAYS).min(rows.rows))
+    }
+
     /// `level` is how often these rows have been split.
     pub(super) fn sort_partition(
         self: &Arc<Self>,
@@ -59,12 +65,12 @@ impl Sorter {
         self.state.check()?;
         if rows.rows == 0 {
             return Ok(Box::new(std::iter::empty()));
-        } else if rows.rows > 1 && rows.working_bytes() > self.state.piece_bytes() {
-            return self.split_and_sort(rows, level + 1);
+        } else if let Some(ways) = self.ways_for(&rows) {
+            return self.split_and_sort(rows, ways, level + 1);
         }
         match rows.whole() {
             Err(error) if rows.rows > 1 && error.needs_fewer_rows() => {
-                self.split_and_sort(rows, level + 1)
+                self.split_and_sort(rows, 2, level + 1)
             }
             table => Ok(Box::new([self.sort_table(table?, &[])].into_iter())),
         }
@@ -74,16 +80,13 @@ impl Sorter {
     fn split_and_sort(
         self: &Arc<Self>,
         rows: PartitionRows,
+        ways: usize,
         level: u64,
     ) -> Result<LazyIter<LazyRows>> {
         let (state, order, budget) = (&self.state, &self.order, self.state.piece_bytes());
-        let ways = (2 * rows.working_bytes().div_ceil(budget)).clamp(2, MAX_WAYS).min(rows.rows);
         // The sample is sorted in this way too, so it must have fewer rows.
         let stride = (rows.rows / (SAMPLES_PER_WAY * ways)).max(2) as u64;
-        let (strata, empty) = (
-            Strata { total: rows.rows as u64, stride, seed: level },
-            rows.shuffler.empty_table::<Table>()?,
-        );
+        let strata = Strata { total: rows.rows as u64, stride, seed: level };
         let sample =
             local_shuffle(state.context(), &sample_schema(order), &Partitioning::single())?;
         rows.peek_pieces(budget, strata.sampler(state, order, &sample, 0))?;
@@ -94,10 +97,20 @@ impl Sorter {
         let key_bytes = sampled.working_bytes().div_ceil(sampled.rows);
         let ways = ways.min(budget / (COPIES_OF_SPLITTERS * key_bytes)).max(2);
         let Splitters { keys, positions } = pick_splitters(state, order, &sample, ways, level)?;
-        let rule = range_with_positions(order.keys().to_vec(), keys, positions);
-        let split = local_shuffle(state.context(), empty.schema(), &rule)?;
+        self.sort_ranges(rows, &range_with_positions(order.keys().to_vec(), keys, positions), level)
+    }
+
+    /// Cuts a partition by a range partitioning, and sorts each range in turn.
+    pub(super) fn sort_ranges(
+        self: &Arc<Self>,
+        rows: PartitionRows,
+        rule: &Partitioning,
+        level: u64,
+    ) -> Result<LazyIter<LazyRows>> {
+        let (state, empty) = (&self.state, rows.shuffler.empty_table::<Table>()?);
+        let split = local_shuffle(state.context(), empty.schema(), rule)?;
         split.insert(&empty)?;
-        for piece in rows.pieces(budget) {
+        for piece in rows.pieces(state.piece_bytes()) {
             split.insert(&state.check().and(piece)?)?;
         }
         split.finish_inserting()?;

@@ -103,6 +103,25 @@ fn one_partition_larger_than_both_limits_is_sorted_through_the_disk() {
 }
 
 #[test]
+fn partitions_that_are_cut_again_by_the_first_sample_stay_stable() {
+    let rng = &mut Rng::with_seed(0);
+    // Of the three partitions, one has only a frequent key, one has many ties, and one has hardly any.
+    let key = |_| [None, Some(rng.i64(0..300)), Some(rng.i64(300..))][rng.usize(..3)];
+    let keys = Vec::from_iter((0..120_000).map(key));
+    let batch = numbered(Int64Array::from(keys.clone()));
+    let mut expected = Vec::from_iter(0..keys.len() as u64);
+    expected.sort_by_key(|&row| std::cmp::Reverse(keys[row as usize]));
+    let rule = SortRule::new([SortKey::new("k").with_descending(true)], 3);
+    for device in devices() {
+        let limit = |options: ContextBuilder| options.device_limit(4 * MIB);
+        let found = on_ranks(&device, 1, limit, |rank| sort_share(rank, &batch, &rule, false));
+        let unlimited = sort_on(&device, 1, &batch, &rule);
+        assert!(found.len() >= 12 && rows_in(&found) == expected);
+        assert_eq!(partition_sizes(&found, 3), partition_sizes(&unlimited, 3));
+    }
+}
+
+#[test]
 fn floats_have_one_zero_and_nan_is_above_them_all() {
     let keys =
         [f64::NAN, 0.0, f64::INFINITY, -0.0, -f64::NAN, f64::NEG_INFINITY, 0.0, -1e-320].map(Some);
