@@ -42,6 +42,11 @@ impl PartitionRows {
         if self.rows == 0 { 0 } else { working_bytes(self.rows, self.bytes) }
     }
 
+    /// The working bytes of a mean row. There must be a row.
+    pub(crate) fn working_bytes_per_row(&self) -> usize {
+        self.working_bytes().div_ceil(self.rows)
+    }
+
     /// Extracts its rows in order, as tables whose working bytes are at most about `budget`.
     pub(crate) fn pieces(self, budget: usize) -> LazyIter<Table> {
         let max_bytes = match self.working_bytes() <= budget {

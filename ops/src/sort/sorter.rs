@@ -93,8 +93,7 @@ impl Sorter {
         sample.finish_inserting()?;
 
         // Long keys allow fewer ways, and so more levels.
-        let sampled = PartitionRows::new(&sample, PartitionId(0))?;
-        let key_bytes = sampled.working_bytes().div_ceil(sampled.rows);
+        let key_bytes = PartitionRows::new(&sample, PartitionId(0))?.working_bytes_per_row();
         let ways = ways.min(budget / (COPIES_OF_SPLITTERS * key_bytes)).max(2);
         let Splitters { keys, positions } = pick_splitters(state, order, &sample, ways, level)?;
         self.sort_ranges(rows, &range_with_positions(order.keys().to_vec(), keys, positions), level)

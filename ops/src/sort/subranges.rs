@@ -34,7 +34,7 @@ impl Subranges {
         partitions: usize,
     ) -> Result<(Splitters, Option<Self>)> {
         let sampled = PartitionRows::new(sample, PartitionId(0))?;
-        let key_bytes = sampled.working_bytes().div_ceil(sampled.rows);
+        let key_bytes = sampled.working_bytes_per_row();
         let fitting = (state.piece_bytes() / PIECE_DIVISOR / key_bytes).min(MAX_SUBRANGES);
         let per_partition = (fitting.min(sampled.rows) / partitions).min(MAX_PER_PARTITION);
         if per_partition < 2 || !order.key_schema().fields().iter().all(is_plain) {
