@@ -20,7 +20,8 @@ fn with_values(rng: &mut Rng, keys: ArrayRef) -> RecordBatch {
     let values = Int64Array::from_iter((0..keys.len()).map(|_| match rng.u8(..9) {
         0 => None,
         1..5 => Some(rng.u32(..).into()),
-        _ => Some(rng.i64(-1 << 34..1 << 33)),
+        5..7 => Some(rng.i64(-1 << 34..1 << 33)),
+        _ => Some(rng.i64(-1 << 40..1 << 40)),
     }));
     RecordBatch::try_from_iter_with_nullable([
         ("key", keys, true),
