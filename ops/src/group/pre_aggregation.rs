@@ -28,15 +28,17 @@ impl PreAggregation {
         if self.has_few_groups { fitting.max(TRIAL_ROWS) } else { TRIAL_ROWS }
     }
 
-    /// Takes note that `rows` were reduced to `groups`, and whether that paid.
-    pub(super) fn record(&mut self, rows: usize, groups: usize, has_paid: bool) {
-        self.has_few_groups = has_paid && groups <= FEW_GROUPS;
+    /// Takes note that reducing a slice to this many `groups` paid.
+    pub(super) fn record_gain(&mut self, groups: usize) {
+        *self = PreAggregation { has_few_groups: groups <= FEW_GROUPS, ..Default::default() };
+    }
+
+    /// Takes note that reducing a slice of this many `rows` did not pay.
+    pub(super) fn record_no_gain(&mut self, rows: usize) {
         let factor = SKIP_FACTORS[self.failures_in_a_row.min(SKIP_FACTORS.len() - 1)];
-        (self.rows_to_skip, self.failures_in_a_row) = if has_paid {
-            (0, 0)
-        } else {
-            (factor * rows.min(TRIAL_ROWS), self.failures_in_a_row + 1)
-        };
+        self.rows_to_skip = factor * rows.min(TRIAL_ROWS);
+        self.failures_in_a_row += 1;
+        self.has_few_groups = false;
     }
 }
 
@@ -48,16 +50,16 @@ mod tests {
     fn the_method_changes_when_the_first_rows_misled() {
         let mut policy = PreAggregation::default();
         assert_eq!((policy.skip(100), policy.slice_rows(1 << 30)), (0, TRIAL_ROWS));
-        policy.record(TRIAL_ROWS, 100, true);
+        policy.record_gain(100);
         assert_eq!((policy.skip(100), policy.slice_rows(1 << 30)), (0, 1 << 30));
-        policy.record(1 << 30, 1 << 29, false);
+        policy.record_no_gain(1 << 30);
         assert_eq!(
             (policy.skip(usize::MAX), policy.slice_rows(1 << 30)),
             (7 * TRIAL_ROWS, TRIAL_ROWS)
         );
-        policy.record(10, 10, false);
+        policy.record_no_gain(10);
         assert_eq!([policy.skip(300), policy.skip(300), policy.skip(300)], [300, 10, 0]);
-        policy.record(TRIAL_ROWS, FEW_GROUPS + 1, true);
+        policy.record_gain(FEW_GROUPS + 1);
         assert_eq!((policy.skip(100), policy.slice_rows(1 << 30)), (0, TRIAL_ROWS));
     }
 }

@@ -129,30 +129,23 @@ impl Reduction {
     }
 
     fn reduce_and_insert<'a>(&'a self, slice: &Table, deliver: Deliver<'a, '_>) -> Result<()> {
+        let ReducerShuffles { reducer, partial, raw } = &self.shuffles;
         // A partition that has rows in both shuffles takes another pass, which a small gain does not repay.
-        let (raw, reducer, rows) = (self.shuffles.raw.as_deref(), self.reducer(), slice.num_rows());
-        let max_bytes = slice.num_bytes() / 2;
-        let max_groups =
-            raw.and(max_bytes.checked_div(reducer.accumulator_bytes())).unwrap_or(rows);
-        let reduced = reducer.reduce_up_to(
-            &self.state.executor,
-            (slice, RowForm::Raw),
-            &[rows],
-            max_groups,
-        )?;
-        let reduced = reduced.map(|(table, _)| table);
-        let halved = reduced.as_ref().filter(|table| table.num_bytes() <= max_bytes);
-        self.pre_aggregation.lock().record(
-            rows,
-            halved.map_or(rows, Table::num_rows),
-            halved.is_some(),
-        );
-        match raw.filter(|_| halved.is_none()) {
+        let (rows, max_bytes) = (slice.num_rows(), slice.num_bytes() / 2);
+        let max_groups = match raw {
+            Some(_) => max_bytes.checked_div(reducer.accumulator_bytes()).unwrap_or(rows),
+            None => rows,
+        };
+        let input = (slice, RowForm::Raw);
+        let reduced = reducer.reduce_up_to(&self.state.executor, input, &[rows], max_groups)?;
+        if let Some((halved, _)) = reduced.as_ref().filter(|own| own.0.num_bytes() <= max_bytes) {
+            self.pre_aggregation.lock().record_gain(halved.num_rows());
+            return deliver(partial, halved.into());
+        }
+        self.pre_aggregation.lock().record_no_gain(rows);
+        match raw {
             Some(raw) => deliver(raw, slice.into()),
-            None => deliver(
-                &self.shuffles.partial,
-                (&reduced.expect("it has no more groups than rows")).into(),
-            ),
+            None => deliver(partial, (&reduced.expect("it has no more groups than rows").0).into()),
         }
     }
 

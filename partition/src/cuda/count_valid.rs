@@ -7,7 +7,6 @@ use gpushuffle_memory::Context;
 use super::abi::{BITMAPS_PER_COUNT, COUNT_VALID_THREADS, CountValid};
 use super::grid;
 use super::kernels::Kernels;
-use super::tuning::Hardware;
 use crate::Result;
 
 const BITS_PER_BLOCK: usize = 16 * 8 * COUNT_VALID_THREADS;
@@ -20,9 +19,7 @@ pub(crate) unsafe fn count_valid(
     context: &Context,
     bitmaps: &[Range<usize>],
 ) -> Result<Vec<usize>> {
-    let device = context.device();
-    let hardware = Hardware::of(device.gpu_info().expect("the device is a GPU"));
-    let kernel = Kernels::load(device, hardware.is_turing)?.count_valid;
+    let kernel = Kernels::load(context.device())?.count_valid;
     let mut counts = context.allocate(8 * bitmaps.len())?;
     counts.fill(0)?;
     for (at, some) in bitmaps.chunks(BITMAPS_PER_COUNT).enumerate() {

@@ -5,7 +5,6 @@ use gpushuffle_memory::Context;
 use super::abi::{GatherOffsets, OFFSETS_PER_GATHER};
 use super::grid;
 use super::kernels::Kernels;
-use super::tuning::Hardware;
 use crate::Result;
 
 /// The offset at each address, which has a `width` of 4 or 8 bytes. It waits for the device.
@@ -17,9 +16,7 @@ pub(crate) unsafe fn gather_offsets(
     addresses: &[usize],
     width: usize,
 ) -> Result<Vec<usize>> {
-    let device = context.device();
-    let hardware = Hardware::of(device.gpu_info().expect("the device is a GPU"));
-    let kernel = Kernels::load(device, hardware.is_turing)?.gather_offsets;
+    let kernel = Kernels::load(context.device())?.gather_offsets;
     let gathered = context.allocate(8 * addresses.len())?;
     for (at, some) in addresses.chunks(OFFSETS_PER_GATHER).enumerate() {
         let argument = GatherOffsets {

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use gpushuffle_memory::Device;
 use gpushuffle_memory::internal::{Kernel, load_module};
 
+use super::tuning::Hardware;
 use crate::Result;
 
 pub(super) static TURING: &CStr =
@@ -38,7 +39,8 @@ pub(super) struct Kernels {
 }
 
 impl Kernels {
-    pub(super) fn load(device: &Device, is_turing: bool) -> Result<Self> {
+    pub(super) fn load(device: &Device) -> Result<Self> {
+        let is_turing = Hardware::of(device).is_turing;
         let module = load_module(device, if is_turing { TURING } else { AMPERE })?;
         Ok(Kernels {
             assign: module.kernel(c"assign")?,

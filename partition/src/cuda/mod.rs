@@ -39,8 +39,7 @@ pub(crate) struct Cuda {
 impl Cuda {
     pub(crate) fn new(plan: &Plan) -> Result<Self> {
         let device = plan.context.device();
-        let hardware = Hardware::of(device.gpu_info().expect("the device is a GPU"));
-        let kernels = Kernels::load(device, hardware.is_turing)?;
+        let (hardware, kernels) = (Hardware::of(device), Kernels::load(device)?);
         let layout = &*plan.layout;
         let is_narrow = layout.sections.len() == 1
             && layout.buffer_ids().all(|buffer| layout.width(buffer) <= 4);

@@ -1,6 +1,6 @@
 //! Chooses how many radix passes a partition count takes, and the size of their tiles.
 
-use gpushuffle_memory::cuda::GpuInfo;
+use gpushuffle_memory::Device;
 
 use super::abi::{ROWS_PER_THREAD, WARP};
 
@@ -41,7 +41,8 @@ pub(super) struct Digit {
 }
 
 impl Hardware {
-    pub(super) fn of(gpu: &GpuInfo) -> Self {
+    pub(super) fn of(device: &Device) -> Self {
+        let gpu = device.gpu_info().expect("the device is a GPU");
         let as_turing = cfg!(feature = "test-switches")
             && std::env::var_os(AS_TURING).is_some_and(|value| value == "1");
         Hardware {
