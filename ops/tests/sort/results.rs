@@ -23,9 +23,7 @@ fn keys_of_every_type_equal_a_naive_stable_sort() {
 
 #[test]
 fn keys_of_every_type_sort_the_same_when_they_spill() {
-    for (device, seed) in
-        devices().iter().flat_map(|device| (0..56).map(move |seed| (device, seed)))
-    {
+    let check = |device: &Device, seed: u64| {
         let ((batch, keys), count) = (order::random_keys(seed, 2500), [1, 2, 5][seed as usize % 3]);
         let rule = SortRule::new(sort_keys(&keys), count);
         for ranks in [1, 3] {
@@ -36,7 +34,17 @@ fn keys_of_every_type_sort_the_same_when_they_spill() {
             let found = sort_through_disk(device, ranks, &batch, &rule);
             assert!(rows_in(&found) == order::sorted_rows(&batch, &keys), "{case}");
         }
-    }
+    };
+    // Pieces this small make each case slow, so the cases run side by side.
+    let (threads, devices) = (4, devices());
+    std::thread::scope(|scope| {
+        for (device, first) in devices.iter().flat_map(|own| (0..threads).map(move |at| (own, at)))
+        {
+            scope.spawn(move || {
+                (first..56).step_by(threads as usize).for_each(|seed| check(device, seed))
+            });
+        }
+    });
 }
 
 #[test]
