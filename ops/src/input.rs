@@ -82,7 +82,7 @@ impl InputProjection {
         (!self.converts).then(|| self.project(state, table, &self.columns, usize::MAX)).transpose()
     }
 
-    /// Calls `visit` at least once, with the projected rows in order, as tables that fit a piece.
+    /// Calls `visit` at least once, with the projected rows in order, as tables of a bounded size.
     pub(crate) fn for_each_slice(
         &self,
         state: &OperatorState,
@@ -96,10 +96,15 @@ impl InputProjection {
             column: uploaded.partition_point(|&other| other < path.column),
             fields: path.fields.clone(),
         }));
+        // Rows without offsets that stay where they are need only their scratch to fit.
+        let is_in_place = matches!(rows, CheckedRows::Table(_))
+            && !self.converts
+            && self.schema.fields().iter().all(|field| field.data_type().is_primitive());
+        let max_slice_bytes = if is_in_place { state.insert_bytes() } else { state.piece_bytes() };
         split_until_accepted(0..Rows::from(rows).num_rows(), |range| {
             let ways = |bytes: usize| {
                 let with_scratch = working_bytes(range.len(), bytes).div_ceil(state.insert_bytes());
-                with_scratch.max(bytes.div_ceil(state.piece_bytes())).min(range.len())
+                with_scratch.max(bytes.div_ceil(max_slice_bytes)).min(range.len())
             };
             let (slice, columns) = match rows {
                 CheckedRows::Batch(batch) => {

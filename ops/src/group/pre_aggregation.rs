@@ -23,9 +23,10 @@ impl PreAggregation {
         skipped
     }
 
-    /// The most rows to reduce at once, if there is room for `fitting` groups.
-    pub(super) fn slice_rows(&self, fitting: usize) -> usize {
-        if self.has_few_groups { fitting.max(TRIAL_ROWS) } else { TRIAL_ROWS }
+    /// The most rows to reduce at once, if there is room for `fitting` groups. `is_cheap` says that a trial
+    /// would save too little to be worth the duplicates that it misses.
+    pub(super) fn slice_rows(&self, fitting: usize, is_cheap: bool) -> usize {
+        if self.has_few_groups || is_cheap { fitting.max(TRIAL_ROWS) } else { TRIAL_ROWS }
     }
 
     /// Takes note that reducing a slice to this many `groups` paid.
@@ -49,17 +50,18 @@ mod tests {
     #[test]
     fn the_method_changes_when_the_first_rows_misled() {
         let mut policy = PreAggregation::default();
-        assert_eq!((policy.skip(100), policy.slice_rows(1 << 30)), (0, TRIAL_ROWS));
+        assert_eq!(policy.slice_rows(1 << 30, true), 1 << 30);
+        assert_eq!((policy.skip(100), policy.slice_rows(1 << 30, false)), (0, TRIAL_ROWS));
         policy.record_gain(100);
-        assert_eq!((policy.skip(100), policy.slice_rows(1 << 30)), (0, 1 << 30));
+        assert_eq!((policy.skip(100), policy.slice_rows(1 << 30, false)), (0, 1 << 30));
         policy.record_no_gain(1 << 30);
         assert_eq!(
-            (policy.skip(usize::MAX), policy.slice_rows(1 << 30)),
+            (policy.skip(usize::MAX), policy.slice_rows(1 << 30, false)),
             (7 * TRIAL_ROWS, TRIAL_ROWS)
         );
         policy.record_no_gain(10);
         assert_eq!([policy.skip(300), policy.skip(300), policy.skip(300)], [300, 10, 0]);
         policy.record_gain(FEW_GROUPS + 1);
-        assert_eq!((policy.skip(100), policy.slice_rows(1 << 30)), (0, TRIAL_ROWS));
+        assert_eq!((policy.skip(100), policy.slice_rows(1 << 30, false)), (0, TRIAL_ROWS));
     }
 }

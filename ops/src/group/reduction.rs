@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::pre_aggregation::PreAggregation;
 use crate::input::InputProjection;
-use crate::lazy::{LazyIter, flat_map};
+use crate::lazy::{LazyIter, flat_map, row_bytes};
 use crate::pieces::{PartitionRows, RowQueue, repartitioner};
 use crate::results::Deliver;
 use crate::state::OperatorState;
@@ -20,6 +20,8 @@ use crate::{Error, Result};
 
 /// A smaller insert is shuffled as it is, since the shuffle gathers it with others.
 const MIN_ROWS_TO_REDUCE: usize = 2048;
+/// Finding duplicates among such rows costs little beside shuffling them, even with a hash table beyond the cache.
+const WIDE_ROW_BYTES: f64 = 128.0;
 
 /// A reducer, and the shuffles of its rows.
 pub(super) struct ReducerShuffles {
@@ -109,12 +111,16 @@ impl Reduction {
     pub(super) fn insert_slice<'a>(&'a self, rows: &Table, deliver: Deliver<'a, '_>) -> Result<()> {
         let (raw, mut left) = (self.shuffles.for_raw_rows(), 0..rows.num_rows());
         let fitting = self.state.insert_bytes() / self.reducer().accumulator_bytes().max(1);
+        let is_cheap = self.reducer().is_distinct() && row_bytes(rows) >= WIDE_ROW_BYTES;
         loop {
             self.state.check()?;
             let mut policy = self.pre_aggregation.lock();
             let skipped = if raw.is_some() { policy.skip(left.len()) } else { 0 };
-            let count =
-                if skipped > 0 { skipped } else { policy.slice_rows(fitting).min(left.len()) };
+            let count = if skipped > 0 {
+                skipped
+            } else {
+                policy.slice_rows(fitting, is_cheap).min(left.len())
+            };
             drop(policy);
             let slice = rows.slice(left.start..left.start + count)?;
             match raw.filter(|_| skipped > 0) {
@@ -129,10 +135,12 @@ impl Reduction {
     }
 
     fn reduce_and_insert<'a>(&'a self, slice: &Table, deliver: Deliver<'a, '_>) -> Result<()> {
-        let ReducerShuffles { reducer, partial, raw } = &self.shuffles;
-        // A partition that has rows in both shuffles takes another pass, which a small gain does not repay.
+        let (reducer, partial) = (self.reducer(), &*self.shuffles.partial);
+        let raw = self.shuffles.for_raw_rows();
+        // A small gain does not repay the copy, nor the second pass of a partition with rows in both shuffles.
         let (rows, max_bytes) = (slice.num_rows(), slice.num_bytes() / 2);
         let max_groups = match raw {
+            Some(_) if reducer.is_distinct() => rows / 2,
             Some(_) => max_bytes.checked_div(reducer.accumulator_bytes()).unwrap_or(rows),
             None => rows,
         };
