@@ -49,9 +49,33 @@ pub(crate) struct Destination {
     pub(crate) first: u32,
 }
 
+/// Where all the rows go.
+pub(crate) struct Destinations {
+    /// As `[section][partition]`.
+    pub(crate) of_cells: Vec<Destination>,
+    /// How many partitions at the start have a part to prepare: all, or else one whose part they all share.
+    pub(crate) parts: usize,
+}
+
+impl Destinations {
+    /// Puts bins after each other in the part at `address`. `totals` has their elements, as `[section][bin]`.
+    pub(crate) fn sharing(layout: &Layout, address: usize, totals: &[u32]) -> Self {
+        let (mut address, mut of_cells) = (address + layout.packed.header_bytes, Vec::new());
+        for (section, totals) in totals.chunks(totals.len() / layout.sections.len()).enumerate() {
+            let (count, mut first) = (totals.iter().sum(), 0);
+            for total in totals {
+                of_cells.push(Destination { address, count, first });
+                first += total;
+            }
+            address += layout.packed.section_bytes(section, count as usize);
+        }
+        Destinations { of_cells, parts: 1 }
+    }
+}
+
 /// Allocates the parts for the element counts of every section and partition, and returns their
 /// destinations.
-pub(crate) type PartAllocator<'a> = &'a mut dyn FnMut(&[u32]) -> Result<Vec<Destination>>;
+pub(crate) type PartAllocator<'a> = &'a mut dyn FnMut(&[u32]) -> Result<Destinations>;
 
 pub(crate) trait Backend: Send + Sync {
     /// The device memory that packing takes besides the table and the result.

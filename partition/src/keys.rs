@@ -4,6 +4,7 @@ use arrow_schema::{DataType, TimeUnit};
 use bytemuck::{NoUninit, Zeroable};
 use gpushuffle_memory::Context;
 
+use crate::backend::Plan;
 use crate::field_path::FieldPath;
 use crate::layout::{Layout, Node, Shape};
 use crate::table::{HostBatch, TableView};
@@ -69,8 +70,19 @@ pub(crate) struct Keys {
 pub(crate) type DictionaryTables<'a> = &'a dyn Fn(usize) -> Result<Table>;
 
 impl Keys {
-    pub(crate) fn new(function: HashFunction, seed: u32) -> Self {
-        Keys { steps: Vec::new(), function, seed, string_bytes: 0, tables: Vec::new() }
+    /// The plan's keys in a table of its layout.
+    pub(crate) fn of(
+        Plan { context, layout, keys: paths, partitioning, .. }: &Plan,
+        function: HashFunction,
+        table: &TableView,
+        dictionaries: DictionaryTables<'_>,
+    ) -> Result<Self> {
+        let (steps, seed) = (Vec::new(), partitioning.seed());
+        let mut keys = Keys { steps, function, seed, string_bytes: 0, tables: Vec::new() };
+        for path in paths {
+            keys.push_key(context, (layout, table), path, dictionaries)?;
+        }
+        Ok(keys)
     }
 
     /// Whether the keys can be hashed a column at a time.
@@ -81,7 +93,7 @@ impl Keys {
     }
 
     /// Adds the steps of a key that [`check_key`] has accepted.
-    pub(crate) fn push_key(
+    fn push_key(
         &mut self,
         context: &Context,
         (layout, table): (&Layout, &TableView),

@@ -50,6 +50,7 @@ mod packed;
 mod packing;
 mod part;
 mod part_run;
+mod partitioned_table;
 mod partitioner;
 mod partitioning;
 mod ranges;
@@ -81,6 +82,7 @@ pub mod internal {
     pub use crate::packed::part_run;
     pub use crate::packing::has_rows_on_device;
     pub use crate::part_run::PartRun;
+    pub use crate::partitioned_table::PartitionedTable;
     pub use crate::partitioner::{
         pack_parts, packs_in_any_order, partitioner_with, repack, unpack_runs,
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gpushuffle_memory::Buffer;
 
 use crate::assignment::Assignment;
-use crate::backend::{Backend, Destination, Plan};
+use crate::backend::{Backend, Destination, Destinations, Plan};
 use crate::dictionary::Translation;
 use crate::packed::IndexRecord;
 use crate::table::TableView;
@@ -36,7 +36,7 @@ pub(crate) unsafe fn pack_slice(
             let parts = lay_out(plan, owner, totals, &mut destinations)?;
             allocations.extend(parts.map(|parts| (owner, parts)));
         }
-        Ok(destinations)
+        Ok(Destinations { of_cells: destinations, parts: plan.partitions() })
     };
     // SAFETY: the caller guarantees the table and the assignment. `lay_out` sizes the destinations
     // for the totals, in new allocations that `allocations` keeps.

@@ -202,12 +202,7 @@ impl<'a> Packing<'a> {
         let (rule, count) = (&plan.partitioning, plan.partitions() as u64);
         Ok(match if self.has_runs() { Scheme::ByOffsets } else { rule.scheme() } {
             Scheme::Hash(function) => {
-                let (mut keys, tables) =
-                    (Keys::new(function, rule.seed()), |dict_id| self.dictionary(dict_id));
-                for path in &plan.keys {
-                    keys.push_key(&plan.context, (&plan.layout, view), path, &tables)?;
-                }
-                Assignment::Hash(keys)
+                Assignment::Hash(Keys::of(plan, function, view, &|id| self.dictionary(id))?)
             }
             Scheme::RoundRobin => {
                 Assignment::RoundRobin(((rule.start() % count + before % count) % count) as u32)

@@ -15,7 +15,7 @@ pub(crate) const MAX_PART_BYTES: usize = i32::MAX as usize;
 const MAX_COUNT: usize = 1 << 40;
 /// A slice takes at most the limit divided by this, so that it, its packed form and one spill in
 /// flight leave most of the memory free.
-const SLICES_PER_DEVICE: usize = 8;
+pub(crate) const SLICES_PER_DEVICE: usize = 8;
 
 /// Returns slices that cover `0..rows` in order. `counts` gives the elements of each section in a
 /// range.

@@ -31,6 +31,7 @@ mod extract;
 mod forms;
 mod life_cycle;
 mod merge;
+mod only_insert;
 mod peek;
 mod peers;
 mod prepacked;
@@ -56,6 +57,7 @@ pub use {arrow_array, arrow_schema};
 pub mod internal {
     pub use crate::forms::FromTable;
     pub use crate::life_cycle::{check_owner, scope_across};
+    pub use crate::only_insert::insert_as_only;
     pub use crate::peek::{discard, peek, peek_pieces};
     pub use crate::prepacked::{packs_in_any_order, prepack};
     pub use crate::shuffler::shuffler_in;

@@ -11,6 +11,10 @@ use crate::{Result, Shuffler};
 /// Unpacks consecutive partitions of this rank into one table, and leaves them in the shuffler. They must be
 /// complete, and nothing may extract them before or meanwhile.
 pub fn peek(shuffler: &Shuffler, first: PartitionId, last: PartitionId) -> Result<Table> {
+    if let Some(table) = shuffler.only_insert.lock().in_place(first, last) {
+        return Ok(table);
+    }
+    shuffler.pack_only_insert()?;
     let (chunks, mut parts) =
         (shuffler.life_cycle.state.store()?.chunks(ChunkId::default(), usize::MAX), Vec::new());
     for (_, packed) in chunks {
@@ -27,6 +31,7 @@ pub fn peek_pieces(
     id: PartitionId,
     max_bytes: usize,
 ) -> Result<impl Iterator<Item = Result<Table>>> {
+    shuffler.pack_only_insert()?;
     let (unpacker, mut left) =
         (shuffler.unpacker(), VecDeque::from(shuffler.parts_left(id, usize::MAX)?.1));
     let unpack_next = move |left: &mut VecDeque<Part>| {
@@ -46,6 +51,8 @@ pub fn peek_pieces(
 
 /// Frees the partitions of a [`peek`], as if they had been extracted. `ids` are all of them, in order.
 pub fn discard(shuffler: &Shuffler, ids: &[PartitionId]) -> Result<()> {
+    // This comes first, so that a chunk that is packed from it has either none of them or is found below.
+    shuffler.only_insert.lock().discard(ids);
     let chunks = shuffler.life_cycle.state.store()?.chunks(ChunkId::default(), usize::MAX);
     let mut progress = Vec::from_iter(ids.iter().map(|_| Progress::default()));
     for (chunk, packed) in chunks {

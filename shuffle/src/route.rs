@@ -27,6 +27,7 @@ pub(crate) struct JobDictionaries {
 impl Shuffler {
     /// Adds rows to the backlog if they are few, and otherwise packs them after the backlog's.
     pub(crate) fn insert_packing(&self, packing: Packing<'_>) -> Result<()> {
+        self.pack_only_insert()?;
         let stays_on_device = has_rows_on_device(&packing)
             && self.tables_inserted.fetch_add(1, Relaxed)
                 < PARTS_BEFORE_BACKLOG / self.partitioner.partitioning().partitions();
@@ -45,6 +46,7 @@ impl Shuffler {
     }
 
     pub(crate) fn insert_packed(&self, packed: Vec<Packed>) -> Result<()> {
+        self.pack_only_insert()?;
         self.flush(&mut self.backlog.lock())?;
         match &self.life_cycle.peers {
             Some(peers) => self

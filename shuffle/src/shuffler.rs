@@ -15,6 +15,7 @@ use gpushuffle_partition::{Backlog, Part, PartitionId, Partitioner, Partitioning
 use parking_lot::Mutex;
 
 use crate::life_cycle::{LifeCycle, check_owner, scope_across};
+use crate::only_insert::OnlyInsert;
 use crate::peers::exchange_for_tables;
 use crate::ranges::{finder_of, ranges_of};
 use crate::route::JobDictionaries;
@@ -40,6 +41,8 @@ pub struct Shuffler {
     /// Small inserts, gathered until they are worth packing.
     pub(crate) backlog: Mutex<Backlog>,
     pub(crate) tables_inserted: AtomicUsize,
+    /// It is locked before the store.
+    pub(crate) only_insert: Mutex<OnlyInsert>,
     /// Whether every rank gets every row.
     pub(crate) is_all_gather: bool,
     /// None on one rank, or if the schema has none.
@@ -167,6 +170,9 @@ impl Shuffler {
             return Ok(PartitionSize { rows: 0, bytes: 0 });
         }
         drop(store);
+        if let Some(size) = self.only_insert.lock().size(id) {
+            return Ok(size);
+        }
         let (_, parts) = self.parts_left(id, usize::MAX)?;
         let rows = parts.iter().map(Part::num_rows).sum();
         Ok(PartitionSize { rows, bytes: self.unpacker().unpacked_bytes(&parts)? })
@@ -176,6 +182,9 @@ impl Shuffler {
     ///
     /// Inserting must have been finished. The call waits until the partitions are complete.
     pub fn extract<T: TableForm>(&self, id: PartitionId) -> Result<T> {
+        if let Some(rows) = self.extract_in_place(id, usize::MAX)? {
+            return Ok(rows);
+        }
         let store = self.store_when_idle(id)?;
         if store.partition(id).status == Status::Extracted {
             return Err(Error::AlreadyExtracted { partition: id });
@@ -217,16 +226,20 @@ impl Shuffler {
         id: PartitionId,
         max_bytes: usize,
     ) -> Result<Option<T>> {
+        let context = self.partitioner.context();
+        let host = context.limit(Tier::Host).filter(|_| T::IS_ON_HOST);
+        let halves = context.device_capacity().into_iter().chain(host).map(|limit| limit / 2);
+        let max_bytes = halves.fold(max_bytes, usize::min);
+        if let Some(rows) = self.extract_in_place(id, max_bytes)? {
+            return Ok(Some(rows));
+        }
         let mut store = self.store_when_idle(id)?;
         if store.partition(id).bytes_left == 0 {
             store.take_unpacked(id);
             store.advance(id, &Default::default());
             return Ok(None);
         }
-        let context = self.partitioner.context();
-        let host = context.limit(Tier::Host).filter(|_| T::IS_ON_HOST);
-        let halves = context.device_capacity().into_iter().chain(host).map(|limit| limit / 2);
-        self.extract_stored(store, id, Some(halves.fold(max_bytes, usize::min))).map(Some)
+        self.extract_stored(store, id, Some(max_bytes)).map(Some)
     }
 
     /// As [`Shuffler::extract_piece`], for whichever partition has rows left. `None` once none has.
@@ -257,18 +270,19 @@ impl Shuffler {
     /// Tables that have been extracted stay valid.
     pub fn shut_down(&self) {
         self.life_cycle.shut_down();
-        self.drop_backlog();
+        self.drop_rows_outside_store();
     }
 
     /// As [`Shuffler::shut_down`], but every rank that is not complete gets [`Error::Cancelled`].
     pub fn cancel(&self) {
         self.life_cycle.cancel();
-        self.drop_backlog();
+        self.drop_rows_outside_store();
     }
 
-    /// Skips the backlog if an insert is packing it, so that a cancel never waits.
-    fn drop_backlog(&self) {
+    /// Skips rows that another thread is working on, so that a cancel never waits.
+    fn drop_rows_outside_store(&self) {
         self.backlog.try_lock().iter_mut().for_each(|backlog| backlog.clear());
+        self.only_insert.try_lock().iter_mut().for_each(|only| **only = OnlyInsert::Packed);
     }
 
     /// This rank's number among the partitioning's owners.
@@ -292,11 +306,12 @@ impl Shuffler {
 
     /// The store, once it has a partition that no thread is unpacking, or has none left.
     fn store_when_any_is_ready(&self) -> Result<Locked<'_, Store>> {
+        self.pack_only_insert()?;
         self.store_when(|store| store.is_drained() || store.first_stored().is_some())
     }
 
     /// The store, once no other thread is unpacking the partition.
-    fn store_when_idle(&self, partition: PartitionId) -> Result<Locked<'_, Store>> {
+    pub(crate) fn store_when_idle(&self, partition: PartitionId) -> Result<Locked<'_, Store>> {
         check_owner(self.partitioner.partitioning(), partition, self.owner())?;
         self.store_when(|store| store.partition(partition).status != Status::Busy)
     }
@@ -344,6 +359,7 @@ pub fn shuffler_in(
         life_cycle,
         backlog,
         tables_inserted: AtomicUsize::new(0),
+        only_insert: Mutex::new(OnlyInsert::NotYet),
         is_all_gather,
         dictionaries,
         merging,

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use gpushuffle::internal::packs_in_any_order;
+use gpushuffle::internal::{insert_as_only, packs_in_any_order};
 use gpushuffle::{PartitionId, Rows, Shuffler, Table};
 use gpushuffle_compute::{GatherMap, HashTable, MatchFilter};
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use super::{JoinKind, JoinRule, Side};
 use crate::Result;
 use crate::batch::Batched;
 use crate::lazy::{LazyIter, LazyRows, flat_map};
-use crate::pieces::{PartitionRows, SpillablePieces, repartitioner};
+use crate::pieces::{PartitionRows, SpillablePieces, repartitioner, working_bytes};
 use crate::results::{Algorithm, Deliver};
 use crate::state::OperatorState;
 
@@ -175,6 +175,21 @@ impl Algorithm for HashJoin {
         let (state, input) = (&self.state, &self.columns.inputs[side]);
         input.with_checked(state, rows, |rows| {
             input.insert(state, rows, |rows| deliver(&self.shufflers[side], rows))
+        })
+    }
+
+    fn insert_in_order(&self, side: usize, rows: Rows<'_>) -> Result<()> {
+        self.insert(side, rows, &|shuffler, own| {
+            // Larger partitions are read in pieces, which needs their parts.
+            let max_bytes = self.state.piece_bytes() / 2 * shuffler.partitions().len();
+            let fits =
+                |table: &Table| working_bytes(table.num_rows(), table.num_bytes()) <= max_bytes;
+            match own {
+                Rows::Table(table) if table.num_rows() == rows.num_rows() && fits(table) => {
+                    Ok(insert_as_only(shuffler, own)?)
+                }
+                _ => Ok(shuffler.insert(own)?),
+            }
         })
     }
 

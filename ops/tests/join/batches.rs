@@ -69,3 +69,30 @@ fn a_partition_has_the_same_rows_in_whatever_order_it_is_extracted() {
         });
     }
 }
+
+#[test]
+fn whole_tables_on_the_device_give_the_rows_of_batches_in_the_same_order() {
+    for (device, seed) in
+        devices().iter().flat_map(|device| (0..36).map(move |seed| (device, seed)))
+    {
+        let (rng, context) = (&mut Rng::with_seed(seed), &Context::new(device.clone()).unwrap());
+        let pool = keyed((0..300).map(|key| (key > 0).then_some(key)), 3);
+        let sides = [900, rng.usize(1..1200)].map(|rows| {
+            let payload = random::schema(rng, 0, seed as usize % 3);
+            with_keys_from(rng, &pool, &payload, rows)
+        });
+        let kind = [Inner, Left, Right, Full, Semi, Anti][seed as usize / 3 % 6];
+        let rule = JoinRule::new(kind, Partitioning::hash([seed as usize % 2], rng.usize(1..40)));
+        let [of_tables, of_batches] = [true, false].map(|are_tables| {
+            let join = Join::new(context, sides[0].schema(), sides[1].schema(), &rule).unwrap();
+            for (side, batch) in sides.iter().enumerate() {
+                let table = Table::from_batch(context, batch).unwrap();
+                join.insert_into(side, if are_tables { (&table).into() } else { batch.into() })
+                    .unwrap();
+            }
+            join.finish_inserting().unwrap();
+            rows_of(join.results(), usize::MAX, None)
+        });
+        assert!(of_tables == of_batches, "seed {seed} on {device}");
+    }
+}

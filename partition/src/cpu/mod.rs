@@ -19,7 +19,7 @@ use self::buffers::elements;
 use self::sort::{SortedTiles, Tiling};
 use crate::Result;
 use crate::assignment::Assignment;
-use crate::backend::{Backend, PartAllocator, Plan};
+use crate::backend::{Backend, Destinations, PartAllocator, Plan};
 use crate::dictionary::{RemapTask, remap_on_host};
 use crate::layout::ROWS;
 use crate::table::TableView;
@@ -53,8 +53,12 @@ impl Backend for Cpu {
                 return ids.reject(plan, &Stream::host(), row);
             }
             let mut sorted = SortedTiles::new(plan, table, assignment)?;
-            let destinations = allocate_parts(&sorted.assign_starts(plan))?;
-            scatter::prepare_parts(plan, &destinations);
+            let Destinations { of_cells: destinations, parts } =
+                allocate_parts(&sorted.assign_starts(plan, vec![0; plan.cells()]))?;
+            if parts < plan.partitions() {
+                sorted.assign_starts(plan, destinations.iter().map(|own| own.first).collect());
+            }
+            scatter::prepare_parts(plan, &destinations, parts);
             Workers::of(&plan.context).for_each(sorted.tiles(), |tile| {
                 scatter::scatter_tile(plan, table, &destinations, &tile);
             });

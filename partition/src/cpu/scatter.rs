@@ -17,11 +17,11 @@ const SHORT_COPY: usize = 32;
 /// Writes each part's header, leading offsets and padding, and sets all its bits.
 ///
 /// # Safety
-/// `destinations` must describe whole parts in host memory, which nothing else uses.
-pub(super) unsafe fn prepare_parts(plan: &Plan, destinations: &[Destination]) {
-    let partitions = plan.partitions();
-    Workers::of(&plan.context).for_each((0..partitions).step_by(PARTITIONS_PER_TASK), |first| {
-        let last = partitions.min(first + PARTITIONS_PER_TASK);
+/// The destinations of the first `parts` partitions must describe whole parts in host memory, which nothing
+/// else uses.
+pub(super) unsafe fn prepare_parts(plan: &Plan, destinations: &[Destination], parts: usize) {
+    Workers::of(&plan.context).for_each((0..parts).step_by(PARTITIONS_PER_TASK), |first| {
+        let last = parts.min(first + PARTITIONS_PER_TASK);
         for partition in (first..last).filter(|&partition| destinations[partition].count > 0) {
             // SAFETY: the partition has rows and so a part, and no other task has this partition.
             unsafe { prepare_part(plan, destinations, partition) };

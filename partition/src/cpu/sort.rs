@@ -132,10 +132,11 @@ impl SortedTiles {
         Ok(SortedTiles { tiling, first_row, scratch, _thread_memory })
     }
 
-    /// Starts each run after those of earlier tiles. Returns each section's totals by partition.
-    pub(super) fn assign_starts(&mut self, plan: &Plan) -> Vec<u32> {
+    /// Starts each run after those of earlier tiles, from the `starts` of each section and partition on.
+    /// Returns where they end.
+    pub(super) fn assign_starts(&mut self, plan: &Plan, starts: Vec<u32>) -> Vec<u32> {
         let Tiling { run_words, tile_words, .. } = self.tiling;
-        let mut totals = vec![0; plan.cells()];
+        let mut totals = starts;
         let bytes = self.scratch.as_mut_slice().expect("the CPU's memory is the host's");
         let words: &mut [u32] = cast_slice_mut(&mut bytes[..self.tiling.run_bytes()]);
         for tile in words.chunks_mut(tile_words) {

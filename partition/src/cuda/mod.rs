@@ -24,7 +24,7 @@ use self::scatter::run_scratch_bytes;
 use self::tuning::{Digit, Hardware};
 use crate::Result;
 use crate::assignment::Assignment;
-use crate::backend::{Backend, PartAllocator, Plan};
+use crate::backend::{Backend, Destinations, PartAllocator, Plan};
 use crate::layout::ROWS;
 use crate::table::TableView;
 use crate::unpack::{PlanJob, UnpackJob};
@@ -87,15 +87,10 @@ impl Backend for Cuda {
             pass.find_nested_bounds()?;
             pass.count(are_rows_counted, None)?;
             let mut arrays = KernelArrays::new(plan);
-            let destinations = arrays.push(&allocate_parts(&pass.totals()?)?);
+            let Destinations { of_cells, parts } = allocate_parts(&pass.totals()?)?;
+            let destinations = arrays.push(&of_cells);
             let arrays = arrays.upload(plan)?;
-            self.prepare(
-                plan,
-                &arrays,
-                destinations,
-                (plan.partitions(), plan.partitions()),
-                &table.counts(),
-            )?;
+            self.prepare(plan, &arrays, destinations, (plan.partitions(), parts), &table.counts())?;
             pass.scatter(arrays.address(destinations), None)
         }
     }

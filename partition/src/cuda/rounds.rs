@@ -5,8 +5,6 @@
 //! through in *rounds*, each a range of rows. All rounds are counted first, so that they fill the
 //! same parts and the host waits only once.
 
-use std::ops::Range;
-
 use gpushuffle_memory::Buffer;
 
 use super::Cuda;
@@ -16,7 +14,7 @@ use super::scatter::run_scratch_bytes;
 use super::tuning::Digit;
 use crate::Result;
 use crate::assignment::Assignment;
-use crate::backend::{Destination, PartAllocator, Plan};
+use crate::backend::{Destinations, PartAllocator, Plan};
 use crate::layout::ROWS;
 use crate::table::TableView;
 
@@ -124,7 +122,8 @@ pub(super) unsafe fn pack(
         totals.iter_mut().zip(*histogram).for_each(|(total, count)| *total += count);
     }
     let mut arrays = KernelArrays::new(plan);
-    let destinations = arrays.push(&allocate_parts(&totals)?);
+    let Destinations { of_cells, parts: part_count } = allocate_parts(&totals)?;
+    let destinations = arrays.push(&of_cells);
     let later =
         Vec::from_iter((1..rounds.len()).map(|round| (round, plan_passes(round, &mut arrays))));
     let arrays = arrays.upload(plan)?;
@@ -132,7 +131,7 @@ pub(super) unsafe fn pack(
     // SAFETY: the parts are sized for the sum of the rounds' counts, and are prepared first. The
     // remaining passes run in order, each with the arrays that it was planned in.
     unsafe {
-        cuda.prepare(plan, &arrays, destinations, (plan.partitions(), plan.partitions()), &counts)?;
+        cuda.prepare(plan, &arrays, destinations, (plan.partitions(), part_count), &counts)?;
         runner.run(0, last_of_first.expect("a round has passes"), &first_arrays, parts)?;
         for (round, passes) in later {
             passes.into_iter().try_for_each(|next| runner.run(round, next, &arrays, parts))?;
@@ -208,17 +207,12 @@ fn plan_passes<'a>(
     let mut passes =
         vec![RoundPass { digit: &cuda.digits[0], table, ids, segments: None, temporary: None }];
     for (digits, memory) in cuda.digits.windows(2).zip(temporaries) {
-        let (mut destinations, mut segments) = (Vec::new(), Vec::<Range<u32>>::new());
-        let mut address = memory.address() + geometry.header_bytes;
-        for (section, histogram) in histogram.chunks(plan.partitions()).enumerate() {
-            let mut first = 0;
-            for count in histogram.chunks(1 << digits[0].shift).map(|bin| bin.iter().sum::<u32>()) {
-                destinations.push(Destination { address, count: counts[section] as u32, first });
-                segments.extend((section == ROWS).then_some(first..first + count));
-                first += count;
-            }
-            address += geometry.section_bytes(section, counts[section]);
-        }
+        let bins =
+            histogram.chunks(plan.partitions()).flat_map(|all| all.chunks(1 << digits[0].shift));
+        let totals = Vec::from_iter(bins.map(|bin| bin.iter().sum::<u32>()));
+        let destinations = Destinations::sharing(&plan.layout, memory.address(), &totals).of_cells;
+        let of_rows = destinations.iter().zip(&totals).take(digits[0].all_bins);
+        let segments = Vec::from_iter(of_rows.map(|(to, count)| to.first..to.first + count));
         let last = passes.last_mut().expect("there is a first pass");
         last.temporary = Some((arrays.push(&destinations), part_bytes - geometry.header_bytes));
         passes.push(RoundPass {

@@ -74,10 +74,13 @@ pub enum RawData {
     },
 }
 
+/// Keeps some device memory allocated.
+pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
+
 /// Column buffers in device memory that `_owner` keeps allocated.
 pub(super) struct SharedTable {
     pub(super) view: TableView,
-    pub(super) _owner: Arc<dyn Any + Send + Sync>,
+    pub(super) _owner: Owner,
 }
 
 // arrow-rs needs this of a buffer's owner. It holds because the table never changes.
@@ -143,6 +146,18 @@ impl Table {
         // SAFETY: the table is borrowed and ready on its own stream, and `rows` was checked above.
         let view = unsafe { self.view().slice(&self.layout, self.context.stream(), rows)? };
         Ok(self.with_view(view))
+    }
+
+    /// `view` must be of a valid table without dictionaries, in memory that `owner` keeps, and that is ready
+    /// and freed in the order of the context's stream.
+    pub(crate) fn shared(
+        context: &Context,
+        layout: &Arc<Layout>,
+        view: TableView,
+        owner: Owner,
+    ) -> Self {
+        let storage = Storage::Shared(Arc::new(SharedTable { view, _owner: owner }));
+        Table { context: context.clone(), layout: layout.clone(), storage, dictionaries: [].into() }
     }
 
     /// `view` must be a slice of the table's own.
