@@ -71,7 +71,7 @@ fn a_partition_has_the_same_rows_in_whatever_order_it_is_extracted() {
 }
 
 #[test]
-fn whole_tables_on_the_device_give_the_rows_of_batches_in_the_same_order() {
+fn whole_tables_on_the_device_give_each_partition_the_rows_that_batches_do() {
     for (device, seed) in
         devices().iter().flat_map(|device| (0..36).map(move |seed| (device, seed)))
     {
@@ -91,7 +91,13 @@ fn whole_tables_on_the_device_give_the_rows_of_batches_in_the_same_order() {
                     .unwrap();
             }
             join.finish_inserting().unwrap();
-            rows_of(join.results(), usize::MAX, None)
+            let mut rows = Vec::new();
+            for_each_piece(join.results(), usize::MAX, |id, piece| {
+                piece.columns().iter().for_each(|own| own.to_data().validate_full().unwrap());
+                rows.extend(value::rows(&piece).into_iter().map(|row| (id, row)));
+            });
+            rows.sort();
+            rows
         });
         assert!(of_tables == of_batches, "seed {seed} on {device}");
     }
