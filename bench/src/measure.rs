@@ -1,6 +1,6 @@
 //! Times one case of `bench suite`, and prints its line of JSON.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gpushuffle::Context;
 use gpushuffle::memory::{ContextBuilder, Tier};
@@ -8,6 +8,8 @@ use gpushuffle_cli_common::{ChosenDevice, Result, print_line};
 use serde_json::{Value, json};
 
 pub const GIB: usize = 1 << 30;
+/// A GPU and a core that have been idle are slow at first, for longer than the shortest cases take.
+const WARM_UP: Duration = Duration::from_millis(100);
 
 pub struct Bench {
     pub chosen: ChosenDevice,
@@ -25,16 +27,20 @@ impl Bench {
         mut run: impl FnMut() -> Result<()>,
     ) -> Result<()> {
         let scope = context.scope(Tier::Device);
-        let mut seconds = Vec::new();
-        for _ in 0..=runs {
+        let mut timed = || -> Result<Duration> {
             context.stream().synchronize()?;
             let start = Instant::now();
             run()?;
             context.stream().synchronize()?;
-            seconds.push(start.elapsed().as_secs_f64());
+            Ok(start.elapsed())
+        };
+        let mut warmed = timed()?;
+        while warmed < WARM_UP / self.shrink as u32 {
+            warmed += timed()?;
         }
-        seconds[1..].sort_by(f64::total_cmp);
-        let median = seconds[1 + runs / 2];
+        let mut times = (0..runs).map(|_| timed()).collect::<Result<Vec<_>>>()?;
+        times.sort();
+        let median = times[runs / 2].as_secs_f64();
         line["ms"] = round(median * 1e3);
         line["gbps"] = round(bytes as f64 / median / 1e9);
         line["peak_x"] = round(scope.counters().peak_bytes as f64 / bytes as f64);
