@@ -1,6 +1,8 @@
 """cuDF's tables in and out, and one pool for both libraries. These need a GPU and cuDF."""
 
 import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -186,9 +188,11 @@ def test_a_frame_serves_as_a_shufflers_schema(cudf, gpu):
     assert found.to_cudf().to_arrow().to_pylist() == table.to_pylist()
 
 
-def test_no_column_data_crosses_the_bus(cudf, gpu, tmp_path):
+def trace_copies(tmp_path):
+    import cudf
     import torch
 
+    gpu = gpushuffle.Context("cuda", device_limit="1GiB")
     frame = cudf.concat([cudf.DataFrame.from_arrow(mixed())] * 300, ignore_index=True)
 
     def copied_bytes(work):
@@ -217,6 +221,13 @@ def test_no_column_data_crosses_the_bus(cudf, gpu, tmp_path):
     through_host = copied_bytes(
         lambda: gpushuffle.shuffle(frame, "key", partitions=1, context=gpu)[0].to_host()
     )
+    return size, on_device, through_host
+
+
+def test_no_column_data_crosses_the_bus(cudf, tmp_path):
+    # PyTorch's profiler can abort the exit handlers of a process that has CuPy too. This one runs none.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        size, on_device, through_host = process.submit(trace_copies, tmp_path).result()
     print(f"of {size} bytes, {on_device} crossed, and {through_host} with to_host")
     assert on_device < size / 200 and through_host > size / 2
 
