@@ -21,8 +21,8 @@ use crate::{Error, Result};
 const PIECES_PER_DEVICE: usize = 8;
 /// Keeps the rows and the 32-bit offsets of two pieces together in range.
 const MAX_PIECE_BYTES: usize = 1000 << 20;
-/// A batch's results wait in memory until they are extracted, so it takes far less than a piece may.
-const BATCHES_PER_DEVICE: usize = 32;
+/// A batch's results wait in memory until they are extracted, so it takes less than a piece may.
+const BATCHES_PER_DEVICE: usize = 16;
 /// On the CPU only tiny partitions gain from a batch, and larger ones are better spread over the threads.
 const MAX_CPU_BATCH_BYTES: usize = 4 << 20;
 /// Copying a list's item takes its index, and comparing it a length, an offset and a string.
