@@ -14,7 +14,7 @@ struct BufferPosition {
     return per_element * elements + bitmaps * bitmap_bytes + fixed;
   }
 
-  // A part is under 2 GiB, so the products fit in 32 bits.
+  // A part is under 4 GiB, so the products fit in 32 bits.
   DEVICE u64 in_part(u32 count) const {
     return fixed + (u32(per_element) * count + u32(bitmaps) * (divide_up(count, 32u) * 4));
   }

@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use gpushuffle_memory::Spillable;
 use gpushuffle_memory::internal::retry_exclusively;
+use gpushuffle_memory::{Spillable, Tier};
 
 use crate::assignment::{Assignment, PartitionRun};
 use crate::backend::{Destinations, Plan};
@@ -43,11 +43,13 @@ impl PartitionedTable {
         }
         let ours = context.stream();
         ours.wait_for(table.context.stream())?;
-        let scatter = || Self::scatter(partitioner, function, &table);
-        let new = retry_exclusively(context, scatter, Error::is_out_of_memory);
+        let new = Self::scatter(partitioner, function, &table);
         // The table is freed in its own stream's order, so that stream must wait for this work.
         table.context.stream().wait_for(ours).or_else(|_| ours.synchronize())?;
-        new.map(Some)
+        match new {
+            Err(error) if error.is_out_of_memory() => Ok(None),
+            new => new.map(Some),
+        }
     }
 
     fn scatter(
@@ -98,7 +100,9 @@ impl PartitionedTable {
         let (address, owner): (_, Owner) = match self.data.keep_resident() {
             Some(resident) => (resident.address(), Arc::new(resident)),
             None => {
-                let mut copy = self.data.context().allocate(self.data.len())?;
+                let context = self.data.context();
+                let allocate = || Ok(context.allocate(self.data.len())?);
+                let mut copy = retry_exclusively(context, allocate, Error::is_out_of_memory)?;
                 self.data.copy_to(0..self.data.len(), &mut copy)?;
                 (copy.address(), Arc::new(copy))
             }
@@ -138,7 +142,10 @@ fn suits_one_part(Partitioner { plan, backend, .. }: &Partitioner, counts: &[usi
         return false;
     }
     let bytes = layout.packed.bytes(counts.iter().copied());
-    let room = plan.capacity.map_or(usize::MAX, |capacity| capacity / SLICES_PER_DEVICE);
+    // Reading any partition keeps all of them on the device, so half of that must stay free.
+    let capacity = plan.capacity.unwrap_or(usize::MAX);
+    let held = plan.context.usage(Tier::Device).counters.current_bytes as usize;
+    let room = (capacity / SLICES_PER_DEVICE).min((capacity / 2).saturating_sub(held));
     bytes <= if counts.len() == 1 { MAX_BYTES_WITHOUT_OFFSETS } else { MAX_PART_BYTES }
         && bytes + backend.scratch_bytes(plan, counts) <= room
 }

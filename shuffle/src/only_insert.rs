@@ -83,29 +83,32 @@ impl Shuffler {
         Ok(())
     }
 
-    /// Takes out a whole partition of the only insert, if it takes at most `max_bytes`. After `None`, all that is
-    /// left of the partition is in the store.
+    /// Takes out a whole partition of the only insert. With `max_bytes` it must be a piece, which has rows and
+    /// fits. After `None`, all that is left of the partition is in the store.
     pub(crate) fn extract_in_place<T: TableForm>(
         &self,
         id: PartitionId,
-        max_bytes: usize,
+        max_bytes: Option<usize>,
     ) -> Result<Option<T>> {
-        if self.only_insert.lock().size(id).is_none() {
+        if let OnlyInsert::Packed = *self.only_insert.lock() {
             return Ok(None);
         }
         drop(self.store_when_idle(id)?);
         let mut only = self.only_insert.lock();
-        let Some(size) = only.size(id).filter(|size| size.rows > 0) else { return Ok(None) };
+        let Some(size) = only.size(id) else { return Ok(None) };
+        if size.rows == 0 && max_bytes.is_some() {
+            only.discard(&[id]);
+            return Ok(None);
+        }
         // A host form is a copy anyway, and can be larger.
-        let fits = size.bytes <= max_bytes && !T::IS_ON_HOST;
+        let fits = max_bytes.is_none_or(|max| size.bytes <= max) && !T::IS_ON_HOST;
         let Some(table) = fits.then(|| only.in_place(id, id)).flatten() else {
             drop(only);
             return self.pack_only_insert().map(|()| None);
         };
         let rows = T::from_table(table)?;
-        self.life_cycle
-            .state
-            .change(|state| state.store().map(|store| store.advance(id, &Progress::default())))?;
+        let state = &self.life_cycle.state;
+        state.change(|state| state.store().map(|store| store.advance(id, &Progress::default())))?;
         only.discard(&[id]);
         Ok(Some(rows))
     }

@@ -182,7 +182,7 @@ impl Shuffler {
     ///
     /// Inserting must have been finished. The call waits until the partitions are complete.
     pub fn extract<T: TableForm>(&self, id: PartitionId) -> Result<T> {
-        if let Some(rows) = self.extract_in_place(id, usize::MAX)? {
+        if let Some(rows) = self.extract_in_place(id, None)? {
             return Ok(rows);
         }
         let store = self.store_when_idle(id)?;
@@ -230,7 +230,7 @@ impl Shuffler {
         let host = context.limit(Tier::Host).filter(|_| T::IS_ON_HOST);
         let halves = context.device_capacity().into_iter().chain(host).map(|limit| limit / 2);
         let max_bytes = halves.fold(max_bytes, usize::min);
-        if let Some(rows) = self.extract_in_place(id, max_bytes)? {
+        if let Some(rows) = self.extract_in_place(id, Some(max_bytes))? {
             return Ok(Some(rows));
         }
         let mut store = self.store_when_idle(id)?;

@@ -53,6 +53,14 @@ fn an_only_insert_is_read_in_place_until_it_has_to_be_packed() {
             if rng.usize(..2 * partitions) == 0 {
                 spill_all();
             }
+            if rng.bool() {
+                let whole = match rng.usize(..partitions) {
+                    0 => shuffler.extract::<RecordBatch>(ids[id]).unwrap(),
+                    _ => shuffler.extract::<Table>(ids[id]).unwrap().to_batch().unwrap(),
+                };
+                oracle::assert_same(&whole, &expected[id], &case);
+                continue;
+            }
             let max_bytes = if rng.usize(..2 * partitions) == 0 { size.bytes / 3 } else { LIMIT };
             let next = || shuffler.extract_piece::<Table>(ids[id], max_bytes).unwrap();
             let pieces =
@@ -64,6 +72,30 @@ fn an_only_insert_is_read_in_place_until_it_has_to_be_packed() {
         assert_eq!(held(), 0, "{case}");
     }
     assert!(read_in_place >= 20 * devices().len(), "{read_in_place}");
+}
+
+#[test]
+fn an_only_insert_needs_no_more_room_than_another() {
+    const MIB: usize = 1 << 20;
+    for device in devices() {
+        let batch = random::pairs(&mut Rng::with_seed(0), 0, 28 * MIB / 16);
+        let table = Table::from_batch(&Context::new(device.clone()).unwrap(), &batch).unwrap();
+        let options = Context::builder(device).threads(2).device_limit(256 * MIB);
+        let (context, rule) = (options.build().unwrap(), Partitioning::hash([0], 64));
+        let _callers_own = context.allocate(220 * MIB).unwrap();
+        let shufflers = [(); 2].map(|()| Shuffler::new(&context, batch.schema(), &rule).unwrap());
+        for shuffler in &shufflers {
+            insert_as_only(shuffler, (&table).into()).unwrap();
+            shuffler.finish_inserting().unwrap();
+        }
+        let rows = shufflers[0].partitions().flat_map(|id| {
+            shufflers
+                .each_ref()
+                .map(|own| own.extract::<Table>(id).unwrap())
+                .map(|own| own.num_rows())
+        });
+        assert_eq!(rows.sum::<usize>(), 2 * batch.num_rows());
+    }
 }
 
 /// Its bytes are beyond a signed 32-bit integer, which those of a part never are.
