@@ -106,6 +106,7 @@ impl Shuffler {
             drop(only);
             return self.pack_only_insert().map(|()| None);
         };
+        let _range = NvtxRange::new(c"gpushuffle::extract");
         let rows = T::from_table(table)?;
         let state = &self.life_cycle.state;
         state.change(|state| state.store().map(|store| store.advance(id, &Progress::default())))?;
