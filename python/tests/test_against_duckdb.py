@@ -110,6 +110,7 @@ def setting(request):
 
 @pytest.fixture(params=["cpu", "cuda"])
 def cluster(request, setting):
+    import_peer("duckdb")
     if request.param == "cuda":
         require_gpu()
     made = Cluster(request.param, *setting)
