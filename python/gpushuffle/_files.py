@@ -42,6 +42,7 @@ from ._operations import (
     group_partitioning,
     join_rule,
 )
+from ._shuffler import with_copied_arrays
 from ._table import Data, Input, is_table
 from .errors import InvalidArgumentError
 
@@ -251,7 +252,7 @@ def _input(
             return [*first, *items]
         if not isinstance(given, list | tuple):
             given = itertools.chain(first, items)
-    tables = Input(given, context)
+    tables = Input(with_copied_arrays(given, context), context)
     return tables.schema, iter(tables)
 
 

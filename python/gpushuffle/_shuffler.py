@@ -1,8 +1,8 @@
 """`Shuffler`, which shuffles step by step."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from . import _native
 from ._arguments import (
@@ -18,7 +18,17 @@ from ._arguments import (
 from ._communicator import Communicator, execution_target
 from ._context import Context
 from ._process import ProcessLocal
-from ._table import Data, HasSchema, Input, Schema, Table, schema_of, tables_in
+from ._table import (
+    Data,
+    HasSchema,
+    Input,
+    Schema,
+    Table,
+    host_context,
+    is_lazy_iterable,
+    schema_of,
+    tables_in,
+)
 from .errors import InvalidArgumentError
 
 PIECE_BYTES = 256 << 20
@@ -137,7 +147,9 @@ class Shuffler(ProcessLocal[_native.Shuffler]):
     def insert_split(self, data: Data, offsets: Iterable[int]) -> None:
         """For `by_offsets`. `offsets` has the row at which each partition but the first begins."""
         starts = [check_uint("an offset", offset, bits=64) for offset in offsets]
-        tables = list(tables_in(data, self._context, self._schema))
+        tables = list(
+            tables_in(with_copied_arrays(data, self._context), self._context, self._schema)
+        )
         rows = sum(table.num_rows for table in tables)
         if starts != sorted(starts) or max(starts, default=0) > rows:
             raise InvalidArgumentError(f"the offsets must be in order, and at most the {rows} rows")
@@ -230,3 +242,15 @@ def concatenate(data: Data, context: Context, *, to_host: bool) -> Table:
         joiner.insert(map(Table, tables))
         joiner.finish_inserting()
         return joiner.extract(0, to_host=to_host)
+
+
+def with_copied_arrays(data: Any, context: Context) -> Any:
+    """For a caller that reads ahead, since a generator may fill the same arrays for its next table."""
+
+    def copied(arrays: Mapping[str, Any]) -> Table:
+        is_on_host = next(tables_in(arrays, context)).gpu is None
+        return concatenate(arrays, host_context() if is_on_host else context, to_host=is_on_host)
+
+    if not is_lazy_iterable(data):
+        return data
+    return (copied(item) if isinstance(item, Mapping) else item for item in data)

@@ -308,6 +308,15 @@ def _sources(
                 "protocols, and is not a mapping of names to DLPack arrays"
             )
         yield source
+        if is_lazy_iterable(data) and context._native.gpu is not None:
+            # It may fill the same arrays again for its next table, on a stream of its own.
+            context._native.synchronize_stream()
+
+
+def is_lazy_iterable(data: object) -> bool:
+    """Whether `data` makes its tables one by one, as a generator does."""
+    is_many = isinstance(data, Iterable) and not isinstance(data, str | bytes | list | tuple)
+    return is_many and not is_table(data)
 
 
 def is_table(data: object) -> bool:
@@ -378,10 +387,10 @@ def reject_options(options: Mapping[str, object]) -> None:
 
 
 @functools.cache
-def _unpickling_context() -> Context:
+def host_context() -> Context:
     """Avoids the default context, which might start CUDA in a process that needs no GPU."""
     return Context("cpu", threads=1)
 
 
 def _unpickle(batch: HasArray) -> Table:
-    return Table(next(tables_in(batch, _unpickling_context())))
+    return Table(next(tables_in(batch, host_context())))

@@ -99,6 +99,10 @@ impl Context {
         py.detach(|| self.0.release_unused());
     }
 
+    fn synchronize_stream(&self, py: Python<'_>) -> Result<()> {
+        detached(py, || Ok(self.0.stream().synchronize()?))
+    }
+
     fn synchronize(&self, py: Python<'_>) -> Result<()> {
         detached(py, || Ok(self.0.device().synchronize()?))
     }

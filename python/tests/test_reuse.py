@@ -1,12 +1,14 @@
-"""Objects that are used twice, or in a forked child."""
+"""Objects and arrays that are used twice, or in a forked child."""
 
 import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from support import in_order, numbered
+from support import import_peer, in_order, numbered
 
 import gpushuffle
 
@@ -32,6 +34,53 @@ def test_results_that_an_arrow_reader_has_seen_give_their_rows_again(context):
     rows = in_order(results)
     assert in_order(pa.concat_tables(pa.table(piece) for _, piece in results)) == rows
     assert in_order(gpushuffle.join(results, results, "key", how="semi", context=context)) == rows
+
+
+def split_at_no_offset(tables, context, _):
+    schema = pa.schema({"n": pa.int64()})
+    with gpushuffle.Shuffler(schema, by_offsets=True, partitions=1, context=context) as shuffler:
+        shuffler.insert_split(tables, [])
+        shuffler.finish_inserting()
+        return shuffler.extract(0)
+
+
+def through_a_file(tables, context, out):
+    gpushuffle.write_parquet(tables, out, context=context)
+    return pq.read_table(out)
+
+
+def through_a_job(tables, context, out):
+    gpushuffle.shuffle_files(tables, out, "n", partitions=1, context=context)
+    return pq.read_table(out)
+
+
+READERS = {
+    "sort": lambda tables, context, _: gpushuffle.sort(tables, "n", context=context),
+    "shuffle": lambda tables, context, _: gpushuffle.shuffle(
+        tables, "n", partitions=1, context=context
+    )[0],
+    "join": lambda tables, context, _: gpushuffle.join(
+        tables, pa.table({"n": [1, 2, 3]}), "n", context=context
+    ),
+    "insert_split": split_at_no_offset,
+    "write_parquet": through_a_file,
+    "shuffle_files": through_a_job,
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_a_generator_may_fill_the_same_arrays_again(context, reader, tmp_path):
+    # A GPU must still be reading one table when the generator goes on.
+    module, rows = ("numpy", 100_000) if context.device == "cpu" else ("cupy", 1 << 24)
+    array = import_peer(module).zeros(rows, "int64")
+
+    def tables():
+        for value in 2, 1, 3:
+            array[:] = value
+            yield {"n": array}
+
+    found = pa.table(READERS[reader](tables(), context, tmp_path / "out"))["n"]
+    assert np.bincount(found).tolist() == [0, rows, rows, rows]
 
 
 def test_a_forked_child_cannot_use_its_parents_objects_and_exits_cleanly():

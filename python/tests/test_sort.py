@@ -56,18 +56,6 @@ def test_an_ordered_category_sorts_by_its_order(context):
     assert found["size"].to_pylist() == ["small", "medium", "large", None]
 
 
-def test_a_stream_may_fill_the_same_memory_again(context):
-    array = import_peer("cupy" if context.device != "cpu" else "numpy").zeros(100_000, "int64")
-
-    def tables():
-        for value in 2, 1, 3:
-            array[:] = value
-            yield {"n": array}
-
-    found = pa.table(gpushuffle.sort(tables(), "n", context=context))["n"]
-    assert np.array_equal(found, np.repeat([1, 2, 3], len(array)))
-
-
 def test_shuffle_sorts_or_mixes_its_partitions(context, flights):
     flights, order = numbered(flights), [("dep_delay", "descending")]
     options = {"partitions": 5, "context": context}
