@@ -142,7 +142,7 @@ fn suits_one_part(Partitioner { plan, backend, .. }: &Partitioner, counts: &[usi
         return false;
     }
     let bytes = layout.packed.bytes(counts.iter().copied());
-    // Reading any partition keeps all of them on the device, so half of that must stay free.
+    // Reading any partition keeps all of them on the device, so half of the device must stay free.
     let capacity = plan.capacity.unwrap_or(usize::MAX);
     let held = plan.context.usage(Tier::Device).counters.current_bytes as usize;
     let room = (capacity / SLICES_PER_DEVICE).min((capacity / 2).saturating_sub(held));
