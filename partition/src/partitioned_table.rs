@@ -11,11 +11,11 @@ use gpushuffle_memory::{Spillable, Tier};
 
 use crate::assignment::{Assignment, PartitionRun};
 use crate::backend::{Destinations, Plan};
+use crate::ffi::Owner;
 use crate::keys::Keys;
 use crate::layout::{Layout, ROWS};
 use crate::slices::{MAX_PART_BYTES, SLICES_PER_DEVICE};
 use crate::table::TableView;
-use crate::table::raw::Owner;
 use crate::{Error, HashFunction, Packed, Partitioner, Result, Scheme, Table};
 
 /// The kernels find a buffer within a part by 32-bit arithmetic, and without offsets nothing else limits it.

@@ -9,6 +9,7 @@ use gpushuffle_memory::Context;
 
 use super::view::TableView;
 use super::{Storage, Table};
+use crate::ffi::Owner;
 use crate::layout::{BufferId, Layout, Node, ROWS, Shape};
 use crate::{Error, Result};
 
@@ -73,9 +74,6 @@ pub enum RawData {
         values: ArrayRef,
     },
 }
-
-/// Keeps some device memory allocated.
-pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
 
 /// Column buffers in device memory that `_owner` keeps allocated.
 pub(super) struct SharedTable {
