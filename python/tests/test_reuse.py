@@ -81,6 +81,8 @@ def test_a_generator_may_fill_the_same_arrays_again(context, reader, tmp_path):
 
     found = pa.table(READERS[reader](tables(), context, tmp_path / "out"))["n"]
     assert np.bincount(found).tolist() == [0, rows, rows, rows]
+    if reader == "sort":
+        assert np.array_equal(found, np.repeat([1, 2, 3], rows))
 
 
 def test_a_forked_child_cannot_use_its_parents_objects_and_exits_cleanly():
