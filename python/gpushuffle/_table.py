@@ -296,6 +296,7 @@ def _sources(
         yield source
         return
     is_many = isinstance(data, Iterable) and not isinstance(data, str | bytes)
+    waits_between_items = is_lazy_iterable(data) and context._native.gpu is not None
     for item in data if is_many else [data]:
         if isinstance(item, str | os.PathLike):
             raise InvalidArgumentError(
@@ -308,7 +309,7 @@ def _sources(
                 "protocols, and is not a mapping of names to DLPack arrays"
             )
         yield source
-        if is_lazy_iterable(data) and context._native.gpu is not None:
+        if waits_between_items:
             # It may fill the same arrays again for its next table, on a stream of its own.
             context._native.synchronize_stream()
 
