@@ -68,50 +68,53 @@ fn the_files_in_order_of_their_names_are_the_sorted_input() {
     assert_eq!(manifest["files"][11]["bounds"]["last"][0], "XNA");
 }
 
-#[test]
-fn every_key_type_verifies_in_every_format_that_holds_it() {
+/// Sorts a random table into each format, and returns how many formats could hold it.
+fn formats_verified(seed: u64) -> usize {
     let (scratch, mut verified) = (Scratch::new(), 0);
-    for seed in 0..60 {
-        let (batch, keys) = order::random_keys(seed, 400);
-        let keys = Vec::from_iter(keys.iter().map(|key| (key.0, key.1, keys[0].2)));
-        scratch.write_ipc("in", &batch);
-        let names = |keys: &mut dyn Iterator<Item = &Key>| {
-            Vec::from_iter(keys.map(|key| format!("k{}", key.0))).join(",")
-        };
-        let mut flags = format!(
-            "--on {} --nulls {}",
-            names(&mut keys.iter()),
-            if keys[0].2 { "first" } else { "last" }
-        );
-        if keys.iter().any(|key| key.1) {
-            flags += &format!(" --descending {}", names(&mut keys.iter().filter(|key| key.1)));
+    let (batch, keys) = order::random_keys(seed, 400);
+    let keys = Vec::from_iter(keys.iter().map(|key| (key.0, key.1, keys[0].2)));
+    scratch.write_ipc("in", &batch);
+    let names = |keys: &mut dyn Iterator<Item = &Key>| {
+        Vec::from_iter(keys.map(|key| format!("k{}", key.0))).join(",")
+    };
+    let mut flags = format!(
+        "--on {} --nulls {}",
+        names(&mut keys.iter()),
+        if keys[0].2 { "first" } else { "last" }
+    );
+    if keys.iter().any(|key| key.1) {
+        flags += &format!(" --descending {}", names(&mut keys.iter().filter(|key| key.1)));
+    }
+    for format in ["arrow", "parquet", "jsonl"] {
+        let job =
+            |verb: &str| format!("{verb} --partitions 3 --format {format} --out out --overwrite");
+        let sorted = scratch.command(&job(&format!("sort in {flags}"))).output().unwrap();
+        if !sorted.status.success() {
+            let shuffled = scratch.command(&job("shuffle in --round-robin")).output().unwrap();
+            assert!(format != "arrow" && !shuffled.status.success(), "seed {seed}: {sorted:?}");
+            continue;
         }
-        for format in ["arrow", "parquet", "jsonl"] {
-            let job = |verb: &str| {
-                format!("{verb} --partitions 3 --format {format} --out out --overwrite")
-            };
-            let sorted = scratch.command(&job(&format!("sort in {flags}"))).output().unwrap();
-            if !sorted.status.success() {
-                let shuffled = scratch.command(&job("shuffle in --round-robin")).output().unwrap();
-                assert!(format != "arrow" && !shuffled.status.success(), "seed {seed}: {sorted:?}");
-                continue;
-            }
-            let verdict = scratch.command("verify out").output().unwrap();
-            assert!(
-                verdict.status.success(),
-                "seed {seed}, {format}, {}: {verdict:?}",
-                batch.schema()
-            );
-            verified += 1;
-            if format == "arrow" {
-                let files = Manifest::read(scratch.path("out")).unwrap().files;
-                let found = files
-                    .iter()
-                    .flat_map(|file| value::rows(&scratch.read(format!("out/{}", file.name))));
-                assert!(found.eq(value::rows(&order::sorted(&batch, &keys))), "seed {seed}");
-            }
+        let verdict = scratch.command("verify out").output().unwrap();
+        assert!(verdict.status.success(), "seed {seed}, {format}, {}: {verdict:?}", batch.schema());
+        verified += 1;
+        if format == "arrow" {
+            let files = Manifest::read(scratch.path("out")).unwrap().files;
+            let found = files
+                .iter()
+                .flat_map(|file| value::rows(&scratch.read(format!("out/{}", file.name))));
+            assert!(found.eq(value::rows(&order::sorted(&batch, &keys))), "seed {seed}");
         }
     }
+    verified
+}
+
+#[test]
+fn every_key_type_verifies_in_every_format_that_holds_it() {
+    // Each of some 360 commands starts the GPU, which takes too long one after another.
+    let threads = [0, 10, 20, 30, 40, 50].map(|first| {
+        std::thread::spawn(move || (first..first + 10).map(formats_verified).sum::<usize>())
+    });
+    let verified: usize = threads.into_iter().map(|thread| thread.join().unwrap()).sum();
     assert!(verified > 140, "{verified}");
 }
 
