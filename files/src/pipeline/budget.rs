@@ -44,6 +44,9 @@ const MAX_THREADS: usize = 128;
 /// With less device memory for each writer, a join or a group-by would have to split its partitions
 /// again and again.
 const WANTED_DEVICE_BYTES_PER_WRITER: usize = 32 * MIB;
+/// These keep a GPU as busy as more would in the same memory. So there are more only if each gets
+/// twice its least share, since larger pieces give smaller files, and spill less in a join or a sort.
+const FEW_GPU_WRITERS: usize = 4;
 /// How many writers may extract at once after a spill. Each extraction may then use a sixteenth of
 /// the device, besides its piece, for the data that it fetches back.
 pub(crate) const CONCURRENT_EXTRACTIONS: usize = 3;
@@ -332,7 +335,8 @@ impl WriteBudget {
             on_host / wanted
         } else {
             let min_bytes = scale(tuning.min_bytes_per_thread, fraction / DEVICE_FRACTION);
-            (on_host / MIN_HOST_BYTES).min(on_device / wanted.max(min_bytes))
+            let fitting = on_device / wanted.max(min_bytes);
+            (on_host / MIN_HOST_BYTES).min((fitting / 2).max(fitting.min(FEW_GPU_WRITERS)))
         };
         let threads = threads.clamp(1, max_threads.min(output.partitions));
         let (per_writer, max_piece) = match output.format.is_encoded_on_device() {
