@@ -4,7 +4,10 @@ use std::ffi::CStr;
 use std::ops::Range;
 use std::ptr::copy_nonoverlapping;
 
-use super::{ITEMS_PER_TILE, Kernel, THREADS, load, load_bit, load_unsigned, store, store_bits};
+use super::{
+    ITEMS_PER_TILE, Kernel, PREFETCH_DISTANCE, THREADS, load, load_bit, load_unsigned, prefetch,
+    store, store_bits,
+};
 
 /// Sets `out[i] = from[indices[i]]` for each `i` below `count`. The indices are u32, and must be
 /// within `from`.
@@ -26,11 +29,14 @@ impl Gather {
     /// As for [`Kernel::on_cpu`], and `WIDTH` must be the width.
     #[inline(always)]
     unsafe fn of_width<const WIDTH: usize>(&self, items: Range<usize>) {
+        let Gather { from, indices, out, count, .. } = *self;
         for item in items {
-            // SAFETY: each index is within `from`, and only this task writes these items of `out`.
+            // SAFETY: each of the `count` indices is within `from`, and only this task writes these items
+            // of `out`.
             unsafe {
-                let index = load::<u32>(self.indices, item) as usize;
-                store::<[u8; WIDTH]>(self.out, item, load(self.from, index))
+                let index = |item| load::<u32>(indices, item) as usize;
+                prefetch(from + WIDTH * index((item + PREFETCH_DISTANCE).min(count - 1)));
+                store::<[u8; WIDTH]>(out, item, load(from, index(item)))
             }
         }
     }
@@ -174,17 +180,25 @@ impl Kernel for GatherItems {
 
     unsafe fn on_cpu(&self, selected: Range<usize>) {
         let GatherItems { lists, from, out, width } = *self;
-        for list in selected {
+        let mut sources = [0; 8 * PREFETCH_DISTANCE];
+        for first in selected.clone().step_by(sources.len()) {
+            let batch = first..selected.end.min(first + sources.len());
             // SAFETY: the list's items are within `from`, and `out_offsets` gives each list its own
             // range of `out`.
             unsafe {
-                let (from, to) =
-                    (from + lists.start(list) * width, out + lists.out_offset(list) * width);
-                copy_nonoverlapping(
-                    from as *const u8,
-                    to as *mut u8,
-                    (lists.out_offset(list + 1) - lists.out_offset(list)) * width,
-                )
+                let bytes = |list| (lists.out_offset(list + 1) - lists.out_offset(list)) * width;
+                // A copy branches on its length, so its cache misses would not overlap those of the next.
+                for (source, list) in sources.iter_mut().zip(batch.clone()) {
+                    *source = from + lists.start(list) * width;
+                }
+                for (&source, list) in sources.iter().zip(batch.clone()) {
+                    prefetch(source);
+                    prefetch(source + bytes(list));
+                }
+                for (&source, list) in sources.iter().zip(batch) {
+                    let to = out + lists.out_offset(list) * width;
+                    copy_nonoverlapping(source as *const u8, to as *mut u8, bytes(list))
+                }
             }
         }
     }

@@ -40,6 +40,8 @@ pub(crate) const ITEMS_PER_TILE: usize = 4 * THREADS;
 pub(crate) const NONE: u32 = u32::MAX;
 /// A multiple of 64, so that no two tasks share a word of a bitmap.
 const ITEMS_PER_TASK: usize = 1 << 14;
+/// How many items ahead the CPU prefetches what an index points to.
+const PREFETCH_DISTANCE: usize = 32;
 
 // SAFETY: a zero byte is appended, and PTX has no other.
 static PTX: &CStr = unsafe {
@@ -183,6 +185,17 @@ unsafe fn store<T>(array: usize, index: usize, value: T) {
     // SAFETY: the entry is allocated and only this thread uses it, and the write needs no
     // alignment.
     unsafe { (array as *mut T).add(index).write_unaligned(value) }
+}
+
+/// Starts to load the cache line at an address, which need not be valid.
+#[inline(always)]
+fn prefetch(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has this instruction, and it never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch(_address as *const i8, _MM_HINT_T0)
+    }
 }
 
 /// Reads an entry of 1, 2, 4 or 8 bytes.

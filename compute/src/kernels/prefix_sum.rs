@@ -4,7 +4,7 @@
 use std::ffi::CStr;
 use std::ops::Range;
 
-use super::{Kernel, NONE, THREADS, load, load_unsigned, store};
+use super::{Kernel, NONE, PREFETCH_DISTANCE, THREADS, load, load_unsigned, prefetch, store};
 
 /// How many addends a block scans at once. A segment's length is a multiple of this.
 pub(crate) const ADDENDS_PER_ROUND: usize = 4 * THREADS;
@@ -63,7 +63,12 @@ impl Addends {
             let addend = match self.kind {
                 Addend::Value => value.into(),
                 Addend::ListLength if value == NONE => 0,
-                Addend::ListLength => offset(1) - offset(0),
+                Addend::ListLength => {
+                    let ahead = (index + PREFETCH_DISTANCE).min(self.count as usize - 1);
+                    let list = load::<u32>(self.values, ahead) as usize;
+                    prefetch(self.offsets + list * self.width as usize);
+                    offset(1) - offset(0)
+                }
                 Addend::IsRow => (value != NONE).into(),
                 Addend::IsNone => (value == NONE).into(),
                 Addend::SetBits => value.count_ones().into(),
