@@ -13,6 +13,9 @@ use super::{JobSpec, OperatorFactory, Plan, RunningOperator};
 use crate::dataset::{Dataset, Input, Selection};
 use crate::{FileJob, FileSort, Result, StoredScheme};
 
+/// On the CPU, copying more rows than this in and out of a queue costs more than reading their keys twice.
+const MAX_HELD_CPU_BYTES: usize = 64 << 20;
+
 /// The operation of a [`FileSort`].
 pub struct Sort {
     on: Vec<SortKey>,
@@ -37,7 +40,8 @@ impl FileSort {
 }
 
 impl Sort {
-    /// The key columns alone, if it pays to read them first. The rows then spill once, and not twice.
+    /// The key columns alone, if it pays to read them first. The rows are then not held until all have come,
+    /// so they are copied less, and spill once and not twice.
     fn early_keys(
         &self,
         job: &JobSpec,
@@ -45,11 +49,12 @@ impl Sort {
         rows: &Dataset,
     ) -> Result<Option<Dataset>> {
         let ranks = job.input_rules.ranks.as_ref().map_or(1, Communicator::size);
-        let would_spill = context.device_capacity().is_some_and(|room| rows.bytes / ranks > room);
+        let most = if context.device().is_cpu() { MAX_HELD_CPU_BYTES } else { usize::MAX };
+        let is_large = rows.bytes / ranks > context.device_capacity().unwrap_or(most).min(most);
         let selection = Selection::of(self.on.iter().map(SortKey::column));
         let samples_some_columns =
             job.partitioning.partitions() > 1 && matches!(selection, Selection::Named(_));
-        if !(would_spill && samples_some_columns && rows.is_parquet()) {
+        if !(is_large && samples_some_columns && rows.is_parquet()) {
             return Ok(None);
         }
         let mut keys =
