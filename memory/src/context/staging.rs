@@ -11,10 +11,12 @@ use parking_lot::{Condvar, Mutex};
 use crate::internal::Workers;
 use crate::{Buffer, Error, Event, Result, Stream};
 
-const SLOTS: usize = 16;
+const FEWEST_SLOTS: usize = 16;
 /// Windows are multiples of this, so that the spill file sees whole blocks.
 const SMALLEST_SLOT: usize = crate::spill::BLOCK;
-const LARGEST_SLOT: usize = 2 << 20;
+/// The largest ring has more slots, not larger ones, so that a reader seldom waits for a slot's last copy.
+const LARGEST_SLOT: usize = 1 << 20;
+const LARGEST_RING: usize = 32 << 20;
 /// Below this, waking other threads costs more than it saves.
 const SMALLEST_PARALLEL_COPY: usize = 1 << 20;
 const SMALLEST_PARALLEL_WINDOW: usize = 256 << 10;
@@ -31,6 +33,7 @@ pub(crate) struct Staging {
 
 struct Ring {
     memory: Buffer,
+    slot_bytes: usize,
     /// Each idle slot's address and the event of its last copy, oldest first.
     idle: Mutex<VecDeque<(usize, Event)>>,
     returned: Condvar,
@@ -44,15 +47,17 @@ struct Slot<'a> {
 
 impl Staging {
     pub(crate) fn ring_bytes(host_limit: Option<usize>) -> usize {
-        let slot = host_limit.map_or(LARGEST_SLOT, |limit| limit / 16 / SLOTS);
-        SLOTS << slot.clamp(SMALLEST_SLOT, LARGEST_SLOT).ilog2()
+        let share = host_limit.map_or(LARGEST_RING, |limit| limit / 16);
+        1 << share.clamp(FEWEST_SLOTS * SMALLEST_SLOT, LARGEST_RING).ilog2()
     }
 
     pub(crate) fn new(ring_memory: Option<Buffer>) -> Self {
         let ring = ring_memory.map(|memory| {
-            let slot = |index| (memory.address() + index * memory.len() / SLOTS, Event::complete());
+            let slot_bytes = (memory.len() / FEWEST_SLOTS).min(LARGEST_SLOT);
+            let slot = |index| (memory.address() + index * slot_bytes, Event::complete());
             Ring {
-                idle: Mutex::new((0..SLOTS).map(slot).collect()),
+                idle: Mutex::new((0..memory.len() / slot_bytes).map(slot).collect()),
+                slot_bytes,
                 returned: Condvar::new(),
                 memory,
             }
@@ -82,7 +87,7 @@ impl Staging {
 
     /// The most bytes of one window.
     pub(crate) fn window_bytes(&self) -> usize {
-        self.ring.as_ref().map_or(LARGEST_SLOT, |ring| ring.memory.len() / SLOTS)
+        self.ring.as_ref().map_or(LARGEST_SLOT, |ring| ring.slot_bytes)
     }
 
     /// # Safety
@@ -164,7 +169,7 @@ impl Staging {
         task: &(dyn Fn(usize, usize) -> Result<()> + Sync),
     ) -> Result<()> {
         let threads = match &self.ring {
-            Some(_) => workers.threads().min(SLOTS * 3 / 4),
+            Some(ring) => workers.threads().min(ring.memory.len() / ring.slot_bytes * 3 / 4),
             None => workers.threads(),
         };
         let splits = if len < SMALLEST_PARALLEL_COPY { 1 } else { threads };
@@ -226,7 +231,7 @@ impl Drop for Ring {
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut, unused_variables))]
 pub(crate) unsafe fn copy_window_to_host(mut bytes: &[u8], mut to: usize, total: usize) {
     #[cfg(target_arch = "x86_64")]
-    if total >= SLOTS * LARGEST_SLOT && to.is_multiple_of(16) {
+    if total >= LARGEST_RING && to.is_multiple_of(16) {
         use std::arch::x86_64::*;
         const PREFETCH_DISTANCE: usize = 2048;
         let lines;
