@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::sync::Mutex;
 
-use gpushuffle_cli_common::{COMMAND_LINE, report_to_launcher};
+use gpushuffle_cli_common::{COMMAND_LINE, ask_for_one_copy_queue, report_to_launcher};
 
 use crate::{Command, group, help, info, join, launch, shuffle, sort, verify};
 
@@ -20,6 +20,10 @@ static PANIC: Mutex<String> = Mutex::new(String::new());
 pub fn main(program: &[OsString], arguments: &[OsString]) -> u8 {
     COMMAND_LINE.get_or_init(|| [program, arguments].concat());
     let command = help::parse(arguments).command;
+    if !matches!(command, Command::Launch(_) | Command::Bench(_)) {
+        // SAFETY: no thread has started yet, as this function requires.
+        unsafe { ask_for_one_copy_queue() };
+    }
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|panic| {
             if let Ok(mut first) = PANIC.lock()

@@ -82,6 +82,8 @@ fn run_sized(
     })?;
     drop(job);
     ranks.context().flush_logs()?;
+    // The process ends next, which frees a GPU's memory faster than dropping the context does.
+    std::mem::forget(ranks.context().clone());
     let summary = Summary::gather(&placement, &ranks, &report, start.elapsed())?;
     if ranks.rank() != Rank::ROOT {
         return Ok(());

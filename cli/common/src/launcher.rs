@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use gpushuffle::comm;
 
+use crate::copy_queues::restore_copy_queues;
 use crate::{Result, shuffle_error, signals};
 
 /// The variable that names the file for a rank's error. The launcher prints only one of them.
@@ -36,6 +37,7 @@ pub fn launch(
     for rank in 0..size {
         let mut command = Command::new(program);
         command.args(arguments).envs(variables(rank));
+        restore_copy_queues(&mut command);
         configure_rank(&mut command, rank, size, directory.path());
         children.0.push(
             command

@@ -5,6 +5,7 @@
 
 #![doc(hidden)]
 
+mod copy_queues;
 mod device;
 mod launcher;
 mod limits;
@@ -15,6 +16,7 @@ mod signals;
 
 use std::path::Path;
 
+pub use copy_queues::ask_for_one_copy_queue;
 pub use device::{ChosenDevice, DEVICE_CHOICES, DeviceChoice};
 pub use launcher::{COMMAND_LINE, launch, report_to_launcher};
 pub use limits::MemoryFlags;

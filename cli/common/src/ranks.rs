@@ -206,7 +206,7 @@ impl RankFlags {
 
 /// The rank that a launcher gave this process. An external job of one rank is ignored: it may be
 /// an interactive shell under `srun`, from which the command should still start its own ranks.
-fn launched() -> Result<Option<Launch>> {
+pub(crate) fn launched() -> Result<Option<Launch>> {
     Ok(Launch::from_env()?.filter(|launch| launch.size > 1 || launch.rendezvous.is_some()))
 }
 

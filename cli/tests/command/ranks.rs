@@ -266,20 +266,41 @@ fn a_killed_or_frozen_rank_is_named_by_the_others() {
     }
 }
 
+fn children_of(launcher: &Child) -> Vec<u32> {
+    let is_child = |process: &u32| {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+        status.contains(&format!("\nPPid:\t{}\n", launcher.id()))
+    };
+    let processes = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    processes.filter(is_child).collect()
+}
+
+#[test]
+fn ranks_get_only_the_users_count_of_copy_queues() {
+    let (scratch, name) = (Scratch::new(), "CUDA_DEVICE_MAX_COPY_CONNECTIONS");
+    for chosen in [None, Some("4")] {
+        let mut command = slow_shuffle(&scratch, "--device cpu --ranks 2");
+        command.env_remove(name).envs(chosen.map(|count| (name, count)));
+        let launcher = command.spawn().unwrap();
+        wait_until_under_way(&scratch);
+        let variables = fs::read(format!("/proc/{}/environ", children_of(&launcher)[0])).unwrap();
+        signal(launcher.id(), libc::SIGINT);
+        assert_fails_with(launcher, "interrupted");
+        let variables = String::from_utf8_lossy(&variables);
+        let found = variables.split('\0').find_map(|own| own.strip_prefix(name)?.strip_prefix('='));
+        assert_eq!(found, chosen);
+    }
+}
+
 #[test]
 fn an_interrupt_or_a_dead_child_ends_every_process() {
     let scratch = Scratch::new();
     for (hits_launcher, words) in [(true, "interrupted"), (false, "was killed by signal 9")] {
         let launcher = slow_shuffle(&scratch, "--device cpu --ranks 3").spawn().unwrap();
         wait_until_under_way(&scratch);
-        let is_child = |process: &u32| {
-            let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
-            status.contains(&format!("\nPPid:\t{}\n", launcher.id()))
-        };
-        let processes = fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let children = Vec::from_iter(processes.filter(is_child));
+        let children = children_of(&launcher);
         assert_eq!(children.len(), 3);
         if hits_launcher {
             signal(launcher.id(), libc::SIGINT)
