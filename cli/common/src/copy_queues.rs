@@ -1,7 +1,7 @@
 //! Asks the CUDA driver for one queue for each copy engine, where a job has only one rank.
 //!
-//! The driver takes about 50 ms to make and free its usual eight, and a job on files copies on one
-//! stream anyway. Several ranks keep them all, so that no copy waits behind another rank's rows.
+//! The driver takes about 50 ms to make and free its usual eight, and one is as fast for files and
+//! for spills. Several ranks keep them all, so that no copy waits behind another rank's rows.
 
 use std::env;
 use std::process::Command;
